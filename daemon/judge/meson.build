@@ -1,0 +1,3 @@
+daemon_sources += files(
+  'rule.c',
+)

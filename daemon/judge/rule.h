@@ -1,0 +1,34 @@
+/* A probe's own arithmetic and pass rule. One state lives per attempt at a step, so a rule sees
+ * only the rows that count. Hangs, deaths and wrong values are judged elsewhere, for all probes. */
+#pragma once
+
+#include "daemon/judge/findings.h"
+#include "proto/plan/plan.h"
+
+/* Outlives the rule's state. */
+struct rule_scene {
+    const struct world *world;
+    const struct step *step;
+    const struct ranks *ranks; /* the world ranks taking part, in task order */
+};
+
+/* Only `probe` is required. */
+struct rule {
+    const char *probe;
+    size_t state_size; /* handed over zeroed */
+    /* Why the step cannot apply, or NULL. */
+    const char *(*skip)(const struct rule_scene *scene);
+    /* `rank` is a world rank. `data` is borrowed, and comes from a peer: assume nothing. */
+    void (*row)(void *state, const struct rule_scene *scene, int rank, const char *table,
+                const cJSON *data);
+    /* Appends the figures so far, at any time: flat objects whose "table" names one of the probe's
+     * TABLE_FIGURES tables. */
+    void (*figures)(void *state, const struct rule_scene *scene, cJSON *figures);
+    /* Once, after every rank has finished without error. Missing rows are the rule's to notice. */
+    void (*conclude)(void *state, const struct rule_scene *scene, struct findings *findings);
+    /* Frees what the state points to. */
+    void (*release)(void *state);
+};
+
+/* NULL if the probe has no rule of its own. */
+const struct rule *rule_find(const char *probe);

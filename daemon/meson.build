@@ -1,0 +1,13 @@
+daemon_sources = []
+daemon_needs = [proto, dependency('libevent'), dependency('sqlite3')]
+subdir('store')
+subdir('judge')
+subdir('run')
+subdir('db')
+subdir('serve')
+
+daemon = declare_dependency(
+  link_with: static_library('daemon', daemon_sources, dependencies: daemon_needs),
+  dependencies: daemon_needs,
+)
+daemon_part = {'main': meson.current_source_dir() / 'main.c', 'code': daemon}

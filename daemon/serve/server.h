@@ -1,0 +1,60 @@
+/* The event loop: listeners, connections, the handshake and the limits on all three. Store
+ * traffic is served here; control lines go to the handlers. Everything runs on one thread. */
+#pragma once
+
+#include "proto/util/json.h"
+#include "proto/util/text.h"
+#include "proto/wire/address.h"
+#include "proto/wire/key.h"
+
+struct server;
+struct conn;
+
+struct server_handlers {
+    void *arg;
+    /* A peer proved the key and asked for control. Returns the session that the others get. */
+    void *(*opened)(void *arg, struct conn *conn, const struct address *peer);
+    /* One line without its newline, valid during the call. */
+    void (*line)(void *arg, void *session, const char *line, size_t length, int64_t now);
+    /* Once per session, from the loop, never under another handler. The conn is then gone. */
+    void (*closed)(void *arg, void *session, const char *why, int64_t now);
+    /* Every SERVER_TICK_MS. */
+    void (*tick)(void *arg, int64_t now);
+    /* The status document of `run` (NULL: the latest), for HTTP; NULL if there is no such run. */
+    cJSON *(*status)(void *arg, const char *run, int64_t now);
+};
+
+enum {
+    SERVER_TICK_MS = 25
+};
+
+struct server *server_create(const struct key *key, const struct server_handlers *handlers,
+                             struct error *err);
+void server_destroy(struct server *server);
+
+/* Each writes the port it got back into `address`. */
+int server_listen(struct server *server, struct address *address, struct error *err);
+int server_listen_torch(struct server *server, struct address *address,
+                        const struct strings *allowed_networks, struct error *err);
+int server_listen_http(struct server *server, struct address *address, struct error *err);
+
+/* Calls back whenever `fd` is readable: how another thread wakes the loop. */
+void server_watch(struct server *server, int fd, void (*readable)(void *arg, int64_t now),
+                  void *arg);
+/* Until SIGINT, SIGTERM or server_stop. */
+int server_run(struct server *server, struct error *err);
+void server_stop(struct server *server);
+
+/* A task's key space exists from open to drop. Dropping closes its clients. */
+void server_open_space(struct server *server, const char *name);
+void server_drop_space(struct server *server, const char *name);
+/* Answers a control request of type "store". The caller owns the reply. */
+cJSON *server_store_request(struct server *server, const cJSON *request, int64_t now,
+                            struct error *err);
+
+/* Adds the newline. A peer that lets too much pile up unsent is closed. */
+void conn_send_line(struct conn *conn, const char *line, size_t length);
+/* Sends what is queued if it can, then closes. */
+void conn_close(struct conn *conn, const char *why);
+/* Back-pressure: a paused connection delivers no lines. */
+void conn_pause(struct conn *conn, bool paused);

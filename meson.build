@@ -1,0 +1,51 @@
+project(
+  'pgstore',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=0.61',
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+fs = import('fs')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DPGSTORE_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wshadow',
+    '-Wvla',
+    '-Wstrict-prototypes',
+    '-Wmissing-prototypes',
+    '-Wformat=2',
+    '-Wno-format-truncation',
+    '-Wno-missing-field-initializers',
+    '-Wno-unused-parameter',
+  ),
+  language: 'c',
+)
+
+root = include_directories('.')
+threads = dependency('threads')
+
+# Turns a text file into `const unsigned char embedded_NAME_EXTENSION[]`.
+embed = generator(
+  find_program('tools/embed'),
+  output: '@PLAINNAME@.c',
+  arguments: ['@INPUT@', '@OUTPUT@'],
+)
+
+subdir('proto')
+subdir('daemon')
+subdir('worker')
+subdir('tools/pgctl')
+
+# Side by side in the build folder, as they are once installed: pgctl starts the other two.
+programs = []
+foreach name, part : {'pgstored': daemon_part, 'pgworker': worker_part, 'pgctl': pgctl_part}
+  if fs.exists(part['main'])
+    programs += executable(name, part['main'], dependencies: part['code'], install: true)
+  endif
+endforeach
+
+subdir('tests')

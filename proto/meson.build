@@ -1,0 +1,19 @@
+proto_sources = []
+subdir('util')
+subdir('wire')
+subdir('plan')
+subdir('report')
+
+# uthash is one header, and ships no pkg-config file.
+cc.has_header('uthash.h', required: true)
+proto_needs = [dependency('libcjson'), dependency('libsodium'), cc.find_library('m'), threads]
+proto = declare_dependency(
+  link_with: static_library(
+    'proto',
+    proto_sources,
+    include_directories: root,
+    dependencies: proto_needs,
+  ),
+  include_directories: root,
+  dependencies: proto_needs,
+)

@@ -1,0 +1,25 @@
+#include "proto/plan/catalog.h"
+
+#include "proto/plan/probes/specs.h"
+
+/* clang-format off */
+const struct probe_spec *const catalog[] = {
+    NULL,
+};
+/* clang-format on */
+
+const struct probe_spec *catalog_find(const char *name)
+{
+    for (const struct probe_spec *const *probe = catalog; *probe; probe++)
+        if (streq((*probe)->name, name))
+            return *probe;
+    return NULL;
+}
+
+const struct table_spec *catalog_find_table(const struct probe_spec *probe, const char *name)
+{
+    for (const struct table_spec *table = probe->tables; table && table->name; table++)
+        if (streq(table->name, name))
+            return table;
+    return NULL;
+}

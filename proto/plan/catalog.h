@@ -1,0 +1,70 @@
+/* What each probe takes and what it yields. Validation, help, tables, CSV files and comparison
+ * all follow from these entries. Every table here ends with a zeroed row. */
+#pragma once
+
+#include "proto/util/json.h"
+
+/* Each kind names the JSON type that a checked step holds. */
+enum param_kind {
+    PARAM_INTEGER,  /* number */
+    PARAM_NUMBER,   /* number */
+    PARAM_BYTES,    /* number of bytes */
+    PARAM_DURATION, /* number of seconds */
+    PARAM_FLAG,     /* true or false */
+    PARAM_TEXT,     /* string, one of `choices` if there are any */
+    PARAM_INTEGERS, /* array of numbers, not empty */
+};
+
+struct param_spec {
+    const char *name;
+    enum param_kind kind;
+    const char *fallback; /* as a user would write it; NULL leaves the parameter out */
+    double min, max;      /* inclusive; a `max` of 0 means no limit */
+    const char *const *choices;
+    const char *help;
+};
+
+enum column_flags {
+    COLUMN_SHOWN = 1 << 0,         /* in summaries; the files have every column */
+    COLUMN_KEY = 1 << 1,           /* identifies a figure when runs are compared */
+    COLUMN_HIGHER_BETTER = 1 << 2, /* compared between runs */
+    COLUMN_LOWER_BETTER = 1 << 3,
+    COLUMN_SPREAD = 1 << 4, /* the figure's own noise, as a fraction of its value */
+};
+
+struct column_spec {
+    const char *name;
+    const char *unit; /* "us", "GB/s", "B"; NULL for none */
+    unsigned flags;
+};
+
+enum table_source {
+    TABLE_ROWS,    /* sent by ranks */
+    TABLE_FIGURES, /* computed from those by the daemon */
+};
+
+struct table_spec {
+    const char *name; /* also its file: NAME.csv */
+    enum table_source source;
+    const struct column_spec *columns;
+};
+
+struct probe_spec {
+    const char *name;
+    const char *summary;
+    const struct param_spec *params;
+    const struct table_spec *tables;
+    /* Optional: what ranges cannot say, such as one parameter against another. */
+    int (*check)(const cJSON *params, struct error *err);
+    bool without_device;  /* its ranks must not create a context on the GPU */
+    bool own_processes;   /* its ranks are started for it, and replaced after it */
+    bool true_host_id;    /* its ranks do not pose as separate hosts under --share-gpu */
+    bool provokes_errors; /* NCCL's warnings are part of the experiment, not evidence */
+};
+
+/* Ends with NULL. */
+extern const struct probe_spec *const catalog[];
+
+/* Both give NULL for an unknown name. */
+const struct probe_spec *catalog_find(const char *name);
+const struct table_spec *catalog_find_table(const struct probe_spec *probe, const char *name);

@@ -1,0 +1,3 @@
+proto_sources += files(
+  'catalog.c',
+)

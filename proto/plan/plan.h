@@ -1,0 +1,45 @@
+/* Plans: lists of steps, checked against the probe catalog. */
+#pragma once
+
+#include "proto/plan/catalog.h"
+
+struct step {
+    char *name;
+    const struct probe_spec *probe;
+    cJSON *params;   /* checked, in base units, with defaults filled in */
+    cJSON *env;      /* an object of strings, all on the allow-list */
+    bool clean_env;  /* drop the worker's own NCCL tuning first */
+    int64_t timeout; /* the step's own, else the plan's */
+};
+
+struct plan {
+    char *name;
+    char *description;
+    int64_t timeout;
+    struct step *steps;
+    size_t step_count;
+};
+
+/* What the command line changes in a plan before it is checked. */
+struct plan_overrides {
+    char *const *assignments; /* "STEP.PARAM=VALUE" or "STEP.env.NAME=VALUE" */
+    size_t assignment_count;
+    int64_t timeout; /* for every step; 0 keeps the plan's */
+};
+
+/* `name` is a file, a built-in plan or a probe. `overrides` may be NULL. */
+struct plan *plan_load(const char *name, const struct plan_overrides *overrides, struct error *err);
+struct plan *plan_from_json(const cJSON *source, struct error *err);
+/* Spells out every value, so that plan_from_json gives the same plan. */
+cJSON *plan_to_json(const struct plan *plan);
+void plan_destroy(struct plan *plan);
+
+/* Checks the parameters in `given` (which may be NULL) and fills in the rest. */
+cJSON *plan_resolve_params(const struct probe_spec *probe, const cJSON *given, struct error *err);
+
+struct builtin_plan {
+    const char *name; /* NULL ends the table */
+    const char *text;
+};
+
+extern const struct builtin_plan builtin_plans[];

@@ -1,0 +1,4 @@
+/* The catalog's entries, one file each. */
+#pragma once
+
+#include "proto/plan/catalog.h"

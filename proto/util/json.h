@@ -1,0 +1,49 @@
+/* cJSON without its traps. Numbers are doubles: keep integers below 10^15, and send larger ones
+ * as text. Parse on one thread only, because cJSON records errors in a global. */
+#pragma once
+
+#include <cjson/cJSON.h>
+
+#include "proto/util/buf.h"
+#include "proto/util/error.h"
+
+enum {
+    JSON_MAX_DEPTH = 32
+};
+
+/* Strict: refuses trailing bytes, invalid UTF-8, raw controls, \u0000, broken escapes and nesting
+ * beyond JSON_MAX_DEPTH. The error names line and column. `text` need not be terminated. */
+cJSON *json_parse(const char *text, size_t length, struct error *err);
+/* For files that people write: also takes comments and trailing commas, and refuses a repeated
+ * key. */
+cJSON *json_parse_relaxed(const char *text, size_t length, struct error *err);
+/* Append the text, without a newline. */
+void json_print(struct buf *out, const cJSON *value);
+void json_print_indented(struct buf *out, const cJSON *value);
+
+/* Readers take a NULL object, match case, and give the fallback for a missing or mistyped field. */
+cJSON *json_get(const cJSON *object, const char *key);
+const char *json_text(const cJSON *object, const char *key, const char *fallback);
+double json_number(const cJSON *object, const char *key, double fallback);
+int64_t json_integer(const cJSON *object, const char *key, int64_t fallback);
+/* Also the fallback when the value does not fit an int. */
+int json_int(const cJSON *object, const char *key, int fallback);
+/* True for `true` and for a number other than 0. */
+bool json_flag(const cJSON *object, const char *key);
+
+/* Builders cannot fail. A NULL key appends to an array; otherwise the key must be new. NULL text,
+ * and a number that is not finite, become null. Text is made valid UTF-8. */
+NEVER_NULL cJSON *json_object(void);
+NEVER_NULL cJSON *json_array(void);
+NEVER_NULL cJSON *json_copy(const cJSON *value);
+/* Takes `value` over, and returns it. */
+cJSON *json_add(cJSON *parent, const char *key, cJSON *value);
+cJSON *json_add_object(cJSON *parent, const char *key);
+cJSON *json_add_array(cJSON *parent, const char *key);
+void json_add_text(cJSON *parent, const char *key, const char *text);
+void json_add_textf(cJSON *parent, const char *key, const char *format, ...) PRINTF_LIKE(3);
+void json_add_number(cJSON *parent, const char *key, double number);
+void json_add_integer(cJSON *parent, const char *key, int64_t number);
+void json_add_flag(cJSON *parent, const char *key, bool flag);
+/* Like json_add, but replaces a field of that name. */
+cJSON *json_set(cJSON *object, const char *key, cJSON *value);

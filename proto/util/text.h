@@ -1,0 +1,29 @@
+/* Lists of strings, and ways to keep other people's text harmless. */
+#pragma once
+
+#include "proto/util/buf.h"
+
+/* Owns its strings. Zeroed is empty; otherwise at[count] is NULL, so `at` serves as an argv. */
+struct strings {
+    char **at;
+    size_t count;
+};
+
+void strings_add(struct strings *list, const char *text);
+void strings_addf(struct strings *list, const char *format, ...) PRINTF_LIKE(2);
+bool strings_contain(const struct strings *list, const char *text);
+void strings_free(struct strings *list);
+
+/* Orders runs of digits by value: gpu2 before gpu10. */
+int text_compare_natural(const char *a, const char *b);
+bool text_is_utf8(const char *bytes, size_t length);
+/* Appends with invalid UTF-8 and NUL replaced by U+FFFD. */
+void text_append_utf8(struct buf *out, const char *bytes, size_t length);
+/* Appends one line that a terminal only displays: controls and invalid bytes become \xNN. */
+void text_append_printable(struct buf *out, const char *bytes, size_t length);
+/* Appends one word that a POSIX shell reads back unchanged. */
+void text_append_shell_word(struct buf *out, const char *word);
+/* Strips white space from both ends, in place. */
+char *text_trim(char *text);
+/* Copies as much as fits, and always terminates. */
+void text_copy(char *to, size_t size, const char *from);

@@ -1,0 +1,26 @@
+/* Addresses as people write them: "host", "host:port", ":port", "::1", "[::1]:port". */
+#pragma once
+
+#include <sys/socket.h>
+
+#include "proto/util/error.h"
+
+enum {
+    DEFAULT_PORT = 29450,
+    ADDRESS_TEXT_SIZE = 272
+};
+
+struct address {
+    char host[256]; /* empty for every local address */
+    int port;       /* 0 asks a listener to take a free one */
+};
+
+int address_parse(const char *text, int default_port, struct address *address, struct error *err);
+const char *address_format(const struct address *address, char text[ADDRESS_TEXT_SIZE]);
+/* Numeric; an IPv4-mapped address comes out as IPv4. */
+void address_from_socket(const struct sockaddr *socket_address, struct address *address);
+
+/* Both return a non-blocking, close-on-exec socket with TCP_NODELAY, or -1. */
+int address_connect(const struct address *address, int64_t deadline, struct error *err);
+/* Writes the port it got back into `address`. */
+int address_listen(struct address *address, struct error *err);

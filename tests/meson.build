@@ -1,0 +1,10 @@
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+  subdir('unit')
+  subdir('e2e')
+  subdir('gpu')
+  subdir('bench')
+endif
+if get_option('fuzz')
+  subdir('fuzz')
+endif

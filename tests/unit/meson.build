@@ -1,0 +1,7 @@
+# NAME_test.c, and the part that it tests.
+unit_tests = {
+}
+
+foreach name, code : unit_tests
+  test(name, executable(name + '_test', name + '_test.c', dependencies: [code, cmocka]), timeout: 300)
+endforeach

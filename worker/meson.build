@@ -1,0 +1,13 @@
+worker_sources = []
+worker_needs = [proto, cc.find_library('dl', required: false)]
+subdir('backend')
+subdir('pg')
+subdir('probes')
+subdir('rank')
+subdir('agent')
+
+worker = declare_dependency(
+  link_with: static_library('worker', worker_sources, dependencies: worker_needs),
+  dependencies: worker_needs,
+)
+worker_part = {'main': meson.current_source_dir() / 'main.c', 'code': worker}

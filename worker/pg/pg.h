@@ -1,0 +1,87 @@
+/* Process groups with PyTorch's semantics: lazy communicators cached per group, each with a stream
+ * of its own, fenced against the caller's by events. One thread calls; the watchdog is internal.
+ * The caller keeps buffers alive until their Work has completed. */
+#pragma once
+
+#include "proto/plan/ranks.h"
+#include "proto/wire/store_client.h"
+#include "worker/pg/board.h"
+
+struct pg; /* one rank's groups within a task */
+struct group;
+struct work;
+
+/* Lets rehearsed faults in, around every call. `before` runs ahead of the board's entry, may change
+ * the call or block, and returns false to drop it. Both run on the stream that carries the call. */
+struct pg_hooks {
+    void *arg;
+    bool (*before)(void *arg, struct collective *call, struct stream *stream);
+    void (*after)(void *arg, const struct collective *call, struct stream *stream);
+};
+
+struct pg_config {
+    const struct backend *backend;
+    int device; /* already open on the calling thread */
+    struct store_client *store;
+    struct board *board;          /* may be NULL */
+    const struct pg_hooks *hooks; /* may be NULL */
+    int rank, size;
+    int64_t timeout; /* for groups that state none */
+};
+
+struct group_options {
+    bool high_priority;
+    bool blocking_wait;
+    int64_t timeout;
+};
+
+/* Creates the world group, and no communicator. */
+struct pg *pg_create(const struct pg_config *config);
+/* Shuts the remaining groups down in order of creation; aborts those that failed. Always frees. */
+int pg_destroy(struct pg *pg, struct error *err);
+struct group *pg_world(struct pg *pg);
+
+/* Every rank makes the same sequence of calls. Each passes the members of the group it wants, so
+ * one call can make several disjoint groups. A rank that is not among `members` gets a group on
+ * which every call does nothing. `options` may be NULL. */
+struct group *group_create(struct pg *pg, const struct ranks *members,
+                           const struct group_options *options, struct error *err);
+/* Collective over the world: the ranks that pass the same colour form a group. */
+struct group *group_split(struct pg *pg, int64_t colour, const struct group_options *options,
+                          struct error *err);
+int group_destroy(struct group *group, struct error *err);
+/* -1 for a non-member. */
+int group_rank(const struct group *group);
+int group_size(const struct group *group);
+const struct ranks *group_members(const struct group *group);
+
+/* Runs `call` on the communicator's own stream, after what `stream` holds now. Blocks only if
+ * the communicator must first be created. The caller releases the Work. */
+struct work *group_enqueue(struct group *group, const struct collective *call,
+                           struct stream *stream, struct error *err);
+/* Blocks until every member has arrived and `stream` has drained. */
+int group_barrier(struct group *group, struct stream *stream, struct error *err);
+/* A barrier through the store: no device work, and no communicator. */
+int group_host_barrier(struct group *group, struct error *err);
+
+/* Never blocks. True also after a failure. */
+bool work_is_completed(struct work *work);
+/* Makes `stream` wait for the Work. In a blocking_wait group the host waits too. */
+int work_wait(struct work *work, struct stream *stream, struct error *err);
+void work_release(struct work *work);
+
+/* The direct path, for benchmarks: no fences and no Work, but still on the board and bounded. */
+
+/* Creates the group's communicator now, if there is none. Borrowed. */
+struct comm *group_connect(struct group *group, struct error *err);
+/* Runs `call` on the caller's own stream. */
+int group_launch(struct group *group, const struct collective *call, struct stream *stream,
+                 struct error *err);
+/* The same through one of our own kernels, after group_connect_peers has succeeded. */
+int group_launch_peer(struct group *group, enum peer_kernel kernel, const struct collective *call,
+                      struct stream *stream, struct error *err);
+/* Collective. 1 if every member can use peer memory; 0, with the reason in `err`, if any cannot. */
+int group_connect_peers(struct group *group, struct error *err);
+/* Polls until `stream` is idle, and counts what was launched as completed. An asynchronous error
+ * or the group's timeout aborts the communicator and fails. */
+int group_drain(struct group *group, struct stream *stream, struct error *err);

@@ -1,0 +1,3 @@
+worker_sources += files(
+  'probe.c',
+)

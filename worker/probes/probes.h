@@ -1,0 +1,4 @@
+/* The probes, one file each. */
+#pragma once
+
+#include "worker/probes/probe.h"
