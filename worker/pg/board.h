@@ -2,6 +2,7 @@
  * the hung process's help. Writers never block, and all of them take a NULL board. */
 #pragma once
 
+#include "proto/util/json.h"
 #include "worker/backend/backend.h"
 
 struct board;
@@ -20,3 +21,18 @@ void board_close_group(struct board_group *group);
 void board_enqueued(struct board_group *group, uint64_t number, const struct collective *call);
 /* Every call up to `number` has finished. Counts as progress. Safe from the watchdog's thread. */
 void board_completed(struct board_group *group, uint64_t number);
+
+/* The rank's heartbeat thread calls this. It shows that the process runs, not that it advances. */
+void board_beat(struct board *board);
+
+/* The agent's side. None of it blocks, or trusts the rank, which may stop at any instruction. */
+
+/* `*fd` (close-on-exec) is the caller's, to hand to the rank for board_attach. */
+struct board *board_create(int *fd, struct error *err);
+struct board *board_attach(int fd, struct error *err);
+void board_detach(struct board *board);
+/* Forgets the last task's phase and groups. Only while the rank is between tasks. */
+void board_reset(struct board *board);
+uint64_t board_beats(const struct board *board);
+/* Adds "phase", "progress", "done", "total" and "groups" to a rank state (docs/protocol.md). */
+void board_describe(const struct board *board, cJSON *state);

@@ -1,2 +1,3 @@
 worker_sources += files(
+  'board.c',
 )
