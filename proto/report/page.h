@@ -1,0 +1,12 @@
+/* A result as one self-contained HTML page: no script, and nothing loaded from elsewhere. */
+#pragma once
+
+#include "proto/util/json.h"
+
+struct page_options {
+    const cJSON *trace;  /* the `data` of rows of the table "trace", for the timeline; or NULL */
+    int refresh_seconds; /* how often a browser loads the page again; 0 for never */
+};
+
+/* `options` may be NULL. */
+void page_render(struct buf *out, const cJSON *result, const struct page_options *options);

@@ -1,0 +1,20 @@
+/* How every command starts and ends. */
+#pragma once
+
+#include "proto/util/json.h"
+#include "proto/util/options.h"
+
+/* False when the command is over, having printed its help or an error: return `*status`. */
+bool cli_parse(const struct command_line *line, int argc, char **argv, struct strings *operands,
+               int *status);
+/* Prints the error and returns `status`. */
+int cli_fail(int status, const struct error *err);
+/* Both write to standard output. The first also empties the buffer. */
+void cli_print(struct buf *text);
+void cli_print_json(const cJSON *document);
+
+/* With --json there is always a document: for an error, an inconclusive result that says why. */
+int cli_fail_result(int status, const struct error *err, bool json);
+/* cli_parse for the commands whose --json prints a result. */
+bool cli_parse_result(const struct command_line *line, int argc, char **argv,
+                      struct strings *operands, int *status);

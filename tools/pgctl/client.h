@@ -1,0 +1,33 @@
+/* Requests to the daemon. */
+#pragma once
+
+#include "proto/util/options.h"
+#include "proto/wire/link.h"
+
+/* Zeroed is the defaults. */
+struct client_options {
+    const char *server, *key_file, *pool;
+};
+
+/* --server, --key-file and --pool, for a group whose target is a struct client_options. */
+extern const struct option_spec client_option_specs[];
+
+/* Connects at the first request, and again after a connection is lost. Zeroed may be closed. */
+struct client {
+    struct address server;
+    struct key key;
+    const char *pool; /* NULL unless one was named */
+    int64_t patience; /* for how long a request is repeated while the daemon is out of reach */
+    struct link *link;
+    int failure; /* the exit status that the last error deserves */
+};
+
+int client_init(struct client *client, const struct client_options *options, struct error *err);
+void client_close(struct client *client);
+
+/* A request of that type, in the client's pool if it has one. */
+cJSON *client_request(const struct client *client, const char *type);
+/* Takes `request` over. The caller owns the reply; an "error" reply gives NULL. */
+cJSON *client_call(struct client *client, cJSON *request, struct error *err);
+/* The status document of `run` (NULL: the pool's latest), once it is done or after `hold`. */
+cJSON *client_status(struct client *client, const char *run, int64_t hold, struct error *err);

@@ -1,0 +1,14 @@
+/* Each command is one file, with one line here and one in main.c. argv[0] is the command's name,
+ * and the value returned is the exit status. */
+#pragma once
+
+int cancel_command(int argc, char **argv);
+int compare_command(int argc, char **argv);
+int plans_command(int argc, char **argv);
+int probes_command(int argc, char **argv);
+int prune_command(int argc, char **argv);
+int report_command(int argc, char **argv);
+int results_command(int argc, char **argv);
+int run_command(int argc, char **argv);
+int runs_command(int argc, char **argv);
+int status_command(int argc, char **argv);

@@ -1,0 +1,44 @@
+/* Starting a run's workers, and a private daemon for them if need be. Whatever is started here
+ * ends when pgctl does, however that happens. */
+#pragma once
+
+#include "tools/pgctl/client.h"
+
+struct launch_options {
+    bool local;
+    const char *hosts, *launcher;
+    const char *ssh, *listen;
+
+    /* Passed on to pgworker. */
+    int ranks;
+    const char *backend, *nccl;
+    bool share_gpu;
+    struct strings inject;
+};
+
+/* Both are for a group whose target is a struct launch_options. */
+extern const struct option_spec launch_option_specs[];
+extern const struct option_spec launch_worker_option_specs[];
+
+struct launch;
+
+bool launch_wanted(const struct launch_options *options);
+/* Refuses options that contradict each other, or that nothing would use. */
+int launch_check(const struct launch_options *options, struct error *err);
+
+/* Starts the processes and sets up `client` for their daemon and pool. Workers give up if no run
+ * takes them within about `wait`. On failure, `client->failure` is the exit status. */
+struct launch *launch_start(const struct launch_options *options,
+                            const struct client_options *connection, int64_t wait,
+                            struct client *client, struct error *err);
+/* Waits until every worker has joined or failed, or until `deadline`. Returns what a run should
+ * `expect`, or NULL, with `client->failure` set, if there is nothing to run on. */
+cJSON *launch_gather(struct launch *launch, struct client *client, int64_t deadline,
+                     struct error *err);
+/* Adds why hosts could not be started to the findings that call them absent. */
+void launch_explain(const struct launch *launch, cJSON *result);
+/* Appends what the processes have printed. */
+void launch_read_log(const struct launch *launch, struct buf *out);
+/* Ends every process and waits for that. Workers `released` from a run get time to leave by
+ * themselves. Accepts NULL. */
+void launch_stop(struct launch *launch, bool released);

@@ -1,0 +1,25 @@
+/* A run's result and rows, from the daemon or from an --out folder. */
+#pragma once
+
+#include "tools/pgctl/client.h"
+
+/* Zeroed may be closed. */
+struct record {
+    cJSON *result;
+    char *folder;          /* where the rows are; if NULL, they are with */
+    struct client *client; /* borrowed */
+};
+
+/* `name` is a folder, its result.json, a run's id, or NULL for the pool's latest run. Sets up
+ * `client`, which must start zeroed, only if it is needed. Gives 0 or an exit status. */
+int record_open(struct record *record, const char *name, const struct client_options *options,
+                struct client *client, struct error *err);
+void record_close(struct record *record);
+
+/* `row` is as in the reply to a "rows" request, and is valid during the call. */
+typedef void row_visitor(void *arg, const cJSON *row);
+
+/* Visits the rows of `step` (NULL: of every step) in the order stored, superseded ones too. A run
+ * can have millions, so they are never all in memory. */
+int record_visit_rows(const struct record *record, const char *step, row_visitor *visit, void *arg,
+                      struct error *err);
