@@ -4,6 +4,9 @@
 
 /* clang-format off */
 const struct probe_spec *const catalog[] = {
+    &collective_spec,
+    &decode_spec,
+    &soak_spec,
     NULL,
 };
 /* clang-format on */

@@ -2,3 +2,6 @@
 #pragma once
 
 #include "proto/plan/catalog.h"
+extern const struct probe_spec collective_spec;
+extern const struct probe_spec decode_spec;
+extern const struct probe_spec soak_spec;
