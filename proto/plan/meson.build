@@ -1,4 +1,6 @@
 proto_sources += files(
+  'collective.c',
+  'ranks.c',
   'catalog.c',
   'probes/collective.c',
   'probes/decode.c',

@@ -1,2 +1,3 @@
 proto_sources += files(
+  'stats.c',
 )

@@ -9,6 +9,7 @@ struct samples {
     size_t count;
 };
 
+/* NaN stands for a missing value, and is left out. */
 void samples_add(struct samples *samples, double value);
 /* Interpolates linearly between neighbours: 0 is the minimum, 1 the maximum. */
 double samples_quantile(struct samples *samples, double fraction);

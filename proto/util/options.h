@@ -11,7 +11,7 @@ enum option_kind {
     OPTION_FLAG,     /* bool */
     OPTION_TEXT,     /* const char *, one of `choices` if there are any */
     OPTION_TEXTS,    /* struct strings; may be repeated */
-    OPTION_INT,      /* int, from `min` to `max` */
+    OPTION_INT,      /* int, from `min` to `max`, where a `max` of 0 is no limit */
     OPTION_DURATION, /* int64_t */
 };
 
@@ -24,7 +24,7 @@ struct option_spec {
     const char *variable; /* read from the environment when the option is not given */
     const char *const *choices;
     int min, max;
-    const char *help;
+    const char *help; /* NULL leaves the option out of the help */
 };
 
 /* Fields of options that were not given keep the value they had. */

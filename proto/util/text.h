@@ -16,6 +16,8 @@ void strings_free(struct strings *list);
 
 /* Orders runs of digits by value: gpu2 before gpu10. */
 int text_compare_natural(const char *a, const char *b);
+/* The bytes in the first character, or 0 if it is not valid UTF-8. */
+size_t text_character_length(const char *bytes, size_t available);
 bool text_is_utf8(const char *bytes, size_t length);
 /* Appends with invalid UTF-8 and NUL replaced by U+FFFD. */
 void text_append_utf8(struct buf *out, const char *bytes, size_t length);

@@ -1,0 +1,50 @@
+#include "proto/util/base.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void *or_die(void *memory)
+{
+    if (!memory) {
+        fputs("out of memory\n", stderr);
+        abort();
+    }
+    return memory;
+}
+
+void *xcalloc(size_t count, size_t size)
+{
+    return or_die(calloc(MAX_OF(count, 1), MAX_OF(size, 1)));
+}
+
+void *xreallocarray(void *old, size_t count, size_t size)
+{
+    return or_die(reallocarray(old, MAX_OF(count, 1), MAX_OF(size, 1)));
+}
+
+char *xstrdup(const char *text)
+{
+    return or_die(strdup(text));
+}
+
+char *xstrndup(const char *text, size_t length)
+{
+    return or_die(strndup(text, length));
+}
+
+char *xasprintf(const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return or_die(length < 0 ? NULL : text);
+}
+
+void *array_grow(void *array, size_t count, size_t size)
+{
+    bool full = (count & (count - 1)) == 0;
+    return full || !array ? xreallocarray(array, count * 2, size) : array;
+}

@@ -1,0 +1,152 @@
+#include "proto/util/json.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proto/util/text.h"
+
+/* cJSON fails only for want of memory, which ends the process here as it does in xcalloc. */
+static void *or_abort(void *made)
+{
+    if (!made)
+        abort();
+    return made;
+}
+
+static void append_printed(struct buf *out, char *text)
+{
+    buf_puts(out, or_abort(text));
+    cJSON_free(text);
+}
+
+void json_print(struct buf *out, const cJSON *value)
+{
+    append_printed(out, value ? cJSON_PrintUnformatted(value) : xstrdup("null"));
+}
+
+void json_print_indented(struct buf *out, const cJSON *value)
+{
+    append_printed(out, value ? cJSON_Print(value) : xstrdup("null"));
+}
+
+cJSON *json_get(const cJSON *object, const char *key)
+{
+    return cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, key) : NULL;
+}
+
+const char *json_text(const cJSON *object, const char *key, const char *fallback)
+{
+    const cJSON *field = json_get(object, key);
+    return cJSON_IsString(field) ? field->valuestring : fallback;
+}
+
+double json_number(const cJSON *object, const char *key, double fallback)
+{
+    const cJSON *field = json_get(object, key);
+    return cJSON_IsNumber(field) && isfinite(field->valuedouble) ? field->valuedouble : fallback;
+}
+
+int64_t json_integer(const cJSON *object, const char *key, int64_t fallback)
+{
+    double number = json_number(object, key, NAN);
+    return fabs(number) <= 0x1p53 && number == trunc(number) ? (int64_t)number : fallback;
+}
+
+int json_int(const cJSON *object, const char *key, int fallback)
+{
+    int64_t number = json_integer(object, key, fallback);
+    return number >= INT_MIN && number <= INT_MAX ? (int)number : fallback;
+}
+
+bool json_flag(const cJSON *object, const char *key)
+{
+    return cJSON_IsTrue(json_get(object, key)) || json_number(object, key, 0) != 0;
+}
+
+cJSON *json_object(void)
+{
+    return or_abort(cJSON_CreateObject());
+}
+
+cJSON *json_array(void)
+{
+    return or_abort(cJSON_CreateArray());
+}
+
+cJSON *json_copy(const cJSON *value)
+{
+    return or_abort(value ? cJSON_Duplicate(value, true) : cJSON_CreateNull());
+}
+
+cJSON *json_add(cJSON *parent, const char *key, cJSON *value)
+{
+    if (!(key ? cJSON_AddItemToObject(parent, key, value) : cJSON_AddItemToArray(parent, value)))
+        abort();
+    return value;
+}
+
+cJSON *json_add_object(cJSON *parent, const char *key)
+{
+    return json_add(parent, key, json_object());
+}
+
+cJSON *json_add_array(cJSON *parent, const char *key)
+{
+    return json_add(parent, key, json_array());
+}
+
+void json_add_text(cJSON *parent, const char *key, const char *text)
+{
+    if (!text) {
+        json_add(parent, key, cJSON_CreateNull());
+    } else if (text_is_utf8(text, strlen(text))) {
+        json_add(parent, key, cJSON_CreateString(text));
+    } else {
+        struct buf mended = {0};
+        text_append_utf8(&mended, text, strlen(text));
+        json_add(parent, key, cJSON_CreateString(buf_text(&mended)));
+        buf_free(&mended);
+    }
+}
+
+void json_add_textf(cJSON *parent, const char *key, const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        abort();
+    json_add_text(parent, key, text);
+    free(text);
+}
+
+void json_add_number(cJSON *parent, const char *key, double number)
+{
+    json_add(parent, key, isfinite(number) ? cJSON_CreateNumber(number) : cJSON_CreateNull());
+}
+
+void json_add_integer(cJSON *parent, const char *key, int64_t number)
+{
+    json_add_number(parent, key, (double)number);
+}
+
+void json_add_flag(cJSON *parent, const char *key, bool flag)
+{
+    json_add(parent, key, cJSON_CreateBool(flag));
+}
+
+cJSON *json_set(cJSON *object, const char *key, cJSON *value)
+{
+    cJSON *old = json_get(object, key);
+    json_add(object, key, value); /* first, because `key` may be the old field's own */
+    if (old) {
+        cJSON_DetachItemViaPointer(object, value);
+        cJSON_ReplaceItemViaPointer(object, old, value);
+    }
+    return value;
+}

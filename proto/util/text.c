@@ -1,0 +1,170 @@
+#include "proto/util/text.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char digits[] = "0123456789";
+
+static void strings_take(struct strings *list, char *text)
+{
+    list->at = array_grow(list->at, list->count + 1, sizeof *list->at);
+    list->at[list->count++] = text;
+    list->at[list->count] = NULL;
+}
+
+void strings_add(struct strings *list, const char *text)
+{
+    strings_take(list, xstrdup(text));
+}
+
+void strings_addf(struct strings *list, const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        abort();
+    strings_take(list, text);
+}
+
+bool strings_contain(const struct strings *list, const char *text)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (streq(list->at[i], text))
+            return true;
+    return false;
+}
+
+void strings_free(struct strings *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->at[i]);
+    free(list->at);
+    *list = (struct strings){0};
+}
+
+int text_compare_natural(const char *a, const char *b)
+{
+    const char *x = a, *y = b;
+    while (*x && *y) {
+        if (!isdigit((unsigned char)*x) || !isdigit((unsigned char)*y)) {
+            if (*x != *y)
+                break;
+            x++, y++;
+            continue;
+        }
+        x += strspn(x, "0"), y += strspn(y, "0");
+        size_t x_length = strspn(x, digits), y_length = strspn(y, digits);
+        int order = x_length == y_length ? memcmp(x, y, x_length) : x_length < y_length ? -1 : 1;
+        if (order != 0)
+            return order;
+        x += x_length, y += y_length;
+    }
+    /* Names that differ only in padding still need an order. */
+    return *x == *y ? strcmp(a, b) : (unsigned char)*x - (unsigned char)*y;
+}
+
+/* The length of the character at `bytes`, or 0 if it is not valid UTF-8. */
+static size_t decode(const char *bytes, size_t available, uint32_t *code)
+{
+    static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    *code = (unsigned char)bytes[0];
+    if (*code < 0x80)
+        return 1;
+    size_t length = *code >= 0xf0 ? 4 : *code >= 0xe0 ? 3 : 2;
+    if (*code < 0xc0 || *code > 0xf4 || length > available)
+        return 0;
+    *code &= 0xffU >> (length + 1);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        *code = *code << 6 | (bytes[i] & 0x3f);
+    }
+    bool surrogate = *code >= 0xd800 && *code <= 0xdfff;
+    return *code < smallest[length] || *code > 0x10ffff || surrogate ? 0 : length;
+}
+
+size_t text_character_length(const char *bytes, size_t available)
+{
+    uint32_t code;
+    return decode(bytes, available, &code);
+}
+
+bool text_is_utf8(const char *bytes, size_t length)
+{
+    for (size_t at = 0, step; at < length; at += step)
+        if ((step = text_character_length(bytes + at, length - at)) == 0)
+            return false;
+    return true;
+}
+
+void text_append_utf8(struct buf *out, const char *bytes, size_t length)
+{
+    for (size_t at = 0, step; at < length; at += MAX_OF(step, 1)) {
+        step = text_character_length(bytes + at, length - at);
+        if (step == 0 || bytes[at] == '\0')
+            buf_puts(out, "\xef\xbf\xbd");
+        else
+            buf_append(out, bytes + at, step);
+    }
+}
+
+static bool steers_terminal(uint32_t code)
+{
+    bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+    bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+    return control || reorders;
+}
+
+void text_append_printable(struct buf *out, const char *bytes, size_t length)
+{
+    for (size_t at = 0; at < length;) {
+        uint32_t code;
+        size_t step = decode(bytes + at, length - at, &code);
+        if (step == 0 || steers_terminal(code)) {
+            buf_printf(out, "\\x%02x", (unsigned char)bytes[at++]);
+        } else {
+            buf_append(out, bytes + at, step);
+            at += step;
+        }
+    }
+}
+
+void text_append_shell_word(struct buf *out, const char *word)
+{
+    bool plain = *word != '\0';
+    for (const char *c = word; *c; c++)
+        plain &= isalnum((unsigned char)*c) || strchr("_-./:=@,+%", *c);
+    if (plain) {
+        buf_puts(out, word);
+        return;
+    }
+    buf_puts(out, "'");
+    for (const char *c = word; *c; c++) {
+        if (*c == '\'')
+            buf_puts(out, "'\\''");
+        else
+            buf_append(out, c, 1);
+    }
+    buf_puts(out, "'");
+}
+
+char *text_trim(char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    for (size_t end = strlen(text); end > 0 && isspace((unsigned char)text[end - 1]); end--)
+        text[end - 1] = '\0';
+    return text;
+}
+
+void text_copy(char *to, size_t size, const char *from)
+{
+    size_t length = strnlen(from, size - 1);
+    memmove(to, from, length);
+    to[length] = '\0';
+}
