@@ -11,6 +11,12 @@ const struct probe_spec *const catalog[] = {
 };
 /* clang-format on */
 
+void catalog_names(struct strings *names)
+{
+    for (const struct probe_spec *const *probe = catalog; *probe; probe++)
+        strings_add(names, (*probe)->name);
+}
+
 const struct probe_spec *catalog_find(const char *name)
 {
     for (const struct probe_spec *const *probe = catalog; *probe; probe++)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proto/util/json.h"
+#include "proto/util/text.h"
 
 /* Each kind names the JSON type that a checked step holds. */
 enum param_kind {
@@ -65,6 +66,7 @@ struct probe_spec {
 /* Ends with NULL. */
 extern const struct probe_spec *const catalog[];
 
+void catalog_names(struct strings *names);
 /* Both give NULL for an unknown name. */
 const struct probe_spec *catalog_find(const char *name);
 const struct table_spec *catalog_find_table(const struct probe_spec *probe, const char *name);

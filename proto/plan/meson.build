@@ -1,4 +1,10 @@
 proto_sources += files(
+  'env.c',
+  'hostlist.c',
+  'hostlist_format.c',
+  'load.c',
+  'params.c',
+  'plan.c',
   'collective.c',
   'ranks.c',
   'catalog.c',
@@ -8,3 +14,7 @@ proto_sources += files(
   'split.c',
   'sweep.c',
 )
+
+foreach name : ['check', 'decode', 'locate', 'mapping', 'process-group', 'soak']
+  proto_sources += embed.process(meson.project_source_root() / 'configs/plans' / name + '.json')
+endforeach

@@ -3,6 +3,10 @@
 
 #include "proto/plan/catalog.h"
 
+#define PLAN_UNNAMED "unnamed"
+
+enum { PLAN_DEFAULT_TIMEOUT_S = 60 };
+
 struct step {
     char *name;
     const struct probe_spec *probe;
@@ -29,7 +33,11 @@ struct plan_overrides {
 
 /* `name` is a file, a built-in plan or a probe. `overrides` may be NULL. */
 struct plan *plan_load(const char *name, const struct plan_overrides *overrides, struct error *err);
+/* From the text of a plan file. An error names its line. */
+struct plan *plan_parse(const char *text, struct error *err);
 struct plan *plan_from_json(const cJSON *source, struct error *err);
+/* The same, and on failure points `*culprit` at the part of `source` that is at fault. */
+struct plan *plan_read(const cJSON *source, const cJSON **culprit, struct error *err);
 /* Spells out every value, so that plan_from_json gives the same plan. */
 cJSON *plan_to_json(const struct plan *plan);
 void plan_destroy(struct plan *plan);

@@ -17,6 +17,8 @@ cJSON *json_parse(const char *text, size_t length, struct error *err);
 /* For files that people write: also takes comments and trailing commas, and refuses a repeated
  * key. */
 cJSON *json_parse_relaxed(const char *text, size_t length, struct error *err);
+/* The line of `text` on which an item of its document starts; 0 if it is not one. */
+size_t json_line_of(const char *text, const cJSON *root, const cJSON *item);
 /* Append the text, without a newline. */
 void json_print(struct buf *out, const cJSON *value);
 void json_print_indented(struct buf *out, const cJSON *value);

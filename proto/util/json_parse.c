@@ -153,13 +153,45 @@ static void blank_asides(char *text)
     }
 }
 
-static const char *repeated_key(const cJSON *value)
+/* Counts the items before `item` in document order. */
+static bool count_before(const cJSON *value, const cJSON *item, size_t *count)
+{
+    if (value == item)
+        return true;
+    ++*count;
+    for (const cJSON *child = value->child; child; child = child->next)
+        if (count_before(child, item, count))
+            return true;
+    return false;
+}
+
+size_t json_line_of(const char *text, const cJSON *root, const cJSON *item)
+{
+    size_t before = 0, line = 1;
+    if (!count_before(root, item, &before))
+        return 0;
+    char *strict = xstrdup(text), previous = ',';
+    blank_asides(strict);
+    for (char *at = strict; *at; at = *at == '"' ? skip_string(at) : at + 1) {
+        line += *at == '\n';
+        if (*at == ' ' || *at == '\n')
+            continue;
+        bool starts_item = strchr("[{,", previous) && !strchr("]}", *at);
+        if (starts_item && before-- == 0)
+            break;
+        previous = *at;
+    }
+    free(strict);
+    return line;
+}
+
+static const cJSON *repeated_key(const cJSON *value)
 {
     struct map seen = {0};
-    const char *repeated = NULL;
+    const cJSON *repeated = NULL;
     for (cJSON *child = value->child; child && !repeated; child = child->next) {
         if (child->string && map_put_text(&seen, child->string, child))
-            repeated = child->string;
+            repeated = child;
         else
             repeated = repeated_key(child);
     }
@@ -173,12 +205,14 @@ cJSON *json_parse_relaxed(const char *text, size_t length, struct error *err)
     buf_append(&strict, text, length);
     blank_asides(strict.data);
     cJSON *value = json_parse(strict.data, strict.length, err);
-    buf_free(&strict);
 
-    const char *repeated = value ? repeated_key(value) : NULL;
-    if (!repeated)
-        return value;
-    error_set(err, "\"%s\" is given twice in one object", repeated);
-    cJSON_Delete(value);
-    return NULL;
+    const cJSON *repeated = value ? repeated_key(value) : NULL;
+    if (repeated) {
+        error_set(err, "line %zu: \"%s\" is given twice",
+                  json_line_of(strict.data, value, repeated), repeated->string);
+        cJSON_Delete(value);
+        value = NULL;
+    }
+    buf_free(&strict);
+    return value;
 }
