@@ -7,9 +7,14 @@
 #include "proto/wire/store_client.h"
 #include "worker/pg/board.h"
 
+enum {
+    PG_WATCHDOG_PERIOD_MS = 100
+};
+
 struct pg; /* one rank's groups within a task */
 struct group;
 struct work;
+struct future;
 
 /* Lets rehearsed faults in, around every call. `before` runs ahead of the board's entry, may change
  * the call or block, and returns false to drop it. Both run on the stream that carries the call. */
@@ -31,13 +36,14 @@ struct pg_config {
 
 struct group_options {
     bool high_priority;
-    bool blocking_wait;
-    int64_t timeout;
+    bool blocking_wait; /* work_wait polls and enforces the timeout, in the watchdog's place */
+    int64_t timeout;    /* for a communicator's creation, and for a Work from its enqueue */
 };
 
 /* Creates the world group, and no communicator. */
 struct pg *pg_create(const struct pg_config *config);
-/* Shuts the remaining groups down in order of creation; aborts those that failed. Always frees. */
+/* Shuts the remaining groups down in order of creation, or aborts them all if one has failed.
+ * Always frees, and takes NULL. */
 int pg_destroy(struct pg *pg, struct error *err);
 struct group *pg_world(struct pg *pg);
 
@@ -49,26 +55,62 @@ struct group *group_create(struct pg *pg, const struct ranks *members,
 /* Collective over the world: the ranks that pass the same colour form a group. */
 struct group *group_split(struct pg *pg, int64_t colour, const struct group_options *options,
                           struct error *err);
+/* Waits for the group's Work and for its members, then frees it with all its Work. Fails if the
+ * group ever did. The world ends only with pg_destroy. */
 int group_destroy(struct group *group, struct error *err);
+/* Frees the group without waiting for anyone. Fails only if the device does not let go. */
+int group_abort(struct group *group, struct error *err);
+/* For Work enqueued from now on. */
+void group_set_timeout(struct group *group, int64_t timeout);
 /* -1 for a non-member. */
 int group_rank(const struct group *group);
 int group_size(const struct group *group);
 const struct ranks *group_members(const struct group *group);
 
 /* Runs `call` on the communicator's own stream, after what `stream` holds now. Blocks only if
- * the communicator must first be created. The caller releases the Work. */
+ * the communicator must first be created. A send or receive has a communicator of its two ends.
+ * The caller releases the Work. */
 struct work *group_enqueue(struct group *group, const struct collective *call,
                            struct stream *stream, struct error *err);
+/* A Work whose wait blocks the host, in either mode, until the waiting stream has drained. */
+struct work *group_enqueue_barrier(struct group *group, struct stream *stream, struct error *err);
 /* Blocks until every member has arrived and `stream` has drained. */
 int group_barrier(struct group *group, struct stream *stream, struct error *err);
 /* A barrier through the store: no device work, and no communicator. */
 int group_host_barrier(struct group *group, struct error *err);
+/* The same with a vote: 1 if no member objects; 0, with the first objection in `err`, if any does.
+ * `objection` is NULL to agree, and may point into `err`. */
+int group_host_agree(struct group *group, const char *objection, struct error *err);
 
 /* Never blocks. True also after a failure. */
 bool work_is_completed(struct work *work);
 /* Makes `stream` wait for the Work. In a blocking_wait group the host waits too. */
 int work_wait(struct work *work, struct stream *stream, struct error *err);
+/* Never blocks. Fails, with the cause, if the Work has. */
+int work_check(struct work *work, struct error *err);
+/* How often work_wait looked at the Work and had to go on waiting. */
+uint64_t work_polls(const struct work *work);
+/* The Work need not have completed. Takes NULL. */
 void work_release(struct work *work);
+
+/* Borrowed from the Work. A future is done once its result is ordered on the device, which is no
+ * proof that it has been computed. */
+struct future *work_future(struct work *work);
+bool future_is_done(const struct future *future);
+int future_device(const struct future *future);
+/* Makes `stream` wait for the result, and never blocks the host. */
+int future_wait(struct future *future, struct stream *stream, struct error *err);
+
+/* A look into the group's cache, for probes of the layer itself. */
+struct cache_entry {
+    const char *key; /* the device's ordinal, or "low:high" for a pair */
+    const struct comm *comm;
+    struct stream *stream;
+    bool failed; /* and so aborted: it stays cached, and refuses every call */
+};
+
+/* The entry that serves `call`, borrowed. False while it has no communicator. */
+bool group_lookup(struct group *group, const struct collective *call, struct cache_entry *entry);
 
 /* The direct path, for benchmarks: no fences and no Work, but still on the board and bounded. */
 
