@@ -7,6 +7,7 @@ const struct probe_spec *const catalog[] = {
     &collective_spec,
     &decode_spec,
     &soak_spec,
+    &mapping_spec,
     NULL,
 };
 /* clang-format on */

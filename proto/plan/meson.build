@@ -13,6 +13,7 @@ proto_sources += files(
   'probes/soak.c',
   'split.c',
   'sweep.c',
+  'probes/mapping.c',
 )
 
 foreach name : ['check', 'decode', 'locate', 'mapping', 'process-group', 'soak']

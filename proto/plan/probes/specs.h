@@ -5,3 +5,4 @@
 extern const struct probe_spec collective_spec;
 extern const struct probe_spec decode_spec;
 extern const struct probe_spec soak_spec;
+extern const struct probe_spec mapping_spec;
