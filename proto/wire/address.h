@@ -19,6 +19,8 @@ int address_parse(const char *text, int default_port, struct address *address, s
 const char *address_format(const struct address *address, char text[ADDRESS_TEXT_SIZE]);
 /* Numeric; an IPv4-mapped address comes out as IPv4. */
 void address_from_socket(const struct sockaddr *socket_address, struct address *address);
+/* The local end of a socket. */
+void address_of_socket(int fd, struct address *address);
 
 /* Both return a non-blocking, close-on-exec socket with TCP_NODELAY, or -1. */
 int address_connect(const struct address *address, int64_t deadline, struct error *err);

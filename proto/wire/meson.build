@@ -1,2 +1,9 @@
 proto_sources += files(
+  'address.c',
+  'c10d.c',
+  'channel.c',
+  'handshake.c',
+  'key.c',
+  'link.c',
+  'store_client.c',
 )

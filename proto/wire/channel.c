@@ -1,0 +1,142 @@
+#include "proto/wire/channel.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "proto/util/clock.h"
+#include "proto/wire/handshake.h"
+
+enum {
+    READ_SIZE = 16384
+};
+
+/* Follows a send or recv that failed. LINK_OK means try again. */
+static enum link_result await(int fd, short events, int64_t deadline, struct error *err)
+{
+    if (errno == EINTR)
+        return LINK_OK;
+    if (errno != EAGAIN) {
+        error_errno(err, "the connection broke");
+        return LINK_FAILED;
+    }
+    struct pollfd watch = {.fd = fd, .events = events};
+    int timeout = clock_poll_timeout(deadline);
+    if (timeout != 0 && poll(&watch, 1, timeout) != 0)
+        return LINK_OK;
+    error_set(err, "no answer in time");
+    return LINK_TIMED_OUT;
+}
+
+enum link_result channel_flush(struct channel *channel, int64_t deadline, struct error *err)
+{
+    struct buf *output = &channel->output;
+    enum link_result result = LINK_OK;
+    while (result == LINK_OK && channel->sent < output->length) {
+        ssize_t sent = send(channel->fd, output->data + channel->sent,
+                            output->length - channel->sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (sent >= 0)
+            channel->sent += (size_t)sent;
+        else
+            result = await(channel->fd, POLLOUT, deadline, err);
+    }
+    /* Moving the rest down only once it is the smaller half keeps a long queue linear. */
+    if (channel->sent > output->length / 2) {
+        buf_consume(output, channel->sent);
+        channel->sent = 0;
+    }
+    return result;
+}
+
+static enum link_result read_more(struct channel *channel, int64_t deadline, struct error *err)
+{
+    if (channel->taken)
+        buf_consume(&channel->input, channel->taken);
+    channel->taken = 0;
+    char *room = buf_reserve(&channel->input, READ_SIZE);
+    ssize_t got = recv(channel->fd, room, READ_SIZE, MSG_DONTWAIT);
+    if (got < 0)
+        return await(channel->fd, POLLIN, deadline, err);
+    if (got == 0) {
+        error_set(err, "the connection was closed");
+        return LINK_FAILED;
+    }
+    buf_commit(&channel->input, (size_t)got);
+    return LINK_OK;
+}
+
+enum link_result channel_read(struct channel *channel, size_t length, int64_t deadline,
+                              const char **bytes, struct error *err)
+{
+    while (channel->input.length - channel->taken < length) {
+        enum link_result result = read_more(channel, deadline, err);
+        if (result != LINK_OK)
+            return result;
+    }
+    *bytes = buf_text(&channel->input) + channel->taken;
+    channel->taken += length;
+    channel->searched = 0;
+    return LINK_OK;
+}
+
+enum link_result channel_read_line(struct channel *channel, size_t limit, int64_t deadline,
+                                   const char **line, size_t *length, struct error *err)
+{
+    for (;;) {
+        const char *start = buf_text(&channel->input) + channel->taken;
+        size_t held = channel->input.length - channel->taken;
+        const char *end = memchr(start + channel->searched, '\n', held - channel->searched);
+        if (end) {
+            *length = (size_t)(end - start);
+            return channel_read(channel, *length + 1, deadline, line, err);
+        }
+        channel->searched = held;
+        if (held > limit) {
+            error_set(err, "a line is longer than %zu bytes", limit);
+            return LINK_FAILED;
+        }
+        enum link_result result = read_more(channel, deadline, err);
+        if (result != LINK_OK)
+            return result;
+    }
+}
+
+static enum link_result shake_hands(struct channel *channel, const struct key *key,
+                                    const char *space, int64_t deadline, struct error *err)
+{
+    struct handshake handshake = {0};
+    enum handshake_result step = HANDSHAKE_CONTINUES;
+    const char *line;
+    size_t length;
+    handshake_greet(&handshake, space, &channel->output);
+    while (step == HANDSHAKE_CONTINUES && channel_flush(channel, deadline, err) == LINK_OK &&
+           channel_read_line(channel, HANDSHAKE_MAX_LINE, deadline, &line, &length, err) == LINK_OK)
+        step = handshake_client_step(&handshake, key, line, length, &channel->output, err);
+    handshake_free(&handshake);
+    if (step == HANDSHAKE_DONE)
+        return LINK_OK;
+    return step == HANDSHAKE_REFUSED ? LINK_REFUSED : LINK_FAILED;
+}
+
+enum link_result channel_open(struct channel *channel, const struct address *server,
+                              const struct key *key, const char *space, int64_t deadline,
+                              struct error *err)
+{
+    *channel = (struct channel){.fd = address_connect(server, deadline, err)};
+    if (channel->fd < 0)
+        return LINK_FAILED;
+    enum link_result result = shake_hands(channel, key, space, deadline, err);
+    if (result != LINK_OK) {
+        char text[ADDRESS_TEXT_SIZE];
+        error_wrap(err, "handshake with %s", address_format(server, text));
+        channel_close(channel);
+    }
+    return result;
+}
+
+void channel_close(struct channel *channel)
+{
+    close(channel->fd);
+    buf_free(&channel->input);
+    buf_free(&channel->output);
+}

@@ -1,0 +1,26 @@
+/* A client's buffered socket, with a deadline on every wait: what link and store_client share. */
+#pragma once
+
+#include "proto/wire/link.h"
+
+struct channel {
+    int fd;
+    struct buf input, output;
+    size_t taken;    /* of `input`, already handed out */
+    size_t searched; /* bytes after those, known to hold no newline */
+    size_t sent;     /* of `output` */
+};
+
+/* Connects and does the handshake, for `space` or, if that is NULL, for control. On failure
+ * there is nothing to close. */
+enum link_result channel_open(struct channel *channel, const struct address *server,
+                              const struct key *key, const char *space, int64_t deadline,
+                              struct error *err);
+void channel_close(struct channel *channel);
+
+enum link_result channel_flush(struct channel *channel, int64_t deadline, struct error *err);
+/* What these two hand out is valid until the next read. */
+enum link_result channel_read(struct channel *channel, size_t length, int64_t deadline,
+                              const char **bytes, struct error *err);
+enum link_result channel_read_line(struct channel *channel, size_t limit, int64_t deadline,
+                                   const char **line, size_t *length, struct error *err);
