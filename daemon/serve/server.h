@@ -28,9 +28,24 @@ enum {
     SERVER_TICK_MS = 25
 };
 
+/* Past one of these, the client that passed it is closed, and the log says why. */
+struct server_limits {
+    size_t connections;     /* in all; lowered to fit the limit on open files */
+    int64_t handshake_time; /* from connecting to having proved the key */
+    size_t line_bytes;      /* of one control line */
+    size_t unsent_bytes;    /* for one client */
+    size_t buffered_bytes;  /* unfinished requests and unsent replies of all clients together */
+    size_t space_keys, space_bytes; /* in one key space */
+};
+
+extern const struct server_limits server_default_limits;
+
 struct server *server_create(const struct key *key, const struct server_handlers *handlers,
                              struct error *err);
+/* Closes what is still open, so the `closed` handler must still work. */
 void server_destroy(struct server *server);
+/* Call before listening. */
+void server_set_limits(struct server *server, const struct server_limits *limits);
 
 /* Each writes the port it got back into `address`. */
 int server_listen(struct server *server, struct address *address, struct error *err);

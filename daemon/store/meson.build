@@ -1,2 +1,8 @@
 daemon_sources += files(
+  'inspect.c',
+  'jobs.c',
+  'ops.c',
+  'space.c',
+  'store.c',
+  'waits.c',
 )

@@ -108,14 +108,6 @@ struct span c10d_take_string(const char **cursor)
     return string;
 }
 
-struct span c10d_take_key(const struct c10d_request *request, const char **cursor)
-{
-    struct span key = c10d_take_string(cursor);
-    for (int i = 0; i < layouts[request->op].values_per_key; i++)
-        c10d_take_string(cursor);
-    return key;
-}
-
 const char *c10d_op_name(enum c10d_op op)
 {
     return layouts[op].name;

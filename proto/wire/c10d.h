@@ -51,6 +51,11 @@ struct span {
     size_t length;
 };
 
+static inline bool span_equal(struct span a, struct span b)
+{
+    return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+}
+
 /* Points into the bytes that it was parsed from. */
 struct c10d_request {
     enum c10d_op op;
@@ -72,8 +77,6 @@ int c10d_parse(struct c10d_parser *parser, const char *bytes, size_t length,
                struct c10d_request *request, struct error *err);
 /* Steps through the strings of a parsed request. */
 struct span c10d_take_string(const char **cursor);
-/* Steps through its keys alone. */
-struct span c10d_take_key(const struct c10d_request *request, const char **cursor);
 const char *c10d_op_name(enum c10d_op op);
 
 uint64_t c10d_get_u64(const char *bytes);

@@ -1,5 +1,6 @@
 proto_sources += files(
   'address.c',
+  'base64.c',
   'c10d.c',
   'channel.c',
   'handshake.c',

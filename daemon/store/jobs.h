@@ -1,0 +1,15 @@
+/* Which keys of a PyTorch key space belong to a job, and go when it does. In other spaces these
+ * calls do nothing. */
+#pragma once
+
+#include "daemon/store/space.h"
+
+/* Before a request on `key` runs: may make the client part of a job, and end that job's past. */
+void jobs_see_request(struct client *client, struct span key, bool writes);
+/* Just before the client writes to the entry. */
+void jobs_see_write(struct client *client, struct entry *entry);
+/* The same for an operator: a key that is set to free a stuck job must not outlive it. */
+void jobs_see_outside_write(struct space *space, struct entry *entry);
+void jobs_see_departure(struct client *client, int64_t now);
+/* The part that the job's keys have in common. */
+struct span job_name(const struct job *job);

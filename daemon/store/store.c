@@ -1,0 +1,89 @@
+/* The lives of spaces and clients. */
+#include <stdlib.h>
+
+#include "daemon/store/jobs.h"
+#include "daemon/store/waits.h"
+
+struct store *store_create(const struct store_io *io)
+{
+    struct store *store = xcalloc(1, sizeof *store);
+    store->io = *io;
+    TAILQ_INIT(&store->reserving);
+    return store;
+}
+
+void store_destroy(struct store *store)
+{
+    if (!store)
+        return;
+    MAP_FOREACH(node, &store->spaces)
+        store_drop_space(map_value(node));
+    free(store);
+}
+
+struct space *store_open_space(struct store *store, const char *name, enum space_kind kind,
+                               struct store_limits limits)
+{
+    struct space *space = map_get_text(&store->spaces, name);
+    if (space)
+        return space;
+    space = xcalloc(1, sizeof *space);
+    *space = (struct space){.store = store, .name = xstrdup(name), .kind = kind, .limits = limits};
+    TAILQ_INIT(&space->clients);
+    map_put_text(&store->spaces, name, space);
+    return space;
+}
+
+struct space *store_find_space(const struct store *store, const char *name, enum space_kind kind)
+{
+    struct space *space = map_get_text(&store->spaces, name);
+    return space && space->kind == kind ? space : NULL;
+}
+
+static void leave_space(struct client *client, int64_t now)
+{
+    waits_cancel(client);
+    waits_end_reservation(client, now);
+    jobs_see_departure(client, now);
+    TAILQ_REMOVE(&client->space->clients, client, in_space);
+    client->space = NULL;
+}
+
+void store_drop_space(struct space *space)
+{
+    struct client *client;
+    TAILQ_FOREACH(client, &space->clients, in_space)
+        space->store->io.evict(client->conn, NULL);
+    while (!TAILQ_EMPTY(&space->clients))
+        leave_space(TAILQ_FIRST(&space->clients), 0);
+    MAP_FOREACH(node, &space->entries)
+        entry_clear(space, map_value(node));
+    map_remove_text(&space->store->spaces, space->name);
+    free(space->name);
+    free(space);
+}
+
+struct client *store_attach(struct space *space, void *conn, const struct address *peer,
+                            int64_t now)
+{
+    size_t host_size = strlen(peer->host) + 1;
+    struct client *client = xcalloc(1, sizeof *client + host_size);
+    *client = (struct client){.space = space, .conn = conn, .since = now, .port = peer->port};
+    memcpy(client->host, peer->host, host_size);
+    TAILQ_INSERT_TAIL(&space->clients, client, in_space);
+    return client;
+}
+
+void store_detach(struct client *client, int64_t now)
+{
+    if (client->space)
+        leave_space(client, now);
+    free(client);
+}
+
+void store_tick(struct store *store, int64_t now)
+{
+    struct client *client;
+    while ((client = TAILQ_FIRST(&store->reserving)) && client->reserved_until <= now)
+        waits_end_reservation(client, now);
+}
