@@ -1,5 +1,9 @@
 # NAME_test.c, and the part that it tests.
 unit_tests = {
+  'plan': proto,
+  'hostlist': proto,
+  'util': proto,
+  'units': proto,
 }
 
 foreach name, code : unit_tests
