@@ -4,6 +4,9 @@
 
 /* clang-format off */
 static const struct rule *const rules[] = {
+    &collective_rule,
+    &decode_rule,
+    &soak_rule,
     NULL,
 };
 /* clang-format on */

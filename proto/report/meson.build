@@ -1,3 +1,4 @@
 proto_sources += files(
   'stats.c',
+  'speed.c',
 )

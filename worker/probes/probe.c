@@ -6,6 +6,9 @@
 
 /* clang-format off */
 static const struct probe *const probes[] = {
+    &collective_probe,
+    &decode_probe,
+    &soak_probe,
     NULL,
 };
 /* clang-format on */

@@ -2,3 +2,6 @@
 #pragma once
 
 #include "worker/probes/probe.h"
+extern const struct probe collective_probe;
+extern const struct probe decode_probe;
+extern const struct probe soak_probe;

@@ -2,3 +2,6 @@
 #pragma once
 
 #include "daemon/judge/rule.h"
+extern const struct rule collective_rule;
+extern const struct rule decode_rule;
+extern const struct rule soak_rule;

@@ -135,8 +135,18 @@ static const struct column_spec group_columns[] = {
 };
 
 static const struct column_spec group_size_columns[] = {
-    {"group"},         {"line"},          {"bytes", "B"}, {"kernel"}, {"time", "us"},
-    {"algbw", "GB/s"}, {"busbw", "GB/s"}, {"wrong"},      {NULL},
+    {"group"},
+    {"line"},
+    {"bytes", "B"},
+    {"kernel"},
+    {"time", "us"},
+    {"algbw", "GB/s"},
+    {"busbw", "GB/s"},
+    {"in_place_time", "us"},
+    {"in_place_algbw", "GB/s"},
+    {"in_place_busbw", "GB/s"},
+    {"wrong"},
+    {NULL},
 };
 
 static const struct column_spec rank_columns[] = {

@@ -1,0 +1,313 @@
+/* Adds a sweep's rows up by line, by group and by rank, and holds each group to `min_busbw`. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "daemon/judge/rules/collective_lines.h"
+#include "daemon/judge/rules/rules.h"
+#include "proto/report/speed.h"
+#include "proto/util/map.h"
+#include "proto/util/text.h"
+#include "proto/util/units.h"
+
+enum {
+    /* An endless sweep keeps its latest lines as figures; the rows have them all. */
+    MOST_LINES = SWEEP_MAX_SIZES,
+    /* Beyond this many, the figures only have each group's best. */
+    MOST_GROUP_LINES = 4096,
+    MOST_GROUPS_NAMED = 8,
+};
+
+struct group {
+    size_t index;
+    int colour, size;
+    double bus_factor;
+    struct ranks ranks;
+    double best_busbw, best_bytes;
+    double create, first_use;
+    struct strings transports, interfaces;
+};
+
+struct member {
+    struct group *group; /* NULL until the rank has introduced itself */
+    int64_t next_line;
+    double best_busbw, best_p50, create, first_use;
+    char *transport, *interface; /* NULL until it has finished */
+};
+
+struct tally {
+    struct member *members; /* in task order */
+    size_t member_count, finished;
+    struct map groups; /* by colour */
+    struct map lines;  /* by number, oldest first */
+    int64_t line_count;
+};
+
+static void join(struct tally *tally, const struct rule_scene *scene, struct member *member,
+                 int rank, const cJSON *row)
+{
+    int colour = json_int(row, "group", 0);
+    struct group *group = map_get(&tally->groups, &colour, sizeof colour);
+    if (!group) {
+        int op = name_index(collective_op_names, json_text(scene->step->params, "op", ""));
+        group = xcalloc(1, sizeof *group);
+        group->index = map_count(&tally->groups);
+        group->colour = colour;
+        group->size = MAX_OF(json_int(row, "group_size", 1), 1);
+        group->bus_factor = collective_bus_factor(op, group->size);
+        map_put(&tally->groups, &colour, sizeof colour, group);
+    }
+    ranks_add(&group->ranks, rank);
+    *member = (struct member){.group = group, .best_p50 = NAN};
+}
+
+static struct line *find_line(struct tally *tally, int64_t number)
+{
+    if (number < tally->line_count)
+        return map_get(&tally->lines, &number, sizeof number);
+    int64_t oldest = number - MOST_LINES;
+    line_destroy(map_remove(&tally->lines, &oldest, sizeof oldest));
+    struct line *line = line_create(number);
+    map_put(&tally->lines, &number, sizeof number, line);
+    tally->line_count++;
+    return line;
+}
+
+static void close_line(struct tally *tally, struct line *line)
+{
+    MAP_FOREACH(entry, &tally->groups) {
+        struct group *group = map_value(entry);
+        double bytes = line->groups[group->index].bytes;
+        double busbw = speed_of(bytes, line_best_time(line, group->index)) * group->bus_factor;
+        if (busbw >= group->best_busbw && isfinite(busbw)) {
+            group->best_busbw = busbw;
+            group->best_bytes = bytes;
+        }
+    }
+    size_t groups = map_count(&tally->groups);
+    if (groups == 1 || (size_t)(line->number + 1) * groups > MOST_GROUP_LINES)
+        line_forget_groups(line);
+}
+
+/* A rank's lines come in order, which also keeps a confused one from counting twice. */
+static void add_line(struct tally *tally, struct member *member, int rank, const cJSON *row)
+{
+    if (json_integer(row, "line", -1) != member->next_line)
+        return;
+    member->best_busbw = fmax(member->best_busbw, fmax(json_number(row, "busbw", 0),
+                                                       json_number(row, "in_place_busbw", 0)));
+    member->best_p50 = fmin(member->best_p50, json_number(row, "p50", NAN));
+    struct line *line = find_line(tally, member->next_line++);
+    if (!line)
+        return;
+    line_add(line, rank, member->group->index, member->group->bus_factor, row);
+    if (line->reports == tally->member_count)
+        close_line(tally, line);
+}
+
+/* Adds each item of a list such as "P2P/CUMEM,NET/IB" that is not there yet. */
+static void collect(struct strings *seen, const char *list)
+{
+    while (*list) {
+        size_t length = strcspn(list, ",");
+        char *item = xstrndup(list, length);
+        if (length && !strings_contain(seen, item))
+            strings_add(seen, item);
+        free(item);
+        list += length + (list[length] == ',');
+    }
+}
+
+static void finish(struct tally *tally, struct member *member, const cJSON *row)
+{
+    struct group *group = member->group;
+    member->create = json_number(row, "create", NAN);
+    member->first_use = json_number(row, "first_use", NAN);
+    member->transport = xstrdup(json_text(row, "transport", ""));
+    member->interface = xstrdup(json_text(row, "interface", ""));
+    group->create = fmax(group->create, member->create);
+    group->first_use = fmax(group->first_use, member->first_use);
+    collect(&group->transports, member->transport);
+    collect(&group->interfaces, member->interface);
+    tally->finished++;
+}
+
+static void take_row(void *state, const struct rule_scene *scene, int rank, const char *table,
+                     const cJSON *row)
+{
+    struct tally *tally = state;
+    int position = ranks_find(scene->ranks, rank);
+    if (position < 0)
+        return;
+    if (!tally->members) {
+        tally->member_count = scene->ranks->count;
+        tally->members = xcalloc(tally->member_count, sizeof *tally->members);
+    }
+    struct member *member = &tally->members[position];
+    if (streq(table, "collective_members") && !member->group)
+        join(tally, scene, member, rank, row);
+    else if (streq(table, "collective") && member->group)
+        add_line(tally, member, rank, row);
+    else if (streq(table, "collective_setup") && member->group && !member->transport)
+        finish(tally, member, row);
+}
+
+static cJSON *new_figure(cJSON *figures, const char *table)
+{
+    cJSON *figure = json_add_object(figures, NULL);
+    json_add_text(figure, "table", table);
+    return figure;
+}
+
+static void add_list(cJSON *figure, const char *key, const struct strings *items)
+{
+    struct buf text = {0};
+    for (size_t i = 0; i < items->count; i++)
+        buf_printf(&text, "%s%s", i ? "," : "", items->at[i]);
+    json_add_text(figure, key, buf_text(&text));
+    buf_free(&text);
+}
+
+/* The group that the member is the lowest rank of, or NULL: rank order is the groups' order. */
+static const struct group *group_led_by(const struct tally *tally, const struct rule_scene *scene,
+                                        size_t position)
+{
+    const struct group *group = tally->members[position].group;
+    return group && group->ranks.at[0] == scene->ranks->at[position] ? group : NULL;
+}
+
+static void describe_group(const struct tally *tally, const struct group *group, cJSON *figures)
+{
+    struct buf ranks = {0};
+    ranks_format(&ranks, &group->ranks);
+    cJSON *figure = new_figure(figures, "collective_groups");
+    json_add_integer(figure, "group", group->colour);
+    json_add_text(figure, "ranks", buf_text(&ranks));
+    json_add_integer(figure, "size", group->size);
+    speed_add_rounded(figure, "best_busbw", group->best_busbw);
+    json_add_number(figure, "best_bytes", group->best_bytes);
+    speed_add_rounded(figure, "create", group->create);
+    speed_add_rounded(figure, "first_use", group->first_use);
+    add_list(figure, "transport", &group->transports);
+    add_list(figure, "interface", &group->interfaces);
+    buf_free(&ranks);
+
+    MAP_FOREACH(entry, &tally->lines) {
+        const struct line *line = map_value(entry);
+        if (line->reports < tally->member_count || !line->groups)
+            break;
+        figure = new_figure(figures, "collective_group_sizes");
+        json_add_integer(figure, "group", group->colour);
+        line_describe_group(line, group->index, group->bus_factor, figure);
+    }
+}
+
+static void describe_member(const struct member *member, const struct world *world, int rank,
+                            cJSON *figures)
+{
+    cJSON *figure = new_figure(figures, "collective_ranks");
+    json_add_integer(figure, "rank", rank);
+    json_add_text(figure, "host", world->hosts[world->ranks[rank].host].name);
+    json_add_integer(figure, "group", member->group->colour);
+    speed_add_rounded(figure, "best_busbw", member->best_busbw);
+    speed_add_rounded(figure, "best_p50", member->best_p50);
+    speed_add_rounded(figure, "create", member->create);
+    speed_add_rounded(figure, "first_use", member->first_use);
+    json_add_text(figure, "transport", member->transport);
+    json_add_text(figure, "interface", member->interface);
+}
+
+/* A line is shown once all ranks have reported it, and groups and ranks once all have finished. */
+static void describe(void *state, const struct rule_scene *scene, cJSON *figures)
+{
+    const struct tally *tally = state;
+    int average = name_index(average_names, json_text(scene->step->params, "average", "mean"));
+    MAP_FOREACH(entry, &tally->lines) {
+        const struct line *line = map_value(entry);
+        if (line->reports == tally->member_count)
+            line_describe(line, average, new_figure(figures, "collective_summary"));
+    }
+    if (tally->finished < tally->member_count)
+        return;
+    for (size_t i = 0; i < tally->member_count; i++) {
+        const struct group *group = group_led_by(tally, scene, i);
+        if (group)
+            describe_group(tally, group, figures);
+    }
+    for (size_t i = 0; i < tally->member_count; i++)
+        describe_member(&tally->members[i], scene->world, scene->ranks->at[i], figures);
+}
+
+static void name_slow_group(struct buf *evidence, const struct group *group)
+{
+    char size[UNITS_TEXT_SIZE];
+    buf_puts(evidence, group->ranks.count == 1 ? "rank " : "ranks ");
+    ranks_format(evidence, &group->ranks);
+    buf_printf(evidence, " reached %.4g GB/s (at %s)", group->best_busbw,
+               units_format_bytes((int64_t)fmin(fmax(group->best_bytes, 0), 1e18), size));
+}
+
+/* A floor says that something is slow, not who: nobody is accused. */
+static void conclude(void *state, const struct rule_scene *scene, struct findings *findings)
+{
+    const struct tally *tally = state;
+    double least = json_number(scene->step->params, "min_busbw", 0);
+    struct buf evidence = {0};
+    buf_printf(&evidence, "the floor for the bus bandwidth of %s is %g GB/s, but at best ",
+               json_text(scene->step->params, "op", ""), least);
+    size_t slow = 0;
+    for (size_t i = 0; i < tally->member_count; i++) {
+        const struct group *group = group_led_by(tally, scene, i);
+        if (!group || group->best_busbw >= least || ++slow > MOST_GROUPS_NAMED)
+            continue;
+        buf_puts(&evidence, slow > 1 ? "; " : "");
+        name_slow_group(&evidence, group);
+    }
+    if (slow > MOST_GROUPS_NAMED)
+        buf_printf(&evidence, "; %zu more groups are below it", slow - MOST_GROUPS_NAMED);
+    if (slow)
+        findings_add(findings,
+                     &(struct finding){
+                         .kind = "regression",
+                         .severity = SEVERITY_FAIL,
+                         .scope = SCOPE_JOB,
+                         .evidence = buf_text(&evidence),
+                         .advice = "Check the transport in this step's figures, and that its sizes "
+                                   "are large enough. Plan locate finds a slow host or path.",
+                     });
+    buf_free(&evidence);
+}
+
+static void release_group(void *value)
+{
+    struct group *group = value;
+    ranks_free(&group->ranks);
+    strings_free(&group->transports);
+    strings_free(&group->interfaces);
+    free(group);
+}
+
+static void release_line(void *line)
+{
+    line_destroy(line);
+}
+
+static void release(void *state)
+{
+    struct tally *tally = state;
+    for (size_t i = 0; i < tally->member_count; i++) {
+        free(tally->members[i].transport);
+        free(tally->members[i].interface);
+    }
+    free(tally->members);
+    map_clear(&tally->groups, release_group);
+    map_clear(&tally->lines, release_line);
+}
+
+const struct rule collective_rule = {
+    .probe = "collective",
+    .state_size = sizeof(struct tally),
+    .row = take_row,
+    .figures = describe,
+    .conclude = conclude,
+    .release = release,
+};

@@ -1,0 +1,22 @@
+#include "proto/report/speed.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void speed_add_rounded(cJSON *object, const char *key, double value)
+{
+    if (!isfinite(value))
+        return;
+    char text[32];
+    snprintf(text, sizeof text, "%.6g", value);
+    json_add_number(object, key, strtod(text, NULL));
+}
+
+void speed_add(cJSON *object, bool in_place, double time, double bytes, double bus_factor)
+{
+    double algbw = speed_of(bytes, time);
+    speed_add_rounded(object, in_place ? "in_place_time" : "time", time);
+    speed_add_rounded(object, in_place ? "in_place_algbw" : "algbw", algbw);
+    speed_add_rounded(object, in_place ? "in_place_busbw" : "busbw", algbw * bus_factor);
+}

@@ -1,0 +1,149 @@
+/* One collective over and over, on new data each time, with every output verified. */
+#include <math.h>
+
+#include "proto/report/speed.h"
+#include "proto/util/clock.h"
+#include "proto/util/units.h"
+#include "worker/probes/probes.h"
+#include "worker/probes/timing.h"
+#include "worker/probes/verify.h"
+
+/* Bounds how far a sudden slowdown can carry the ranks past the duration. */
+static const int64_t longest_stretch = SECONDS(10);
+
+/* Running sums, because a soak may last for days. */
+struct soak {
+    struct rig rig;
+    struct exercise exercise;
+    int64_t start, duration;
+    int64_t iterations; /* asked for; 0 if the duration decides */
+    int64_t done, wrong, wrong_iterations;
+    double time_sum, square_sum, slowest;
+};
+
+static int iterate(struct soak *soak, struct error *err)
+{
+    struct rig *rig = &soak->rig;
+    struct exercise *exercise = &soak->exercise;
+    uint64_t iteration = (uint64_t)soak->done;
+    if (collective_has_root(exercise->op))
+        exercise->root = (int)(soak->done % rig->size);
+
+    double time;
+    int64_t wrong;
+    if (verify_prepare(rig, exercise, iteration, err) < 0 || rig_drain(rig, err) < 0 ||
+        time_single(rig, exercise, 0, &time, err) < 0 ||
+        verify_output(rig, exercise, iteration, &wrong, err) < 0)
+        return -1;
+    soak->done++;
+    soak->wrong += wrong;
+    soak->wrong_iterations += wrong > 0;
+    soak->time_sum += time;
+    soak->square_sum += time * time;
+    soak->slowest = fmax(soak->slowest, time);
+
+    if (soak->iterations)
+        board_progress(rig->context->board, soak->done, soak->iterations);
+    else
+        board_progress(rig->context->board, MIN_OF(clock_now() - soak->start, soak->duration) >> 20,
+                       soak->duration >> 20);
+    return 0;
+}
+
+/* How many more iterations to make before asking again; 0 at the end. Rank 0's clock decides, so
+ * that all stop at the same one. Taking half of what is left each time keeps the asking rare. */
+static int agree_on_stretch(struct soak *soak, int64_t *stretch, struct error *err)
+{
+    if (soak->iterations || soak->done == 0) {
+        *stretch = MAX_OF(soak->iterations, 1) - soak->done;
+        return 0;
+    }
+    int64_t elapsed = clock_now() - soak->start;
+    int64_t left = soak->duration - elapsed;
+    int64_t each = elapsed / soak->done + 1;
+    *stretch = left > 0 ? MIN_OF(MIN_OF(left / 2, longest_stretch) / each + 1, 4 * soak->done) : 0;
+    return rig_follow_first(&soak->rig, stretch, err);
+}
+
+static int keep_going(struct soak *soak, struct error *err)
+{
+    double first_use;
+    if (time_single(&soak->rig, &soak->exercise, 0, &first_use, err) < 0)
+        return -1;
+    soak->start = clock_now();
+    for (;;) {
+        int64_t stretch;
+        if (agree_on_stretch(soak, &stretch, err) < 0)
+            return -1;
+        if (stretch == 0)
+            return rig_drain(&soak->rig, err);
+        while (stretch-- > 0)
+            if (iterate(soak, err) < 0)
+                return -1;
+    }
+}
+
+static void report(const struct soak *soak)
+{
+    const struct rig *rig = &soak->rig;
+    const struct exercise *exercise = &soak->exercise;
+    size_t bytes = rig_bytes(rig, exercise);
+    double mean = soak->time_sum / (double)soak->done;
+    double variance = fmax(soak->square_sum / (double)soak->done - mean * mean, 0);
+    cJSON *row = rig_row(rig);
+    json_add_text(row, "op", collective_op_names[exercise->op]);
+    json_add_text(row, "type", data_type_names[exercise->type]);
+    json_add_integer(row, "bytes", (int64_t)bytes);
+    json_add_text(row, "kernel", rig_kernel_name(rig, exercise));
+    json_add_integer(row, "iterations", soak->done);
+    speed_add_rounded(row, "duration", to_seconds(clock_now() - soak->start));
+    speed_add(row, false, mean, (double)bytes, collective_bus_factor(exercise->op, rig->size));
+    speed_add_rounded(row, "max", soak->slowest);
+    speed_add_rounded(row, "spread", sqrt(variance) / mean);
+    json_add_integer(row, "wrong", soak->wrong);
+    json_add_integer(row, "wrong_iterations", soak->wrong_iterations);
+    if (exercise->fallback)
+        json_add_text(row, "fallback", exercise->fallback);
+    rig->context->emit(rig->context, "soak", row);
+}
+
+static int set_up(struct soak *soak, struct error *err)
+{
+    struct rig *rig = &soak->rig;
+    struct exercise *exercise = &soak->exercise;
+    const cJSON *params = rig->context->params;
+    int64_t room;
+    if (rig_room(rig, &room, err) < 0)
+        return -1;
+    size_t bytes = (size_t)MIN_OF(json_integer(params, "bytes", 0), room);
+    exercise->op = name_index(collective_op_names, json_text(params, "op", ""));
+    exercise->type = name_index(data_type_names, json_text(params, "type", ""));
+    exercise->reduction = name_index(reduction_names, json_text(params, "reduction", ""));
+    /* A soak of no elements would pass whatever the hardware does. */
+    exercise->count = MAX_OF(collective_count(exercise->op, exercise->type, bytes, rig->size), 1);
+
+    char size[UNITS_TEXT_SIZE];
+    bytes = rig_bytes(rig, exercise);
+    board_phase(rig->context->board, "%s, %s", collective_op_names[exercise->op],
+                units_format_bytes((int64_t)bytes, size));
+    if (rig_allocate(rig, bytes, false, err) < 0)
+        return -1;
+    return rig_choose_kernel(rig, exercise,
+                             name_index(kernel_names, json_text(params, "kernel", "")), err);
+}
+
+static enum probe_result run(struct probe_context *context, struct error *err)
+{
+    struct soak soak = {
+        .duration = from_seconds(json_number(context->params, "duration", 0)),
+        .iterations = json_integer(context->params, "iterations", 0),
+    };
+    if (rig_open(&soak.rig, context, NULL, err) < 0 || set_up(&soak, err) < 0 ||
+        keep_going(&soak, err) < 0)
+        return PROBE_FAILED;
+    report(&soak);
+    rig_close(&soak.rig);
+    return PROBE_DONE;
+}
+
+const struct probe soak_probe = {.name = "soak", .run = run};

@@ -1,0 +1,29 @@
+/* The ways to time a collective. Times are microseconds for one call. */
+#pragma once
+
+#include "proto/report/stats.h"
+#include "worker/probes/rig.h"
+
+/* How a run of calls is launched. */
+struct pace {
+    int iters;
+    int agg_iters; /* calls launched together in each iteration */
+    int graph_launches;
+    enum blocking blocking;
+    double estimate; /* of one call's time; 0 if there is none */
+};
+
+/* One call and the wait for it, on the host's clock. */
+int time_single(struct rig *rig, const struct exercise *exercise, uint64_t slot, double *time,
+                struct error *err);
+/* nccl-tests' measure: calls back to back and one wait, on the host's clock. Lines up first. */
+int time_pipelined(struct rig *rig, const struct exercise *exercise, const struct pace *pace,
+                   double *time, struct error *err);
+/* `calls` back to back on the device's clock, without the host's cost of launching them. */
+int time_on_device(struct rig *rig, const struct exercise *exercise, int calls, double *time,
+                   struct error *err);
+/* Runs one call from a graph of its own, and waits for it. */
+int run_in_graph(struct rig *rig, const struct exercise *exercise, struct error *err);
+
+/* The deviation as a fraction of the mean; NaN for too few samples. */
+double time_spread(const struct samples *times);
