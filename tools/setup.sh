@@ -2,6 +2,7 @@
 # What quickstart, check and package share: packages, finding CUDA, and building.
 # Source it from the top of the checkout.
 
+# shellcheck disable=SC2034 # for the scripts that source this
 build_packages=(gcc g++ libc6-dev meson ninja-build pkg-config libcjson-dev libevent-dev
     libsodium-dev libsqlite3-dev uthash-dev help2man)
 
