@@ -31,7 +31,32 @@ struct finding {
     bool set_aside;       /* later tasks go on without the accused */
 };
 
+/* Findings of a step that differ only in whom they accuse become one. Setting aside a failure of
+ * scope host takes the whole host out, unless it is the only one. */
 void findings_add(struct findings *findings, const struct finding *finding);
 /* Tells findings which device a rank has, for their `endpoints`. NULL leaves a field as it is. */
 void findings_learn_endpoint(struct findings *findings, int rank, const char *uuid, const char *pci,
                              const char *interface);
+
+/* The rest serves the inquiry. */
+
+struct findings *findings_create(const struct world *world);
+void findings_destroy(struct findings *findings);
+
+/* Later findings belong to `step`, and the earlier ones are final. */
+void findings_begin_step(struct findings *findings, const char *step);
+/* The current step's worst; SEVERITY_NOTE if it has none. */
+enum severity findings_step_severity(const struct findings *findings);
+
+/* Adds the ranks that have not been set aside. */
+void findings_ranks_in_play(const struct findings *findings, struct ranks *ranks);
+bool findings_in_play(const struct findings *findings, int rank);
+/* Goes on without ranks that nobody accuses, such as one end of a broken path. */
+void findings_set_aside(struct findings *findings, const struct ranks *ranks);
+void findings_mark_tested(struct findings *findings, const struct ranks *ranks);
+
+/* Adds "findings", "tested", "untested" and "exclude". */
+void findings_describe(const struct findings *findings, cJSON *result);
+/* What was known when the current step began. */
+cJSON *findings_save(const struct findings *findings);
+void findings_restore(struct findings *findings, const cJSON *saved);

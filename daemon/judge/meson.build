@@ -1,4 +1,12 @@
 daemon_sources += files(
+  'calls.c',
+  'causes.c',
+  'docket.c',
+  'findings.c',
+  'hearing.c',
+  'inquiry.c',
+  'names.c',
+  'postmortem.c',
   'rule.c',
   'rules/collective.c',
   'rules/decode.c',

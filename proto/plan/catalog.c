@@ -8,6 +8,7 @@ const struct probe_spec *const catalog[] = {
     &decode_spec,
     &soak_spec,
     &mapping_spec,
+    &pairs_spec,
     NULL,
 };
 /* clang-format on */

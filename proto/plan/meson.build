@@ -14,6 +14,7 @@ proto_sources += files(
   'split.c',
   'sweep.c',
   'probes/mapping.c',
+  'probes/pairs.c',
 )
 
 foreach name : ['check', 'decode', 'locate', 'mapping', 'process-group', 'soak']

@@ -6,4 +6,5 @@ worker_sources += files(
   'rig.c',
   'timing.c',
   'verify.c',
+  'pairs.c',
 )

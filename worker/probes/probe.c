@@ -9,6 +9,7 @@ static const struct probe *const probes[] = {
     &collective_probe,
     &decode_probe,
     &soak_probe,
+    &pairs_probe,
     NULL,
 };
 /* clang-format on */

@@ -1,0 +1,71 @@
+#include "proto/plan/probes/specs.h"
+
+static const char *const coverages[] = {"round", "all", NULL};
+
+static const struct param_spec params[] = {
+    {"coverage", PARAM_TEXT, "round", .choices = coverages,
+     .help = "round pairs each host with its neighbours; all tests every pair of hosts"},
+    {"duration", PARAM_DURATION, "200ms", .min = 0.01, .max = 3600,
+     .help = "the least time for which each pair is measured"},
+    {"bytes", PARAM_BYTES, .min = 1024, .max = 16.0 * 1024 * 1024 * 1024,
+     .help = "the size of each call, unless the pair is too slow for it; by default 256M, or 1M "
+             "where ranks have no GPU to themselves"},
+    {NULL},
+};
+
+static const struct column_spec row_columns[] = {
+    {"ranks"}, {"bytes", "B"}, {"iterations"}, {"time", "us"}, {"busbw", "GB/s"}, {NULL},
+};
+
+static const struct column_spec coverage_columns[] = {
+    {"between", NULL, COLUMN_SHOWN | COLUMN_KEY},
+    {"pairs_tested", NULL, COLUMN_SHOWN},
+    {"pairs_possible", NULL, COLUMN_SHOWN},
+    {"rounds", NULL, COLUMN_SHOWN},
+    {"busbw", "GB/s", COLUMN_SHOWN | COLUMN_HIGHER_BETTER},
+    {"noise", NULL, COLUMN_SHOWN | COLUMN_SPREAD},
+    {NULL},
+};
+
+/* Single pairs are judged against their peers within the run, and not between runs. */
+static const struct column_spec host_pair_columns[] = {
+    {"host_a", NULL, COLUMN_KEY},
+    {"host_b", NULL, COLUMN_KEY},
+    {"busbw", "GB/s"},
+    {"tests"},
+    {"failures"},
+    {NULL},
+};
+
+static const struct column_spec rank_pair_columns[] = {
+    {"rank_a", NULL, COLUMN_KEY},
+    {"rank_b", NULL, COLUMN_KEY},
+    {"busbw", "GB/s"},
+    {"tests"},
+    {"failures"},
+    {NULL},
+};
+
+static const struct column_spec rail_columns[] = {
+    {"rail", NULL, COLUMN_SHOWN | COLUMN_KEY},
+    {"pairs_tested", NULL, COLUMN_SHOWN},
+    {"busbw", "GB/s", COLUMN_SHOWN | COLUMN_HIGHER_BETTER},
+    {"noise", NULL, COLUMN_SHOWN | COLUMN_SPREAD},
+    {NULL},
+};
+
+static const struct table_spec tables[] = {
+    {"pair", TABLE_ROWS, row_columns},
+    {"pair_coverage", TABLE_FIGURES, coverage_columns},
+    {"pair_bandwidth", TABLE_FIGURES, host_pair_columns},
+    {"rank_pair_bandwidth", TABLE_FIGURES, rank_pair_columns},
+    {"rail_bandwidth", TABLE_FIGURES, rail_columns},
+    {NULL},
+};
+
+const struct probe_spec pairs_spec = {
+    .name = "pairs",
+    .summary = "time disjoint pairs of hosts, and name the slow or broken host, GPU, rail or path",
+    .params = params,
+    .tables = tables,
+};
