@@ -1,2 +1,8 @@
 daemon_sources += files(
+  'conn.c',
+  'dialects.c',
+  'http.c',
+  'listener.c',
+  'network.c',
+  'server.c',
 )

@@ -73,8 +73,8 @@ static int list_space(struct query *query, struct space *space)
  * caller frees the result. */
 static char *wire_name(const struct space *space, const char *name)
 {
-    bool bare = space->kind == SPACE_TORCH && *name && *name != '/' &&
-                !map_get_text(&space->entries, name);
+    bool bare =
+        space->kind == SPACE_TORCH && *name && *name != '/' && !map_get_text(&space->entries, name);
     return xasprintf("%s%s", bare ? "/" : "", name);
 }
 

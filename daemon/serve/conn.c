@@ -1,0 +1,291 @@
+/* Bytes in and out. A request and its reply cost three system calls: the wait, one read into a
+ * buffer that all connections share, and one send. Only what is left over is kept per connection.
+ *
+ * A connection is never freed under a caller: closing marks it, and conns_settle does the rest. */
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/serve/loop.h"
+#include "proto/util/clock.h"
+
+/* For how long one connection is served before the others get their turn. */
+static const int64_t turn_length = MILLISECONDS(1);
+
+static void unsettle(struct conn *conn)
+{
+    if (!conn->unsettled)
+        TAILQ_INSERT_TAIL(&conn->server->unsettled, conn, in_unsettled);
+    conn->unsettled = true;
+}
+
+static void set_backlogged(struct conn *conn, bool backlogged)
+{
+    if (backlogged && !conn->backlogged)
+        TAILQ_INSERT_TAIL(&conn->server->backlog, conn, in_backlog);
+    else if (!backlogged && conn->backlogged)
+        TAILQ_REMOVE(&conn->server->backlog, conn, in_backlog);
+    conn->backlogged = backlogged;
+}
+
+void conn_start_probation(struct conn *conn, int64_t now)
+{
+    conn_end_probation(conn);
+    conn->deadline = now + conn->server->limits.handshake_time;
+    TAILQ_INSERT_TAIL(&conn->server->probation, conn, in_probation);
+}
+
+void conn_end_probation(struct conn *conn)
+{
+    if (conn->deadline)
+        TAILQ_REMOVE(&conn->server->probation, conn, in_probation);
+    conn->deadline = 0;
+}
+
+void conn_close(struct conn *conn, const char *why)
+{
+    if (conn->why)
+        return;
+    conn->why = xstrdup(why ? why : "closed");
+    conn->server->conn_count--;
+    conn->server->buffered -= conn->charged;
+    conn->charged = 0;
+    conn_end_probation(conn);
+    set_backlogged(conn, false);
+    unsettle(conn);
+}
+
+void log_refusal(struct server *server, const union peer *peer, const char *why)
+{
+    struct address address;
+    char text[ADDRESS_TEXT_SIZE];
+    address_from_socket(&peer->any, &address);
+    log_throttled(&server->complaints, "closed the connection from %s: %s",
+                  address_format(&address, text), why);
+}
+
+void conn_refuse(struct conn *conn, const char *format, ...)
+{
+    if (conn->why)
+        return;
+    char why[sizeof(struct error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(why, sizeof why, format, arguments);
+    va_end(arguments);
+    log_refusal(conn->server, &conn->peer, why);
+    conn_close(conn, why);
+}
+
+/* When all buffers together are over the limit, the client that holds the most has to go. */
+static void charge(struct conn *conn)
+{
+    struct server *server = conn->server;
+    size_t held = conn->why ? 0 : conn->input.length + conn->output.length;
+    server->buffered = server->buffered - conn->charged + held;
+    conn->charged = held;
+    while (server->buffered > server->limits.buffered_bytes) {
+        struct conn *largest = conn, *other;
+        TAILQ_FOREACH(other, &server->all, in_all)
+            if (other->charged > largest->charged)
+                largest = other;
+        conn_refuse(largest,
+                    "all buffers together passed their limit of %zu bytes, and its %zu "
+                    "are the most",
+                    server->limits.buffered_bytes, largest->charged);
+    }
+}
+
+void conn_write(struct conn *conn, const void *bytes, size_t length)
+{
+    if (conn->why || conn->deaf)
+        return;
+    size_t limit = conn->server->limits.unsent_bytes;
+    if (conn->output.length - conn->sent + length > limit) {
+        conn_refuse(conn, "its unread replies would pass the limit of %zu bytes", limit);
+        return;
+    }
+    buf_append(&conn->output, bytes, length);
+    unsettle(conn);
+    charge(conn);
+}
+
+void conn_send_line(struct conn *conn, const char *line, size_t length)
+{
+    conn_write(conn, line, length);
+    conn_write(conn, "\n", 1);
+}
+
+static void flush(struct conn *conn);
+
+static void on_writable(evutil_socket_t fd, short what, void *arg)
+{
+    flush(arg);
+}
+
+static void await_room(struct conn *conn, bool wanted)
+{
+    if (wanted && !conn->writable) {
+        conn->writable =
+            event_new(conn->server->base, conn->fd, EV_WRITE | EV_PERSIST, on_writable, conn);
+        if (!conn->writable || event_add(conn->writable, NULL) < 0)
+            conn_refuse(conn, "the event loop cannot watch it");
+    } else if (!wanted && conn->writable) {
+        event_free(conn->writable);
+        conn->writable = NULL;
+    }
+}
+
+static void flush(struct conn *conn)
+{
+    struct buf *output = &conn->output;
+    if (!output->length)
+        return;
+    ssize_t sent =
+        send(conn->fd, output->data + conn->sent, output->length - conn->sent, MSG_NOSIGNAL);
+    if (sent >= 0)
+        conn->sent += (size_t)sent;
+    else if (errno != EAGAIN && errno != EINTR)
+        conn->deaf = true;
+
+    if (conn->deaf || conn->sent == output->length) {
+        buf_free(output);
+        conn->sent = 0;
+        if (conn->finishing)
+            conn_close(conn, "answered");
+    } else if (conn->sent > output->length / 2) {
+        buf_consume(output, conn->sent);
+        conn->sent = 0;
+    }
+    await_room(conn, output->length > 0);
+    charge(conn);
+}
+
+/* Returns how much of the input it used. */
+static size_t take_turn(struct conn *conn, struct span input)
+{
+    int64_t start = clock_now(), now = start;
+    size_t used = 0;
+    while (!conn->why && !conn->paused) {
+        struct span rest = {input.data + used, input.length - used};
+        size_t length = conn->dialect->consume(conn, rest, now);
+        used += length;
+        if (length == 0 || used == input.length)
+            break;
+        now = clock_now();
+        if (now - start > turn_length) {
+            set_backlogged(conn, !conn->why && !conn->paused);
+            break;
+        }
+    }
+    return used;
+}
+
+static void serve(struct conn *conn, struct span fresh)
+{
+    struct buf *input = &conn->input;
+    if (input->length) {
+        buf_append(input, fresh.data, fresh.length);
+        buf_consume(input, take_turn(conn, (struct span){input->data, input->length}));
+        if (!input->length)
+            buf_free(input);
+    } else {
+        size_t used = take_turn(conn, fresh);
+        if (used < fresh.length && !conn->why)
+            buf_append(input, fresh.data + used, fresh.length - used);
+    }
+    charge(conn);
+    if (!conn->writable)
+        flush(conn);
+}
+
+/* Reads nothing while there is a backlog, so every request is run before the end of the stream. */
+static void on_readable(evutil_socket_t fd, short what, void *arg)
+{
+    struct conn *conn = arg;
+    if (conn->why || conn->backlogged)
+        return;
+    ssize_t got = recv(fd, conn->server->scratch, READ_SIZE, 0);
+    if (got > 0)
+        serve(conn, (struct span){conn->server->scratch, (size_t)got});
+    else if (got == 0 && conn->finishing)
+        conn_pause(conn, true);
+    else if (got == 0)
+        conn_close(conn, "the connection was closed");
+    else if (errno != EAGAIN && errno != EINTR)
+        conn_close(conn, strerror(errno));
+}
+
+static void watch_input(struct conn *conn)
+{
+    if (event_add(&conn->readable, NULL) < 0)
+        conn_refuse(conn, "the event loop cannot watch it");
+}
+
+void conn_pause(struct conn *conn, bool paused)
+{
+    if (conn->why || conn->paused == paused)
+        return;
+    conn->paused = paused;
+    set_backlogged(conn, !paused && conn->input.length);
+    if (paused)
+        event_del(&conn->readable);
+    else
+        watch_input(conn);
+}
+
+struct conn *conn_create(struct server *server, int fd, const union peer *peer,
+                         const struct dialect *dialect, int64_t now)
+{
+    struct conn *conn = xcalloc(1, sizeof *conn);
+    *conn = (struct conn){.server = server, .dialect = dialect, .peer = *peer, .fd = fd};
+    TAILQ_INSERT_TAIL(&server->all, conn, in_all);
+    server->conn_count++;
+    conn_start_probation(conn, now);
+    event_assign(&conn->readable, server->base, fd, EV_READ | EV_PERSIST, on_readable, conn);
+    watch_input(conn);
+    return conn;
+}
+
+static void conn_destroy(struct conn *conn)
+{
+    if (conn->dialect->closed)
+        conn->dialect->closed(conn, clock_now());
+    TAILQ_REMOVE(&conn->server->all, conn, in_all);
+    event_del(&conn->readable);
+    await_room(conn, false);
+    close(conn->fd);
+    buf_free(&conn->input);
+    buf_free(&conn->output);
+    free(conn->why);
+    free(conn);
+}
+
+static void serve_backlog(struct server *server)
+{
+    size_t turns = 0;
+    struct conn *conn;
+    TAILQ_FOREACH(conn, &server->backlog, in_backlog)
+        turns++;
+    while (turns-- && (conn = TAILQ_FIRST(&server->backlog))) {
+        set_backlogged(conn, false);
+        if (conn->input.length)
+            serve(conn, (struct span){0});
+    }
+}
+
+void conns_settle(struct server *server)
+{
+    serve_backlog(server);
+    struct conn *conn;
+    while ((conn = TAILQ_FIRST(&server->unsettled))) {
+        if (!conn->writable || conn->why)
+            flush(conn);
+        TAILQ_REMOVE(&server->unsettled, conn, in_unsettled);
+        conn->unsettled = false;
+        if (conn->why)
+            conn_destroy(conn);
+    }
+}

@@ -1,0 +1,142 @@
+/* The handshake, and the two things that may follow it: control lines and store requests. */
+#include <stdlib.h>
+
+#include "daemon/serve/loop.h"
+
+/* The length of the first line with its newline, or 0 if that has not arrived or is too far. */
+static size_t measure_line(struct conn *conn, struct span input, size_t limit)
+{
+    const char *end = memchr(input.data + conn->searched, '\n', input.length - conn->searched);
+    size_t length = end ? (size_t)(end - input.data) : input.length;
+    conn->searched = end ? 0 : length;
+    if (length > limit) {
+        conn_refuse(conn, "a line is over the limit of %zu bytes", limit);
+        return 0;
+    }
+    return end ? length + 1 : 0;
+}
+
+static size_t consume_line(struct conn *conn, struct span input, int64_t now)
+{
+    const struct server_handlers *handlers = &conn->server->handlers;
+    size_t length = measure_line(conn, input, conn->server->limits.line_bytes);
+    if (length)
+        handlers->line(handlers->arg, conn->session, input.data, length - 1, now);
+    return length;
+}
+
+static void close_session(struct conn *conn, int64_t now)
+{
+    const struct server_handlers *handlers = &conn->server->handlers;
+    handlers->closed(handlers->arg, conn->session, conn->why, now);
+}
+
+static const struct dialect control_dialect = {consume_line, close_session};
+
+static size_t consume_request(struct conn *conn, struct span input, int64_t now)
+{
+    struct c10d_request request;
+    struct error err;
+    int found = c10d_parse(&conn->parser, input.data, input.length, &request, &err);
+    if (found == 0)
+        return 0;
+    if (found < 0 || store_execute(conn->client, &request, now, &err) < 0) {
+        conn_refuse(conn, "%s", err.text);
+        return 0;
+    }
+    return request.size;
+}
+
+static void detach_client(struct conn *conn, int64_t now)
+{
+    store_detach(conn->client, now);
+}
+
+static const struct dialect store_dialect = {consume_request, detach_client};
+
+/* To `space`, or to control if that is NULL. */
+static void admit(struct conn *conn, struct space *space, int64_t now)
+{
+    const struct server_handlers *handlers = &conn->server->handlers;
+    struct address peer;
+    address_from_socket(&conn->peer.any, &peer);
+    conn_end_probation(conn);
+    conn->dialect = space ? &store_dialect : &control_dialect;
+    if (space)
+        conn->client = store_attach(space, conn, &peer, now);
+    else
+        conn->session = handlers->opened(handlers->arg, conn, &peer);
+}
+
+static void free_handshake(struct conn *conn, int64_t now)
+{
+    if (conn->handshake)
+        handshake_free(conn->handshake);
+    free(conn->handshake);
+    conn->handshake = NULL;
+}
+
+/* Only a peer that has proved the key learns whether a space exists. */
+static enum handshake_result find_space(struct conn *conn, struct space **space, struct buf *answer,
+                                        struct error *err)
+{
+    const char *name = conn->handshake->space;
+    *space = name ? store_find_space(conn->server->store, name, SPACE_TASK) : NULL;
+    if (!name || *space)
+        return HANDSHAKE_DONE;
+    error_set(err, "there is no key space \"%s\"; its task is over", name);
+    buf_free(answer);
+    handshake_turn_away(HANDSHAKE_REFUSED, err->text, answer);
+    return HANDSHAKE_REFUSED;
+}
+
+static size_t consume_handshake(struct conn *conn, struct span input, int64_t now)
+{
+    if (!conn->handshake && !handshake_may_be_greeting(input.data, input.length)) {
+        conn_refuse(conn, "not a pgstore greeting%s",
+                    *input.data == C10D_VALIDATE ? "; PyTorch needs a --torch-listen port" : "");
+        return 0;
+    }
+    size_t length = measure_line(conn, input, HANDSHAKE_MAX_LINE);
+    if (!length)
+        return 0;
+    if (!conn->handshake)
+        conn->handshake = xcalloc(1, sizeof *conn->handshake);
+
+    struct buf answer = {0};
+    struct error err;
+    struct space *space = NULL;
+    enum handshake_result result = handshake_daemon_step(conn->handshake, &conn->server->key,
+                                                         input.data, length - 1, &answer, &err);
+    if (result == HANDSHAKE_DONE)
+        result = find_space(conn, &space, &answer, &err);
+    conn_write(conn, answer.data, answer.length);
+    buf_free(&answer);
+    if (result == HANDSHAKE_REFUSED) {
+        conn_refuse(conn, "%s", err.text);
+    } else if (result == HANDSHAKE_DONE) {
+        free_handshake(conn, now);
+        admit(conn, space, now);
+    }
+    return length;
+}
+
+const struct dialect handshake_dialect = {consume_handshake, free_handshake};
+
+static size_t consume_magic(struct conn *conn, struct span input, int64_t now)
+{
+    static const char validate[] = {C10D_VALIDATE, '\xce', '\xf7', '\x85', '\x3c'};
+    if (memcmp(input.data, validate, MIN_OF(input.length, sizeof validate)) != 0) {
+        /* Older releases open with any one of their twelve operations. */
+        bool older = (unsigned char)*input.data < 12;
+        conn_refuse(conn, "%s; this port serves PyTorch 2.3 and later",
+                    older ? "it looks like PyTorch 2.2 or older" : "not a TCPStore client");
+        return 0;
+    }
+    if (input.length < sizeof validate)
+        return 0;
+    admit(conn, conn->space, now);
+    return consume_request(conn, input, now);
+}
+
+const struct dialect torch_dialect = {consume_magic, NULL};

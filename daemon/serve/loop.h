@@ -1,0 +1,107 @@
+/* The server's data, private to this folder. */
+#pragma once
+
+#include <event2/event.h>
+#include <event2/event_struct.h>
+#include <netinet/in.h>
+#include <sys/queue.h>
+
+#include "daemon/serve/server.h"
+#include "daemon/store/store.h"
+#include "proto/util/log.h"
+#include "proto/wire/handshake.h"
+
+enum {
+    READ_SIZE = 65536
+};
+
+union peer {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* What a connection speaks. A handshake is a dialect that ends by handing over to another. */
+struct dialect {
+    /* Handles the first message and returns its length, or 0 if it has not all arrived. */
+    size_t (*consume)(struct conn *conn, struct span input, int64_t now);
+    void (*closed)(struct conn *conn, int64_t now); /* may be NULL */
+};
+
+extern const struct dialect handshake_dialect, torch_dialect, http_dialect;
+
+/* An idle connection holds no buffer, and is all the memory that a client costs here. */
+struct conn {
+    struct server *server;
+    const struct dialect *dialect;
+    union {
+        struct handshake *handshake;
+        void *session;
+        struct space *space; /* until a PyTorch client has shown the magic number */
+        struct client *client;
+    };
+    union {
+        struct c10d_parser parser;
+        size_t searched; /* for the end of a line */
+    };
+    union peer peer;
+    int fd;
+
+    struct event readable;
+    struct event *writable; /* only while the socket is full */
+    struct buf input, output;
+    size_t sent;    /* of `output` */
+    size_t charged; /* to the server's `buffered` */
+
+    int64_t deadline; /* 0 unless on probation */
+    char *why;        /* set once it is closing */
+    bool paused, backlogged, unsettled;
+    bool deaf;      /* the peer takes no more, but what it sent still counts */
+    bool finishing; /* close once the output is sent */
+    TAILQ_ENTRY(conn) in_all, in_probation, in_backlog, in_unsettled;
+};
+
+TAILQ_HEAD(conn_list, conn);
+
+struct server {
+    struct event_base *base;
+    struct key key;
+    struct server_handlers handlers;
+    struct server_limits limits;
+    struct store *store;
+    bool stopping;
+
+    struct listener **listeners;
+    struct watcher **watchers;
+    size_t listener_count, watcher_count;
+
+    struct conn_list all;
+    struct conn_list probation; /* yet to finish a handshake, soonest deadline first */
+    struct conn_list backlog;   /* have input left over from their last turn */
+    struct conn_list unsettled; /* to be flushed or freed before the loop sleeps */
+    size_t conn_count, buffered;
+
+    int64_t http_busy_until;
+    struct log_throttle complaints;
+    char scratch[READ_SIZE];
+};
+
+/* The connection starts on probation. */
+struct conn *conn_create(struct server *server, int fd, const union peer *peer,
+                         const struct dialect *dialect, int64_t now);
+void conn_start_probation(struct conn *conn, int64_t now);
+void conn_end_probation(struct conn *conn);
+void conn_write(struct conn *conn, const void *bytes, size_t length);
+/* conn_close, for a client that did wrong: the log says who and why. */
+void conn_refuse(struct conn *conn, const char *format, ...) PRINTF_LIKE(2);
+/* Gives each backlogged connection one turn, sends what is queued, and frees the closed. */
+void conns_settle(struct server *server);
+
+void log_refusal(struct server *server, const union peer *peer, const char *why);
+void listeners_resume(struct server *server);
+void listeners_destroy(struct server *server);
+
+static inline struct store_limits space_limits(const struct server *server)
+{
+    return (struct store_limits){server->limits.space_keys, server->limits.space_bytes};
+}
