@@ -4,6 +4,8 @@ unit_tests = {
   'hostlist': proto,
   'util': proto,
   'units': proto,
+  'cpu_backend': worker,
+  'pattern': worker,
 }
 
 foreach name, code : unit_tests

@@ -1,0 +1,162 @@
+#include "worker/backend/cpu/memory.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/sysinfo.h>
+
+#include "proto/util/clock.h"
+#include "worker/backend/cpu/compute.h"
+#include "worker/backend/cpu/stream.h"
+
+struct allocation {
+    uintptr_t start;
+    size_t bytes;
+};
+
+/* The arguments of any job below. */
+struct chore {
+    struct job job;
+    void *to;
+    const void *from;
+    size_t amount;
+    int byte;
+    int64_t duration;
+    struct pattern pattern;
+    char snapshot[];
+};
+
+/* Known so that copies can tell device from host memory, as CUDA's do. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct allocation *allocations;
+static size_t allocation_count;
+
+/* The kernel would promise more than it has, and later kill some process for it. */
+static bool could_fit(size_t bytes)
+{
+    struct sysinfo system;
+    return sysinfo(&system) < 0 || bytes / system.mem_unit < system.totalram;
+}
+
+void *cpu_allocate(size_t bytes, bool shareable, struct error *err)
+{
+    void *memory = could_fit(bytes) ? malloc(MAX_OF(bytes, 1)) : NULL;
+    if (!memory) {
+        error_set(err, "cannot allocate %zu bytes: out of memory", bytes);
+        return NULL;
+    }
+    pthread_mutex_lock(&lock);
+    *ARRAY_PUSH(allocations, allocation_count) = (struct allocation){(uintptr_t)memory, bytes};
+    pthread_mutex_unlock(&lock);
+    return memory;
+}
+
+void cpu_release(void *memory)
+{
+    if (!memory)
+        return;
+    cpu_synchronize(NULL); /* as cudaFree does */
+    pthread_mutex_lock(&lock);
+    for (size_t i = allocation_count; i-- > 0;)
+        if (allocations[i].start == (uintptr_t)memory)
+            allocations[i] = allocations[--allocation_count];
+    pthread_mutex_unlock(&lock);
+    free(memory);
+}
+
+static bool is_device_memory(const void *memory)
+{
+    bool found = false;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < allocation_count && !found; i++)
+        found = (uintptr_t)memory - allocations[i].start < allocations[i].bytes;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+/* The first `snapshot_bytes` at `from` are read now rather than when the chore runs. */
+static int submit(struct stream *stream, const struct chore *arguments, size_t snapshot_bytes)
+{
+    struct chore *chore = xcalloc(1, sizeof *chore + snapshot_bytes);
+    *chore = *arguments;
+    if (snapshot_bytes > 0)
+        chore->from = memcpy(chore->snapshot, arguments->from, snapshot_bytes);
+    cpu_stream_submit(stream, &chore->job);
+    return 0;
+}
+
+static void run_copy(struct job *job)
+{
+    const struct chore *chore = (struct chore *)job;
+    memmove(chore->to, chore->from, chore->amount);
+}
+
+int cpu_copy(void *to, const void *from, size_t bytes, struct stream *stream, struct error *err)
+{
+    if (bytes == 0)
+        return 0;
+    struct chore chore = {.job.run = run_copy, .to = to, .from = from, .amount = bytes};
+    submit(stream, &chore, is_device_memory(from) ? 0 : bytes);
+    return is_device_memory(to) ? 0 : cpu_stream_synchronize(stream, err);
+}
+
+static void run_set(struct job *job)
+{
+    const struct chore *chore = (struct chore *)job;
+    memset(chore->to, chore->byte, chore->amount);
+}
+
+int cpu_set(void *memory, int byte, size_t bytes, struct stream *stream, struct error *err)
+{
+    struct chore chore = {.job.run = run_set, .to = memory, .byte = byte, .amount = bytes};
+    return bytes > 0 ? submit(stream, &chore, 0) : 0;
+}
+
+static void run_fill(struct job *job)
+{
+    const struct chore *chore = (struct chore *)job;
+    compute_fill(chore->to, chore->amount, &chore->pattern);
+}
+
+int cpu_fill(void *memory, size_t count, const struct pattern *pattern, struct stream *stream,
+             struct error *err)
+{
+    struct chore chore = {.job.run = run_fill, .to = memory, .amount = count, .pattern = *pattern};
+    return submit(stream, &chore, 0);
+}
+
+static void run_verify(struct job *job)
+{
+    const struct chore *chore = (struct chore *)job;
+    compute_verify(chore->from, chore->amount, &chore->pattern, chore->to);
+}
+
+int cpu_verify(const void *memory, size_t count, const struct pattern *pattern,
+               struct mismatches *found, struct stream *stream, struct error *err)
+{
+    struct chore chore = {
+        .job.run = run_verify, .to = found, .from = memory, .amount = count, .pattern = *pattern};
+    return submit(stream, &chore, 0);
+}
+
+static void run_flip_bit(struct job *job)
+{
+    const struct chore *chore = (struct chore *)job;
+    ((uint8_t *)chore->to)[chore->amount / 8] ^= (uint8_t)(1U << chore->amount % 8);
+}
+
+int cpu_flip_bit(void *memory, size_t bit, struct stream *stream, struct error *err)
+{
+    struct chore chore = {.job.run = run_flip_bit, .to = memory, .amount = bit};
+    return submit(stream, &chore, 0);
+}
+
+static void run_spin(struct job *job)
+{
+    clock_sleep(((struct chore *)job)->duration);
+}
+
+int cpu_spin(int64_t duration, struct stream *stream, struct error *err)
+{
+    struct chore chore = {.job.run = run_spin, .duration = duration};
+    return duration > 0 ? submit(stream, &chore, 0) : 0;
+}

@@ -1,0 +1,258 @@
+#include "worker/backend/cpu/mesh.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "proto/util/clock.h"
+#include "worker/backend/cpu/bootstrap.h"
+
+/* How long a receiver waits for a sender's connection before it looks whether the sender lives. */
+#define KNOCK_INTERVAL MILLISECONDS(250)
+
+struct channel {
+    int fd;
+    uint64_t blocked_in; /* the pass in which a transfer last had to wait for it */
+};
+
+struct peer {
+    struct channel out, in;
+    size_t hello_sent;
+    bool gone;
+};
+
+struct mesh {
+    struct hello self;
+    struct door door;
+    union socket_address *listeners;
+    struct peer *peers;
+    uint64_t pass;
+    atomic_bool interrupted;
+    int wake_fd;
+};
+
+enum progress {
+    FAILED = -1,
+    BLOCKED,
+    DONE,
+};
+
+struct mesh *mesh_create(const struct interface *interface, const unsigned char id[COMM_ID_SIZE],
+                         int rank, int size, int64_t deadline, struct error *err)
+{
+    struct mesh *mesh = xcalloc(1, sizeof *mesh);
+    mesh->self = (struct hello){.secret = bootstrap_secret(id), .rank = rank, .size = size};
+    mesh->listeners = xcalloc((size_t)size, sizeof *mesh->listeners);
+    mesh->peers = xcalloc((size_t)size, sizeof *mesh->peers);
+    for (int i = 0; i < size; i++)
+        mesh->peers[i].in.fd = mesh->peers[i].out.fd = -1;
+
+    int status = door_open(&mesh->door, interface, mesh->self.secret, err);
+    mesh->self.listener = mesh->door.address;
+    mesh->wake_fd = eventfd(0, EFD_CLOEXEC);
+    if (mesh->wake_fd < 0)
+        status = error_errno(err, "eventfd");
+    if (status < 0 || bootstrap_gather(id, &mesh->self, mesh->listeners, deadline, err) < 0) {
+        mesh_destroy(mesh);
+        return NULL;
+    }
+    return mesh;
+}
+
+static void close_if_open(int fd)
+{
+    if (fd >= 0)
+        close(fd);
+}
+
+void mesh_destroy(struct mesh *mesh)
+{
+    for (int i = 0; i < mesh->self.size; i++) {
+        close_if_open(mesh->peers[i].out.fd);
+        close_if_open(mesh->peers[i].in.fd);
+    }
+    door_close(&mesh->door);
+    close_if_open(mesh->wake_fd);
+    free(mesh->peers);
+    free(mesh->listeners);
+    free(mesh);
+}
+
+void mesh_interrupt(struct mesh *mesh)
+{
+    mesh->interrupted = true;
+    eventfd_write(mesh->wake_fd, 1);
+}
+
+static enum progress after_failed_call(struct error *err)
+{
+    return socket_would_block() ? BLOCKED : error_errno(err, "the connection failed");
+}
+
+static enum progress connect_out(struct mesh *mesh, int rank, struct error *err)
+{
+    struct peer *peer = &mesh->peers[rank];
+    if (peer->out.fd < 0)
+        peer->out.fd = socket_dial(&mesh->listeners[rank], err);
+    if (peer->out.fd < 0)
+        return FAILED;
+    while (peer->hello_sent < sizeof mesh->self) {
+        ssize_t sent = send(peer->out.fd, (char *)&mesh->self + peer->hello_sent,
+                            sizeof mesh->self - peer->hello_sent, MSG_NOSIGNAL);
+        if (sent < 0)
+            return after_failed_call(err);
+        peer->hello_sent += (size_t)sent;
+    }
+    return DONE;
+}
+
+static enum progress connect_in(struct mesh *mesh, int rank, struct error *err)
+{
+    struct caller caller;
+    int admitted = 1;
+    while (mesh->peers[rank].in.fd < 0 && (admitted = door_admit(&mesh->door, &caller, err)) > 0) {
+        int from = caller.hello.rank;
+        if (from >= 0 && from < mesh->self.size && mesh->peers[from].in.fd < 0)
+            mesh->peers[from].in.fd = caller.fd;
+        else
+            close(caller.fd);
+    }
+    return admitted;
+}
+
+static size_t total_length(const struct transfer *transfer)
+{
+    return transfer->length ? sizeof transfer->envelope + transfer->length : 0;
+}
+
+static ssize_t move_bytes(int fd, struct transfer *transfer)
+{
+    struct envelope *envelope = transfer->sending ? &transfer->envelope : &transfer->received;
+    size_t of_envelope = MIN_OF(transfer->moved, sizeof *envelope);
+    size_t of_data = transfer->moved - of_envelope;
+    struct iovec parts[] = {
+        {(char *)envelope + of_envelope, sizeof *envelope - of_envelope},
+        {(char *)transfer->data + of_data, transfer->length - of_data},
+    };
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)};
+    return transfer->sending ? sendmsg(fd, &message, MSG_NOSIGNAL) : recvmsg(fd, &message, 0);
+}
+
+static int refuse_envelope(const struct transfer *transfer, struct error *err)
+{
+    const struct envelope *theirs = &transfer->received, *ours = &transfer->envelope;
+    if (theirs->op > OP_RECV || theirs->type > TYPE_F8E5M2)
+        return error_set(err, "the message is garbled");
+    bool alike =
+        theirs->op == ours->op && theirs->count == ours->count && theirs->type == ours->type;
+    return error_set(
+        err, "calls do not match: it is in %s of %ju %s, and this rank in %s of %ju %s%s",
+        collective_op_names[theirs->op], (uintmax_t)theirs->count, data_type_names[theirs->type],
+        collective_op_names[ours->op], (uintmax_t)ours->count, data_type_names[ours->type],
+        alike ? " with another root or reduction" : "");
+}
+
+static enum progress advance(struct mesh *mesh, struct transfer *transfer,
+                             const struct channel *channel, struct error *err)
+{
+    enum progress connected =
+        (transfer->sending ? connect_out : connect_in)(mesh, transfer->peer, err);
+    if (connected != DONE)
+        return connected;
+    ssize_t moved = move_bytes(channel->fd, transfer);
+    if (moved < 0)
+        return after_failed_call(err);
+    if (moved == 0)
+        return error_set(err, "connection closed by remote peer");
+    transfer->moved += (size_t)moved;
+    if (!transfer->sending && transfer->moved >= sizeof transfer->received &&
+        memcmp(&transfer->received, &transfer->envelope, sizeof transfer->received) != 0)
+        return refuse_envelope(transfer, err);
+    return transfer->moved == total_length(transfer) ? DONE : BLOCKED;
+}
+
+static int blame(const struct mesh *mesh, const struct transfer *transfer, struct error *err)
+{
+    char text[ADDRESS_TEXT_SIZE];
+    return error_wrap(err, "%s group rank %d at %s",
+                      transfer->sending ? "sending to" : "receiving from", transfer->peer,
+                      socket_address_text(&mesh->listeners[transfer->peer], text));
+}
+
+static struct channel *channel_of(struct mesh *mesh, const struct transfer *transfer)
+{
+    struct peer *peer = &mesh->peers[transfer->peer];
+    return transfer->sending ? &peer->out : &peer->in;
+}
+
+static bool is_pending(const struct transfer *transfer)
+{
+    return transfer->moved < total_length(transfer);
+}
+
+static enum progress advance_all(struct mesh *mesh, struct transfer *transfers, size_t count,
+                                 struct error *err)
+{
+    enum progress overall = DONE;
+    mesh->pass++;
+    for (struct transfer *transfer = transfers; transfer < transfers + count; transfer++) {
+        struct channel *channel = channel_of(mesh, transfer);
+        if (!is_pending(transfer) || channel->blocked_in == mesh->pass)
+            continue;
+        enum progress progress = advance(mesh, transfer, channel, err);
+        if (progress == FAILED)
+            return blame(mesh, transfer, err);
+        if (progress == BLOCKED) {
+            channel->blocked_in = mesh->pass;
+            overall = BLOCKED;
+        }
+    }
+    return overall;
+}
+
+/* A sender that died before it connected is noticed by connecting to it. It fails only at the next
+ * knock, because one that merely finished may have a connection still on its way here. */
+static int knock(struct mesh *mesh, int rank, struct error *err)
+{
+    struct peer *peer = &mesh->peers[rank];
+    if (peer->gone)
+        return error_set(err, "the peer is gone or cannot be reached");
+    bool refused = connect_out(mesh, rank, err) == FAILED;
+    peer->gone = refused || poll(&(struct pollfd){.fd = peer->out.fd, .events = POLLIN}, 1, 0) > 0;
+    return 0;
+}
+
+static int await_progress(struct mesh *mesh, const struct transfer *transfers, size_t count,
+                          struct error *err)
+{
+    struct watch watch = {0};
+    const struct transfer *unconnected = NULL;
+    watch_add(&watch, mesh->wake_fd, POLLIN);
+    for (const struct transfer *transfer = transfers; transfer < transfers + count; transfer++) {
+        int fd = channel_of(mesh, transfer)->fd;
+        if (is_pending(transfer) && fd >= 0)
+            watch_add(&watch, fd, transfer->sending ? POLLOUT : POLLIN);
+        else if (is_pending(transfer) && !unconnected)
+            unconnected = transfer;
+    }
+    if (unconnected)
+        door_watch(&mesh->door, &watch);
+    if (watch_wait(&watch, clock_now() + (unconnected ? KNOCK_INTERVAL : SECONDS(60))))
+        return 0;
+    if (unconnected && knock(mesh, unconnected->peer, err) < 0)
+        return blame(mesh, unconnected, err);
+    return 0;
+}
+
+int mesh_exchange(struct mesh *mesh, struct transfer *transfers, size_t count, struct error *err)
+{
+    while (!mesh->interrupted) {
+        enum progress progress = advance_all(mesh, transfers, count, err);
+        if (progress != BLOCKED)
+            return progress == DONE ? 0 : -1;
+        if (await_progress(mesh, transfers, count, err) < 0)
+            return -1;
+    }
+    return error_set(err, "the communicator was aborted");
+}
