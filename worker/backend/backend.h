@@ -15,7 +15,8 @@ struct peer_reducer;
 enum {
     COMM_ID_SIZE = 128,
     PEER_HANDLE_SIZE = 128,
-    PEER_MAX_RANKS = 8
+    PEER_MAX_RANKS = 8,
+    PEER_SHARED_BYTES = 64 << 20
 };
 
 struct backend_config {
@@ -38,7 +39,7 @@ struct library_info {
     char runtime_version[16], driver_api_version[16];
 };
 
-/* What the library chose for the communicators used so far. */
+/* What the library chose for the communicators used since there last was none. */
 struct transport_info {
     char transport[96]; /* "P2P/CUMEM,NET/IB"; empty if unknown */
     char interface[96]; /* "mlx5_0:1"; empty if no network carried data */
@@ -58,7 +59,8 @@ struct collective {
 
 /* Test data that differs by rank, position and iteration, and whose reduction is exact in `type`
  * in any order. Element i is position `offset + i` of a rank's input, or of the reduction of all
- * `size` inputs. */
+ * `size` inputs. In a narrow type on many ranks, most inputs to a sum are zero: data that is only
+ * moved is best made with REDUCE_MAX, which is always dense. */
 struct pattern {
     enum data_type type;
     enum reduction reduction;
@@ -110,6 +112,10 @@ struct peer_ops {
                                    unsigned char handle[PEER_HANDLE_SIZE], struct error *err);
     /* `handles` holds every rank's, in rank order. */
     int (*connect)(struct peer_reducer *reducer, const unsigned char *handles, struct error *err);
+    /* PEER_SHARED_BYTES of device memory that peers can reach, the caller's until destroy. The
+     * two-shot kernel needs no staging, and is about twice as fast on megabytes, when both buffers
+     * lie in it; they must then do so on every rank, at the same offsets. */
+    void *(*shared_memory)(struct peer_reducer *reducer);
     /* Any length, in or out of place, also while a graph is captured. */
     int (*all_reduce)(struct peer_reducer *reducer, enum peer_kernel kernel,
                       const struct collective *call, struct stream *stream, struct error *err);
@@ -183,6 +189,7 @@ struct backend {
      * and sleeping until some stream advances, for a millisecond at most, where threads do. */
     void (*pause)(void);
 
+    /* For the process that will be rank 0. An id serves one communicator. */
     int (*comm_make_id)(unsigned char id[COMM_ID_SIZE], struct error *err);
     /* Blocks until every rank has called it. */
     struct comm *(*comm_create)(const unsigned char id[COMM_ID_SIZE], int rank, int size,
