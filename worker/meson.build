@@ -1,5 +1,6 @@
 worker_sources = []
 worker_needs = [proto, cc.find_library('dl', required: false)]
+subdir('host')
 subdir('backend')
 subdir('pg')
 subdir('probes')

@@ -1,2 +1,11 @@
 worker_sources += files(
+  'agent.c',
+  'child.c',
+  'environment.c',
+  'inventory.c',
+  'outbox.c',
+  'signals.c',
+  'slot.c',
+  'transcript.c',
+  'uplink.c',
 )

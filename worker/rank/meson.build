@@ -1,2 +1,7 @@
 worker_sources += files(
+  'fault.c',
+  'injector.c',
+  'rank.c',
+  'setup.c',
+  'survey.c',
 )

@@ -1,0 +1,403 @@
+/* Losing the daemon voids the tasks under way, so their ranks are ended there and then. That frees
+ * the GPUs, and leaves nothing to supervise while an attempt to connect blocks. */
+#include "worker/agent/agent.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "proto/util/clock.h"
+#include "proto/util/log.h"
+#include "proto/util/units.h"
+#include "worker/agent/inventory.h"
+#include "worker/agent/slot.h"
+#include "worker/agent/uplink.h"
+
+#define BEAT_PERIOD SECONDS(1)
+#define TICK MILLISECONDS(100)
+#define CONNECT_TIMEOUT SECONDS(10)
+#define FAREWELL_TIMEOUT SECONDS(10) /* for the last acknowledgement, and for the ranks to go */
+
+struct agent {
+    const struct agent_config *config;
+    char id[17];
+    struct error unusable; /* empty unless the worker cannot run anything */
+    struct uplink uplink;
+    struct slot_owner owner;
+    struct slot **slots;
+    int slot_count;
+
+    char *run; /* NULL between runs */
+    int runs_begun;
+    int64_t task_timeout;
+    struct inventory inventory;
+    bool inventory_sent;
+    cJSON *held_ends; /* successes that wait for the inventory */
+
+    int64_t next_beat;
+    int64_t waiting_since;
+    bool leaving;
+    int64_t leave_by;
+    int exit_status;
+};
+
+static void leave(struct agent *agent, int exit_status)
+{
+    if (agent->leaving)
+        return;
+    agent->leaving = true;
+    agent->leave_by = clock_now() + FAREWELL_TIMEOUT;
+    agent->exit_status = exit_status;
+    inventory_cancel(&agent->inventory);
+    for (int i = 0; i < agent->slot_count; i++)
+        slot_release(agent->slots[i]);
+}
+
+static void post(struct agent *agent, cJSON *message)
+{
+    outbox_add(&agent->uplink.outbox, message);
+    agent->owner.congested = outbox_is_full(&agent->uplink.outbox);
+}
+
+/* A run ends with its last "end", so the inventory has to be stored before the first. It gets half
+ * of the time after which the daemon would take the wait for a hang. */
+static void on_report(void *arg, cJSON *message)
+{
+    struct agent *agent = arg;
+    const char *status = json_text(message, "status", NULL);
+    if (agent->inventory.found && (streq(status, "ok") || streq(status, "skipped"))) {
+        inventory_hurry(&agent->inventory, clock_now() + agent->task_timeout / 2);
+        json_add(agent->held_ends, NULL, message);
+    } else {
+        post(agent, message);
+    }
+}
+
+static void post_held_ends(struct agent *agent)
+{
+    for (cJSON *end; (end = cJSON_DetachItemFromArray(agent->held_ends, 0));)
+        post(agent, end);
+}
+
+static void tend_inventory(struct agent *agent)
+{
+    cJSON *data = inventory_tend(&agent->inventory);
+    if (!data)
+        return;
+    cJSON *message = json_object();
+    json_add_text(message, "type", "inventory");
+    json_add_text(message, "run", agent->run);
+    json_add(message, "data", data);
+    post(agent, message);
+    post_held_ends(agent);
+    agent->inventory_sent = true;
+}
+
+static void send_beat(struct agent *agent)
+{
+    cJSON *beat = json_object(), *state;
+    json_add_text(beat, "type", "beat");
+    cJSON *ranks = json_add_array(beat, "ranks");
+    for (int i = 0; i < agent->slot_count; i++)
+        if ((state = slot_state(agent->slots[i])))
+            json_add(ranks, NULL, state);
+    uplink_send(&agent->uplink, beat);
+    agent->next_beat = clock_now() + BEAT_PERIOD;
+}
+
+static void send_join(struct agent *agent)
+{
+    const struct agent_config *config = agent->config;
+    cJSON *join = json_object();
+    json_add_text(join, "type", "join");
+    json_add_text(join, "worker", agent->id);
+    json_add_text(join, "host", config->name);
+    json_add_text(join, "pool", config->pool);
+    json_add_text(join, "version", PGSTORE_VERSION);
+    json_add_text(join, "backend", config->backend);
+    json_add_integer(join, "ranks", agent->slot_count);
+    json_add_flag(join, "share_gpu", config->share_gpu);
+    json_add_flag(join, "once", config->once);
+    if (config->inject)
+        json_add_text(join, "inject", config->inject);
+    if (agent->unusable.text[0])
+        json_add_text(join, "error", agent->unusable.text);
+    if (agent->run)
+        json_add_text(join, "run", agent->run);
+    launcher_describe(&config->launcher, join);
+    uplink_send(&agent->uplink, join);
+}
+
+static void abandon_tasks(struct agent *agent)
+{
+    inventory_cancel(&agent->inventory);
+    post_held_ends(agent);
+    for (int i = 0; i < agent->slot_count; i++)
+        slot_release(agent->slots[i]);
+}
+
+static void end_run(struct agent *agent)
+{
+    abandon_tasks(agent);
+    free(agent->run);
+    agent->run = NULL;
+    agent->inventory_sent = false;
+}
+
+static void begin_run(struct agent *agent, const char *run)
+{
+    end_run(agent);
+    agent->run = xstrdup(run);
+    bool rehearsing = agent->runs_begun++ < agent->config->inject_runs;
+    agent->owner.setup.inject = rehearsing ? agent->config->inject : NULL;
+    log_info("run %s begins", run);
+}
+
+static void on_welcome(struct agent *agent, const cJSON *message)
+{
+    char server[ADDRESS_TEXT_SIZE];
+    const struct agent_config *config = agent->config;
+    agent->uplink.welcomed = true;
+    agent->waiting_since = clock_now();
+    log_info("joined %s as %s, in pool %s, with %d %s rank%s",
+             address_format(&config->server, server), config->name, config->pool, agent->slot_count,
+             config->backend, agent->slot_count == 1 ? "" : "s");
+    if (!agent->run || streq(agent->run, json_text(message, "run", NULL)))
+        return;
+    log_warn("run %s went on without this worker", agent->run);
+    end_run(agent);
+    if (config->once)
+        leave(agent, EXIT_INCONCLUSIVE);
+}
+
+static void on_refused(struct agent *agent, const cJSON *message)
+{
+    log_error("the daemon refused this worker: %s", json_text(message, "error", "no reason given"));
+    leave(agent, EXIT_USAGE);
+}
+
+static void on_poll(struct agent *agent, const cJSON *message)
+{
+    agent->next_beat = 0;
+}
+
+static void on_task(struct agent *agent, const cJSON *task)
+{
+    const char *run = json_text(task, "run", NULL);
+    if (!run || agent->leaving)
+        return;
+    if (!streq(agent->run, run))
+        begin_run(agent, run);
+    agent->task_timeout = from_seconds(json_number(task, "timeout", 0));
+    const cJSON *place;
+    cJSON_ArrayForEach(place, json_get(task, "ranks")) {
+        int index = json_int(place, "local", -1);
+        if (index >= 0 && index < agent->slot_count) {
+            slot_assign(agent->slots[index], task, place);
+            slot_tend(agent->slots[index]);
+        } else {
+            log_warn("the daemon has a task for local rank %d, which this worker lacks", index);
+        }
+    }
+    if (!agent->inventory_sent && !agent->inventory.found)
+        inventory_start(&agent->inventory, &agent->owner.setup);
+}
+
+static void on_stop(struct agent *agent, const cJSON *message)
+{
+    for (int i = 0; i < agent->slot_count; i++)
+        if (slot_had_task(agent->slots[i], json_text(message, "run", NULL),
+                          json_integer(message, "task", -1)))
+            slot_stop(agent->slots[i]);
+}
+
+static void on_ack(struct agent *agent, const cJSON *message)
+{
+    outbox_acknowledge(&agent->uplink.outbox, json_integer(message, "seq", 0));
+    agent->owner.congested = outbox_is_full(&agent->uplink.outbox);
+}
+
+static void on_release(struct agent *agent, const cJSON *message)
+{
+    const char *run = json_text(message, "run", "");
+    int exit_status = json_int(message, "exit_status", EXIT_INCONCLUSIVE);
+    if (agent->run && !streq(agent->run, run))
+        return;
+    log_info("run %s is over, with exit status %d", run, exit_status);
+    end_run(agent);
+    if (agent->config->once)
+        leave(agent, exit_status);
+}
+
+static const struct {
+    const char *type;
+    void (*obey)(struct agent *agent, const cJSON *message);
+} orders[] = {
+    {"ack", on_ack},         {"task", on_task},       {"poll", on_poll},       {"stop", on_stop},
+    {"release", on_release}, {"welcome", on_welcome}, {"refused", on_refused},
+};
+
+static void lose_daemon(struct agent *agent, const struct error *err)
+{
+    if (!agent->leaving)
+        log_warn("lost the daemon: %s", err->text);
+    if (agent->uplink.welcomed)
+        agent->waiting_since = clock_now();
+    uplink_disconnect(&agent->uplink);
+    abandon_tasks(agent);
+}
+
+static void take_orders(struct agent *agent)
+{
+    struct error err;
+    cJSON *message;
+    enum link_result result;
+    while ((result = uplink_receive(&agent->uplink, &message, &err)) == LINK_OK) {
+        for (size_t i = 0; i < COUNT_OF(orders); i++)
+            if (streq(orders[i].type, json_text(message, "type", NULL)))
+                orders[i].obey(agent, message);
+        cJSON_Delete(message);
+    }
+    if (result == LINK_FAILED)
+        lose_daemon(agent, &err);
+}
+
+static bool has_children(const struct agent *agent)
+{
+    for (int i = 0; i < agent->slot_count; i++)
+        if (slot_has_process(agent->slots[i]))
+            return true;
+    return agent->inventory.found != NULL;
+}
+
+/* When the worker gives up waiting, or INT64_MAX if it is not waiting. */
+static int64_t patience_ends(const struct agent *agent)
+{
+    bool waiting = !agent->uplink.welcomed || (agent->config->once && !agent->run);
+    return waiting && agent->config->wait ? agent->waiting_since + agent->config->wait : INT64_MAX;
+}
+
+static void reconnect(struct agent *agent)
+{
+    struct error err;
+    int64_t now = clock_now();
+    if (agent->leaving || now < agent->uplink.next_attempt || has_children(agent))
+        return;
+    int64_t deadline = MIN_OF(now + CONNECT_TIMEOUT, MAX_OF(patience_ends(agent), now + SECONDS(1)));
+    enum link_result result = uplink_connect(&agent->uplink, deadline, &err);
+    if (result == LINK_OK) {
+        agent->owner.setup.server = agent->uplink.peer;
+        agent->owner.setup.key = agent->uplink.key;
+        send_join(agent);
+    } else if (result == LINK_REFUSED) {
+        log_error("%s", err.text);
+        leave(agent, EXIT_USAGE);
+    }
+}
+
+static void consider_leaving(struct agent *agent)
+{
+    char server[ADDRESS_TEXT_SIZE], wait[UNITS_TEXT_SIZE];
+    if (agent->leaving)
+        return;
+    if (signals_stop_request()) {
+        log_info("stopping: %s", strsignal(signals_stop_request()));
+        leave(agent, 128 + signals_stop_request());
+    } else if (clock_now() >= patience_ends(agent)) {
+        log_error("no %s %s within %s (see --wait)",
+                  agent->uplink.welcomed ? "run came from" : "daemon answered at",
+                  address_format(&agent->config->server, server),
+                  units_format_duration(agent->config->wait, wait));
+        leave(agent, EXIT_INCONCLUSIVE);
+    }
+}
+
+static void take_turn(struct agent *agent)
+{
+    struct error err;
+    consider_leaving(agent);
+    if (agent->uplink.link)
+        take_orders(agent);
+    tend_inventory(agent);
+    for (int i = 0; i < agent->slot_count; i++)
+        if (slot_tend(agent->slots[i]))
+            agent->next_beat = 0;
+    if (!agent->uplink.link)
+        reconnect(agent);
+    if (agent->uplink.welcomed && clock_now() >= agent->next_beat)
+        send_beat(agent);
+    if (agent->uplink.link && uplink_flush(&agent->uplink, &err) != LINK_OK) {
+        take_orders(agent); /* its last words may be the release */
+        if (agent->uplink.link)
+            lose_daemon(agent, &err);
+    }
+}
+
+/* An agent that was told to stop goes at once, since the daemon is waiting to hear of it. */
+static bool is_finished(const struct agent *agent)
+{
+    bool children_left = child_reap_discarded() > 0 || has_children(agent);
+    bool rows_left =
+        agent->uplink.welcomed && agent->uplink.outbox.first && !signals_stop_request();
+    return agent->leaving && (clock_now() >= agent->leave_by || (!children_left && !rows_left));
+}
+
+static void wait_for_work(const struct agent *agent)
+{
+    struct watch watch = {0};
+    int64_t deadline = clock_now() + (has_children(agent) ? TICK : BEAT_PERIOD);
+    if (agent->uplink.welcomed)
+        deadline = MIN_OF(deadline, agent->next_beat);
+    if (!agent->leaving)
+        deadline = MIN_OF(deadline, patience_ends(agent));
+    if (!agent->leaving && !agent->uplink.link && !has_children(agent))
+        deadline = MIN_OF(deadline, agent->uplink.next_attempt);
+    uplink_watch(&agent->uplink, &watch);
+    inventory_watch(&agent->inventory, &watch);
+    for (int i = 0; i < agent->slot_count; i++)
+        slot_watch(agent->slots[i], &watch);
+    signals_wait(&watch, deadline);
+}
+
+/* A worker without a GPU still joins, with one rank, so that the run fails and says why. */
+static void create_slots(struct agent *agent)
+{
+    const struct agent_config *config = agent->config;
+    struct setup *setup = &agent->owner.setup;
+    *setup = (struct setup){
+        .host = config->name,
+        .backend = config->backend,
+        .nccl = config->nccl,
+        .share_gpu = config->share_gpu,
+    };
+    int count = config->ranks ? config->ranks : inventory_count_devices(setup, &agent->unusable);
+    if (count < 0)
+        log_error("%s", agent->unusable.text);
+    agent->slot_count = setup->ranks = MAX_OF(count, 1);
+    setup->first_local_rank = config->launcher.local_rank * setup->ranks;
+    agent->slots = xcalloc((size_t)agent->slot_count, sizeof(struct slot *));
+    for (int i = 0; i < agent->slot_count; i++)
+        agent->slots[i] = slot_create(&agent->owner, i);
+}
+
+int agent_run(const struct agent_config *config)
+{
+    struct agent agent = {.config = config, .uplink.config = config, .held_ends = json_array()};
+    unsigned char id[sizeof agent.id / 2];
+    randombytes_buf(id, sizeof id);
+    sodium_bin2hex(agent.id, sizeof agent.id, id, sizeof id);
+    agent.owner = (struct slot_owner){.worker_id = agent.id, .report = on_report, .arg = &agent};
+
+    signals_install();
+    create_slots(&agent);
+    agent.waiting_since = clock_now();
+    for (take_turn(&agent); !is_finished(&agent); take_turn(&agent))
+        wait_for_work(&agent);
+
+    for (int i = 0; i < agent.slot_count; i++)
+        slot_destroy(agent.slots[i]);
+    free(agent.slots);
+    free(agent.run);
+    cJSON_Delete(agent.held_ends);
+    uplink_free(&agent.uplink);
+    return agent.exit_status;
+}

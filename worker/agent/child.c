@@ -1,0 +1,225 @@
+#include "worker/agent/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/util/file.h"
+#include "worker/agent/signals.h"
+
+enum {
+    READ_SIZE = 65536,
+    FIRST_SPARE_FD = 10,
+    /* Fields of /proc/PID/stat, counted from the one after the command's name. */
+    STAT_STATE = 0,
+    STAT_FLAGS = 6,
+    STAT_EXIT_CODE = 49,
+    FLAG_EXITING = 0x4,
+};
+
+static struct {
+    pid_t *at;
+    size_t count;
+} discarded;
+
+/* Gives `fds[i]` the number i. They are moved out of the way first, since the two sets overlap. */
+static bool arrange_descriptors(int *fds, int count)
+{
+    for (int i = 0; i < count; i++)
+        if ((fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, FIRST_SPARE_FD)) < 0)
+            return false;
+    for (int i = 0; i < count; i++)
+        if (dup2(fds[i], i) < 0)
+            return false;
+    return true;
+}
+
+/* /proc/self/exe is this very version, even if an upgrade has replaced the file. */
+static _Noreturn void become(const char *role, const struct strings *environment, pid_t agent,
+                             int output, int link, int board)
+{
+    int fds[] = {
+        [STDIN_FILENO] = open("/dev/null", O_RDONLY | O_CLOEXEC),
+        [STDOUT_FILENO] = output,
+        [STDERR_FILENO] = output,
+        [CHILD_LINK_FD] = link,
+        [CHILD_BOARD_FD] = board,
+    };
+    char *arguments[] = {"pgworker", (char *)role, NULL}, *empty[] = {NULL};
+    signals_reset();
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == agent &&
+        arrange_descriptors(fds, CHILD_BOARD_FD + (board >= 0)))
+        execve("/proc/self/exe", arguments, environment->at ? environment->at : empty);
+    dprintf(STDERR_FILENO, "cannot execute /proc/self/exe: %s\n", strerror(errno));
+    _exit(127);
+}
+
+int child_start(struct child *child, const char *role, const struct setup *setup,
+                const struct strings *environment, int board_fd, struct error *err)
+{
+    int link[2] = {-1, -1}, output[2] = {-1, -1};
+    pid_t agent = getpid(), pid = -1;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, link) == 0 &&
+        pipe2(output, O_CLOEXEC) == 0 && fcntl(output[0], F_SETFL, O_NONBLOCK) == 0)
+        pid = fork();
+    if (pid == 0)
+        become(role, environment, agent, output[1], link[1], board_fd);
+    if (pid < 0) {
+        error_errno(err, "cannot start a process");
+        close(link[0]);
+        close(output[0]);
+    }
+    close(link[1]);
+    close(output[1]);
+    if (pid < 0)
+        return -1;
+    *child = (struct child){.pid = pid, .link = link_adopt(link[0]), .output = output[0]};
+    setup_send(child->link, setup);
+    struct error ignored;
+    link_flush(child->link, 0, &ignored);
+    return 0;
+}
+
+cJSON *child_receive(struct child *child)
+{
+    struct error ignored;
+    cJSON *message = NULL;
+    if (!child->link)
+        return NULL;
+    link_flush(child->link, 0, &ignored);
+    enum link_result result = link_receive(child->link, 0, &message, &ignored);
+    if (result < 0)
+        child_hang_up(child);
+    return result == LINK_OK ? message : NULL;
+}
+
+bool child_read_output(struct child *child, struct buf *out)
+{
+    if (!child->pid || child->output < 0)
+        return false;
+    ssize_t length = read(child->output, buf_reserve(out, READ_SIZE), READ_SIZE);
+    buf_commit(out, length > 0 ? (size_t)length : 0);
+    if (length == 0) {
+        close(child->output);
+        child->output = -1;
+    }
+    return length > 0;
+}
+
+void child_hang_up(struct child *child)
+{
+    link_close(child->link);
+    child->link = NULL;
+}
+
+void child_kill(struct child *child)
+{
+    if (child->pid && !child->reaped)
+        kill(child->pid, SIGKILL);
+}
+
+bool child_reap(struct child *child)
+{
+    if (child->pid && !child->reaped)
+        child->reaped = waitpid(child->pid, &child->status, WNOHANG) == child->pid;
+    return child->reaped;
+}
+
+static enum child_activity inspect_thread(const char *stat_path, int *status)
+{
+    struct buf stat = {0};
+    struct error ignored;
+    const char *fields[STAT_EXIT_CODE + 1] = {0};
+    char *rest = file_read(stat_path, 4096, &stat, &ignored) == 0 ? strrchr(buf_text(&stat), ')')
+                                                                  : NULL;
+    rest = rest && rest[1] ? rest + 2 : NULL;
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        fields[i] = rest ? strsep(&rest, " ") : "";
+
+    enum child_activity activity = CHILD_ASLEEP;
+    *status = (int)strtol(fields[STAT_EXIT_CODE], NULL, 10);
+    if (streq(fields[STAT_STATE], "Z") || strtoul(fields[STAT_FLAGS], NULL, 10) & FLAG_EXITING)
+        activity = CHILD_DYING;
+    else if (streq(fields[STAT_STATE], "T") || streq(fields[STAT_STATE], "t"))
+        activity = CHILD_STOPPED;
+    else if (streq(fields[STAT_STATE], "R"))
+        activity = CHILD_RUNNABLE;
+    buf_free(&stat);
+    return activity;
+}
+
+enum child_activity child_inspect(struct child *child)
+{
+    char path[64];
+    int status;
+    if (child_reap(child))
+        return CHILD_DYING;
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)child->pid);
+    enum child_activity activity = inspect_thread(path, &status);
+    if (activity == CHILD_DYING)
+        child->status = status;
+
+    glob_t threads;
+    snprintf(path, sizeof path, "/proc/%d/task/*/stat", (int)child->pid);
+    if (activity != CHILD_ASLEEP || glob(path, GLOB_NOSORT, NULL, &threads) != 0)
+        return activity;
+    for (size_t i = 0; i < threads.gl_pathc; i++)
+        if (inspect_thread(threads.gl_pathv[i], &status) == CHILD_RUNNABLE)
+            activity = CHILD_RUNNABLE;
+    globfree(&threads);
+    return activity;
+}
+
+static const char *signal_name(int number)
+{
+    static const char *const names[] = {
+        [SIGHUP] = "SIGHUP",   [SIGINT] = "SIGINT",   [SIGQUIT] = "SIGQUIT", [SIGILL] = "SIGILL",
+        [SIGTRAP] = "SIGTRAP", [SIGABRT] = "SIGABRT", [SIGBUS] = "SIGBUS",   [SIGFPE] = "SIGFPE",
+        [SIGKILL] = "SIGKILL", [SIGUSR1] = "SIGUSR1", [SIGSEGV] = "SIGSEGV", [SIGUSR2] = "SIGUSR2",
+        [SIGPIPE] = "SIGPIPE", [SIGALRM] = "SIGALRM", [SIGTERM] = "SIGTERM", [SIGXCPU] = "SIGXCPU",
+        [SIGXFSZ] = "SIGXFSZ", [SIGSYS] = "SIGSYS",
+    };
+    return (size_t)number < COUNT_OF(names) ? names[number] : NULL;
+}
+
+const char *child_describe_end(const struct child *child, char *text, size_t size)
+{
+    if (!WIFSIGNALED(child->status))
+        snprintf(text, size, "exited with status %d", WEXITSTATUS(child->status));
+    else if (signal_name(WTERMSIG(child->status)))
+        snprintf(text, size, "ended with %s", signal_name(WTERMSIG(child->status)));
+    else
+        snprintf(text, size, "ended with signal %d", WTERMSIG(child->status));
+    return text;
+}
+
+void child_discard(struct child *child)
+{
+    if (!child->pid)
+        return;
+    child_kill(child);
+    child_hang_up(child);
+    if (child->output >= 0)
+        close(child->output);
+    if (!child_reap(child))
+        *ARRAY_PUSH(discarded.at, discarded.count) = child->pid;
+    *child = (struct child){0};
+}
+
+size_t child_reap_discarded(void)
+{
+    for (size_t i = discarded.count; i-- > 0;)
+        if (waitpid(discarded.at[i], NULL, WNOHANG) != 0)
+            discarded.at[i] = discarded.at[--discarded.count];
+    if (!discarded.count) {
+        free(discarded.at);
+        discarded.at = NULL;
+    }
+    return discarded.count;
+}

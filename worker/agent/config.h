@@ -1,0 +1,17 @@
+#pragma once
+
+#include "proto/wire/address.h"
+#include "worker/host/launcher.h"
+
+/* The command line, checked, with its defaults filled in. */
+struct agent_config {
+    struct address server;
+    const char *key_file; /* NULL for the default */
+    const char *pool, *name, *backend;
+    const char *nccl, *inject; /* may be NULL */
+    int inject_runs;           /* how many runs get the fault */
+    int ranks;                 /* 0: one for each visible GPU */
+    bool share_gpu, once;
+    int64_t wait; /* for a daemon, and with `once` for a run; 0 for as long as it takes */
+    struct launcher launcher;
+};

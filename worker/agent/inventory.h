@@ -1,0 +1,23 @@
+/* Takes the worker's inventory in a child, since asking a sick driver can hang the asker. */
+#pragma once
+
+#include "worker/agent/child.h"
+#include "worker/agent/signals.h"
+
+/* Zeroed is idle. */
+struct inventory {
+    struct child child;
+    cJSON *found; /* so far; NULL when idle */
+    int64_t deadline;
+};
+
+void inventory_start(struct inventory *inventory, const struct setup *setup);
+/* Settles for what is known by then. */
+void inventory_hurry(struct inventory *inventory, int64_t deadline);
+void inventory_watch(const struct inventory *inventory, struct watch *watch);
+/* Never blocks. Returns the outcome once, with "device_count" or else "error"; otherwise NULL. */
+cJSON *inventory_tend(struct inventory *inventory);
+void inventory_cancel(struct inventory *inventory);
+
+/* Blocks until the GPUs are counted, for a bounded time. */
+int inventory_count_devices(const struct setup *setup, struct error *err);

@@ -1,0 +1,25 @@
+/* The agent's only wait, and the only place where it takes signals. */
+#pragma once
+
+#include <poll.h>
+
+#include "proto/util/base.h"
+
+/* Descriptors to wait on. Zeroed is empty. */
+struct watch {
+    struct pollfd *at;
+    size_t count;
+};
+
+void watch_add(struct watch *watch, int fd, short events);
+
+void signals_install(void);
+/* Returns when a descriptor is ready, a child has changed state, a signal came or the time is up.
+ * Empties `watch`. */
+void signals_wait(struct watch *watch, int64_t deadline);
+/* The signal that asked the agent to stop, or 0. */
+int signals_stop_request(void);
+/* For a call that may block while there is nothing to clean up: such a signal ends the process. */
+void signals_exit_at_once(bool enabled);
+/* For a child, between fork and exec. */
+void signals_reset(void);

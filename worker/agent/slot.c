@@ -1,0 +1,405 @@
+/* A new process starts only when the last has gone: a GPU in exclusive mode admits one context,
+ * and preflight would take the old one for another job. */
+#include "worker/agent/slot.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/plan/catalog.h"
+#include "proto/util/clock.h"
+#include "proto/util/log.h"
+#include "worker/agent/child.h"
+#include "worker/agent/environment.h"
+#include "worker/agent/transcript.h"
+#include "worker/pg/board.h"
+
+#define EXIT_GRACE SECONDS(3)         /* from being asked to exit until being killed */
+#define KILL_GRACE SECONDS(5)         /* from then until being given up as stuck in the kernel */
+#define STILL_AFTER MILLISECONDS(300) /* without a heartbeat, until the agent looks into it */
+#define FROZEN_AFTER SECONDS(4)
+#define STARVED_AFTER SECONDS(20) /* the same, for a process that is trying to run */
+
+enum {
+    READS_PER_TURN = 4
+};
+
+enum stage {
+    STAGE_OUTSIDE, /* not in a task */
+    STAGE_QUEUED,  /* in one, and waiting for a process */
+    STAGE_WORKING,
+};
+
+struct process {
+    struct child child;
+    struct board *board;
+    struct strings environment;
+    bool spent;   /* good for no further task */
+    bool leaving; /* asked to exit, or killed */
+    bool killed;
+    int64_t leave_by;
+    uint64_t beats;
+    int64_t checked_at, still_for;
+    bool frozen;
+};
+
+struct slot {
+    const struct slot_owner *owner;
+    int index;
+    enum stage stage;
+    cJSON *task; /* the last one assigned, as the rank gets it */
+    const struct probe_spec *probe;
+    struct strings environment; /* that a queued task wants */
+    struct transcript transcript;
+    struct process process;
+};
+
+struct slot *slot_create(const struct slot_owner *owner, int index)
+{
+    struct slot *slot = xcalloc(1, sizeof *slot);
+    slot->owner = owner;
+    slot->index = index;
+    return slot;
+}
+
+static void discard_process(struct slot *slot)
+{
+    child_discard(&slot->process.child);
+    board_detach(slot->process.board);
+    strings_free(&slot->process.environment);
+    slot->process = (struct process){0};
+}
+
+void slot_destroy(struct slot *slot)
+{
+    if (!slot)
+        return;
+    slot_stop(slot);
+    discard_process(slot);
+    strings_free(&slot->environment);
+    cJSON_Delete(slot->task);
+    free(slot);
+}
+
+bool slot_has_process(const struct slot *slot)
+{
+    return slot->process.child.pid != 0;
+}
+
+bool slot_had_task(const struct slot *slot, const char *run, int64_t task)
+{
+    return streq(json_text(slot->task, "run", NULL), run) &&
+           json_integer(slot->task, "task", -1) == task;
+}
+
+cJSON *slot_state(const struct slot *slot)
+{
+    if (slot->stage == STAGE_OUTSIDE)
+        return NULL;
+    cJSON *state = json_object();
+    json_add_integer(state, "rank", json_integer(slot->task, "rank", -1));
+    json_add_integer(state, "task", json_integer(slot->task, "task", -1));
+    if (slot->stage == STAGE_QUEUED) {
+        json_add_text(state, "phase", "waiting for a process");
+        return state;
+    }
+    json_add_integer(state, "pid", slot->process.child.pid);
+    json_add_flag(state, "frozen", slot->process.frozen);
+    board_describe(slot->process.board, state);
+    if (slot->transcript.warning[0] && !slot->probe->provokes_errors)
+        json_add_text(state, "warning", slot->transcript.warning);
+    return state;
+}
+
+static cJSON *begin_report(const struct slot *slot, const char *type)
+{
+    cJSON *message = json_object();
+    json_add_text(message, "type", type);
+    json_add_text(message, "run", json_text(slot->task, "run", ""));
+    json_add_integer(message, "task", json_integer(slot->task, "task", -1));
+    json_add_integer(message, "rank", json_integer(slot->task, "rank", -1));
+    return message;
+}
+
+static void report_row(struct slot *slot, const char *table, cJSON *data)
+{
+    cJSON *message = begin_report(slot, "row");
+    json_add_text(message, "table", table);
+    json_add(message, "data", data ? data : json_object());
+    slot->owner->report(slot->owner->arg, message);
+}
+
+/* Outside a task no row can carry the lines, so they go to the worker's own log. */
+static void deliver_lines(struct slot *slot, struct buf *lines)
+{
+    if (lines->length && slot->stage == STAGE_WORKING) {
+        cJSON *data = json_object();
+        json_add_text(data, "text", lines->data);
+        report_row(slot, "log", data);
+    } else {
+        for (char *rest = lines->data, *line; (line = strsep(&rest, "\n"));)
+            if (*line)
+                log_info("local rank %d: %s", slot->index, line);
+    }
+    buf_free(lines);
+}
+
+static void relay_output(struct slot *slot)
+{
+    struct buf bytes = {0}, lines = {0};
+    for (int i = 0; i < READS_PER_TURN && child_read_output(&slot->process.child, &bytes); i++)
+        continue;
+    transcript_feed(&slot->transcript, bytes.data, bytes.length, &lines);
+    deliver_lines(slot, &lines);
+    buf_free(&bytes);
+}
+
+static void finish_output(struct slot *slot)
+{
+    struct buf lines = {0};
+    relay_output(slot);
+    transcript_finish(&slot->transcript, &lines);
+    deliver_lines(slot, &lines);
+}
+
+static void end_task(struct slot *slot, const char *status, const char *reason)
+{
+    finish_output(slot);
+    cJSON *message = begin_report(slot, "end");
+    json_add_text(message, "status", status);
+    if (reason)
+        json_add_text(message, "reason", reason);
+    json_add(message, "state", slot_state(slot));
+    if (!streq(status, "ok") && !streq(status, "skipped")) {
+        log_warn("rank %d: %s", json_int(slot->task, "rank", -1), reason ? reason : status);
+        slot->process.spent = slot_has_process(slot);
+    }
+    slot->stage = STAGE_OUTSIDE;
+    slot->owner->report(slot->owner->arg, message);
+}
+
+static void dismiss(struct process *process, bool by_force)
+{
+    if (!process->child.pid || process->killed || (process->leaving && !by_force))
+        return;
+    if (by_force)
+        child_kill(&process->child);
+    child_hang_up(&process->child);
+    process->leaving = true;
+    process->killed = by_force;
+    process->leave_by = clock_now() + (by_force ? KILL_GRACE : EXIT_GRACE);
+}
+
+/* False if there was no message. */
+static bool relay_message(struct slot *slot)
+{
+    cJSON *message = child_receive(&slot->process.child);
+    const char *type = slot->stage == STAGE_WORKING ? json_text(message, "type", NULL) : NULL;
+    if (streq(type, "row")) {
+        report_row(slot, json_text(message, "table", ""),
+                   cJSON_DetachItemFromObjectCaseSensitive(message, "data"));
+    } else if (streq(type, "end")) {
+        end_task(slot, json_text(message, "status", "error"), json_text(message, "reason", NULL));
+        if (slot->probe->own_processes && !slot->process.spent)
+            dismiss(&slot->process, false);
+    }
+    cJSON_Delete(message);
+    return message != NULL;
+}
+
+/* What it sent before it died comes first, and may well be its "end". */
+static void report_death(struct slot *slot)
+{
+    char how[64];
+    while (relay_message(slot))
+        continue;
+    if (slot->stage == STAGE_WORKING)
+        end_task(slot, "died", child_describe_end(&slot->process.child, how, sizeof how));
+}
+
+void slot_stop(struct slot *slot)
+{
+    /* A death that made the peers fail, and so caused this order, must not pass for our doing. */
+    if (slot->stage == STAGE_WORKING && child_inspect(&slot->process.child) == CHILD_DYING)
+        report_death(slot);
+    child_kill(&slot->process.child);
+    while (relay_message(slot))
+        continue;
+    finish_output(slot);
+    slot->stage = STAGE_OUTSIDE;
+    dismiss(&slot->process, true);
+}
+
+void slot_release(struct slot *slot)
+{
+    if (slot->stage == STAGE_OUTSIDE)
+        dismiss(&slot->process, false);
+    else
+        slot_stop(slot);
+}
+
+static int choose_environment(struct slot *slot, struct error *err)
+{
+    const struct setup *setup = &slot->owner->setup;
+    bool share_gpu = setup->share_gpu && streq(setup->backend, "cuda");
+    char *host_id = xasprintf("pgstore-%s-%d", slot->owner->worker_id, slot->index);
+    struct environment_wishes wishes = {
+        .variables = json_get(slot->task, "env"),
+        .clean = json_flag(slot->task, "clean_env"),
+        .share_gpu = share_gpu,
+        .host_id = share_gpu && !slot->probe->true_host_id ? host_id : NULL,
+    };
+    strings_free(&slot->environment);
+    int status = environment_build(&wishes, &slot->environment, err);
+    free(host_id);
+    return status;
+}
+
+static bool process_suits(const struct slot *slot)
+{
+    return !slot->process.spent && !slot->probe->own_processes && !slot->probe->without_device &&
+           environment_equal(&slot->process.environment, &slot->environment);
+}
+
+void slot_assign(struct slot *slot, const cJSON *task, const cJSON *place)
+{
+    static const char *const own_fields[] = {"rank", "task_rank", "rail"};
+    if (slot->stage != STAGE_OUTSIDE)
+        slot_stop(slot);
+    cJSON_Delete(slot->task);
+    slot->task = json_copy(task);
+    cJSON_DeleteItemFromObjectCaseSensitive(slot->task, "ranks");
+    for (size_t i = 0; i < COUNT_OF(own_fields); i++)
+        json_set(slot->task, own_fields[i], cJSON_CreateNumber(json_int(place, own_fields[i], 0)));
+    slot->stage = STAGE_QUEUED;
+
+    struct error err;
+    const char *probe = json_text(task, "probe", "");
+    slot->probe = catalog_find(probe);
+    if (!slot->probe)
+        error_set(&err, "pgworker %s has no probe \"%s\"", PGSTORE_VERSION, probe);
+    if (!slot->probe || choose_environment(slot, &err) < 0)
+        end_task(slot, "error", err.text);
+    else if (!process_suits(slot))
+        dismiss(&slot->process, false);
+}
+
+static int start_process(struct slot *slot, struct error *err)
+{
+    struct process *process = &slot->process;
+    struct setup setup = slot->owner->setup;
+    int board_fd;
+    setup.index = slot->index;
+    process->board = board_create(&board_fd, err);
+    if (!process->board)
+        return -1;
+    int status = child_start(&process->child, ROLE_RANK, &setup, &slot->environment, board_fd, err);
+    close(board_fd);
+    process->environment = slot->environment;
+    slot->environment = (struct strings){0};
+    if (status < 0)
+        discard_process(slot);
+    return status;
+}
+
+static void start_task(struct slot *slot)
+{
+    struct process *process = &slot->process;
+    struct error err;
+    if (!slot_has_process(slot) && start_process(slot, &err) < 0) {
+        end_task(slot, "error", err.text);
+        return;
+    }
+    finish_output(slot);
+    slot->transcript.warning[0] = '\0';
+    board_reset(process->board);
+    board_phase(process->board, "starting");
+    process->checked_at = clock_now();
+    process->still_for = 0;
+    slot->stage = STAGE_WORKING;
+    link_queue(process->child.link, slot->task);
+    link_flush(process->child.link, 0, &err);
+}
+
+/* Only time in which the agent itself ran counts, so that a paused machine accuses no rank. A rank
+ * that waits for a processor, or is still being loaded, is slow rather than frozen. */
+static void check_heartbeat(struct slot *slot)
+{
+    struct process *process = &slot->process;
+    int64_t now = clock_now();
+    uint64_t beats = board_beats(process->board);
+    process->still_for += MIN_OF(now - process->checked_at, MILLISECONDS(500));
+    process->checked_at = now;
+    if (beats != process->beats) {
+        process->beats = beats;
+        process->still_for = 0;
+        process->frozen = false;
+    }
+    if (process->child.link && process->still_for < STILL_AFTER)
+        return;
+    enum child_activity activity = child_inspect(&process->child);
+    bool trying = activity == CHILD_RUNNABLE || (activity != CHILD_STOPPED && !beats);
+    if (activity == CHILD_DYING)
+        report_death(slot);
+    else if (process->still_for >= (trying ? STARVED_AFTER : FROZEN_AFTER))
+        process->frozen = true;
+}
+
+static void bury(struct slot *slot)
+{
+    struct process *process = &slot->process;
+    char how[64];
+    bool in_task = slot->stage == STAGE_WORKING;
+    report_death(slot);
+    finish_output(slot);
+    if (!in_task && !process->spent && !process->killed && process->child.status != 0)
+        log_warn("local rank %d %s outside a task", slot->index,
+                 child_describe_end(&process->child, how, sizeof how));
+    discard_process(slot);
+}
+
+static void hurry(struct slot *slot)
+{
+    if (!slot->process.killed) {
+        dismiss(&slot->process, true);
+        return;
+    }
+    log_warn("process %d does not die: it may be stuck in the GPU's driver",
+             (int)slot->process.child.pid);
+    finish_output(slot);
+    discard_process(slot);
+}
+
+static void tend_process(struct slot *slot)
+{
+    struct process *process = &slot->process;
+    relay_output(slot);
+    while (!slot->owner->congested && relay_message(slot))
+        continue;
+    if (child_reap(&process->child))
+        bury(slot);
+    else if (slot->stage == STAGE_WORKING)
+        check_heartbeat(slot);
+    else if (!process->leaving && !process->child.link)
+        dismiss(process, false);
+    else if (process->leaving && clock_now() >= process->leave_by)
+        hurry(slot);
+}
+
+bool slot_tend(struct slot *slot)
+{
+    bool was_frozen = slot->process.frozen;
+    if (slot_has_process(slot))
+        tend_process(slot);
+    if (slot->stage == STAGE_QUEUED && !slot->process.leaving)
+        start_task(slot);
+    return slot->process.frozen && !was_frozen;
+}
+
+void slot_watch(const struct slot *slot, struct watch *watch)
+{
+    const struct child *child = &slot->process.child;
+    if (child->link && !slot->owner->congested)
+        watch_add(watch, link_fd(child->link), link_unsent(child->link) ? POLLIN | POLLOUT : POLLIN);
+    if (child->pid && child->output >= 0)
+        watch_add(watch, child->output, POLLIN);
+}

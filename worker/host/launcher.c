@@ -1,0 +1,122 @@
+#include "worker/host/launcher.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "proto/util/units.h"
+
+/* A family applies only if its rank, size and local rank are all set. That tells a launcher's task
+ * from a shell that merely inherited some of them: a batch script has SLURM_PROCID but no step, and
+ * srun sets PMI_RANK but no MPI_LOCALRANKID. */
+struct family {
+    const char *name;
+    const char *rank, *size, *local_rank, *local_size;
+    const char *node; /* if set, `local_size` lists every node's, and this one indexes it */
+};
+
+/* Innermost first. */
+static const struct family families[] = {
+    {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"MVAPICH", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK",
+     "MV2_COMM_WORLD_LOCAL_SIZE"},
+    {"MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {"Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE",
+     "SLURM_NODEID"},
+    {"Kubernetes", "JOB_COMPLETION_INDEX"},
+};
+
+static bool is_set(const char *variable)
+{
+    const char *text = variable ? getenv(variable) : NULL;
+    return text && *text;
+}
+
+static bool applies(const struct family *family)
+{
+    return is_set(family->rank) && (!family->size || is_set(family->size)) &&
+           (!family->local_rank || is_set(family->local_rank));
+}
+
+/* An unset variable leaves `*value` alone. */
+static int read_number(const char *variable, int min, int max, int *value, struct error *err)
+{
+    int64_t number;
+    if (!is_set(variable))
+        return 0;
+    if (units_parse_integer(getenv(variable), min, max, &number, err) < 0)
+        return error_wrap(err, "%s", variable);
+    *value = (int)number;
+    return 0;
+}
+
+/* Entry number `node` of a list such as "8(x63),4", or 0. */
+static int tasks_on_node(const char *list, long node)
+{
+    for (char *end; *list; list = end + (*end == ',')) {
+        long tasks = strtol(list, &end, 10), nodes = 1;
+        if (starts_with(end, "(x")) {
+            nodes = strtol(end + 2, &end, 10);
+            end += *end == ')';
+        }
+        if (tasks < 1 || tasks > INT_MAX || nodes < 1)
+            break;
+        if (node < nodes)
+            return (int)tasks;
+        node -= nodes;
+    }
+    return 0;
+}
+
+static int read_local_size(const struct family *family, int *local_size, struct error *err)
+{
+    int node = 0;
+    if (!family->node || !is_set(family->local_size))
+        return read_number(family->local_size, 1, INT_MAX, local_size, err);
+    if (read_number(family->node, 0, INT_MAX, &node, err) < 0)
+        return -1;
+    const char *list = getenv(family->local_size);
+    *local_size = list ? tasks_on_node(list, node) : 0;
+    if (!*local_size)
+        return error_set(err, "%s: \"%s\" has no count for node %d", family->local_size, list,
+                         node);
+    return 0;
+}
+
+static int read_family(const struct family *family, struct launcher *launcher, struct error *err)
+{
+    enum {
+        MAX_LOCAL_RANK = 65535
+    };
+    launcher->name = family->name;
+    if (read_number(family->size, 1, INT_MAX, &launcher->size, err) < 0 ||
+        read_number(family->rank, 0, launcher->size ? launcher->size - 1 : INT_MAX, &launcher->rank,
+                    err) < 0 ||
+        read_number(family->local_rank, 0, MAX_LOCAL_RANK, &launcher->local_rank, err) < 0 ||
+        read_local_size(family, &launcher->local_size, err) < 0)
+        return error_wrap(err, "%s's variables", family->name);
+    launcher->local_size = MAX_OF(launcher->local_size, launcher->local_rank + 1);
+    return 0;
+}
+
+int launcher_detect(struct launcher *launcher, struct error *err)
+{
+    *launcher = (struct launcher){.local_size = 1};
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        if (applies(&families[i]))
+            return read_family(&families[i], launcher, err);
+    return 0;
+}
+
+void launcher_describe(const struct launcher *launcher, cJSON *parent)
+{
+    if (!launcher->name)
+        return;
+    cJSON *out = json_add_object(parent, "launcher");
+    json_add_text(out, "name", launcher->name);
+    json_add_integer(out, "rank", launcher->rank);
+    if (launcher->size)
+        json_add_integer(out, "size", launcher->size);
+    json_add_integer(out, "local_rank", launcher->local_rank);
+}

@@ -1,0 +1,15 @@
+/* What the launcher that started this worker says about its place in the job. */
+#pragma once
+
+#include "proto/util/json.h"
+
+struct launcher {
+    const char *name; /* NULL if there is none */
+    int rank, size;   /* of workers; `size` is 0 if the launcher does not say */
+    int local_rank, local_size;
+};
+
+/* Takes one launcher's variables, the innermost of nested ones. Fails if they make no sense. */
+int launcher_detect(struct launcher *launcher, struct error *err);
+/* Adds "launcher", if there is one. */
+void launcher_describe(const struct launcher *launcher, cJSON *parent);

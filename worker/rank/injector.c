@@ -1,0 +1,118 @@
+#include "worker/rank/injector.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "proto/util/clock.h"
+#include "proto/util/log.h"
+
+static void flip(const struct injector *injector, const struct collective *call,
+                 struct stream *stream)
+{
+    struct error err;
+    if (injector->context->backend->flip_bit((void *)call->send, injector->bit, stream, &err) < 0)
+        log_warn("cannot inject the fault: %s", err.text);
+}
+
+static void occupy(const struct injector *injector, int64_t duration, struct stream *stream)
+{
+    struct error err;
+    if (injector->context->backend->spin(duration, stream, &err) < 0)
+        log_warn("cannot inject the fault: %s", err.text);
+}
+
+/* The second bit from the top: in a float, the only one that no sum rounds away if the value is 0. */
+static void corrupt(struct injector *injector, struct collective *call, struct stream *stream)
+{
+    if (!call->send || !call->count || call->op == OP_RECV)
+        return;
+    size_t element = (size_t)injector->calls * 7919 % call->count;
+    injector->bit = (element + 1) * 8 * data_type_size(call->type) - 2;
+    flip(injector, call, stream);
+    injector->flipped = call->send != call->recv;
+}
+
+static void skip(struct injector *injector, struct collective *call, struct stream *stream)
+{
+    for (;;)
+        clock_sleep(SECONDS(3600));
+}
+
+/* Both changes stay within the buffers. A count of 1 cannot shrink, so there the operation changes. */
+static void mismatch(struct injector *injector, struct collective *call, struct stream *stream)
+{
+    if (call->count > 1) {
+        call->count /= 2;
+    } else if (call->send && call->recv) {
+        call->op = call->op == OP_BROADCAST ? OP_ALL_REDUCE : OP_BROADCAST;
+        call->root = 0;
+    }
+}
+
+static void delay(struct injector *injector, struct collective *call, struct stream *stream)
+{
+    occupy(injector, injector->fault.delay, stream);
+}
+
+static void crash(struct injector *injector, struct collective *call, struct stream *stream)
+{
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    signal(SIGSEGV, SIG_DFL);
+    raise(SIGSEGV);
+}
+
+/* The rank enters the call like its peers, and the call never starts on the device. */
+static void hang(struct injector *injector, struct collective *call, struct stream *stream)
+{
+    occupy(injector, 2 * injector->context->timeout, stream);
+}
+
+static void (*const effects[])(struct injector *, struct collective *, struct stream *) = {
+    [FAULT_CORRUPT] = corrupt, [FAULT_SKIP] = skip,   [FAULT_MISMATCH] = mismatch,
+    [FAULT_DELAY] = delay,     [FAULT_CRASH] = crash, [FAULT_HANG_UNLESS] = hang,
+};
+
+static bool before_call(void *arg, struct collective *call, struct stream *stream)
+{
+    struct injector *injector = arg;
+    const struct fault *fault = &injector->fault;
+    int64_t since_first = ++injector->calls - fault->call;
+    if (since_first >= 0 && since_first % fault->every == 0 && injector->strikes < fault->times) {
+        injector->strikes++;
+        effects[fault->kind](injector, call, stream);
+    }
+    return true;
+}
+
+/* A flipped bit spoils one call, not every later one that sends the same buffer. */
+static void after_call(void *arg, const struct collective *call, struct stream *stream)
+{
+    struct injector *injector = arg;
+    if (injector->flipped)
+        flip(injector, call, stream);
+    injector->flipped = false;
+}
+
+static bool is_cured(const char *cure)
+{
+    size_t length = strcspn(cure, "=");
+    char *name = xstrndup(cure, length);
+    const char *value = getenv(name);
+    free(name);
+    return value && (!cure[length] || streq(value, cure + length + 1));
+}
+
+const struct pg_hooks *injector_hooks(struct injector *injector, const char *probe, int index,
+                                      const struct probe_context *context)
+{
+    const struct fault *fault = &injector->fault;
+    if ((fault->rank >= 0 && fault->rank != context->world_rank) ||
+        (fault->local >= 0 && fault->local != index) ||
+        (fault->probe && !streq(fault->probe, probe)) ||
+        (fault->kind == FAULT_HANG_UNLESS && is_cured(fault->cure)))
+        return NULL;
+    injector->context = context;
+    injector->hooks = (struct pg_hooks){injector, before_call, after_call};
+    return &injector->hooks;
+}

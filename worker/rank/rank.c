@@ -1,0 +1,256 @@
+#include "worker/rank/rank.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "proto/plan/catalog.h"
+#include "proto/util/clock.h"
+#include "proto/util/log.h"
+#include "worker/rank/injector.h"
+#include "worker/rank/setup.h"
+
+#define BEAT_PERIOD MILLISECONDS(100)
+
+struct rank {
+    struct probe_context context; /* first, so that emit can find the rest */
+    struct link *agent;
+    struct board *board;
+    struct setup setup;
+    struct injector injector;
+    struct address local_address;
+    struct backend_config backend_config;
+    int device; /* -1 until one is open */
+    unsigned tasks_begun;
+};
+
+static void *keep_beating(void *board)
+{
+    for (;;) {
+        board_beat(board);
+        clock_sleep(BEAT_PERIOD);
+    }
+    return NULL;
+}
+
+static int start_heartbeat(struct rank *rank, struct error *err)
+{
+    pthread_t thread;
+    rank->board = board_attach(CHILD_BOARD_FD, err);
+    if (!rank->board)
+        return -1;
+    close(CHILD_BOARD_FD);
+    int failure = pthread_create(&thread, NULL, keep_beating, rank->board);
+    if (failure)
+        return error_set(err, "cannot start a thread: %s", strerror(failure));
+    pthread_detach(thread);
+    return 0;
+}
+
+/* Waits while the agent's outbox is full: the agent ends this process if that goes on too long. */
+static void tell_agent(struct rank *rank, cJSON *message)
+{
+    struct error err;
+    enum link_result result = LINK_TIMED_OUT;
+    link_queue(rank->agent, message);
+    cJSON_Delete(message);
+    while (result == LINK_TIMED_OUT)
+        result = link_flush(rank->agent, clock_now() + SECONDS(60), &err);
+    if (result != LINK_OK)
+        _exit(EXIT_FAIL);
+}
+
+/* NULL once the agent has closed the link. */
+static cJSON *next_task(struct rank *rank)
+{
+    struct error err;
+    cJSON *task = NULL;
+    enum link_result result = LINK_TIMED_OUT;
+    while (result == LINK_TIMED_OUT)
+        result = link_receive(rank->agent, clock_now() + SECONDS(60), &task, &err);
+    return result == LINK_OK ? task : NULL;
+}
+
+static void emit(struct probe_context *context, const char *table, cJSON *data)
+{
+    cJSON *message = json_object();
+    json_add_text(message, "type", "row");
+    json_add_text(message, "table", table);
+    json_add(message, "data", data);
+    tell_agent((struct rank *)context, message);
+}
+
+static int prepare_context(struct rank *rank, const cJSON *task, struct error *err)
+{
+    const struct setup *setup = &rank->setup;
+    struct probe_context *context = &rank->context;
+    *context = (struct probe_context){
+        .params = json_get(task, "params"),
+        .rank = json_int(task, "task_rank", 0),
+        .size = json_int(task, "size", 1),
+        .world_rank = json_int(task, "rank", 0),
+        .local_rank = setup->first_local_rank + setup->index,
+        .host_index = json_int(task, "host_index", 0),
+        .host_count = json_int(task, "host_count", 1),
+        .rail = json_int(task, "rail", 0),
+        .host = setup->host,
+        .shares_gpu = setup->share_gpu,
+        .timeout = 2 * from_seconds(json_number(task, "timeout", 0)) + SECONDS(10),
+        .backend = backend_find(setup->backend, err),
+        .backend_config = &rank->backend_config,
+        .board = rank->board,
+        .device = setup->first_local_rank + setup->index,
+        .emit = emit,
+    };
+    if (!context->backend)
+        return -1;
+    board_phase(rank->board, "connecting to the store");
+    context->store = store_client_connect(&setup->server, &setup->key, json_text(task, "space", ""),
+                                          clock_now() + context->timeout, err);
+    if (!context->store)
+        return error_wrap(err, "connecting to the store");
+    store_client_local_address(context->store, &rank->local_address);
+    rank->backend_config = (struct backend_config){setup->nccl, rank->local_address.host};
+    return 0;
+}
+
+/* A launcher that binds one GPU to each task shows it as device 0, whatever the local rank. */
+static int open_device(struct rank *rank, const struct probe *probe, struct error *err)
+{
+    const struct backend *backend = rank->context.backend;
+    board_phase(rank->board, "loading the %s backend", backend->name);
+    if (backend->load(&rank->backend_config, err) < 0)
+        return -1;
+    int count = backend->device_count(err);
+    if (count <= 0)
+        return count < 0 ? -1 : error_set(err, "no GPU is visible");
+    int device = probe->on_first_device ? 0 : rank->context.local_rank % count;
+    board_phase(rank->board, "opening device %d", device);
+    if (backend->open_device(device, err) < 0)
+        return -1;
+    rank->device = device;
+    return 0;
+}
+
+static int prepare_groups(struct rank *rank, const struct probe *probe, struct error *err)
+{
+    struct probe_context *context = &rank->context;
+    if (rank->device < 0 && open_device(rank, probe, err) < 0)
+        return -1;
+    context->device = rank->device;
+    context->stream = context->backend->stream_create(false, err);
+    if (!context->stream)
+        return -1;
+    struct pg_config config = {
+        .backend = context->backend,
+        .device = context->device,
+        .store = context->store,
+        .board = context->board,
+        .rank = context->rank,
+        .size = context->size,
+        .timeout = context->timeout,
+    };
+    if (rank->setup.inject)
+        config.hooks = injector_hooks(&rank->injector, probe->name, rank->setup.index, context);
+    context->pg = pg_create(&config);
+    return 0;
+}
+
+static enum probe_result run_on_device(struct rank *rank, const struct probe *probe,
+                                       const char *step, struct error *err)
+{
+    struct probe_context *context = &rank->context;
+    if (prepare_groups(rank, probe, err) < 0)
+        return PROBE_FAILED;
+    board_phase(rank->board, "%s", probe->name);
+    context->backend->range_push(step);
+    enum probe_result result = probe->run(context, err);
+    context->backend->range_pop();
+    if (result == PROBE_FAILED)
+        return result;
+
+    struct error shutdown;
+    board_phase(rank->board, "shutting the groups down");
+    if (pg_destroy(context->pg, &shutdown) < 0)
+        return error_set(err, "shutting the groups down: %s", shutdown.text);
+    context->backend->stream_destroy(context->stream);
+    return result;
+}
+
+static enum probe_result run_task(struct rank *rank, const cJSON *task, struct error *err)
+{
+    const char *name = json_text(task, "probe", ""), *step = json_text(task, "step", name);
+    const struct probe *probe = probe_find(name);
+    const struct probe_spec *spec = catalog_find(name);
+    if (!probe || !spec)
+        return error_set(err, "pgworker %s has no probe \"%s\"", PGSTORE_VERSION, name);
+    if (prepare_context(rank, task, err) < 0)
+        return PROBE_FAILED;
+
+    /* Not for every round: a step may have thousands. */
+    struct probe_context *context = &rank->context;
+    if (rank->tasks_begun++ == 0 || json_int(task, "round", 0) == 0)
+        log_info("step %s: rank %d, local rank %d of %s, pid %d, %s backend", step,
+                 context->world_rank, context->local_rank, context->host, (int)getpid(),
+                 context->backend->name);
+    enum probe_result result =
+        spec->without_device ? probe->run(context, err) : run_on_device(rank, probe, step, err);
+    if (result != PROBE_FAILED) {
+        store_client_close(context->store);
+        board_phase(rank->board, "finished");
+    }
+    return result;
+}
+
+static void report_end(struct rank *rank, enum probe_result result, const struct error *err)
+{
+    cJSON *message = json_object();
+    json_add_text(message, "type", "end");
+    json_add_text(message, "status",
+                  result == PROBE_DONE      ? "ok"
+                  : result == PROBE_SKIPPED ? "skipped"
+                                            : "error");
+    if (result != PROBE_DONE)
+        json_add_text(message, "reason", err->text);
+    if (result == PROBE_FAILED)
+        log_error("%s", err->text);
+    fflush(stdout);
+    tell_agent(rank, message);
+}
+
+static void serve(struct rank *rank)
+{
+    for (cJSON *task; (task = next_task(rank)); cJSON_Delete(task)) {
+        struct error err = {""};
+        enum probe_result result = run_task(rank, task, &err);
+        report_end(rank, result, &err);
+        if (result == PROBE_FAILED) {
+            /* Leaving now would break the peers' connections, and bury this error under theirs.
+             * Nor can exit handlers be trusted to return. */
+            next_task(rank);
+            _exit(EXIT_PASS);
+        }
+    }
+}
+
+int rank_main(void)
+{
+    struct rank rank = {.device = -1};
+    struct error err;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    cJSON *setup = setup_receive(&rank.agent, &rank.setup, &err);
+    if (!setup) {
+        log_error("%s", err.text);
+        return EXIT_USAGE;
+    }
+    int status = start_heartbeat(&rank, &err);
+    if (status == 0 && rank.setup.inject)
+        status = fault_parse(rank.setup.inject, &rank.injector.fault, &err);
+    if (status == 0)
+        serve(&rank);
+    else
+        log_error("%s", err.text);
+    link_close(rank.agent);
+    cJSON_Delete(setup);
+    return status == 0 ? EXIT_PASS : EXIT_FAIL;
+}
