@@ -282,7 +282,8 @@ static void reconnect(struct agent *agent)
     int64_t now = clock_now();
     if (agent->leaving || now < agent->uplink.next_attempt || has_children(agent))
         return;
-    int64_t deadline = MIN_OF(now + CONNECT_TIMEOUT, MAX_OF(patience_ends(agent), now + SECONDS(1)));
+    int64_t deadline =
+        MIN_OF(now + CONNECT_TIMEOUT, MAX_OF(patience_ends(agent), now + SECONDS(1)));
     enum link_result result = uplink_connect(&agent->uplink, deadline, &err);
     if (result == LINK_OK) {
         agent->owner.setup.server = agent->uplink.peer;

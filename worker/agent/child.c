@@ -136,8 +136,8 @@ static enum child_activity inspect_thread(const char *stat_path, int *status)
     struct buf stat = {0};
     struct error ignored;
     const char *fields[STAT_EXIT_CODE + 1] = {0};
-    char *rest = file_read(stat_path, 4096, &stat, &ignored) == 0 ? strrchr(buf_text(&stat), ')')
-                                                                  : NULL;
+    char *rest =
+        file_read(stat_path, 4096, &stat, &ignored) == 0 ? strrchr(buf_text(&stat), ')') : NULL;
     rest = rest && rest[1] ? rest + 2 : NULL;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         fields[i] = rest ? strsep(&rest, " ") : "";

@@ -399,7 +399,8 @@ void slot_watch(const struct slot *slot, struct watch *watch)
 {
     const struct child *child = &slot->process.child;
     if (child->link && !slot->owner->congested)
-        watch_add(watch, link_fd(child->link), link_unsent(child->link) ? POLLIN | POLLOUT : POLLIN);
+        watch_add(watch, link_fd(child->link),
+                  link_unsent(child->link) ? POLLIN | POLLOUT : POLLIN);
     if (child->pid && child->output >= 0)
         watch_add(watch, child->output, POLLIN);
 }

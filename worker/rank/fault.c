@@ -53,8 +53,7 @@ static int parse_probe(const char *name, struct fault *fault, struct error *err)
         return 0;
     }
     struct strings names = {0};
-    for (const struct probe_spec *const *known = catalog; *known; known++)
-        strings_add(&names, (*known)->name);
+    catalog_names(&names);
     error_unknown(err, "probe", name, names.at, sizeof *names.at);
     strings_free(&names);
     return -1;

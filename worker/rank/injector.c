@@ -22,7 +22,8 @@ static void occupy(const struct injector *injector, int64_t duration, struct str
         log_warn("cannot inject the fault: %s", err.text);
 }
 
-/* The second bit from the top: in a float, the only one that no sum rounds away if the value is 0. */
+/* The second bit from the top: in a float, the only one that no sum rounds away if the value is 0.
+ */
 static void corrupt(struct injector *injector, struct collective *call, struct stream *stream)
 {
     if (!call->send || !call->count || call->op == OP_RECV)
@@ -39,7 +40,8 @@ static void skip(struct injector *injector, struct collective *call, struct stre
         clock_sleep(SECONDS(3600));
 }
 
-/* Both changes stay within the buffers. A count of 1 cannot shrink, so there the operation changes. */
+/* Both changes stay within the buffers. A count of 1 cannot shrink, so there the operation changes.
+ */
 static void mismatch(struct injector *injector, struct collective *call, struct stream *stream)
 {
     if (call->count > 1) {
