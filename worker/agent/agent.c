@@ -344,7 +344,7 @@ static bool is_finished(const struct agent *agent)
 
 static void wait_for_work(const struct agent *agent)
 {
-    struct watch watch = {0};
+    struct wakers wakers = {0};
     int64_t deadline = clock_now() + (has_children(agent) ? TICK : BEAT_PERIOD);
     if (agent->uplink.welcomed)
         deadline = MIN_OF(deadline, agent->next_beat);
@@ -352,11 +352,11 @@ static void wait_for_work(const struct agent *agent)
         deadline = MIN_OF(deadline, patience_ends(agent));
     if (!agent->leaving && !agent->uplink.link && !has_children(agent))
         deadline = MIN_OF(deadline, agent->uplink.next_attempt);
-    uplink_watch(&agent->uplink, &watch);
-    inventory_watch(&agent->inventory, &watch);
+    uplink_watch(&agent->uplink, &wakers);
+    inventory_watch(&agent->inventory, &wakers);
     for (int i = 0; i < agent->slot_count; i++)
-        slot_watch(agent->slots[i], &watch);
-    signals_wait(&watch, deadline);
+        slot_watch(agent->slots[i], &wakers);
+    signals_wait(&wakers, deadline);
 }
 
 /* A worker without a GPU still joins, with one rank, so that the run fails and says why. */

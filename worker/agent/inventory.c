@@ -30,10 +30,10 @@ void inventory_hurry(struct inventory *inventory, int64_t deadline)
     inventory->deadline = MIN_OF(inventory->deadline, deadline);
 }
 
-void inventory_watch(const struct inventory *inventory, struct watch *watch)
+void inventory_watch(const struct inventory *inventory, struct wakers *wakers)
 {
     if (inventory->child.link)
-        watch_add(watch, link_fd(inventory->child.link), POLLIN);
+        wakers_add(wakers, link_fd(inventory->child.link), POLLIN);
 }
 
 static void take_messages(struct inventory *inventory)
@@ -86,9 +86,9 @@ int inventory_count_devices(const struct setup *setup, struct error *err)
     cJSON *found;
     inventory_start(&inventory, setup);
     while (!(found = inventory_tend(&inventory)) && !signals_stop_request()) {
-        struct watch watch = {0};
-        inventory_watch(&inventory, &watch);
-        signals_wait(&watch, clock_now() + MILLISECONDS(100));
+        struct wakers wakers = {0};
+        inventory_watch(&inventory, &wakers);
+        signals_wait(&wakers, clock_now() + MILLISECONDS(100));
     }
     int count = json_int(found, "device_count", -1);
     if (count < 0)

@@ -14,7 +14,7 @@ struct inventory {
 void inventory_start(struct inventory *inventory, const struct setup *setup);
 /* Settles for what is known by then. */
 void inventory_hurry(struct inventory *inventory, int64_t deadline);
-void inventory_watch(const struct inventory *inventory, struct watch *watch);
+void inventory_watch(const struct inventory *inventory, struct wakers *wakers);
 /* Never blocks. Returns the outcome once, with "device_count" or else "error"; otherwise NULL. */
 cJSON *inventory_tend(struct inventory *inventory);
 void inventory_cancel(struct inventory *inventory);

@@ -6,17 +6,17 @@
 #include "proto/util/base.h"
 
 /* Descriptors to wait on. Zeroed is empty. */
-struct watch {
+struct wakers {
     struct pollfd *at;
     size_t count;
 };
 
-void watch_add(struct watch *watch, int fd, short events);
+void wakers_add(struct wakers *wakers, int fd, short events);
 
 void signals_install(void);
 /* Returns when a descriptor is ready, a child has changed state, a signal came or the time is up.
- * Empties `watch`. */
-void signals_wait(struct watch *watch, int64_t deadline);
+ * Empties `wakers`. */
+void signals_wait(struct wakers *wakers, int64_t deadline);
 /* The signal that asked the agent to stop, or 0. */
 int signals_stop_request(void);
 /* For a call that may block while there is nothing to clean up: such a signal ends the process. */

@@ -395,12 +395,12 @@ bool slot_tend(struct slot *slot)
     return slot->process.frozen && !was_frozen;
 }
 
-void slot_watch(const struct slot *slot, struct watch *watch)
+void slot_watch(const struct slot *slot, struct wakers *wakers)
 {
     const struct child *child = &slot->process.child;
     if (child->link && !slot->owner->congested)
-        watch_add(watch, link_fd(child->link),
-                  link_unsent(child->link) ? POLLIN | POLLOUT : POLLIN);
+        wakers_add(wakers, link_fd(child->link),
+                   link_unsent(child->link) ? POLLIN | POLLOUT : POLLIN);
     if (child->pid && child->output >= 0)
-        watch_add(watch, child->output, POLLIN);
+        wakers_add(wakers, child->output, POLLIN);
 }

@@ -27,7 +27,7 @@ bool slot_had_task(const struct slot *slot, const char *run, int64_t task);
 void slot_stop(struct slot *slot);
 void slot_release(struct slot *slot);
 
-void slot_watch(const struct slot *slot, struct watch *watch);
+void slot_watch(const struct slot *slot, struct wakers *wakers);
 /* Does whatever is due, without blocking. Call it ten times a second or more while there is a
  * process. True if the daemon should hear of the rank's state at once. */
 bool slot_tend(struct slot *slot);
