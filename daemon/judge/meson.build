@@ -12,4 +12,6 @@ daemon_sources += files(
   'rules/decode.c',
   'rules/soak.c',
   'rules/collective_lines.c',
+  'rules/breach.c',
+  'rules/mapping.c',
 )

@@ -7,6 +7,7 @@ static const struct rule *const rules[] = {
     &collective_rule,
     &decode_rule,
     &soak_rule,
+    &mapping_rule,
     NULL,
 };
 /* clang-format on */

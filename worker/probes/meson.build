@@ -7,4 +7,5 @@ worker_sources += files(
   'timing.c',
   'verify.c',
   'pairs.c',
+  'mapping.c',
 )

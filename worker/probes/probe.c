@@ -10,6 +10,7 @@ static const struct probe *const probes[] = {
     &decode_probe,
     &soak_probe,
     &pairs_probe,
+    &mapping_probe,
     NULL,
 };
 /* clang-format on */

@@ -6,3 +6,5 @@ extern const struct probe collective_probe;
 extern const struct probe decode_probe;
 extern const struct probe soak_probe;
 extern const struct probe pairs_probe;
+
+extern const struct probe mapping_probe;

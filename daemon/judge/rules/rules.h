@@ -5,3 +5,5 @@
 extern const struct rule collective_rule;
 extern const struct rule decode_rule;
 extern const struct rule soak_rule;
+
+extern const struct rule mapping_rule;

@@ -1,0 +1,127 @@
+/* The direct path: calls on the caller's own stream, and our kernels over peer memory. */
+#include <stdlib.h>
+
+#include "proto/util/clock.h"
+#include "worker/pg/group.h"
+
+struct peer_offer {
+    uint32_t rank; /* raw: members that can share memory share a host */
+    unsigned char handle[PEER_HANDLE_SIZE];
+};
+
+struct comm *group_connect(struct group *group, struct error *err)
+{
+    struct channel *channel = TAILQ_FIRST(&group->cache);
+    if (!channel) {
+        error_set(err, "rank %d is no member of group %s", group->pg->config.rank, group->name);
+        return NULL;
+    }
+    if (channel->comm)
+        return channel_check(channel, err) < 0 ? NULL : channel->comm;
+
+    meeting_begin(group);
+    if (channel_connect(channel, err) < 0)
+        return NULL;
+    meeting_end(group);
+    return channel->comm;
+}
+
+int group_launch(struct group *group, const struct collective *call, struct stream *stream,
+                 struct error *err)
+{
+    if (group->rank < 0)
+        return 0;
+    struct channel *channel = group_channel(group, call, err);
+    return channel ? channel_call(channel, ROUTE_LIBRARY, call, stream, err) : -1;
+}
+
+int group_launch_peer(struct group *group, enum peer_kernel kernel, const struct collective *call,
+                      struct stream *stream, struct error *err)
+{
+    struct channel *channel = TAILQ_FIRST(&group->cache);
+    if (!channel)
+        return 0;
+    if (!channel->reducer)
+        return error_set(err, "group %s has no peer memory", group->name);
+    return channel_call(channel, kernel == PEER_ONE_SHOT ? ROUTE_ONE_SHOT : ROUTE_TWO_SHOT, call,
+                        stream, err);
+}
+
+int group_drain(struct group *group, struct stream *stream, struct error *err)
+{
+    struct channel *channel = TAILQ_FIRST(&group->cache);
+
+    if (channel && channel_await_stream(channel, stream, err) < 0)
+        return -1;
+    TAILQ_FOREACH(channel, &group->cache, in_group) {
+        if (channel_inspect(channel, err) < 0)
+            return -1;
+        channel_settle(channel);
+    }
+    return 0;
+}
+
+static int exchange_handles(struct group *group, const struct peer_offer *mine,
+                            unsigned char handles[][PEER_HANDLE_SIZE], struct error *err)
+{
+    struct buf offers = {0};
+    int result = meeting_pool(group, 0, mine, sizeof *mine, &offers, err);
+
+    for (size_t at = 0; at + sizeof *mine <= offers.length; at += sizeof *mine) {
+        struct peer_offer offer;
+        memcpy(&offer, offers.data + at, sizeof offer);
+        if (offer.rank < PEER_MAX_RANKS)
+            memcpy(handles[offer.rank], offer.handle, sizeof offer.handle);
+    }
+    buf_free(&offers);
+    return result;
+}
+
+/* As group_connect_peers. On 0, no member has another's memory open any more. */
+static int open_peers(struct group *group, struct peer_reducer *reducer,
+                      const struct peer_offer *mine, struct error *err)
+{
+    const struct peer_ops *peers = group->pg->config.backend->peers;
+    unsigned char handles[PEER_MAX_RANKS][PEER_HANDLE_SIZE] = {0};
+
+    if (exchange_handles(group, mine, handles, err) < 0)
+        return -1;
+    bool connected = peers->connect(reducer, &handles[0][0], err) == 0;
+    int agreed = group_host_agree(group, connected ? NULL : err->text, err);
+    if (agreed == 1)
+        return 1;
+    peers->disconnect(reducer);
+    return agreed < 0 ? -1 : group_host_barrier(group, err);
+}
+
+int group_connect_peers(struct group *group, struct error *err)
+{
+    const struct backend *backend = group->pg->config.backend;
+    struct channel *channel = TAILQ_FIRST(&group->cache);
+
+    if (!channel || channel->reducer)
+        return 1;
+    if (!backend->peers) {
+        error_set(err, "the %s backend has no peer memory", backend->name);
+        return 0;
+    }
+    if (group_size(group) > PEER_MAX_RANKS) {
+        error_set(err, "peer memory serves at most %d ranks", PEER_MAX_RANKS);
+        return 0;
+    }
+
+    struct peer_offer mine = {.rank = (uint32_t)group->rank};
+    struct peer_reducer *reducer = backend->peers->create(group->rank, group_size(group),
+                                                          group->options.timeout, mine.handle, err);
+    int agreed = group_host_agree(group, reducer ? NULL : err->text, err);
+    if (agreed == 1)
+        agreed = open_peers(group, reducer, &mine, err);
+    if (agreed == 1) {
+        pthread_mutex_lock(&channel->lock);
+        channel->reducer = reducer;
+        pthread_mutex_unlock(&channel->lock);
+    } else if (reducer) {
+        backend->peers->destroy(reducer);
+    }
+    return agreed;
+}

@@ -1,0 +1,290 @@
+/* Groups: their members, their caches, and their shutdown. */
+#include "worker/pg/group.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proto/util/clock.h"
+#include "worker/pg/watchdog.h"
+
+static struct channel *add_channel(struct group *group, int peer)
+{
+    struct channel *channel = channel_create(&group->pg->config, &group->options, group->name,
+                                             group->rank, group_size(group), peer);
+    TAILQ_INSERT_TAIL(&group->cache, channel, in_group);
+    watchdog_add(group->pg->watchdog, channel);
+    return channel;
+}
+
+static struct group *add_group(struct pg *pg, const struct ranks *members,
+                               const struct group_options *options)
+{
+    struct group *group = xcalloc(1, sizeof *group);
+    group->pg = pg;
+    snprintf(group->name, sizeof group->name, "%u/%d", pg->groups_made++, members->at[0]);
+    ranks_add_all(&group->members, members);
+    group->rank = ranks_find(members, pg->config.rank);
+    if (options)
+        group->options = *options;
+    if (group->options.timeout <= 0)
+        group->options.timeout = pg->config.timeout;
+    TAILQ_INIT(&group->cache);
+    TAILQ_INSERT_TAIL(&pg->groups, group, in_pg);
+
+    if (group->rank >= 0) {
+        char name[GROUP_NAME_SIZE + 8];
+        snprintf(name, sizeof name, "%s/store", group->name);
+        add_channel(group, NO_PEER);
+        group->meeting_ledger = board_open_group(pg->config.board, name, group_size(group));
+    }
+    return group;
+}
+
+struct pg *pg_create(const struct pg_config *config)
+{
+    struct pg *pg = xcalloc(1, sizeof *pg);
+    struct ranks everyone = {0};
+
+    pg->config = *config;
+    pg->watchdog = watchdog_start(&pg->config);
+    TAILQ_INIT(&pg->groups);
+    for (int rank = 0; rank < config->size; rank++)
+        ranks_add(&everyone, rank);
+    add_group(pg, &everyone, NULL);
+    ranks_free(&everyone);
+    return pg;
+}
+
+struct group *pg_world(struct pg *pg)
+{
+    return TAILQ_FIRST(&pg->groups);
+}
+
+static int check_members(const struct ranks *members, int world_size, struct error *err)
+{
+    if (members->count == 0)
+        return error_set(err, "a group needs at least one member");
+    for (size_t i = 0; i < members->count; i++) {
+        int rank = members->at[i];
+        if (rank < 0 || rank >= world_size)
+            return error_set(err, "rank %d is not in a world of %d", rank, world_size);
+        if (i > 0 && rank <= members->at[i - 1])
+            return error_set(err, "rank %d is repeated or out of order", rank);
+    }
+    return 0;
+}
+
+struct group *group_create(struct pg *pg, const struct ranks *members,
+                           const struct group_options *options, struct error *err)
+{
+    if (check_members(members, pg->config.size, err) < 0)
+        return NULL;
+    return add_group(pg, members, options);
+}
+
+struct group *group_split(struct pg *pg, int64_t colour, const struct group_options *options,
+                          struct error *err)
+{
+    struct buf list = {0};
+    struct ranks members = {0};
+    struct group *group = NULL;
+    char mine[16];
+    int length = snprintf(mine, sizeof mine, "%d ", pg->config.rank);
+
+    if (meeting_pool(pg_world(pg), colour, mine, (size_t)length, &list, err) == 0) {
+        char *end;
+        for (const char *at = buf_text(&list);; at = end) {
+            long rank = strtol(at, &end, 10);
+            if (end == at)
+                break;
+            ranks_add(&members, (int)rank);
+        }
+        group = group_create(pg, &members, options, err);
+    }
+    ranks_free(&members);
+    buf_free(&list);
+    return group;
+}
+
+int group_rank(const struct group *group)
+{
+    return group->rank;
+}
+
+int group_size(const struct group *group)
+{
+    return (int)group->members.count;
+}
+
+const struct ranks *group_members(const struct group *group)
+{
+    return &group->members;
+}
+
+void group_set_timeout(struct group *group, int64_t timeout)
+{
+    group->options.timeout = timeout;
+}
+
+static bool involves_one_peer(const struct collective *call)
+{
+    return call->op == OP_SEND || call->op == OP_RECV;
+}
+
+static struct channel *find_channel(struct group *group, const struct collective *call)
+{
+    int peer = involves_one_peer(call) ? call->root : NO_PEER;
+    struct channel *channel;
+
+    TAILQ_FOREACH(channel, &group->cache, in_group)
+        if (channel->peer == peer)
+            return channel;
+    return NULL;
+}
+
+struct channel *group_channel(struct group *group, const struct collective *call, struct error *err)
+{
+    if (involves_one_peer(call) &&
+        (call->root < 0 || call->root >= group_size(group) || call->root == group->rank)) {
+        error_set(err, "rank %d of group %s has no peer %d", group->rank, group->name, call->root);
+        return NULL;
+    }
+    struct channel *channel = find_channel(group, call);
+    return channel ? channel : add_channel(group, call->root);
+}
+
+bool group_lookup(struct group *group, const struct collective *call, struct cache_entry *entry)
+{
+    struct channel *channel = find_channel(group, call);
+    struct error ignored;
+
+    if (!channel || !channel->comm)
+        return false;
+    *entry = (struct cache_entry){
+        .key = channel->key,
+        .comm = channel->comm,
+        .stream = channel->stream,
+        .failed = channel_check(channel, &ignored) < 0,
+    };
+    return true;
+}
+
+static int check_group(struct group *group, struct error *err)
+{
+    struct channel *channel;
+
+    TAILQ_FOREACH(channel, &group->cache, in_group)
+        if (channel_check(channel, err) < 0)
+            return -1;
+    return 0;
+}
+
+/* Nobody lets go of a communicator before all are done with it: a peer would take the closed
+ * connection for a fault, and a rank that skipped the last call would have left no trace. */
+static int wind_down(struct group *group, struct error *err)
+{
+    const struct backend *backend = group->pg->config.backend;
+    struct channel *channel;
+
+    TAILQ_FOREACH(channel, &group->cache, in_group) {
+        while (channel_supervise(channel))
+            backend->pause();
+        if (channel_check(channel, err) < 0)
+            return -1;
+        if (channel->reducer)
+            backend->peers->disconnect(channel->reducer);
+    }
+    return group_host_barrier(group, err);
+}
+
+static void fail_group(struct group *group)
+{
+    struct channel *channel;
+    struct error cause;
+
+    error_set(&cause, "group %s was aborted", group->name);
+    TAILQ_FOREACH(channel, &group->cache, in_group)
+        channel_fail(channel, &cause);
+}
+
+/* The communicators close side by side, as one may be waiting for a kernel of another. */
+static int free_group(struct group *group, struct error *err)
+{
+    struct pg *pg = group->pg;
+    int64_t deadline = clock_now() + pg->config.timeout;
+    struct channel *channel;
+    int result = 0;
+
+    TAILQ_FOREACH(channel, &group->cache, in_group) {
+        watchdog_remove(pg->watchdog, channel);
+        channel_begin_close(channel);
+    }
+    while ((channel = TAILQ_FIRST(&group->cache))) {
+        TAILQ_REMOVE(&group->cache, channel, in_group);
+        if (channel_finish_close(channel, deadline, err) < 0)
+            result = -1;
+    }
+    board_close_group(group->meeting_ledger);
+    TAILQ_REMOVE(&pg->groups, group, in_pg);
+    ranks_free(&group->members);
+    free(group);
+    return result;
+}
+
+static int shut_down(struct group *group, struct error *err)
+{
+    struct error ignored;
+
+    board_phase(group->pg->config.board, "shutting down group %s", group->name);
+    if (check_group(group, err) == 0 && wind_down(group, err) == 0)
+        return free_group(group, err);
+    fail_group(group);
+    free_group(group, &ignored);
+    return -1;
+}
+
+static int refuse_world(struct group *group, struct error *err)
+{
+    return group == pg_world(group->pg) ? error_set(err, "the world ends only with its task") : 0;
+}
+
+int group_destroy(struct group *group, struct error *err)
+{
+    return refuse_world(group, err) < 0 ? -1 : shut_down(group, err);
+}
+
+int group_abort(struct group *group, struct error *err)
+{
+    if (refuse_world(group, err) < 0)
+        return -1;
+    board_phase(group->pg->config.board, "aborting group %s", group->name);
+    fail_group(group);
+    return free_group(group, err);
+}
+
+int pg_destroy(struct pg *pg, struct error *err)
+{
+    if (!pg)
+        return 0;
+
+    struct group *group;
+    struct error ignored;
+    int result = 0;
+
+    TAILQ_FOREACH(group, &pg->groups, in_pg)
+        if (result == 0)
+            result = check_group(group, err);
+    while (result == 0 && (group = TAILQ_FIRST(&pg->groups)))
+        result = shut_down(group, err);
+    TAILQ_FOREACH(group, &pg->groups, in_pg)
+        fail_group(group);
+    while ((group = TAILQ_FIRST(&pg->groups)))
+        free_group(group, &ignored);
+
+    watchdog_stop(pg->watchdog);
+    /* Freeing device memory waits for the device, which after a failure may never be idle. */
+    if (pg->barrier_cell && result == 0)
+        pg->config.backend->release(pg->barrier_cell);
+    free(pg);
+    return result;
+}

@@ -1,0 +1,107 @@
+#include "worker/pg/watchdog.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+#include "proto/util/clock.h"
+#include "proto/util/log.h"
+
+struct watchdog {
+    const struct pg_config *config;
+    pthread_t thread;
+    pthread_mutex_t lock; /* taken before any channel's */
+    pthread_cond_t wake;
+    bool stopping;
+    LIST_HEAD(, channel) channels;
+};
+
+static void scan(struct channel *channel)
+{
+    struct error failure;
+
+    if (channel_check(channel, &failure) < 0)
+        return;
+    if (channel->options->blocking_wait) {
+        channel_reap(channel);
+        return;
+    }
+    channel_supervise(channel);
+    /* Nobody may ever wait for that Work. */
+    if (channel_check(channel, &failure) < 0)
+        log_warn("watchdog: %s", failure.text);
+}
+
+/* False once it is time to stop. */
+static bool rest(struct watchdog *watchdog)
+{
+    int64_t until = clock_now() + MILLISECONDS(PG_WATCHDOG_PERIOD_MS);
+    struct timespec time = {.tv_sec = until / SECONDS(1), .tv_nsec = until % SECONDS(1)};
+
+    while (!watchdog->stopping)
+        if (pthread_cond_timedwait(&watchdog->wake, &watchdog->lock, &time) != 0)
+            break;
+    return !watchdog->stopping;
+}
+
+static void *watch(void *arg)
+{
+    struct watchdog *watchdog = arg;
+    struct error err;
+
+    /* A device that cannot be opened fails the first query too, and with it the channel. */
+    (void)watchdog->config->backend->open_device(watchdog->config->device, &err);
+    pthread_mutex_lock(&watchdog->lock);
+    while (rest(watchdog)) {
+        struct channel *channel;
+        LIST_FOREACH(channel, &watchdog->channels, in_watchdog)
+            scan(channel);
+    }
+    pthread_mutex_unlock(&watchdog->lock);
+    return NULL;
+}
+
+struct watchdog *watchdog_start(const struct pg_config *config)
+{
+    struct watchdog *watchdog = xcalloc(1, sizeof *watchdog);
+    pthread_condattr_t monotonic;
+
+    watchdog->config = config;
+    pthread_mutex_init(&watchdog->lock, NULL);
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&watchdog->wake, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    int error = pthread_create(&watchdog->thread, NULL, watch, watchdog);
+    if (error) {
+        log_error("cannot start the watchdog's thread: %s", strerror(error));
+        abort();
+    }
+    return watchdog;
+}
+
+void watchdog_stop(struct watchdog *watchdog)
+{
+    pthread_mutex_lock(&watchdog->lock);
+    watchdog->stopping = true;
+    pthread_cond_signal(&watchdog->wake);
+    pthread_mutex_unlock(&watchdog->lock);
+    pthread_join(watchdog->thread, NULL);
+    pthread_cond_destroy(&watchdog->wake);
+    pthread_mutex_destroy(&watchdog->lock);
+    free(watchdog);
+}
+
+void watchdog_add(struct watchdog *watchdog, struct channel *channel)
+{
+    pthread_mutex_lock(&watchdog->lock);
+    LIST_INSERT_HEAD(&watchdog->channels, channel, in_watchdog);
+    pthread_mutex_unlock(&watchdog->lock);
+}
+
+void watchdog_remove(struct watchdog *watchdog, struct channel *channel)
+{
+    pthread_mutex_lock(&watchdog->lock);
+    LIST_REMOVE(channel, in_watchdog);
+    pthread_mutex_unlock(&watchdog->lock);
+}

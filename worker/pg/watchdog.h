@@ -1,0 +1,15 @@
+/* A thread that publishes completions while the rank is busy elsewhere, and aborts the
+ * communicators whose Work has failed or timed out, except in blocking_wait groups. */
+#pragma once
+
+#include "worker/pg/channel.h"
+
+struct watchdog;
+
+/* `config` must outlive it. Ends the process if no thread can be had, as the allocators do. */
+struct watchdog *watchdog_start(const struct pg_config *config);
+/* Returns at once. */
+void watchdog_stop(struct watchdog *watchdog);
+void watchdog_add(struct watchdog *watchdog, struct channel *channel);
+/* On return the thread has let go of the channel. */
+void watchdog_remove(struct watchdog *watchdog, struct channel *channel);
