@@ -13,7 +13,7 @@ struct store_client {
     struct channel channel;
     /* Replies carry no request id, so each call notes what it leaves unread when its deadline
      * passes, and the next call skips that. */
-    bool abandoned_wait;
+    int abandoned_waits;
     bool out_of_step; /* any other reply was abandoned: the connection is of no more use */
 };
 
@@ -54,15 +54,15 @@ static struct buf *begin(struct store_client *client, enum c10d_op op, const cha
 }
 
 /* The answer to a cancellation may follow a wake-up that was already on its way. */
-static enum link_result skip_abandoned_wait(struct store_client *client, int64_t deadline,
-                                            struct error *err)
+static enum link_result skip_abandoned_waits(struct store_client *client, int64_t deadline,
+                                             struct error *err)
 {
-    while (client->abandoned_wait) {
+    while (client->abandoned_waits) {
         const char *answer;
         enum link_result result = channel_read(&client->channel, 1, deadline, &answer, err);
         if (result != LINK_OK)
             return result;
-        client->abandoned_wait = *answer != C10D_CANCELLED;
+        client->abandoned_waits -= *answer == C10D_CANCELLED;
     }
     return LINK_OK;
 }
@@ -77,7 +77,7 @@ static enum link_result exchange(struct store_client *client, size_t length, int
     }
     enum link_result result = channel_flush(&client->channel, deadline, err);
     if (result == LINK_OK && length)
-        result = skip_abandoned_wait(client, deadline, err);
+        result = skip_abandoned_waits(client, deadline, err);
     if (result == LINK_OK)
         result = channel_read(&client->channel, length, deadline, reply, err);
     client->out_of_step = result != LINK_OK;
@@ -118,12 +118,10 @@ static int finish_wait(struct store_client *client, const char *what, const char
         return 0;
     if (result != LINK_TIMED_OUT)
         return error_wrap(err, "waiting for %s \"%s\"", what, key);
-    if (!client->abandoned_wait) {
-        c10d_put_u8(&client->channel.output, C10D_CANCEL_WAIT);
-        channel_flush(&client->channel, deadline, err);
-        client->abandoned_wait = true;
-        client->out_of_step = false;
-    }
+    c10d_put_u8(&client->channel.output, C10D_CANCEL_WAIT);
+    channel_flush(&client->channel, deadline, err);
+    client->abandoned_waits++;
+    client->out_of_step = false;
     return error_set(err, "timed out waiting for %s \"%s\"", what, key);
 }
 

@@ -1,5 +1,9 @@
 # NAME_test.c, and the part that it tests.
 unit_tests = {
+  'wire': proto,
+  'store': daemon,
+  'store_model': daemon,
+  'server': daemon,
   'plan': proto,
   'hostlist': proto,
   'util': proto,

@@ -23,7 +23,8 @@ static int tear_down(void **state)
 }
 
 /* `first` and `second` may be NULL. */
-static int try_op(struct fixture *f, int who, enum c10d_op op, const char *first, const char *second)
+static int try_op(struct fixture *f, int who, enum c10d_op op, const char *first,
+                  const char *second)
 {
     struct buf bytes = {0};
     c10d_put_u8(&bytes, op);
@@ -148,8 +149,8 @@ static void counters_read_text_as_strtoll_does(void **state)
     static const struct {
         const char *text;
         int64_t plus_one;
-    } good[] = {{" 12", 13}, {"12abc", 13}, {"007", 8}, {"0x10", 1}, {"-3", -2},
-                {"9223372036854775807", INT64_MIN}};
+    } good[] = {{" 12", 13}, {"12abc", 13}, {"007", 8},
+                {"0x10", 1}, {"-3", -2},    {"9223372036854775807", INT64_MIN}};
     for (size_t i = 0; i < COUNT_OF(good); i++) {
         op(f, A, C10D_SET, "/n", good[i].text);
         assert_int_equal(count(f, A, C10D_ADD, "/n", 1), 0);

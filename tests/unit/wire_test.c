@@ -12,10 +12,14 @@
 static void addresses_are_taken_as_people_write_them(void **state)
 {
     static const char *const cases[][2] = {
-        {"head", "head:7"},         {"head:80", "head:80"},
-        {":80", ":80"},             {"10.0.0.1:0", "10.0.0.1:0"},
-        {"::1", "[::1]:7"},         {"[::1]", "[::1]:7"},
-        {"[::]:65535", "[::]:65535"}, {"[fe80::1%eth0]:80", "[fe80::1%eth0]:80"},
+        {"head", "head:7"},
+        {"head:80", "head:80"},
+        {":80", ":80"},
+        {"10.0.0.1:0", "10.0.0.1:0"},
+        {"::1", "[::1]:7"},
+        {"[::1]", "[::1]:7"},
+        {"[::]:65535", "[::]:65535"},
+        {"[fe80::1%eth0]:80", "[fe80::1%eth0]:80"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct address address;
@@ -29,9 +33,15 @@ static void addresses_are_taken_as_people_write_them(void **state)
 static void bad_addresses_say_what_to_write(void **state)
 {
     static const char *const cases[][2] = {
-        {"", "empty"},          {"head:", "not a number"},     {"head:65536", "not a number"},
-        {"head:-1", "not a number"}, {"29450", "write :29450"}, {"tcp://head:1", "not a URL"},
-        {"[::1", "[IPV6]:PORT"}, {"::1:29450", "[IPV6]:PORT"}, {"two words", "HOST:PORT"},
+        {"", "empty"},
+        {"head:", "not a number"},
+        {"head:65536", "not a number"},
+        {"head:-1", "not a number"},
+        {"29450", "write :29450"},
+        {"tcp://head:1", "not a URL"},
+        {"[::1", "[IPV6]:PORT"},
+        {"::1:29450", "[IPV6]:PORT"},
+        {"two words", "HOST:PORT"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct address address;
