@@ -14,4 +14,9 @@ daemon_sources += files(
   'rules/collective_lines.c',
   'rules/breach.c',
   'rules/mapping.c',
+  'rules/duplicate_gpu.c',
+  'rules/comm_cache.c',
+  'rules/work_wait.c',
+  'rules/contracts.c',
+  'rules/stream_trace.c',
 )

@@ -8,6 +8,11 @@ static const struct rule *const rules[] = {
     &decode_rule,
     &soak_rule,
     &mapping_rule,
+    &duplicate_gpu_rule,
+    &comm_cache_rule,
+    &work_wait_rule,
+    &contracts_rule,
+    &stream_trace_rule,
     NULL,
 };
 /* clang-format on */

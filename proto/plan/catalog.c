@@ -9,6 +9,11 @@ const struct probe_spec *const catalog[] = {
     &soak_spec,
     &mapping_spec,
     &pairs_spec,
+    &duplicate_gpu_spec,
+    &comm_cache_spec,
+    &work_wait_spec,
+    &contracts_spec,
+    &stream_trace_spec,
     NULL,
 };
 /* clang-format on */

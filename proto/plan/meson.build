@@ -15,6 +15,11 @@ proto_sources += files(
   'sweep.c',
   'probes/mapping.c',
   'probes/pairs.c',
+  'probes/duplicate_gpu.c',
+  'probes/comm_cache.c',
+  'probes/work_wait.c',
+  'probes/contracts.c',
+  'probes/stream_trace.c',
 )
 
 foreach name : ['check', 'decode', 'locate', 'mapping', 'process-group', 'soak']

@@ -8,4 +8,13 @@ worker_sources += files(
   'verify.c',
   'pairs.c',
   'mapping.c',
+  'duplicate_gpu.c',
+  'comm_cache.c',
+  'work_wait.c',
+  'contracts.c',
+  'contracts/cache.c',
+  'contracts/timeouts.c',
+  'contracts/waits.c',
+  'held.c',
+  'stream_trace.c',
 )

@@ -11,6 +11,11 @@ static const struct probe *const probes[] = {
     &soak_probe,
     &pairs_probe,
     &mapping_probe,
+    &duplicate_gpu_probe,
+    &comm_cache_probe,
+    &work_wait_probe,
+    &contracts_probe,
+    &stream_trace_probe,
     NULL,
 };
 /* clang-format on */

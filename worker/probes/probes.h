@@ -8,3 +8,8 @@ extern const struct probe soak_probe;
 extern const struct probe pairs_probe;
 
 extern const struct probe mapping_probe;
+extern const struct probe duplicate_gpu_probe;
+extern const struct probe comm_cache_probe;
+extern const struct probe work_wait_probe;
+extern const struct probe contracts_probe;
+extern const struct probe stream_trace_probe;

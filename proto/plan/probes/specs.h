@@ -7,3 +7,8 @@ extern const struct probe_spec decode_spec;
 extern const struct probe_spec soak_spec;
 extern const struct probe_spec mapping_spec;
 extern const struct probe_spec pairs_spec;
+extern const struct probe_spec duplicate_gpu_spec;
+extern const struct probe_spec comm_cache_spec;
+extern const struct probe_spec work_wait_spec;
+extern const struct probe_spec contracts_spec;
+extern const struct probe_spec stream_trace_spec;

@@ -1,0 +1,98 @@
+/* When communicators are created: three groups with the same members, each used a few times. */
+#include "proto/plan/probes/comm_cache.h"
+
+#include "proto/util/clock.h"
+#include "worker/probes/held.h"
+#include "worker/probes/probes.h"
+
+struct experiment {
+    struct probe_context *context;
+    struct held held;
+    struct group *groups[CACHE_GROUPS];
+    unsigned earlier_creations; /* by earlier steps in this process */
+};
+
+static int run_cycle(struct experiment *experiment, enum cache_group which, int cycle,
+                     struct error *err)
+{
+    struct probe_context *context = experiment->context;
+    const struct backend *backend = context->backend;
+    struct group *group = experiment->groups[which];
+    struct held *held = &experiment->held;
+    struct held_faults faults = {0};
+    struct cache_entry entry;
+
+    if (held_refill(held, err) < 0 || group_drain(group, context->stream, err) < 0)
+        return -1;
+
+    unsigned before = backend->comm_creations();
+    backend->range_push(cache_group_names[which]);
+    int64_t start = clock_now();
+    struct work *work = group_enqueue(group, &held->call, context->stream, err);
+    int64_t enqueued = clock_now();
+    int result = work ? work_wait(work, context->stream, err) : -1;
+    int64_t waited = clock_now();
+    if (result == 0)
+        result = backend->synchronize(err); /* bounded by the watchdog */
+    int64_t synchronized = clock_now();
+    backend->range_pop();
+    if (result < 0 || held_finish(held, work, err) < 0 || held_judge(held, &faults, err) < 0)
+        return -1;
+    unsigned after = backend->comm_creations();
+
+    int priority = 0;
+    if (group_lookup(group, &held->call, &entry))
+        priority = backend->stream_priority(entry.stream);
+
+    cJSON *row = json_object();
+    json_add_integer(row, "rank", context->world_rank);
+    json_add_text(row, "pg", cache_group_names[which]);
+    json_add_integer(row, "high_priority", priority < 0);
+    json_add_integer(row, "cycle", cycle);
+    json_add_integer(row, "first_use", after > before);
+    json_add_number(row, "enqueue_us", to_microseconds(enqueued - start));
+    json_add_number(row, "wait_us", to_microseconds(waited - enqueued));
+    json_add_number(row, "device_sync_us", to_microseconds(synchronized - waited));
+    json_add_integer(row, "correct", !faults.wrong);
+    json_add_integer(row, "creations_before", before - experiment->earlier_creations);
+    json_add_integer(row, "creations_after", after - experiment->earlier_creations);
+    json_add_integer(row, "stream_priority", priority);
+    json_add_integer(row, "includes_startup", before == 0 && after > 0);
+    context->emit(context, "communicator_cache_runtime", row);
+    return 0;
+}
+
+static int make_groups(struct pg *pg, struct group *groups[CACHE_GROUPS], struct error *err)
+{
+    static const struct group_options urgent = {.high_priority = true};
+    const struct ranks *everyone = group_members(pg_world(pg));
+
+    groups[CACHE_WORLD] = pg_world(pg);
+    groups[CACHE_STANDARD] = group_create(pg, everyone, NULL, err);
+    groups[CACHE_HIGH_PRIORITY] = group_create(pg, everyone, &urgent, err);
+    return groups[CACHE_STANDARD] && groups[CACHE_HIGH_PRIORITY] ? 0 : -1;
+}
+
+static enum probe_result run(struct probe_context *context, struct error *err)
+{
+    struct experiment experiment = {
+        .context = context,
+        .earlier_creations = context->backend->comm_creations(),
+    };
+    int cycles = json_int(context->params, "cycles", 0);
+    int first = name_index(cache_group_names, json_text(context->params, "first", "world"));
+    size_t bytes = (size_t)json_integer(context->params, "bytes", 0);
+
+    if (make_groups(context->pg, experiment.groups, err) < 0 ||
+        held_open(&experiment.held, context, bytes, err) < 0)
+        return PROBE_FAILED;
+    for (int done = 0; done < CACHE_GROUPS * cycles; done++) {
+        board_progress(context->board, done, (int64_t)CACHE_GROUPS * cycles);
+        if (run_cycle(&experiment, (first + done / cycles) % CACHE_GROUPS, done % cycles, err) < 0)
+            return PROBE_FAILED;
+    }
+    held_close(&experiment.held);
+    return PROBE_DONE;
+}
+
+const struct probe comm_cache_probe = {.name = "comm-cache", .run = run};
