@@ -1,4 +1,15 @@
+proto_sources += embed.process('page.css')
 proto_sources += files(
+  'compare.c',
+  'describe.c',
+  'grid.c',
+  'html.c',
+  'html_chart.c',
+  'html_heatmap.c',
+  'html_timeline.c',
+  'metrics.c',
+  'overview.c',
+  'page.c',
   'stats.c',
   'speed.c',
 )

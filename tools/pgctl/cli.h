@@ -7,6 +7,8 @@
 /* False when the command is over, having printed its help or an error: return `*status`. */
 bool cli_parse(const struct command_line *line, int argc, char **argv, struct strings *operands,
                int *status);
+/* NULL if there are fewer. */
+const char *cli_operand(const struct strings *operands, size_t index);
 /* Prints the error and returns `status`. */
 int cli_fail(int status, const struct error *err);
 /* Both write to standard output. The first also empties the buffer. */

@@ -22,6 +22,9 @@ struct client {
     int failure; /* the exit status that the last error deserves */
 };
 
+/* Whether --server is on the command line, rather than in the environment. */
+bool client_server_was_typed(const struct client_options *options);
+
 int client_init(struct client *client, const struct client_options *options, struct error *err);
 void client_close(struct client *client);
 
@@ -31,3 +34,7 @@ cJSON *client_request(const struct client *client, const char *type);
 cJSON *client_call(struct client *client, cJSON *request, struct error *err);
 /* The status document of `run` (NULL: the pool's latest), once it is done or after `hold`. */
 cJSON *client_status(struct client *client, const char *run, int64_t hold, struct error *err);
+
+/* All of the above for a command that has one request, which this takes over and puts in the
+ * pool. Prints any error, and sets the exit status. */
+cJSON *client_ask(const struct client_options *options, cJSON *request, int *status);

@@ -1,4 +1,36 @@
-pgctl_sources = []
+pgctl_sources = files(
+  'cancel.c',
+  'cli.c',
+  'client.c',
+  'compare.c',
+  'folder.c',
+  'interrupt.c',
+  'launch/child.c',
+  'launch/daemon.c',
+  'launch/hosts.c',
+  'launch/launch.c',
+  'launch/launcher.c',
+  'launch/local.c',
+  'launch/options.c',
+  'plans.c',
+  'probes.c',
+  'prune.c',
+  'record.c',
+  'render/csv.c',
+  'render/manifest.c',
+  'render/markdown.c',
+  'render/progress.c',
+  'render/summary.c',
+  'render/terminal.c',
+  'render/trace.c',
+  'report.c',
+  'results.c',
+  'run.c',
+  'runner.c',
+  'runner_options.c',
+  'runs.c',
+  'status.c',
+)
 pgctl_needs = [proto]
 
 pgctl = declare_dependency(

@@ -3,6 +3,9 @@
 
 #include "tools/pgctl/client.h"
 
+#define RECORD_RESULT_FILE "result.json"
+#define RECORD_ROWS_FILE "rows.jsonl"
+
 /* Zeroed may be closed. */
 struct record {
     cJSON *result;
@@ -14,7 +17,11 @@ struct record {
  * `client`, which must start zeroed, only if it is needed. Gives 0 or an exit status. */
 int record_open(struct record *record, const char *name, const struct client_options *options,
                 struct client *client, struct error *err);
+/* The same, but fails if there has been no run. */
+int record_open_run(struct record *record, const char *name, const struct client_options *options,
+                    struct client *client, struct error *err);
 void record_close(struct record *record);
+cJSON *record_read_result(const char *path, struct error *err);
 
 /* `row` is as in the reply to a "rows" request, and is valid during the call. */
 typedef void row_visitor(void *arg, const cJSON *row);

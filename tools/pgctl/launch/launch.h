@@ -11,9 +11,8 @@ struct launch_options {
 
     /* Passed on to pgworker. */
     int ranks;
-    const char *backend, *nccl;
+    const char *backend, *nccl, *inject;
     bool share_gpu;
-    struct strings inject;
 };
 
 /* Both are for a group whose target is a struct launch_options. */
@@ -24,7 +23,8 @@ struct launch;
 
 bool launch_wanted(const struct launch_options *options);
 /* Refuses options that contradict each other, or that nothing would use. */
-int launch_check(const struct launch_options *options, struct error *err);
+int launch_check(const struct launch_options *options, const struct client_options *connection,
+                 struct error *err);
 
 /* Starts the processes and sets up `client` for their daemon and pool. Workers give up if no run
  * takes them within about `wait`. On failure, `client->failure` is the exit status. */

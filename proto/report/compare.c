@@ -1,0 +1,217 @@
+/* Figures are matched by step, table and key columns. Among dozens of them one or two will be off
+ * by chance, so a regression needs a pattern: half of a series, or a stretch of neighbours, which
+ * is how a change in one protocol or size range shows. */
+#include "proto/report/compare.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "proto/report/overview.h"
+#include "proto/report/stats.h"
+#include "proto/util/map.h"
+
+/* Runs differ by this much even when each is steady in itself. */
+static const double LEAST_NOISE = 0.10;
+static const double SPREADS_OF_NOISE = 3;
+
+enum {
+    STRETCH = 3
+};
+
+bool change_is_slower(const struct change *change)
+{
+    return change->slowdown > 1 + change->noise;
+}
+
+bool change_is_faster(const struct change *change)
+{
+    return 1 / change->slowdown > 1 + change->noise;
+}
+
+static void append_key(struct buf *out, const struct table_spec *table, const cJSON *figure)
+{
+    for (const struct column_spec *column = table->columns; column->name; column++) {
+        const cJSON *value = json_get(figure, column->name);
+        if (value && (column->flags & COLUMN_KEY))
+            json_print(out, value);
+        buf_puts(out, ",");
+    }
+}
+
+static char *label_of(const struct table_spec *table, const cJSON *figure)
+{
+    const unsigned naming = COLUMN_KEY | COLUMN_SHOWN;
+    struct buf label = {0};
+    for (const struct column_spec *column = table->columns; column->name; column++) {
+        if ((column->flags & naming) != naming || !json_get(figure, column->name))
+            continue;
+        buf_puts(&label, label.length ? " " : "");
+        grid_format_value(&label, json_get(figure, column->name), column->unit);
+    }
+    return buf_take(&label);
+}
+
+static double spread_of(const struct table_spec *table, const cJSON *figure)
+{
+    for (const struct column_spec *column = table->columns; column->name; column++)
+        if (column->flags & COLUMN_SPREAD)
+            return json_number(figure, column->name, 0);
+    return 0;
+}
+
+static void add_change(struct series *series, const cJSON *old, const cJSON *figure)
+{
+    double before = json_number(old, series->column->name, 0);
+    double after = json_number(figure, series->column->name, 0);
+    if (before <= 0 || after <= 0)
+        return;
+    double spread = hypot(spread_of(series->table, old), spread_of(series->table, figure));
+    *ARRAY_PUSH(series->changes, series->count) = (struct change){
+        .label = label_of(series->table, figure),
+        .before = before,
+        .after = after,
+        .slowdown = series->column->flags & COLUMN_HIGHER_BETTER ? before / after : after / before,
+        .noise = fmax(LEAST_NOISE, SPREADS_OF_NOISE * spread),
+    };
+}
+
+static void match_figures(struct series *series, const cJSON *old_step, const cJSON *step)
+{
+    struct map old_figures = {0};
+    struct buf key = {0};
+    cJSON *figure;
+    cJSON_ArrayForEach(figure, json_get(old_step, "figures")) {
+        if (!overview_is_figure_of(figure, series->table->name))
+            continue;
+        append_key(&key, series->table, figure);
+        map_put(&old_figures, key.data, key.length, figure);
+        buf_free(&key);
+    }
+    cJSON_ArrayForEach(figure, json_get(step, "figures")) {
+        if (!overview_is_figure_of(figure, series->table->name))
+            continue;
+        append_key(&key, series->table, figure);
+        add_change(series, map_get(&old_figures, key.data, key.length), figure);
+        buf_free(&key);
+    }
+    map_clear(&old_figures, NULL);
+}
+
+static void compare_step(struct comparison *comparison, const cJSON *old_step, const cJSON *step)
+{
+    for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+        for (const struct column_spec *column = table->columns; column->name; column++) {
+            if (!(column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER)))
+                continue;
+            struct series series = {json_text(step, "name", ""), table, column};
+            match_figures(&series, old_step, step);
+            if (series.count > 0)
+                *ARRAY_PUSH(comparison->series, comparison->count) = series;
+        }
+    }
+}
+
+int compare_results(const cJSON *baseline, const cJSON *result, struct comparison *comparison,
+                    struct error *err)
+{
+    *comparison = (struct comparison){0};
+    const char *old_backend = json_text(baseline, "backend", "no");
+    const char *backend = json_text(result, "backend", "no");
+    int old_size = json_int(baseline, "world_size", 0), size = json_int(result, "world_size", 0);
+    if (!streq(old_backend, backend) || old_size != size)
+        return error_set(err, "a run on %d %s ranks cannot be compared with one on %d %s ranks",
+                         size, backend, old_size, old_backend);
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(result, "steps")) {
+        const cJSON *old_step = overview_find_step(baseline, json_text(step, "name", NULL));
+        if (streq(json_text(old_step, "probe", NULL), json_text(step, "probe", NULL)))
+            compare_step(comparison, old_step, step);
+    }
+    if (comparison->count == 0)
+        return error_set(err, "the runs share no measurement: steps are matched by name, and "
+                              "figures by operation and size");
+    return 0;
+}
+
+void comparison_free(struct comparison *comparison)
+{
+    for (size_t i = 0; i < comparison->count; i++) {
+        for (size_t j = 0; j < comparison->series[i].count; j++)
+            free(comparison->series[i].changes[j].label);
+        free(comparison->series[i].changes);
+    }
+    free(comparison->series);
+    *comparison = (struct comparison){0};
+}
+
+static bool has_regressed(const struct series *series)
+{
+    size_t slower = 0, stretch = 0;
+    for (size_t i = 0; i < series->count; i++) {
+        bool is_slower = change_is_slower(&series->changes[i]);
+        slower += is_slower;
+        stretch = is_slower ? stretch + 1 : 0;
+        if (stretch >= STRETCH)
+            return true;
+    }
+    return 2 * slower >= series->count;
+}
+
+static void describe_regression(struct buf *out, const struct series *series, const char *baseline)
+{
+    const struct change *worst = &series->changes[0];
+    struct samples slowdowns = {0};
+    for (size_t i = 0; i < series->count; i++) {
+        const struct change *change = &series->changes[i];
+        if (!change_is_slower(change))
+            continue;
+        if (slowdowns.count == 0 || change->slowdown > worst->slowdown)
+            worst = change;
+        samples_add(&slowdowns, change->slowdown);
+    }
+    const char *unit = series->column->unit;
+    buf_printf(out, "%zu of %zu figures are slower than in run %s, typically %.2f times; ",
+               slowdowns.count, series->count, baseline, samples_median(&slowdowns));
+    buf_printf(out, "at worst, %s of %s went from ", series->column->name, worst->label);
+    grid_format_number(out, worst->before);
+    buf_puts(out, " to ");
+    grid_format_number(out, worst->after);
+    buf_printf(out, "%s%s", unit ? " " : "", unit ? unit : "");
+    samples_free(&slowdowns);
+}
+
+/* A whole run that is slower accuses no host. */
+static void add_finding(cJSON *findings, const struct series *series, const char *baseline)
+{
+    struct buf evidence = {0};
+    describe_regression(&evidence, series, baseline);
+    cJSON *finding = json_add_object(findings, NULL);
+    json_add_text(finding, "kind", "regression");
+    json_add_text(finding, "step", series->step);
+    json_add_text(finding, "severity", "fail");
+    json_add_text(finding, "scope", "job");
+    json_add_array(finding, "hosts");
+    json_add_array(finding, "ranks");
+    json_add_text(finding, "waiting", "");
+    json_add_text(finding, "evidence", buf_text(&evidence));
+    json_add_text(finding, "advice",
+                  "Diff the two runs' manifest.txt for a changed driver, NCCL or setting; "
+                  "`pgctl run locate` finds a slow host or link.");
+    json_add_text(finding, "baseline", baseline);
+    buf_free(&evidence);
+}
+
+size_t compare_find_regressions(const cJSON *baseline, const cJSON *result, cJSON *findings)
+{
+    struct comparison comparison;
+    struct error ignored;
+    compare_results(baseline, result, &comparison, &ignored);
+    size_t compared = 0;
+    for (size_t i = 0; i < comparison.count; i++) {
+        compared += comparison.series[i].count;
+        if (has_regressed(&comparison.series[i]))
+            add_finding(findings, &comparison.series[i], json_text(baseline, "run", "?"));
+    }
+    comparison_free(&comparison);
+    return compared;
+}

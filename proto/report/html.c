@@ -1,0 +1,67 @@
+#include "proto/report/html.h"
+
+#include "proto/report/describe.h"
+
+void html_text(struct buf *out, const char *text)
+{
+    struct buf shown = {0};
+    text_append_printable(&shown, text, strlen(text));
+    for (size_t i = 0; i < shown.length; i++) {
+        if (strchr("<>&\"'", shown.data[i]))
+            buf_printf(out, "&#%d;", shown.data[i]);
+        else
+            buf_append(out, &shown.data[i], 1);
+    }
+    buf_free(&shown);
+}
+
+void html_take(struct buf *out, struct buf *text)
+{
+    html_text(out, buf_text(text));
+    buf_free(text);
+}
+
+const char *html_class_of(const char *word)
+{
+    static const char *const classes[] = {
+        [TONE_NEUTRAL] = "", [TONE_GOOD] = "good",     [TONE_DOUBTFUL] = "doubtful",
+        [TONE_BAD] = "bad",  [TONE_ACTIVE] = "active",
+    };
+    return classes[describe_tone(word)];
+}
+
+static void append_heading(struct buf *out, const struct grid_column *column)
+{
+    buf_puts(out, column->numeric ? "<th class=number>" : "<th>");
+    html_text(out, column->name);
+    if (*grid_unit(column)) {
+        buf_puts(out, " <small>");
+        html_text(out, grid_unit(column));
+        buf_puts(out, "</small>");
+    }
+    buf_puts(out, "</th>");
+}
+
+void html_grid(struct buf *out, const struct grid *grid)
+{
+    if (grid_row_count(grid) == 0)
+        return;
+    buf_puts(out, "<div class=scroll><table>\n<tr>");
+    for (size_t i = 0; i < grid->column_count; i++)
+        append_heading(out, &grid->columns[i]);
+    buf_puts(out, "</tr>\n");
+    for (size_t row = 0; row < grid_row_count(grid); row++) {
+        buf_puts(out, "<tr>");
+        for (size_t i = 0; i < grid->column_count; i++) {
+            const char *cell = grid_cell(grid, row, i);
+            const char *class = grid->columns[i].numeric ? "number" : html_class_of(cell);
+            buf_printf(out, "<td%s%s>", *class ? " class=" : "", class);
+            html_text(out, cell);
+            buf_puts(out, "</td>");
+        }
+        buf_puts(out, "</tr>\n");
+    }
+    buf_puts(out, "</table></div>\n");
+    if (grid->omitted > 0)
+        buf_printf(out, "<p class=note>And %zu more, in the run's files.</p>\n", grid->omitted);
+}

@@ -1,0 +1,18 @@
+/* The pieces of the page. Nothing from a result reaches it except through html_text. */
+#pragma once
+
+#include "proto/report/grid.h"
+
+/* Safe between tags and in a quoted attribute. */
+void html_text(struct buf *out, const char *text);
+/* The same, and empties `text`. */
+void html_take(struct buf *out, struct buf *text);
+/* The style sheet's class for a verdict, severity or state; "" for any other word. */
+const char *html_class_of(const char *word);
+void html_grid(struct buf *out, const struct grid *grid);
+
+/* Each appends a figure for the step, or nothing if it has no such measurements. */
+void html_size_charts(struct buf *out, const cJSON *step);
+void html_heat_map(struct buf *out, const cJSON *step);
+/* `spans` is an array of the rows of the table "trace", or NULL. */
+void html_timeline(struct buf *out, const cJSON *spans);

@@ -1,0 +1,237 @@
+/* Everything is a gauge of the latest run or of the roster. A run's id is a label of
+ * pgstore_run_info alone, so the other series go on from run to run. */
+#include "proto/report/metrics.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "proto/plan/hostlist.h"
+#include "proto/report/describe.h"
+#include "proto/report/overview.h"
+#include "proto/util/map.h"
+
+/* Prometheus refuses a scrape in which a family is split or a series is repeated. */
+struct family {
+    char *help;
+    struct map series; /* from the labels' text to a double */
+};
+
+struct label {
+    const char *name, *value; /* a NULL name ends a list */
+};
+
+#define LABELS(...) ((const struct label[]){__VA_ARGS__, {0}})
+
+/* Metrics are in base units. */
+static const struct unit {
+    const char *name, *suffix;
+    double factor;
+} units[] = {
+    {"GB/s", "_bytes_per_second", 1e9},
+    {"us", "_seconds", 1e-6},
+    {"ms", "_seconds", 1e-3},
+    {"s", "_seconds", 1},
+    {"B", "_bytes", 1},
+};
+
+static void append_name(struct buf *out, const char *name, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        buf_printf(out, "%c", isalnum((unsigned char)name[i]) ? name[i] : '_');
+}
+
+static void append_label(struct buf *labels, const char *name, const char *value)
+{
+    struct buf shown = {0};
+    text_append_printable(&shown, value, strlen(value));
+    buf_puts(labels, labels->length ? "," : "");
+    append_name(labels, name, strlen(name));
+    buf_puts(labels, "=\"");
+    for (size_t i = 0; i < shown.length; i++)
+        buf_printf(labels, "%s%c", strchr("\\\"", shown.data[i]) ? "\\" : "", shown.data[i]);
+    buf_puts(labels, "\"");
+    buf_free(&shown);
+}
+
+/* The series' value, which starts at 0. */
+static double *series_of(struct map *families, const char *name, const char *help,
+                         const char *labels)
+{
+    struct family *family = map_get_text(families, name);
+    if (!family) {
+        family = xcalloc(1, sizeof *family);
+        family->help = xstrdup(help);
+        map_put_text(families, name, family);
+    }
+    double *value = map_get_text(&family->series, labels);
+    if (!value) {
+        value = xcalloc(1, sizeof *value);
+        map_put_text(&family->series, labels, value);
+    }
+    return value;
+}
+
+/* `labels` may be NULL. */
+static double *gauge(struct map *families, const char *name, const char *help,
+                     const struct label *labels)
+{
+    struct buf text = {0};
+    for (; labels && labels->name; labels++)
+        append_label(&text, labels->name, labels->value);
+    double *value = series_of(families, name, help, buf_text(&text));
+    buf_free(&text);
+    return value;
+}
+
+static void add_workers(struct map *families, const cJSON *status)
+{
+    static const char *const states[] = {"idle", "running", "silent", "lost", "unusable"};
+    static const char help[] = "Workers, by state.";
+    for (size_t i = 0; i < COUNT_OF(states); i++)
+        gauge(families, "workers", help, LABELS({"state", states[i]}));
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, json_get(status, "workers"))
+        *gauge(families, "workers", help, LABELS({"state", json_text(worker, "state", "")})) += 1;
+}
+
+static void add_run(struct map *families, const cJSON *status)
+{
+    static const char *const outcomes[] = {"idle", "waiting", "running",     "pass",
+                                           "warn", "fail",    "inconclusive"};
+    for (size_t i = 0; i < COUNT_OF(outcomes); i++)
+        *gauge(families, "run_outcome", "1 for the latest run's verdict, or else its state.",
+               LABELS({"outcome", outcomes[i]})) = streq(describe_outcome(status), outcomes[i]);
+    if (!json_text(status, "run", NULL))
+        return;
+    *gauge(families, "run_info", "The latest run.",
+           LABELS({"run", json_text(status, "run", "")}, {"pool", json_text(status, "pool", "")},
+                  {"plan", json_text(json_get(status, "plan"), "name", "")},
+                  {"backend", json_text(status, "backend", "")})) = 1;
+    *gauge(families, "run_ranks", "Ranks in the run.", NULL) = json_number(status, "world_size", 0);
+    bool done = streq(json_text(status, "state", NULL), "done");
+    *gauge(families, "run_progress_ratio", "How much of the run is done.", NULL) =
+        done ? 1 : describe_fraction_done(status);
+    if (describe_seconds_taken(status) >= 0)
+        *gauge(families, "run_duration_seconds", "How long the run has taken.", NULL) =
+            describe_seconds_taken(status);
+    if (describe_end_time(status) > 0)
+        *gauge(families, "run_end_time_seconds", "When the run ended.", NULL) =
+            describe_end_time(status);
+}
+
+static void add_findings(struct map *families, const cJSON *status)
+{
+    const cJSON *finding;
+    cJSON_ArrayForEach(finding, json_get(status, "findings")) {
+        struct label kind = {"kind", json_text(finding, "kind", "")};
+        struct label severity = {"severity", json_text(finding, "severity", "")};
+        *gauge(families, "findings", "The run's findings.", LABELS(kind, severity)) += 1;
+        const cJSON *host;
+        cJSON_ArrayForEach(host, json_get(finding, "hosts"))
+            if (cJSON_IsString(host))
+                *gauge(families, "host_findings", "The findings that accuse a host.",
+                       LABELS({"host", host->valuestring}, kind, severity)) += 1;
+    }
+
+    struct hostlist excluded = {0};
+    struct error ignored;
+    hostlist_parse(json_text(status, "exclude", ""), &excluded, &ignored);
+    for (size_t i = 0; i < excluded.count; i++)
+        *gauge(families, "host_excluded", "1 for a host with a confirmed failure.",
+               LABELS({"host", excluded.at[i].name})) = 1;
+    hostlist_free(&excluded);
+}
+
+/* A column's unit may be part of its name, as in "mean (us)". */
+static const struct unit *unit_of(const struct column_spec *column)
+{
+    static const struct unit none = {"", "", 1};
+    for (size_t i = 0; i < COUNT_OF(units); i++) {
+        char *spelled = xasprintf(" (%s)", units[i].name);
+        bool matches = streq(column->unit, units[i].name) || strstr(column->name, spelled);
+        free(spelled);
+        if (matches)
+            return &units[i];
+    }
+    return &none;
+}
+
+static void add_figure(struct map *families, const cJSON *step, const struct table_spec *table,
+                       const struct column_spec *measured, const cJSON *figure)
+{
+    struct buf name = {0}, labels = {0};
+    const struct unit *unit = unit_of(measured);
+    buf_printf(&name, "%s_", table->name);
+    append_name(&name, measured->name, strcspn(measured->name, " "));
+    buf_puts(&name, unit->suffix);
+    append_label(&labels, "step", json_text(step, "name", ""));
+    for (const struct column_spec *column = table->columns; column->name; column++) {
+        /* Every cycle would start new series; the last one's figure stands. */
+        if (!(column->flags & COLUMN_KEY) || streq(column->name, "cycle"))
+            continue;
+        struct buf value = {0};
+        grid_format_value(&value, json_get(figure, column->name), NULL);
+        append_label(&labels, column->name, buf_text(&value));
+        buf_free(&value);
+    }
+    *series_of(families, buf_text(&name), "A figure of the run.", buf_text(&labels)) =
+        json_number(figure, measured->name, 0) * unit->factor;
+    buf_free(&name);
+    buf_free(&labels);
+}
+
+/* The figures exported are those by which runs are compared. */
+static void add_table(struct map *families, const cJSON *step, const struct table_spec *table)
+{
+    for (const struct column_spec *column = table->columns; column->name; column++) {
+        if (!(column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER)))
+            continue;
+        const cJSON *figure;
+        cJSON_ArrayForEach(figure, json_get(step, "figures"))
+            if (overview_is_figure_of(figure, table->name) &&
+                cJSON_IsNumber(json_get(figure, column->name)))
+                add_figure(families, step, table, column, figure);
+    }
+}
+
+static void add_steps(struct map *families, const cJSON *status)
+{
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(status, "steps")) {
+        *gauge(families, "step_outcome", "1 for each step's verdict, or else its state.",
+               LABELS({"step", json_text(step, "name", "")}, {"outcome", describe_outcome(step)})) =
+            1;
+        for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
+            add_table(families, step, table);
+    }
+}
+
+static void print_family(struct buf *out, const char *name, struct family *family)
+{
+    buf_printf(out, "# HELP pgstore_%s %s\n# TYPE pgstore_%s gauge\n", name, family->help, name);
+    MAP_FOREACH(entry, &family->series) {
+        const char *labels = map_key(entry, NULL);
+        buf_printf(out, "pgstore_%s%s%s%s %.15g\n", name, *labels ? "{" : "", labels,
+                   *labels ? "}" : "", *(double *)map_value(entry));
+    }
+}
+
+static void free_family(void *arg)
+{
+    struct family *family = arg;
+    map_clear(&family->series, free);
+    free(family->help);
+    free(family);
+}
+
+void metrics_render(struct buf *out, const cJSON *status)
+{
+    struct map families = {0};
+    add_workers(&families, status);
+    add_run(&families, status);
+    add_findings(&families, status);
+    add_steps(&families, status);
+    MAP_FOREACH(entry, &families)
+        print_family(out, map_key(entry, NULL), map_value(entry));
+    map_clear(&families, free_family);
+}

@@ -1,0 +1,283 @@
+#include "proto/report/overview.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "proto/plan/hostlist.h"
+#include "proto/report/describe.h"
+#include "proto/util/map.h"
+
+static void add_fact(struct grid *grid, const char *name, const char *value)
+{
+    if (!*value)
+        return;
+    grid_add(grid, name);
+    grid_add(grid, value);
+}
+
+void overview_facts(struct grid *grid, const cJSON *result)
+{
+    grid_add_column(grid, "", NULL, false);
+    grid_add_column(grid, "", NULL, false);
+    add_fact(grid, "Run", json_text(result, "run", ""));
+    add_fact(grid, "Started", json_text(result, "started", ""));
+    struct buf text = {0};
+    if (describe_seconds_taken(result) >= 0)
+        describe_seconds(&text, describe_seconds_taken(result));
+    add_fact(grid, json_text(result, "ended", NULL) ? "Took" : "Elapsed", buf_text(&text));
+    buf_free(&text);
+    add_fact(grid, "Tested", json_text(result, "tested", ""));
+    add_fact(grid, "Untested", json_text(result, "untested", ""));
+    add_fact(grid, "Exclude", json_text(result, "exclude", ""));
+    const cJSON *injected;
+    cJSON_ArrayForEach(injected, json_get(result, "injected"))
+        buf_printf(&text, "%s%s on %s", text.length ? "; " : "", json_text(injected, "fault", "?"),
+                   json_text(injected, "host", "?"));
+    add_fact(grid, "Injected", buf_text(&text));
+    buf_free(&text);
+}
+
+void overview_steps(struct grid *grid, const cJSON *result)
+{
+    grid_add_column(grid, "step", NULL, false);
+    grid_add_column(grid, "outcome", NULL, false);
+    grid_add_column(grid, "rows", NULL, true);
+    grid_add_column(grid, "reason", NULL, false);
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(result, "steps")) {
+        grid_add(grid, json_text(step, "name", "?"));
+        grid_add(grid, describe_outcome(step));
+        grid_add_count(grid, json_integer(step, "rows", 0));
+        grid_add(grid, json_text(step, "reason", ""));
+    }
+    grid_drop_empty_columns(grid);
+}
+
+/* Hosts about which the same things are to be said. */
+struct crowd {
+    struct strings traits;
+    struct map hosts;
+    int64_t ranks;
+    int urgency;
+    size_t arrival;
+};
+
+struct crowds {
+    struct map by_traits;
+    struct crowd **at;
+    size_t count;
+};
+
+/* Takes `traits` over. */
+static struct crowd *crowds_join(struct crowds *crowds, struct strings *traits, const char *host)
+{
+    struct buf key = {0};
+    for (size_t i = 0; i < traits->count; i++)
+        buf_append(&key, traits->at[i], strlen(traits->at[i]) + 1);
+    struct crowd *crowd = map_get(&crowds->by_traits, key.data, key.length);
+    if (crowd) {
+        strings_free(traits);
+    } else {
+        crowd = xcalloc(1, sizeof *crowd);
+        *crowd = (struct crowd){.traits = *traits, .arrival = crowds->count};
+        map_put(&crowds->by_traits, key.data, key.length, crowd);
+        *ARRAY_PUSH(crowds->at, crowds->count) = crowd;
+    }
+    buf_free(&key);
+    map_put_text(&crowd->hosts, host, crowd);
+    return crowd;
+}
+
+static int compare_crowds(const void *left, const void *right)
+{
+    const struct crowd *a = *(struct crowd *const *)left, *b = *(struct crowd *const *)right;
+    if (a->urgency != b->urgency)
+        return a->urgency > b->urgency ? -1 : 1;
+    if (map_count(&a->hosts) != map_count(&b->hosts))
+        return map_count(&a->hosts) < map_count(&b->hosts) ? -1 : 1;
+    return a->arrival < b->arrival ? -1 : 1;
+}
+
+/* Adds a row for each crowd (hosts, ranks, then its traits), and frees them all. */
+static void crowds_finish(struct crowds *crowds, struct grid *grid)
+{
+    if (crowds->count > 0)
+        qsort(crowds->at, crowds->count, sizeof(struct crowd *), compare_crowds);
+    for (size_t i = 0; i < crowds->count; i++) {
+        struct crowd *crowd = crowds->at[i];
+        struct strings names = {0};
+        MAP_FOREACH(entry, &crowd->hosts)
+            strings_add(&names, map_key(entry, NULL));
+        struct buf hosts = {0};
+        hostlist_format(&hosts, (const char *const *)names.at, names.count);
+        grid_take(grid, &hosts);
+        grid_add_count(grid, crowd->ranks);
+        for (size_t trait = 0; trait < crowd->traits.count; trait++)
+            grid_add(grid, crowd->traits.at[trait]);
+        strings_free(&names);
+        strings_free(&crowd->traits);
+        map_clear(&crowd->hosts, NULL);
+        free(crowd);
+    }
+    map_clear(&crowds->by_traits, NULL);
+    free(crowds->at);
+    grid_drop_empty_columns(grid);
+}
+
+static void add_crowd_columns(struct grid *grid, const char *const *traits)
+{
+    grid_add_column(grid, "hosts", NULL, false);
+    grid_add_column(grid, "ranks", NULL, true);
+    for (; *traits; traits++)
+        grid_add_column(grid, *traits, NULL, false);
+}
+
+static int worker_urgency(const char *state)
+{
+    if (streq(state, "idle"))
+        return 0;
+    return streq(state, "running") ? 1 : 2;
+}
+
+void overview_workers(struct grid *grid, const cJSON *status)
+{
+    add_crowd_columns(grid, (const char *const[]){"state", "backend", "detail", NULL});
+    struct crowds crowds = {0};
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, json_get(status, "workers")) {
+        const char *state = json_text(worker, "state", "?");
+        struct strings traits = {0};
+        strings_add(&traits, state);
+        strings_add(&traits, json_text(worker, "backend", ""));
+        strings_add(&traits, json_text(worker, "error", json_text(worker, "phase", "")));
+        struct crowd *crowd = crowds_join(&crowds, &traits, json_text(worker, "host", "?"));
+        crowd->ranks += json_int(worker, "ranks", 0);
+        crowd->urgency = worker_urgency(state);
+    }
+    crowds_finish(&crowds, grid);
+}
+
+static void add_trait(struct strings *traits, const cJSON *value)
+{
+    struct buf text = {0};
+    grid_format_value(&text, value, NULL);
+    strings_add(traits, buf_text(&text));
+    buf_free(&text);
+}
+
+void overview_inventory(struct grid *grid, const cJSON *result)
+{
+    add_crowd_columns(grid,
+                      (const char *const[]){"device", "driver", "CUDA", "NCCL", "kernel", NULL});
+    struct crowds crowds = {0};
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, json_get(result, "inventory")) {
+        struct strings traits = {0};
+        add_trait(&traits, json_get(cJSON_GetArrayItem(json_get(worker, "devices"), 0), "name"));
+        add_trait(&traits, json_get(worker, "driver"));
+        add_trait(&traits, json_get(worker, "cuda"));
+        add_trait(&traits, json_get(json_get(worker, "nccl"), "version"));
+        add_trait(&traits, json_get(worker, "kernel"));
+        struct crowd *crowd = crowds_join(&crowds, &traits, json_text(worker, "host", "?"));
+        crowd->ranks += cJSON_GetArraySize(json_get(worker, "ranks"));
+    }
+    crowds_finish(&crowds, grid);
+}
+
+void overview_devices(struct grid *grid, const cJSON *result)
+{
+    static const char *const columns[] = {"rank", "host", "ordinal",  "name",
+                                          "uuid", "pci",  "interface"};
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+        grid_add_column(grid, columns[i], NULL, false);
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, json_get(result, "inventory")) {
+        const cJSON *rank = cJSON_GetArrayItem(json_get(worker, "ranks"), 0);
+        const cJSON *device;
+        cJSON_ArrayForEach(device, json_get(worker, "devices")) {
+            cJSON *context = json_object();
+            json_add_text(context, "host", json_text(worker, "host", "?"));
+            if (rank) {
+                json_add(context, "rank", json_copy(rank));
+                rank = rank->next;
+            }
+            grid_add_table_row(grid, device, context);
+            cJSON_Delete(context);
+        }
+    }
+    grid_drop_empty_columns(grid);
+}
+
+const struct table_spec *overview_step_tables(const cJSON *step)
+{
+    static const struct table_spec none[1];
+    const struct probe_spec *probe = catalog_find(json_text(step, "probe", ""));
+    return probe && probe->tables ? probe->tables : none;
+}
+
+bool overview_is_figure_of(const cJSON *figure, const char *table)
+{
+    return streq(json_text(figure, "table", NULL), table);
+}
+
+const cJSON *overview_find_step(const cJSON *result, const char *name)
+{
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(result, "steps"))
+        if (streq(json_text(step, "name", NULL), name))
+            return step;
+    return NULL;
+}
+
+struct ranked_figure {
+    const cJSON *figure;
+    double merit;
+};
+
+static int compare_merit(const void *left, const void *right)
+{
+    const struct ranked_figure *a = left, *b = right;
+    return (a->merit > b->merit) - (a->merit < b->merit);
+}
+
+/* The column by which a table of hosts or ranks says who is slow; NULL for any other table. */
+static const struct column_spec *merit_column(const struct table_spec *table)
+{
+    const struct column_spec *merit = NULL;
+    bool of_parts = false;
+    for (const struct column_spec *column = table->columns; column->name; column++) {
+        of_parts |= starts_with(column->name, "host") || streq(column->name, "rank");
+        if (!merit && (column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER)))
+            merit = column;
+    }
+    return of_parts ? merit : NULL;
+}
+
+static double merit_of(const cJSON *figure, const struct column_spec *column)
+{
+    if (column->flags & COLUMN_HIGHER_BETTER)
+        return json_number(figure, column->name, -INFINITY);
+    return -json_number(figure, column->name, INFINITY);
+}
+
+void overview_figures(struct grid *grid, const cJSON *step, const struct table_spec *table,
+                      size_t limit)
+{
+    const struct column_spec *merit = merit_column(table);
+    struct ranked_figure *figures = NULL;
+    size_t count = 0;
+    const cJSON *figure;
+    cJSON_ArrayForEach(figure, json_get(step, "figures"))
+        if (overview_is_figure_of(figure, table->name))
+            *ARRAY_PUSH(figures, count) =
+                (struct ranked_figure){figure, merit ? merit_of(figure, merit) : 0};
+    if (merit && count > limit)
+        qsort(figures, count, sizeof *figures, compare_merit);
+
+    grid_add_table_columns(grid, table, COLUMN_SHOWN);
+    for (size_t i = 0; i < count && i < limit; i++)
+        grid_add_table_row(grid, figures[i].figure, NULL);
+    grid->omitted = count - MIN_OF(count, limit);
+    grid_drop_empty_columns(grid);
+    free(figures);
+}

@@ -1,0 +1,247 @@
+#include "proto/report/page.h"
+
+#include <stdlib.h>
+
+#include "proto/report/describe.h"
+#include "proto/report/html.h"
+#include "proto/report/overview.h"
+
+extern const unsigned char embedded_page_css[];
+
+enum {
+    MOST_FINDINGS = 200,
+    MOST_ENDPOINTS = 16,
+    MOST_ROWS = 256,
+    MOST_ROWS_OPEN = 12,
+};
+
+static void append_described(struct buf *out, void (*describe)(struct buf *, const cJSON *),
+                             const cJSON *subject)
+{
+    struct buf text = {0};
+    describe(&text, subject);
+    html_take(out, &text);
+}
+
+static void append_head(struct buf *out, const cJSON *result, int refresh_seconds)
+{
+    buf_puts(out, "<!DOCTYPE html>\n<html lang=en>\n<head>\n<meta charset=utf-8>\n"
+                  "<meta name=viewport content='width=device-width, initial-scale=1'>\n"
+                  "<meta http-equiv=Content-Security-Policy "
+                  "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n");
+    if (refresh_seconds > 0)
+        buf_printf(out, "<meta http-equiv=refresh content=%d>\n", refresh_seconds);
+    buf_puts(out, "<title>");
+    html_text(out, describe_outcome(result));
+    buf_puts(out, ": ");
+    append_described(out, describe_run, result);
+    buf_printf(out, " - pgstore</title>\n<style>\n%s</style>\n</head>\n<body>\n",
+               (const char *)embedded_page_css);
+}
+
+static void append_badge(struct buf *out, const char *word)
+{
+    buf_printf(out, "<span class='badge %s'>", html_class_of(word));
+    html_text(out, word);
+    buf_puts(out, "</span> ");
+}
+
+static void append_term(struct buf *out, const char *name, const char *text)
+{
+    if (!*text)
+        return;
+    buf_printf(out, "<dt>%s</dt><dd>", name);
+    html_text(out, text);
+    buf_puts(out, "</dd>\n");
+}
+
+static void append_verdict(struct buf *out, const cJSON *result)
+{
+    buf_puts(out, "<header>");
+    append_badge(out, describe_outcome(result));
+    buf_puts(out, "<div><h1>");
+    append_described(out, describe_run, result);
+    buf_puts(out, "</h1><p>");
+    append_described(out, describe_conclusion, result);
+    buf_puts(out, "</p></div></header>\n");
+    if (streq(json_text(result, "state", NULL), "running")) {
+        buf_printf(out, "<progress value=%.3f></progress><p>", describe_fraction_done(result));
+        append_described(out, describe_progress, result);
+        buf_puts(out, "</p>\n");
+    }
+    struct grid facts = {0};
+    overview_facts(&facts, result);
+    buf_puts(out, "<dl class=facts>\n");
+    for (size_t row = 0; row < grid_row_count(&facts); row++) {
+        buf_puts(out, "<div>");
+        append_term(out, grid_cell(&facts, row, 0), grid_cell(&facts, row, 1));
+        buf_puts(out, "</div>");
+    }
+    buf_puts(out, "</dl>\n");
+    grid_free(&facts);
+}
+
+static void append_endpoints(struct buf *out, const cJSON *endpoints)
+{
+    int count = 0;
+    const cJSON *endpoint;
+    cJSON_ArrayForEach(endpoint, endpoints) {
+        if (++count > MOST_ENDPOINTS)
+            continue;
+        buf_puts(out, count == 1 ? "<dt>At</dt><dd>" : "<br>");
+        append_described(out, describe_endpoint, endpoint);
+    }
+    if (count > MOST_ENDPOINTS)
+        buf_printf(out, "<br>and %d more", count - MOST_ENDPOINTS);
+    if (count > 0)
+        buf_puts(out, "</dd>\n");
+}
+
+static void append_finding(struct buf *out, const cJSON *finding)
+{
+    const char *severity = json_text(finding, "severity", "note");
+    buf_printf(out, "<article class='finding %s'><h3>", html_class_of(severity));
+    append_badge(out, severity);
+    html_text(out, json_text(finding, "kind", "?"));
+    struct buf accused = {0};
+    describe_accused(&accused, finding);
+    buf_puts(out, accused.length ? ": " : "");
+    html_take(out, &accused);
+    buf_puts(out, "</h3>\n<p>");
+    html_text(out, json_text(finding, "evidence", ""));
+    buf_puts(out, "</p>\n<dl>");
+    append_term(out, "Step", json_text(finding, "step", ""));
+    append_endpoints(out, json_get(finding, "endpoints"));
+    append_term(out, "Ranks kept waiting", json_text(finding, "waiting", ""));
+    append_term(out, "Advice", json_text(finding, "advice", ""));
+    buf_puts(out, "</dl></article>\n");
+}
+
+static void append_findings(struct buf *out, const cJSON *result)
+{
+    const cJSON **findings = describe_sort_findings(result);
+    if (findings[0])
+        buf_puts(out, "<h2>Findings</h2>\n");
+    size_t count = 0;
+    for (; findings[count]; count++)
+        if (count < MOST_FINDINGS)
+            append_finding(out, findings[count]);
+    if (count > MOST_FINDINGS)
+        buf_printf(out, "<p class=note>And %zu more, in result.json.</p>\n", count - MOST_FINDINGS);
+    free(findings);
+}
+
+/* Frees the body, and leaves out a section that has none. */
+static void append_section(struct buf *out, const char *heading, struct buf *body)
+{
+    if (body->length > 0) {
+        buf_puts(out, "<h2>");
+        html_text(out, heading);
+        buf_printf(out, "</h2>\n%s", buf_text(body));
+    }
+    buf_free(body);
+}
+
+static void append_overview(struct buf *out, void (*fill)(struct grid *, const cJSON *),
+                            const cJSON *result)
+{
+    struct grid grid = {0};
+    fill(&grid, result);
+    grid_limit(&grid, MOST_ROWS);
+    html_grid(out, &grid);
+    grid_free(&grid);
+}
+
+/* Frees the grid. */
+static void append_folded(struct buf *out, const char *name, struct grid *grid, bool open)
+{
+    if (grid_row_count(grid) > 0) {
+        buf_printf(out, "<details%s><summary>%s</summary>\n", open ? " open" : "", name);
+        html_grid(out, grid);
+        buf_puts(out, "</details>\n");
+    }
+    grid_free(grid);
+}
+
+static void append_tables(struct buf *out, const cJSON *step, bool open)
+{
+    for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+        struct grid grid = {0};
+        overview_figures(&grid, step, table, MOST_ROWS);
+        append_folded(out, table->name, &grid, open && grid_row_count(&grid) <= MOST_ROWS_OPEN);
+    }
+}
+
+/* The steps that have pictures go to `pictured`, and the others to `plain`. */
+static void sort_steps(struct buf *pictured, struct buf *plain, const cJSON *result)
+{
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(result, "steps")) {
+        struct buf body = {0};
+        html_size_charts(&body, step);
+        html_heat_map(&body, step);
+        bool has_picture = body.length > 0;
+        append_tables(&body, step, !has_picture);
+        append_section(has_picture ? pictured : plain, json_text(step, "name", "?"), &body);
+    }
+}
+
+static void append_inventory(struct buf *out, const cJSON *result)
+{
+    append_overview(out, overview_inventory, result);
+    struct grid devices = {0};
+    overview_devices(&devices, result);
+    grid_limit(&devices, (size_t)4 * MOST_ROWS);
+    append_folded(out, "devices", &devices, false);
+}
+
+static void append_recipe(struct buf *out, const cJSON *result)
+{
+    if (json_text(result, "command", NULL)) {
+        buf_puts(out, "<pre id=command>");
+        html_text(out, json_text(result, "command", ""));
+        buf_puts(out, "</pre>\n");
+    }
+    if (!cJSON_IsObject(json_get(result, "plan")))
+        return;
+    struct buf plan = {0};
+    json_print_indented(&plan, json_get(result, "plan"));
+    buf_puts(out, "<details><summary>The plan, for pgctl run FILE</summary><pre id=plan>");
+    char *rest = plan.data;
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        size_t indent = strspn(line, "\t");
+        buf_printf(out, "%*s", (int)(2 * indent), "");
+        html_text(out, line + indent);
+        buf_puts(out, "\n");
+    }
+    buf_puts(out, "</pre></details>\n");
+    buf_free(&plan);
+}
+
+void page_render(struct buf *out, const cJSON *result, const struct page_options *options)
+{
+    static const struct page_options defaults;
+    options = options ? options : &defaults;
+    append_head(out, result, options->refresh_seconds);
+    append_verdict(out, result);
+    append_findings(out, result);
+
+    struct buf body = {0}, plain_steps = {0};
+    sort_steps(out, &plain_steps, result);
+    html_timeline(&body, options->trace);
+    append_section(out, "Timeline", &body);
+    append_overview(&body, overview_workers, result);
+    append_section(out, "Workers", &body);
+    append_overview(&body, overview_steps, result);
+    append_section(out, "Steps", &body);
+    buf_puts(out, buf_text(&plain_steps));
+    buf_free(&plain_steps);
+    append_inventory(&body, result);
+    append_section(out, "Inventory", &body);
+    append_recipe(&body, result);
+    append_section(out, "To reproduce", &body);
+
+    buf_puts(out, "<footer>pgstore ");
+    html_text(out, json_text(result, "version", PGSTORE_VERSION));
+    buf_puts(out, "</footer>\n</body>\n</html>\n");
+}

@@ -1,0 +1,79 @@
+#include "tools/pgctl/cli.h"
+
+#include "proto/report/result.h"
+#include "proto/util/log.h"
+
+int cli_fail(int status, const struct error *err)
+{
+    log_error("%s", err->text);
+    return status;
+}
+
+void cli_print(struct buf *text)
+{
+    fwrite(buf_text(text), 1, text->length, stdout);
+    fflush(stdout);
+    buf_free(text);
+}
+
+void cli_print_json(const cJSON *document)
+{
+    struct buf text = {0};
+    json_print_indented(&text, document);
+    buf_puts(&text, "\n");
+    cli_print(&text);
+}
+
+int cli_fail_result(int status, const struct error *err, bool json)
+{
+    if (json) {
+        cJSON *result = json_object();
+        json_add_integer(result, "format", RESULT_FORMAT);
+        json_add_text(result, "run", NULL);
+        json_add_text(result, "state", "done");
+        json_add_text(result, "verdict", "inconclusive");
+        json_add_text(result, "reason", err->text);
+        json_add_text(result, "backend", NULL);
+        json_add_integer(result, "world_size", 0);
+        json_add_text(result, "tested", "");
+        json_add_text(result, "untested", "");
+        json_add_text(result, "exclude", "");
+        json_add_array(result, "steps");
+        json_add_array(result, "findings");
+        cli_print_json(result);
+        cJSON_Delete(result);
+    }
+    return cli_fail(status, err);
+}
+
+static bool parse(const struct command_line *line, int argc, char **argv, struct strings *operands,
+                  bool json, int *status)
+{
+    struct error err;
+    enum options_result result = options_parse(line, argc, argv, operands, &err);
+    *status = result == OPTIONS_BAD ? cli_fail_result(EXIT_USAGE, &err, json) : EXIT_PASS;
+    if (result != OPTIONS_PARSED && operands)
+        strings_free(operands);
+    return result == OPTIONS_PARSED;
+}
+
+bool cli_parse(const struct command_line *line, int argc, char **argv, struct strings *operands,
+               int *status)
+{
+    return parse(line, argc, argv, operands, false, status);
+}
+
+bool cli_parse_result(const struct command_line *line, int argc, char **argv,
+                      struct strings *operands, int *status)
+{
+    /* Parsing may fail before it gets as far as --json. */
+    bool json = false;
+    for (int i = 1; i < argc; i++)
+        json |= streq(argv[i], "--json");
+    return parse(line, argc, argv, operands, json, status);
+}
+
+const char *cli_operand(const struct strings *operands, size_t index)
+{
+    return index < operands->count ? operands->at[index] : NULL;
+}

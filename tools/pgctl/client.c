@@ -1,0 +1,160 @@
+#include "tools/pgctl/client.h"
+
+#include <stdlib.h>
+
+#include "proto/util/clock.h"
+#include "proto/util/log.h"
+#include "tools/pgctl/interrupt.h"
+
+static const int64_t CONNECT_TIMEOUT = SECONDS(10);
+static const int64_t REPLY_TIMEOUT = SECONDS(30);
+static const int64_t RETRY_INTERVAL = MILLISECONDS(200);
+static const char SERVER_VARIABLE[] = "PGSTORE_SERVER";
+
+#define FIELD(name) .offset = offsetof(struct client_options, name)
+const struct option_spec client_option_specs[] = {
+    {"server", .kind = OPTION_TEXT, FIELD(server), .argument = "HOST[:PORT]",
+     .variable = SERVER_VARIABLE, .help = "where pgstored listens (default: this machine)"},
+    {"key-file", .kind = OPTION_TEXT, FIELD(key_file), .argument = "PATH",
+     .variable = "PGSTORE_KEY_FILE", .help = "the key shared with pgstored"},
+    {"pool", .kind = OPTION_TEXT, FIELD(pool), .argument = "NAME", .variable = "PGSTORE_POOL",
+     .help = "the pool of workers"},
+    {0},
+};
+
+bool client_server_was_typed(const struct client_options *options)
+{
+    return options->server && options->server != getenv(SERVER_VARIABLE);
+}
+
+int client_init(struct client *client, const struct client_options *options, struct error *err)
+{
+    *client = (struct client){.pool = options->pool, .failure = EXIT_USAGE};
+    const char *server = options->server ? options->server : "";
+    if (!*server)
+        client->server.port = DEFAULT_PORT;
+    else if (address_parse(server, DEFAULT_PORT, &client->server, err) < 0)
+        return error_wrap(err, "--server");
+    if (!client->server.host[0])
+        text_copy(client->server.host, sizeof client->server.host, "localhost");
+    if (key_load(options->key_file, &client->key, err) == 0)
+        return 0;
+    /* Without the default key, no daemon has ever run for this user. */
+    if (!options->key_file)
+        client->failure = EXIT_INCONCLUSIVE;
+    return -1;
+}
+
+void client_close(struct client *client)
+{
+    if (client->link)
+        link_close(client->link);
+    client->link = NULL;
+}
+
+cJSON *client_request(const struct client *client, const char *type)
+{
+    cJSON *request = json_object();
+    json_add_text(request, "type", type);
+    if (client->pool)
+        json_add_text(request, "pool", client->pool);
+    return request;
+}
+
+static enum link_result exchange(struct client *client, const cJSON *request, cJSON **reply,
+                                 struct error *err)
+{
+    if (!client->link) {
+        enum link_result connected = link_connect(
+            &client->server, &client->key, clock_now() + CONNECT_TIMEOUT, &client->link, err);
+        if (connected != LINK_OK)
+            return connected;
+    }
+    int64_t deadline = clock_now() + REPLY_TIMEOUT + from_seconds(json_number(request, "hold", 0));
+    link_queue(client->link, request);
+    enum link_result result = link_flush(client->link, deadline, err);
+    if (result == LINK_OK)
+        result = link_receive(client->link, deadline, reply, err);
+    if (result == LINK_OK)
+        return LINK_OK;
+
+    char address[ADDRESS_TEXT_SIZE];
+    if (result == LINK_TIMED_OUT)
+        error_set(err, "no reply within %.0f s", to_seconds(REPLY_TIMEOUT));
+    error_wrap(err, "lost the daemon at %s", address_format(&client->server, address));
+    client_close(client);
+    return LINK_FAILED;
+}
+
+/* Any request is safe to repeat: a submission carries a token. */
+static enum link_result exchange_patiently(struct client *client, const cJSON *request,
+                                           cJSON **reply, struct error *err)
+{
+    enum link_result result = exchange(client, request, reply, err);
+    if (result != LINK_FAILED || client->patience == 0 || interrupted())
+        return result;
+    log_warn("%s; trying again for %.0f s", err->text, to_seconds(client->patience));
+    int64_t deadline = clock_now() + client->patience;
+    while (result == LINK_FAILED && clock_now() < deadline && !interrupted()) {
+        interrupt_pause(RETRY_INTERVAL);
+        result = exchange(client, request, reply, err);
+    }
+    if (result == LINK_OK)
+        log_info("the daemon is back");
+    return result;
+}
+
+cJSON *client_call(struct client *client, cJSON *request, struct error *err)
+{
+    cJSON *reply = NULL;
+    enum link_result result = exchange_patiently(client, request, &reply, err);
+    cJSON_Delete(request);
+    if (result != LINK_OK) {
+        client->failure = result == LINK_REFUSED ? EXIT_USAGE : EXIT_INCONCLUSIVE;
+        return NULL;
+    }
+    if (streq(json_text(reply, "type", NULL), "reply"))
+        return reply;
+    error_set(err, "%s", json_text(reply, "error", "the daemon's reply makes no sense"));
+    client->failure = EXIT_USAGE;
+    cJSON_Delete(reply);
+    return NULL;
+}
+
+cJSON *client_status(struct client *client, const char *run, int64_t hold, struct error *err)
+{
+    cJSON *request = client_request(client, "status");
+    if (run)
+        json_add_text(request, "run", run);
+    if (hold > 0)
+        json_add_number(request, "hold", to_seconds(hold));
+    cJSON *reply = client_call(client, request, err);
+    if (!reply)
+        return NULL;
+    cJSON *result = cJSON_DetachItemFromObjectCaseSensitive(reply, "result");
+    cJSON_Delete(reply);
+    if (cJSON_IsObject(result))
+        return result;
+    cJSON_Delete(result);
+    error_set(err, "the daemon's reply holds no result");
+    client->failure = EXIT_INCONCLUSIVE;
+    return NULL;
+}
+
+cJSON *client_ask(const struct client_options *options, cJSON *request, int *status)
+{
+    struct client client;
+    struct error err;
+    cJSON *reply = NULL;
+    if (options->pool)
+        json_add_text(request, "pool", options->pool);
+    if (client_init(&client, options, &err) == 0)
+        reply = client_call(&client, request, &err);
+    else
+        cJSON_Delete(request);
+    if (!reply)
+        log_error("%s", err.text);
+    *status = reply ? EXIT_PASS : client.failure;
+    client_close(&client);
+    return reply;
+}

@@ -1,0 +1,301 @@
+#include "tools/pgctl/folder.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/report/overview.h"
+#include "proto/report/page.h"
+#include "proto/util/file.h"
+#include "tools/pgctl/render/csv.h"
+#include "tools/pgctl/render/manifest.h"
+#include "tools/pgctl/render/markdown.h"
+#include "tools/pgctl/render/trace.h"
+
+#define TRACE_FILE "trace.json"
+#define WRONG_FILE "wrong.csv"
+#define LAUNCH_LOG_FILE "logs/launch.log"
+#define RANK_LOG_FILE "logs/rank-%d.log"
+
+enum {
+    FLUSH_BYTES = 1 << 16,
+    MOST_RANKS = 1 << 20,
+};
+
+/* Any probe may send these rows. */
+static const struct table_spec wrong_table = {"wrong", TABLE_ROWS,
+                                              (const struct column_spec[]){{"step"},
+                                                                           {"rank"},
+                                                                           {"host"},
+                                                                           {"op"},
+                                                                           {"type"},
+                                                                           {"count"},
+                                                                           {"wrong"},
+                                                                           {"iteration"},
+                                                                           {"offset"},
+                                                                           {"expected"},
+                                                                           {"actual"},
+                                                                           {"expected_bits"},
+                                                                           {"actual_bits"},
+                                                                           {0}}};
+
+/* A file that grows row by row. It is open only while it is flushed, as there is one a rank. */
+struct output {
+    struct buf pending;
+    bool begun;
+    const cJSON *step; /* of a log: whose lines came last */
+};
+
+struct saver {
+    const char *path;
+    const cJSON *result;
+    struct map outputs; /* by file name */
+    struct trace trace;
+    cJSON *spans;
+    struct error *err;
+    int status;
+};
+
+static int count_steps_with(const cJSON *result, const char *name)
+{
+    int count = 0;
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(result, "steps"))
+        for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
+            count += streq(table->name, name);
+    return count;
+}
+
+static char *csv_name(const cJSON *result, const cJSON *step, const struct table_spec *table)
+{
+    if (count_steps_with(result, table->name) == 1)
+        return xasprintf("%s.csv", table->name);
+    char *name = xasprintf("%s.%s.csv", json_text(step, "name", ""), table->name);
+    for (char *slash = name; (slash = strchr(slash, '/'));)
+        *slash = '_';
+    return name;
+}
+
+static int count_ranks(const cJSON *result)
+{
+    int ranks = json_int(result, "world_size", 0);
+    return MIN_OF(ranks, MOST_RANKS);
+}
+
+/* The files that one run may have and the next may lack. */
+static void list_files(const cJSON *result, struct strings *names)
+{
+    strings_add(names, TRACE_FILE);
+    strings_add(names, WRONG_FILE);
+    strings_add(names, LAUNCH_LOG_FILE);
+    for (int rank = 0; rank < count_ranks(result); rank++)
+        strings_addf(names, RANK_LOG_FILE, rank);
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(result, "steps")) {
+        for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+            char *name = csv_name(result, step, table);
+            strings_add(names, name);
+            free(name);
+        }
+    }
+}
+
+int folder_prepare(const char *path, struct strings *stale, struct error *err)
+{
+    if (file_make_folders(path, 0777, err) < 0)
+        return -1;
+    if (access(path, W_OK | X_OK) < 0)
+        return error_errno(err, "cannot write in %s", path);
+    char *old_path = xasprintf("%s/" RECORD_RESULT_FILE, path);
+    cJSON *old = record_read_result(old_path, err);
+    if (old)
+        list_files(old, stale);
+    cJSON_Delete(old);
+    int status = 0;
+    if (unlink(old_path) < 0 && errno != ENOENT)
+        status = error_errno(err, "cannot remove %s", old_path);
+    free(old_path);
+    return status;
+}
+
+static void flush(struct saver *saver, const char *name, struct output *output)
+{
+    char *path = xasprintf("%s/%s", saver->path, name);
+    FILE *file = fopen(path, output->begun ? "ae" : "we");
+    size_t length = output->pending.length;
+    bool written = file && fwrite(buf_text(&output->pending), 1, length, file) == length;
+    if (file && fclose(file) != 0)
+        written = false;
+    if (!written && saver->status == 0)
+        saver->status = error_errno(saver->err, "cannot write %s", path);
+    output->begun = true;
+    buf_free(&output->pending);
+    free(path);
+}
+
+static struct output *output_named(struct saver *saver, const char *name)
+{
+    struct output *output = map_get_text(&saver->outputs, name);
+    if (!output) {
+        output = xcalloc(1, sizeof *output);
+        map_put_text(&saver->outputs, name, output);
+    }
+    if (output->pending.length >= FLUSH_BYTES)
+        flush(saver, name, output);
+    return output;
+}
+
+static struct output *rank_log(struct saver *saver, int rank)
+{
+    char *name = xasprintf(RANK_LOG_FILE, rank);
+    struct output *output = output_named(saver, name);
+    free(name);
+    return output;
+}
+
+static void append_printable_line(struct buf *out, const char *text, size_t length)
+{
+    text_append_printable(out, text, length);
+    buf_puts(out, "\n");
+}
+
+static void append_printable_lines(struct buf *out, const char *text)
+{
+    while (*text) {
+        size_t length = strcspn(text, "\n");
+        append_printable_line(out, text, length);
+        text += length + (text[length] == '\n');
+    }
+}
+
+static void save_log_row(struct saver *saver, const cJSON *row)
+{
+    struct output *log = rank_log(saver, json_int(row, "rank", 0));
+    const cJSON *step = overview_find_step(saver->result, json_text(row, "step", NULL));
+    if (step && step != log->step) {
+        char *line = xasprintf("# step %s, on %s", json_text(step, "name", "?"),
+                               json_text(row, "host", "?"));
+        append_printable_line(&log->pending, line, strlen(line));
+        free(line);
+    }
+    log->step = step;
+    append_printable_lines(&log->pending, json_text(json_get(row, "data"), "text", ""));
+}
+
+static struct buf *csv_output(struct saver *saver, const char *name, const struct table_spec *table)
+{
+    struct output *output = output_named(saver, name);
+    if (!output->begun && output->pending.length == 0)
+        csv_heading(&output->pending, table);
+    return &output->pending;
+}
+
+static void save_table_row(struct saver *saver, const cJSON *row)
+{
+    const cJSON *step = overview_find_step(saver->result, json_text(row, "step", NULL));
+    for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+        if (table->source != TABLE_ROWS || !streq(table->name, json_text(row, "table", NULL)))
+            continue;
+        char *name = csv_name(saver->result, step, table);
+        csv_row(csv_output(saver, name, table), table, json_get(row, "data"), row);
+        free(name);
+    }
+}
+
+static void save_row(void *arg, const cJSON *row)
+{
+    struct saver *saver = arg;
+    struct buf *rows = &output_named(saver, RECORD_ROWS_FILE)->pending;
+    json_print(rows, row);
+    buf_puts(rows, "\n");
+
+    /* What went wrong in a superseded attempt is still evidence. */
+    const char *table = json_text(row, "table", NULL);
+    if (streq(table, "log")) {
+        save_log_row(saver, row);
+    } else if (streq(table, wrong_table.name)) {
+        csv_row(csv_output(saver, WRONG_FILE, &wrong_table), &wrong_table, json_get(row, "data"),
+                row);
+    } else if (trace_is_span(row)) {
+        trace_add(&saver->trace, &output_named(saver, TRACE_FILE)->pending, row);
+        trace_collect(saver->spans, row);
+    } else if (json_flag(row, "final")) {
+        save_table_row(saver, row);
+    }
+}
+
+/* Every table gets its file, if only for the heading: scripts need not ask whether it exists. */
+static void save_figures(struct saver *saver, const cJSON *step)
+{
+    for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+        if (streq(table->name, "trace"))
+            continue;
+        char *name = csv_name(saver->result, step, table);
+        struct buf *out = csv_output(saver, name, table);
+        const cJSON *figure;
+        cJSON_ArrayForEach(figure, json_get(step, "figures"))
+            if (overview_is_figure_of(figure, table->name))
+                csv_row(out, table, figure, NULL);
+        free(name);
+    }
+}
+
+static void save_documents(struct saver *saver, const char *launch_log)
+{
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(saver->result, "steps"))
+        save_figures(saver, step);
+    output_named(saver, RECORD_ROWS_FILE);
+    for (int rank = 0; rank < count_ranks(saver->result); rank++)
+        rank_log(saver, rank);
+    if (launch_log)
+        append_printable_lines(&output_named(saver, LAUNCH_LOG_FILE)->pending, launch_log);
+    if (saver->trace.begun)
+        trace_finish(&saver->trace, &output_named(saver, TRACE_FILE)->pending);
+    manifest_render(&output_named(saver, "manifest.txt")->pending, saver->result);
+    markdown_render(&output_named(saver, "summary.md")->pending, saver->result);
+    page_render(&output_named(saver, "report.html")->pending, saver->result,
+                &(struct page_options){.trace = saver->spans});
+}
+
+static int save_result(const char *folder, const cJSON *result, struct error *err)
+{
+    char *path = xasprintf("%s/" RECORD_RESULT_FILE, folder);
+    struct buf text = {0};
+    json_print_indented(&text, result);
+    buf_puts(&text, "\n");
+    int status = file_replace(path, text.data, text.length, 0644, err);
+    buf_free(&text);
+    free(path);
+    return status;
+}
+
+static int clear_folder(const char *folder, const struct strings *stale, struct error *err)
+{
+    for (size_t i = 0; i < stale->count; i++) {
+        char *path = xasprintf("%s/%s", folder, stale->at[i]);
+        unlink(path);
+        free(path);
+    }
+    char *logs = xasprintf("%s/logs", folder);
+    int status = file_make_folders(logs, 0777, err);
+    free(logs);
+    return status;
+}
+
+int folder_save(const char *path, const struct record *record, const struct strings *stale,
+                const char *launch_log, struct error *err)
+{
+    if (clear_folder(path, stale, err) < 0)
+        return -1;
+    struct saver saver = {
+        .path = path, .result = record->result, .spans = json_array(), .err = err};
+    if (record_visit_rows(record, NULL, save_row, &saver, err) < 0)
+        saver.status = -1;
+    save_documents(&saver, launch_log);
+    MAP_FOREACH(entry, &saver.outputs)
+        flush(&saver, map_key(entry, NULL), map_value(entry));
+    map_clear(&saver.outputs, free);
+    cJSON_Delete(saver.spans);
+    return saver.status < 0 ? -1 : save_result(path, record->result, err);
+}

@@ -1,0 +1,150 @@
+#include "tools/pgctl/launch/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/util/clock.h"
+
+static _Noreturn void become(const struct child_setup *setup, pid_t parent)
+{
+    signal(SIGTERM, SIG_DFL);
+    signal(SIGPIPE, SIG_DFL);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (getppid() != parent || setsid() < 0 || dup2(setup->input, STDIN_FILENO) < 0 ||
+        dup2(setup->output, STDOUT_FILENO) < 0 || dup2(setup->errors, STDERR_FILENO) < 0)
+        _exit(EXIT_NOT_EXECUTED);
+    for (size_t i = 0; setup->variables && i < setup->variables->count; i++)
+        putenv(setup->variables->at[i]);
+    execvp(setup->argv->at[0], setup->argv->at);
+    dprintf(STDERR_FILENO, "cannot run %s: %s\n", setup->argv->at[0], strerror(errno));
+    _exit(EXIT_NOT_EXECUTED);
+}
+
+int children_spawn(struct children *children, const struct child_setup *setup, struct error *err)
+{
+    /* Orphans come to us, so that we can tell when all are gone. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    signal(SIGCHLD, SIG_DFL);
+    pid_t parent = getpid();
+    pid_t pid = fork();
+    if (pid < 0)
+        return error_errno(err, "cannot start %s", setup->argv->at[0]);
+    if (pid == 0)
+        become(setup, parent);
+    ARRAY_PUSH(children->at, children->count)->pid = pid;
+    return 0;
+}
+
+/* Whether any process is left below us. */
+static bool reap(struct children *children)
+{
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
+        for (size_t i = 0; i < children->count; i++)
+            if (children->at[i].pid == pid && !children->at[i].ended)
+                children->at[i] = (struct child){pid, true, status};
+    return pid == 0;
+}
+
+void children_reap(struct children *children)
+{
+    reap(children);
+}
+
+static bool any_running(const struct children *children, size_t first)
+{
+    for (size_t i = first; i < children->count; i++)
+        if (!children->at[i].ended)
+            return true;
+    return false;
+}
+
+static void await(struct children *children, size_t first, bool orphans_too, int64_t deadline)
+{
+    sigset_t ended, before;
+    sigemptyset(&ended);
+    sigaddset(&ended, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &ended, &before);
+    while (reap(children) && (orphans_too || any_running(children, first))) {
+        int64_t left = deadline - clock_now();
+        if (left <= 0)
+            break;
+        sigtimedwait(&ended, NULL, &(struct timespec){left / SECONDS(1), left % SECONDS(1)});
+    }
+    sigprocmask(SIG_SETMASK, &before, NULL);
+}
+
+void children_wait(struct children *children, size_t first, int64_t deadline)
+{
+    await(children, first, false, deadline);
+}
+
+void children_end(struct children *children, size_t first, int64_t grace)
+{
+    /* A launcher gets the chance to pass SIGTERM on; SIGKILL goes to its whole group. */
+    for (size_t i = first; i < children->count; i++)
+        if (!children->at[i].ended)
+            kill(children->at[i].pid, SIGTERM);
+    children_wait(children, first, clock_now() + grace);
+    for (size_t i = first; i < children->count; i++)
+        if (!children->at[i].ended)
+            kill(-children->at[i].pid, SIGKILL);
+    children_wait(children, first, clock_now() + grace);
+}
+
+void children_free(struct children *children, int64_t grace)
+{
+    await(children, 0, true, clock_now() + grace);
+    free(children->at);
+    *children = (struct children){0};
+}
+
+void child_describe_end(struct buf *out, const struct child *child)
+{
+    if (WIFSIGNALED(child->status))
+        buf_printf(out, "was ended by signal %d", WTERMSIG(child->status));
+    else
+        buf_printf(out, "exited with status %d", WEXITSTATUS(child->status));
+}
+
+char *child_find_sibling(const char *name)
+{
+    char *self = realpath("/proc/self/exe", NULL);
+    char *path = self ? xasprintf("%s/%s", dirname(self), name) : NULL;
+    free(self);
+    if (path && access(path, X_OK) == 0)
+        return path;
+    free(path);
+    return xstrdup(name);
+}
+
+bool child_is_on_path(const char *name)
+{
+    bool found = false;
+    for (const char *rest = getenv("PATH"); rest && *rest && !found;) {
+        int length = (int)strcspn(rest, ":");
+        char *path = xasprintf("%.*s/%s", length, rest, name);
+        found = access(path, X_OK) == 0;
+        free(path);
+        rest += length + (rest[length] == ':');
+    }
+    return found;
+}
+
+int child_pipe_line(const char *line, struct error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_errno(err, "cannot make a pipe");
+    dprintf(ends[1], "%s\n", line);
+    close(ends[1]);
+    return ends[0];
+}

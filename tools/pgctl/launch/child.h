@@ -1,0 +1,49 @@
+/* Child processes that cannot outlive pgctl. Each has a session of its own, so Ctrl-C reaches
+ * pgctl alone, and gets SIGTERM from the kernel if pgctl dies. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "proto/util/error.h"
+#include "proto/util/text.h"
+
+/* As in a shell. */
+enum {
+    EXIT_NOT_EXECUTED = 127
+};
+
+struct child {
+    pid_t pid;
+    bool ended;
+    int status; /* as from wait(2) */
+};
+
+/* Zeroed is empty. Children are known by their position. */
+struct children {
+    struct child *at;
+    size_t count;
+};
+
+struct child_setup {
+    const struct strings *argv;
+    const struct strings *variables; /* further NAME=VALUE entries; may be NULL */
+    int input, output, errors;
+};
+
+int children_spawn(struct children *children, const struct child_setup *setup, struct error *err);
+/* Notes who has ended, without blocking. */
+void children_reap(struct children *children);
+/* Waits until those from position `first` on have ended. */
+void children_wait(struct children *children, size_t first, int64_t deadline);
+/* Sends those from `first` on SIGTERM, and after `grace`, SIGKILL. */
+void children_end(struct children *children, size_t first, int64_t grace);
+/* Waits up to `grace` for the orphans that they left, too. */
+void children_free(struct children *children, int64_t grace);
+
+/* "exited with status 2", "was ended by signal 9" */
+void child_describe_end(struct buf *out, const struct child *child);
+/* The program of that name beside pgctl, or else the bare name, for PATH. The caller frees it. */
+char *child_find_sibling(const char *name);
+bool child_is_on_path(const char *name);
+/* A pipe that already holds one line, and then ends; returns its reading end. */
+int child_pipe_line(const char *line, struct error *err);

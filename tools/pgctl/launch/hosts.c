@@ -1,0 +1,237 @@
+/* --hosts: a worker on each host, over ssh.
+ *
+ * pdsh passes nothing to a remote command's standard input, which is where the key must go. So its
+ * exec module runs the relay below once for each host; without pdsh, we do. After the key, that
+ * input stays open as a lifeline: when it ends, the remote shell ends its worker. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/util/log.h"
+#include "tools/pgctl/launch/internal.h"
+
+#define SSH_VARIABLE "PGSTORE_LAUNCH_SSH"
+#define REMOTE_VARIABLE "PGSTORE_LAUNCH_REMOTE"
+#define ENDED "ssh ended with status "
+
+/* Takes the host as $1, and labels its output. Runs in a session of its own, also under pdsh, so
+ * `kill 0` reaches only this relay. pdsh reads %% as %. */
+#define RELAY(percent)                                                                      \
+    "key=$" KEY_VARIABLE "; unset " KEY_VARIABLE "\n"                                       \
+    "{ printf '" percent "s\\n' \"$key\"; read -r _; kill 0; } |\n"                         \
+    "{ eval \"$" SSH_VARIABLE "\" '\"$1\" \"$" REMOTE_VARIABLE " $1\"' 2>&1; echo \"" ENDED \
+    "$?\"; } |\n"                                                                           \
+    "while IFS= read -r line; do printf '" percent "s: " percent "s\\n' \"$1\" \"$line\"; done"
+
+enum {
+    MOST_REASONS_LOGGED = 20
+};
+
+static void append_worker_command(struct buf *script, const struct launch *launch, int ranks)
+{
+    char address[ADDRESS_TEXT_SIZE];
+    buf_puts(script, "\"$worker\" --name=\"$1\" --server=");
+    if (launch->server.host[0])
+        text_append_shell_word(script, address_format(&launch->server, address));
+    else
+        buf_printf(script, "\"[${SSH_CONNECTION%%%% *}]:%d\"", launch->server.port);
+    struct strings flags = {0};
+    launch_add_worker_flags(launch, ranks, &flags);
+    for (size_t i = 0; i < flags.count; i++) {
+        buf_puts(script, " ");
+        text_append_shell_word(script, flags.at[i]);
+    }
+    strings_free(&flags);
+}
+
+/* One line, for a login shell of any kind. The relay adds the host's name. */
+static char *remote_command(const struct launch *launch, int ranks)
+{
+    struct buf script = {0}, command = {0};
+    launch_script_find_worker(&script);
+    buf_puts(&script, "IFS= read -r key; exec 3<&0; printf \"%s\\n\" \"$key\" | ");
+    append_worker_command(&script, launch, ranks);
+    buf_puts(&script, " 3<&- & pid=$! ; { read -r _ <&3; kill $pid; } >/dev/null 2>&1 & "
+                      "wait $pid; status=$?; kill $! 2>/dev/null; exit $status");
+    buf_puts(&command, "exec /bin/sh -c ");
+    text_append_shell_word(&command, buf_text(&script));
+    buf_puts(&command, " pgworker");
+    buf_free(&script);
+    return buf_take(&command);
+}
+
+static void add_variables(struct strings *variables, const struct launch *launch, int ranks)
+{
+    const char *extra = getenv("PDSH_SSH_ARGS_APPEND");
+    char *remote = remote_command(launch, ranks);
+    strings_addf(variables, KEY_VARIABLE "=%s", launch->key);
+    strings_addf(variables, REMOTE_VARIABLE "=%s", remote);
+    /* Of two values ssh takes the first, so the user's come before ours. */
+    strings_addf(variables, SSH_VARIABLE "=%s %s -T -x -o BatchMode=yes -o ConnectTimeout=20",
+                 launch->options->ssh ? launch->options->ssh : "ssh", extra ? extra : "");
+    free(remote);
+}
+
+static int spawn(struct launch *launch, struct strings *argv, const struct strings *variables,
+                 struct error *err)
+{
+    struct child_setup setup = {argv, variables, launch->lifeline[0], launch->log, launch->log};
+    int status = children_spawn(&launch->children, &setup, err);
+    strings_free(argv);
+    return status;
+}
+
+static void add_relay(struct strings *argv, const char *script, const char *host)
+{
+    strings_add(argv, "/bin/sh");
+    strings_add(argv, "-c");
+    strings_add(argv, script);
+    strings_add(argv, "relay");
+    strings_add(argv, host);
+}
+
+static int start_with_pdsh(struct launch *launch, const struct strings *hosts,
+                           const struct strings *variables, struct error *err)
+{
+    struct strings argv = {0};
+    strings_add(&argv, "pdsh");
+    strings_add(&argv, "-N");
+    strings_add(&argv, "-Rexec");
+    /* Every worker runs until the end, so the default of 32 at a time would never finish. */
+    strings_addf(&argv, "-f%zu", hosts->count);
+    for (size_t i = 0; i < hosts->count; i++)
+        strings_addf(&argv, "-w%s", hosts->at[i]);
+    add_relay(&argv, RELAY("%%"), "%h");
+    return spawn(launch, &argv, variables, err);
+}
+
+static int start_without_pdsh(struct launch *launch, const struct strings *hosts,
+                              const struct strings *variables, struct error *err)
+{
+    for (size_t i = 0; i < hosts->count; i++) {
+        struct strings argv = {0};
+        add_relay(&argv, RELAY("%"), hosts->at[i]);
+        if (spawn(launch, &argv, variables, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int ranks_of(const struct launch *launch, size_t host)
+{
+    return launch->options->ranks ? launch->options->ranks : launch->hosts.at[host].slots;
+}
+
+/* Starts every host that is to have `ranks`. */
+static int start_alike(struct launch *launch, int ranks, struct error *err)
+{
+    struct strings hosts = {0}, variables = {0};
+    bool use_pdsh = child_is_on_path("pdsh");
+    for (size_t i = 0; i < launch->hosts.count; i++) {
+        if (ranks_of(launch, i) != ranks)
+            continue;
+        strings_add(&hosts, launch->hosts.at[i].name);
+        /* pdsh takes a colon for the end of a module's name, even in an IPv6 address. */
+        use_pdsh &= !strchr(launch->hosts.at[i].name, ':');
+    }
+    add_variables(&variables, launch, ranks);
+    int status = (use_pdsh ? start_with_pdsh : start_without_pdsh)(launch, &hosts, &variables, err);
+    strings_free(&hosts);
+    strings_free(&variables);
+    return status;
+}
+
+static int start(struct launch *launch, struct error *err)
+{
+    struct map started = {0};
+    int status = 0;
+    for (size_t i = 0; status == 0 && i < launch->hosts.count; i++) {
+        int ranks = ranks_of(launch, i);
+        if (!map_put(&started, &ranks, sizeof ranks, launch))
+            status = start_alike(launch, ranks, err);
+    }
+    map_clear(&started, NULL);
+    return status;
+}
+
+/* Why a relay ended is the last thing that it said before. */
+static void note_failures(struct launch *launch)
+{
+    struct buf log = {0};
+    struct map last_words = {0};
+    launch_read_log(launch, &log);
+    char *rest = log.data;
+    for (char *line; (line = strsep(&rest, "\n")) && rest;) {
+        char *text = strstr(line, ": ");
+        if (!text)
+            continue;
+        *text = '\0';
+        text = text_trim(text + 1);
+        const char *earlier = map_get_text(&last_words, line);
+        if (starts_with(text, ENDED))
+            free(map_put_text(&launch->failures, line, xstrdup(earlier ? earlier : text)));
+        else if (*text)
+            map_put_text(&last_words, line, text);
+    }
+    map_clear(&last_words, NULL);
+    buf_free(&log);
+}
+
+static struct map index_by_host(const cJSON *workers)
+{
+    struct map joined = {0};
+    cJSON *worker;
+    cJSON_ArrayForEach(worker, workers)
+        map_put_text(&joined, json_text(worker, "host", ""), worker);
+    return joined;
+}
+
+static bool all_ended(const struct launch *launch)
+{
+    for (size_t i = launch->first_worker; i < launch->children.count; i++)
+        if (!launch->children.at[i].ended)
+            return false;
+    return true;
+}
+
+static bool is_complete(struct launch *launch, const cJSON *workers)
+{
+    note_failures(launch);
+    struct map joined = index_by_host(workers);
+    size_t settled = 0;
+    for (size_t i = 0; i < launch->hosts.count; i++) {
+        const char *name = launch->hosts.at[i].name;
+        settled += map_get_text(&joined, name) || map_get_text(&launch->failures, name);
+    }
+    map_clear(&joined, NULL);
+    return settled == launch->hosts.count || all_ended(launch);
+}
+
+static cJSON *expectation(struct launch *launch, const cJSON *workers, struct error *err)
+{
+    if (cJSON_GetArraySize(workers) == 0 && all_ended(launch)) {
+        launch_blame(launch, "pdsh", &launch->children.at[launch->first_worker], err);
+        return NULL;
+    }
+    struct map joined = index_by_host(workers);
+    cJSON *hosts = json_array();
+    size_t missing = 0;
+    for (size_t i = 0; i < launch->hosts.count; i++) {
+        const char *name = launch->hosts.at[i].name;
+        json_add_text(hosts, NULL, name);
+        if (map_get_text(&joined, name))
+            continue;
+        if (!map_get_text(&launch->failures, name))
+            map_put_text(&launch->failures, name,
+                         xstrdup("its worker did not join in time; can it reach this machine? "
+                                 "See --listen and --wait"));
+        if (++missing <= MOST_REASONS_LOGGED)
+            log_warn("%s could not be started: %s", name,
+                     (const char *)map_get_text(&launch->failures, name));
+    }
+    if (missing > MOST_REASONS_LOGGED)
+        log_warn("nor could %zu more hosts", missing - MOST_REASONS_LOGGED);
+    map_clear(&joined, NULL);
+    return hosts;
+}
+
+const struct launch_method launch_on_hosts = {start, is_complete, expectation};

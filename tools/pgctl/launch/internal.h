@@ -1,0 +1,53 @@
+/* What launch.c shares with the files that each start one kind of process. */
+#pragma once
+
+#include "proto/plan/hostlist.h"
+#include "proto/util/map.h"
+#include "tools/pgctl/launch/child.h"
+#include "tools/pgctl/launch/launch.h"
+
+/* The key reaches a launcher, or the shell that runs ssh, in this variable: unlike a command
+ * line, an environment is closed to other users. */
+#define KEY_VARIABLE "PGSTORE_LAUNCH_KEY"
+
+/* One way to start workers. */
+struct launch_method {
+    int (*start)(struct launch *launch, struct error *err);
+    /* Whether no more workers are to be waited for, given a status document's. */
+    bool (*is_complete)(struct launch *launch, const cJSON *workers);
+    /* What the run should expect, once waiting is over. */
+    cJSON *(*expectation)(struct launch *launch, const cJSON *workers, struct error *err);
+};
+
+extern const struct launch_method launch_locally, launch_on_hosts, launch_by_launcher;
+
+struct launch {
+    const struct launch_options *options;
+    const struct launch_method *method;
+    int64_t wait;
+    char *key;
+    char *pool;
+    struct address server; /* no host: wherever each worker sees this machine */
+    char *state;           /* the private daemon's folder, if there is one */
+
+    struct children children; /* the private daemon first */
+    size_t first_worker;
+    int log;         /* an unnamed file that all of them append to */
+    int lifeline[2]; /* a pipe that nothing is written to: it ends when pgctl does */
+    int daemon_output;
+
+    struct hostlist hosts;
+    struct map failures; /* from a host's name to why it could not be started */
+};
+
+/* Starts the private daemon, and sets `server` and `state`. */
+int launch_daemon(struct launch *launch, struct error *err);
+void launch_remove_state(struct launch *launch);
+
+/* pgworker's flags, except --server and --name. `ranks` may be 0. */
+void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv);
+/* Appends shell code that sets $worker to pgworker: where it is here, or else on PATH. */
+void launch_script_find_worker(struct buf *script);
+/* Fails with `what`, how the child ended if it has, and the last lines of the log. */
+int launch_blame(const struct launch *launch, const char *what, const struct child *child,
+                 struct error *err);

@@ -1,0 +1,296 @@
+#include "tools/pgctl/launch/launch.h"
+
+#include <fcntl.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/util/clock.h"
+#include "proto/util/file.h"
+#include "tools/pgctl/interrupt.h"
+#include "tools/pgctl/launch/internal.h"
+
+static const int64_t GRACE = SECONDS(5);
+
+enum {
+    LINES_QUOTED = 3,
+    LARGEST_KEY_FILE = 4096,
+    MOST_REASONS = 3,
+};
+
+void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv)
+{
+    const struct launch_options *options = launch->options;
+    strings_add(argv, "--once");
+    strings_add(argv, "--key-file=-");
+    strings_addf(argv, "--pool=%s", launch->pool);
+    strings_addf(argv, "--wait=%.0f", to_seconds(launch->wait + SECONDS(30)));
+    if (ranks > 0)
+        strings_addf(argv, "--ranks=%d", ranks);
+    if (options->backend)
+        strings_addf(argv, "--backend=%s", options->backend);
+    if (options->share_gpu)
+        strings_add(argv, "--share-gpu");
+    if (options->nccl)
+        strings_addf(argv, "--nccl=%s", options->nccl);
+    if (options->inject)
+        strings_addf(argv, "--inject=%s", options->inject);
+}
+
+void launch_script_find_worker(struct buf *script)
+{
+    char *program = child_find_sibling("pgworker");
+    buf_puts(script, "worker=");
+    text_append_shell_word(script, program);
+    buf_puts(script, "; [ -x \"$worker\" ] || worker=pgworker; ");
+    free(program);
+}
+
+void launch_read_log(const struct launch *launch, struct buf *out)
+{
+    const size_t piece = 1 << 16;
+    ssize_t got;
+    for (off_t at = 0; (got = pread(launch->log, buf_reserve(out, piece), piece, at)) > 0;
+         at += got)
+        buf_commit(out, (size_t)got);
+    buf_commit(out, 0);
+}
+
+int launch_blame(const struct launch *launch, const char *what, const struct child *child,
+                 struct error *err)
+{
+    struct buf log = {0}, text = {0};
+    if (child->ended)
+        child_describe_end(&text, child);
+    else
+        buf_puts(&text, "did not report in time");
+    launch_read_log(launch, &log);
+    struct strings lines = {0};
+    char *rest = log.data;
+    for (char *line; (line = strsep(&rest, "\n"));)
+        if (line[strspn(line, "- ")] && !strstr(line, " pgstored: "))
+            strings_add(&lines, text_trim(line));
+    for (size_t i = lines.count - MIN_OF(lines.count, LINES_QUOTED); i < lines.count; i++)
+        buf_printf(&text, "; %s", lines.at[i]);
+    error_set(err, "%s %s", what, buf_text(&text));
+    strings_free(&lines);
+    buf_free(&log);
+    buf_free(&text);
+    return -1;
+}
+
+static int open_channels(struct launch *launch, struct error *err)
+{
+    /* pdsh needs a few descriptors for each host. */
+    struct rlimit files;
+    if (launch->options->hosts && getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur =
+            MAX_OF(files.rlim_cur, MIN_OF(files.rlim_max, 4 * launch->hosts.count + 64));
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    /* A file, unlike a pipe, never blocks its writers while pgctl is busy. */
+    launch->log = memfd_create("launch.log", MFD_CLOEXEC);
+    if (launch->log < 0 || fcntl(launch->log, F_SETFL, O_APPEND) < 0 ||
+        pipe2(launch->lifeline, O_CLOEXEC) < 0)
+        return error_errno(err, "cannot prepare to start processes");
+    return 0;
+}
+
+static int read_shared_key(struct launch *launch, const char *key_file, struct error *err)
+{
+    if (streq(key_file, "-"))
+        return error_set(err, "workers that pgctl starts need the key in a file, not on input");
+    char *path = key_file ? xstrdup(key_file) : key_default_path();
+    struct buf text = {0};
+    int status = file_read_text(path, LARGEST_KEY_FILE, &text, err);
+    char *whole = buf_take(&text);
+    launch->key = xstrdup(text_trim(whole));
+    if (status == 0 && strchr(launch->key, '\n'))
+        status = error_set(err, "to be passed on to workers, the key in %s must be one line", path);
+    free(whole);
+    free(path);
+    return status;
+}
+
+/* A pool of their own keeps these workers from any other job's. */
+static int use_shared_daemon(struct launch *launch, const struct client_options *connection,
+                             struct client *client, struct error *err)
+{
+    if (client_init(client, connection, err) < 0 ||
+        read_shared_key(launch, connection->key_file, err) < 0)
+        return -1;
+    launch->server = client->server;
+    launch->pool = connection->pool ? xstrdup(connection->pool)
+                                    : xasprintf("launch-%08x", randombytes_random());
+    client->pool = launch->pool;
+    cJSON *status = client_status(client, NULL, 0, err);
+    if (!status)
+        return -1;
+    int present = 0;
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, json_get(status, "workers"))
+        present += !streq(json_text(worker, "state", NULL), "lost");
+    cJSON_Delete(status);
+    if (present > 0)
+        return error_set(err, "pool %s already has workers; name another, or none", launch->pool);
+    return 0;
+}
+
+static int use_private_daemon(struct launch *launch, const struct client_options *connection,
+                              struct client *client, struct error *err)
+{
+    launch->key = xcalloc(1, KEY_TEXT_SIZE);
+    key_generate_text(launch->key);
+    launch->pool = xstrdup(connection->pool ? connection->pool : "default");
+    if (launch_daemon(launch, err) < 0)
+        return -1;
+    client->server = launch->server;
+    if (!client->server.host[0])
+        text_copy(client->server.host, sizeof client->server.host, "localhost");
+    client->pool = launch->pool;
+    return key_from_text(launch->key, &client->key, err);
+}
+
+static int start(struct launch *launch, const struct client_options *connection,
+                 struct client *client, struct error *err)
+{
+    const char *hosts = launch->options->hosts;
+    if (hosts && hostlist_load(hosts, &launch->hosts, err) < 0)
+        return error_wrap(err, "--hosts");
+    if (open_channels(launch, err) < 0)
+        return -1;
+    if ((client_server_was_typed(connection) ? use_shared_daemon : use_private_daemon)(
+            launch, connection, client, err) < 0)
+        return -1;
+    client->failure = EXIT_INCONCLUSIVE;
+    return launch->method->start(launch, err);
+}
+
+struct launch *launch_start(const struct launch_options *options,
+                            const struct client_options *connection, int64_t wait,
+                            struct client *client, struct error *err)
+{
+    struct launch *launch = xcalloc(1, sizeof *launch);
+    *launch = (struct launch){
+        .options = options, .wait = wait, .log = -1, .lifeline = {-1, -1}, .daemon_output = -1};
+    if (options->local)
+        launch->method = &launch_locally;
+    else
+        launch->method = options->hosts ? &launch_on_hosts : &launch_by_launcher;
+    client->failure = EXIT_USAGE;
+    if (start(launch, connection, client, err) == 0)
+        return launch;
+    launch_stop(launch, false);
+    return NULL;
+}
+
+/* Workers of an earlier launch stay listed for a while. */
+static cJSON *fetch_workers(struct client *client, struct error *err)
+{
+    cJSON *status = client_status(client, NULL, 0, err);
+    if (!status)
+        return NULL;
+    cJSON *workers = json_array();
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, json_get(status, "workers"))
+        if (!streq(json_text(worker, "state", NULL), "lost"))
+            json_add(workers, NULL, json_copy(worker));
+    cJSON_Delete(status);
+    return workers;
+}
+
+static int failure_status(const struct launch *launch)
+{
+    const struct child *child = &launch->children.at[launch->first_worker];
+    int code = child->ended && WIFEXITED(child->status) ? WEXITSTATUS(child->status) : -1;
+    return code == EXIT_USAGE || code == EXIT_NOT_EXECUTED ? EXIT_USAGE : EXIT_INCONCLUSIVE;
+}
+
+cJSON *launch_gather(struct launch *launch, struct client *client, int64_t deadline,
+                     struct error *err)
+{
+    for (int64_t began = clock_now(); !interrupted();) {
+        children_reap(&launch->children);
+        cJSON *workers = fetch_workers(client, err);
+        if (!workers)
+            return NULL;
+        if (launch->method->is_complete(launch, workers) || clock_now() >= deadline) {
+            cJSON *expect = launch->method->expectation(launch, workers, err);
+            client->failure = failure_status(launch);
+            cJSON_Delete(workers);
+            return expect;
+        }
+        cJSON_Delete(workers);
+        /* Asking at this pace wastes at most a twentieth of the wait, however long that is. */
+        int64_t pause = (clock_now() - began) / 20;
+        interrupt_pause(MIN_OF(MAX_OF(pause, MILLISECONDS(1)), SECONDS(1)));
+    }
+    client->failure = EXIT_INCONCLUSIVE;
+    error_set(err, "interrupted while the workers were starting");
+    return NULL;
+}
+
+static void explain_absence(const struct launch *launch, cJSON *finding)
+{
+    struct buf evidence = {0};
+    buf_puts(&evidence, json_text(finding, "evidence", ""));
+    cJSON *reasons = json_object();
+    int count = 0;
+    const cJSON *host;
+    cJSON_ArrayForEach(host, json_get(finding, "hosts")) {
+        const char *name = cJSON_GetStringValue(host);
+        const char *reason = name ? map_get_text(&launch->failures, name) : NULL;
+        if (!reason)
+            continue;
+        json_add_text(reasons, name, reason);
+        if (++count <= MOST_REASONS)
+            buf_printf(&evidence, "; %s could not be started: %s", name, reason);
+    }
+    if (count > 0) {
+        cJSON_DeleteItemFromObjectCaseSensitive(finding, "evidence");
+        json_add_text(finding, "evidence", buf_text(&evidence));
+        json_set(finding, "launch_errors", json_copy(reasons));
+    }
+    cJSON_Delete(reasons);
+    buf_free(&evidence);
+}
+
+void launch_explain(const struct launch *launch, cJSON *result)
+{
+    cJSON *finding;
+    cJSON_ArrayForEach(finding, json_get(result, "findings"))
+        if (streq(json_text(finding, "kind", NULL), "absent"))
+            explain_absence(launch, finding);
+}
+
+static void close_if_open(int fd)
+{
+    if (fd >= 0)
+        close(fd);
+}
+
+void launch_stop(struct launch *launch, bool released)
+{
+    if (!launch)
+        return;
+    /* A relay stays until its lifeline ends, so it is not waited for. */
+    if (released && !launch->options->hosts)
+        children_wait(&launch->children, launch->first_worker, clock_now() + GRACE);
+    close_if_open(launch->lifeline[1]);
+    children_end(&launch->children, launch->first_worker, GRACE);
+    children_end(&launch->children, 0, GRACE);
+    children_free(&launch->children, GRACE);
+    launch_remove_state(launch);
+
+    close_if_open(launch->lifeline[0]);
+    close_if_open(launch->daemon_output);
+    close_if_open(launch->log);
+    hostlist_free(&launch->hosts);
+    map_clear(&launch->failures, free);
+    free(launch->key);
+    free(launch->pool);
+    free(launch);
+}

@@ -1,0 +1,102 @@
+/* --launcher: the user's own prefix, such as srun or mpirun, starts the workers.
+ *
+ * Launchers agree on nothing about standard input, and a container may see none of our files, but
+ * all pass on the environment. So the key goes that way to a shell, which becomes the worker. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/util/log.h"
+#include "tools/pgctl/launch/internal.h"
+
+/* Open MPI forwards only the variables that begin with its name. */
+#define MPI_KEY_VARIABLE "OMPI_" KEY_VARIABLE
+
+static void add_worker_shell(struct strings *argv)
+{
+    struct buf script = {0};
+    launch_script_find_worker(&script);
+    buf_puts(&script, "key=${" KEY_VARIABLE ":-${" MPI_KEY_VARIABLE
+                      ":?the launcher must pass on the environment}}\n"
+                      "unset " KEY_VARIABLE " " MPI_KEY_VARIABLE "\n"
+                      "exec \"$worker\" \"$@\" <<END\n$key\nEND\n");
+    strings_add(argv, "/bin/sh");
+    strings_add(argv, "-c");
+    strings_add(argv, buf_text(&script));
+    strings_add(argv, "pgworker");
+    buf_free(&script);
+}
+
+static int start(struct launch *launch, struct error *err)
+{
+    struct address server = launch->server;
+    if (!server.host[0] && gethostname(server.host, sizeof server.host - 1) < 0)
+        return error_errno(err, "cannot learn this machine's name; give --listen ADDRESS");
+    int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (input < 0)
+        return error_errno(err, "cannot open /dev/null");
+
+    char address[ADDRESS_TEXT_SIZE];
+    struct strings argv = {0}, variables = {0};
+    strings_add(&argv, "/bin/sh");
+    strings_add(&argv, "-c");
+    /* Through env, the prefix may begin with NAME=VALUE. */
+    strings_addf(&argv, "exec env %s \"$@\"", launch->options->launcher);
+    strings_add(&argv, "--launcher");
+    add_worker_shell(&argv);
+    strings_addf(&argv, "--server=%s", address_format(&server, address));
+    launch_add_worker_flags(launch, launch->options->ranks, &argv);
+    strings_addf(&variables, KEY_VARIABLE "=%s", launch->key);
+    strings_addf(&variables, MPI_KEY_VARIABLE "=%s", launch->key);
+
+    struct child_setup setup = {&argv, &variables, input, launch->log, launch->log};
+    int status = children_spawn(&launch->children, &setup, err);
+    close(input);
+    strings_free(&argv);
+    strings_free(&variables);
+    return status;
+}
+
+/* Each worker reads from its launcher how many there are. */
+static int count_launched(const cJSON *workers)
+{
+    int size = 1;
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, workers) {
+        int told = json_int(json_get(worker, "launcher"), "size", 1);
+        size = MAX_OF(size, told);
+    }
+    return size;
+}
+
+static bool is_complete(struct launch *launch, const cJSON *workers)
+{
+    return cJSON_GetArraySize(workers) >= count_launched(workers) ||
+           launch->children.at[launch->first_worker].ended;
+}
+
+/* A count of ranks, in which a missing worker weighs as much as the largest. */
+static cJSON *expectation(struct launch *launch, const cJSON *workers, struct error *err)
+{
+    int joined = cJSON_GetArraySize(workers);
+    if (joined == 0) {
+        launch_blame(launch, "the launcher", &launch->children.at[launch->first_worker], err);
+        return NULL;
+    }
+    double ranks = 0;
+    int most = 1;
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, workers) {
+        int own = json_int(worker, "ranks", 0);
+        ranks += own;
+        most = MAX_OF(most, own);
+    }
+    int missing = count_launched(workers) - joined;
+    if (missing > 0) {
+        log_warn("only %d of the launcher's %d workers joined", joined, joined + missing);
+        ranks += (double)missing * most;
+    }
+    return cJSON_CreateNumber(MAX_OF(ranks, 1));
+}
+
+const struct launch_method launch_by_launcher = {start, is_complete, expectation};

@@ -1,0 +1,46 @@
+/* --local: one worker on this machine. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tools/pgctl/launch/internal.h"
+
+static int start(struct launch *launch, struct error *err)
+{
+    int input = child_pipe_line(launch->key, err);
+    if (input < 0)
+        return -1;
+    struct address server = launch->server;
+    if (!server.host[0])
+        text_copy(server.host, sizeof server.host, "localhost");
+    char address[ADDRESS_TEXT_SIZE];
+    char *program = child_find_sibling("pgworker");
+    struct strings argv = {0};
+    strings_add(&argv, program);
+    strings_addf(&argv, "--server=%s", address_format(&server, address));
+    launch_add_worker_flags(launch, launch->options->ranks, &argv);
+    struct child_setup setup = {&argv, NULL, input, launch->log, launch->log};
+    int status = children_spawn(&launch->children, &setup, err);
+    close(input);
+    strings_free(&argv);
+    free(program);
+    return status;
+}
+
+static bool is_complete(struct launch *launch, const cJSON *workers)
+{
+    return cJSON_GetArraySize(workers) > 0 || launch->children.at[launch->first_worker].ended;
+}
+
+static cJSON *expectation(struct launch *launch, const cJSON *workers, struct error *err)
+{
+    const char *host = json_text(cJSON_GetArrayItem(workers, 0), "host", NULL);
+    if (!host) {
+        launch_blame(launch, "the worker", &launch->children.at[launch->first_worker], err);
+        return NULL;
+    }
+    cJSON *hosts = json_array();
+    json_add_text(hosts, NULL, host);
+    return hosts;
+}
+
+const struct launch_method launch_locally = {start, is_complete, expectation};

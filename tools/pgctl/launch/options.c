@@ -1,0 +1,59 @@
+#include "tools/pgctl/launch/launch.h"
+
+#define FIELD(name) .offset = offsetof(struct launch_options, name)
+
+const struct option_spec launch_option_specs[] = {
+    {"local", .kind = OPTION_FLAG, FIELD(local), .help = "on this machine"},
+    {"hosts", .kind = OPTION_TEXT, FIELD(hosts), .argument = "HOSTLIST",
+     .help = "on these hosts, such as 'gpu[01-64]' or @FILE, through pdsh or ssh"},
+    {"launcher", .kind = OPTION_TEXT, FIELD(launcher), .argument = "COMMAND",
+     .help = "through this prefix, such as srun or 'mpirun -np 16'"},
+    {"ssh", .kind = OPTION_TEXT, FIELD(ssh), .argument = "COMMAND", .variable = "PGSTORE_SSH",
+     .help = "what --hosts logs in with, such as 'ssh -l root'"},
+    {"listen", .kind = OPTION_TEXT, FIELD(listen), .argument = "ADDR[:PORT]",
+     .help = "where those workers reach the private daemon"},
+    {0},
+};
+
+const struct option_spec launch_worker_option_specs[] = {
+    {"ranks", .kind = OPTION_INT, FIELD(ranks), .argument = "N", .min = 1,
+     .help = "ranks for each worker (default: one for each GPU)"},
+    {"backend", .kind = OPTION_TEXT, FIELD(backend), .argument = "cuda|cpu",
+     .choices = (const char *const[]){"cuda", "cpu", NULL},
+     .help = "what runs the collectives (default: cuda)"},
+    {"share-gpu", .kind = OPTION_FLAG, FIELD(share_gpu), .help = "let ranks share a GPU"},
+    {"nccl", .kind = OPTION_TEXT, FIELD(nccl), .argument = "PATH",
+     .help = "the NCCL library to test"},
+    {"inject", .kind = OPTION_TEXT, FIELD(inject), .argument = "FAULT",
+     .help = "rehearse a fault; see pgworker --help"},
+    {0},
+};
+
+bool launch_wanted(const struct launch_options *options)
+{
+    return options->local || options->hosts || options->launcher;
+}
+
+int launch_check(const struct launch_options *options, const struct client_options *connection,
+                 struct error *err)
+{
+    if (options->local + !!options->hosts + !!options->launcher > 1)
+        return error_set(err, "give only one of --local, --hosts and --launcher");
+    if (options->listen && client_server_was_typed(connection))
+        return error_set(err, "--listen is for a private daemon, and with --server there is none");
+    const struct {
+        const char *name;
+        bool given;
+    } dependent[] = {
+        {"--ranks", options->ranks},         {"--backend", options->backend},
+        {"--share-gpu", options->share_gpu}, {"--nccl", options->nccl},
+        {"--inject", options->inject},       {"--listen", options->listen},
+    };
+    for (size_t i = 0; i < COUNT_OF(dependent) && !launch_wanted(options); i++)
+        if (dependent[i].given)
+            return error_set(err,
+                             "%s is for the workers that pgctl starts: add --local, --hosts or "
+                             "--launcher",
+                             dependent[i].name);
+    return 0;
+}

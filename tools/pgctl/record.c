@@ -1,0 +1,161 @@
+#include "tools/pgctl/record.h"
+
+#include <libgen.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "proto/report/result.h"
+#include "proto/util/file.h"
+
+static const size_t LARGEST_RESULT = (size_t)1 << 30;
+
+static int check_result(const cJSON *result, struct error *err)
+{
+    int format = json_int(result, "format", 0);
+    if (format < 1 || !cJSON_IsArray(json_get(result, "steps")))
+        return error_set(err, "not a pgstore result");
+    if (format > RESULT_FORMAT)
+        return error_set(err, "it has format %d, and this pgctl reads format %d", format,
+                         RESULT_FORMAT);
+    return 0;
+}
+
+cJSON *record_read_result(const char *path, struct error *err)
+{
+    struct buf text = {0};
+    cJSON *result = NULL;
+    if (file_read_text(path, LARGEST_RESULT, &text, err) == 0) {
+        result = json_parse(buf_text(&text), text.length, err);
+        if (!result || check_result(result, err) < 0) {
+            error_wrap(err, "%s", path);
+            cJSON_Delete(result);
+            result = NULL;
+        }
+    }
+    buf_free(&text);
+    return result;
+}
+
+static int open_saved(struct record *record, const char *name, bool is_folder, struct error *err)
+{
+    char *path = is_folder ? xasprintf("%s/" RECORD_RESULT_FILE, name) : xstrdup(name);
+    record->result = record_read_result(path, err);
+    record->folder = xstrdup(dirname(path));
+    free(path);
+    return record->result ? 0 : EXIT_USAGE;
+}
+
+/* A run's id has neither a slash nor a dot. */
+static bool looks_like_path(const char *name)
+{
+    return strpbrk(name, "/.") != NULL;
+}
+
+int record_open(struct record *record, const char *name, const struct client_options *options,
+                struct client *client, struct error *err)
+{
+    *record = (struct record){0};
+    struct stat info;
+    if (name && stat(name, &info) == 0)
+        return open_saved(record, name, S_ISDIR(info.st_mode), err);
+    if (name && looks_like_path(name)) {
+        error_errno(err, "%s", name);
+        return EXIT_USAGE;
+    }
+
+    if (client->server.port != 0 || client_init(client, options, err) == 0)
+        record->result = client_status(client, name, 0, err);
+    if (!record->result) {
+        if (name && client->failure == EXIT_INCONCLUSIVE)
+            error_wrap(err, "there is no folder \"%s\", and no daemon to ask for that run", name);
+        return client->failure;
+    }
+    record->client = client;
+    return 0;
+}
+
+int record_open_run(struct record *record, const char *name, const struct client_options *options,
+                    struct client *client, struct error *err)
+{
+    int status = record_open(record, name, options, client, err);
+    if (status != 0 || json_text(record->result, "run", NULL))
+        return status;
+    if (record->folder)
+        error_set(err, "%s holds no run", name);
+    else
+        error_set(err, "pool %s has had no run yet", client->pool ? client->pool : "default");
+    return EXIT_INCONCLUSIVE;
+}
+
+void record_close(struct record *record)
+{
+    cJSON_Delete(record->result);
+    free(record->folder);
+    *record = (struct record){0};
+}
+
+static int visit_lines(FILE *file, const char *step, row_visitor *visit, void *arg,
+                       struct error *err)
+{
+    char *line = NULL;
+    size_t capacity = 0;
+    int status = 0;
+    ssize_t length;
+    for (size_t number = 1; status == 0 && (length = getline(&line, &capacity, file)) > 0;
+         number++) {
+        cJSON *row = json_parse(line, (size_t)length, err);
+        if (!row)
+            status = error_wrap(err, "row %zu", number);
+        else if (!step || streq(json_text(row, "step", NULL), step))
+            visit(arg, row);
+        cJSON_Delete(row);
+    }
+    free(line);
+    return ferror(file) ? error_errno(err, "cannot read") : status;
+}
+
+static int visit_saved_rows(const char *folder, const char *step, row_visitor *visit, void *arg,
+                            struct error *err)
+{
+    char *path = xasprintf("%s/" RECORD_ROWS_FILE, folder);
+    FILE *file = fopen(path, "re");
+    int status = file ? visit_lines(file, step, visit, arg, err) : error_errno(err, "cannot open");
+    if (status < 0)
+        error_wrap(err, "%s", path);
+    if (file)
+        fclose(file);
+    free(path);
+    return status;
+}
+
+static int visit_stored_rows(const struct record *record, const char *step, row_visitor *visit,
+                             void *arg, struct error *err)
+{
+    cJSON *after = NULL;
+    do {
+        cJSON *request = client_request(record->client, "rows");
+        json_add_text(request, "run", json_text(record->result, "run", ""));
+        if (step)
+            json_add_text(request, "step", step);
+        if (after)
+            json_add(request, "after", after);
+        cJSON *reply = client_call(record->client, request, err);
+        if (!reply)
+            return -1;
+        const cJSON *row;
+        cJSON_ArrayForEach(row, json_get(reply, "rows"))
+            visit(arg, row);
+        const cJSON *next = json_get(reply, "next");
+        after = next && !cJSON_IsNull(next) ? json_copy(next) : NULL;
+        cJSON_Delete(reply);
+    } while (after);
+    return 0;
+}
+
+int record_visit_rows(const struct record *record, const char *step, row_visitor *visit, void *arg,
+                      struct error *err)
+{
+    if (record->folder)
+        return visit_saved_rows(record->folder, step, visit, arg, err);
+    return visit_stored_rows(record, step, visit, arg, err);
+}

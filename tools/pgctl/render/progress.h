@@ -1,0 +1,17 @@
+/* A run's progress on standard error: one line redrawn on a terminal, and elsewhere a line for
+ * each change worth logging. */
+#pragma once
+
+#include "proto/util/json.h"
+
+/* Zeroed is fresh. */
+struct progress {
+    bool drawn;
+    char stage[256];
+    int64_t logged_at;
+    int findings_told;
+};
+
+void progress_show(struct progress *progress, const cJSON *status);
+/* Erases the line, before anything else is printed. */
+void progress_clear(struct progress *progress);

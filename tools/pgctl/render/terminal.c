@@ -1,0 +1,296 @@
+#include "tools/pgctl/render/terminal.h"
+
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "proto/report/describe.h"
+#include "proto/util/units.h"
+
+enum {
+    GAP = 2,
+    NARROWEST_TEXT = 12,
+};
+
+struct terminal terminal_open(int fd)
+{
+    struct terminal terminal = {.width = 80, .height = 24};
+    terminal.live = isatty(fd) && !streq(getenv("TERM"), "dumb");
+    const char *no_color = getenv("NO_COLOR");
+    terminal.color = terminal.live && !(no_color && *no_color);
+
+    struct winsize size;
+    const char *variable = getenv("COLUMNS");
+    int64_t columns;
+    struct error ignored;
+    if (ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 && size.ws_row > 0) {
+        terminal.width = MAX_OF(size.ws_col, 20);
+        terminal.height = size.ws_row;
+    } else if (variable && units_parse_integer(variable, 20, 10000, &columns, &ignored) == 0) {
+        terminal.width = (size_t)columns;
+    }
+    return terminal;
+}
+
+enum style terminal_style_of(const char *word)
+{
+    static const enum style styles[] = {
+        [TONE_NEUTRAL] = STYLE_PLAIN,     [TONE_GOOD] = STYLE_GOOD,
+        [TONE_DOUBTFUL] = STYLE_DOUBTFUL, [TONE_BAD] = STYLE_BAD,
+        [TONE_ACTIVE] = STYLE_ACTIVE,
+    };
+    return styles[describe_tone(word)];
+}
+
+static bool starts_character(char byte)
+{
+    return ((unsigned char)byte & 0xc0) != 0x80;
+}
+
+static size_t count_characters(const char *text, size_t length)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < length; i++)
+        count += starts_character(text[i]);
+    return count;
+}
+
+/* The length in bytes of the first `count` characters. */
+static size_t skip_characters(const char *text, size_t count)
+{
+    size_t length = 0;
+    for (; text[length]; length++)
+        if (starts_character(text[length]) && count-- == 0)
+            break;
+    return length;
+}
+
+static char *printable(const char *text)
+{
+    struct buf out = {0};
+    text_append_printable(&out, text, strlen(text));
+    return buf_take(&out);
+}
+
+size_t terminal_text_width(const char *text)
+{
+    char *shown = printable(text);
+    size_t width = count_characters(shown, strlen(shown));
+    free(shown);
+    return width;
+}
+
+size_t terminal_write_cut(struct terminal *terminal, enum style style, const char *text,
+                          size_t width)
+{
+    static const char *const codes[] = {
+        [STYLE_BOLD] = "1",        [STYLE_DIM] = "2",    [STYLE_GOOD] = "1;32",
+        [STYLE_DOUBTFUL] = "1;33", [STYLE_BAD] = "1;31", [STYLE_ACTIVE] = "1;36",
+    };
+    bool styled = terminal->color && style != STYLE_PLAIN && *text;
+    char *shown = printable(text);
+    size_t needed = count_characters(shown, strlen(shown));
+    if (styled)
+        buf_printf(&terminal->text, "\033[%sm", codes[style]);
+    if (needed <= width) {
+        buf_puts(&terminal->text, shown);
+    } else {
+        size_t dots = MIN_OF(width, 3);
+        buf_append(&terminal->text, shown, skip_characters(shown, width - dots));
+        buf_append(&terminal->text, "...", dots);
+    }
+    if (styled)
+        buf_puts(&terminal->text, "\033[0m");
+    free(shown);
+    return MIN_OF(needed, width);
+}
+
+void terminal_write(struct terminal *terminal, enum style style, const char *text)
+{
+    terminal_write_cut(terminal, style, text, SIZE_MAX);
+}
+
+void terminal_pad(struct terminal *terminal, size_t count)
+{
+    buf_printf(&terminal->text, "%*s", (int)count, "");
+}
+
+void terminal_newline(struct terminal *terminal)
+{
+    struct buf *text = &terminal->text;
+    while (text->length > 0 && text->data[text->length - 1] == ' ')
+        text->length--;
+    buf_puts(text, "\n");
+}
+
+void terminal_heading(struct terminal *terminal, const char *text)
+{
+    if (terminal->text.length > 0)
+        terminal_newline(terminal);
+    terminal_write_cut(terminal, STYLE_BOLD, text, terminal->width);
+    terminal_newline(terminal);
+}
+
+static size_t cursor_column(const struct terminal *terminal)
+{
+    const char *text = buf_text(&terminal->text);
+    const char *newline = memrchr(text, '\n', terminal->text.length);
+    size_t column = 0;
+    bool in_style = false;
+    for (const char *at = newline ? newline + 1 : text; *at; at++) {
+        in_style |= *at == '\033';
+        column += !in_style && starts_character(*at);
+        in_style &= *at != 'm';
+    }
+    return column;
+}
+
+/* How much of `text` goes on a line with `room` columns: up to a space or a host list's comma. */
+static size_t line_length(const char *text, size_t room)
+{
+    size_t fits = skip_characters(text, room);
+    if (!text[fits])
+        return fits;
+    for (size_t at = fits; at > 0; at--)
+        if (text[at] == ' ' || text[at - 1] == ',')
+            return at;
+    return fits;
+}
+
+void terminal_wrap(struct terminal *terminal, size_t indent, const char *text)
+{
+    char *shown = printable(text);
+    const char *rest = shown;
+    for (size_t column = cursor_column(terminal);; column = indent) {
+        size_t room = terminal->width - MIN_OF(column, terminal->width);
+        size_t length = line_length(rest, MAX_OF(room, NARROWEST_TEXT));
+        buf_append(&terminal->text, rest, length);
+        terminal_newline(terminal);
+        rest += length + strspn(rest + length, " ");
+        if (!*rest)
+            break;
+        terminal_pad(terminal, indent);
+    }
+    free(shown);
+}
+
+struct layout {
+    size_t *widths;
+    size_t count; /* of the columns that are drawn */
+};
+
+static struct layout measure(const struct grid *grid)
+{
+    struct layout layout = {xcalloc(grid->column_count, sizeof(size_t)), grid->column_count};
+    for (size_t i = 0; i < layout.count; i++) {
+        size_t width = MAX_OF(strlen(grid->columns[i].name), strlen(grid_unit(&grid->columns[i])));
+        for (size_t row = 0; row < grid_row_count(grid); row++) {
+            size_t cell = terminal_text_width(grid_cell(grid, row, i));
+            width = MAX_OF(width, cell);
+        }
+        layout.widths[i] = width;
+    }
+    return layout;
+}
+
+/* Narrows the widest text first. A number is never cut: columns go instead, from the right. */
+static void squeeze(struct layout *layout, const struct grid *grid, size_t room)
+{
+    for (;;) {
+        size_t total = 0;
+        size_t *widest = NULL;
+        for (size_t i = 0; i < layout->count; i++) {
+            size_t *width = &layout->widths[i];
+            *width = MIN_OF(*width, room);
+            total += GAP + *width;
+            bool has_slack = !grid->columns[i].numeric && *width > NARROWEST_TEXT &&
+                             *width > strlen(grid->columns[i].name);
+            if (has_slack && (!widest || *width > *widest))
+                widest = width;
+        }
+        if (total <= room || (!widest && layout->count == 1))
+            return;
+        if (widest)
+            (*widest)--;
+        else
+            layout->count--;
+    }
+}
+
+static void draw_cell(struct terminal *terminal, enum style style, const char *text, size_t width,
+                      bool numeric)
+{
+    size_t needed = terminal_text_width(text);
+    size_t slack = width - MIN_OF(needed, width);
+    terminal_pad(terminal, GAP + (numeric ? slack : 0));
+    terminal_write_cut(terminal, style, text, width);
+    terminal_pad(terminal, numeric ? 0 : slack);
+}
+
+static void draw_headings(struct terminal *terminal, const struct grid *grid,
+                          const struct layout *layout)
+{
+    bool has_units = false;
+    for (size_t i = 0; i < layout->count; i++) {
+        const struct grid_column *column = &grid->columns[i];
+        draw_cell(terminal, STYLE_DIM, column->name, layout->widths[i], column->numeric);
+        has_units |= *grid_unit(column) != '\0';
+    }
+    terminal_newline(terminal);
+    if (!has_units)
+        return;
+    for (size_t i = 0; i < layout->count; i++) {
+        const struct grid_column *column = &grid->columns[i];
+        draw_cell(terminal, STYLE_DIM, grid_unit(column), layout->widths[i], column->numeric);
+    }
+    terminal_newline(terminal);
+}
+
+static void draw_omissions(struct terminal *terminal, size_t rows, size_t columns)
+{
+    if (rows == 0 && columns == 0)
+        return;
+    struct buf note = {0};
+    buf_puts(&note, "  and");
+    if (rows > 0)
+        buf_printf(&note, " %zu more row%s%s", rows, rows == 1 ? "" : "s", columns ? "," : "");
+    if (columns > 0)
+        buf_printf(&note, " %zu more column%s", columns, columns == 1 ? "" : "s");
+    terminal_write(terminal, STYLE_DIM, buf_text(&note));
+    terminal_newline(terminal);
+    buf_free(&note);
+}
+
+void terminal_grid(struct terminal *terminal, const struct grid *grid, enum grid_fit fit)
+{
+    if (grid->column_count == 0)
+        return;
+    struct layout layout = measure(grid);
+    if (fit == GRID_FITTED)
+        squeeze(&layout, grid, terminal->width);
+    draw_headings(terminal, grid, &layout);
+    for (size_t row = 0; row < grid_row_count(grid); row++) {
+        for (size_t i = 0; i < layout.count; i++) {
+            const char *cell = grid_cell(grid, row, i);
+            draw_cell(terminal, terminal_style_of(cell), cell, layout.widths[i],
+                      grid->columns[i].numeric);
+        }
+        terminal_newline(terminal);
+    }
+    draw_omissions(terminal, grid->omitted, grid->column_count - layout.count);
+    free(layout.widths);
+}
+
+void terminal_facts(struct terminal *terminal, const struct grid *grid, size_t indent)
+{
+    size_t width = 0;
+    for (size_t row = 0; row < grid_row_count(grid); row++)
+        width = MAX_OF(width, strlen(grid_cell(grid, row, 0)));
+    for (size_t row = 0; row < grid_row_count(grid); row++) {
+        const char *name = grid_cell(grid, row, 0);
+        terminal_pad(terminal, indent);
+        terminal_write(terminal, STYLE_DIM, name);
+        terminal_pad(terminal, width - strlen(name) + GAP);
+        terminal_wrap(terminal, indent + width + GAP, grid_cell(grid, row, 1));
+    }
+}

@@ -1,0 +1,48 @@
+/* Text for a terminal, a pipe or a log. Whatever is passed in is only ever displayed. */
+#pragma once
+
+#include "proto/report/grid.h"
+
+enum style {
+    STYLE_PLAIN,
+    STYLE_BOLD,
+    STYLE_DIM,
+    STYLE_GOOD,
+    STYLE_DOUBTFUL,
+    STYLE_BAD,
+    STYLE_ACTIVE,
+};
+
+struct terminal {
+    struct buf text; /* what has been drawn, and not yet printed */
+    size_t width, height;
+    bool live; /* the cursor can be moved */
+    bool color;
+};
+
+/* Measures what `fd` leads to. A pipe is as wide as COLUMNS says, or 80. */
+struct terminal terminal_open(int fd);
+/* The style of a verdict, severity or state. */
+enum style terminal_style_of(const char *word);
+
+/* The columns that `text` takes once it is made printable. */
+size_t terminal_text_width(const char *text);
+void terminal_write(struct terminal *terminal, enum style style, const char *text);
+/* At most `width` columns, ending in "..." if cut. Returns how many it took. */
+size_t terminal_write_cut(struct terminal *terminal, enum style style, const char *text,
+                          size_t width);
+/* Fills lines from the cursor on, indents the further ones, and ends the last. */
+void terminal_wrap(struct terminal *terminal, size_t indent, const char *text);
+void terminal_pad(struct terminal *terminal, size_t count);
+void terminal_newline(struct terminal *terminal);
+/* After an empty line, unless it comes first. */
+void terminal_heading(struct terminal *terminal, const char *text);
+
+enum grid_fit {
+    GRID_WHOLE, /* every cell in full, however long the lines get */
+    GRID_FITTED,
+};
+
+void terminal_grid(struct terminal *terminal, const struct grid *grid, enum grid_fit fit);
+/* For a grid of names and values: no headings, and long values are wrapped. */
+void terminal_facts(struct terminal *terminal, const struct grid *grid, size_t indent);

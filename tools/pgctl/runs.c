@@ -1,0 +1,99 @@
+#include <unistd.h>
+
+#include "proto/report/describe.h"
+#include "proto/util/log.h"
+#include "tools/pgctl/cli.h"
+#include "tools/pgctl/client.h"
+#include "tools/pgctl/commands.h"
+#include "tools/pgctl/render/terminal.h"
+
+struct runs_options {
+    const char *host, *gpu;
+    int limit;
+    bool json;
+    struct client_options client;
+};
+
+#define FIELD(name) .offset = offsetof(struct runs_options, name)
+static const struct option_spec specs[] = {
+    {"host", .kind = OPTION_TEXT, FIELD(host), .argument = "NAME",
+     .help = "the runs that this host was in, and the findings against it"},
+    {"gpu", .kind = OPTION_TEXT, FIELD(gpu), .argument = "UUID", .help = "the same for a GPU"},
+    {"limit", .kind = OPTION_INT, FIELD(limit), .argument = "N", .min = 1,
+     .help = "at most this many (default: 20)"},
+    {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print them as JSON"},
+    {0},
+};
+
+/* "dead gpu03, slow_path gpu[01-02]" */
+static void add_findings(struct grid *grid, const cJSON *run)
+{
+    struct buf text = {0};
+    const cJSON *finding;
+    cJSON_ArrayForEach(finding, json_get(run, "findings")) {
+        if (streq(json_text(finding, "severity", NULL), "note"))
+            continue;
+        buf_printf(&text, "%s%s", text.length ? ", " : "", json_text(finding, "kind", "?"));
+        if (cJSON_GetArraySize(json_get(finding, "hosts")) > 0)
+            buf_puts(&text, " ");
+        describe_hosts(&text, json_get(finding, "hosts"));
+    }
+    grid_take(grid, &text);
+}
+
+static void print_runs(const cJSON *runs)
+{
+    static const char *const columns[] = {"run",     "pool",  "plan",    "verdict",
+                                          "backend", "ranks", "findings"};
+    struct grid grid = {0};
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+        grid_add_column(&grid, columns[i], NULL, streq(columns[i], "ranks"));
+    const cJSON *run;
+    cJSON_ArrayForEach(run, runs) {
+        const char *pool = json_text(run, "pool", "");
+        grid_add(&grid, json_text(run, "run", "?"));
+        grid_add(&grid, streq(pool, "default") ? "" : pool);
+        grid_add(&grid, json_text(run, "plan", ""));
+        grid_add(&grid, describe_outcome(run));
+        grid_add(&grid, json_text(run, "backend", ""));
+        grid_add_count(&grid, json_int(run, "world_size", 0));
+        add_findings(&grid, run);
+    }
+    grid_drop_empty_columns(&grid);
+    struct terminal terminal = terminal_open(STDOUT_FILENO);
+    terminal_grid(&terminal, &grid, GRID_WHOLE);
+    cli_print(&terminal.text);
+    grid_free(&grid);
+}
+
+int runs_command(int argc, char **argv)
+{
+    struct runs_options options = {.limit = 20};
+    const struct command_line line = {
+        .usage = "pgctl runs [OPTION]...",
+        .summary = "Lists the daemon's runs, newest first.",
+        .groups = (const struct option_group[]){{NULL, specs, &options},
+                                                {NULL, client_option_specs, &options.client},
+                                                {0}},
+    };
+    int status;
+    if (!cli_parse(&line, argc, argv, NULL, &status))
+        return status;
+    cJSON *request = json_object();
+    json_add_text(request, "type", "runs");
+    json_add_integer(request, "limit", options.limit);
+    if (options.host)
+        json_add_text(request, "host", options.host);
+    if (options.gpu)
+        json_add_text(request, "gpu", options.gpu);
+    cJSON *reply = client_ask(&options.client, request, &status);
+    const cJSON *runs = json_get(reply, "runs");
+    if (runs && options.json)
+        cli_print_json(runs);
+    else if (cJSON_GetArraySize(runs) > 0)
+        print_runs(runs);
+    else if (reply)
+        log_info(options.host || options.gpu ? "it has been in no run" : "there are no runs yet");
+    cJSON_Delete(reply);
+    return status;
+}
