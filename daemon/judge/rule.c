@@ -4,6 +4,7 @@
 
 /* clang-format off */
 static const struct rule *const rules[] = {
+    &preflight_rule,
     &collective_rule,
     &decode_rule,
     &soak_rule,

@@ -4,6 +4,7 @@
 
 /* clang-format off */
 const struct probe_spec *const catalog[] = {
+    &preflight_spec,
     &collective_spec,
     &decode_spec,
     &soak_spec,

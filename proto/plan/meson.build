@@ -14,6 +14,7 @@ proto_sources += files(
   'split.c',
   'sweep.c',
   'probes/mapping.c',
+  'probes/preflight.c',
   'probes/pairs.c',
   'probes/duplicate_gpu.c',
   'probes/comm_cache.c',

@@ -1,5 +1,6 @@
 worker_sources += files(
   'probe.c',
+  'preflight.c',
   'collective.c',
   'decode.c',
   'soak.c',

@@ -6,6 +6,7 @@
 
 /* clang-format off */
 static const struct probe *const probes[] = {
+    &preflight_probe,
     &collective_probe,
     &decode_probe,
     &soak_probe,

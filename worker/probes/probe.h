@@ -16,6 +16,7 @@ struct probe_context {
     const char *host;
     bool shares_gpu;
     int64_t timeout; /* for any one wait; longer than the daemon's, which must see a hang intact */
+    int64_t task_timeout; /* the daemon's: how long the task may go without progress */
 
     const struct backend *backend;
     const struct backend_config *backend_config;

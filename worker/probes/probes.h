@@ -13,3 +13,4 @@ extern const struct probe comm_cache_probe;
 extern const struct probe work_wait_probe;
 extern const struct probe contracts_probe;
 extern const struct probe stream_trace_probe;
+extern const struct probe preflight_probe;

@@ -84,6 +84,7 @@ static int prepare_context(struct rank *rank, const cJSON *task, struct error *e
 {
     const struct setup *setup = &rank->setup;
     struct probe_context *context = &rank->context;
+    int64_t task_timeout = from_seconds(json_number(task, "timeout", 0));
     *context = (struct probe_context){
         .params = json_get(task, "params"),
         .rank = json_int(task, "task_rank", 0),
@@ -95,7 +96,8 @@ static int prepare_context(struct rank *rank, const cJSON *task, struct error *e
         .rail = json_int(task, "rail", 0),
         .host = setup->host,
         .shares_gpu = setup->share_gpu,
-        .timeout = 2 * from_seconds(json_number(task, "timeout", 0)) + SECONDS(10),
+        .timeout = 2 * task_timeout + SECONDS(10),
+        .task_timeout = task_timeout,
         .backend = backend_find(setup->backend, err),
         .backend_config = &rank->backend_config,
         .board = rank->board,

@@ -3,6 +3,10 @@
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "worker/backend/backend.h"
+#include "worker/host/attribute.h"
+#include "worker/host/checksum.h"
+#include "worker/host/library.h"
+#include "worker/host/nvml.h"
 #include "worker/host/settings.h"
 #include "worker/rank/rank.h"
 #include "worker/rank/setup.h"
@@ -39,15 +43,34 @@ static void survey_system(struct survey *survey)
     send_fields(survey);
 }
 
+/* Starting NVML is slow, so it is asked only where sysfs is hidden. */
+static void survey_driver(struct survey *survey)
+{
+    char version[ATTRIBUTE_SIZE];
+    struct nvml nvml;
+    if (!*attribute_read(version, "/sys/module/nvidia/version") && nvml_open(&nvml)) {
+        nvml.driver_version(version, sizeof version);
+        nvml.shutdown();
+    }
+    add_known(survey->fields, "driver", version);
+    send_fields(survey);
+}
+
 static void survey_library(struct survey *survey)
 {
     struct library_info library = {0};
+    struct error ignored;
+    char checksum[CHECKSUM_TEXT_SIZE];
     survey->backend->describe_library(&library);
     add_known(survey->fields, "cuda", library.runtime_version);
+    if (!*library.path && survey->setup.nccl)
+        library_identify(survey->setup.nccl, &library, &ignored);
     if (*library.path) {
         cJSON *nccl = json_add_object(survey->fields, "nccl");
         add_known(nccl, "version", library.version);
         json_add_text(nccl, "path", library.path);
+        if (checksum_file(library.path, checksum, &ignored) == 0)
+            json_add_text(nccl, "sha256", checksum);
     }
     send_fields(survey);
 }
@@ -78,8 +101,10 @@ static int take_survey(struct survey *survey, struct error *err)
     survey->backend = backend_find(survey->setup.backend, err);
     if (!survey->backend || survey->backend->load(&config, err) < 0)
         return -1;
-    if (!only_counting)
+    if (!only_counting) {
         survey_library(survey);
+        survey_driver(survey);
+    }
     int count = survey->backend->device_count(err);
     if (count <= 0)
         return count < 0 ? -1 : error_set(err, "no GPU is visible");

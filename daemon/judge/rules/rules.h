@@ -12,3 +12,4 @@ extern const struct rule comm_cache_rule;
 extern const struct rule work_wait_rule;
 extern const struct rule contracts_rule;
 extern const struct rule stream_trace_rule;
+extern const struct rule preflight_rule;

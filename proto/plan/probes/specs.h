@@ -12,3 +12,4 @@ extern const struct probe_spec comm_cache_spec;
 extern const struct probe_spec work_wait_spec;
 extern const struct probe_spec contracts_spec;
 extern const struct probe_spec stream_trace_spec;
+extern const struct probe_spec preflight_spec;

@@ -1,0 +1,198 @@
+/* The libraries, settings and rank numbers that all of a job's processes must agree on. These are
+ * mostly the user's own doing, so they are of scope job and drain no host. */
+#include <fnmatch.h>
+#include <stdlib.h>
+
+#include "daemon/judge/rules/preflight/survey.h"
+#include "proto/plan/collective.h"
+
+enum {
+    MAX_SETTINGS = 256
+};
+
+/* They name a host's own devices and files, or only concern logging and building. */
+static const char *const may_differ[] = {
+    "NCCL_HOSTID",
+    "NCCL_DEBUG*",
+    "*_IFNAME",
+    "NCCL_IB_HCA",
+    "NCCL_IB_GID_INDEX",
+    "NCCL_IB_ADDR_RANGE",
+    "*_ADDR",
+    "*_FILE",
+    "*_DIR",
+    "*_PATH",
+    "*_HOME",
+    "*_ROOT",
+    "*_VERSION",
+    NULL,
+};
+
+/* Ranks that disagree on one of these choose differently and wait for each other, or cannot talk.
+ */
+static const char *const must_agree[] = {
+    "NCCL_ALGO",        "NCCL_PROTO",          "NCCL_BUFFSIZE",
+    "NCCL_LL_BUFFSIZE", "NCCL_LL128_BUFFSIZE", "NCCL_NET",
+    "NCCL_IB_DISABLE",  "NCCL_SOCKET_FAMILY",  NULL,
+};
+
+static void check_loading(const struct survey *survey, int rank)
+{
+    const char *error = json_text(survey->ranks[rank], "load_error", NULL);
+    struct finding finding = {
+        "config", SEVERITY_FAIL, SCOPE_JOB, .set_aside = survey->on_gpus,
+        .advice =
+            "Install NCCL there, activate the environment that has it, or name it with --nccl."};
+    if (error)
+        survey_report(survey, rank, finding, "%s", error);
+}
+
+/* One version may rightly be installed in several places, so the path only labels the answer. */
+static void check_library(const struct survey *survey)
+{
+    struct poll versions = {0}, labelled = {0};
+    poll_column(&versions, survey->world, survey->ranks, "nccl_version");
+    MAP_FOREACH(entry, &versions.factions) {
+        const struct faction *faction = map_value(entry);
+        char *label = xasprintf("%s (%s)", faction->answer,
+                                json_text(survey->ranks[faction->ranks.at[0]], "nccl_path", "?"));
+        for (size_t i = 0; i < faction->ranks.count; i++)
+            poll_add(&labelled, faction->ranks.at[i], label);
+        free(label);
+    }
+    survey_report_dissent(
+        survey, &labelled, "NCCL",
+        (struct finding){"config", SEVERITY_FAIL, SCOPE_JOB, .set_aside = survey->on_gpus,
+                         .advice = "All ranks must load one version of NCCL. Look at "
+                                   "LD_LIBRARY_PATH and the active environment there, or name the "
+                                   "library with --nccl."});
+    poll_free(&labelled);
+    poll_free(&versions);
+}
+
+static void check_driver(const struct survey *survey)
+{
+    struct poll poll = {0};
+    poll_column(&poll, survey->world, survey->ranks, "driver");
+    survey_report_dissent(survey, &poll, "the NVIDIA driver",
+                          (struct finding){"config", SEVERITY_WARN, SCOPE_HOST,
+                                           .advice = "Install one driver version on all hosts."});
+    poll_free(&poll);
+}
+
+static bool is_free_to_differ(const char *name)
+{
+    for (const char *const *pattern = may_differ; *pattern; pattern++)
+        if (fnmatch(*pattern, name, 0) == 0)
+            return true;
+    return false;
+}
+
+static const char *value_of(const struct survey *survey, int rank, const char *name)
+{
+    const char *value = survey_setting(survey, rank, name);
+    bool is_off_switch = fnmatch("*_DISABLE", name, 0) == 0;
+    return value && !(is_off_switch && streq(value, "0")) ? value : "unset";
+}
+
+static void check_setting(const struct survey *survey, const char *name)
+{
+    struct poll poll = {0};
+    const char *file = NULL;
+    for (int rank = 0; rank < (int)survey->world->size; rank++) {
+        if (survey->ranks[rank])
+            poll_add(&poll, rank, value_of(survey, rank, name));
+        file = json_text(json_get(survey->ranks[rank], "settings_files"), name, file);
+    }
+    bool fatal = name_index(must_agree, name) >= 0;
+    char *advice =
+        xasprintf("Give %s one value on all hosts.%s%s%s", name,
+                  file ? " At least one takes it from " : "", file ? file : "", file ? "." : "");
+    /* Something that each host has its own value of is an identity, not a setting gone astray. */
+    bool identity = map_count(&poll.factions) >= MAX_OF(survey->world->host_count, 3);
+    if (fatal || !identity)
+        survey_report_dissent(survey, &poll, name,
+                              (struct finding){"config", fatal ? SEVERITY_FAIL : SEVERITY_WARN,
+                                               SCOPE_JOB, .advice = advice,
+                                               .set_aside = fatal && survey->on_gpus});
+    free(advice);
+    poll_free(&poll);
+}
+
+static void check_settings(const struct survey *survey)
+{
+    struct map checked = {0};
+    for (size_t rank = 0; rank < survey->world->size; rank++) {
+        const cJSON *settings = json_get(survey->ranks[rank], "settings"), *setting;
+        cJSON_ArrayForEach(setting, settings) {
+            const char *name = setting->string;
+            if (name && map_count(&checked) < MAX_SETTINGS &&
+                !map_put_text(&checked, name, (void *)setting) && !is_free_to_differ(name))
+                check_setting(survey, name);
+        }
+    }
+    map_clear(&checked, NULL);
+}
+
+/* A launch of one process numbers nothing: `srun -n1` on each host makes every worker number 0. */
+static void poll_launcher_ranks(const struct survey *survey, struct poll *numbers)
+{
+    struct map workers = {0};
+    for (int rank = 0; rank < (int)survey->world->size; rank++) {
+        const cJSON *row = survey->ranks[rank];
+        int worker[] = {survey->world->ranks[rank].host, json_int(row, "worker_pid", 0)};
+        if (!json_text(row, "launcher", NULL) || json_int(row, "launcher_size", 0) == 1 ||
+            map_put(&workers, worker, sizeof worker, (void *)row))
+            continue;
+        char *number = xasprintf("%s's rank %d", json_text(row, "launcher", ""),
+                                 json_int(row, "launcher_rank", 0));
+        poll_add(numbers, rank, number);
+        free(number);
+    }
+    map_clear(&workers, NULL);
+}
+
+static void check_rank_numbers(const struct survey *survey)
+{
+    struct poll numbers = {0};
+    struct ranks clashing = {0};
+    struct buf example = {0};
+    size_t workers = 0, promised = 0;
+    poll_launcher_ranks(survey, &numbers);
+    MAP_FOREACH(entry, &numbers.factions) {
+        const struct faction *faction = map_value(entry);
+        const cJSON *row = survey->ranks[faction->ranks.at[0]];
+        workers += faction->ranks.count;
+        promised = MAX_OF(promised, (size_t)json_int(row, "launcher_size", 0));
+        if (faction->ranks.count > 1 && !example.length) {
+            buf_printf(&example, "%zu workers claim %s, on ", faction->ranks.count,
+                       faction->answer);
+            name_hosts(&example, survey->world, &faction->ranks);
+        }
+        if (faction->ranks.count > 1)
+            ranks_add_all(&clashing, &faction->ranks);
+    }
+    /* More workers than one launch has are several launches, each of which may be sound. */
+    bool several = workers > promised;
+    struct finding finding = {
+        "config", several ? SEVERITY_WARN : SEVERITY_FAIL, SCOPE_JOB, &clashing,
+        .advice = several ? "Several launches share this pool. If that is not meant, give each its "
+                            "own with --pool."
+                          : "A job started this way hangs as NCCL starts. Give each host its own "
+                            "node rank."};
+    if (clashing.count)
+        survey_report(survey, -1, finding, "rank numbers conflict: %s", example.data);
+    buf_free(&example);
+    ranks_free(&clashing);
+    poll_free(&numbers);
+}
+
+void check_software(const struct survey *survey)
+{
+    for (int rank = 0; rank < (int)survey->world->size; rank++)
+        check_loading(survey, rank);
+    check_library(survey);
+    check_driver(survey);
+    check_settings(survey);
+    check_rank_numbers(survey);
+}

@@ -1,0 +1,247 @@
+#include "worker/host/gpu.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/util/clock.h"
+#include "proto/util/text.h"
+#include "proto/util/units.h"
+#include "worker/host/attribute.h"
+
+enum {
+    MAX_GPUS = 256,
+    MAX_PROCESSES = 256,
+    MPS_SERVER_BYTES = 256 << 20, /* more than an idle server holds, and less than any job */
+    JOB_BYTES = 1 << 30,
+    JOB_PERCENT = 20,
+    LOOKS = 3,
+};
+
+/* An idle GPU and one at its power limit are slowed too, rightly. */
+static const struct {
+    unsigned long long bit;
+    const char *name;
+} slowdowns[] = {
+    {0x08, "hardware slowdown"},
+    {0x20, "software thermal slowdown"},
+    {0x40, "hardware thermal slowdown"},
+    {0x80, "power brake"},
+};
+
+void gpu_describe_host(const struct nvml *nvml, cJSON *row)
+{
+    char driver[NVML_TEXT_SIZE] = "";
+    unsigned count;
+    if (nvml->driver_version(driver, sizeof driver) == NVML_OK)
+        json_add_text(row, "driver", driver);
+    if (nvml->count(&count) == NVML_OK)
+        json_add_integer(row, "gpu_count", count);
+}
+
+static void copy_lower_case(char *to, size_t size, const char *from)
+{
+    text_copy(to, size, from);
+    for (; *to; to++)
+        *to = (char)tolower((unsigned char)*to);
+}
+
+static void identify(const struct nvml *nvml, unsigned index, struct device_info *info)
+{
+    struct nvml_device *device;
+    struct nvml_pci pci = {0};
+    char uuid[NVML_TEXT_SIZE] = "";
+    if (nvml->by_index(index, &device) != NVML_OK)
+        return;
+    nvml->name(device, info->name, sizeof info->name);
+    if (nvml->uuid(device, uuid, sizeof uuid) == NVML_OK && starts_with(uuid, "GPU-"))
+        copy_lower_case(info->uuid, sizeof info->uuid, uuid + strlen("GPU-"));
+    if (nvml->pci(device, &pci) == NVML_OK)
+        copy_lower_case(info->pci, sizeof info->pci, pci.address);
+}
+
+/* An entry is an index or the start of a UUID. -1 if it names no GPU. */
+static int index_of_entry(const struct nvml *nvml, unsigned count, const char *entry)
+{
+    for (unsigned index = 0; index < count; index++) {
+        struct device_info info = {0};
+        char name[NVML_TEXT_SIZE];
+        snprintf(name, sizeof name, "%u", index);
+        if (streq(entry, name))
+            return (int)index;
+        if (!starts_with(entry, "GPU-"))
+            continue;
+        identify(nvml, index, &info);
+        if (starts_with(info.uuid, entry + strlen("GPU-")))
+            return (int)index;
+    }
+    return -1;
+}
+
+/* As for CUDA, the list ends at the first entry that names no GPU. */
+static int list_visible(const struct nvml *nvml, int visible[MAX_GPUS])
+{
+    const char *selection = getenv("CUDA_VISIBLE_DEVICES");
+    unsigned total = 0;
+    int count = 0;
+    nvml->count(&total);
+    for (; !selection && count < (int)MIN_OF(total, MAX_GPUS); count++)
+        visible[count] = count;
+    char *copy = xstrdup(selection ? selection : ""), *rest = copy;
+    while (rest && count < MAX_GPUS &&
+           (visible[count] = index_of_entry(nvml, total, text_trim(strsep(&rest, ",")))) >= 0)
+        count++;
+    free(copy);
+    return count;
+}
+
+bool gpu_predict(const struct nvml *nvml, int local_rank, struct device_info *info)
+{
+    int visible[MAX_GPUS];
+    int count = list_visible(nvml, visible);
+    if (!count)
+        return false;
+    *info = (struct device_info){.ordinal = local_rank % count};
+    identify(nvml, (unsigned)visible[info->ordinal], info);
+    return true;
+}
+
+static void describe_memory_faults(const struct nvml *nvml, struct nvml_device *device, cJSON *row)
+{
+    unsigned long long errors;
+    unsigned corrected, uncorrected, pending, failed;
+    if (nvml->ecc_errors(device, NVML_UNCORRECTED_ERRORS, NVML_SINCE_RESET, &errors) == NVML_OK)
+        json_add_integer(row, "uncorrected_ecc", (int64_t)errors);
+    if (nvml->remapped_rows(device, &corrected, &uncorrected, &pending, &failed) == NVML_OK) {
+        json_add_flag(row, "remap_pending", pending);
+        json_add_flag(row, "remap_failed", failed);
+    } else if (nvml->retirement_pending(device, &pending) == NVML_OK) {
+        json_add_flag(row, "remap_pending", pending);
+    }
+}
+
+static void describe_throttling(const struct nvml *nvml, struct nvml_device *device, cJSON *row)
+{
+    unsigned long long reasons;
+    struct buf names = {0};
+    if (nvml->clock_events(device, &reasons) != NVML_OK)
+        return;
+    for (size_t i = 0; i < COUNT_OF(slowdowns); i++)
+        if (reasons & slowdowns[i].bit)
+            buf_printf(&names, "%s%s", names.length ? ", " : "", slowdowns[i].name);
+    json_add_text(row, "throttling", buf_text(&names));
+    buf_free(&names);
+}
+
+static void describe_links(const struct nvml *nvml, struct nvml_device *device, cJSON *row)
+{
+    unsigned width, max_width, active;
+    int links = 0, up = 0;
+    if (nvml->pcie_width(device, &width) == NVML_OK &&
+        nvml->pcie_max_width(device, &max_width) == NVML_OK) {
+        json_add_integer(row, "pcie_width", width);
+        json_add_integer(row, "pcie_max_width", max_width);
+    }
+    for (unsigned link = 0; link < NVML_MAX_NVLINKS; link++)
+        if (nvml->nvlink_state(device, link, &active) == NVML_OK) {
+            links++;
+            up += active != 0;
+        }
+    json_add_integer(row, "nvlinks", links);
+    json_add_integer(row, "nvlinks_up", up);
+}
+
+static bool uses_mps(void)
+{
+    const char *folder = getenv("CUDA_MPS_PIPE_DIRECTORY");
+    char *control = xasprintf("%s/control", folder ? folder : "/tmp/nvidia-mps");
+    bool found = access(control, F_OK) == 0;
+    free(control);
+    return found;
+}
+
+/* In a container NVML's numbers are the host's, and /proc knows nothing of them. There, an MPS
+ * server and its idle clients, our own ranks among them, can be told only by their size. */
+static bool is_another_job(const struct nvml_process *process)
+{
+    char stat[ATTRIBUTE_SIZE];
+    attribute_read(stat, "/proc/%u/stat", process->pid);
+    const char *after_name = strrchr(stat, ')');
+    long parent = after_name && strlen(after_name) > 4 ? strtol(after_name + 4, NULL, 10) : -1;
+    if (strstr(stat, "(nvidia-cuda-mps") || (strstr(stat, "(pgworker") && parent == getppid()))
+        return false;
+    return !uses_mps() || (process->memory >= MPS_SERVER_BYTES && process->memory != ULLONG_MAX);
+}
+
+static void name_other_process(int (*list)(struct nvml_device *, unsigned *, struct nvml_process *),
+                               struct nvml_device *device, struct buf *job)
+{
+    struct nvml_process processes[MAX_PROCESSES];
+    unsigned count = MAX_PROCESSES;
+    char name[ATTRIBUTE_SIZE], size[UNITS_TEXT_SIZE];
+    int result = list(device, &count, processes);
+    if (result == NVML_INSUFFICIENT_SIZE)
+        buf_printf(job, "%u processes", count);
+    for (unsigned i = 0; result == NVML_OK && i < count && !job->length; i++) {
+        if (!is_another_job(&processes[i]))
+            continue;
+        buf_printf(job, "process %u", processes[i].pid);
+        if (*attribute_read(name, "/proc/%u/comm", processes[i].pid))
+            buf_printf(job, " (%s)", name);
+        if (processes[i].memory != ULLONG_MAX)
+            buf_printf(job, ", holding %s", units_format_bytes((int64_t)processes[i].memory, size));
+    }
+}
+
+/* A container may see no process at all, and yet the memory and the work. */
+static void look_for_job(const struct nvml *nvml, struct nvml_device *device, struct buf *job)
+{
+    struct nvml_memory memory = {.version = NVML_MEMORY_VERSION};
+    struct nvml_utilization utilization;
+    char size[UNITS_TEXT_SIZE];
+    name_other_process(nvml->processes, device, job);
+    if (!job->length)
+        name_other_process(nvml->mps_processes, device, job);
+    if (!job->length && nvml->memory(device, &memory) == NVML_OK && memory.used >= JOB_BYTES &&
+        nvml->utilization(device, &utilization) == NVML_OK && utilization.gpu >= JOB_PERCENT)
+        buf_printf(job, "an unseen process, holding %s at %u%% utilisation",
+                   units_format_bytes((int64_t)memory.used, size), utilization.gpu);
+}
+
+/* The job must still be there a moment later: the last one may be on its way out. */
+static void describe_other_job(const struct nvml *nvml, struct nvml_device *device, cJSON *row)
+{
+    struct buf job = {0};
+    look_for_job(nvml, device, &job);
+    for (int look = 1; look < LOOKS && job.length; look++) {
+        clock_sleep(MILLISECONDS(250));
+        buf_free(&job);
+        look_for_job(nvml, device, &job);
+    }
+    if (job.length)
+        json_add_text(row, "other_job", job.data);
+    buf_free(&job);
+}
+
+void gpu_describe_health(const struct nvml *nvml, const struct device_info *info, cJSON *row)
+{
+    struct nvml_device *device;
+    char uuid[NVML_TEXT_SIZE];
+    unsigned partitioned = 0, pending;
+    snprintf(uuid, sizeof uuid, "GPU-%s", info->uuid);
+    int result = nvml->by_uuid(uuid, &device);
+    if (result != NVML_OK)
+        result = nvml->by_pci(info->pci, &device);
+    if (result == NVML_GPU_IS_LOST || result == NVML_RESET_REQUIRED)
+        json_add_flag(row, "lost", true);
+    if (result != NVML_OK)
+        return;
+    describe_memory_faults(nvml, device, row);
+    describe_throttling(nvml, device, row);
+    describe_links(nvml, device, row);
+    /* The processes of a partitioned GPU may all be in other partitions. */
+    if (nvml->mig_mode(device, &partitioned, &pending) != NVML_OK || !partitioned)
+        describe_other_job(nvml, device, row);
+}

@@ -1,0 +1,73 @@
+/* The little of NVML that we use. It comes with the driver and its header does not, so it is
+ * declared here and loaded at run time. Every call returns NVML_OK or a reason. */
+#pragma once
+
+#include "proto/util/base.h"
+
+struct nvml_device;
+
+enum {
+    NVML_OK = 0,
+    NVML_NOT_SUPPORTED = 3,
+    NVML_INSUFFICIENT_SIZE = 7,
+    NVML_GPU_IS_LOST = 15,
+    NVML_RESET_REQUIRED = 16,
+
+    NVML_UNCORRECTED_ERRORS = 1,
+    NVML_SINCE_RESET = 0,
+    NVML_MAX_NVLINKS = 18,
+    NVML_TEXT_SIZE = 96,
+};
+
+struct nvml_pci {
+    char short_address[16];
+    unsigned domain, bus, device, device_id, subsystem_id;
+    char address[32];
+};
+
+struct nvml_process {
+    unsigned pid;
+    unsigned long long memory; /* all ones if unknown */
+    unsigned gpu_instance, compute_instance;
+};
+
+struct nvml_memory {
+    unsigned version; /* NVML_MEMORY_VERSION, going in */
+    unsigned long long total, reserved, free, used;
+};
+
+#define NVML_MEMORY_VERSION ((unsigned)sizeof(struct nvml_memory) | 2U << 24)
+
+struct nvml_utilization {
+    unsigned gpu, memory; /* percent */
+};
+
+/* A call that the driver lacks answers NVML_NOT_SUPPORTED. */
+struct nvml {
+    int (*init)(void);
+    int (*shutdown)(void);
+    int (*driver_version)(char *text, unsigned size);
+    int (*count)(unsigned *count);
+    int (*by_index)(unsigned index, struct nvml_device **device);
+    int (*by_uuid)(const char *uuid, struct nvml_device **device);
+    int (*by_pci)(const char *address, struct nvml_device **device);
+    int (*name)(struct nvml_device *device, char *text, unsigned size);
+    int (*uuid)(struct nvml_device *device, char *text, unsigned size);
+    int (*pci)(struct nvml_device *device, struct nvml_pci *pci);
+    int (*mig_mode)(struct nvml_device *device, unsigned *current, unsigned *pending);
+    int (*ecc_errors)(struct nvml_device *device, int kind, int period, unsigned long long *count);
+    int (*remapped_rows)(struct nvml_device *device, unsigned *corrected, unsigned *uncorrected,
+                         unsigned *pending, unsigned *failed);
+    int (*retirement_pending)(struct nvml_device *device, unsigned *pending);
+    int (*clock_events)(struct nvml_device *device, unsigned long long *reasons);
+    int (*pcie_width)(struct nvml_device *device, unsigned *lanes);
+    int (*pcie_max_width)(struct nvml_device *device, unsigned *lanes);
+    int (*nvlink_state)(struct nvml_device *device, unsigned link, unsigned *active);
+    int (*processes)(struct nvml_device *device, unsigned *count, struct nvml_process *list);
+    int (*mps_processes)(struct nvml_device *device, unsigned *count, struct nvml_process *list);
+    int (*memory)(struct nvml_device *device, struct nvml_memory *memory);
+    int (*utilization)(struct nvml_device *device, struct nvml_utilization *utilization);
+};
+
+/* False where there is no driver. Otherwise call `shutdown` when done. */
+bool nvml_open(struct nvml *nvml);

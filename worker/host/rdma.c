@@ -1,0 +1,91 @@
+#include "worker/host/rdma.h"
+
+#include <glob.h>
+#include <stdlib.h>
+
+#include "proto/util/text.h"
+#include "worker/host/attribute.h"
+
+#define RDMA_FOLDER "/sys/class/infiniband/"
+
+struct census {
+    double *rates; /* of the ports that are up, in Gb/s */
+    size_t up;
+    struct buf down;
+};
+
+/* NCCL_IB_HCA lists prefixes, each with an optional :PORT, after an optional ^ and =. */
+static bool is_selected(const char *selection, const char *device, long port)
+{
+    bool exclude = *selection == '^';
+    selection += exclude;
+    bool whole = *selection == '=';
+    selection += whole;
+    bool listed = !*selection;
+    for (const char *entry = selection; *entry; entry += strspn(entry, ",")) {
+        size_t length = strcspn(entry, ",:");
+        listed |= length && strncmp(device, entry, length) == 0 && (!whole || !device[length]) &&
+                  (entry[length] != ':' || strtol(entry + length + 1, NULL, 10) == port);
+        entry += strcspn(entry, ",");
+    }
+    return listed != exclude;
+}
+
+/* `folder` is RDMA_FOLDER "DEVICE/ports/NUMBER", and its state reads "4: ACTIVE". */
+static void count_port(const char *folder, const char *selection, struct census *census)
+{
+    char text[ATTRIBUTE_SIZE];
+    const char *name = folder + strlen(RDMA_FOLDER);
+    char *device = xstrndup(name, strcspn(name, "/"));
+    long port = strtol(strrchr(folder, '/') + 1, NULL, 10);
+    if (is_selected(selection, device, port)) {
+        const char *state = attribute_read(text, "%s/state", folder);
+        state += strspn(state, "0123456789: ");
+        if (streq(state, "ACTIVE"))
+            *ARRAY_PUSH(census->rates, census->up) =
+                strtod(attribute_read(text, "%s/rate", folder), NULL);
+        else
+            buf_printf(&census->down, "%s%s:%ld is %s", census->down.length ? ", " : "", device,
+                       port, *state ? state : "unreadable");
+    }
+    free(device);
+}
+
+static int faster_first(const void *a, const void *b)
+{
+    return (*(const double *)a < *(const double *)b) - (*(const double *)a > *(const double *)b);
+}
+
+static void describe_rates(struct census *census, cJSON *row)
+{
+    struct buf text = {0};
+    double total = 0;
+    if (census->up)
+        qsort(census->rates, census->up, sizeof *census->rates, faster_first);
+    for (size_t first = 0, end = 0; first < census->up; first = end) {
+        while (end < census->up && census->rates[end] >= census->rates[first])
+            total += census->rates[end++];
+        buf_printf(&text, "%s%zu x %g Gb/s", first ? ", " : "", end - first, census->rates[first]);
+    }
+    json_add_text(row, "rdma_rates", text.length ? text.data : "none");
+    json_add_number(row, "rdma_total", total);
+    buf_free(&text);
+}
+
+void rdma_describe(const cJSON *settings, cJSON *row)
+{
+    glob_t ports = {0};
+    struct census census = {0};
+    glob(RDMA_FOLDER "*/ports/*", 0, NULL, &ports);
+    json_add_integer(row, "rdma_ports", (int64_t)ports.gl_pathc);
+    if (strtol(json_text(settings, "NCCL_IB_DISABLE", "0"), NULL, 0) == 0) {
+        for (size_t i = 0; i < ports.gl_pathc; i++)
+            count_port(ports.gl_pathv[i], json_text(settings, "NCCL_IB_HCA", ""), &census);
+        json_add_integer(row, "rdma_up", (int64_t)census.up);
+        describe_rates(&census, row);
+        json_add_text(row, "rdma_down", buf_text(&census.down));
+    }
+    free(census.rates);
+    buf_free(&census.down);
+    globfree(&ports);
+}

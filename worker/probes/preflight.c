@@ -1,0 +1,299 @@
+/* Gathers what can be known before NCCL starts. It creates no context on the GPU, which may be
+ * another job's.
+ *
+ * The ranks wait for each other only at the beginning. So when a sick driver then hangs one, it is
+ * the only one left, and by then no process of an earlier step is on any GPU. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/util/clock.h"
+#include "worker/host/gpu.h"
+#include "worker/host/launcher.h"
+#include "worker/host/library.h"
+#include "worker/host/network.h"
+#include "worker/host/rdma.h"
+#include "worker/host/reach.h"
+#include "worker/host/resources.h"
+#include "worker/host/settings.h"
+#include "worker/probes/probes.h"
+
+struct preflight {
+    struct probe_context *context;
+    bool on_gpus;
+    bool speaks_for_host;
+    cJSON *rank_row;
+    const cJSON *settings;
+    struct interface interface; /* NCCL's choice; nameless if it has none */
+};
+
+static int64_t deadline(const struct preflight *preflight)
+{
+    return clock_now() + preflight->context->timeout;
+}
+
+static void describe_rank(struct preflight *preflight)
+{
+    const struct probe_context *context = preflight->context;
+    cJSON *row = preflight->rank_row, *origins = json_object();
+    struct launcher launcher;
+    struct error ignored;
+    json_add_integer(row, "rank", context->world_rank);
+    json_add_text(row, "hostname", context->host);
+    json_add_integer(row, "local_rank", context->local_rank);
+    json_add_integer(row, "worker_pid", getppid());
+    if (launcher_detect(&launcher, &ignored) == 0 && launcher.name) {
+        json_add_text(row, "launcher", launcher.name);
+        json_add_integer(row, "launcher_rank", launcher.rank);
+        json_add_integer(row, "launcher_size", launcher.size);
+    }
+    json_add_text(row, "cuda_visible_devices", getenv("CUDA_VISIBLE_DEVICES"));
+    preflight->settings = json_add(row, "settings", settings_collect(origins));
+    json_add(row, "settings_files", origins);
+    resources_describe(row);
+    rdma_describe(preflight->settings, row);
+}
+
+/* A cpu run that keeps to loopback is not to open a port to the outside. */
+static void choose_interface(struct preflight *preflight)
+{
+    const char *selection = json_text(preflight->settings, "NCCL_SOCKET_IFNAME", NULL);
+    const char *family = json_text(preflight->settings, "NCCL_SOCKET_FAMILY", NULL);
+    struct interface *chosen = &preflight->interface, to_daemon = {0};
+    cJSON *row = preflight->rank_row;
+    struct error err;
+    if (family) /* it may come from a file, which NCCL too would copy into the environment */
+        setenv("NCCL_SOCKET_FAMILY", family, 0);
+    bool known = interface_of_address(preflight->context->backend_config->local_address, &to_daemon,
+                                      &err) == 0;
+    bool on_loopback = known && streq(network_address_scope(&to_daemon.socket_address), "loopback");
+    if (known && !on_loopback)
+        json_add_text(row, "daemon_interface", to_daemon.name);
+    network_describe_interfaces(row);
+
+    if (!preflight->on_gpus && !selection && on_loopback) {
+        *chosen = to_daemon;
+    } else if (interface_select(selection, chosen, &err) < 0) {
+        *chosen = (struct interface){0};
+        json_add_text(row, "interface_error", err.text);
+        return;
+    }
+    json_add_text(row, "interface", chosen->name);
+    json_add_text(row, "address", chosen->address);
+    json_add_text(row, "address_scope", network_address_scope(&chosen->socket_address));
+}
+
+static int elect_speaker(struct preflight *preflight, struct error *err)
+{
+    int64_t arrivals;
+    char *key = xasprintf("preflight/speaker/%d", preflight->context->host_index);
+    int status =
+        store_client_add(preflight->context->store, key, 1, &arrivals, deadline(preflight), err);
+    preflight->speaks_for_host = status == 0 && arrivals == 1;
+    free(key);
+    return status;
+}
+
+static char *card_key(int host_index)
+{
+    return xasprintf("preflight/card/%d", host_index);
+}
+
+/* A host that cannot listen still publishes a card, or its peers would wait for one. */
+static int publish_card(struct preflight *preflight, int *listener, struct error *err)
+{
+    const struct probe_context *context = preflight->context;
+    cJSON *card = json_object();
+    struct error why_not;
+    json_add_integer(card, "rank", context->world_rank);
+    json_add_text(card, "host", context->host);
+    if (preflight->interface.name[0] &&
+        (*listener = reach_listen(&preflight->interface, card, &why_not)) < 0)
+        json_add_text(preflight->rank_row, "interface_error", why_not.text);
+
+    struct buf text = {0};
+    char *key = card_key(context->host_index);
+    json_print(&text, card);
+    int status =
+        store_client_set(context->store, key, text.data, text.length, deadline(preflight), err);
+    free(key);
+    buf_free(&text);
+    cJSON_Delete(card);
+    return status;
+}
+
+/* Neighbours on both sides and hosts further and further off, so that each host is called by as
+ * many as it calls, from its own rack and from others. */
+static void choose_peers(const struct probe_context *context, struct ranks *peers)
+{
+    int hosts = context->host_count, wanted = json_int(context->params, "peers", 0);
+    wanted = MIN_OF(wanted, hosts - 1);
+    for (int i = 0; i < wanted; i++) {
+        int distance = wanted == 1 ? 1 : 1 + (int)((int64_t)i * (hosts - 2) / (wanted - 1));
+        ranks_add(peers, (context->host_index + distance) % hosts);
+    }
+}
+
+static cJSON *fetch_card(struct preflight *preflight, int host_index, struct error *err)
+{
+    struct buf text = {0};
+    char *key = card_key(host_index);
+    cJSON *card = NULL;
+    if (store_client_get(preflight->context->store, key, &text, deadline(preflight), err) == 0)
+        card = json_parse(buf_text(&text), text.length, err);
+    free(key);
+    buf_free(&text);
+    return card;
+}
+
+static void report_call(struct probe_context *context, const struct reach_call *call)
+{
+    cJSON *row = json_object();
+    json_add_text(row, "from", context->host);
+    json_add_text(row, "to", json_text(call->card, "host", ""));
+    json_add_integer(row, "to_rank", json_int(call->card, "rank", -1));
+    json_add_text(row, "address", json_text(call->card, "address", ""));
+    json_add_flag(row, "reached", call->reached);
+    json_add_text(row, "error", call->why_not.text);
+    context->emit(context, "preflight_paths", row);
+}
+
+static int call_peers(struct preflight *preflight, struct error *err)
+{
+    struct probe_context *context = preflight->context;
+    struct ranks peers = {0};
+    choose_peers(context, &peers);
+    struct reach_call *calls = xcalloc(peers.count + 1, sizeof *calls);
+    cJSON *cards = json_array();
+    size_t count = 0;
+    int status = 0;
+    for (size_t i = 0; i < peers.count && status == 0; i++) {
+        cJSON *card = fetch_card(preflight, peers.at[i], err);
+        if (!card)
+            status = -1;
+        else if (json_get(json_add(cards, NULL, card), "port"))
+            calls[count++].card = card;
+    }
+    /* The daemon must not take this wait for a hang. */
+    int64_t patience = from_seconds(json_number(context->params, "connect_timeout", 0));
+    int64_t give_up = clock_now() + MIN_OF(patience, context->task_timeout * 3 / 4);
+    board_phase(context->board, "calling %zu other hosts", count);
+    reach_call_all(calls, count, give_up);
+    for (size_t i = 0; i < count; i++)
+        report_call(context, &calls[i]);
+    cJSON_Delete(cards);
+    free(calls);
+    ranks_free(&peers);
+    return status;
+}
+
+static int meet_peers(struct preflight *preflight, struct error *err)
+{
+    const struct probe_context *context = preflight->context;
+    int listener = -1;
+    board_phase(context->board, "waiting for the other hosts' addresses");
+    int status = elect_speaker(preflight, err);
+    bool calling = preflight->speaks_for_host && context->host_count > 1;
+    if (calling)
+        status = publish_card(preflight, &listener, err);
+    if (calling && status == 0 && listener >= 0)
+        status = call_peers(preflight, err);
+    board_phase(context->board, "waiting for the other ranks");
+    if (status == 0)
+        status = store_client_barrier(context->store, "preflight/called", context->size,
+                                      deadline(preflight), err);
+    if (listener >= 0)
+        close(listener);
+    return status;
+}
+
+static void describe_library(struct preflight *preflight, const struct library_info *library)
+{
+    json_add_text(preflight->rank_row, "nccl_version", library->version);
+    json_add_text(preflight->rank_row, "nccl_path", library->path);
+}
+
+static bool find_real_gpu(struct preflight *preflight, struct device_info *gpu)
+{
+    const struct probe_context *context = preflight->context;
+    const struct backend *backend = context->backend;
+    struct library_info library = {0};
+    struct error err = {"no GPU is visible"};
+    if (backend->load(context->backend_config, &err) < 0) {
+        json_add_text(preflight->rank_row, "load_error", err.text);
+        return false;
+    }
+    backend->describe_library(&library);
+    describe_library(preflight, &library);
+    int count = backend->device_count(&err);
+    if (count > 0 && backend->describe_device(context->local_rank % count, gpu, &err) == 0)
+        return true;
+    json_add_text(preflight->rank_row, "gpu_error", err.text);
+    return false;
+}
+
+/* Having no NCCL is no fault here, unless one was named. */
+static bool find_would_be_gpu(struct preflight *preflight, const struct nvml *nvml,
+                              struct device_info *gpu)
+{
+    const char *named = preflight->context->backend_config->nccl_path;
+    struct library_info library = {0};
+    struct error err;
+    if (library_identify(named, &library, &err) == 0)
+        describe_library(preflight, &library);
+    else if (named)
+        json_add_text(preflight->rank_row, "load_error", err.text);
+    return nvml && gpu_predict(nvml, preflight->context->local_rank, gpu);
+}
+
+static void report_gpu(struct preflight *preflight, const struct nvml *nvml,
+                       const struct device_info *gpu)
+{
+    struct probe_context *context = preflight->context;
+    cJSON *row = json_object();
+    json_add_integer(row, "rank", context->world_rank);
+    json_add_text(row, "hostname", context->host);
+    json_add_integer(row, "ordinal", gpu->ordinal);
+    json_add_text(row, "name", gpu->name);
+    json_add_text(row, "uuid", gpu->uuid);
+    json_add_text(row, "pci", gpu->pci);
+    if (nvml)
+        gpu_describe_health(nvml, gpu, row);
+    context->emit(context, "preflight_gpus", row);
+}
+
+static void inspect_devices(struct preflight *preflight)
+{
+    struct nvml library;
+    struct device_info gpu = {0};
+    board_phase(preflight->context->board, "asking the driver about the GPU");
+    const struct nvml *nvml = nvml_open(&library) ? &library : NULL;
+    if (nvml)
+        gpu_describe_host(nvml, preflight->rank_row);
+    board_phase(preflight->context->board, "loading NCCL and looking for the GPU");
+    if (preflight->on_gpus ? find_real_gpu(preflight, &gpu)
+                           : find_would_be_gpu(preflight, nvml, &gpu))
+        report_gpu(preflight, nvml, &gpu);
+    if (nvml)
+        nvml->shutdown();
+}
+
+static enum probe_result run(struct probe_context *context, struct error *err)
+{
+    struct preflight preflight = {
+        .context = context,
+        .on_gpus = streq(context->backend->name, "cuda"),
+        .rank_row = json_object(),
+    };
+    describe_rank(&preflight);
+    choose_interface(&preflight);
+    network_describe_own_name(context->host, preflight.rank_row);
+    if (meet_peers(&preflight, err) < 0) {
+        cJSON_Delete(preflight.rank_row);
+        return PROBE_FAILED;
+    }
+    inspect_devices(&preflight);
+    context->emit(context, "preflight_ranks", preflight.rank_row);
+    return PROBE_DONE;
+}
+
+const struct probe preflight_probe = {.name = "preflight", .run = run};
