@@ -1,0 +1,134 @@
+"""The daemon's protocols, spoken byte by byte from their descriptions in docs/protocol.md."""
+
+import contextlib
+import enum
+import hashlib
+import hmac
+import json
+import secrets
+import socket
+import struct
+
+from harness.process import PATIENCE
+
+Op = enum.IntEnum(
+    "Op",
+    "VALIDATE SET COMPARE_SET GET ADD CHECK WAIT NUM_KEYS DELETE APPEND MULTI_GET MULTI_SET "
+    "CANCEL_WAIT PING QUEUE_PUSH QUEUE_POP QUEUE_LEN LIST_KEYS BARRIER",
+    start=0,
+)
+VALIDATE = struct.pack("<BI", Op.VALIDATE, 0x3C85F7CE)
+
+
+def request(op, *fields):
+    """A number takes 64 bits, and text or bytes get their length in front."""
+    parts = [bytes([op])]
+    for field in fields:
+        if isinstance(field, int):
+            parts.append(struct.pack("<q", field))
+        else:
+            data = field.encode() if isinstance(field, str) else field
+            parts += [struct.pack("<Q", len(data)), data]
+    return b"".join(parts)
+
+
+def proof(key_file, role, transcript):
+    key = hashlib.sha256(key_file.read_bytes().strip()).digest()
+    return b"proof %s\n" % hmac.new(key, role + b"\n" + transcript, "sha256").hexdigest().encode()
+
+
+class Connection:
+    def __init__(self, port, host="127.0.0.1", source=None):
+        self.socket = socket.create_connection((host, port), PATIENCE, source and (source, 0))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.reader = self.socket.makefile("rb")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def close(self):
+        self.reader.close()
+        self.socket.close()
+
+    def send(self, data):
+        self.socket.sendall(data)
+
+    def offer(self, data):
+        """Sends to a peer that may close before it has read everything."""
+        with contextlib.suppress(ConnectionError):
+            self.send(data)
+
+    def read(self, length):
+        data = self.reader.read(length)
+        assert len(data) == length, "the connection was closed"
+        return data
+
+    def rest(self):
+        """Waits until the peer closes, and returns all that it sent first."""
+        data = bytearray()
+        with contextlib.suppress(ConnectionError):
+            while chunk := self.reader.read1():
+                data += chunk
+        return bytes(data)
+
+
+class Control(Connection):
+    def __init__(self, cluster, host="127.0.0.1"):
+        super().__init__(cluster.daemon.port, host)
+        greeting = f"pgstore 1 {secrets.token_hex(32)} control\n".encode()
+        self.send(greeting)
+        transcript = greeting + self.reader.readline()
+        self.handshake = greeting + proof(cluster.key_file, b"client", transcript)
+        self.send(self.handshake[len(greeting) :])
+        assert self.reader.readline() == proof(cluster.key_file, b"daemon", transcript)
+
+    def ask(self, kind, **fields):
+        self.send(json.dumps({"type": kind, **fields}).encode() + b"\n")
+        return json.loads(self.reader.readline())
+
+
+class Store(Connection):
+    """A client of a --torch-listen port."""
+
+    def __init__(self, port, pid=1, **options):
+        super().__init__(port, **options)
+        self.send(VALIDATE + struct.pack("<BI", Op.PING, pid))
+        assert self.read(4) == struct.pack("<I", pid)
+
+    def tell(self, op, *fields):
+        self.send(request(op, *fields))
+
+    def number(self):
+        return struct.unpack("<q", self.read(8))[0]
+
+    def string(self):
+        return self.read(self.number())
+
+    def set(self, key, value):
+        """Returns once the daemon has done it."""
+        self.tell(Op.SET, key, value)
+        self.sync()
+
+    def sync(self):
+        self.tell(Op.NUM_KEYS)
+        self.number()
+
+    def get(self, key):
+        """Does not wait for the key."""
+        self.tell(Op.GET, key)
+        return self.string()
+
+    def keys(self):
+        self.tell(Op.LIST_KEYS)
+        return sorted(self.string().decode() for _ in range(self.number()))
+
+
+def start_torch_daemon(cluster, *flags, ports=1, host="127.0.0.1", **options):
+    """Starts a daemon with that many --torch-listen ports, and returns them."""
+    cluster.start_daemon(*["--torch-listen", f"{host}:0"] * ports, *flags, **options)
+    with Control(cluster) as control:
+        spaces = control.ask("store", action="spaces")["spaces"]
+    return [int(space["space"].rpartition(":")[2]) for space in spaces]
