@@ -25,6 +25,12 @@ add_project_arguments(
   language: 'c',
 )
 
+if get_option('fuzz')
+  sanitizers = ['-fsanitize=fuzzer-no-link,address,undefined', '-fno-sanitize-recover=all']
+  add_project_arguments(sanitizers, language: 'c')
+  add_project_link_arguments(sanitizers, language: 'c')
+endif
+
 root = include_directories('.')
 threads = dependency('threads')
 

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #include "daemon/serve/loop.h"
+#include "proto/report/metrics.h"
+#include "proto/report/page.h"
 #include "proto/util/clock.h"
 
 enum {
@@ -15,6 +17,11 @@ enum {
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
+static void render_page(struct buf *out, const cJSON *status)
+{
+    page_render(out, status, &(struct page_options){.refresh_seconds = REFRESH_SECONDS});
+}
+
 static void render_json(struct buf *out, const cJSON *status)
 {
     json_print(out, status);
@@ -25,7 +32,9 @@ static const struct route {
     const char *path, *type;
     void (*render)(struct buf *out, const cJSON *status);
 } routes[] = {
+    {"/", "text/html; charset=utf-8", render_page},
     {"/result.json", "application/json", render_json},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", metrics_render},
 };
 
 struct response {

@@ -1,0 +1,1 @@
+executable('store_load', 'store_load.c', dependencies: proto)

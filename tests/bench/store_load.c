@@ -308,8 +308,9 @@ static const struct scenario {
     const char *name;
     void (*run)(struct load *load);
 } scenarios[] = {
-    {"rendezvous", rendezvous}, {"disconnect", disconnect}, {"multi_set", multi_set},
-    {"add", add},               {"set_get", set_get},       {0},
+    {"rendezvous", rendezvous}, {"disconnect", disconnect},
+    {"multi_set", multi_set},   {"add", add},
+    {"set_get", set_get},       {0},
 };
 
 #define FIELD(name) .offset = offsetof(struct load, name)

@@ -67,6 +67,15 @@ def compare_memory(servers):
     print(f"| Its peak, MB resident in all | {ours:.1f} | {theirs:.0f} | {ours / theirs:.3f} | |")
 
 
+def move_to_private_network():
+    """PyTorch looks its clients' names up, and other traffic would add noise."""
+    if not os.environ.get("PGSTORE_PRIVATE_NETWORK"):
+        os.environ["PGSTORE_PRIVATE_NETWORK"] = "1"
+        command = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else [])]
+        os.execvp(command[0], [*command, sys.executable, *sys.argv])
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=15)
@@ -76,6 +85,7 @@ def main():
     if not TORCH_PYTHON:
         parser.error("set PGSTORE_TORCH_PYTHON to an interpreter that has PyTorch")
 
+    move_to_private_network()
     cpus = sorted(os.sched_getaffinity(0))
     pinned = ["taskset", "-c", cpus[0]]
     with tempfile.TemporaryDirectory() as folder, Cluster(folder) as cluster:

@@ -12,3 +12,4 @@ int results_command(int argc, char **argv);
 int run_command(int argc, char **argv);
 int runs_command(int argc, char **argv);
 int status_command(int argc, char **argv);
+int store_command(int argc, char **argv);

@@ -30,6 +30,7 @@ pgctl_sources = files(
   'runner_options.c',
   'runs.c',
   'status.c',
+  'store.c',
 )
 pgctl_needs = [proto]
 
