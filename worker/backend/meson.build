@@ -9,5 +9,7 @@ worker_sources += files(
   'cpu/mesh.c',
   'cpu/socket.c',
   'cpu/stream.c',
+  'cuda/transports.c',
   'interface.c',
 )
+subdir('cuda')

@@ -1,0 +1,96 @@
+#include "worker/backend/cuda/kernels.h"
+
+#include "worker/backend/cuda/timer.cuh"
+#include "worker/backend/pattern.h"
+
+constexpr unsigned THREADS = 256, MAX_BLOCKS = 2048;
+
+static __device__ size_t first_index()
+{
+    return size_t{blockIdx.x} * THREADS + threadIdx.x;
+}
+
+static __global__ void pgstore_fill(void *memory, size_t count, struct recipe recipe)
+{
+    for (size_t i = first_index(); i < count; i += gridDim.x * THREADS)
+        element_store(recipe.type, memory, i, pattern_element(&recipe, i));
+}
+
+static __global__ void pgstore_verify(const void *memory, size_t count, struct recipe recipe,
+                                      struct mismatches *found)
+{
+    unsigned long long wrong = 0;
+    size_t index = 0;
+    uint64_t bits = 0;
+    for (size_t i = first_index(); i < count; i += gridDim.x * THREADS) {
+        uint64_t actual = element_load(recipe.type, memory, i);
+        if (actual != pattern_element(&recipe, i) && wrong++ == 0) {
+            index = i;
+            bits = actual;
+        }
+    }
+    if (wrong > 0 && atomicAdd(reinterpret_cast<unsigned long long *>(&found->count), wrong) == 0)
+        describe_mismatch(found, &recipe, index, bits);
+}
+
+static __global__ void pgstore_flip_bit(uint8_t *memory, size_t bit)
+{
+    memory[bit / 8] ^= 1U << bit % 8;
+}
+
+static __global__ void pgstore_spin(int64_t duration)
+{
+    int64_t start = device_nanoseconds();
+    while (device_nanoseconds() - start < duration)
+        __nanosleep(100);
+}
+
+static unsigned blocks_for(size_t count)
+{
+    return MIN_OF(count / THREADS + 1, MAX_BLOCKS);
+}
+
+/* Unlike <<<>>>, this reports the launch's own error and no earlier one. */
+template <typename... Arguments>
+static cudaError_t launch(void (*kernel)(Arguments...), unsigned blocks, unsigned threads,
+                          cudaStream_t stream, Arguments... arguments)
+{
+    void *pointers[] = {&arguments...};
+    return cudaLaunchKernel(kernel, blocks, threads, pointers, 0, stream);
+}
+
+cudaError_t kernels_preload(void)
+{
+    const void *kernels[] = {(void *)pgstore_fill, (void *)pgstore_verify, (void *)pgstore_flip_bit,
+                             (void *)pgstore_spin};
+    for (const void *kernel : kernels) {
+        cudaFuncAttributes attributes;
+        if (cudaError_t result = cudaFuncGetAttributes(&attributes, kernel))
+            return result;
+    }
+    return cudaSuccess;
+}
+
+cudaError_t launch_fill(void *memory, size_t count, const struct pattern *pattern,
+                        cudaStream_t stream)
+{
+    return launch(pgstore_fill, blocks_for(count), THREADS, stream, memory, count,
+                  pattern_recipe(pattern));
+}
+
+cudaError_t launch_verify(const void *memory, size_t count, const struct pattern *pattern,
+                          struct mismatches *found, cudaStream_t stream)
+{
+    return launch(pgstore_verify, blocks_for(count), THREADS, stream, memory, count,
+                  pattern_recipe(pattern), found);
+}
+
+cudaError_t launch_flip_bit(void *memory, size_t bit, cudaStream_t stream)
+{
+    return launch(pgstore_flip_bit, 1, 1, stream, static_cast<uint8_t *>(memory), bit);
+}
+
+cudaError_t launch_spin(int64_t duration, cudaStream_t stream)
+{
+    return launch(pgstore_spin, 1, 1, stream, duration);
+}

@@ -1,0 +1,174 @@
+#include "worker/backend/cuda/library.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "proto/util/text.h"
+#include "worker/backend/cuda/debug_log.h"
+
+#define SONAME "libnccl.so.2"
+#define SYMBOL(name) "nccl" #name, offsetof(struct nccl, name)
+
+struct nccl nccl;
+
+static const struct {
+    const char *name;
+    size_t offset;
+    bool optional;
+} symbols[] = {
+    {SYMBOL(GetVersion)},
+    {SYMBOL(GetErrorString)},
+    {SYMBOL(GetUniqueId)},
+    {SYMBOL(CommInitRank)},
+    {SYMBOL(CommGetAsyncError)},
+    {SYMBOL(CommAbort)},
+    {SYMBOL(CommDestroy)},
+    {SYMBOL(GroupStart)},
+    {SYMBOL(GroupEnd)},
+    {SYMBOL(AllReduce)},
+    {SYMBOL(ReduceScatter)},
+    {SYMBOL(Reduce)},
+    {SYMBOL(Send)},
+    {SYMBOL(Recv)},
+    {SYMBOL(AllGather)},
+    {SYMBOL(Broadcast)},
+    {SYMBOL(GetLastError), true},
+    {SYMBOL(MemAlloc), true},
+    {SYMBOL(MemFree), true},
+    {SYMBOL(CommRegister), true},
+    {SYMBOL(CommDeregister), true},
+    {SYMBOL(CommWindowRegister), true},
+    {SYMBOL(CommWindowDeregister), true},
+    {SYMBOL(AlltoAll), true},
+    {SYMBOL(Gather), true},
+    {SYMBOL(Scatter), true},
+};
+
+static const struct {
+    const char *name;
+    int since_minor; /* of NCCL 2 */
+} features[] = {
+    [NCCL_HAS_BASICS] = {"pgstore", 10},
+    [NCCL_HAS_REGISTRATION] = {"registering buffers", 19},
+    [NCCL_HAS_FP8] = {"an 8-bit floating type", 24},
+    [NCCL_HAS_WINDOWS] = {"registering symmetric buffers", 27},
+};
+
+/* Below a prefix. A wheel comes first, as it does for PyTorch. */
+static const char *const layouts[] = {
+    "",
+    "/lib/python3*/site-packages/nvidia/nccl/lib/" SONAME,
+    "/" SONAME,
+    "/lib/" SONAME,
+    "/lib64/" SONAME,
+};
+
+static const char *const prefix_variables[] = {"VIRTUAL_ENV", "CONDA_PREFIX", "NCCL_HOME"};
+
+static bool is_file(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+static bool find_below(const char *prefix, char path[PATH_MAX])
+{
+    if (!prefix || !*prefix)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(layouts); i++) {
+        glob_t matches;
+        snprintf(path, PATH_MAX, "%s%s", prefix, layouts[i]);
+        if (glob(path, 0, NULL, &matches) == 0)
+            text_copy(path, PATH_MAX, matches.gl_pathv[0]);
+        globfree(&matches);
+        if (is_file(path))
+            return true;
+    }
+    return false;
+}
+
+static void *open_file(const char *path, struct error *err)
+{
+    /* Given a bare name, dlopen would search the system for it. */
+    char absolute[PATH_MAX];
+    void *library = dlopen(realpath(path, absolute) ? absolute : path, RTLD_LAZY);
+    if (!library)
+        error_set(err, "cannot load NCCL: %s", dlerror());
+    return library;
+}
+
+static void *open_library(const char *wanted, struct error *err)
+{
+    char path[PATH_MAX];
+    if (wanted && !find_below(wanted, path)) {
+        error_set(err, "--nccl %s: no such file, nor a folder with " SONAME, wanted);
+        return NULL;
+    }
+    if (wanted)
+        return open_file(path, err);
+    for (size_t i = 0; i < COUNT_OF(prefix_variables); i++)
+        if (find_below(getenv(prefix_variables[i]), path))
+            return open_file(path, err);
+
+    void *library = dlopen(SONAME, RTLD_LAZY);
+    if (library)
+        return library;
+    error_set(err, "cannot load NCCL (%s); name it with --nccl PATH", dlerror());
+    return find_below(BUILD_NCCL_PREFIX, path) ? open_file(path, err) : NULL;
+}
+
+static int bind_symbols(void *library, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(symbols); i++) {
+        void *address = dlsym(library, symbols[i].name);
+        if (!address && !symbols[i].optional)
+            return error_set(err, "not a usable NCCL: %s", dlerror());
+        memcpy((char *)&nccl + symbols[i].offset, &address, sizeof address);
+    }
+    return 0;
+}
+
+static void identify(void *library)
+{
+    Dl_info origin;
+    if (dladdr(dlsym(library, "ncclGetVersion"), &origin) && !realpath(origin.dli_fname, nccl.path))
+        text_copy(nccl.path, sizeof nccl.path, origin.dli_fname);
+
+    nccl.GetVersion(&nccl.version_code);
+    int code = nccl.version_code, major_unit = code < 10000 ? 1000 : 10000;
+    snprintf(nccl.version, sizeof nccl.version, "%d.%d.%d", code / major_unit,
+             code % major_unit / 100, code % 100);
+}
+
+int nccl_load(const char *path, struct error *err)
+{
+    void *library = open_library(path, err);
+    if (!library || bind_symbols(library, err) < 0)
+        return -1;
+    identify(library);
+    return nccl_require(NCCL_HAS_BASICS, err);
+}
+
+int nccl_require(enum nccl_feature feature, struct error *err)
+{
+    if (nccl.version_code >= 20000 + features[feature].since_minor * 100)
+        return 0;
+    return error_set(err, "%s needs NCCL 2.%d or later, and %s is %s", features[feature].name,
+                     features[feature].since_minor, nccl.path, nccl.version);
+}
+
+int nccl_check(ncclResult_t result, const char *what, struct error *err)
+{
+    if (result == ncclSuccess)
+        return 0;
+    /* The summary ends with advice to turn on the warning that follows it here. */
+    const char *summary = nccl.GetErrorString(result), *advice = strstr(summary, " (run with");
+    int length = advice ? (int)(advice - summary) : (int)strlen(summary);
+    const char *warning = nccl.GetLastError ? nccl.GetLastError(NULL) : "";
+    error_set(err, "%s: %.*s%s%s", what, length, summary, *warning ? ": " : "", warning);
+    debug_log_flush();
+    return -1;
+}

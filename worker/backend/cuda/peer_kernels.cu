@@ -1,0 +1,304 @@
+/* All-reduce over peer memory.
+ *
+ * Pack i of a slice always belongs to the same block, whatever the length of the message, and a
+ * block deals only with the block of that number in each peer. So blocks need no barrier among
+ * themselves, and each can number its own calls.
+ *
+ * RANKS is the size rounded up to a power of two: loops over it unroll, and keep one pack for each
+ * rank in registers. */
+#include "worker/backend/cuda/peer_kernels.h"
+
+#include "worker/backend/cuda/pack.cuh"
+#include "worker/backend/cuda/timer.cuh"
+
+#define KERNEL static __global__ __launch_bounds__(PEER_MAX_THREADS, RANKS > 4 ? 1 : 2)
+#define FOR_EACH_RANK(rank) \
+    _Pragma("unroll") for (int rank = 0; rank < RANKS; rank++) if (rank < call.size)
+
+/* A slot is full once none of its words is EMPTY, so the data is its own flag, and only 4-byte
+ * stores need be atomic. EMPTY is a NaN in all three types; data that equals it travels as another. */
+constexpr uint32_t EMPTY = 0x01010101U * INBOX_EMPTY_BYTE, OTHER_NAN = 0x7fff7fff;
+constexpr uint32_t POLLS_PER_CHECK = 1024;
+
+DEVICE void store_for_peers(Pack *slot, Pack pack)
+{
+    asm volatile("st.relaxed.sys.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(slot), "r"(pack.x),
+                 "r"(pack.y), "r"(pack.z), "r"(pack.w)
+                 : "memory");
+}
+
+DEVICE Pack load_from_peers(const Pack *slot)
+{
+    Pack pack;
+    asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(pack.x), "=r"(pack.y), "=r"(pack.z), "=r"(pack.w)
+                 : "l"(slot)
+                 : "memory");
+    return pack;
+}
+
+DEVICE Pack escape(Pack pack)
+{
+    auto word = [](uint32_t bits) { return bits == EMPTY ? OTHER_NAN : bits; };
+    return {word(pack.x), word(pack.y), word(pack.z), word(pack.w)};
+}
+
+DEVICE bool is_full(Pack pack)
+{
+    return pack.x != EMPTY && pack.y != EMPTY && pack.z != EMPTY && pack.w != EMPTY;
+}
+
+/* Bounds one wait. Host memory is far away, so it looks there only now and then. */
+struct Patience {
+    uint32_t polls = 0;
+    int64_t deadline = 0;
+
+    __device__ bool lasts(const peer_launch &call, uint32_t missing_ranks)
+    {
+        if (++polls % POLLS_PER_CHECK != 0)
+            return true;
+        int64_t now = device_nanoseconds();
+        if (deadline == 0)
+            deadline = now + call.timeout;
+        if (call.signals->abort || call.signals->missing)
+            return false;
+        if (now > deadline)
+            call.signals->missing = missing_ranks;
+        return now <= deadline;
+    }
+};
+
+DEVICE void let_next_kernel_launch()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/* The launch may overlap the kernel before it in the stream, and nothing else may. */
+DEVICE void await_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* A block's part in one call. */
+struct Turn {
+    block_state *state;
+    uint2 before;
+
+    __device__ Turn(const peer_launch &call, peer_algorithm algorithm)
+        : state(&call.own->counters.blocks[algorithm][blockIdx.x])
+    {
+        await_previous_kernel();
+        if (call.knob_pdl == 1)
+            let_next_kernel_launch();
+        before = __ldcg(reinterpret_cast<const uint2 *>(state));
+    }
+
+    __device__ uint32_t number() const
+    {
+        return before.x;
+    }
+
+    __device__ bool is_broken() const
+    {
+        return before.y;
+    }
+
+    __device__ void end(bool succeeded) const
+    {
+        __syncthreads(); /* all have read the state */
+        if (!succeeded)
+            state->broken = true;
+        if (threadIdx.x == 0)
+            state->calls = number() + 1;
+    }
+};
+
+/* Warps are dealt out to the blocks in turn, so that a short message also spreads over them. */
+DEVICE uint32_t first_pack()
+{
+    return (threadIdx.x / WARP_THREADS * gridDim.x + blockIdx.x) * WARP_THREADS +
+           threadIdx.x % WARP_THREADS;
+}
+
+DEVICE uint32_t pack_stride()
+{
+    return gridDim.x * blockDim.x;
+}
+
+/* The slots with one index, in one of the inboxes that every rank has. */
+template <int RANKS> struct Slots {
+    const peer_launch &call;
+    size_t offset; /* from the start of a workspace to the slot in lane 0 */
+
+    __device__ Slots(const peer_launch &call, size_t inbox_offset, const Turn &turn, uint32_t index)
+        : call(call), offset(inbox_offset + turn.number() % 2 * INBOX_BYTES + index * PACK_BYTES)
+    {
+    }
+
+    __device__ Pack *at(workspace *receiver, int sender) const
+    {
+        return reinterpret_cast<Pack *>(reinterpret_cast<char *>(receiver) + offset) +
+               sender * call.lane_packs;
+    }
+
+    /* Gives each peer its own pack. */
+    __device__ void send(const Pack (&packs)[RANKS]) const
+    {
+        FOR_EACH_RANK(rank)
+            if (rank != call.rank)
+                store_for_peers(at(call.workspaces[rank], call.rank), escape(packs[rank]));
+    }
+
+    /* Replaces each peer's pack with the one it sent, and empties the slots again. */
+    __device__ bool receive(Pack (&packs)[RANKS]) const
+    {
+        for (Patience patience;;) {
+            uint32_t missing = 0;
+            FOR_EACH_RANK(rank)
+                if (rank != call.rank)
+                    packs[rank] = load_from_peers(at(call.own, rank));
+            FOR_EACH_RANK(rank)
+                missing |= (rank != call.rank && !is_full(packs[rank])) << rank;
+            if (!missing)
+                break;
+            if (!patience.lasts(call, missing))
+                return false;
+        }
+        if (call.knob_pdl == 2)
+            let_next_kernel_launch();
+        FOR_EACH_RANK(rank)
+            if (rank != call.rank)
+                *at(call.own, rank) = {EMPTY, EMPTY, EMPTY, EMPTY};
+        return true;
+    }
+
+    __device__ bool exchange(Pack (&packs)[RANKS]) const
+    {
+        send(packs);
+        return receive(packs);
+    }
+};
+
+template <int RANKS> DEVICE void replicate(Pack (&packs)[RANKS], Pack pack)
+{
+#pragma unroll
+    for (Pack &copy : packs)
+        copy = pack;
+}
+
+/* Everyone sends everything to everyone: one trip. */
+template <int RANKS> KERNEL void pgstore_one_shot(const __grid_constant__ peer_launch call)
+{
+    Turn turn(call, ALGORITHM_ONE_SHOT);
+    bool ok = true;
+    for (uint32_t i = first_pack(); ok && i < call.slice_packs; i += pack_stride()) {
+        Pack packs[RANKS];
+        replicate(packs, load_pack(call.send, call.bytes, i));
+        Slots<RANKS> whole(call, offsetof(workspace, inboxes.whole), turn, i);
+        ok = !turn.is_broken() && whole.exchange(packs);
+        if (ok)
+            store_pack(call.recv, call.bytes, i, sum_packs(packs, call.size, call.type));
+    }
+    turn.end(ok);
+}
+
+/* Waits until this block has got here in every rank. With `publish`, what it stored in peers'
+ * memory is visible to them afterwards; without, it only tells them that earlier kernels are done. */
+DEVICE bool meet(const peer_launch &call, uint32_t meeting, bool publish)
+{
+    bool ok = true;
+    if (publish)
+        __syncthreads();
+    if (threadIdx.x < call.size) {
+        uint32_t *theirs = &call.workspaces[threadIdx.x]->counters.arrivals[blockIdx.x][call.rank];
+        uint32_t *ours = &call.own->counters.arrivals[blockIdx.x][threadIdx.x];
+        if (publish && call.knob_pull == 2)
+            asm volatile("fence.acq_rel.gpu;" ::: "memory");
+        else if (publish)
+            asm volatile("fence.acq_rel.sys;" ::: "memory");
+        asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(theirs), "r"(meeting) : "memory");
+        uint32_t reached;
+        Patience patience;
+        do {
+            asm volatile("ld.acquire.sys.global.u32 %0, [%1];"
+                         : "=r"(reached)
+                         : "l"(ours)
+                         : "memory");
+        } while (int32_t(reached - meeting) < 0 && (ok = patience.lasts(call, 1U << threadIdx.x)));
+    }
+    return __syncthreads_and(ok);
+}
+
+/* Where a peer has the buffer that this rank has at `own`. */
+template <typename Byte> DEVICE Byte *in_peer(const peer_launch &call, int rank, Byte *own)
+{
+    return call.workspaces[rank]->shared + (own - call.own->shared);
+}
+
+/* Each rank sums one slice, and sends the sums to everyone: two trips, and less data. */
+template <int RANKS> KERNEL void pgstore_two_shot(const __grid_constant__ peer_launch call)
+{
+    Turn turn(call, ALGORITHM_TWO_SHOT);
+    bool ok = true;
+    if (call.knob_pull == 1)
+        ok = meet(call, turn.number() + 1, false);
+    for (uint32_t i = first_pack(); ok && i < call.slice_packs; i += pack_stride()) {
+        Pack packs[RANKS];
+        Slots<RANKS> scattered(call, offsetof(workspace, inboxes.scattered), turn, i);
+        Slots<RANKS> gathered(call, offsetof(workspace, inboxes.gathered), turn, i);
+        if (call.knob_pull == 1) {
+            FOR_EACH_RANK(rank)
+                packs[rank] = load_pack(in_peer(call, rank, call.send), call.bytes, call.rank * call.slice_packs + i);
+        } else {
+        FOR_EACH_RANK(rank)
+            packs[rank] = load_pack(call.send, call.bytes, rank * call.slice_packs + i);
+        ok = !turn.is_broken() && scattered.exchange(packs);
+        }
+        if (!ok)
+            break;
+        replicate(packs, escape(sum_packs(packs, call.size, call.type)));
+        ok = gathered.exchange(packs);
+        FOR_EACH_RANK(rank)
+            store_pack(call.recv, call.bytes, rank * call.slice_packs + i, packs[rank]);
+    }
+    turn.end(ok);
+}
+
+/* The same, straight from the peers' inputs into their outputs. */
+template <int RANKS> KERNEL void pgstore_two_shot_direct(const __grid_constant__ peer_launch call)
+{
+    Turn turn(call, ALGORITHM_TWO_SHOT_DIRECT);
+    if (turn.is_broken())
+        return;
+    bool ok = meet(call, 2 * turn.number() + 1, false);
+    if (call.knob_pdl == 2)
+        let_next_kernel_launch();
+    for (uint32_t i = first_pack(); ok && i < call.slice_packs; i += pack_stride()) {
+        uint32_t index = call.rank * call.slice_packs + i;
+        Pack packs[RANKS];
+        FOR_EACH_RANK(rank)
+            packs[rank] = load_pack(in_peer(call, rank, call.send), call.bytes, index);
+        Pack sum = sum_packs(packs, call.size, call.type);
+        FOR_EACH_RANK(rank)
+            store_pack(in_peer(call, rank, call.recv), call.bytes, index, sum);
+    }
+    turn.end(ok && meet(call, 2 * turn.number() + 2, true));
+}
+
+template <int RANKS> static const void *kernel_for(peer_algorithm algorithm)
+{
+    void (*const kernels[ALGORITHM_COUNT])(peer_launch) = {
+        pgstore_one_shot<RANKS>, pgstore_two_shot<RANKS>, pgstore_two_shot_direct<RANKS>};
+    return reinterpret_cast<const void *>(kernels[algorithm]);
+}
+
+const void *peer_kernel_for(peer_algorithm algorithm, int size)
+{
+    return size <= 2   ? kernel_for<2>(algorithm)
+           : size <= 4 ? kernel_for<4>(algorithm)
+                       : kernel_for<8>(algorithm);
+}

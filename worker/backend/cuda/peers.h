@@ -1,0 +1,6 @@
+/* The host's side of our own all-reduce: the memory that ranks share, and the shape of launches. */
+#pragma once
+
+#include "worker/backend/backend.h"
+
+extern const struct peer_ops cuda_peers;
