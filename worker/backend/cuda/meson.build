@@ -7,16 +7,16 @@ if cuda_option.disabled()
 endif
 
 homes = {}
-foreach name : ['cuda_home', 'nccl_home']
-  from_environment = run_command('printenv', name.to_upper(), check: false).stdout().strip()
+foreach name, variable : {'toolkit_home': 'CUDA_HOME', 'nccl_home': 'NCCL_HOME'}
+  from_environment = run_command('printenv', variable, check: false).stdout().strip()
   homes += {name: get_option(name) != '' ? get_option(name) : from_environment}
 endforeach
 
-nvcc_places = homes['cuda_home'] != '' ? [homes['cuda_home'] / 'bin/nvcc'] : []
-if get_option('cuda_home') == ''
+nvcc_places = homes['toolkit_home'] != '' ? [homes['toolkit_home'] / 'bin/nvcc'] : []
+if get_option('toolkit_home') == ''
   nvcc_places += ['nvcc', '/usr/local/cuda/bin/nvcc']
 endif
-nvcc = find_program(nvcc_places, required: cuda_option.enabled() or get_option('cuda_home') != '')
+nvcc = find_program(nvcc_places, required: cuda_option.enabled() or get_option('toolkit_home') != '')
 if not nvcc.found()
   subdir_done()
 endif
@@ -50,7 +50,7 @@ endforeach
 cudart = cc.find_library('cudart_static', dirs: cuda_library_dirs, required: false)
 known_architectures = run_command(nvcc, '--list-gpu-code', check: false).stdout().split()
 architectures = []
-foreach architecture : get_option('cuda_architectures')
+foreach architecture : get_option('gpu_architectures')
   if 'sm_' + architecture in known_architectures
     architectures += architecture
   endif
@@ -62,7 +62,7 @@ if cuda_include_dir == '' or not cudart.found()
 elif nccl_prefix == ''
   lacking = 'nccl.h was not found; set -Dnccl_home'
 elif architectures.length() == 0
-  lacking = 'this nvcc knows none of -Dcuda_architectures'
+  lacking = 'this nvcc knows none of -Dgpu_architectures'
 endif
 if lacking != ''
   assert(not cuda_option.enabled(), lacking)

@@ -31,24 +31,25 @@ static __device__ __noinline__ void store_halfwords(char *to, uint32_t bytes, Pa
             reinterpret_cast<uint16_t *>(to)[i] = words[i / 2] >> i % 2 * 16;
 }
 
-DEVICE bool is_whole_pack(const char *buffer, uint32_t bytes, uint32_t offset)
+/* Whether this pack of the buffer, and so every one before it, can be moved in one access. */
+DEVICE bool is_whole_pack(const char *buffer, uint32_t bytes, uint32_t index)
 {
-    return offset + PACK_BYTES <= bytes && reinterpret_cast<uintptr_t>(buffer) % PACK_BYTES == 0;
+    return index < bytes / PACK_BYTES && reinterpret_cast<uintptr_t>(buffer) % PACK_BYTES == 0;
 }
 
 /* Bypasses the L1 cache, which is not coherent with peers. Beyond the end it reads zeros. */
-DEVICE Pack load_pack(const char *buffer, uint32_t bytes, uint32_t index)
+template <bool KNOWN_WHOLE = false> DEVICE Pack load_pack(const char *buffer, uint32_t bytes, uint32_t index)
 {
     uint32_t offset = index * PACK_BYTES;
-    if (is_whole_pack(buffer, bytes, offset))
+    if (KNOWN_WHOLE || is_whole_pack(buffer, bytes, index))
         return __ldcg(reinterpret_cast<const Pack *>(buffer + offset));
     return load_halfwords(buffer + offset, bytes - min(offset, bytes));
 }
 
-DEVICE void store_pack(char *buffer, uint32_t bytes, uint32_t index, Pack pack)
+template <bool KNOWN_WHOLE = false> DEVICE void store_pack(char *buffer, uint32_t bytes, uint32_t index, Pack pack)
 {
     uint32_t offset = index * PACK_BYTES;
-    if (is_whole_pack(buffer, bytes, offset))
+    if (KNOWN_WHOLE || is_whole_pack(buffer, bytes, index))
         *reinterpret_cast<Pack *>(buffer + offset) = pack;
     else
         store_halfwords(buffer + offset, bytes - min(offset, bytes), pack);

@@ -239,6 +239,36 @@ template <typename Byte> DEVICE Byte *in_peer(const peer_launch &call, int rank,
     return call.workspaces[rank]->shared + (own - call.own->shared);
 }
 
+/* Asked once for all the packs of a step, so that no branch comes between their loads. */
+DEVICE bool are_whole_packs(const peer_launch &call, uint32_t last_index)
+{
+    return is_whole_pack(call.send, call.bytes, last_index) &&
+           is_whole_pack(call.recv, call.bytes, last_index);
+}
+
+template <int RANKS, bool WHOLE>
+DEVICE bool two_shot_step(const peer_launch &call, const Turn &turn, uint32_t i)
+{
+    Slots<RANKS> scattered(call, offsetof(workspace, inboxes.scattered), turn, i);
+    Slots<RANKS> gathered(call, offsetof(workspace, inboxes.gathered), turn, i);
+    Pack packs[RANKS];
+    if (call.knob_pull == 1) {
+        FOR_EACH_RANK(rank)
+            packs[rank] = load_pack<WHOLE>(in_peer(call, rank, call.send), call.bytes, call.rank * call.slice_packs + i);
+    } else {
+    FOR_EACH_RANK(rank)
+        packs[rank] = load_pack<WHOLE>(call.send, call.bytes, rank * call.slice_packs + i);
+    if (turn.is_broken() || !scattered.exchange(packs))
+        return false;
+    }
+    replicate(packs, escape(sum_packs(packs, call.size, call.type)));
+    if (!gathered.exchange(packs))
+        return false;
+    FOR_EACH_RANK(rank)
+        store_pack<WHOLE>(call.recv, call.bytes, rank * call.slice_packs + i, packs[rank]);
+    return true;
+}
+
 /* Each rank sums one slice, and sends the sums to everyone: two trips, and less data. */
 template <int RANKS> KERNEL void pgstore_two_shot(const __grid_constant__ peer_launch call)
 {
@@ -246,47 +276,51 @@ template <int RANKS> KERNEL void pgstore_two_shot(const __grid_constant__ peer_l
     bool ok = true;
     if (call.knob_pull == 1)
         ok = meet(call, turn.number() + 1, false);
-    for (uint32_t i = first_pack(); ok && i < call.slice_packs; i += pack_stride()) {
-        Pack packs[RANKS];
-        Slots<RANKS> scattered(call, offsetof(workspace, inboxes.scattered), turn, i);
-        Slots<RANKS> gathered(call, offsetof(workspace, inboxes.gathered), turn, i);
-        if (call.knob_pull == 1) {
-            FOR_EACH_RANK(rank)
-                packs[rank] = load_pack(in_peer(call, rank, call.send), call.bytes, call.rank * call.slice_packs + i);
-        } else {
-        FOR_EACH_RANK(rank)
-            packs[rank] = load_pack(call.send, call.bytes, rank * call.slice_packs + i);
-        ok = !turn.is_broken() && scattered.exchange(packs);
-        }
-        if (!ok)
-            break;
-        replicate(packs, escape(sum_packs(packs, call.size, call.type)));
-        ok = gathered.exchange(packs);
-        FOR_EACH_RANK(rank)
-            store_pack(call.recv, call.bytes, rank * call.slice_packs + i, packs[rank]);
-    }
+    for (uint32_t i = first_pack(); ok && i < call.slice_packs; i += pack_stride())
+        ok = are_whole_packs(call, (call.size - 1) * call.slice_packs + i)
+                 ? two_shot_step<RANKS, true>(call, turn, i)
+                 : two_shot_step<RANKS, false>(call, turn, i);
     turn.end(ok);
+}
+
+/* Takes DEPTH packs, a stride apart, and loads them all before it needs the first. */
+template <int RANKS, bool WHOLE, int DEPTH>
+DEVICE void direct_step(const peer_launch &call, uint32_t index)
+{
+    Pack packs[DEPTH][RANKS];
+#pragma unroll
+    for (int i = 0; i < DEPTH; i++)
+        FOR_EACH_RANK(rank)
+            packs[i][rank] = load_pack<WHOLE>(in_peer(call, rank, call.send), call.bytes,
+                                              index + i * pack_stride());
+#pragma unroll
+    for (int i = 0; i < DEPTH; i++) {
+        Pack sum = sum_packs(packs[i], call.size, call.type);
+        FOR_EACH_RANK(rank)
+            store_pack<WHOLE>(in_peer(call, rank, call.recv), call.bytes, index + i * pack_stride(),
+                              sum);
+    }
 }
 
 /* The same, straight from the peers' inputs into their outputs. */
 template <int RANKS> KERNEL void pgstore_two_shot_direct(const __grid_constant__ peer_launch call)
 {
+    constexpr int DEPTH = PEER_MAX_RANKS / RANKS;
     Turn turn(call, ALGORITHM_TWO_SHOT_DIRECT);
-    if (turn.is_broken())
-        return;
-    bool ok = meet(call, 2 * turn.number() + 1, false);
+    if (turn.is_broken() || !meet(call, 2 * turn.number() + 1, false))
+        return turn.end(false);
     if (call.knob_pdl == 2)
         let_next_kernel_launch();
-    for (uint32_t i = first_pack(); ok && i < call.slice_packs; i += pack_stride()) {
-        uint32_t index = call.rank * call.slice_packs + i;
-        Pack packs[RANKS];
-        FOR_EACH_RANK(rank)
-            packs[rank] = load_pack(in_peer(call, rank, call.send), call.bytes, index);
-        Pack sum = sum_packs(packs, call.size, call.type);
-        FOR_EACH_RANK(rank)
-            store_pack(in_peer(call, rank, call.recv), call.bytes, index, sum);
-    }
-    turn.end(ok && meet(call, 2 * turn.number() + 2, true));
+
+    uint32_t index = call.rank * call.slice_packs + first_pack();
+    uint32_t end = (call.rank + 1) * call.slice_packs, reach = (DEPTH - 1) * pack_stride();
+    for (; call.knob_pull != 3 && index + reach < end && are_whole_packs(call, index + reach); index += DEPTH * pack_stride())
+        direct_step<RANKS, true, DEPTH>(call, index);
+    for (; index < end && are_whole_packs(call, index); index += pack_stride())
+        direct_step<RANKS, true, 1>(call, index);
+    for (; index < end; index += pack_stride())
+        direct_step<RANKS, false, 1>(call, index);
+    turn.end(meet(call, 2 * turn.number() + 2, true));
 }
 
 template <int RANKS> static const void *kernel_for(peer_algorithm algorithm)

@@ -84,9 +84,9 @@ static int load_kernels(struct peer_reducer *reducer, struct error *err)
 static int allocate(struct peer_launch *common, struct error *err)
 {
     if (cuda_check(cudaMalloc((void **)&common->own, sizeof *common->own), "cudaMalloc", err) < 0 ||
-        cuda_check(cudaHostAlloc((void **)&common->signals, sizeof *common->signals,
-                                 cudaHostAllocMapped),
-                   "cudaHostAlloc", err) < 0)
+        cuda_check(
+            cudaHostAlloc((void **)&common->signals, sizeof *common->signals, cudaHostAllocMapped),
+            "cudaHostAlloc", err) < 0)
         return -1;
     *common->signals = (struct peer_signals){0};
 
@@ -160,16 +160,15 @@ static int connect_peers(struct peer_reducer *reducer, const unsigned char *hand
     for (int rank = 0; rank < common->size; rank++) {
         memcpy(&cards[rank], handles + (size_t)rank * PEER_HANDLE_SIZE, sizeof *cards);
         void *mapped = common->own;
-        if (rank != common->rank &&
-            cuda_check(
-                cudaIpcOpenMemHandle(&mapped, cards[rank].memory, cudaIpcMemLazyEnablePeerAccess),
-                "cudaIpcOpenMemHandle", err) < 0)
+        if (rank != common->rank && cuda_check(cudaIpcOpenMemHandle(&mapped, cards[rank].memory,
+                                                                    cudaIpcMemLazyEnablePeerAccess),
+                                               "cudaIpcOpenMemHandle", err) < 0)
             return error_wrap(err, "cannot map the memory of rank %d", rank);
         common->workspaces[rank] = mapped;
     }
     reducer->blocks = knob("K_BLOCKS", count_blocks(cards, common->size));
     reducer->knob_threads = knob("K_THREADS", PEER_MAX_THREADS);
-    common->knob_pdl = knob("K_PDL", 1);
+    common->knob_pdl = knob("K_PDL", 2);
     common->knob_pull = knob("K_PULL", 0);
     reducer->overlaps_launches &= common->knob_pdl > 0;
     return 0;
@@ -185,7 +184,8 @@ static int check(struct peer_reducer *reducer, struct error *err)
     const struct peer_launch *common = &reducer->common;
     uint32_t missing = common->signals->missing;
     if (missing)
-        return error_set(err, "the all-reduce kernel timed out after %g s waiting for group rank %d",
+        return error_set(err,
+                         "the all-reduce kernel timed out after %g s waiting for group rank %d",
                          to_seconds(common->timeout), ffs((int)missing) - 1);
     return common->signals->abort ? error_set(err, "the all-reduce kernel was aborted") : 0;
 }
