@@ -4,20 +4,54 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void docket_open(struct docket *docket, const struct step *step, const cJSON *env)
+enum {
+    SMALL_PAIR_BYTES = 1 << 20
+};
+
+/* The probe's own default is meant to fill NVLink, and would only waste a shared GPU's memory. */
+static void size_pair_test(struct docket *docket)
+{
+    const struct world *world = docket->world;
+    if (!streq(docket->terms.probe->name, "pairs") || json_get(docket->terms.params, "bytes"))
+        return;
+    bool small = streq(world->backend, "cpu");
+    for (size_t rank = 0; rank < world->size && !small; rank++)
+        small = world->ranks[rank].shares_gpu;
+    if (small)
+        docket_set(docket, "bytes", SMALL_PAIR_BYTES);
+}
+
+static void set_all(cJSON *env, const cJSON *settings)
+{
+    const cJSON *setting;
+    cJSON_ArrayForEach(setting, settings)
+        json_set(env, setting->string, json_copy(setting));
+}
+
+void docket_open(struct docket *docket, const struct world *world, const struct step *step,
+                 const cJSON *cures)
 {
     docket_clear(docket);
-    docket->round.purpose = docket->purpose;
+    *docket = (struct docket){world, step, cures, .round.purpose = docket->purpose};
     docket->terms = (struct task_order){
         .probe = step->probe,
         .params = step->params ? json_copy(step->params) : json_object(),
-        .env = step->env ? json_copy(step->env) : json_object(),
+        .env = json_object(),
         .clean_env = step->clean_env,
         .timeout = step->timeout,
     };
-    const cJSON *setting;
-    cJSON_ArrayForEach(setting, env)
-        json_set(docket->terms.env, setting->string, json_copy(setting));
+    /* Between two hosts NCCL would choose a tree, whose bus bandwidth says little about the wire.
+     */
+    if (streq(step->probe->name, "pairs") && !streq(world->backend, "cpu"))
+        json_add_text(docket->terms.env, "NCCL_ALGO", "Ring");
+    set_all(docket->terms.env, step->env);
+    set_all(docket->terms.env, cures);
+    size_pair_test(docket);
+}
+
+void docket_reopen(struct docket *docket)
+{
+    docket_open(docket, docket->world, docket->step, docket->cures);
 }
 
 void docket_use_probe(struct docket *docket, const char *probe)
@@ -29,6 +63,12 @@ void docket_use_probe(struct docket *docket, const char *probe)
     cJSON_Delete(docket->terms.params);
     docket->terms.probe = spec;
     docket->terms.params = plan_resolve_params(spec, NULL, &err);
+    size_pair_test(docket);
+}
+
+void docket_set(struct docket *docket, const char *parameter, double value)
+{
+    json_set(docket->terms.params, parameter, cJSON_CreateNumber(value));
 }
 
 void docket_explain(struct docket *docket, const char *format, ...)

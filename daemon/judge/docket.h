@@ -28,17 +28,25 @@ struct trial {
 
 /* Zeroed is empty. */
 struct docket {
+    const struct world *world;
+    const struct step *step;
+    const cJSON *cures;
+
     struct round round;
     struct trial *trials;    /* one for each task */
     struct task_order terms; /* what the tasks share; it owns their params and env */
     char purpose[160];
 };
 
-/* Starts a round with `step`'s probe, parameters and environment, on top of which `env` (which may
- * be NULL) is set. The terms may be changed until the first task is added. */
-void docket_open(struct docket *docket, const struct step *step, const cJSON *env);
+/* Starts a round with the step's probe, parameters and environment, and `cures` set on top of that.
+ * The terms may be changed until the first task is added. */
+void docket_open(struct docket *docket, const struct world *world, const struct step *step,
+                 const cJSON *cures);
+/* Undoes such changes. */
+void docket_reopen(struct docket *docket);
 /* Swaps the probe for another, with its default parameters. */
 void docket_use_probe(struct docket *docket, const char *probe);
+void docket_set(struct docket *docket, const char *parameter, double value);
 void docket_explain(struct docket *docket, const char *format, ...) PRINTF_LIKE(2);
 /* Adds a task on the union of the two sets; `more` may be NULL. */
 void docket_add(struct docket *docket, const struct ranks *ranks, const struct ranks *more);
