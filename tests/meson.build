@@ -1,5 +1,6 @@
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
+  subdir('sim')
   subdir('unit')
   subdir('e2e')
   subdir('gpu')

@@ -2,3 +2,4 @@ executable('store_load', 'store_load.c', dependencies: proto)
 if have_cuda
   executable('kernel_timing', 'kernel_timing.c', dependencies: [crew, worker])
 endif # have_cuda: the kernels' benchmark
+executable('localisation', 'localisation.c', dependencies: sim)

@@ -1,0 +1,211 @@
+#include "tests/sim/sim.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const double NORMAL_BUSBW = 40;
+
+struct sim *sim_create(int hosts, int ranks_per_host, uint64_t seed)
+{
+    struct sim *sim = xcalloc(1, sizeof *sim);
+    size_t size = (size_t)hosts * (size_t)ranks_per_host;
+    sim->random = seed;
+    sim->ranks = xcalloc(size, sizeof *sim->ranks);
+    sim->world = (struct world){
+        .hosts = xcalloc((size_t)hosts, sizeof(struct world_host)),
+        .host_count = (size_t)hosts,
+        .ranks = xcalloc(size, sizeof(struct world_rank)),
+        .size = size,
+        .backend = xstrdup("cuda"),
+    };
+    for (int host = 0; host < hosts; host++)
+        sim->world.hosts[host].name = xasprintf("n%d", host);
+    for (int rank = 0; rank < (int)size; rank++) {
+        sim->world.ranks[rank] = (struct world_rank){rank / ranks_per_host, rank % ranks_per_host};
+        ranks_add(&sim->world.hosts[rank / ranks_per_host].ranks, rank);
+        sim->ranks[rank].speed = 1;
+    }
+    return sim;
+}
+
+void sim_destroy(struct sim *sim)
+{
+    for (size_t host = 0; host < sim->world.host_count; host++) {
+        free(sim->world.hosts[host].name);
+        ranks_free(&sim->world.hosts[host].ranks);
+    }
+    free(sim->world.hosts);
+    free(sim->world.ranks);
+    free(sim->world.backend);
+    free(sim->ranks);
+    free(sim->paths);
+    free(sim);
+}
+
+void sim_set_host_speed(struct sim *sim, int host, double speed)
+{
+    const struct ranks *ranks = &sim->world.hosts[host].ranks;
+    for (size_t i = 0; i < ranks->count; i++)
+        sim->ranks[ranks->at[i]].speed = speed;
+}
+
+struct sim_path *sim_add_path(struct sim *sim, int a, int b, double speed)
+{
+    struct sim_path *path = ARRAY_PUSH(sim->paths, sim->path_count);
+    *path = (struct sim_path){a, b, speed};
+    return path;
+}
+
+/* SplitMix64, in (0, 1). */
+static double uniform(struct sim *sim)
+{
+    uint64_t bits = sim->random += 0x9e3779b97f4a7c15;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+    return ((double)((bits ^ (bits >> 31)) >> 11) + 0.5) / 0x1p53;
+}
+
+int sim_below(struct sim *sim, int limit)
+{
+    return (int)(uniform(sim) * limit) % limit;
+}
+
+double sim_normal(struct sim *sim)
+{
+    double radius = sqrt(-2 * log(uniform(sim)));
+    return radius * cos(2 * M_PI * uniform(sim));
+}
+
+struct plan *sim_plan(const char *text)
+{
+    struct error err;
+    cJSON *source = json_parse_relaxed(text, strlen(text), &err);
+    struct plan *plan = source ? plan_from_json(source, &err) : NULL;
+    cJSON_Delete(source);
+    if (!plan) {
+        fprintf(stderr, "%s\n", err.text);
+        exit(EXIT_USAGE);
+    }
+    return plan;
+}
+
+/* What a task's ring is like. */
+struct ring {
+    double speed;
+    bool corrupts, has_casualty;
+};
+
+static void cross_paths(const struct sim *sim, const char *probe, int a, int b, struct ring *ring)
+{
+    for (const struct sim_path *path = sim->paths; path < sim->paths + sim->path_count; path++) {
+        if (!((path->a == a && path->b == b) || (path->a == b && path->b == a)) ||
+            (path->probe && !streq(path->probe, probe)))
+            continue;
+        ring->speed = fmin(ring->speed, path->speed);
+        ring->corrupts |= path->corrupts;
+    }
+}
+
+static struct ring form_ring(const struct sim *sim, const struct task_order *order)
+{
+    struct ring ring = {INFINITY};
+    const struct ranks *ranks = &order->ranks;
+    for (size_t i = 0; i < ranks->count; i++) {
+        const struct sim_rank *rank = &sim->ranks[ranks->at[i]];
+        bool begun = sim->rounds >= rank->from_round;
+        int host = sim->world.ranks[ranks->at[i]].host;
+        int next = sim->world.ranks[ranks->at[(i + 1) % ranks->count]].host;
+        ring.speed = fmin(ring.speed, begun ? rank->speed : 1);
+        ring.corrupts |= rank->corrupts || (rank->corrupts_net && host != next);
+        ring.has_casualty |= begun && rank->fate != FATE_UNFINISHED;
+        cross_paths(sim, order->probe->name, host, next, &ring);
+    }
+    if ((sim->needs && !json_get(order->env, sim->needs)) ||
+        (sim->rounds >= sim->outage_from && sim->rounds < sim->outage_until))
+        ring.speed = 0;
+    return ring;
+}
+
+static void send_rows(struct sim *sim, struct inquiry *inquiry, size_t task,
+                      const struct task_order *order, const struct ring *ring)
+{
+    cJSON *row = json_object();
+    if (streq(order->probe->name, "pairs")) {
+        double noise = fmax(1 + sim->noise * sim_normal(sim), 0.05);
+        json_add_number(row, "busbw", NORMAL_BUSBW * ring->speed * noise);
+        inquiry_row(inquiry, task, order->ranks.at[0], "pair", row);
+    }
+    if (ring->corrupts) {
+        json_add_text(row, "op", "all_reduce");
+        json_add_text(row, "type", "float");
+        json_add_integer(row, "iteration", 199);
+        json_add_integer(row, "offset", 77);
+        json_add_number(row, "expected", 6);
+        json_add_number(row, "actual", 8);
+        for (size_t i = 0; i < order->ranks.count; i++)
+            inquiry_row(inquiry, task, order->ranks.at[i], "wrong", row);
+    }
+    cJSON_Delete(row);
+}
+
+/* Returns whether it hung. */
+static bool play_task(struct sim *sim, struct inquiry *inquiry, size_t task,
+                      const struct task_order *order)
+{
+    struct ring ring = form_ring(sim, order);
+    bool finishes = ring.speed > 0 && !ring.has_casualty;
+    struct rank_outcome *ranks = xcalloc(order->ranks.count, sizeof *ranks);
+    for (size_t i = 0; i < order->ranks.count; i++) {
+        const struct sim_rank *rank = &sim->ranks[order->ranks.at[i]];
+        if (finishes)
+            ranks[i].fate = FATE_FINISHED;
+        else if (sim->rounds >= rank->from_round)
+            ranks[i].fate = rank->fate;
+    }
+    if (finishes)
+        send_rows(sim, inquiry, task, order, &ring);
+    struct task_outcome outcome = {.timed_out = !finishes && !ring.has_casualty, .ranks = ranks};
+    inquiry_task_ended(inquiry, task, &outcome);
+    free(ranks);
+    return outcome.timed_out;
+}
+
+/* Whatever the faults, a rank has one task at a time. */
+static void check_disjoint(const struct sim *sim, const struct round *round)
+{
+    bool *busy = xcalloc(sim->world.size, sizeof *busy);
+    for (size_t task = 0; task < round->task_count; task++) {
+        const struct ranks *ranks = &round->tasks[task].ranks;
+        for (size_t i = 0; i < ranks->count; i++) {
+            if (busy[ranks->at[i]]) {
+                fprintf(stderr, "rank %d has two tasks in one round\n", ranks->at[i]);
+                abort();
+            }
+            busy[ranks->at[i]] = true;
+        }
+    }
+    free(busy);
+}
+
+void sim_play(struct sim *sim, struct inquiry *inquiry, const struct round *round)
+{
+    check_disjoint(sim, round);
+    bool hung = false;
+    for (size_t task = 0; task < round->task_count; task++)
+        hung |= play_task(sim, inquiry, task, &round->tasks[task]);
+    sim->rounds++;
+    sim->timeouts += hung;
+}
+
+cJSON *sim_run(struct sim *sim, const struct plan *plan)
+{
+    struct inquiry *inquiry = inquiry_create(&sim->world, plan, NULL);
+    sim->rounds = sim->timeouts = 0;
+    for (const struct round *round; (round = inquiry_next_round(inquiry));)
+        sim_play(sim, inquiry, round);
+    cJSON *result = json_object();
+    inquiry_describe(inquiry, result);
+    inquiry_destroy(inquiry);
+    return result;
+}

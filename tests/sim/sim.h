@@ -1,0 +1,49 @@
+/* A cluster made of numbers, which carries out the rounds of the real judge. A task is a ring
+ * through its ranks, as fast as its slowest rank or path, times noise drawn anew for each task. */
+#pragma once
+
+#include "daemon/judge/inquiry.h"
+
+struct sim_rank {
+    double speed;        /* 1 is normal, and 0 passes no data */
+    int from_round;      /* before this round of the run, the speed is normal */
+    bool corrupts;       /* even alone */
+    bool corrupts_net;   /* what it sends to other hosts */
+    enum rank_fate fate; /* befalls it in `from_round`, unless FATE_UNFINISHED */
+};
+
+/* Between two hosts. */
+struct sim_path {
+    int a, b;
+    double speed;
+    bool corrupts;
+    const char *probe; /* the only one that it affects; NULL for all */
+};
+
+struct sim {
+    struct world world;
+    struct sim_rank *ranks;
+    struct sim_path *paths;
+    size_t path_count;
+    double noise;                  /* relative deviation */
+    const char *needs;             /* a variable without which every task hangs */
+    int outage_from, outage_until; /* in these rounds, every task hangs */
+    uint64_t random;
+
+    int rounds, timeouts; /* of the last run; `timeouts` counts rounds that held a hang */
+};
+
+/* Hosts n0, n1 and so on, all healthy. */
+struct sim *sim_create(int hosts, int ranks_per_host, uint64_t seed);
+void sim_destroy(struct sim *sim);
+
+void sim_set_host_speed(struct sim *sim, int host, double speed);
+struct sim_path *sim_add_path(struct sim *sim, int a, int b, double speed);
+int sim_below(struct sim *sim, int limit);
+double sim_normal(struct sim *sim);
+
+/* Ends the process if the text is no plan. */
+struct plan *sim_plan(const char *text);
+void sim_play(struct sim *sim, struct inquiry *inquiry, const struct round *round);
+/* Runs the whole plan, and returns what the judge adds to a result. */
+cJSON *sim_run(struct sim *sim, const struct plan *plan);
