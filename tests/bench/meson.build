@@ -3,3 +3,6 @@ if have_cuda
   executable('kernel_timing', 'kernel_timing.c', dependencies: [crew, worker])
 endif # have_cuda: the kernels' benchmark
 executable('localisation', 'localisation.c', dependencies: sim)
+if have_cuda # for the layer's benchmark
+  executable('enqueue', 'enqueue.c', dependencies: [worker, daemon])
+endif # have_cuda: the layer's benchmark

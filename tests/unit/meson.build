@@ -10,6 +10,8 @@ unit_tests = {
   'units': proto,
   'cpu_backend': worker,
   'pattern': worker,
+  'pg': [worker, daemon],
+  'pg_rules': daemon,
 }
 
 foreach name, code : unit_tests

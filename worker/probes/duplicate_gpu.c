@@ -1,12 +1,9 @@
 /* Every rank has opened device 0. Those that now share a GPU form a group, whose first collective
  * the library must refuse. */
-#include "proto/util/clock.h"
 #include "worker/probes/probes.h"
 
 /* The library's words for it, which change between versions. */
 static const char *const refusals[] = {"Duplicate GPU detected", "using the same GPU"};
-
-static const int64_t longest_patience = SECONDS(20);
 
 /* Device 0 is not one GPU to all ranks of a host where a launcher shows each rank only its own. */
 static int64_t gpu_colour(const struct probe_context *context, const struct device_info *device)
@@ -43,14 +40,12 @@ static void report(struct probe_context *context, const struct device_info *devi
 
 static enum probe_result run(struct probe_context *context, struct error *err)
 {
-    /* Some versions refuse only one rank. The others must give up before it looks like a hang. */
-    struct group_options options = {.timeout = MIN_OF(context->timeout / 3, longest_patience)};
     struct device_info device;
     struct error failure;
 
     if (context->backend->describe_device(context->device, &device, err) < 0)
         return PROBE_FAILED;
-    struct group *group = group_split(context->pg, gpu_colour(context, &device), &options, err);
+    struct group *group = group_split(context->pg, gpu_colour(context, &device), NULL, err);
     if (!group)
         return PROBE_FAILED;
 

@@ -15,6 +15,7 @@
 #include "worker/backend/cuda/library.h"
 #include "worker/backend/cuda/peers.h"
 #include "worker/backend/cuda/runtime.h"
+#include "worker/backend/cuda/trace.h"
 
 static atomic_int open_ordinal = -1;
 
@@ -203,4 +204,5 @@ const struct backend cuda_backend = {
     .comm_deregister = cuda_comm_deregister,
     .graphs = &cuda_graphs,
     .peers = &cuda_peers,
+    .tracer = &cuda_tracer,
 };

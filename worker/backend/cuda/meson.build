@@ -98,6 +98,19 @@ else
   warning('NVTX was not found, so profilers will show no ranges')
 endif
 
+cupti_found = false
+foreach home : cuda_homes + ['/usr']
+  foreach folder : [home / 'include', home / 'extras/CUPTI/include']
+    if not cupti_found and fs.exists(folder / 'cupti.h')
+      cupti_found = true
+      cuda_flags += ['-DBUILD_CUPTI_PREFIX="@0@"'.format(home), '-idirafter' + folder]
+    endif
+  endforeach
+endforeach
+if not cupti_found
+  warning('cupti.h was not found, so the stream-trace probe will be skipped')
+endif
+
 worker_needs += declare_dependency(
   compile_args: cuda_flags,
   dependencies: [cudart, threads, cc.find_library('rt', required: false)],
@@ -109,4 +122,5 @@ worker_sources += files(
   'library.c',
   'peers.c',
   'runtime.c',
+  'trace.c',
 )

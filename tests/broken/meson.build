@@ -1,0 +1,12 @@
+seams = []
+foreach name : ['channel_follow', 'channel_supervise', 'future_wait', 'group_channel', 'work_wait']
+  seams += '-Wl,--wrap=' + name
+endforeach
+
+executable(
+  'pgworker-broken',
+  worker_part['main'],
+  'breaks.c',
+  dependencies: worker,
+  link_args: seams,
+)
