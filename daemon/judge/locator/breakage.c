@@ -57,7 +57,8 @@ static bool neighbours_tried(const struct ledger *ledger, int unit)
 {
     for (int neighbour = unit - 1; neighbour <= unit + 1; neighbour += 2) {
         if (neighbour < 0 || neighbour == ledger->unit_count ||
-            !has_worked(&ledger->units[neighbour]))
+            !has_worked(&ledger->units[neighbour]) ||
+            ledger->units[neighbour].health != HEALTH_CLEAR)
             continue;
         const struct path *path = ledger_path(ledger, unit, neighbour);
         if (!path || path->last_failure <= ledger->units[unit].last_pass)

@@ -93,7 +93,7 @@ bool locator_plan(struct locator *locator, bool insist)
         return false;
 
     pairing_pursue_failures(pairing);
-    if (judges_speed_yet(locator))
+    if (judges_speed_yet(locator) && locator->pace.count > 0)
         pairing_pursue_doubts(pairing, locator->pace.count);
     cover(locator);
     if (insist || (pairing->count > 0 && judges_speed_yet(locator)))

@@ -8,16 +8,18 @@
 /* Deficits. Healthy hosts differ by a percent or two for good, and on a noisy cluster by more, so
  * the two thresholds grow with the noise, between these bounds. */
 static const double LEAST_DOUBT = 0.045, MOST_DOUBT = 0.5, DOUBT_DEVIATIONS = 2.3;
-static const double LEAST_FAULT = 0.07, MOST_FAULT = M_LN2, FAULT_DEVIATIONS = 3;
+static const double LEAST_FAULT = 0.07, MOST_FAULT = M_LN2;
 /* It takes this much to say that the few fast units are the normal ones. */
 static const double MAJORITY_FAULT = 0.35;
 
 /* The chance, in one review, of confirming anything that is only noise. */
-static const double RISK = 1e-4;
+static const double RISK = 3e-4;
 /* The chance of retesting some path for nothing, unless the review is thorough. */
-static const double IDLE_RETEST_RISK = 0.01, THOROUGH_DEVIATIONS = 2;
+static const double IDLE_RETEST_RISK = 0.001, THOROUGH_DEVIATIONS = 2;
 /* A stray timing weighs no more than one this far out. */
 static const double CLIP_DEVIATIONS = 3;
+/* A throttled link is steadier than a free one, and may flatter the variance only this much. */
+static const double LEAST_POOLED_SHARE = 0.6;
 /* Bad units spoil up to twice their share of pairs, so the fit starts well above the median. */
 static const double START_QUANTILE = 0.85;
 
@@ -52,10 +54,16 @@ double pace_doubt(const struct pace *pace)
     return clamp(DOUBT_DEVIATIONS * pace->noise, LEAST_DOUBT, MOST_DOUBT);
 }
 
+/* Much noise comes from a busy machine or fabric, and is neither normal nor independent from round
+ * to round. So this outgrows the noise: a quarter slower at 10%, and half the speed at 25%. */
+static double least_fault(const struct pace *pace)
+{
+    return clamp(2 * pace->noise * (1 + 2 * pace->noise), LEAST_FAULT, MOST_FAULT);
+}
+
 bool pace_confirms(const struct pace *pace, double deficit, int tests, int candidates)
 {
-    if (pace->count < LEAST_TESTS || pace->freedom < LEAST_TESTS ||
-        deficit < clamp(FAULT_DEVIATIONS * pace->noise, LEAST_FAULT, MOST_FAULT))
+    if (pace->count < LEAST_TESTS || pace->freedom < LEAST_TESTS || deficit < least_fault(pace))
         return false;
     double error = pace->noise * sqrt(1.0 / tests + 1.0 / pace->count);
     return deficit >= student_bound(RISK / candidates, pace->freedom) * error;
@@ -183,9 +191,8 @@ static struct pace refine(const struct ledger *ledger, const struct pace *pace)
     int freedom =
         normal.count - 1 + slow.count - count_doubted(ledger) - count_doubted_paths(ledger);
     double variance = freedom > 0 ? (squares + slow.squares) / freedom : 0;
-    /* A throttled link is steadier than a free one, and must not flatter the noise. */
-    if (normal.count > 2 * LEAST_TESTS)
-        variance = MAX_OF(variance, squares / (normal.count - 1));
+    if (normal.count > LEAST_TESTS)
+        variance = MAX_OF(variance, LEAST_POOLED_SHARE * squares / (normal.count - 1));
     return (struct pace){pace->normal + shift, sqrt(variance), normal.count, freedom};
 }
 
@@ -249,7 +256,7 @@ static struct pace fit(struct ledger *ledger)
         return usual;
     struct pace top = fit_from(ledger, best);
     double luck = (1 + sqrt(2 * log(count))) * top.noise;
-    if (top.normal - usual.normal > MAX_OF(MAJORITY_FAULT, luck))
+    if (top.count > 0 && top.normal - usual.normal > MAX_OF(MAJORITY_FAULT, luck))
         return top;
     doubt_units(ledger, &usual);
     return usual;
@@ -287,12 +294,14 @@ static double usual_deficit(const struct ledger *ledger, int index, const struct
 }
 
 /* Where each unit has one fast link and many ordinary ones, as bridged GPUs do, the ordinary ones
- * are no fault. So a path must also be much slower than is usual for one of its ends. */
+ * are no fault. So a path must also be much slower than is usual for its ends; if it is very slow,
+ * for one of them, since the other may have several bad paths. */
 static bool stands_out(const struct ledger *ledger, const struct path *path, double normal)
 {
     double a = usual_deficit(ledger, path->a, path, normal);
     double b = usual_deficit(ledger, path->b, path, normal);
-    return !isnan(a) && !isnan(b) && MIN_OF(a, b) < path->deficit / 2;
+    double usual = path->deficit > MOST_DOUBT ? MIN_OF(a, b) : MAX_OF(a, b);
+    return !isnan(a) && !isnan(b) && usual < path->deficit / 2;
 }
 
 /* Among few timings, one bad path makes most of the noise and would hide behind it. */
@@ -328,7 +337,7 @@ static void weigh_retests(const struct ledger *ledger, struct path *path, const 
     if (path->deficit <= pace_doubt(pace) || !stands_out(ledger, path, pace->normal))
         path->health = HEALTH_CLEAR;
     else if (path->timings >= LEAST_TESTS &&
-             pace_confirms(pace, path->deficit, retests, ledger->unit_count))
+             pace_confirms(pace, path->deficit, retests, (int)ledger->path_count))
         path->health = HEALTH_SLOW;
     else
         path->health = HEALTH_DOUBTED;

@@ -79,7 +79,9 @@ static int cost_as_witness(const struct ledger *ledger, int unit, int candidate,
         (path &&
          (path->last_failure > ledger->units[unit].last_pass || path->health == HEALTH_BROKEN)))
         return UNFIT;
-    return breakage_streak(ledger, candidate) > 0 ? UNFIT : 0;
+    if (breakage_streak(ledger, candidate) > 0)
+        return UNFIT;
+    return ledger->units[candidate].health != HEALTH_CLEAR;
 }
 
 /* With no witness free, the best hope of a pass is a partner that it has passed with before, and
@@ -131,6 +133,12 @@ static bool wants_timing(const struct unit *unit)
     return !unit->withdrawn && unit->health == HEALTH_DOUBTED && unit->tests < MAX_UNIT_TESTS;
 }
 
+/* It has only been timed with suspects, so it may be the one that slowed them. */
+static bool is_in_bad_company(const struct unit *unit)
+{
+    return unit->health == HEALTH_CLEAR && unit->last_pass > 0 && unit->tests == 0;
+}
+
 /* Where suspects would use up every clear unit, there would be nothing to compare them with. */
 static void reserve_normal_pair(struct pairing *pairing)
 {
@@ -157,6 +165,9 @@ void pairing_pursue_doubts(struct pairing *pairing, int normal_timings)
         for (int i = 0; i < ledger->unit_count; i++)
             if (wants_timing(&ledger->units[i]) && ledger->units[i].tests == tests)
                 join_best(pairing, i, cost_as_yardstick);
+    for (int i = 0; i < ledger->unit_count; i++)
+        if (is_in_bad_company(&ledger->units[i]))
+            join_best(pairing, i, cost_as_yardstick);
 
     for (const struct path *path = ledger->paths; path < ledger->paths + ledger->path_count; path++)
         if (path->health == HEALTH_DOUBTED && path->passes < MAX_PATH_TESTS && !path->failures)
