@@ -48,7 +48,8 @@ struct pg *pg_create(const struct pg_config *config)
     pg->config = *config;
     pg->watchdog = watchdog_start(&pg->config);
     TAILQ_INIT(&pg->groups);
-    for (int rank = 0; rank < config->size; rank++)
+    ranks_add(&everyone, 0);
+    for (int rank = 1; rank < config->size; rank++)
         ranks_add(&everyone, rank);
     add_group(pg, &everyone, NULL);
     ranks_free(&everyone);
@@ -268,18 +269,24 @@ int pg_destroy(struct pg *pg, struct error *err)
         return 0;
 
     struct group *group;
+    struct group *next;
     struct error ignored;
     int result = 0;
 
     TAILQ_FOREACH(group, &pg->groups, in_pg)
         if (result == 0)
             result = check_group(group, err);
-    while (result == 0 && (group = TAILQ_FIRST(&pg->groups)))
+    for (group = TAILQ_FIRST(&pg->groups); group && result == 0; group = next) {
+        next = TAILQ_NEXT(group, in_pg);
         result = shut_down(group, err);
-    TAILQ_FOREACH(group, &pg->groups, in_pg)
-        fail_group(group);
-    while ((group = TAILQ_FIRST(&pg->groups)))
+    }
+    /* All that are left abort at once, as one may be waiting for a kernel of another. */
+    for (next = group; next; next = TAILQ_NEXT(next, in_pg))
+        fail_group(next);
+    for (; group; group = next) {
+        next = TAILQ_NEXT(group, in_pg);
         free_group(group, &ignored);
+    }
 
     watchdog_stop(pg->watchdog);
     /* Freeing device memory waits for the device, which after a failure may never be idle. */

@@ -195,9 +195,7 @@ static int start_tracing(struct probe_context *context, struct error *err)
     struct tally unwanted = {0};
     struct error ignored;
 
-    if (!tracer)
-        error_set(err, "the %s backend has no CUPTI tracing", context->backend->name);
-    bool started = tracer && tracer->start(err) == 0;
+    bool started = tracer->start(err) == 0;
     int agreed = group_host_agree(pg_world(context->pg), started ? NULL : err->text, err);
     if (started && agreed != 1) {
         tracer->stop(count_record, &unwanted, &ignored);
@@ -234,11 +232,13 @@ static enum probe_result run(struct probe_context *context, struct error *err)
     struct group *world = pg_world(context->pg);
     struct held held;
 
-    /* The warm-up keeps the communicator's set-up out of the trace. Without a tracer it is spared.
-     */
+    if (!context->backend->tracer) {
+        error_set(err, "the %s backend has no CUPTI tracing", context->backend->name);
+        return PROBE_SKIPPED;
+    }
+    /* The warm-up keeps the communicator's set-up out of the trace. */
     if (held_open(&held, context, (size_t)json_integer(context->params, "bytes", 0), err) < 0 ||
-        (context->backend->tracer &&
-         (held_warm_up(&held, world, err) < 0 || group_barrier(world, context->stream, err) < 0)))
+        held_warm_up(&held, world, err) < 0 || group_barrier(world, context->stream, err) < 0)
         return PROBE_FAILED;
 
     int tracing = start_tracing(context, err);
