@@ -12,6 +12,7 @@ unit_tests = {
   'pattern': worker,
   'pg': [worker, daemon],
   'pg_rules': daemon,
+  'nccl_log': worker,
 }
 
 foreach name, code : unit_tests

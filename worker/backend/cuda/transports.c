@@ -49,7 +49,7 @@ static const char *name_device(const struct transports *transports, const char *
 static void read_connection(struct transports *transports, const char *via)
 {
     char kind[WORD_SIZE], mode[WORD_SIZE], index[WORD_SIZE], text[3 * WORD_SIZE];
-    int fields = sscanf(via, "%63[^/]/%63[^/ ]/%63[0-9]", kind, mode, index);
+    int fields = sscanf(via, "%63[^/]/%63[^/]/%63[0-9]", kind, mode, index);
     if (fields < 2)
         return;
     struct transport_info *used = &transports->used;

@@ -1,0 +1,68 @@
+#include "tests/unit/unit.h"
+#include "worker/backend/cuda/transports.h"
+
+#define INFO "gpu01:4021:4077 [0] NCCL INFO "
+
+static void expect_transport(const char *const *lines, const char *transport, const char *interface)
+{
+    struct transports transports = {0};
+    for (; *lines; lines++)
+        transports_read_line(&transports, *lines);
+    assert_string_equal(transports.used.transport, transport);
+    assert_string_equal(transports.used.interface, interface);
+    transports_free(&transports);
+}
+
+static void a_network_that_is_only_available_does_not_count(void **state)
+{
+    static const char *const lines[] = {
+        INFO "NET/Socket : Using [0]eth0:10.0.0.1<0>",
+        INFO "Channel 00/02 : 0 1",
+        INFO "Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM/read",
+        INFO "Channel 01/0 : 0[0] -> 1[1] via P2P/CUMEM/read",
+        INFO "Channel 00 : 0[0] -> 2[2] via SHM/direct/direct",
+        NULL,
+    };
+    expect_transport(lines, "P2P/CUMEM,SHM", "");
+}
+
+static void connections_name_the_devices_they_use(void **state)
+{
+    static const char *const lines[] = {
+        INFO "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_3:1/RoCE [RO]; OOB eth0:10.0.0.1<0>",
+        INFO "NET/Socket : Using [0]eth0:10.0.0.1<0> [1]eth1:fe80::1%eth1<0>",
+        INFO "Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/1(3)/GDRDMA",
+        INFO "Channel 01/0 : 8[0] -> 0[0] [receive] via NET/IB/10/GDRDMA",
+        INFO "Channel 00/1 : 9[1] -> 0[0] [receive] via NET/Socket/1/Shared",
+        NULL,
+    };
+    expect_transport(lines, "NET/IB/GDRDMA,NET/Socket", "mlx5_3:1,IB/10,eth1");
+}
+
+static void a_plugins_name_may_have_spaces(void **state)
+{
+    static const char *const lines[] = {
+        INFO "Channel 00/0 : 0[0] -> 8[0] [send] via NET/AWS Libfabric/2/GDRDMA",
+        NULL,
+    };
+    expect_transport(lines, "NET/AWS Libfabric/GDRDMA", "AWS Libfabric/2");
+}
+
+static void broken_lines_are_ignored(void **state)
+{
+    static const char *const lines[] = {
+        "", INFO, INFO "NET/IB : Using [", INFO "Channel via ", "Channel 0 via P2P/IPC", NULL,
+    };
+    expect_transport(lines, "", "");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_network_that_is_only_available_does_not_count),
+        cmocka_unit_test(connections_name_the_devices_they_use),
+        cmocka_unit_test(a_plugins_name_may_have_spaces),
+        cmocka_unit_test(broken_lines_are_ignored),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
