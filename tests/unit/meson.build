@@ -18,3 +18,11 @@ unit_tests = {
 foreach name, code : unit_tests
   test(name, executable(name + '_test', name + '_test.c', dependencies: [code, cmocka]), timeout: 300)
 endforeach
+
+if have_cuda
+  test(
+    'nccl_library',
+    executable('nccl_library_test', 'nccl_library_test.c', dependencies: [worker, cmocka]),
+    args: shared_module('old_nccl', 'old_nccl.c'),
+  )
+endif

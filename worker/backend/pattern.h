@@ -82,11 +82,12 @@ static inline struct recipe pattern_recipe(const struct pattern *pattern)
     return recipe;
 }
 
-/* The ranks sit in a circle, and seat 0 moves with the position. */
+/* The ranks sit in a circle, and seat 0 moves with the position. Here and in the sums, masks stand
+ * in for branches, which would keep a CPU's compiler from vectorising. */
 PORTABLE uint32_t seat_of(const struct recipe *recipe, uint32_t hash)
 {
     uint32_t first = (uint32_t)((uint64_t)hash * recipe->size >> 32);
-    return recipe->rank - first + (recipe->rank < first ? recipe->size : 0);
+    return recipe->rank - first + (recipe->size & -(uint32_t)(recipe->rank < first));
 }
 
 PORTABLE uint32_t bounded_term(const struct recipe *recipe, uint32_t hash)
@@ -102,8 +103,8 @@ PORTABLE uint32_t bounded_term(const struct recipe *recipe, uint32_t hash)
 /* A sign and a power of two, common to all ranks, spread the few values of a narrow type. */
 PORTABLE float floating_term(const struct recipe *recipe, uint32_t hash)
 {
-    int32_t term = (int32_t)bounded_term(recipe, hash);
-    return (float)(hash & 4 ? -term : term) * power_of_two((int)(hash & 3));
+    int32_t term = (int32_t)bounded_term(recipe, hash), sign = 1 - (int32_t)(hash >> 1 & 2);
+    return (float)(sign * term) * power_of_two((int)(hash & 3));
 }
 
 PORTABLE uint64_t sum_element(const struct recipe *recipe, uint32_t hash)

@@ -7,6 +7,7 @@
 #include "proto/plan/catalog.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "worker/host/settings.h"
 #include "worker/rank/injector.h"
 #include "worker/rank/setup.h"
 
@@ -121,6 +122,7 @@ static int open_device(struct rank *rank, const struct probe *probe, struct erro
 {
     const struct backend *backend = rank->context.backend;
     board_phase(rank->board, "loading the %s backend", backend->name);
+    settings_freeze();
     if (backend->load(&rank->backend_config, err) < 0)
         return -1;
     int count = backend->device_count(err);

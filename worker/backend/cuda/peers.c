@@ -205,7 +205,7 @@ static int launch(const struct peer_reducer *reducer, enum peer_algorithm algori
 {
     uint32_t packs = divide_up(call->bytes, PACK_BYTES);
     call->slice_packs = algorithm == ALGORITHM_ONE_SHOT ? packs : divide_up(packs, call->size);
-    if (algorithm != ALGORITHM_ONE_SHOT && packs > 1024) /* slices start on a cache line */
+    if (algorithm != ALGORITHM_ONE_SHOT) /* slices start on a cache line */
         call->slice_packs = divide_up(call->slice_packs, 8) * 8;
     uint32_t warps = divide_up(call->slice_packs, WARP_THREADS);
     uint32_t blocks = MIN_OF(warps, reducer->blocks);
@@ -249,7 +249,7 @@ static int all_reduce(struct peer_reducer *reducer, enum peer_kernel kernel,
             piece.knob_pull = 0;
         direct &= piece.knob_pull != 1;
         algorithm = direct ? ALGORITHM_TWO_SHOT_DIRECT : ALGORITHM_TWO_SHOT;
-        capacity = direct ? PEER_SHARED_BYTES : capacity * (size_t)piece.size;
+        capacity = direct ? PEER_SHARED_BYTES : capacity * (size_t)piece.size >> knob("K_PIECE", 0);
     }
     size_t bytes = call->count * data_type_size(call->type);
     piece.type = call->type;

@@ -1,0 +1,105 @@
+/* Finding and loading NCCL, and relaying its log. The argument is a stand-in for an old NCCL. */
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/util/file.h"
+#include "tests/unit/unit.h"
+#include "worker/backend/cuda/debug_log.h"
+#include "worker/backend/cuda/library.h"
+
+static char folder[] = "/tmp/nccl_library_test.XXXXXX";
+static char old_nccl[PATH_MAX];
+static struct error err;
+
+static void install_old_nccl(const char *below)
+{
+    assert_int_equal(file_make_folders(below, 0700, &err), 0);
+    char *path = xasprintf("%s/libnccl.so.2", below);
+    assert_int_equal(symlink(old_nccl, path), 0);
+    free(path);
+}
+
+static void a_wrong_path_never_falls_back(void **state)
+{
+    assert_int_equal(nccl_load("nosuch.so", &err), -1);
+    assert_contains(err.text, "--nccl nosuch.so: no such file");
+    assert_int_equal(file_replace("text.so", "text", 4, 0600, &err), 0);
+    assert_int_equal(nccl_load("text.so", &err), -1);
+    assert_contains(err.text, "text.so");
+}
+
+static void a_file_a_folder_and_a_prefix_all_serve(void **state)
+{
+    static const char *const paths[] = {"prefix/lib/libnccl.so.2", "prefix/lib", "prefix"};
+    install_old_nccl("prefix/lib");
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        assert_int_equal(nccl_load(paths[i], &err), 0);
+        assert_string_equal(nccl.path, old_nccl);
+    }
+}
+
+static void the_python_environment_comes_before_the_system(void **state)
+{
+    install_old_nccl("venv/lib/python3.12/site-packages/nvidia/nccl/lib");
+    setenv("VIRTUAL_ENV", "venv", true);
+    nccl = (struct nccl){0};
+    assert_int_equal(nccl_load(NULL, &err), 0);
+    assert_string_equal(nccl.version, "2.18.5");
+}
+
+static void errors_say_what_is_wrong(void **state)
+{
+    assert_int_equal(nccl_load(old_nccl, &err), 0);
+    assert_null(nccl.AlltoAll);
+    assert_int_equal(nccl_require(NCCL_HAS_FP8, &err), -1);
+    assert_contains(err.text, "needs NCCL 2.24 or later");
+    assert_int_equal(nccl_check(ncclInvalidUsage, "init", &err), -1);
+    assert_string_equal(err.text, "init: invalid usage: Duplicate GPU detected");
+}
+
+static void the_user_gets_the_log_level_they_asked_for(void **state)
+{
+    setenv("NCCL_DEBUG", "WARN", true);
+    setenv("NCCL_DEBUG_FILE", "log.%p", true);
+    assert_int_equal(debug_log_capture(&err), 0);
+    FILE *log = fopen(getenv("NCCL_DEBUG_FILE"), "w");
+    assert_non_null(log);
+    fputs("a:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/IPC\n"
+          "\na:1:1 [0] init.cc:1 NCCL WARN first\nsecond\n"
+          "a:1:1 [0] NCCL INFO init.cc:2 -> 5\n",
+          log);
+    fclose(log);
+
+    struct transport_info used;
+    debug_log_describe_transport(&used);
+    assert_string_equal(used.transport, "P2P/IPC");
+    struct buf text = {0};
+    char *path = xasprintf("log.%d", getpid());
+    assert_int_equal(file_read(path, 1024, &text, &err), 0);
+    assert_string_equal(buf_text(&text), "a:1:1 [0] init.cc:1 NCCL WARN first\nsecond\n");
+    buf_free(&text);
+    free(path);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
+{
+    return remove(path);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_wrong_path_never_falls_back),
+        cmocka_unit_test(a_file_a_folder_and_a_prefix_all_serve),
+        cmocka_unit_test(the_python_environment_comes_before_the_system),
+        cmocka_unit_test(errors_say_what_is_wrong),
+        cmocka_unit_test(the_user_gets_the_log_level_they_asked_for),
+    };
+    if (argc != 2 || !realpath(argv[1], old_nccl) || !mkdtemp(folder) || chdir(folder) < 0)
+        return EXIT_USAGE;
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    return failures;
+}
