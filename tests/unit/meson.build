@@ -13,6 +13,9 @@ unit_tests = {
   'pg': [worker, daemon],
   'pg_rules': daemon,
   'nccl_log': worker,
+  'board': worker,
+  'agent': worker,
+  'host': worker,
 }
 
 foreach name, code : unit_tests

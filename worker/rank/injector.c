@@ -22,14 +22,15 @@ static void occupy(const struct injector *injector, int64_t duration, struct str
         log_warn("cannot inject the fault: %s", err.text);
 }
 
-/* The second bit from the top: in a float, the only one that no sum rounds away if the value is 0.
- */
+/* No sum may round the change away. Data of a wide type is never 0, so its sign will do; in a
+ * narrow one it takes the top of the exponent. */
 static void corrupt(struct injector *injector, struct collective *call, struct stream *stream)
 {
     if (!call->send || !call->count || call->op == OP_RECV)
         return;
     size_t element = (size_t)injector->calls * 7919 % call->count;
-    injector->bit = (element + 1) * 8 * data_type_size(call->type) - 2;
+    size_t width = 8 * data_type_size(call->type);
+    injector->bit = element * width + (width >= 32 ? width - 1 : width - 2);
     flip(injector, call, stream);
     injector->flipped = call->send != call->recv;
 }

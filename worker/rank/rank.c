@@ -81,7 +81,7 @@ static void emit(struct probe_context *context, const char *table, cJSON *data)
     tell_agent((struct rank *)context, message);
 }
 
-static int prepare_context(struct rank *rank, const cJSON *task, struct error *err)
+static void prepare_context(struct rank *rank, const cJSON *task)
 {
     const struct setup *setup = &rank->setup;
     struct probe_context *context = &rank->context;
@@ -99,14 +99,17 @@ static int prepare_context(struct rank *rank, const cJSON *task, struct error *e
         .shares_gpu = setup->share_gpu,
         .timeout = 2 * task_timeout + SECONDS(10),
         .task_timeout = task_timeout,
-        .backend = backend_find(setup->backend, err),
         .backend_config = &rank->backend_config,
         .board = rank->board,
         .device = setup->first_local_rank + setup->index,
         .emit = emit,
     };
-    if (!context->backend)
-        return -1;
+}
+
+static int connect_store(struct rank *rank, const cJSON *task, struct error *err)
+{
+    const struct setup *setup = &rank->setup;
+    struct probe_context *context = &rank->context;
     board_phase(rank->board, "connecting to the store");
     context->store = store_client_connect(&setup->server, &setup->key, json_text(task, "space", ""),
                                           clock_now() + context->timeout, err);
@@ -188,15 +191,19 @@ static enum probe_result run_task(struct rank *rank, const cJSON *task, struct e
     const struct probe_spec *spec = catalog_find(name);
     if (!probe || !spec)
         return error_set(err, "pgworker %s has no probe \"%s\"", PGSTORE_VERSION, name);
-    if (prepare_context(rank, task, err) < 0)
-        return PROBE_FAILED;
+    prepare_context(rank, task);
 
     /* Not for every round: a step may have thousands. */
     struct probe_context *context = &rank->context;
     if (rank->tasks_begun++ == 0 || json_int(task, "round", 0) == 0)
         log_info("step %s: rank %d, local rank %d of %s, pid %d, %s backend", step,
                  context->world_rank, context->local_rank, context->host, (int)getpid(),
-                 context->backend->name);
+                 rank->setup.backend);
+    if (connect_store(rank, task, err) < 0)
+        return PROBE_FAILED;
+    context->backend = backend_find(rank->setup.backend, err);
+    if (!context->backend)
+        return PROBE_FAILED;
     enum probe_result result =
         spec->without_device ? probe->run(context, err) : run_on_device(rank, probe, step, err);
     if (result != PROBE_FAILED) {

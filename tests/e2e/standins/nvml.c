@@ -1,0 +1,150 @@
+/* An NVML for a host that the environment describes. STANDIN_HOST numbers the host, STANDIN_GPUS
+ * counts its GPUs, and the other STANDIN_ variables give the state of its last GPU. Like an old
+ * driver, it lacks some calls. */
+#include "worker/host/nvml.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+
+struct nvml_device {
+    unsigned index;
+};
+
+static struct nvml_device devices[] = {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}};
+
+static const char *text(const char *variable, const char *fallback)
+{
+    const char *value = getenv(variable);
+    return value ? value : fallback;
+}
+
+static unsigned number(const char *variable, unsigned fallback)
+{
+    const char *value = getenv(variable);
+    return value ? (unsigned)strtoul(value, NULL, 0) : fallback;
+}
+
+static unsigned state(const struct nvml_device *device, const char *variable, unsigned healthy)
+{
+    return device->index + 1 == number("STANDIN_GPUS", 2) ? number(variable, healthy) : healthy;
+}
+
+int nvmlInit_v2(void)
+{
+    while (getenv("STANDIN_HANG"))
+        pause();
+    return NVML_OK;
+}
+
+int nvmlSystemGetDriverVersion(char *version, unsigned size)
+{
+    snprintf(version, size, "%s", text("STANDIN_DRIVER", "580.65.06"));
+    return NVML_OK;
+}
+
+int nvmlDeviceGetCount_v2(unsigned *count)
+{
+    *count = number("STANDIN_GPUS", 2);
+    return NVML_OK;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct nvml_device **device)
+{
+    *device = &devices[index];
+    return NVML_OK;
+}
+
+int nvmlDeviceGetUUID(struct nvml_device *device, char *uuid, unsigned size)
+{
+    snprintf(uuid, size, "GPU-%08x-0000-0000-0000-%012x", number("STANDIN_HOST", 0), device->index);
+    return NVML_OK;
+}
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, struct nvml_device **device)
+{
+    *device = &devices[uuid[strlen(uuid) - 1] - '0'];
+    return NVML_OK;
+}
+
+int nvmlDeviceGetName(struct nvml_device *device, char *name, unsigned size)
+{
+    snprintf(name, size, "%s", text("STANDIN_MODEL", "Stand-in 100"));
+    return NVML_OK;
+}
+
+int nvmlDeviceGetPciInfo_v3(struct nvml_device *device, struct nvml_pci *pci)
+{
+    snprintf(pci->address, sizeof pci->address, "00000000:%02X:00.0", 0x1a + device->index);
+    return NVML_OK;
+}
+
+int nvmlDeviceGetTotalEccErrors(struct nvml_device *device, int kind, int period,
+                                unsigned long long *count)
+{
+    bool matters = kind == NVML_UNCORRECTED_ERRORS && period == NVML_SINCE_RESET;
+    *count = matters ? state(device, "STANDIN_ECC", 0) : 7;
+    return NVML_OK;
+}
+
+int nvmlDeviceGetRemappedRows(struct nvml_device *device, unsigned *corrected,
+                              unsigned *uncorrected, unsigned *pending, unsigned *failed)
+{
+    *corrected = *uncorrected = 1;
+    *pending = state(device, "STANDIN_REMAP_PENDING", 0);
+    *failed = state(device, "STANDIN_REMAP_FAILED", 0);
+    return NVML_OK;
+}
+
+/* A healthy one is idle, or at its power limit. */
+int nvmlDeviceGetCurrentClocksThrottleReasons(struct nvml_device *device,
+                                              unsigned long long *reasons)
+{
+    *reasons = state(device, "STANDIN_THROTTLE", 0x5);
+    return NVML_OK;
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(struct nvml_device *device, unsigned *lanes)
+{
+    *lanes = state(device, "STANDIN_PCIE", 16);
+    return NVML_OK;
+}
+
+int nvmlDeviceGetMaxPcieLinkWidth(struct nvml_device *device, unsigned *lanes)
+{
+    *lanes = 16;
+    return NVML_OK;
+}
+
+/* As on boards with bridges, a healthy one has links that lead nowhere. */
+int nvmlDeviceGetNvLinkState(struct nvml_device *device, unsigned link, unsigned *active)
+{
+    *active = link < state(device, "STANDIN_NVLINKS", 12);
+    return NVML_OK;
+}
+
+/* STANDIN_JOB is a process number, or 0 for the caller, and STANDIN_JOB_MIB what it holds. */
+int nvmlDeviceGetComputeRunningProcesses_v3(struct nvml_device *device, unsigned *count,
+                                            struct nvml_process *list)
+{
+    unsigned pid = state(device, "STANDIN_JOB", 0);
+    list->pid = pid ? pid : (unsigned)getpid();
+    list->memory = (unsigned long long)number("STANDIN_JOB_MIB", 2048) << 20;
+    *count = 1;
+    return NVML_OK;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(struct nvml_device *device, struct nvml_memory *memory)
+{
+    memory->used = (unsigned long long)state(device, "STANDIN_USED_MIB", 0) << 20;
+    return memory->version == NVML_MEMORY_VERSION ? NVML_OK : NVML_NOT_SUPPORTED;
+}
+
+/* The figure lags, so a free GPU may still show the last job's. */
+int nvmlDeviceGetUtilizationRates(struct nvml_device *device, struct nvml_utilization *utilization)
+{
+    utilization->gpu = 90;
+    return NVML_OK;
+}

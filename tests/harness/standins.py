@@ -1,0 +1,40 @@
+"""Stand-ins for NVML, NCCL and sysfs, for hosts with faults that this machine lacks."""
+
+import os
+import shlex
+import subprocess
+
+from harness.process import ROOT
+
+
+def _build(source, library, *flags):
+    library.parent.mkdir(parents=True, exist_ok=True)
+    command = [*shlex.split(os.environ.get("CC", "cc")), "-shared", "-fPIC", f"-I{ROOT}", *flags]
+    subprocess.run([*command, "-o", library, ROOT / "tests/e2e/standins" / source], check=True)
+    return library
+
+
+def build_nvml(folder):
+    return _build("nvml.c", folder / "libnvidia-ml.so.1")
+
+
+def build_nccl(folder, version):
+    return _build("nccl.c", folder / "libnccl.so.2", f"-DVERSION={version}")
+
+
+def after(script):
+    """A prefix that runs a shell script in new mount and UTS namespaces, and then the command."""
+    return ["unshare", "--mount", "--uts", "sh", "-ec", f'{script}\nexec "$@"', "sh"]
+
+
+def rdma_script(*ports):
+    """For `after`: makes mlx5_0 and so on, each from a state and a rate in Gb/s."""
+    lines = ["mount -t tmpfs none /sys/class"]
+    for number, (state, rate) in enumerate(ports):
+        folder = f"/sys/class/infiniband/mlx5_{number}/ports/1"
+        lines += [
+            f"mkdir -p {folder}",
+            f"echo '{4 if state == 'ACTIVE' else 1}: {state}' > {folder}/state",
+            f"echo '{rate} Gb/sec (4X NDR)' > {folder}/rate",
+        ]
+    return "\n".join(lines)
