@@ -1,5 +1,6 @@
 proto_sources += embed.process('page.css')
 proto_sources += files(
+  'result.c',
   'compare.c',
   'describe.c',
   'grid.c',
