@@ -11,7 +11,7 @@
 
 enum {
     MOST_CELLS = 96, /* along a side */
-    SIDE = 672,
+    SIDE = 576,
     LARGEST_CELL = 52,
     SMALLEST_NUMBERED_CELL = 40,
     LABEL_HEIGHT = 13,
@@ -105,7 +105,7 @@ static void lay_out(struct heat_map *map)
     size_t longest = 0;
     for (size_t i = 0; i < map->names.count; i++)
         longest = MAX_OF(longest, strlen(map->names.at[i]));
-    map->margin = (double)(MIN_OF(longest, LONGEST_LABEL) * LETTER_WIDTH + 10);
+    map->margin = (double)((MIN_OF(longest, LONGEST_LABEL) + 3) * LETTER_WIDTH);
 }
 
 static size_t cell_of(const struct heat_map *map, const char *name)
@@ -162,13 +162,16 @@ static void draw_labels(struct buf *out, const struct heat_map *map)
     size_t stride = (size_t)ceil(LABEL_HEIGHT / map->cell_size);
     for (size_t cell = 0; cell < map->cells; cell += stride) {
         double middle = map->margin + ((double)cell + 0.5) * map->cell_size + 3;
-        const char *name = map->names.at[cell * map->per_cell];
+        /* A shared row under one host's bare name would seem to accuse that host. */
+        char *name =
+            xasprintf("%s%s", map->names.at[cell * map->per_cell], map->per_cell > 1 ? "..." : "");
         buf_printf(out, "<text x=%.0f y=%.0f text-anchor=end>", map->margin - 5, middle);
         html_text(out, name);
         buf_printf(out, "</text><text transform='translate(%.0f %.0f) rotate(-90)'>", middle,
                    map->margin - 5);
         html_text(out, name);
         buf_puts(out, "</text>\n");
+        free(name);
     }
 }
 

@@ -8,6 +8,7 @@ unit_tests = {
   'hostlist': proto,
   'util': proto,
   'units': proto,
+  'render': pgctl,
   'cpu_backend': worker,
   'pattern': worker,
   'pg': [worker, daemon],

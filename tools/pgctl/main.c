@@ -1,0 +1,80 @@
+/* pgctl: starts runs, and shows what the daemon knows. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "proto/util/error.h"
+#include "proto/util/log.h"
+#include "tools/pgctl/cli.h"
+#include "tools/pgctl/commands.h"
+
+static const struct command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    {"run", run_command, "run a plan, and give the verdict"},
+    {"status", status_command, "show workers, progress, figures and findings"},
+    {"results", results_command, "print a run's tables"},
+    {"report", report_command, "write a run as one HTML page"},
+    {"compare", compare_command, "compare a run with an earlier one"},
+    {"runs", runs_command, "list runs, or the record of one host or GPU"},
+    {"cancel", cancel_command, "stop a run"},
+    {"prune", prune_command, "delete old runs"},
+    {"store", store_command, "look into the key-value store"},
+    {"probes", probes_command, "list the probes, or describe one"},
+    {"plans", plans_command, "list the built-in plans, or print one"},
+    {0},
+};
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: pgctl COMMAND [OPTION]...\n"
+          "Tests a GPU cluster's collectives, and says who is at fault.\n\nCommands:\n",
+          out);
+    for (const struct command *command = commands; command->name; command++)
+        fprintf(out, "  %-9s %s\n", command->name, command->summary);
+    fputs("\n`pgctl COMMAND --help` describes each. To test this machine: pgctl run --local\n",
+          out);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    for (const struct command *command = commands; command->name; command++)
+        if (streq(argv[0], command->name))
+            return command->run(argc, argv);
+    struct error err;
+    if (argv[0][0] == '-')
+        error_set(&err, "the command comes first, as in: pgctl status %s ...", argv[0]);
+    else
+        error_unknown(&err, "command", argv[0], commands, sizeof *commands);
+    return cli_fail(EXIT_USAGE, &err);
+}
+
+static int answer(int argc, char **argv)
+{
+    if (argc == 0) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    if (streq(argv[0], "--version")) {
+        puts("pgctl " PGSTORE_VERSION);
+        return EXIT_PASS;
+    }
+    if (!streq(argv[0], "help") && !streq(argv[0], "--help") && !streq(argv[0], "-h"))
+        return dispatch(argc, argv);
+    if (argc > 1)
+        return dispatch(2, (char *[]){argv[1], "--help", NULL});
+    print_help(stdout);
+    return EXIT_PASS;
+}
+
+int main(int argc, char **argv)
+{
+    log_init("pgctl", false);
+    int status = answer(argc - 1, argv + 1);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        log_error("cannot write to standard output: %s", strerror(errno));
+        return status == EXIT_PASS ? EXIT_INCONCLUSIVE : status;
+    }
+    return status;
+}
