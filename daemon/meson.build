@@ -1,4 +1,4 @@
-daemon_sources = []
+daemon_sources = files('service.c')
 daemon_needs = [proto, dependency('libevent'), dependency('sqlite3')]
 subdir('store')
 subdir('judge')

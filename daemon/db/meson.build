@@ -1,2 +1,7 @@
 daemon_sources += files(
+  'db.c',
+  'folder.c',
+  'reader.c',
+  'schema.c',
+  'writer.c',
 )

@@ -1,2 +1,15 @@
 daemon_sources += files(
+  'context.c',
+  'document.c',
+  'lineup.c',
+  'muster.c',
+  'queue.c',
+  'reports.c',
+  'requests.c',
+  'roster.c',
+  'run.c',
+  'scheduler.c',
+  'selection.c',
+  'submission.c',
+  'task.c',
 )

@@ -1,0 +1,12 @@
+/* Where the daemon's state lives, and who may use it. */
+#pragma once
+
+#include "proto/util/error.h"
+
+/* The user's state folder if that is on a local disk, else one of their own in /var/tmp. The
+ * caller frees it. */
+char *folder_default(struct error *err);
+/* Creates the folder and locks it. Returns a descriptor that holds the lock until it is closed. */
+int folder_lock(const char *path, struct error *err);
+/* The name of the network file system with this statfs(2) type, or NULL. */
+const char *folder_network_kind(uint32_t type);

@@ -1,0 +1,25 @@
+#include "daemon/run/context.h"
+
+#include <stdlib.h>
+
+cJSON *message_create(const char *type)
+{
+    cJSON *message = json_object();
+    json_add_text(message, "type", type);
+    return message;
+}
+
+void message_send(const struct context *context, void *peer, cJSON *message)
+{
+    char *line = message_to_text(message);
+    context->ops.send(peer, line, strlen(line));
+    free(line);
+}
+
+char *message_to_text(cJSON *value)
+{
+    struct buf text = {0};
+    json_print(&text, value);
+    cJSON_Delete(value);
+    return buf_take(&text);
+}

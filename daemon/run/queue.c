@@ -1,0 +1,217 @@
+#include "daemon/run/queue.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "daemon/run/document.h"
+#include "daemon/run/selection.h"
+
+/* A run that had to wait for the first worker of its pool lets the rest arrive. */
+#define ARRIVALS_END_AFTER SECONDS(2)
+
+struct run *queue_live(const struct queue *queue, const char *name)
+{
+    return map_get_text(&queue->runs, name);
+}
+
+static bool matches(const struct run *run, const struct run_query *query)
+{
+    return (!query->name || streq(query->name, run->name)) &&
+           (!query->pool || streq(query->pool, run->submission.pool)) &&
+           (!query->token || streq(query->token, run->submission.token));
+}
+
+int queue_find(const struct queue *queue, const struct run_query *query, struct found_run *found,
+               struct error *err)
+{
+    const struct context *context = queue->context;
+    const struct run *run = NULL;
+    MAP_FOREACH(entry, &queue->runs) {
+        const struct run *candidate = map_value(entry);
+        if (candidate->saved_ticket > context->committed && matches(candidate, query))
+            run = candidate;
+    }
+    if (!run) {
+        int count = context->archive.find_run(context->archive.arg, query, found, err);
+        run = count > 0 ? queue_live(queue, found->name) : NULL;
+        if (!run)
+            return count;
+    }
+    *found = (struct found_run){.done = run->stage == RUN_DONE, .exit_status = run->exit_status};
+    text_copy(found->name, sizeof found->name, run->name);
+    text_copy(found->pool, sizeof found->pool, run->submission.pool);
+    return 1;
+}
+
+static int choose_name(const struct queue *queue, char name[RUN_NAME_SIZE], struct error *err)
+{
+    const struct scheduler_ops *ops = &queue->context->ops;
+    struct found_run found;
+    int taken;
+    do {
+        time_t seconds = (time_t)(ops->wall_clock(ops->arg) / SECONDS(1));
+        struct tm utc;
+        size_t length = strftime(name, RUN_NAME_SIZE, "%Y%m%dT%H%M%SZ", gmtime_r(&seconds, &utc));
+        snprintf(name + length, RUN_NAME_SIZE - length, "-%04x", ops->random(ops->arg) & 0xffffU);
+        taken = queue_find(queue, &(struct run_query){.name = name}, &found, err);
+    } while (taken > 0);
+    return taken;
+}
+
+/* 1 if the token was seen before, and `name` is that run's; 0 with a new name; or -1. */
+static int name_submission(const struct queue *queue, const struct submission *submission,
+                           char name[RUN_NAME_SIZE], struct error *err)
+{
+    if (submission->token) {
+        struct found_run found;
+        int repeated =
+            queue_find(queue, &(struct run_query){.token = submission->token}, &found, err);
+        if (repeated > 0)
+            text_copy(name, RUN_NAME_SIZE, found.name);
+        if (repeated != 0)
+            return repeated;
+    }
+    if (queue->context->archive_error)
+        return error_set(err, "%s", queue->context->archive_error);
+    if (map_count(&queue->runs) >= MAX_RUNS_AT_ONCE)
+        return error_set(err, "the daemon already has its limit of %d unfinished runs",
+                         MAX_RUNS_AT_ONCE);
+    return choose_name(queue, name, err);
+}
+
+int queue_submit(struct queue *queue, const cJSON *request, char name[RUN_NAME_SIZE],
+                 struct error *err)
+{
+    struct submission submission;
+    int status = submission_parse(&submission, request, err);
+    if (status == 0)
+        status = name_submission(queue, &submission, name, err);
+    if (status != 0) {
+        submission_free(&submission);
+        return MIN_OF(status, 0);
+    }
+    map_put_text(&queue->runs, name, run_create(queue->context, name, &submission));
+    queue_admit(queue);
+    return 0;
+}
+
+void queue_resume(struct queue *queue, const struct interrupted_run *saved)
+{
+    struct run *run = run_resume(queue->context, queue->roster, saved);
+    map_put_text(&queue->runs, run->name, run);
+}
+
+/* Claims the free workers for `run`, and returns a run that has a better claim to one, or NULL. */
+static const struct run *claim(const struct muster *muster, struct run *run, struct map *claims)
+{
+    const struct run *ahead = NULL;
+    for (size_t i = 0; i < muster->present_count; i++) {
+        const struct worker *worker = muster->present[i];
+        const struct run *holder = map_put_text(claims, worker->id, run);
+        if (!ahead)
+            ahead = holder ? holder : worker->run;
+    }
+    return ahead;
+}
+
+static bool is_ready(struct run *run, const struct muster *muster, struct buf *reason)
+{
+    const struct submission *submission = &run->submission;
+    int64_t now = run->context->now;
+    if (now - run->queued_at >= submission->wait)
+        return true;
+    run->found_pool_empty |= muster->present_count == 0;
+    if (!muster_complete(muster, reason))
+        return false;
+    bool open_ended = !submission->expected_ranks && !map_count(&submission->expected_hosts);
+    buf_puts(reason, "workers are joining");
+    return !(open_ended && run->found_pool_empty && now - muster->last_join < ARRIVALS_END_AFTER);
+}
+
+static void consider(struct queue *queue, struct run *run, struct map *claims)
+{
+    struct muster muster;
+    struct buf reason = {0};
+    muster_take(&muster, queue->roster, &run->submission);
+    const struct run *ahead = claim(&muster, run, claims);
+    if (ahead)
+        buf_printf(&reason, "queued behind run %s", ahead->name);
+    if (!ahead && is_ready(run, &muster, &reason)) {
+        cJSON *selection = selection_make(&muster);
+        run_begin(run, queue->roster, selection);
+        cJSON_Delete(selection);
+    } else {
+        run_set_reason(run, buf_text(&reason));
+    }
+    buf_free(&reason);
+    muster_free(&muster);
+}
+
+void queue_admit(struct queue *queue)
+{
+    struct map claims = {0};
+    MAP_FOREACH(entry, &queue->runs) {
+        struct run *run = map_value(entry);
+        if (run->stage == RUN_QUEUED)
+            consider(queue, run, &claims);
+    }
+    map_clear(&claims, NULL);
+}
+
+void queue_advance(struct queue *queue)
+{
+    MAP_FOREACH(entry, &queue->runs) {
+        struct run *run = map_value(entry);
+        run_advance(run);
+        if (run->stage == RUN_DONE && queue->context->committed >= run->ticket)
+            run_destroy(map_remove_text(&queue->runs, run->name));
+    }
+}
+
+static void print_and_delete(struct buf *out, cJSON *document)
+{
+    json_print(out, document);
+    cJSON_Delete(document);
+}
+
+static int print_result(const struct queue *queue, const char *name, struct buf *out,
+                        struct error *err)
+{
+    const struct archive *archive = &queue->context->archive;
+    const struct run *run = queue_live(queue, name);
+    if (!run)
+        return archive->read_result(archive->arg, name, out, err);
+    if (run->stage == RUN_DONE)
+        buf_puts(out, run->result);
+    else
+        print_and_delete(out, document_describe(run));
+    return 0;
+}
+
+int queue_status(const struct queue *queue, const struct run_query *query, struct buf *out,
+                 struct error *err)
+{
+    struct found_run found;
+    int count = queue_find(queue, query, &found, err);
+    if (count == 0 && query->name)
+        return error_set(err, "there is no run \"%s\"; `pgctl runs` lists them", query->name);
+    if (count == 0)
+        print_and_delete(out, document_idle(query->pool));
+    else if (count < 0 || print_result(queue, found.name, out, err) < 0)
+        return -1;
+    /* A stored result is passed on as text: the workers go in place of its closing brace. */
+    out->length--;
+    buf_puts(out, ",\"workers\":");
+    roster_print(queue->roster, count ? found.pool : query->pool, out);
+    buf_puts(out, "}");
+    return 0;
+}
+
+void queue_clear(struct queue *queue)
+{
+    MAP_FOREACH(entry, &queue->runs) {
+        run_destroy(map_value(entry));
+    }
+    map_clear(&queue->runs, NULL);
+}

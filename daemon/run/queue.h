@@ -1,0 +1,33 @@
+/* The runs that are not yet safely over, oldest first. A run starts once the workers it wants are
+ * there and free, and no older run wants any of them. */
+#pragma once
+
+#include "daemon/run/run.h"
+
+enum {
+    MAX_RUNS_AT_ONCE = 1024
+};
+
+struct queue {
+    struct context *context;
+    struct roster *roster;
+    struct map runs; /* by name */
+};
+
+/* Gives the name of the new run, or of the earlier one that had the same token. */
+int queue_submit(struct queue *queue, const cJSON *request, char name[RUN_NAME_SIZE],
+                 struct error *err);
+void queue_resume(struct queue *queue, const struct interrupted_run *saved);
+/* Starts the runs that can start. */
+void queue_admit(struct queue *queue);
+/* Advances every run, and lets go of those whose result the archive has. */
+void queue_advance(struct queue *queue);
+/* Like the archive's find_run, but also knows the runs that it has yet to commit. */
+int queue_find(const struct queue *queue, const struct run_query *query, struct found_run *found,
+               struct error *err);
+/* NULL once the run is the archive's alone. */
+struct run *queue_live(const struct queue *queue, const char *name);
+/* Appends the status document of the run that the query finds. A pool without runs is idle. */
+int queue_status(const struct queue *queue, const struct run_query *query, struct buf *out,
+                 struct error *err);
+void queue_clear(struct queue *queue);

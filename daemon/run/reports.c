@@ -1,0 +1,159 @@
+#include "daemon/run/session.h"
+
+#include "proto/util/log.h"
+#include "proto/util/text.h"
+
+void reports_disconnect(struct session *session, const char *why)
+{
+    static struct log_throttle throttle;
+    struct worker *worker = session->worker;
+    if (!worker)
+        return;
+    session->worker = NULL;
+    if (!worker->retired)
+        log_throttled(&throttle, "lost the worker on %s: %s", worker->host, why);
+    roster_detach(session->queue->roster, worker);
+    if (worker->run)
+        run_member_lost(worker->run, worker->member, why);
+}
+
+/* A worker may have missed the end of its run, and with --once it needs the exit status. */
+static void welcome(struct session *session, const char *its_run)
+{
+    const struct context *context = session->queue->context;
+    struct worker *worker = session->worker;
+    struct found_run found;
+    struct error ignored;
+    bool missed_end =
+        its_run && !worker->run &&
+        queue_find(session->queue, &(struct run_query){.name = its_run}, &found, &ignored) > 0 &&
+        found.done;
+
+    cJSON *message = message_create("welcome");
+    if (worker->run || missed_end)
+        json_add_text(message, "run", missed_end ? its_run : worker->run->name);
+    worker_send(context, worker, message);
+    worker_acknowledge(context, worker);
+    if (missed_end)
+        worker_release(context, worker, its_run, found.exit_status);
+}
+
+int reports_join(struct session *session, const struct message *message, struct error *err)
+{
+    static struct log_throttle throttle;
+    if (session->worker)
+        return error_set(err, "this connection has already joined");
+    struct worker *worker = roster_enrol(session->queue->roster, message->body, err);
+    if (!worker)
+        return -1;
+    if (worker->session) {
+        /* It gave up on a connection whose end has not reached us. */
+        static const char why[] = "it had to connect again";
+        struct session *stale = worker->session;
+        reports_disconnect(stale, why);
+        stale->closing = true;
+        session->queue->context->ops.close(stale->peer, why);
+    }
+    session->worker = worker;
+    roster_attach(session->queue->roster, worker, session, session->peer, session->address);
+    if (worker->error)
+        log_throttled(&throttle, "%s cannot run anything: %s", worker->host, worker->error);
+    welcome(session, json_text(message->body, "run", NULL));
+    return 0;
+}
+
+static void on_beat(struct worker *worker, const struct message *message)
+{
+    worker->beats++;
+    if (!worker->run)
+        return;
+    worker->last_beat.length = 0;
+    buf_append(&worker->last_beat, message->line, message->length);
+    const cJSON *first = cJSON_GetArrayItem(json_get(message->body, "ranks"), 0);
+    text_copy(worker->phase, sizeof worker->phase, json_text(first, "phase", ""));
+    run_beat(worker->run, worker->member, message->body);
+}
+
+static void on_row(struct worker *worker, const struct message *message)
+{
+    run_row(worker->run, worker->member, message->body);
+}
+
+static void on_end(struct worker *worker, const struct message *message)
+{
+    run_rank_ended(worker->run, worker->member, message->body, message->line, message->length);
+}
+
+static void on_inventory(struct worker *worker, const struct message *message)
+{
+    run_inventory(worker->run, worker->member, message->line, message->length);
+}
+
+/* The messages that carry a `seq`. */
+static const struct report {
+    const char *type;
+    enum delivery_kind kind;
+    void (*handle)(struct worker *worker, const struct message *message);
+} reports[] = {
+    {"row", DELIVERY_ROW, on_row},
+    {"end", DELIVERY_OTHER, on_end},
+    {"inventory", DELIVERY_INVENTORY, on_inventory},
+};
+
+static int check_delivery(const struct delivery *delivery, const cJSON *body, struct error *err)
+{
+    if (delivery->seq < 1 || !delivery->run)
+        return error_set(err, "it needs a \"run\", and a \"seq\" above 0");
+    if (delivery->kind != DELIVERY_OTHER && !cJSON_IsObject(json_get(body, "data")))
+        return error_set(err, "\"data\" must be an object");
+    if (delivery->kind == DELIVERY_ROW &&
+        (delivery->task < 0 || delivery->rank < 0 || !json_text(body, "table", NULL)))
+        return error_set(err, "it needs a \"task\", a \"rank\" and a \"table\"");
+    return 0;
+}
+
+static int receive(struct session *session, const struct report *report,
+                   const struct message *message, struct error *err)
+{
+    const struct context *context = session->queue->context;
+    struct worker *worker = session->worker;
+    struct delivery delivery = {
+        .worker = worker->id,
+        .host = worker->host,
+        .run = json_text(message->body, "run", NULL),
+        .seq = json_integer(message->body, "seq", 0),
+        .kind = report->kind,
+        .task = json_int(message->body, "task", -1),
+        .rank = json_int(message->body, "rank", -1),
+        .line = message->line,
+        .length = message->length,
+    };
+    if (check_delivery(&delivery, message->body, err) < 0)
+        return -1;
+    if (delivery.seq <= worker->received_seq)
+        return 0;
+    worker->received_seq = delivery.seq;
+    if (!context->archive.deliver(context->archive.arg, &delivery)) {
+        worker->paused = true;
+        context->ops.pause(session->peer, true);
+    }
+    if (worker->run && streq(worker->run->name, delivery.run))
+        report->handle(worker, message);
+    return 0;
+}
+
+int reports_handle(struct session *session, const struct message *message, struct error *err)
+{
+    worker_heard(session->queue->context, session->worker);
+    if (message->length > MAX_REPORT_BYTES)
+        return error_set(err, "%zu bytes are more than the limit of %d", message->length,
+                         MAX_REPORT_BYTES);
+    for (size_t i = 0; i < COUNT_OF(reports); i++) {
+        if (streq(message->type, reports[i].type))
+            return receive(session, &reports[i], message, err);
+    }
+    if (streq(message->type, "beat"))
+        on_beat(session->worker, message);
+    /* Any other type comes from a newer worker. */
+    return 0;
+}

@@ -1,0 +1,267 @@
+#include "daemon/run/session.h"
+
+#include <inttypes.h>
+#include <limits.h>
+
+#include "daemon/run/document.h"
+#include "proto/util/text.h"
+
+enum {
+    MAX_HOLD_SECONDS = 3600,
+    DEFAULT_RUNS_LISTED = 50,
+    MAX_RUNS_LISTED = 10000,
+};
+
+static struct context *context_of(const struct session *session)
+{
+    return session->queue->context;
+}
+
+static void reply(struct session *session, cJSON *message)
+{
+    message_send(context_of(session), session->peer, message);
+}
+
+static void reply_text(struct session *session, const struct buf *text)
+{
+    context_of(session)->ops.send(session->peer, text->data, text->length);
+}
+
+void requests_reply_error(struct session *session, const char *why)
+{
+    cJSON *message = message_create("error");
+    json_add_text(message, "error", why);
+    reply(session, message);
+}
+
+/* For a reply that promises a change: the promise must outlive a crash. */
+static void reply_after_commit(struct session *session, cJSON *message)
+{
+    const struct context *context = context_of(session);
+    session->pending = (struct pending){
+        .kind = PENDING_COMMIT,
+        .ticket = context->archive.commit(context->archive.arg),
+        .reply = message,
+    };
+    context->ops.pause(session->peer, true);
+}
+
+static void reply_with_run(struct session *session, const char *run)
+{
+    cJSON *message = message_create("reply");
+    json_add_text(message, "run", run);
+    reply_after_commit(session, message);
+}
+
+static int reply_status(struct session *session, const struct run_query *query, struct error *err)
+{
+    struct buf text = {0};
+    buf_puts(&text, "{\"type\":\"reply\",\"result\":");
+    int status = queue_status(session->queue, query, &text, err);
+    buf_puts(&text, "}");
+    if (status == 0)
+        reply_text(session, &text);
+    buf_free(&text);
+    return status;
+}
+
+/* The run that the request names, or else its pool's latest. */
+static struct run_query query_of(const cJSON *request)
+{
+    const char *name = json_text(request, "run", NULL);
+    return (struct run_query){.name = name,
+                              .pool = name ? NULL : json_text(request, "pool", "default")};
+}
+
+static int find_run(const struct session *session, const cJSON *request, struct found_run *found,
+                    struct error *err)
+{
+    struct run_query query = query_of(request);
+    int count = queue_find(session->queue, &query, found, err);
+    if (count == 0 && query.name)
+        return error_set(err, "there is no run \"%s\"; `pgctl runs` lists them", query.name);
+    if (count == 0)
+        return error_set(err, "pool \"%s\" has had no run", query.pool);
+    return MIN_OF(count, 0);
+}
+
+static int on_submit(struct session *session, const cJSON *request, struct error *err)
+{
+    char name[RUN_NAME_SIZE];
+    if (queue_submit(session->queue, request, name, err) < 0)
+        return -1;
+    reply_with_run(session, name);
+    text_copy(session->pending.run, sizeof session->pending.run, name);
+    return 0;
+}
+
+static int on_status(struct session *session, const cJSON *request, struct error *err)
+{
+    struct run_query query = query_of(request);
+    struct found_run found;
+    double hold = json_number(request, "hold", 0);
+    if (hold > 0 && queue_find(session->queue, &query, &found, err) > 0 && !found.done) {
+        session->pending = (struct pending){
+            .kind = PENDING_STATUS,
+            .deadline = context_of(session)->now + from_seconds(MIN_OF(hold, MAX_HOLD_SECONDS)),
+        };
+        text_copy(session->pending.run, sizeof session->pending.run, found.name);
+        return 0;
+    }
+    return reply_status(session, &query, err);
+}
+
+static int on_cancel(struct session *session, const cJSON *request, struct error *err)
+{
+    struct found_run found;
+    if (find_run(session, request, &found, err) < 0)
+        return -1;
+    struct run *run = queue_live(session->queue, found.name);
+    if (run)
+        run_abandon(run, "cancelled");
+    reply_with_run(session, found.name);
+    return 0;
+}
+
+static int on_runs(struct session *session, const cJSON *request, struct error *err)
+{
+    const struct archive *archive = &context_of(session)->archive;
+    struct history_query query = {
+        .pool = json_text(request, "pool", NULL),
+        .host = json_text(request, "host", NULL),
+        .gpu = json_text(request, "gpu", NULL),
+        .limit = json_int(request, "limit", DEFAULT_RUNS_LISTED),
+    };
+    if (query.limit < 1 || query.limit > MAX_RUNS_LISTED)
+        return error_set(err, "\"limit\" must be from 1 to %d", MAX_RUNS_LISTED);
+    cJSON *message = message_create("reply");
+    cJSON *runs = json_add_array(message, "runs");
+    if (archive->list_runs(archive->arg, &query, runs, err) < 0) {
+        cJSON_Delete(message);
+        return -1;
+    }
+    cJSON *summary;
+    cJSON_ArrayForEach(summary, runs) {
+        if (query.host || query.gpu)
+            document_narrow_summary(summary, json_text(summary, "host", ""), query.gpu);
+    }
+    reply(session, message);
+    return 0;
+}
+
+static int on_rows(struct session *session, const cJSON *request, struct error *err)
+{
+    const struct archive *archive = &context_of(session)->archive;
+    struct found_run found;
+    if (find_run(session, request, &found, err) < 0)
+        return -1;
+    struct buf text = {0};
+    buf_puts(&text, "{\"type\":\"reply\",\"rows\":");
+    int64_t next = archive->read_rows(archive->arg, found.name, json_text(request, "step", NULL),
+                                      json_integer(request, "after", 0), &text, err);
+    if (next > 0)
+        buf_printf(&text, ",\"next\":%" PRId64, next);
+    buf_puts(&text, "}");
+    if (next >= 0)
+        reply_text(session, &text);
+    buf_free(&text);
+    return next < 0 ? -1 : 0;
+}
+
+static int on_prune(struct session *session, const cJSON *request, struct error *err)
+{
+    const struct context *context = context_of(session);
+    bool by_count = json_get(request, "keep"), by_age = json_get(request, "older_than");
+    int keep = by_count ? json_int(request, "keep", -1) : 0;
+    double age = by_age ? json_number(request, "older_than", -1) : 0;
+    if ((!by_count && !by_age) || keep < 0 || !(age >= 0))
+        return error_set(err, "give \"keep\" (a count) or \"older_than\" (seconds), not below 0");
+    if (context->archive_error)
+        return error_set(err, "%s", context->archive_error);
+    int64_t wall = context->ops.wall_clock(context->ops.arg);
+    int64_t before = by_age ? wall - from_seconds(MIN_OF(age, to_seconds(wall))) : INT64_MAX;
+    int removed = context->archive.prune(context->archive.arg, keep, before, err);
+    if (removed < 0)
+        return -1;
+    cJSON *message = message_create("reply");
+    json_add_integer(message, "removed", removed);
+    reply_after_commit(session, message);
+    return 0;
+}
+
+static int on_store(struct session *session, const cJSON *request, struct error *err)
+{
+    const struct scheduler_ops *ops = &context_of(session)->ops;
+    cJSON *message = ops->store_request(ops->arg, request, err);
+    if (!message)
+        return -1;
+    if (!json_get(message, "type"))
+        json_add_text(message, "type", "reply");
+    reply(session, message);
+    return 0;
+}
+
+static const struct request {
+    const char *type;
+    int (*handle)(struct session *session, const cJSON *request, struct error *err);
+} requests[] = {
+    {"submit", on_submit}, {"status", on_status}, {"cancel", on_cancel}, {"runs", on_runs},
+    {"rows", on_rows},     {"prune", on_prune},   {"store", on_store},   {0},
+};
+
+static void settle_status(struct session *session)
+{
+    struct error err;
+    session->pending.kind = PENDING_NOTHING;
+    if (reply_status(session, &(struct run_query){.name = session->pending.run}, &err) < 0)
+        requests_reply_error(session, err.text);
+}
+
+static void settle_commit(struct session *session)
+{
+    const struct context *context = context_of(session);
+    struct pending *pending = &session->pending;
+    if (context->committed >= pending->ticket) {
+        reply(session, pending->reply);
+    } else {
+        /* Whoever submitted it is told that it failed, so it must not start later. */
+        struct run *run = queue_live(session->queue, pending->run);
+        if (run && run->saved_ticket > context->committed)
+            run_abandon(run, context->archive_error);
+        requests_reply_error(session, context->archive_error);
+        cJSON_Delete(pending->reply);
+    }
+    *pending = (struct pending){0};
+    context->ops.pause(session->peer, false);
+}
+
+void requests_settle(struct session *session)
+{
+    const struct context *context = context_of(session);
+    const struct pending *pending = &session->pending;
+    if (pending->kind == PENDING_STATUS) {
+        const struct run *run = queue_live(session->queue, pending->run);
+        if (!run || run->stage == RUN_DONE || context->now >= pending->deadline)
+            settle_status(session);
+    } else if (pending->kind == PENDING_COMMIT) {
+        if (context->committed >= pending->ticket || context->archive_error)
+            settle_commit(session);
+    }
+}
+
+void requests_handle(struct session *session, const struct message *message)
+{
+    /* A further request cuts a hold short, so that a `cancel` need not wait for it. */
+    if (session->pending.kind == PENDING_STATUS)
+        settle_status(session);
+
+    const struct request *request = requests;
+    while (request->type && !streq(request->type, message->type))
+        request++;
+    struct error err;
+    int status = request->type
+                     ? request->handle(session, message->body, &err)
+                     : error_unknown(&err, "request", message->type, requests, sizeof requests[0]);
+    if (status < 0)
+        requests_reply_error(session, err.text);
+}

@@ -1,0 +1,306 @@
+#include "daemon/run/roster.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proto/plan/hostlist.h"
+#include "proto/util/log.h"
+
+#define BEAT_INTERVAL SECONDS(1)
+/* Until then, runs warn that it is missing. */
+#define FORGET_LOST_AFTER SECONDS(3600)
+
+enum {
+    MAX_ID_LENGTH = 64,
+    MAX_REMARK_LENGTH = 2048,
+};
+
+static int check_word(const char *what, const char *word, size_t limit, struct error *err)
+{
+    size_t length = word ? strlen(word) : 0;
+    if (length == 0 || length > limit)
+        return error_set(err, "%s must be text of 1 to %zu bytes", what, limit);
+    for (size_t i = 0; i < length; i++) {
+        if ((unsigned char)word[i] < ' ' || word[i] == '\x7f')
+            return error_set(err, "%s has a control character at byte %zu", what, i + 1);
+    }
+    return 0;
+}
+
+int roster_check_pool(const char *pool, struct error *err)
+{
+    return check_word("a pool's name", pool, POOL_NAME_SIZE - 1, err);
+}
+
+static int check_join(const cJSON *join, struct error *err)
+{
+    if (check_word("\"worker\"", json_text(join, "worker", NULL), MAX_ID_LENGTH, err) < 0 ||
+        check_word("\"backend\"", json_text(join, "backend", NULL), MAX_ID_LENGTH, err) < 0 ||
+        hostlist_check_name(json_text(join, "host", ""), err) < 0 ||
+        roster_check_pool(json_text(join, "pool", "default"), err) < 0)
+        return -1;
+    int fewest = json_text(join, "error", NULL) ? 0 : 1;
+    int ranks = json_int(join, "ranks", 0);
+    if (ranks < fewest || ranks > MAX_RANKS_PER_WORKER)
+        return error_set(err, "\"ranks\" must be from 1 to %d", MAX_RANKS_PER_WORKER);
+    return 0;
+}
+
+static char *copy_remark(const cJSON *join, const char *key)
+{
+    const char *text = json_text(join, key, NULL);
+    return text ? xstrndup(text, strnlen(text, MAX_REMARK_LENGTH)) : NULL;
+}
+
+static struct worker *worker_create(const cJSON *join)
+{
+    const cJSON *launcher = json_get(join, "launcher");
+    struct worker *worker = xcalloc(1, sizeof *worker);
+    *worker = (struct worker){
+        .id = xstrdup(json_text(join, "worker", "")),
+        .host = xstrdup(json_text(join, "host", "")),
+        .pool = xstrdup(json_text(join, "pool", "default")),
+        .backend = xstrdup(json_text(join, "backend", "")),
+        .inject = copy_remark(join, "inject"),
+        .error = copy_remark(join, "error"),
+        .rank_count = json_int(join, "ranks", 0),
+        .share_gpu = json_flag(join, "share_gpu"),
+        .once = json_flag(join, "once"),
+        .launcher.rank = json_int(launcher, "rank", -1),
+        .launcher.size = json_int(launcher, "size", 0),
+        .launcher.local_rank = json_int(launcher, "local_rank", 0),
+        .address = xstrdup(""),
+        .presence = WORKER_LOST,
+    };
+    text_copy(worker->launcher.name, sizeof worker->launcher.name,
+              json_text(launcher, "name", "the launcher"));
+    return worker;
+}
+
+void worker_describe_join(const struct worker *worker, cJSON *join)
+{
+    json_add_text(join, "worker", worker->id);
+    json_add_text(join, "host", worker->host);
+    json_add_text(join, "pool", worker->pool);
+    json_add_text(join, "backend", worker->backend);
+    json_add_integer(join, "ranks", worker->rank_count);
+    json_add_flag(join, "share_gpu", worker->share_gpu);
+    json_add_flag(join, "once", worker->once);
+    if (worker->inject)
+        json_add_text(join, "inject", worker->inject);
+    if (worker->error)
+        json_add_text(join, "error", worker->error);
+    if (worker->launcher.rank >= 0) {
+        cJSON *launcher = json_add_object(join, "launcher");
+        json_add_text(launcher, "name", worker->launcher.name);
+        json_add_integer(launcher, "rank", worker->launcher.rank);
+        json_add_integer(launcher, "size", worker->launcher.size);
+        json_add_integer(launcher, "local_rank", worker->launcher.local_rank);
+    }
+}
+
+static void worker_destroy(void *arg)
+{
+    struct worker *worker = arg;
+    free(worker->id);
+    free(worker->host);
+    free(worker->pool);
+    free(worker->backend);
+    free(worker->inject);
+    free(worker->error);
+    free(worker->address);
+    buf_free(&worker->last_beat);
+    free(worker);
+}
+
+struct worker *roster_find(const struct roster *roster, const char *id)
+{
+    return map_get_text(&roster->workers, id);
+}
+
+struct worker *roster_enrol(struct roster *roster, const cJSON *join, struct error *err)
+{
+    if (check_join(join, err) < 0)
+        return NULL;
+    const char *id = json_text(join, "worker", "");
+    struct worker *worker = roster_find(roster, id);
+    if (worker && !streq(worker->host, json_text(join, "host", ""))) {
+        error_set(err, "the worker id %s belongs to %s", id, worker->host);
+        return NULL;
+    }
+    if (worker)
+        return worker;
+    if (map_count(&roster->workers) >= MAX_WORKERS) {
+        error_set(err, "the daemon already has its limit of %d workers", MAX_WORKERS);
+        return NULL;
+    }
+    const struct archive *archive = &roster->context->archive;
+    int64_t stored = archive->stored_seq(archive->arg, id, err);
+    if (stored < 0)
+        return NULL;
+
+    worker = worker_create(join);
+    worker->received_seq = worker->stored_seq = stored;
+    worker->heard_at = roster->context->now;
+    map_put_text(&roster->workers, id, worker);
+    map_put_text(&roster->lost, id, worker);
+    return worker;
+}
+
+/* A worker that was restarted has a new id, and nobody misses its old self. */
+static void retire_predecessors(struct roster *roster, const struct worker *successor)
+{
+    MAP_FOREACH(entry, &roster->lost) {
+        struct worker *worker = map_value(entry);
+        if (streq(worker->host, successor->host) && streq(worker->pool, successor->pool))
+            worker->retired = true;
+    }
+}
+
+void roster_attach(struct roster *roster, struct worker *worker, struct session *session,
+                   void *peer, const char *address)
+{
+    map_remove_text(&roster->lost, worker->id);
+    retire_predecessors(roster, worker);
+    free(worker->address);
+    worker->address = xstrdup(address);
+    worker->session = session;
+    worker->peer = peer;
+    worker->presence = WORKER_PRESENT;
+    worker->retired = false;
+    worker->joined_at = worker->heard_at = worker->greeted_at = roster->context->now;
+}
+
+void roster_detach(struct roster *roster, struct worker *worker)
+{
+    worker->session = NULL;
+    worker->peer = NULL;
+    worker->paused = false;
+    worker->presence = WORKER_LOST;
+    worker->heard_at = roster->context->now;
+    map_put_text(&roster->lost, worker->id, worker);
+}
+
+/* Only once the archive knows all that it sent, or a repeat could pass for news. */
+static bool can_forget(const struct worker *worker, int64_t now)
+{
+    return !worker->run && worker->stored_seq == worker->received_seq &&
+           (worker->retired || now - worker->heard_at > FORGET_LOST_AFTER);
+}
+
+void roster_tick(struct roster *roster, void (*unheard)(struct worker *worker))
+{
+    static const char beat[] = "{\"type\":\"beat\"}";
+    const struct context *context = roster->context;
+    MAP_FOREACH(entry, &roster->workers) {
+        struct worker *worker = map_value(entry);
+        if (worker->presence == WORKER_LOST) {
+            if (can_forget(worker, context->now)) {
+                map_remove_text(&roster->lost, worker->id);
+                worker_destroy(map_remove_text(&roster->workers, worker->id));
+            }
+            continue;
+        }
+        if (context->now - worker->greeted_at >= BEAT_INTERVAL) {
+            worker->greeted_at = context->now;
+            context->ops.send(worker->peer, beat, sizeof beat - 1);
+        }
+        if (worker->paused) {
+            worker->heard_at = context->now;
+            unheard(worker);
+        } else if (worker->presence == WORKER_PRESENT &&
+                   context->now - worker->heard_at >= SILENT_AFTER) {
+            log_warn("%s has stopped answering", worker->host);
+            worker->presence = WORKER_SILENT;
+            unheard(worker);
+        }
+    }
+}
+
+void roster_resume_paused(struct roster *roster)
+{
+    MAP_FOREACH(entry, &roster->workers) {
+        struct worker *worker = map_value(entry);
+        if (worker->paused)
+            roster->context->ops.pause(worker->peer, false);
+        worker->paused = false;
+    }
+}
+
+static const char *state_name(const struct worker *worker)
+{
+    if (worker->presence != WORKER_PRESENT)
+        return worker->presence == WORKER_SILENT ? "silent" : "lost";
+    if (worker->error)
+        return "unusable";
+    return worker->run ? "running" : "idle";
+}
+
+void roster_print(const struct roster *roster, const char *pool, struct buf *out)
+{
+    cJSON *list = json_array();
+    MAP_FOREACH(entry, &roster->workers) {
+        const struct worker *worker = map_value(entry);
+        if (worker->retired || (pool && !streq(worker->pool, pool)))
+            continue;
+        cJSON *item = json_add_object(list, NULL);
+        json_add_text(item, "host", worker->host);
+        json_add_text(item, "worker", worker->id);
+        json_add_text(item, "pool", worker->pool);
+        json_add_text(item, "address", worker->address);
+        json_add_text(item, "backend", worker->backend);
+        json_add_integer(item, "ranks", worker->rank_count);
+        json_add_text(item, "state", state_name(worker));
+        if (worker->phase[0])
+            json_add_text(item, "phase", worker->phase);
+        if (worker->error)
+            json_add_text(item, "error", worker->error);
+    }
+    json_print(out, list);
+    cJSON_Delete(list);
+}
+
+void roster_clear(struct roster *roster)
+{
+    map_clear(&roster->lost, NULL);
+    map_clear(&roster->workers, worker_destroy);
+}
+
+void worker_heard(const struct context *context, struct worker *worker)
+{
+    if (worker->presence == WORKER_SILENT)
+        log_info("%s answers again", worker->host);
+    worker->presence = WORKER_PRESENT;
+    worker->heard_at = context->now;
+}
+
+void worker_send(const struct context *context, const struct worker *worker, cJSON *message)
+{
+    if (worker->peer)
+        message_send(context, worker->peer, message);
+    else
+        cJSON_Delete(message);
+}
+
+void worker_acknowledge(const struct context *context, const struct worker *worker)
+{
+    if (!worker->peer || worker->stored_seq == 0)
+        return;
+    char line[64];
+    int length =
+        snprintf(line, sizeof line, "{\"type\":\"ack\",\"seq\":%" PRId64 "}", worker->stored_seq);
+    context->ops.send(worker->peer, line, (size_t)length);
+}
+
+void worker_release(const struct context *context, struct worker *worker, const char *run,
+                    int exit_status)
+{
+    cJSON *release = message_create("release");
+    json_add_text(release, "run", run);
+    json_add_integer(release, "exit_status", exit_status);
+    worker_send(context, worker, release);
+    worker->retired |= worker->once;
+    worker->phase[0] = '\0';
+    buf_free(&worker->last_beat);
+}

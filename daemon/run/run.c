@@ -1,0 +1,455 @@
+#include "daemon/run/run.h"
+
+#include <stdlib.h>
+
+#include "daemon/run/document.h"
+#include "proto/report/result.h"
+#include "proto/util/log.h"
+#include "proto/util/text.h"
+
+/* How long a restarted daemon waits for a run's workers. */
+#define REGROUP_PATIENCE SECONDS(30)
+/* How long a run outlasts an archive that cannot write. */
+#define ARCHIVE_PATIENCE SECONDS(30)
+
+static void save(struct run *run, struct run_record *record)
+{
+    const struct archive *archive = &run->context->archive;
+    record->name = run->name;
+    record->pool = run->submission.pool;
+    record->token = run->submission.token;
+    record->started = run->started;
+    archive->save_run(archive->arg, record);
+}
+
+static uint64_t commit(const struct run *run)
+{
+    return run->context->archive.commit(run->context->archive.arg);
+}
+
+static char *summarise(const struct run *run)
+{
+    cJSON *document = document_describe(run);
+    char *summary = message_to_text(document_summary(document));
+    cJSON_Delete(document);
+    return summary;
+}
+
+static cJSON *parse(const char *text)
+{
+    struct error ignored;
+    return text ? json_parse(text, strlen(text), &ignored) : NULL;
+}
+
+void run_set_reason(struct run *run, const char *reason)
+{
+    free(run->reason);
+    run->reason = reason ? xstrdup(reason) : NULL;
+}
+
+static struct run *allocate(struct context *context, const char *name)
+{
+    struct run *run = xcalloc(1, sizeof *run);
+    run->context = context;
+    run->queued_at = context->now;
+    run->next_task = 1;
+    text_copy(run->name, sizeof run->name, name);
+    return run;
+}
+
+struct run *run_create(struct context *context, const char *name, struct submission *submission)
+{
+    struct run *run = allocate(context, name);
+    run->submission = *submission;
+    run->started = context->ops.wall_clock(context->ops.arg);
+    struct buf request = {0};
+    json_print(&request, submission->request);
+    char *summary = summarise(run);
+    save(run, &(struct run_record){.request = buf_text(&request), .summary = summary});
+    run->saved_ticket = commit(run);
+    free(summary);
+    buf_free(&request);
+    return run;
+}
+
+static void drop_round(struct run *run)
+{
+    for (size_t i = 0; run->tasks && i < run->round->task_count; i++)
+        task_destroy(run->tasks[i]);
+    free((void *)run->tasks);
+    run->tasks = NULL;
+    run->tasks_left = 0;
+}
+
+void run_destroy(struct run *run)
+{
+    drop_round(run);
+    if (run->inquiry)
+        inquiry_destroy(run->inquiry);
+    lineup_destroy(run->lineup);
+    submission_free(&run->submission);
+    free(run->interrupted_step);
+    free(run->reason);
+    free(run->result);
+    free(run);
+}
+
+static void save_parts(const struct run *run, const cJSON *result)
+{
+    const struct archive *archive = &run->context->archive;
+    const cJSON *entry, *device;
+    cJSON_ArrayForEach(entry, json_get(result, "inventory")) {
+        const char *host = json_text(entry, "host", "");
+        archive->add_part(archive->arg, run->name, host, NULL);
+        cJSON_ArrayForEach(device, json_get(entry, "devices")) {
+            const char *uuid = json_text(device, "uuid", NULL);
+            if (uuid)
+                archive->add_part(archive->arg, run->name, host, uuid);
+        }
+    }
+    const cJSON *untested = run->lineup ? run->lineup->untested : NULL;
+    cJSON_ArrayForEach(entry, untested) {
+        if (cJSON_IsString(entry))
+            archive->add_part(archive->arg, run->name, entry->valuestring, NULL);
+    }
+}
+
+/* `reason` is NULL if the plan was carried out to its end. */
+static void conclude(struct run *run, const char *reason)
+{
+    drop_round(run);
+    run_set_reason(run, reason);
+    run->ended = run->context->ops.wall_clock(run->context->ops.arg);
+    cJSON *result = document_conclude(run, reason == NULL);
+    log_info("run %s: %s%s%s", run->name, json_text(result, "verdict", ""), reason ? ": " : "",
+             reason ? reason : "");
+    save_parts(run, result);
+    char *summary = message_to_text(document_summary(result));
+    run->exit_status = result_exit_status(result, run->submission.strict);
+    run->result = message_to_text(result);
+    save(run, &(struct run_record){
+                  .summary = summary, .result = run->result, .exit_status = run->exit_status});
+    free(summary);
+    run->ticket = commit(run);
+    run->stage = RUN_CONCLUDING;
+}
+
+void run_abandon(struct run *run, const char *reason)
+{
+    if (run->stage < RUN_CONCLUDING)
+        conclude(run, reason);
+}
+
+static void release_workers(struct run *run)
+{
+    for (size_t i = 0; run->lineup && i < run->lineup->member_count; i++) {
+        struct worker *worker = run->lineup->members[i].worker;
+        if (worker->run != run)
+            continue;
+        worker->run = NULL;
+        worker->member = NULL;
+        worker_release(run->context, worker, run->name, run->exit_status);
+    }
+    run->stage = RUN_DONE;
+}
+
+static struct task_record task_record(const struct run *run, size_t index)
+{
+    const char *step = run->submission.plan->steps[run->round->step].name;
+    int earlier = streq(step, run->interrupted_step) ? run->earlier_attempts : 0;
+    return (struct task_record){
+        .number = run->first_task + (int)index,
+        .step = step,
+        .round = run->round->number,
+        .attempt = earlier + run->round->attempt,
+    };
+}
+
+static void begin_step(struct run *run, const char *step)
+{
+    const struct archive *archive = &run->context->archive;
+    run->step_began_at = run->context->now;
+    char *checkpoint = message_to_text(inquiry_checkpoint(run->inquiry));
+    save(run, &(struct run_record){.checkpoint = checkpoint});
+    free(checkpoint);
+    if (streq(step, run->interrupted_step))
+        archive->supersede(archive->arg, run->name, step, EVERY_ROUND);
+}
+
+static void prepare_round(struct run *run)
+{
+    const struct archive *archive = &run->context->archive;
+    drop_round(run);
+    size_t last_step = run->round ? run->round->step : SIZE_MAX;
+    run->round = inquiry_next_round(run->inquiry);
+    if (!run->round) {
+        conclude(run, NULL);
+        return;
+    }
+    const char *step = run->submission.plan->steps[run->round->step].name;
+    if (run->round->step != last_step)
+        begin_step(run, step);
+    if (run->round->attempt > 1)
+        archive->supersede(archive->arg, run->name, step, run->round->number);
+
+    run->first_task = run->next_task;
+    run->next_task += (int)run->round->task_count;
+    for (size_t i = 0; i < run->round->task_count; i++) {
+        struct task_record record = task_record(run, i);
+        archive->add_task(archive->arg, run->name, &record);
+    }
+    run->ticket = commit(run);
+    run->stage = RUN_PREPARING;
+}
+
+static void start_round(struct run *run)
+{
+    run->tasks_left = run->round->task_count;
+    run->tasks = (struct task **)xcalloc(run->tasks_left + 1, sizeof(struct task *));
+    for (size_t i = 0; i < run->round->task_count; i++) {
+        run->tasks[i] = task_start(&(struct task_brief){
+            .context = run->context,
+            .lineup = run->lineup,
+            .run = run->name,
+            .record = task_record(run, i),
+            .order = &run->round->tasks[i],
+        });
+    }
+    run->stage = RUN_TESTING;
+}
+
+static void finish_task(struct run *run, size_t index)
+{
+    task_report(run->tasks[index], run->inquiry, index);
+    task_destroy(run->tasks[index]);
+    run->tasks[index] = NULL;
+    run->tasks_left--;
+}
+
+static void review_round(struct run *run)
+{
+    for (size_t i = 0; i < run->round->task_count; i++) {
+        if (run->tasks[i] && task_review(run->tasks[i]))
+            finish_task(run, i);
+    }
+    if (run->tasks_left == 0)
+        prepare_round(run);
+}
+
+static int take_workers(struct run *run, struct roster *roster, const cJSON *selection,
+                        const cJSON *checkpoint, struct error *err)
+{
+    run->lineup = lineup_create(roster, selection, run->submission.allow_busy, err);
+    if (!run->lineup)
+        return -1;
+    for (size_t i = 0; i < run->lineup->member_count; i++) {
+        struct member *member = &run->lineup->members[i];
+        member->worker->run = run;
+        member->worker->member = member;
+    }
+    if (run->lineup->member_count == 0)
+        return error_set(err, "no worker joined pool \"%s\"", run->submission.pool);
+    if (run->lineup->world.size == 0)
+        return error_set(err, "no worker in pool \"%s\" is usable", run->submission.pool);
+    run->inquiry = inquiry_create(&run->lineup->world, run->submission.plan, checkpoint);
+    run->began_at = run->context->now;
+    return 0;
+}
+
+void run_begin(struct run *run, struct roster *roster, const cJSON *selection)
+{
+    struct error err;
+    if (take_workers(run, roster, selection, NULL, &err) < 0) {
+        conclude(run, err.text);
+        return;
+    }
+    log_info("run %s: %s on %zu ranks of %zu hosts", run->name, run->submission.plan->name,
+             run->lineup->world.size, run->lineup->world.host_count);
+    run_set_reason(run, NULL);
+    run->stage = RUN_PREPARING;
+    struct buf lineup = {0};
+    json_print(&lineup, selection);
+    char *summary = summarise(run);
+    save(run, &(struct run_record){.lineup = buf_text(&lineup), .summary = summary});
+    free(summary);
+    buf_free(&lineup);
+    prepare_round(run);
+}
+
+static int restore_workers(struct run *run, struct roster *roster,
+                           const struct interrupted_run *saved, struct error *err)
+{
+    cJSON *selection = parse(saved->record.lineup), *checkpoint = parse(saved->record.checkpoint);
+    int status = take_workers(run, roster, selection, checkpoint, err);
+    cJSON_Delete(selection);
+    cJSON_Delete(checkpoint);
+    if (status < 0)
+        return -1;
+    for (size_t i = 0; i < run->lineup->member_count; i++) {
+        struct member *member = &run->lineup->members[i];
+        const char *inventory = map_get_text(&saved->inventories, member->worker->id);
+        if (inventory)
+            run_inventory(run, member, inventory, strlen(inventory));
+    }
+    run->next_task = saved->last_task.number + 1;
+    run->interrupted_step = saved->last_task.step ? xstrdup(saved->last_task.step) : NULL;
+    run->earlier_attempts = saved->last_task.attempt;
+    run->stage = RUN_REGROUPING;
+    run_set_reason(run, "the daemon was restarted; waiting for the run's workers to reconnect");
+    return 0;
+}
+
+struct run *run_resume(struct context *context, struct roster *roster,
+                       const struct interrupted_run *saved)
+{
+    struct run *run = allocate(context, saved->record.name);
+    run->started = saved->record.started;
+    log_info("run %s was interrupted; taking it up again", run->name);
+    struct error err;
+    cJSON *request = parse(saved->record.request);
+    if (submission_parse(&run->submission, request, &err) < 0 ||
+        (saved->record.lineup && restore_workers(run, roster, saved, &err) < 0)) {
+        error_wrap(&err, "cannot go on after the daemon's restart");
+        conclude(run, err.text);
+    }
+    cJSON_Delete(request);
+    return run;
+}
+
+static void regroup(struct run *run)
+{
+    size_t back = 0, missing = 0;
+    for (size_t i = 0; i < run->lineup->member_count; i++) {
+        const struct member *member = &run->lineup->members[i];
+        if (member->rank_count > 0)
+            *(member->worker->presence == WORKER_PRESENT ? &back : &missing) += 1;
+    }
+    if (missing > 0 && run->context->now - run->began_at < REGROUP_PATIENCE)
+        return;
+    if (back == 0) {
+        conclude(run, "the daemon was restarted, and none of the run's workers came back");
+        return;
+    }
+    run_set_reason(run, NULL);
+    prepare_round(run);
+}
+
+void run_advance(struct run *run)
+{
+    const struct context *context = run->context;
+    bool archive_lost =
+        context->archive_error && context->now - context->archive_failed_at >= ARCHIVE_PATIENCE;
+    if (archive_lost)
+        run_abandon(run, context->archive_error);
+
+    if (run->stage == RUN_REGROUPING)
+        regroup(run);
+    if (run->stage == RUN_PREPARING && context->committed >= run->ticket)
+        start_round(run);
+    if (run->stage == RUN_TESTING)
+        review_round(run);
+    if (run->stage == RUN_CONCLUDING && (context->committed >= run->ticket || archive_lost))
+        release_workers(run);
+}
+
+/* The index of the task that a message or rank state belongs to, or -1 if that task is over or the
+ * rank is not the member's. */
+static ptrdiff_t find_task(const struct run *run, const struct member *member, const cJSON *message)
+{
+    int64_t index = (int64_t)json_int(message, "task", -1) - run->first_task;
+    int rank = json_int(message, "rank", -1);
+    bool live = run->tasks && index >= 0 && (size_t)index < run->round->task_count &&
+                run->tasks[index] && member_has_rank(member, rank) &&
+                task_rank_active(run->tasks[index], rank);
+    return live ? (ptrdiff_t)index : -1;
+}
+
+void run_beat(struct run *run, const struct member *member, const cJSON *beat)
+{
+    const cJSON *state;
+    cJSON_ArrayForEach(state, json_get(beat, "ranks")) {
+        ptrdiff_t index = find_task(run, member, state);
+        if (index >= 0)
+            task_rank_state(run->tasks[index], json_int(state, "rank", -1), state);
+    }
+}
+
+void run_row(struct run *run, const struct member *member, const cJSON *row)
+{
+    ptrdiff_t index = find_task(run, member, row);
+    if (index < 0)
+        return;
+    const char *table = json_text(row, "table", "");
+    /* A rank that is stuck may well go on printing. */
+    if (!streq(table, "log"))
+        task_progressed(run->tasks[index]);
+    inquiry_row(run->inquiry, (size_t)index, json_int(row, "rank", -1), table,
+                json_get(row, "data"));
+}
+
+void run_rank_ended(struct run *run, const struct member *member, const cJSON *end,
+                    const char *line, size_t length)
+{
+    ptrdiff_t index = find_task(run, member, end);
+    if (index < 0)
+        return;
+    task_rank_ended(run->tasks[index], json_int(end, "rank", -1), end, line, length);
+    if (task_all_ended(run->tasks[index]))
+        finish_task(run, (size_t)index);
+    if (run->tasks_left == 0)
+        prepare_round(run);
+}
+
+void run_inventory(struct run *run, struct member *member, const char *line, size_t length)
+{
+    free(member->inventory);
+    member->inventory = xstrndup(line, length);
+    if (!run->inquiry || member->rank_count == 0)
+        return;
+    struct ranks ranks = {0};
+    for (int rank = member->first_rank; member_has_rank(member, rank); rank++)
+        ranks_add(&ranks, rank);
+    cJSON *message = parse(member->inventory);
+    inquiry_inventory(run->inquiry, ranks.at, ranks.count, json_get(message, "data"));
+    cJSON_Delete(message);
+    ranks_free(&ranks);
+}
+
+static struct task *task_of_rank(const struct run *run, int rank)
+{
+    for (size_t i = 0; run->tasks && i < run->round->task_count; i++) {
+        if (run->tasks[i] && task_rank_active(run->tasks[i], rank))
+            return run->tasks[i];
+    }
+    return NULL;
+}
+
+void run_member_lost(struct run *run, const struct member *member, const char *why)
+{
+    for (int rank = member->first_rank; member_has_rank(member, rank); rank++) {
+        struct task *task = task_of_rank(run, rank);
+        if (task)
+            task_rank_lost(task, rank, why);
+    }
+}
+
+void run_member_unheard(struct run *run, const struct member *member)
+{
+    for (int rank = member->first_rank; member_has_rank(member, rank); rank++) {
+        struct task *task = task_of_rank(run, rank);
+        if (task && member->worker->paused)
+            task_progressed(task);
+        else if (task)
+            task_alert(task);
+    }
+}
+
+double run_round_fraction(const struct run *run)
+{
+    if (!run->tasks || run->round->task_count == 0)
+        return 0;
+    double sum = 0;
+    for (size_t i = 0; i < run->round->task_count; i++)
+        sum += run->tasks[i] ? task_fraction(run->tasks[i]) : 1;
+    return sum / (double)run->round->task_count;
+}

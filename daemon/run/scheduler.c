@@ -1,0 +1,219 @@
+#include "daemon/run/scheduler.h"
+
+#include <stdlib.h>
+
+#include "daemon/run/session.h"
+#include "proto/util/log.h"
+
+/* Of a longer gap between ticks, the rest was a stall. */
+#define LONGEST_TICK MILLISECONDS(250)
+
+struct scheduler {
+    struct context context;
+    struct roster roster;
+    struct queue queue;
+    LIST_HEAD(, session) sessions;
+    int64_t last_tick;        /* on the caller's clock */
+    int64_t now_at_last_tick; /* on ours */
+    struct log_throttle refusals;
+};
+
+struct scheduler *scheduler_create(const struct scheduler_ops *ops, const struct archive *archive,
+                                   int64_t now)
+{
+    struct scheduler *scheduler = xcalloc(1, sizeof *scheduler);
+    scheduler->context = (struct context){.ops = *ops, .archive = *archive, .now = now};
+    scheduler->roster.context = &scheduler->context;
+    scheduler->queue.context = &scheduler->context;
+    scheduler->queue.roster = &scheduler->roster;
+    scheduler->last_tick = scheduler->now_at_last_tick = now;
+    return scheduler;
+}
+
+static void session_destroy(struct session *session)
+{
+    cJSON_Delete(session->pending.reply);
+    free(session->address);
+    free(session);
+}
+
+void scheduler_destroy(struct scheduler *scheduler)
+{
+    if (!scheduler)
+        return;
+    queue_clear(&scheduler->queue);
+    roster_clear(&scheduler->roster);
+    for (struct session *session = LIST_FIRST(&scheduler->sessions), *next; session;
+         session = next) {
+        next = LIST_NEXT(session, link);
+        session_destroy(session);
+    }
+    free(scheduler->context.archive_error);
+    free(scheduler);
+}
+
+static void set_clock(struct scheduler *scheduler, int64_t now)
+{
+    int64_t since_tick = MIN_OF(now - scheduler->last_tick, LONGEST_TICK);
+    scheduler->context.now =
+        MAX_OF(scheduler->context.now, scheduler->now_at_last_tick + since_tick);
+}
+
+void scheduler_resume(struct scheduler *scheduler, const struct interrupted_run *saved)
+{
+    queue_resume(&scheduler->queue, saved);
+}
+
+int scheduler_submit_own(struct scheduler *scheduler, const cJSON *request, struct error *err)
+{
+    MAP_FOREACH(entry, &scheduler->queue.runs) {
+        const struct run *run = map_value(entry);
+        if (run->submission.own && run->stage < RUN_CONCLUDING) {
+            log_info("run %s stands in for the one that --plan asks for", run->name);
+            return 0;
+        }
+    }
+    cJSON *marked = json_copy(request);
+    json_add_flag(marked, "own", true);
+    char name[RUN_NAME_SIZE];
+    int status = queue_submit(&scheduler->queue, marked, name, err);
+    cJSON_Delete(marked);
+    return status;
+}
+
+struct session *scheduler_opened(struct scheduler *scheduler, void *peer, const char *address)
+{
+    struct session *session = xcalloc(1, sizeof *session);
+    session->queue = &scheduler->queue;
+    session->peer = peer;
+    session->address = xstrdup(address);
+    LIST_INSERT_HEAD(&scheduler->sessions, session, link);
+    return session;
+}
+
+static void refuse(struct scheduler *scheduler, struct session *session, bool is_worker,
+                   const char *why)
+{
+    log_throttled(&scheduler->refusals, "refused %s: %s",
+                  session->worker ? session->worker->host : session->address, why);
+    cJSON *message = message_create(is_worker ? "refused" : "error");
+    json_add_text(message, "error", why);
+    message_send(&scheduler->context, session->peer, message);
+    reports_disconnect(session, why);
+    session->closing = true;
+    scheduler->context.ops.close(session->peer, why);
+}
+
+static void dispatch(struct scheduler *scheduler, struct session *session,
+                     const struct message *message)
+{
+    struct error err;
+    int status = 0;
+    if (streq(message->type, "join"))
+        status = reports_join(session, message, &err);
+    else if (session->worker)
+        status = reports_handle(session, message, &err);
+    else
+        requests_handle(session, message);
+    if (status < 0) {
+        error_wrap(&err, "bad \"%s\" message", message->type);
+        refuse(scheduler, session, true, err.text);
+    }
+}
+
+void scheduler_line(struct scheduler *scheduler, struct session *session, const char *line,
+                    size_t length, int64_t now)
+{
+    if (session->closing)
+        return;
+    set_clock(scheduler, now);
+    struct error err;
+    cJSON *body = json_parse(line, length, &err);
+    struct message message = {json_text(body, "type", NULL), body, line, length};
+    if (message.type) {
+        dispatch(scheduler, session, &message);
+    } else {
+        if (body)
+            error_set(&err, "it must be an object with a \"type\"");
+        error_wrap(&err, "bad message");
+        refuse(scheduler, session, session->worker != NULL, err.text);
+    }
+    cJSON_Delete(body);
+}
+
+void scheduler_closed(struct scheduler *scheduler, struct session *session, const char *why,
+                      int64_t now)
+{
+    set_clock(scheduler, now);
+    reports_disconnect(session, why);
+    LIST_REMOVE(session, link);
+    session_destroy(session);
+}
+
+static void advance(struct scheduler *scheduler)
+{
+    queue_advance(&scheduler->queue);
+    struct session *session;
+    LIST_FOREACH(session, &scheduler->sessions, link) {
+        if (session->pending.kind != PENDING_NOTHING)
+            requests_settle(session);
+    }
+}
+
+static void on_unheard(struct worker *worker)
+{
+    if (worker->run)
+        run_member_unheard(worker->run, worker->member);
+}
+
+void scheduler_tick(struct scheduler *scheduler, int64_t now)
+{
+    set_clock(scheduler, now);
+    scheduler->last_tick = now;
+    scheduler->now_at_last_tick = scheduler->context.now;
+    roster_tick(&scheduler->roster, on_unheard);
+    queue_admit(&scheduler->queue);
+    advance(scheduler);
+}
+
+void scheduler_stored(struct scheduler *scheduler, const char *id, int64_t seq)
+{
+    struct worker *worker = roster_find(&scheduler->roster, id);
+    if (!worker)
+        return;
+    worker->stored_seq = seq;
+    worker_acknowledge(&scheduler->context, worker);
+}
+
+void scheduler_committed(struct scheduler *scheduler, uint64_t ticket, int64_t now)
+{
+    struct context *context = &scheduler->context;
+    set_clock(scheduler, now);
+    context->committed = ticket;
+    if (context->archive_error)
+        log_info("the database can be written again, and nothing was lost");
+    free(context->archive_error);
+    context->archive_error = NULL;
+    roster_resume_paused(&scheduler->roster);
+    advance(scheduler);
+}
+
+void scheduler_archive_failed(struct scheduler *scheduler, const char *why, int64_t now)
+{
+    struct context *context = &scheduler->context;
+    set_clock(scheduler, now);
+    if (!context->archive_error) {
+        log_error("%s", why);
+        context->archive_failed_at = context->now;
+    }
+    free(context->archive_error);
+    context->archive_error = xstrdup(why);
+    advance(scheduler);
+}
+
+int scheduler_status(struct scheduler *scheduler, const char *run, const char *pool,
+                     struct buf *out, struct error *err)
+{
+    struct run_query query = {.name = run, .pool = run ? NULL : pool};
+    return queue_status(&scheduler->queue, &query, out, err);
+}

@@ -1,0 +1,39 @@
+/* The daemon's control side: it knows the workers, queues runs, carries out the judge's rounds
+ * and answers requests, as docs/protocol.md describes. Events and the time come in as arguments,
+ * and effects leave through two tables, so a simulation can stand in for cluster and disk. */
+#pragma once
+
+#include "daemon/run/archive.h"
+#include "daemon/run/ops.h"
+
+struct scheduler;
+struct session;
+
+struct scheduler *scheduler_create(const struct scheduler_ops *ops, const struct archive *archive,
+                                   int64_t now);
+void scheduler_destroy(struct scheduler *scheduler);
+
+/* Takes up a run from before a restart. Call before any connection is opened. */
+void scheduler_resume(struct scheduler *scheduler, const struct interrupted_run *saved);
+/* Submits the run of the daemon's own command line, unless that was just resumed. */
+int scheduler_submit_own(struct scheduler *scheduler, const cJSON *request, struct error *err);
+
+/* The session lives until scheduler_closed. */
+struct session *scheduler_opened(struct scheduler *scheduler, void *peer, const char *address);
+void scheduler_line(struct scheduler *scheduler, struct session *session, const char *line,
+                    size_t length, int64_t now);
+void scheduler_closed(struct scheduler *scheduler, struct session *session, const char *why,
+                      int64_t now);
+/* Call many times a second. A long gap is taken for the daemon's own stall, and held against
+ * nobody. */
+void scheduler_tick(struct scheduler *scheduler, int64_t now);
+
+/* The archive's answers: a worker's messages up to `seq` are stored; everything up to `ticket` is,
+ * and there is room for more; the archive cannot write, and keeps trying. */
+void scheduler_stored(struct scheduler *scheduler, const char *worker, int64_t seq);
+void scheduler_committed(struct scheduler *scheduler, uint64_t ticket, int64_t now);
+void scheduler_archive_failed(struct scheduler *scheduler, const char *why, int64_t now);
+
+/* Appends the status document of `run`, else of the latest in `pool`, else of the latest. */
+int scheduler_status(struct scheduler *scheduler, const char *run, const char *pool,
+                     struct buf *out, struct error *err);

@@ -1,0 +1,52 @@
+/* A control connection, and the two kinds of line that arrive on one. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "daemon/run/queue.h"
+
+enum {
+    MAX_REPORT_BYTES = 4 << 20
+};
+
+/* A reply that is owed. A session has at most one, so replies keep the order of their requests. */
+struct pending {
+    enum {
+        PENDING_NOTHING,
+        PENDING_STATUS, /* until `deadline`, or until `run` is done */
+        PENDING_COMMIT, /* `reply` is true once the archive reaches `ticket` */
+    } kind;
+    char run[RUN_NAME_SIZE];
+    int64_t deadline;
+    uint64_t ticket;
+    cJSON *reply;
+};
+
+struct session {
+    struct queue *queue;
+    void *peer;
+    char *address;
+    struct worker *worker; /* once it has joined */
+    bool closing;
+    struct pending pending;
+    LIST_ENTRY(session) link;
+};
+
+/* A parsed line, with its text. */
+struct message {
+    const char *type;
+    const cJSON *body;
+    const char *line;
+    size_t length;
+};
+
+/* reports.c: what workers say. A worker whose message fails is to be refused. */
+int reports_join(struct session *session, const struct message *message, struct error *err);
+int reports_handle(struct session *session, const struct message *message, struct error *err);
+/* Parts the session from its worker, whose ranks are then lost to their tasks. */
+void reports_disconnect(struct session *session, const char *why);
+
+/* requests.c: what pgctl asks. Every request is answered, now or from requests_settle. */
+void requests_handle(struct session *session, const struct message *message);
+void requests_settle(struct session *session);
+void requests_reply_error(struct session *session, const char *why);

@@ -1,0 +1,90 @@
+#include "daemon/run/submission.h"
+
+#include "daemon/run/roster.h"
+#include "proto/plan/hostlist.h"
+
+enum {
+    DEFAULT_WAIT_SECONDS = 60,
+    MAX_WAIT_SECONDS = 30 * 24 * 3600,
+    MAX_TOKEN_LENGTH = 128,
+};
+
+static bool given(const cJSON *value)
+{
+    return value && !cJSON_IsNull(value);
+}
+
+static int parse_hosts(struct submission *submission, const cJSON *names, struct error *err)
+{
+    const cJSON *name;
+    cJSON_ArrayForEach(name, names) {
+        if (!cJSON_IsString(name))
+            return error_set(err, "a host's name must be text");
+        if (hostlist_check_name(name->valuestring, err) < 0)
+            return -1;
+        map_put_text(&submission->expected_hosts, name->valuestring, name->valuestring);
+    }
+    size_t count = map_count(&submission->expected_hosts);
+    if (count == 0 || count > HOSTLIST_MAX_HOSTS)
+        return error_set(err, "there must be from 1 to %d hosts", HOSTLIST_MAX_HOSTS);
+    return 0;
+}
+
+static int parse_expect(struct submission *submission, struct error *err)
+{
+    const cJSON *expect = json_get(submission->request, "expect");
+    if (!given(expect))
+        return 0;
+    if (cJSON_IsArray(expect))
+        return parse_hosts(submission, expect, err) < 0 ? error_wrap(err, "\"expect\"") : 0;
+    submission->expected_ranks = json_int(submission->request, "expect", 0);
+    if (submission->expected_ranks < 1)
+        return error_set(err, "\"expect\" must be a count of ranks above 0, or an array of hosts");
+    return 0;
+}
+
+static int parse_wait(struct submission *submission, struct error *err)
+{
+    double seconds = given(json_get(submission->request, "wait"))
+                         ? json_number(submission->request, "wait", -1)
+                         : DEFAULT_WAIT_SECONDS;
+    if (!(seconds >= 0 && seconds <= MAX_WAIT_SECONDS))
+        return error_set(err, "\"wait\" must be from 0 to %d seconds", MAX_WAIT_SECONDS);
+    submission->wait = from_seconds(seconds);
+    return 0;
+}
+
+int submission_parse(struct submission *submission, const cJSON *request, struct error *err)
+{
+    cJSON *copy = json_copy(request);
+    const cJSON *baseline = json_get(copy, "baseline");
+    *submission = (struct submission){
+        .request = copy,
+        .pool = json_text(copy, "pool", "default"),
+        .command = json_text(copy, "command", NULL),
+        .token = json_text(copy, "token", NULL),
+        .baseline = given(baseline) ? baseline : NULL,
+        .strict = json_flag(copy, "strict"),
+        .allow_busy = json_flag(copy, "allow_busy"),
+        .own = json_flag(copy, "own"),
+    };
+    if (roster_check_pool(submission->pool, err) < 0 || parse_expect(submission, err) < 0 ||
+        parse_wait(submission, err) < 0)
+        return -1;
+    if (submission->token && strlen(submission->token) > MAX_TOKEN_LENGTH)
+        return error_set(err, "\"token\" is longer than %d bytes", MAX_TOKEN_LENGTH);
+    if (submission->baseline && !cJSON_IsArray(json_get(baseline, "steps")))
+        return error_set(err, "\"baseline\" is not a result: it has no steps");
+    if (!cJSON_IsObject(json_get(copy, "plan")))
+        return error_set(err, "\"plan\" must be a plan");
+    submission->plan = plan_from_json(json_get(copy, "plan"), err);
+    return submission->plan ? 0 : error_wrap(err, "plan");
+}
+
+void submission_free(struct submission *submission)
+{
+    if (submission->plan)
+        plan_destroy(submission->plan);
+    map_clear(&submission->expected_hosts, NULL);
+    cJSON_Delete(submission->request);
+}
