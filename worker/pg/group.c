@@ -63,8 +63,6 @@ struct group *pg_world(struct pg *pg)
 
 static int check_members(const struct ranks *members, int world_size, struct error *err)
 {
-    if (members->count == 0)
-        return error_set(err, "a group needs at least one member");
     for (size_t i = 0; i < members->count; i++) {
         int rank = members->at[i];
         if (rank < 0 || rank >= world_size)
@@ -78,6 +76,10 @@ static int check_members(const struct ranks *members, int world_size, struct err
 struct group *group_create(struct pg *pg, const struct ranks *members,
                            const struct group_options *options, struct error *err)
 {
+    if (members->count == 0) {
+        error_set(err, "a group needs at least one member");
+        return NULL;
+    }
     if (check_members(members, pg->config.size, err) < 0)
         return NULL;
     return add_group(pg, members, options);
