@@ -25,6 +25,7 @@ daemon_sources += files(
   'rules/preflight/resources.c',
   'rules/preflight/software.c',
   'rules/preflight/survey.c',
+  'rules/sockets.c',
   'rules/collective.c',
   'rules/decode.c',
   'rules/soak.c',

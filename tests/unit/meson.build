@@ -17,6 +17,7 @@ unit_tests = {
   'board': worker,
   'agent': worker,
   'host': worker,
+  'preflight': daemon,
 }
 
 foreach name, code : unit_tests

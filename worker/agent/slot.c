@@ -254,6 +254,7 @@ static int choose_environment(struct slot *slot, struct error *err)
     return status;
 }
 
+/* A probe without a device gets a process that has no context, and no variable set by a library. */
 static bool process_suits(const struct slot *slot)
 {
     return !slot->process.spent && !slot->probe->own_processes && !slot->probe->without_device &&

@@ -89,3 +89,12 @@ void rdma_describe(const cJSON *settings, cJSON *row)
     buf_free(&census.down);
     globfree(&ports);
 }
+
+int rdma_count_up(void)
+{
+    cJSON *row = json_object();
+    rdma_describe(NULL, row);
+    int up = json_int(row, "rdma_up", 0);
+    cJSON_Delete(row);
+    return up;
+}

@@ -5,15 +5,12 @@
 #include <unistd.h>
 
 #include "proto/util/file.h"
-#include "proto/util/text.h"
 
 enum {
     MAX_FILE_SIZE = 1 << 20,
     MAX_VALUE_LENGTH = 1024,
     MAX_SETTINGS = 256,
 };
-
-static struct strings frozen;
 
 /* Plug-ins and site scripts use NCCL's prefix too, so the prefix alone does not make one safe. */
 static bool may_be_secret(const char *name, const char *value)
@@ -65,18 +62,10 @@ static char *user_file(void)
     return user ? xasprintf("%s/.nccl.conf", user->pw_dir) : NULL;
 }
 
-void settings_freeze(void)
-{
-    if (frozen.at)
-        return;
-    for (char **variable = environ; *variable; variable++)
-        strings_add(&frozen, *variable);
-}
-
 cJSON *settings_collect(cJSON *origins)
 {
     cJSON *settings = json_object();
-    for (char **variable = frozen.at ? frozen.at : environ; *variable; variable++)
+    for (char **variable = environ; *variable; variable++)
         take(*variable, NULL, settings, origins);
     char *path = user_file();
     if (path)

@@ -3,9 +3,6 @@
 
 #include "proto/util/json.h"
 
-/* Makes later collections describe the environment as it is now: the cuda backend, and NCCL itself,
- * go on to set variables that are not the user's. */
-void settings_freeze(void);
 /* An object of strings: the environment's, then what NCCL's configuration files add. Anything that
  * may be a secret is left out. `origins`, if not NULL, gets the file of each that came from one. */
 NEVER_NULL cJSON *settings_collect(cJSON *origins);

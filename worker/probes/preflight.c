@@ -217,7 +217,7 @@ static bool find_real_gpu(struct preflight *preflight, struct device_info *gpu)
     const struct probe_context *context = preflight->context;
     const struct backend *backend = context->backend;
     struct library_info library = {0};
-    struct error err = {"no GPU is visible"};
+    struct error err = {"no usable GPU: none is visible"};
     if (backend->load(context->backend_config, &err) < 0) {
         json_add_text(preflight->rank_row, "load_error", err.text);
         return false;

@@ -7,7 +7,6 @@
 #include "proto/plan/catalog.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
-#include "worker/host/settings.h"
 #include "worker/rank/injector.h"
 #include "worker/rank/setup.h"
 
@@ -125,12 +124,11 @@ static int open_device(struct rank *rank, const struct probe *probe, struct erro
 {
     const struct backend *backend = rank->context.backend;
     board_phase(rank->board, "loading the %s backend", backend->name);
-    settings_freeze();
     if (backend->load(&rank->backend_config, err) < 0)
         return -1;
     int count = backend->device_count(err);
     if (count <= 0)
-        return count < 0 ? -1 : error_set(err, "no GPU is visible");
+        return count < 0 ? -1 : error_set(err, "no usable GPU: none is visible");
     int device = probe->on_first_device ? 0 : rank->context.local_rank % count;
     board_phase(rank->board, "opening device %d", device);
     if (backend->open_device(device, err) < 0)

@@ -107,7 +107,7 @@ static int take_survey(struct survey *survey, struct error *err)
     }
     int count = survey->backend->device_count(err);
     if (count <= 0)
-        return count < 0 ? -1 : error_set(err, "no GPU is visible");
+        return count < 0 ? -1 : error_set(err, "no usable GPU: none is visible");
     survey_devices(survey, count);
     json_add_integer(survey->fields, "device_count", count);
     return 0;

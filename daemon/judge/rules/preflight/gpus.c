@@ -24,7 +24,7 @@ static void check_presence(const struct survey *survey, int rank, bool others_ha
         .set_aside = true,
         .advice = "See what nvidia-smi says there. Without GPUs, use --backend cpu."};
     if (error)
-        survey_report(survey, rank, finding, "no usable GPU: %s%s%s", error,
+        survey_report(survey, rank, finding, "%s%s%s", error,
                       visible ? "; CUDA_VISIBLE_DEVICES=" : "", visible ? visible : "");
 }
 

@@ -1,0 +1,153 @@
+/* Preflight's rules, on rows that only the cuda backend or a confused peer sends. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/judge/rule.h"
+#include "daemon/judge/rules/sockets.h"
+#include "tests/unit/unit.h"
+
+enum {
+    HOSTS = 3
+};
+
+static int numbers[HOSTS] = {0, 1, 2};
+static struct world_host hosts[HOSTS] = {
+    {"a", {&numbers[0], 1}, "10.0.0.1"},
+    {"b", {&numbers[1], 1}, "10.0.0.2"},
+    {"c", {&numbers[2], 1}, "10.0.0.3"},
+};
+static struct world_rank ranks[HOSTS] = {{0}, {1}, {2}};
+static const struct world world = {hosts, HOSTS, ranks, HOSTS, "cuda"};
+static const struct ranks everyone = {numbers, HOSTS};
+
+struct row {
+    int rank;
+    const char *table, *text; /* with ' for " */
+};
+
+static cJSON *parse(const char *text)
+{
+    char json[512];
+    struct error err;
+    snprintf(json, sizeof json, "%s", text);
+    for (char *quote = json; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    cJSON *parsed = json_parse(json, strlen(json), &err);
+    assert_non_null(parsed);
+    return parsed;
+}
+
+/* Ranks whose row is not among `rows`, which ends with a zeroed one, get an unremarkable one. */
+static cJSON *judge(const struct row *rows)
+{
+    const struct rule *rule = rule_find("preflight");
+    const struct rule_scene scene = {&world, &(struct step){0}, &everyone};
+    struct findings *findings = findings_create(&world);
+    void *state = xcalloc(1, rule->state_size);
+    cJSON *result = json_object();
+    for (; rows->table; rows++) {
+        cJSON *data = parse(rows->text);
+        rule->row(state, &scene, rows->rank, rows->table, data);
+        cJSON_Delete(data);
+    }
+    for (int rank = 0; rank < HOSTS; rank++)
+        rule->row(state, &scene, rank, "preflight_ranks", result);
+    findings_begin_step(findings, "preflight");
+    findings_mark_tested(findings, &everyone);
+    rule->figures(state, &scene, json_add_array(result, "figures"));
+    rule->conclude(state, &scene, findings);
+    findings_describe(findings, result);
+    rule->release(state);
+    free(state);
+    findings_destroy(findings);
+    return result;
+}
+
+static void expect(const struct row *rows, int count, const char *exclude)
+{
+    cJSON *result = judge(rows);
+    assert_int_equal(cJSON_GetArraySize(json_get(result, "findings")), count);
+    assert_string_equal(json_text(result, "exclude", NULL), exclude);
+    cJSON_Delete(result);
+}
+
+static void a_host_is_excluded_for_a_missing_gpu_only_if_the_fault_is_its_own(void **unused)
+{
+    const struct row healthy = {0, "preflight_gpus", "{'uuid': 'u0'}"};
+    const struct row broken = {1, "preflight_ranks", "{'gpu_error': 'none'}"};
+    const struct row hidden = {1, "preflight_ranks",
+                               "{'gpu_error': 'none', 'cuda_visible_devices': ''}"};
+    expect((struct row[]){healthy, broken, {0}}, 1, "b");
+    expect((struct row[]){healthy, hidden, {0}}, 1, "");
+    expect((struct row[]){broken, {0}}, 1, "");
+    expect((struct row[]){healthy, {2, "preflight_gpus", "{'lost': true}"}, {0}}, 1, "c");
+}
+
+static void links_that_are_narrow_on_every_gpu_are_the_boards_design(void **unused)
+{
+    const struct row narrow[] = {
+        {0, "preflight_gpus", "{'uuid': 'u0', 'pcie_width': 1, 'pcie_max_width': 16}"},
+        {1, "preflight_gpus", "{'uuid': 'u1', 'pcie_width': 1, 'pcie_max_width': 16}"},
+        {2, "preflight_gpus", "{'uuid': 'u2', 'nvlinks': 18, 'nvlinks_up': 0}"},
+        {0},
+    };
+    expect(narrow, 0, "");
+}
+
+static void a_setting_that_every_host_has_its_own_value_of_is_an_identity(void **unused)
+{
+    struct row rows[] = {
+        {0, "preflight_ranks", "{'settings': {'NCCL_SITE_NODE': '1'}}"},
+        {1, "preflight_ranks", "{'settings': {'NCCL_SITE_NODE': '2'}}"},
+        {2, "preflight_ranks", "{'settings': {'NCCL_SITE_NODE': '3'}}"},
+        {0},
+    };
+    expect(rows, 0, "");
+    rows[2].text = rows[1].text;
+    expect(rows, 1, "");
+}
+
+static void rows_of_the_wrong_shape_accuse_no_host(void **unused)
+{
+    const struct row rows[] = {
+        {0, "preflight_ranks", "{'settings': [1], 'interfaces': 3, 'memlock': 'x', 'driver': {}}"},
+        {1, "preflight_ranks", "{'settings': {'NCCL_X': 1}, 'launcher': 'l', 'launcher_size': -1}"},
+        {1, "preflight_gpus", "{'uuid': null, 'name': [], 'nvlinks_up': 1e300}"},
+        {1, "preflight_paths", "{'to_rank': 99, 'from_rank': -5}"},
+        {2, "preflight_paths", "[]"},
+        {0},
+    };
+    expect(rows, 0, "");
+}
+
+static bool is_unexpected(const char *env_text, const char *row_text)
+{
+    struct step step = {.env = parse(env_text)};
+    cJSON *row = parse(row_text);
+    bool unexpected =
+        sockets_are_unexpected(&(struct rule_scene){&world, &step, &everyone}, 0, row);
+    cJSON_Delete(row);
+    cJSON_Delete(step.env);
+    return unexpected;
+}
+
+static void sockets_are_a_finding_only_beside_rdma_and_unasked(void **unused)
+{
+    const char *fallen_back = "{'transport': 'P2P/CUMEM,NET/Socket', 'rdma_up': 8}";
+    assert_true(is_unexpected("{}", fallen_back));
+    assert_false(is_unexpected("{'NCCL_IB_DISABLE': '1'}", fallen_back));
+    assert_false(is_unexpected("{}", "{'transport': 'NET/Socket', 'rdma_up': 0}"));
+    assert_false(is_unexpected("{}", "{'transport': 'NET/IB/GDRDMA', 'rdma_up': 8}"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_host_is_excluded_for_a_missing_gpu_only_if_the_fault_is_its_own),
+        cmocka_unit_test(links_that_are_narrow_on_every_gpu_are_the_boards_design),
+        cmocka_unit_test(a_setting_that_every_host_has_its_own_value_of_is_an_identity),
+        cmocka_unit_test(rows_of_the_wrong_shape_accuse_no_host),
+        cmocka_unit_test(sockets_are_a_finding_only_beside_rdma_and_unasked),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
