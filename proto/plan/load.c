@@ -117,9 +117,9 @@ static int override(cJSON *source, const struct plan_overrides *overrides, struc
     return 0;
 }
 
-/* Takes `plan` over. The changes are checked together, as one may need another. */
-static struct plan *with_overrides(struct plan *plan, const struct plan_overrides *overrides,
-                                   struct error *err)
+/* The changes are checked together, as one may need another. */
+struct plan *plan_override(struct plan *plan, const struct plan_overrides *overrides,
+                           struct error *err)
 {
     cJSON *source = plan_to_json(plan);
     plan_destroy(plan);
@@ -146,5 +146,5 @@ struct plan *plan_load(const char *name, const struct plan_overrides *overrides,
     buf_free(&text);
     if (plan && streq(plan->name, PLAN_UNNAMED))
         name_after_file(plan, name);
-    return plan && overrides ? with_overrides(plan, overrides, err) : plan;
+    return plan && overrides ? plan_override(plan, overrides, err) : plan;
 }

@@ -38,6 +38,9 @@ struct plan *plan_parse(const char *text, struct error *err);
 struct plan *plan_from_json(const cJSON *source, struct error *err);
 /* The same, and on failure points `*culprit` at the part of `source` that is at fault. */
 struct plan *plan_read(const cJSON *source, const cJSON **culprit, struct error *err);
+/* Takes `plan` over, and gives the changed one. */
+struct plan *plan_override(struct plan *plan, const struct plan_overrides *overrides,
+                           struct error *err);
 /* Spells out every value, so that plan_from_json gives the same plan. */
 cJSON *plan_to_json(const struct plan *plan);
 void plan_destroy(struct plan *plan);

@@ -18,6 +18,8 @@ unit_tests = {
   'agent': worker,
   'host': worker,
   'preflight': daemon,
+  'sweep': proto,
+  'collective_rule': daemon_part['code'],
 }
 
 foreach name, code : unit_tests

@@ -2,6 +2,7 @@
  * and the value returned is the exit status. */
 #pragma once
 
+int bench_command(int argc, char **argv);
 int cancel_command(int argc, char **argv);
 int compare_command(int argc, char **argv);
 int plans_command(int argc, char **argv);

@@ -13,6 +13,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"run", run_command, "run a plan, and give the verdict"},
+    {"bench", bench_command, "time a collective, with nccl-tests' flags and table"},
     {"status", status_command, "show workers, progress, figures and findings"},
     {"results", results_command, "print a run's tables"},
     {"report", report_command, "write a run as one HTML page"},

@@ -1,4 +1,8 @@
 pgctl_sources = files(
+  'bench.c',
+  'bench_flags.c',
+  'bench_json.c',
+  'bench_table.c',
   'cancel.c',
   'cli.c',
   'client.c',

@@ -244,12 +244,12 @@ static int save(struct runner *runner)
 static int print(struct runner *runner)
 {
     const struct runner_view *view = runner->view;
+    if (view->print)
+        return view->print(view->arg, &runner->record, &runner->err);
     if (runner->options->json) {
         cli_print_json(runner->record.result);
         return 0;
     }
-    if (view->print)
-        return view->print(view->arg, &runner->record, &runner->err);
     struct terminal terminal = terminal_open(STDOUT_FILENO);
     summary_draw(&terminal, runner->record.result, SUMMARY_VERDICT_LAST);
     cli_print(&terminal.text);

@@ -31,7 +31,7 @@ void runner_options_free(struct runner_options *options);
 /* --set and --timeout, for plan_load. Borrows from `options`. */
 struct plan_overrides runner_overrides(const struct runner_options *options);
 
-/* How a command shows its run. With --json, neither function is called. */
+/* How a command shows its run. With --json, `print` alone is called, and prints the document. */
 struct runner_view {
     void *arg;
     /* Optional: gets each status while the run goes on, in place of the progress line. */

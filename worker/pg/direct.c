@@ -47,6 +47,12 @@ int group_launch_peer(struct group *group, enum peer_kernel kernel, const struct
                         stream, err);
 }
 
+void *group_peer_memory(struct group *group)
+{
+    struct peer_reducer *reducer = TAILQ_FIRST(&group->cache)->reducer;
+    return group->pg->config.backend->peers->shared_memory(reducer);
+}
+
 int group_drain(struct group *group, struct stream *stream, struct error *err)
 {
     struct channel *channel = TAILQ_FIRST(&group->cache);

@@ -124,6 +124,8 @@ int group_launch_peer(struct group *group, enum peer_kernel kernel, const struct
                       struct stream *stream, struct error *err);
 /* Collective. 1 if every member can use peer memory; 0, with the reason in `err`, if any cannot. */
 int group_connect_peers(struct group *group, struct error *err);
+/* The backend's PEER_SHARED_BYTES, once that has succeeded. They last as long as the group. */
+void *group_peer_memory(struct group *group);
 /* Polls until `stream` is idle, and counts what was launched as completed. An asynchronous error
  * or the group's timeout aborts the communicator and fails. */
 int group_drain(struct group *group, struct stream *stream, struct error *err);

@@ -381,7 +381,7 @@ static int time_first_use(struct session *session, struct error *err)
 {
     struct rig *rig = &session->rig;
     struct exercise smallest = {.op = session->sweep.op, .type = TYPE_INT8, .count = 1};
-    if (rig_bytes(rig, &smallest) > rig->capacity)
+    if (rig_bytes(rig, &smallest) > rig->own.capacity)
         smallest.count = 0;
     if (rig_drain(rig, err) < 0 || group_host_barrier(pg_world(rig->context->pg), err) < 0)
         return -1;

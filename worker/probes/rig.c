@@ -119,11 +119,12 @@ static void *allocate_zeroed(struct rig *rig, size_t bytes, struct error *err)
 
 int rig_allocate(struct rig *rig, size_t capacity, bool shareable, struct error *err)
 {
-    rig->capacity = MAX_OF(capacity, (size_t)TOKEN_BYTES);
-    rig->send = rig->backend->allocate(rig->capacity, shareable, err);
-    rig->recv = rig->send ? rig->backend->allocate(rig->capacity, shareable, err) : NULL;
-    if (!rig->recv)
-        return error_wrap(err, "two buffers of %zu bytes", rig->capacity);
+    rig->own.capacity = MAX_OF(capacity, (size_t)TOKEN_BYTES);
+    rig->own.send = rig->backend->allocate(rig->own.capacity, shareable, err);
+    rig->own.recv =
+        rig->own.send ? rig->backend->allocate(rig->own.capacity, shareable, err) : NULL;
+    if (!rig->own.recv)
+        return error_wrap(err, "two buffers of %zu bytes", rig->own.capacity);
     rig->scratch = allocate_zeroed(rig, (size_t)rig->size * TOKEN_BYTES * 2, err);
     rig->found = rig->scratch ? allocate_zeroed(rig, sizeof *rig->found, err) : NULL;
     return rig->found ? 0 : -1;
@@ -131,10 +132,10 @@ int rig_allocate(struct rig *rig, size_t capacity, bool shareable, struct error 
 
 int rig_register(struct rig *rig, bool symmetric, struct error *err)
 {
-    char *buffers[] = {rig->send, rig->recv};
+    char *buffers[] = {rig->own.send, rig->own.recv};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         rig->registrations[i] =
-            rig->backend->comm_register(rig->comm, buffers[i], rig->capacity, symmetric, err);
+            rig->backend->comm_register(rig->comm, buffers[i], rig->own.capacity, symmetric, err);
         if (!rig->registrations[i])
             return -1;
     }
@@ -146,7 +147,7 @@ void rig_close(struct rig *rig)
     for (size_t i = 0; i < COUNT_OF(rig->registrations); i++)
         if (rig->registrations[i])
             rig->backend->comm_deregister(rig->comm, rig->registrations[i]);
-    void *memories[] = {rig->send, rig->recv, rig->scratch, rig->found};
+    void *memories[] = {rig->own.send, rig->own.recv, rig->scratch, rig->found};
     for (size_t i = 0; i < COUNT_OF(memories); i++)
         if (memories[i])
             rig->backend->release(memories[i]);
@@ -169,7 +170,11 @@ static int try_peers(struct rig *rig, struct error *err)
     if (connected < 0)
         return error_set(err, "%s", rig->no_peers.text);
     rig->peers_tried = true;
-    rig->has_peers = connected;
+    if (connected) {
+        char *memory = group_peer_memory(rig->group);
+        size_t half = PEER_SHARED_BYTES / 2;
+        rig->shared = (struct buffers){memory, memory + half, MIN_OF(half, rig->own.capacity)};
+    }
     return 0;
 }
 
@@ -188,7 +193,7 @@ int rig_choose_kernel(struct rig *rig, struct exercise *exercise, enum kernel_ch
         return 0;
     if (try_peers(rig, err) < 0)
         return -1;
-    if (rig->has_peers)
+    if (rig->shared.send)
         exercise->kernel = wanted;
     else
         exercise->fallback = rig->no_peers.text;
@@ -205,13 +210,20 @@ size_t rig_bytes(const struct rig *rig, const struct exercise *exercise)
     return collective_bytes(exercise->op, exercise->type, exercise->count, rig->size);
 }
 
+const struct buffers *rig_buffers(const struct rig *rig, const struct exercise *exercise)
+{
+    bool fits = rig_bytes(rig, exercise) <= rig->shared.capacity;
+    return exercise->kernel == KERNEL_TWO_SHOT && fits ? &rig->shared : &rig->own;
+}
+
 /* Moving through the buffers, as nccl-tests does, keeps small sizes out of the cache. */
 struct collective rig_call(const struct rig *rig, const struct exercise *exercise, uint64_t slot)
 {
+    const struct buffers *buffers = rig_buffers(rig, exercise);
     size_t bytes = rig_bytes(rig, exercise);
-    size_t shift = bytes ? bytes * (slot % (rig->capacity / bytes)) : 0;
-    char *recv = rig->recv + shift;
-    char *send = exercise->in_place ? recv : rig->send + shift;
+    size_t shift = bytes ? bytes * (slot % (buffers->capacity / bytes)) : 0;
+    char *recv = buffers->recv + shift;
+    char *send = exercise->in_place ? recv : buffers->send + shift;
 
     /* In place, the smaller buffer is this rank's share of the larger. */
     size_t own_share = (size_t)rig->rank * exercise->count * data_type_size(exercise->type);

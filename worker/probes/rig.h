@@ -8,6 +8,11 @@
 #include "proto/plan/sweep.h"
 #include "worker/probes/probe.h"
 
+struct buffers {
+    char *send, *recv;
+    size_t capacity; /* of each */
+};
+
 struct rig {
     struct probe_context *context;
     const struct backend *backend;
@@ -20,14 +25,14 @@ struct rig {
     int smallest_size; /* of all the groups */
     int64_t create_time;
 
-    char *send, *recv;
-    size_t capacity; /* of each */
-    char *scratch;   /* for lining up */
+    struct buffers own;
+    struct buffers shared; /* in peer memory, if there is any; the group's to free */
+    char *scratch;         /* for lining up */
     void *registrations[2];
     struct mismatches *found; /* on the device */
 
     char library[16]; /* what rows call the backend's own collectives */
-    bool peers_tried, has_peers;
+    bool peers_tried;
     struct error no_peers;
     unsigned agreements, wrong_reports;
 };
@@ -65,6 +70,8 @@ int rig_choose_kernel(struct rig *rig, struct exercise *exercise, enum kernel_ch
 const char *rig_kernel_name(const struct rig *rig, const struct exercise *exercise);
 
 size_t rig_bytes(const struct rig *rig, const struct exercise *exercise);
+/* The two-shot kernel gets peer memory where the call fits, which spares it a copy. */
+const struct buffers *rig_buffers(const struct rig *rig, const struct exercise *exercise);
 /* The call on part number `slot` of the buffers. Slots wrap round. */
 struct collective rig_call(const struct rig *rig, const struct exercise *exercise, uint64_t slot);
 int rig_launch(struct rig *rig, const struct exercise *exercise, uint64_t slot, struct error *err);

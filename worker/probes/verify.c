@@ -20,12 +20,13 @@ static bool scatters(enum collective_op op)
     return op == OP_REDUCE_SCATTER || op == OP_SCATTER;
 }
 
+/* Data that is only moved is made as for a maximum, the pattern that uses every bit. */
 static struct pattern own_pattern(const struct rig *rig, const struct exercise *exercise,
                                   uint64_t iteration)
 {
     return (struct pattern){
         .type = exercise->type,
-        .reduction = collective_reduces(exercise->op) ? exercise->reduction : REDUCE_SUM,
+        .reduction = collective_reduces(exercise->op) ? exercise->reduction : REDUCE_MAX,
         .size = rig->size,
         .rank = rig->rank,
         .iteration = iteration,
@@ -45,7 +46,8 @@ int verify_prepare(struct rig *rig, const struct exercise *exercise, uint64_t it
         count = call.count;
         pattern.offset = (size_t)rig->rank * call.count;
     }
-    if (rig->backend->set(rig->recv, SPOILT_BYTE, bytes, rig->stream, err) < 0)
+    char *output = rig_buffers(rig, exercise)->recv;
+    if (rig->backend->set(output, SPOILT_BYTE, bytes, rig->stream, err) < 0)
         return -1;
     return rig->backend->fill((void *)call.send, count, &pattern, rig->stream, err);
 }

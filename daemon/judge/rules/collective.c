@@ -1,4 +1,4 @@
-/* Adds a sweep's rows up by line, by group and by rank, and holds each group to `min_busbw`. */
+/* Adds a sweep's rows up by line, by group and by rank, and holds them to the step's floors. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -29,17 +29,21 @@ struct group {
 
 struct member {
     struct group *group; /* NULL until the rank has introduced itself */
-    int64_t next_line;
+    int pid, device, nccl_version;
+    char pci[24], model[64];
+    int64_t max_bytes, next_line;
     double best_busbw, best_p50, create, first_use;
     char *transport, *interface; /* NULL until it has finished */
 };
 
 struct tally {
     struct member *members; /* in task order */
-    size_t member_count, finished;
+    size_t member_count, joined, finished;
     struct map groups; /* by colour */
     struct map lines;  /* by number, oldest first */
     int64_t line_count;
+    enum average average;
+    double busbw_sum, busbw_count; /* over the finished lines, in and out of place */
 };
 
 static void join(struct tally *tally, const struct rule_scene *scene, struct member *member,
@@ -57,7 +61,17 @@ static void join(struct tally *tally, const struct rule_scene *scene, struct mem
         map_put(&tally->groups, &colour, sizeof colour, group);
     }
     ranks_add(&group->ranks, rank);
-    *member = (struct member){.group = group, .best_p50 = NAN};
+    *member = (struct member){
+        .group = group,
+        .pid = json_int(row, "pid", 0),
+        .device = json_int(row, "device", 0),
+        .nccl_version = json_int(row, "nccl_version", 0),
+        .max_bytes = json_integer(row, "max_bytes", 0),
+        .best_p50 = NAN,
+    };
+    text_copy(member->pci, sizeof member->pci, json_text(row, "pci", ""));
+    text_copy(member->model, sizeof member->model, json_text(row, "model", ""));
+    tally->joined++;
 }
 
 static struct line *find_line(struct tally *tally, int64_t number)
@@ -82,6 +96,10 @@ static void close_line(struct tally *tally, struct line *line)
             group->best_busbw = busbw;
             group->best_bytes = bytes;
         }
+    }
+    for (size_t i = 0; i < COUNT_OF(line->halves) && line->halves[i].reports; i++) {
+        tally->busbw_sum += line_busbw(line, i, tally->average);
+        tally->busbw_count++;
     }
     size_t groups = map_count(&tally->groups);
     if (groups == 1 || (size_t)(line->number + 1) * groups > MOST_GROUP_LINES)
@@ -139,6 +157,8 @@ static void take_row(void *state, const struct rule_scene *scene, int rank, cons
     if (position < 0)
         return;
     if (!tally->members) {
+        tally->average =
+            name_index(average_names, json_text(scene->step->params, "average", "mean"));
         tally->member_count = scene->ranks->count;
         tally->members = xcalloc(tally->member_count, sizeof *tally->members);
     }
@@ -208,6 +228,14 @@ static void describe_member(const struct member *member, const struct world *wor
     json_add_integer(figure, "rank", rank);
     json_add_text(figure, "host", world->hosts[world->ranks[rank].host].name);
     json_add_integer(figure, "group", member->group->colour);
+    json_add_integer(figure, "pid", member->pid);
+    json_add_integer(figure, "device", member->device);
+    json_add_text(figure, "pci", member->pci);
+    json_add_text(figure, "model", member->model);
+    json_add_integer(figure, "nccl_version", member->nccl_version);
+    json_add_integer(figure, "max_bytes", member->max_bytes);
+    if (!member->transport)
+        return;
     speed_add_rounded(figure, "best_busbw", member->best_busbw);
     speed_add_rounded(figure, "best_p50", member->best_p50);
     speed_add_rounded(figure, "create", member->create);
@@ -216,24 +244,21 @@ static void describe_member(const struct member *member, const struct world *wor
     json_add_text(figure, "interface", member->interface);
 }
 
-/* A line is shown once all ranks have reported it, and groups and ranks once all have finished. */
+/* Nothing is shown until every rank has had its say in it. */
 static void describe(void *state, const struct rule_scene *scene, cJSON *figures)
 {
     const struct tally *tally = state;
-    int average = name_index(average_names, json_text(scene->step->params, "average", "mean"));
     MAP_FOREACH(entry, &tally->lines) {
         const struct line *line = map_value(entry);
         if (line->reports == tally->member_count)
-            line_describe(line, average, new_figure(figures, "collective_summary"));
+            line_describe(line, tally->average, new_figure(figures, "collective_summary"));
     }
-    if (tally->finished < tally->member_count)
-        return;
-    for (size_t i = 0; i < tally->member_count; i++) {
+    for (size_t i = 0; tally->finished == tally->member_count && i < tally->member_count; i++) {
         const struct group *group = group_led_by(tally, scene, i);
         if (group)
             describe_group(tally, group, figures);
     }
-    for (size_t i = 0; i < tally->member_count; i++)
+    for (size_t i = 0; tally->joined == tally->member_count && i < tally->member_count; i++)
         describe_member(&tally->members[i], scene->world, scene->ranks->at[i], figures);
 }
 
@@ -247,12 +272,25 @@ static void name_slow_group(struct buf *evidence, const struct group *group)
 }
 
 /* A floor says that something is slow, not who: nobody is accused. */
-static void conclude(void *state, const struct rule_scene *scene, struct findings *findings)
+static void add_regression(struct findings *findings, const char *evidence)
 {
-    const struct tally *tally = state;
+    findings_add(findings, &(struct finding){
+                               .kind = "regression",
+                               .severity = SEVERITY_FAIL,
+                               .scope = SCOPE_JOB,
+                               .evidence = evidence,
+                               .advice = "Check the transport in this step's figures, and that its "
+                                         "sizes are large enough. Plan locate finds a slow host or "
+                                         "path.",
+                           });
+}
+
+static void judge_groups(const struct tally *tally, const struct rule_scene *scene,
+                         struct findings *findings)
+{
     double least = json_number(scene->step->params, "min_busbw", 0);
     struct buf evidence = {0};
-    buf_printf(&evidence, "the floor for the bus bandwidth of %s is %g GB/s, but at best ",
+    buf_printf(&evidence, "the floor for the busbw of %s is %g GB/s, but at best ",
                json_text(scene->step->params, "op", ""), least);
     size_t slow = 0;
     for (size_t i = 0; i < tally->member_count; i++) {
@@ -265,16 +303,24 @@ static void conclude(void *state, const struct rule_scene *scene, struct finding
     if (slow > MOST_GROUPS_NAMED)
         buf_printf(&evidence, "; %zu more groups are below it", slow - MOST_GROUPS_NAMED);
     if (slow)
-        findings_add(findings,
-                     &(struct finding){
-                         .kind = "regression",
-                         .severity = SEVERITY_FAIL,
-                         .scope = SCOPE_JOB,
-                         .evidence = buf_text(&evidence),
-                         .advice = "Check the transport in this step's figures, and that its sizes "
-                                   "are large enough. Plan locate finds a slow host or path.",
-                     });
+        add_regression(findings, buf_text(&evidence));
     buf_free(&evidence);
+}
+
+static void conclude(void *state, const struct rule_scene *scene, struct findings *findings)
+{
+    const struct tally *tally = state;
+    judge_groups(tally, scene, findings);
+
+    double least = json_number(scene->step->params, "min_avg_busbw", 0);
+    double mean = tally->busbw_sum / fmax(tally->busbw_count, 1);
+    if (mean >= least)
+        return;
+    char *evidence =
+        xasprintf("the floor for the mean busbw of %s is %g GB/s, but it was %.4g GB/s",
+                  json_text(scene->step->params, "op", ""), least, mean);
+    add_regression(findings, evidence);
+    free(evidence);
 }
 
 static void release_group(void *value)

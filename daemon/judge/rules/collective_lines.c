@@ -106,6 +106,12 @@ static double half_time(const struct line_half *half, enum average average)
     return times[average];
 }
 
+double line_busbw(const struct line *line, size_t half, enum average average)
+{
+    double bytes = json_number(line->labels, "bytes", 0);
+    return bytes ? speed_of(bytes, half_time(&line->halves[half], average)) * line->bus_factor : 0;
+}
+
 void line_describe(const struct line *line, enum average average, cJSON *figure)
 {
     const cJSON *label;

@@ -42,5 +42,7 @@ void line_forget_groups(struct line *line);
 /* Both fill in a figure. */
 void line_describe(const struct line *line, enum average average, cJSON *figure);
 void line_describe_group(const struct line *line, size_t group, double bus_factor, cJSON *figure);
+/* `half` is 0 for out of place, and 1 for in place. */
+double line_busbw(const struct line *line, size_t half, enum average average);
 /* The better of the group's two mean times; NaN if it has none. */
 double line_best_time(const struct line *line, size_t group);

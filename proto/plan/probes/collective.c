@@ -47,6 +47,8 @@ static const struct param_spec params[] = {
      .help = "make fewer calls, and leave out the largest sizes, to take about this long"},
     {"min_busbw", PARAM_NUMBER,
      .help = "fail if a group's best bus bandwidth is below this many GB/s"},
+    {"min_avg_busbw", PARAM_NUMBER,
+     .help = "fail if the mean bus bandwidth over all sizes is below this many GB/s"},
     {NULL},
 };
 
@@ -150,9 +152,22 @@ static const struct column_spec group_size_columns[] = {
 };
 
 static const struct column_spec rank_columns[] = {
-    {"rank"},           {"host"},         {"group"},           {"best_busbw", "GB/s"},
-    {"best_p50", "us"}, {"create", "ms"}, {"first_use", "ms"}, {"transport"},
-    {"interface"},      {NULL},
+    {"rank"},
+    {"host"},
+    {"group"},
+    {"pid"},
+    {"device"},
+    {"pci"},
+    {"model"},
+    {"nccl_version"},
+    {"max_bytes", "B"},
+    {"best_busbw", "GB/s"},
+    {"best_p50", "us"},
+    {"create", "ms"},
+    {"first_use", "ms"},
+    {"transport"},
+    {"interface"},
+    {NULL},
 };
 
 static const struct table_spec tables[] = {

@@ -62,8 +62,8 @@ static const struct column_spec shape_columns[] = {
 };
 
 static const struct table_spec tables[] = {
-    {"decode", TABLE_ROWS, row_columns},
     {"allreduce_shapes", TABLE_FIGURES, shape_columns},
+    {"decode", TABLE_ROWS, row_columns},
     {NULL},
 };
 
