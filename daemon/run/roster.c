@@ -78,6 +78,17 @@ static struct worker *worker_create(const cJSON *join)
     return worker;
 }
 
+static void add_launcher(cJSON *parent, const struct worker *worker)
+{
+    if (worker->launcher.rank < 0)
+        return;
+    cJSON *launcher = json_add_object(parent, "launcher");
+    json_add_text(launcher, "name", worker->launcher.name);
+    json_add_integer(launcher, "rank", worker->launcher.rank);
+    json_add_integer(launcher, "size", worker->launcher.size);
+    json_add_integer(launcher, "local_rank", worker->launcher.local_rank);
+}
+
 void worker_describe_join(const struct worker *worker, cJSON *join)
 {
     json_add_text(join, "worker", worker->id);
@@ -91,13 +102,7 @@ void worker_describe_join(const struct worker *worker, cJSON *join)
         json_add_text(join, "inject", worker->inject);
     if (worker->error)
         json_add_text(join, "error", worker->error);
-    if (worker->launcher.rank >= 0) {
-        cJSON *launcher = json_add_object(join, "launcher");
-        json_add_text(launcher, "name", worker->launcher.name);
-        json_add_integer(launcher, "rank", worker->launcher.rank);
-        json_add_integer(launcher, "size", worker->launcher.size);
-        json_add_integer(launcher, "local_rank", worker->launcher.local_rank);
-    }
+    add_launcher(join, worker);
 }
 
 static void worker_destroy(void *arg)
@@ -256,6 +261,7 @@ void roster_print(const struct roster *roster, const char *pool, struct buf *out
             json_add_text(item, "phase", worker->phase);
         if (worker->error)
             json_add_text(item, "error", worker->error);
+        add_launcher(item, worker);
     }
     json_print(out, list);
     cJSON_Delete(list);
