@@ -18,6 +18,8 @@ struct settings {
     struct strings torch_listen, torch_allow;
     const char *plan, *expect, *pool;
     int64_t wait;
+    int max_connections;
+    int64_t handshake_timeout, store_memory, buffer_memory;
 };
 
 static const struct option_spec option_specs[] = {
@@ -76,6 +78,46 @@ static const struct option_spec option_specs[] = {
      .help = "serve the report, the result and /metrics here, read-only"},
     {0},
 };
+
+static const struct option_spec limit_specs[] = {
+    {.name = "max-connections",
+     .kind = OPTION_INT,
+     .offset = offsetof(struct settings, max_connections),
+     .argument = "N",
+     .min = 8,
+     .help = "of every kind together (default: 131072, or what `ulimit -Hn` allows)"},
+    {.name = "handshake-timeout",
+     .kind = OPTION_DURATION,
+     .offset = offsetof(struct settings, handshake_timeout),
+     .argument = "TIME",
+     .help = "how long a new connection has to prove itself (default: 10s)"},
+    {.name = "store-memory",
+     .kind = OPTION_BYTES,
+     .offset = offsetof(struct settings, store_memory),
+     .argument = "SIZE",
+     .help = "the most that one key space may hold (default: 1G)"},
+    {.name = "buffer-memory",
+     .kind = OPTION_BYTES,
+     .offset = offsetof(struct settings, buffer_memory),
+     .argument = "SIZE",
+     .help = "the most for all clients' unfinished requests and unread replies (default: 1G)"},
+    {0},
+};
+
+static int set_limits(struct server *server, const struct settings *settings, struct error *err)
+{
+    if (settings->handshake_timeout <= 0)
+        return error_set(err, "--handshake-timeout must be above 0");
+    if (MIN_OF(settings->store_memory, settings->buffer_memory) < 1 << 20)
+        return error_set(err, "--store-memory and --buffer-memory must be at least 1M");
+    struct server_limits limits = server_default_limits;
+    limits.connections = (size_t)settings->max_connections;
+    limits.handshake_time = settings->handshake_timeout;
+    limits.space_bytes = (size_t)settings->store_memory;
+    limits.buffered_bytes = (size_t)settings->buffer_memory;
+    server_set_limits(server, &limits);
+    return 0;
+}
 
 static int add_expect(cJSON *request, const char *who, struct error *err)
 {
@@ -186,11 +228,8 @@ static int listen_everywhere(struct server *server, const struct settings *setti
     struct address control = {.port = DEFAULT_PORT}, address;
     if (settings->listen && address_parse(settings->listen, DEFAULT_PORT, &control, err) < 0)
         return error_wrap(err, "--listen");
-    if (server_listen(server, &control, err) < 0) {
-        struct error cause = *err;
-        return error_set(err, "%s; choose another address or port with --listen ADDR:PORT",
-                         cause.text);
-    }
+    if (server_listen(server, &control, err) < 0)
+        return error_wrap(err, "--listen");
     announce(greeting, "listening", &control);
 
     for (size_t i = 0; i < settings->torch_listen.count; i++) {
@@ -230,6 +269,7 @@ static int start(struct service *service, const struct settings *settings, char 
                   (settings->plan && describe_own_run(settings, argv, request, err) < 0) ||
                   key_load_or_create(settings->key_file, &key, err) < 0 ||
                   service_create(service, &key, err) < 0 ||
+                  set_limits(service->server, settings, err) < 0 ||
                   listen_everywhere(service->server, settings, &greeting, err) < 0 ||
                   open_state(service, settings->state, err) < 0 ||
                   (settings->plan && scheduler_submit_own(service->scheduler, request, err) < 0);
@@ -257,11 +297,20 @@ static int serve(const struct settings *settings, char *const *argv, struct erro
 int main(int argc, char **argv)
 {
     log_init("pgstored", true);
-    struct settings settings = {.pool = "default", .wait = SECONDS(600)};
+    struct settings settings = {
+        .pool = "default",
+        .wait = SECONDS(600),
+        .max_connections = (int)server_default_limits.connections,
+        .handshake_timeout = server_default_limits.handshake_time,
+        .store_memory = (int64_t)server_default_limits.space_bytes,
+        .buffer_memory = (int64_t)server_default_limits.buffered_bytes,
+    };
     const struct command_line command_line = {
         .usage = "pgstored [OPTION]...",
         .summary = "Holds the store, knows the workers, carries out runs and judges them.",
-        .groups = (const struct option_group[]){{"Options", option_specs, &settings}, {0}},
+        .groups = (const struct option_group[]){{"Options", option_specs, &settings},
+                                                {"Limits", limit_specs, &settings},
+                                                {0}},
     };
     struct error err;
     enum options_result parsed = options_parse(&command_line, argc, argv, NULL, &err);

@@ -59,6 +59,8 @@ static int assign(struct binding *binding, const char *value, struct error *err)
         return 0;
     case OPTION_INT:
         return assign_int(binding->spec, binding->field, value, err);
+    case OPTION_BYTES:
+        return units_parse_bytes(value, binding->field, err);
     case OPTION_DURATION:
         return units_parse_duration(value, binding->field, err);
     }

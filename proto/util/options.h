@@ -13,6 +13,7 @@ enum option_kind {
     OPTION_TEXTS,    /* struct strings; may be repeated */
     OPTION_INT,      /* int, from `min` to `max`, where a `max` of 0 is no limit */
     OPTION_DURATION, /* int64_t */
+    OPTION_BYTES,    /* int64_t */
 };
 
 struct option_spec {

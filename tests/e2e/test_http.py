@@ -8,9 +8,9 @@ from harness.wire import Connection
 
 
 @pytest.fixture
-def port(cluster):
-    daemon = cluster.start_daemon("--http", "127.0.0.1:0", "--handshake-timeout", "2s")
-    return int(daemon.expect(r"http://127\.0\.0\.1:(\d+)")[1])
+def port(cluster, request):
+    daemon = cluster.start_daemon("--http", "127.0.0.1:0", *getattr(request, "param", ()))
+    return int(daemon.expect(r"^http on 127\.0\.0\.1:(\d+)")[1])
 
 
 def fetch(port, path, method="GET"):
@@ -51,6 +51,7 @@ def test_it_is_read_only_and_has_nothing_else(port):
         assert client.rest().endswith(b"\r\n\r\n")
 
 
+@pytest.mark.parametrize("port", [("--handshake-timeout", "2s")], indirect=True)
 def test_requests_are_bounded_in_size_and_time(cluster, port):
     with Connection(port) as slow, Connection(port) as large, Connection(port) as garbled:
         slow.send(b"GET / HTTP/1.1\r\n")

@@ -216,7 +216,7 @@ def test_the_largest_hoarder_goes_when_buffers_are_full(cluster, keep):
 def test_a_busy_client_does_not_starve_the_others(cluster, keep):
     (port,) = start_torch_daemon(cluster)
     busy, other = keep(Store(port)), keep(Store(port))
-    names = [f"{n:04}" for n in range(50_000)]
+    names = [str(n) for n in range(131_072)]
     busy.tell(Op.MULTI_SET, len(names), *(part for name in names for part in (name, "")))
     busy.sync()
     # One read's worth of requests, each of which walks the whole space.

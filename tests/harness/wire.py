@@ -5,6 +5,7 @@ import enum
 import hashlib
 import hmac
 import json
+import re
 import secrets
 import socket
 import struct
@@ -126,9 +127,7 @@ class Store(Connection):
         return sorted(self.string().decode() for _ in range(self.number()))
 
 
-def start_torch_daemon(cluster, *flags, ports=1, host="127.0.0.1", **options):
+def start_torch_daemon(cluster, *flags, ports=1, **options):
     """Starts a daemon with that many --torch-listen ports, and returns them."""
-    cluster.start_daemon(*["--torch-listen", f"{host}:0"] * ports, *flags, **options)
-    with Control(cluster) as control:
-        spaces = control.ask("store", action="spaces")["spaces"]
-    return [int(space["space"].rpartition(":")[2]) for space in spaces]
+    daemon = cluster.start_daemon(*["--torch-listen", "127.0.0.1:0"] * ports, *flags, **options)
+    return [int(port) for port in re.findall(r"^torch store on \S+:(\d+)$", daemon.stdout, re.M)]
