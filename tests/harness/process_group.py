@@ -84,12 +84,10 @@ def check_work(folder, size, cycles=5):
             "completed_action": blocking,
             "future_done_enqueue": 1,
             "future_done_action": 1,
+            "free_before_dependent": not blocking,
             "correct": 1,
         }
         assert {name: float(figure[f"{name}_fraction"]) for name in fractions} == fractions
-        # After a blocking wait both streams are idle, and their events merely race.
-        free_first = float(figure["free_before_dependent_fraction"])
-        assert free_first < 0.5 if blocking else free_first == 1, figure
 
         times = [float(row["action_host_us"]) for row in rows if row["config"] == figure["config"]]
         p95 = statistics.quantiles(times, n=20, method="inclusive")[-1]

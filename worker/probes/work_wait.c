@@ -33,8 +33,10 @@ static int act(enum wait_action action, struct work *work, struct stream *stream
     return 0;
 }
 
-/* Whether an unrelated stream gets anywhere while the caller's is still held up. */
-static int race_streams(struct experiment *experiment, bool *free_first, struct error *err)
+/* Whether an unrelated stream gets anywhere while the caller's is still held up. Once the Work has
+ * completed nothing holds either, and which event then fires first is chance. */
+static int race_streams(struct experiment *experiment, struct work *work, bool *free_first,
+                        struct error *err)
 {
     struct probe_context *context = experiment->context;
     const struct backend *backend = context->backend;
@@ -44,7 +46,7 @@ static int race_streams(struct experiment *experiment, bool *free_first, struct 
         group_drain(pg_world(context->pg), experiment->free_stream, err) < 0)
         return -1;
     enum readiness dependent = backend->event_query(experiment->dependent_event, err);
-    *free_first = dependent == READY_NOT_YET;
+    *free_first = dependent == READY_NOT_YET && !work_is_completed(work);
     return dependent == READY_FAILED ? -1 : 0;
 }
 
@@ -73,7 +75,7 @@ static struct work *observe(struct experiment *experiment, const struct wait_con
     int64_t acted = clock_now();
     sample->completed_after_action = work_is_completed(work);
     sample->done_after_action = future_is_done(work_future(work));
-    if (race_streams(experiment, &sample->free_first, err) < 0)
+    if (race_streams(experiment, work, &sample->free_first, err) < 0)
         return NULL;
 
     /* The rules compare the action with half the hold, so the host may use up only a quarter. */
