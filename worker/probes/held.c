@@ -172,7 +172,7 @@ int held_warm_up(struct held *held, struct group *group, struct error *err)
 int held_repeat(struct held *held, bool overtaken, int64_t duration, struct error *err)
 {
     /* The longer hold must leave room within the time that the task may go without progress. */
-    int64_t longest = MIN_OF(long_enough, held->context->timeout / HELD_GROWTH / 4);
+    int64_t longest = MIN_OF(long_enough, held->context->task_timeout / HELD_GROWTH / 2);
 
     held->hopeless |= overtaken && duration >= longest;
     int agreed = group_host_agree(pg_world(held->context->pg),

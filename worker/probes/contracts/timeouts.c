@@ -22,7 +22,7 @@ static bool timed_out(int result, const struct error *failure)
 static void leave_to_watchdog(struct trial *trial, struct group *group, struct work *work)
 {
     struct probe_context *context = trial->context;
-    int64_t patience = clock_now() + MAX_OF(context->timeout / 4, 5 * watchdog_period);
+    int64_t patience = clock_now() + MAX_OF(context->task_timeout / 2, 5 * watchdog_period);
     struct error failure;
 
     while (!is_aborted(trial, group) && clock_now() < patience)
