@@ -113,7 +113,7 @@ struct peer_ops {
     /* `handles` holds every rank's, in rank order. */
     int (*connect)(struct peer_reducer *reducer, const unsigned char *handles, struct error *err);
     /* PEER_SHARED_BYTES of device memory that peers can reach, the caller's until destroy. The
-     * two-shot kernel needs no staging, and is about twice as fast on megabytes, when both buffers
+     * two-shot kernel needs no staging, and is several times faster on megabytes, when both buffers
      * lie in it; they must then do so on every rank, at the same offsets. */
     void *(*shared_memory)(struct peer_reducer *reducer);
     /* Any length, in or out of place, also while a graph is captured. */

@@ -38,7 +38,8 @@ DEVICE bool is_whole_pack(const char *buffer, uint32_t bytes, uint32_t index)
 }
 
 /* Bypasses the L1 cache, which is not coherent with peers. Beyond the end it reads zeros. */
-template <bool KNOWN_WHOLE = false> DEVICE Pack load_pack(const char *buffer, uint32_t bytes, uint32_t index)
+template <bool KNOWN_WHOLE = false>
+DEVICE Pack load_pack(const char *buffer, uint32_t bytes, uint32_t index)
 {
     uint32_t offset = index * PACK_BYTES;
     if (KNOWN_WHOLE || is_whole_pack(buffer, bytes, index))
@@ -46,7 +47,8 @@ template <bool KNOWN_WHOLE = false> DEVICE Pack load_pack(const char *buffer, ui
     return load_halfwords(buffer + offset, bytes - min(offset, bytes));
 }
 
-template <bool KNOWN_WHOLE = false> DEVICE void store_pack(char *buffer, uint32_t bytes, uint32_t index, Pack pack)
+template <bool KNOWN_WHOLE = false>
+DEVICE void store_pack(char *buffer, uint32_t bytes, uint32_t index, Pack pack)
 {
     uint32_t offset = index * PACK_BYTES;
     if (KNOWN_WHOLE || is_whole_pack(buffer, bytes, index))

@@ -16,7 +16,8 @@
     _Pragma("unroll") for (int rank = 0; rank < RANKS; rank++) if (rank < call.size)
 
 /* A slot is full once none of its words is EMPTY, so the data is its own flag, and only 4-byte
- * stores need be atomic. EMPTY is a NaN in all three types; data that equals it travels as another. */
+ * stores need be atomic. EMPTY is a NaN in all three types; data that equals it travels as another.
+ */
 constexpr uint32_t EMPTY = 0x01010101U * INBOX_EMPTY_BYTE, OTHER_NAN = 0x7fff7fff;
 constexpr uint32_t POLLS_PER_CHECK = 1024;
 
@@ -68,6 +69,8 @@ struct Patience {
     }
 };
 
+/* Only after hearing from all peers: the next kernel's waiting blocks could otherwise take the
+ * place of a peer's where ranks share a GPU. */
 DEVICE void let_next_kernel_launch()
 {
 #if __CUDA_ARCH__ >= 900
@@ -75,7 +78,7 @@ DEVICE void let_next_kernel_launch()
 #endif
 }
 
-/* The launch may overlap the kernel before it in the stream, and nothing else may. */
+/* A kernel may start before the one ahead of it has ended, and must touch no memory until then. */
 DEVICE void await_previous_kernel()
 {
 #if __CUDA_ARCH__ >= 900
@@ -92,8 +95,6 @@ struct Turn {
         : state(&call.own->counters.blocks[algorithm][blockIdx.x])
     {
         await_previous_kernel();
-        if (call.knob_pdl == 1)
-            let_next_kernel_launch();
         before = __ldcg(reinterpret_cast<const uint2 *>(state));
     }
 
@@ -168,8 +169,7 @@ template <int RANKS> struct Slots {
             if (!patience.lasts(call, missing))
                 return false;
         }
-        if (call.knob_pdl == 2)
-            let_next_kernel_launch();
+        let_next_kernel_launch();
         FOR_EACH_RANK(rank)
             if (rank != call.rank)
                 *at(call.own, rank) = {EMPTY, EMPTY, EMPTY, EMPTY};
@@ -206,8 +206,45 @@ template <int RANKS> KERNEL void pgstore_one_shot(const __grid_constant__ peer_l
     turn.end(ok);
 }
 
+/* Asked once for all the packs of a step, so that no branch comes between their loads. */
+DEVICE bool are_whole_packs(const peer_launch &call, uint32_t last_index)
+{
+    return is_whole_pack(call.send, call.bytes, last_index) &&
+           is_whole_pack(call.recv, call.bytes, last_index);
+}
+
+template <int RANKS, bool WHOLE>
+DEVICE bool two_shot_step(const peer_launch &call, const Turn &turn, uint32_t i)
+{
+    Slots<RANKS> scattered(call, offsetof(workspace, inboxes.scattered), turn, i);
+    Slots<RANKS> gathered(call, offsetof(workspace, inboxes.gathered), turn, i);
+    Pack packs[RANKS];
+    FOR_EACH_RANK(rank)
+        packs[rank] = load_pack<WHOLE>(call.send, call.bytes, rank * call.slice_packs + i);
+    if (turn.is_broken() || !scattered.exchange(packs))
+        return false;
+    replicate(packs, escape(sum_packs(packs, call.size, call.type)));
+    if (!gathered.exchange(packs))
+        return false;
+    FOR_EACH_RANK(rank)
+        store_pack<WHOLE>(call.recv, call.bytes, rank * call.slice_packs + i, packs[rank]);
+    return true;
+}
+
+/* Each rank sums one slice, and sends the sums to everyone: two trips, and less data. */
+template <int RANKS> KERNEL void pgstore_two_shot(const __grid_constant__ peer_launch call)
+{
+    Turn turn(call, ALGORITHM_TWO_SHOT);
+    bool ok = true;
+    for (uint32_t i = first_pack(); ok && i < call.slice_packs; i += pack_stride())
+        ok = are_whole_packs(call, (call.size - 1) * call.slice_packs + i)
+                 ? two_shot_step<RANKS, true>(call, turn, i)
+                 : two_shot_step<RANKS, false>(call, turn, i);
+    turn.end(ok);
+}
+
 /* Waits until this block has got here in every rank. With `publish`, what it stored in peers'
- * memory is visible to them afterwards; without, it only tells them that earlier kernels are done. */
+ * memory is visible to them afterwards; without, they learn only that earlier kernels ended. */
 DEVICE bool meet(const peer_launch &call, uint32_t meeting, bool publish)
 {
     bool ok = true;
@@ -216,9 +253,7 @@ DEVICE bool meet(const peer_launch &call, uint32_t meeting, bool publish)
     if (threadIdx.x < call.size) {
         uint32_t *theirs = &call.workspaces[threadIdx.x]->counters.arrivals[blockIdx.x][call.rank];
         uint32_t *ours = &call.own->counters.arrivals[blockIdx.x][threadIdx.x];
-        if (publish && call.knob_pull == 2)
-            asm volatile("fence.acq_rel.gpu;" ::: "memory");
-        else if (publish)
+        if (publish)
             asm volatile("fence.acq_rel.sys;" ::: "memory");
         asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(theirs), "r"(meeting) : "memory");
         uint32_t reached;
@@ -237,50 +272,6 @@ DEVICE bool meet(const peer_launch &call, uint32_t meeting, bool publish)
 template <typename Byte> DEVICE Byte *in_peer(const peer_launch &call, int rank, Byte *own)
 {
     return call.workspaces[rank]->shared + (own - call.own->shared);
-}
-
-/* Asked once for all the packs of a step, so that no branch comes between their loads. */
-DEVICE bool are_whole_packs(const peer_launch &call, uint32_t last_index)
-{
-    return is_whole_pack(call.send, call.bytes, last_index) &&
-           is_whole_pack(call.recv, call.bytes, last_index);
-}
-
-template <int RANKS, bool WHOLE>
-DEVICE bool two_shot_step(const peer_launch &call, const Turn &turn, uint32_t i)
-{
-    Slots<RANKS> scattered(call, offsetof(workspace, inboxes.scattered), turn, i);
-    Slots<RANKS> gathered(call, offsetof(workspace, inboxes.gathered), turn, i);
-    Pack packs[RANKS];
-    if (call.knob_pull == 1) {
-        FOR_EACH_RANK(rank)
-            packs[rank] = load_pack<WHOLE>(in_peer(call, rank, call.send), call.bytes, call.rank * call.slice_packs + i);
-    } else {
-    FOR_EACH_RANK(rank)
-        packs[rank] = load_pack<WHOLE>(call.send, call.bytes, rank * call.slice_packs + i);
-    if (turn.is_broken() || !scattered.exchange(packs))
-        return false;
-    }
-    replicate(packs, escape(sum_packs(packs, call.size, call.type)));
-    if (!gathered.exchange(packs))
-        return false;
-    FOR_EACH_RANK(rank)
-        store_pack<WHOLE>(call.recv, call.bytes, rank * call.slice_packs + i, packs[rank]);
-    return true;
-}
-
-/* Each rank sums one slice, and sends the sums to everyone: two trips, and less data. */
-template <int RANKS> KERNEL void pgstore_two_shot(const __grid_constant__ peer_launch call)
-{
-    Turn turn(call, ALGORITHM_TWO_SHOT);
-    bool ok = true;
-    if (call.knob_pull == 1)
-        ok = meet(call, turn.number() + 1, false);
-    for (uint32_t i = first_pack(); ok && i < call.slice_packs; i += pack_stride())
-        ok = are_whole_packs(call, (call.size - 1) * call.slice_packs + i)
-                 ? two_shot_step<RANKS, true>(call, turn, i)
-                 : two_shot_step<RANKS, false>(call, turn, i);
-    turn.end(ok);
 }
 
 /* Takes DEPTH packs, a stride apart, and loads them all before it needs the first. */
@@ -302,19 +293,19 @@ DEVICE void direct_step(const peer_launch &call, uint32_t index)
     }
 }
 
-/* The same, straight from the peers' inputs into their outputs. */
+/* The two-shot, straight from the peers' inputs into their outputs. */
 template <int RANKS> KERNEL void pgstore_two_shot_direct(const __grid_constant__ peer_launch call)
 {
     constexpr int DEPTH = PEER_MAX_RANKS / RANKS;
     Turn turn(call, ALGORITHM_TWO_SHOT_DIRECT);
     if (turn.is_broken() || !meet(call, 2 * turn.number() + 1, false))
         return turn.end(false);
-    if (call.knob_pdl == 2)
-        let_next_kernel_launch();
+    let_next_kernel_launch();
 
     uint32_t index = call.rank * call.slice_packs + first_pack();
     uint32_t end = (call.rank + 1) * call.slice_packs, reach = (DEPTH - 1) * pack_stride();
-    for (; call.knob_pull != 3 && index + reach < end && are_whole_packs(call, index + reach); index += DEPTH * pack_stride())
+    for (; index + reach < end && are_whole_packs(call, index + reach);
+         index += DEPTH * pack_stride())
         direct_step<RANKS, true, DEPTH>(call, index);
     for (; index < end && are_whole_packs(call, index); index += pack_stride())
         direct_step<RANKS, true, 1>(call, index);

@@ -14,8 +14,9 @@ enum peer_algorithm {
 
 enum {
     PACK_BYTES = 16, /* what a thread moves at a time */
+    LINE_PACKS = 8,  /* slices start on a cache line */
     WARP_THREADS = 32,
-    PEER_MAX_BLOCKS = 128,
+    PEER_MAX_BLOCKS = 32,
     PEER_MAX_THREADS = 512,
     INBOX_BYTES = 4 << 20,
     INBOX_EMPTY_BYTE = 0xff,
@@ -61,7 +62,6 @@ struct peer_launch {
     uint32_t bytes;
     uint32_t slice_packs; /* what one rank sums: the whole message in the one-shot */
     uint32_t lane_packs;  /* the capacity of a lane */
-    int knob_pdl, knob_pull;
 };
 
 #ifdef __cplusplus

@@ -20,14 +20,7 @@ struct peer_reducer {
     const void *kernels[ALGORITHM_COUNT];
     unsigned blocks; /* at most; 0 until connected */
     bool overlaps_launches;
-    unsigned knob_threads;
-    int knob_direct;
 };
-
-static int knob(const char *name, int fallback)
-{
-    return getenv(name) ? atoi(getenv(name)) : fallback;
-}
 
 static const char *refuses(int size, enum data_type type, enum reduction reduction)
 {
@@ -142,7 +135,7 @@ static struct peer_reducer *create(int rank, int size, int64_t timeout,
  * Every rank arrives at the same number. */
 static unsigned count_blocks(const struct card *cards, int size)
 {
-    int blocks = 32;
+    int blocks = PEER_MAX_BLOCKS;
     for (int rank = 0; rank < size; rank++) {
         int sharers = 1;
         for (int other = rank + 1; other < size; other++)
@@ -166,11 +159,7 @@ static int connect_peers(struct peer_reducer *reducer, const unsigned char *hand
             return error_wrap(err, "cannot map the memory of rank %d", rank);
         common->workspaces[rank] = mapped;
     }
-    reducer->blocks = knob("K_BLOCKS", count_blocks(cards, common->size));
-    reducer->knob_threads = knob("K_THREADS", PEER_MAX_THREADS);
-    common->knob_pdl = knob("K_PDL", 2);
-    common->knob_pull = knob("K_PULL", 0);
-    reducer->overlaps_launches &= common->knob_pdl > 0;
+    reducer->blocks = count_blocks(cards, common->size);
     return 0;
 }
 
@@ -204,12 +193,12 @@ static int launch(const struct peer_reducer *reducer, enum peer_algorithm algori
                   struct peer_launch *call, struct stream *stream, struct error *err)
 {
     uint32_t packs = divide_up(call->bytes, PACK_BYTES);
-    call->slice_packs = algorithm == ALGORITHM_ONE_SHOT ? packs : divide_up(packs, call->size);
-    if (algorithm != ALGORITHM_ONE_SHOT) /* slices start on a cache line */
-        call->slice_packs = divide_up(call->slice_packs, 8) * 8;
+    call->slice_packs = algorithm == ALGORITHM_ONE_SHOT
+                            ? packs
+                            : divide_up(packs, call->size * LINE_PACKS) * LINE_PACKS;
     uint32_t warps = divide_up(call->slice_packs, WARP_THREADS);
     uint32_t blocks = MIN_OF(warps, reducer->blocks);
-    uint32_t threads = MIN_OF(divide_up(warps, blocks) * WARP_THREADS, reducer->knob_threads);
+    uint32_t threads = MIN_OF(divide_up(warps, blocks) * WARP_THREADS, PEER_MAX_THREADS);
 
     cudaLaunchAttribute overlap = {
         .id = cudaLaunchAttributeProgrammaticStreamSerialization,
@@ -224,6 +213,14 @@ static int launch(const struct peer_reducer *reducer, enum peer_algorithm algori
     };
     return cuda_check(cudaLaunchKernelExC(&config, reducer->kernels[algorithm], (void *[]){call}),
                       "cannot launch the all-reduce kernel", err);
+}
+
+static size_t bytes_per_launch(const struct peer_reducer *reducer, enum peer_algorithm algorithm)
+{
+    if (algorithm == ALGORITHM_ONE_SHOT)
+        return (size_t)reducer->common.lane_packs * PACK_BYTES;
+    /* Longer pieces would fit the inboxes, but push them out of the L2 cache. */
+    return algorithm == ALGORITHM_TWO_SHOT ? INBOX_BYTES / 4 : PEER_SHARED_BYTES;
 }
 
 static bool is_shared(const struct peer_reducer *reducer, const void *buffer)
@@ -241,16 +238,11 @@ static int all_reduce(struct peer_reducer *reducer, enum peer_kernel kernel,
     if (check(reducer, err) < 0)
         return -1;
 
-    enum peer_algorithm algorithm = ALGORITHM_ONE_SHOT;
-    size_t capacity = (size_t)piece.lane_packs * PACK_BYTES;
-    if (kernel == PEER_TWO_SHOT) {
-        bool direct = is_shared(reducer, call->send) && is_shared(reducer, call->recv);
-        if (piece.knob_pull == 1 && !direct)
-            piece.knob_pull = 0;
-        direct &= piece.knob_pull != 1;
-        algorithm = direct ? ALGORITHM_TWO_SHOT_DIRECT : ALGORITHM_TWO_SHOT;
-        capacity = direct ? PEER_SHARED_BYTES : capacity * (size_t)piece.size >> knob("K_PIECE", 0);
-    }
+    bool shared = is_shared(reducer, call->send) && is_shared(reducer, call->recv);
+    enum peer_algorithm algorithm = kernel == PEER_ONE_SHOT ? ALGORITHM_ONE_SHOT
+                                    : shared                ? ALGORITHM_TWO_SHOT_DIRECT
+                                                            : ALGORITHM_TWO_SHOT;
+    size_t capacity = bytes_per_launch(reducer, algorithm);
     size_t bytes = call->count * data_type_size(call->type);
     piece.type = call->type;
     for (size_t done = 0; done < bytes; done += capacity) {
