@@ -66,7 +66,7 @@ static const char *const statements[] = {
 
 static void queue(struct db *db, enum statement statement, const struct value *values, size_t count)
 {
-    writer_queue(db->writer, &(struct change){statement, values, count});
+    writer_queue(db->writer, &(struct db_change){statement, values, count});
 }
 
 static void finish_run(struct db *db, const struct run_record *run)
@@ -119,13 +119,13 @@ static bool deliver(void *arg, const struct delivery *delivery)
     struct value row[] = {run, integer_value(delivery->task), integer_value(delivery->rank),
                           text_value(delivery->host), message};
     struct value inventory[] = {run, text_value(delivery->worker), message};
-    const struct change changes[] = {
+    const struct db_change changes[] = {
         [DELIVERY_ROW] = {ADD_ROW, row, COUNT_OF(row)},
         [DELIVERY_INVENTORY] = {ADD_INVENTORY, inventory, COUNT_OF(inventory)},
     };
     struct mark mark = {.seq = delivery->seq};
     text_copy(mark.run, sizeof mark.run, delivery->run);
-    const struct change *change =
+    const struct db_change *change =
         delivery->kind == DELIVERY_OTHER ? NULL : &changes[delivery->kind];
     return writer_queue_marked(db->writer, change, delivery->worker, &mark) < MAX_WAITING_BYTES;
 }

@@ -206,14 +206,11 @@ int reader_unfinished_runs(sqlite3 *connection,
                            void (*resume)(void *arg, const struct interrupted_run *run), void *arg,
                            struct error *err)
 {
-    struct query query =
-        query_begin(connection,
-                    "SELECT id, name, started, request, lineup, checkpoint, task, step,"
-                    " (SELECT max(attempt) FROM tasks WHERE run = id AND step = last.step)"
-                    " FROM runs LEFT JOIN tasks AS last"
-                    " ON run = id AND task = (SELECT max(task) FROM tasks WHERE run = id)"
-                    " WHERE NOT done ORDER BY id",
-                    NULL, 0);
+    struct query query = query_begin(
+        connection,
+        "SELECT id, name, started, request, lineup, checkpoint,"
+        " (SELECT max(task) FROM tasks WHERE run = id) FROM runs WHERE NOT done ORDER BY id",
+        NULL, 0);
     int status = 0;
     while (status == 0 && query_next(&query)) {
         struct interrupted_run run = {
@@ -222,9 +219,7 @@ int reader_unfinished_runs(sqlite3 *connection,
             .record.request = text_at(&query, 3),
             .record.lineup = text_at(&query, 4),
             .record.checkpoint = text_at(&query, 5),
-            .last_task.number = (int)integer_at(&query, 6),
-            .last_task.step = text_at(&query, 7),
-            .last_task.attempt = (int)integer_at(&query, 8),
+            .last_task = (int)integer_at(&query, 6),
         };
         status = read_inventories(connection, integer_at(&query, 0), &run.inventories, err);
         if (status == 0)

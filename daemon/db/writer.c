@@ -276,7 +276,7 @@ void writer_stop(struct writer *writer)
 }
 
 /* With the lock held. */
-static void append(struct writer *writer, const struct change *change, bool urgent)
+static void append(struct writer *writer, const struct db_change *change, bool urgent)
 {
     struct batch *batch = &writer->open;
     if (change) {
@@ -296,15 +296,15 @@ static void append(struct writer *writer, const struct change *change, bool urge
     batch->urgent |= urgent;
 }
 
-void writer_queue(struct writer *writer, const struct change *change)
+void writer_queue(struct writer *writer, const struct db_change *change)
 {
     pthread_mutex_lock(&writer->lock);
     append(writer, change, false);
     pthread_mutex_unlock(&writer->lock);
 }
 
-size_t writer_queue_marked(struct writer *writer, const struct change *change, const char *worker,
-                           const struct mark *mark)
+size_t writer_queue_marked(struct writer *writer, const struct db_change *change,
+                           const char *worker, const struct mark *mark)
 {
     pthread_mutex_lock(&writer->lock);
     append(writer, change, false);

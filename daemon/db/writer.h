@@ -45,7 +45,7 @@ struct writer_news {
     struct error failure;
 };
 
-struct change {
+struct db_change {
     size_t statement; /* an index into writer_start's table */
     const struct value *values;
     size_t value_count;
@@ -57,10 +57,10 @@ struct writer *writer_start(sqlite3 *connection, const char *const *statements, 
                             struct error *err);
 void writer_stop(struct writer *writer);
 
-void writer_queue(struct writer *writer, const struct change *change);
+void writer_queue(struct writer *writer, const struct db_change *change);
 /* Queues a worker's message, which may need no change. Returns how many bytes are waiting. */
-size_t writer_queue_marked(struct writer *writer, const struct change *change, const char *worker,
-                           const struct mark *mark);
+size_t writer_queue_marked(struct writer *writer, const struct db_change *change,
+                           const char *worker, const struct mark *mark);
 /* Returns the ticket of the transaction that will hold everything queued so far. */
 uint64_t writer_hurry(struct writer *writer);
 

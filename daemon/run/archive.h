@@ -30,8 +30,8 @@ struct task_record {
 /* A run that a daemon left unfinished. */
 struct interrupted_run {
     struct run_record record;
-    struct task_record last_task; /* with its step's highest attempt; zeroed if there was none */
-    struct map inventories;       /* worker id to the text of its message */
+    int last_task;          /* 0 if it had none */
+    struct map inventories; /* worker id to the text of its message */
 };
 
 enum delivery_kind {

@@ -1,11 +1,16 @@
 #include "daemon/run/document.h"
 
+#include <stdlib.h>
 #include <strings.h>
 
 #include "daemon/run/run.h"
 #include "proto/plan/hostlist.h"
 #include "proto/report/compare.h"
 #include "proto/report/result.h"
+
+enum {
+    MAX_LIVE_FIGURES = 4096
+};
 
 static void set_text(cJSON *object, const char *key, const char *text)
 {
@@ -153,6 +158,26 @@ static void add_progress(cJSON *document, const struct run *run)
     json_add_number(progress, "step_elapsed", to_seconds(run->context->now - run->step_began_at));
 }
 
+static void drop_large_tables(cJSON *figures)
+{
+    if (cJSON_GetArraySize(figures) <= MAX_LIVE_FIGURES)
+        return;
+    struct map sizes = {0};
+    cJSON *figure, *next;
+    cJSON_ArrayForEach(figure, figures) {
+        const char *table = json_text(figure, "table", "");
+        if (!map_get_text(&sizes, table))
+            map_put_text(&sizes, table, xcalloc(1, sizeof(size_t)));
+        ++*(size_t *)map_get_text(&sizes, table);
+    }
+    for (figure = figures->child; figure; figure = next) {
+        next = figure->next;
+        if (*(size_t *)map_get_text(&sizes, json_text(figure, "table", "")) > MAX_LIVE_FIGURES)
+            cJSON_Delete(cJSON_DetachItemViaPointer(figures, figure));
+    }
+    map_clear(&sizes, free);
+}
+
 cJSON *document_describe(const struct run *run)
 {
     bool waiting = run->stage <= RUN_REGROUPING || !run->inquiry;
@@ -161,8 +186,11 @@ cJSON *document_describe(const struct run *run)
         set_text(document, "reason", run->context->archive_error);
     if (run->round)
         add_progress(document, run);
-    /* It runs to megabytes on a large cluster, too much to repeat in every poll. */
+    /* What has an entry for each rank runs to megabytes, too much to repeat in every poll. */
     json_add_array(document, "inventory");
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(document, "steps"))
+        drop_large_tables(json_get(step, "figures"));
     return document;
 }
 
@@ -204,8 +232,13 @@ static void compare_with_baseline(cJSON *document, const cJSON *baseline)
 {
     cJSON *findings = json_get(document, "findings");
     json_add_text(document, "baseline", json_text(baseline, "run", NULL));
-    if (compare_find_regressions(baseline, document, findings) > 0)
+    struct comparison comparison;
+    struct error err;
+    if (compare_results(baseline, document, &comparison, &err) == 0) {
+        comparison_free(&comparison);
+        compare_find_regressions(baseline, document, findings);
         return;
+    }
     cJSON *finding = json_add_object(findings, NULL);
     json_add_text(finding, "kind", "config");
     json_add_text(finding, "severity", "warn");
@@ -213,7 +246,7 @@ static void compare_with_baseline(cJSON *document, const cJSON *baseline)
     json_add_array(finding, "hosts");
     json_add_array(finding, "ranks");
     json_add_text(finding, "waiting", "");
-    json_add_text(finding, "evidence", "the baseline has no figure that compares with this run's");
+    json_add_textf(finding, "evidence", "the baseline could not be used: %s", err.text);
     json_add_text(finding, "advice",
                   "Take the baseline from the same plan, backend and number of ranks.");
 }

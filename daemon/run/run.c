@@ -88,7 +88,6 @@ void run_destroy(struct run *run)
         inquiry_destroy(run->inquiry);
     lineup_destroy(run->lineup);
     submission_free(&run->submission);
-    free(run->interrupted_step);
     free(run->reason);
     free(run->result);
     free(run);
@@ -153,51 +152,61 @@ static void release_workers(struct run *run)
     run->stage = RUN_DONE;
 }
 
+static const char *step_name(const struct run *run)
+{
+    return run->submission.plan->steps[run->round->step].name;
+}
+
 static struct task_record task_record(const struct run *run, size_t index)
 {
-    const char *step = run->submission.plan->steps[run->round->step].name;
-    int earlier = streq(step, run->interrupted_step) ? run->earlier_attempts : 0;
     return (struct task_record){
         .number = run->first_task + (int)index,
-        .step = step,
+        .step = step_name(run),
         .round = run->round->number,
-        .attempt = earlier + run->round->attempt,
+        .attempt = run->round->attempt,
     };
 }
 
-static void begin_step(struct run *run, const char *step)
+/* `last` is the round before, whose tasks are gone, or NULL. */
+static void record_round(struct run *run, const struct round *last)
 {
     const struct archive *archive = &run->context->archive;
-    run->step_began_at = run->context->now;
-    char *checkpoint = message_to_text(inquiry_checkpoint(run->inquiry));
-    save(run, &(struct run_record){.checkpoint = checkpoint});
-    free(checkpoint);
-    if (streq(step, run->interrupted_step))
-        archive->supersede(archive->arg, run->name, step, EVERY_ROUND);
+    const struct round *round = run->round;
+    bool new_step = !last || last->step != round->step;
+    if (new_step) {
+        run->step_began_at = run->context->now;
+        run->rounds_in_step = 0;
+    }
+    if (new_step || last->attempt != round->attempt) {
+        char *checkpoint = message_to_text(inquiry_checkpoint(run->inquiry));
+        save(run, &(struct run_record){.checkpoint = checkpoint});
+        free(checkpoint);
+    }
+    if (run->stage == RUN_REGROUPING)
+        archive->supersede(archive->arg, run->name, step_name(run), EVERY_ROUND);
+    else if (round->number < run->rounds_in_step)
+        archive->supersede(archive->arg, run->name, step_name(run), round->number);
+    run->rounds_in_step = MAX_OF(run->rounds_in_step, round->number + 1);
+
+    run->first_task = run->next_task;
+    run->next_task += (int)round->task_count;
+    for (size_t i = 0; i < round->task_count; i++) {
+        struct task_record record = task_record(run, i);
+        archive->add_task(archive->arg, run->name, &record);
+    }
 }
 
 static void prepare_round(struct run *run)
 {
-    const struct archive *archive = &run->context->archive;
     drop_round(run);
-    size_t last_step = run->round ? run->round->step : SIZE_MAX;
+    bool first = !run->round;
+    struct round last = first ? (struct round){0} : *run->round;
     run->round = inquiry_next_round(run->inquiry);
     if (!run->round) {
         conclude(run, NULL);
         return;
     }
-    const char *step = run->submission.plan->steps[run->round->step].name;
-    if (run->round->step != last_step)
-        begin_step(run, step);
-    if (run->round->attempt > 1)
-        archive->supersede(archive->arg, run->name, step, run->round->number);
-
-    run->first_task = run->next_task;
-    run->next_task += (int)run->round->task_count;
-    for (size_t i = 0; i < run->round->task_count; i++) {
-        struct task_record record = task_record(run, i);
-        archive->add_task(archive->arg, run->name, &record);
-    }
+    record_round(run, first ? NULL : &last);
     run->ticket = commit(run);
     run->stage = RUN_PREPARING;
 }
@@ -291,9 +300,7 @@ static int restore_workers(struct run *run, struct roster *roster,
         if (inventory)
             run_inventory(run, member, inventory, strlen(inventory));
     }
-    run->next_task = saved->last_task.number + 1;
-    run->interrupted_step = saved->last_task.step ? xstrdup(saved->last_task.step) : NULL;
-    run->earlier_attempts = saved->last_task.attempt;
+    run->next_task = saved->last_task + 1;
     run->stage = RUN_REGROUPING;
     run_set_reason(run, "the daemon was restarted; waiting for the run's workers to reconnect");
     return 0;

@@ -36,9 +36,7 @@ struct run {
     struct task **tasks; /* the round's; NULL for those that are over */
     size_t tasks_left;
     int first_task, next_task;
-    /* The step that a restart interrupted counts its attempts on from where they were. */
-    char *interrupted_step;
-    int earlier_attempts;
+    int rounds_in_step;
 
     char *result; /* from RUN_CONCLUDING on */
     int exit_status;
