@@ -111,7 +111,7 @@ static void rows_of_the_wrong_shape_accuse_no_host(void **unused)
 {
     const struct row rows[] = {
         {0, "preflight_ranks", "{'settings': [1], 'interfaces': 3, 'memlock': 'x', 'driver': {}}"},
-        {1, "preflight_ranks", "{'settings': {'NCCL_X': 1}, 'launcher': 'l', 'launcher_size': -1}"},
+        {1, "preflight_ranks", "{'settings': {'NCCL_X': 1}, 'rdma_rates': 'x', 'shm_free': -1}"},
         {1, "preflight_gpus", "{'uuid': null, 'name': [], 'nvlinks_up': 1e300}"},
         {1, "preflight_paths", "{'to_rank': 99, 'from_rank': -5}"},
         {2, "preflight_paths", "[]"},

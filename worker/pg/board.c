@@ -250,7 +250,9 @@ static void describe_pending(cJSON *pending, const struct board_group *group)
         const struct series *series = &group->series[(group->series_count + i) % MAX_SERIES];
         uint64_t number = MAX_OF(series->first, group->completed + 1);
         for (; number <= series->last; number++) {
-            describe_call(json_add_object(pending, NULL), series, number);
+            cJSON *call = json_add_object(pending, NULL);
+            describe_call(call, series, number);
+            json_add_integer(call, "through", (int64_t)series->last);
             if (++listed >= OLDEST_LISTED)
                 break;
         }

@@ -8,6 +8,7 @@
 #include "proto/report/speed.h"
 #include "proto/util/clock.h"
 #include "proto/util/units.h"
+#include "worker/host/rdma.h"
 #include "worker/probes/probes.h"
 #include "worker/probes/timing.h"
 #include "worker/probes/verify.h"
@@ -357,6 +358,7 @@ static void report_setup(const struct session *session)
     speed_add_rounded(row, "first_use", session->first_use / 1e3);
     json_add_text(row, "transport", chosen.transport);
     json_add_text(row, "interface", chosen.interface);
+    json_add_integer(row, "rdma_up", rdma_count_up());
     rig->context->emit(rig->context, "collective_setup", row);
 }
 

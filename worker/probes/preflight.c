@@ -1,8 +1,5 @@
 /* Gathers what can be known before NCCL starts. It creates no context on the GPU, which may be
- * another job's.
- *
- * The ranks wait for each other only at the beginning. So when a sick driver then hangs one, it is
- * the only one left, and by then no process of an earlier step is on any GPU. */
+ * another job's. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -21,6 +18,8 @@ struct preflight {
     struct probe_context *context;
     bool on_gpus;
     bool speaks_for_host;
+    struct board_group *meetings;
+    uint64_t meeting_count;
     cJSON *rank_row;
     const cJSON *settings;
     struct interface interface; /* NCCL's choice; nameless if it has none */
@@ -29,6 +28,23 @@ struct preflight {
 static int64_t deadline(const struct preflight *preflight)
 {
     return clock_now() + preflight->context->timeout;
+}
+
+/* Meetings go on the board as calls do, so that a rank that a sick driver holds up is named. */
+static void begin_meeting(struct preflight *preflight)
+{
+    static const struct collective no_data = {.op = OP_ALL_REDUCE, .type = TYPE_UINT8};
+    board_enqueued(preflight->meetings, ++preflight->meeting_count, &no_data);
+}
+
+static int end_meeting(struct preflight *preflight, const char *name, struct error *err)
+{
+    const struct probe_context *context = preflight->context;
+    board_phase(context->board, "waiting for the other ranks");
+    if (store_client_barrier(context->store, name, context->size, deadline(preflight), err) < 0)
+        return -1;
+    board_completed(preflight->meetings, preflight->meeting_count);
+    return 0;
 }
 
 static void describe_rank(struct preflight *preflight)
@@ -40,11 +56,9 @@ static void describe_rank(struct preflight *preflight)
     json_add_integer(row, "rank", context->world_rank);
     json_add_text(row, "hostname", context->host);
     json_add_integer(row, "local_rank", context->local_rank);
-    json_add_integer(row, "worker_pid", getppid());
     if (launcher_detect(&launcher, &ignored) == 0 && launcher.name) {
         json_add_text(row, "launcher", launcher.name);
         json_add_integer(row, "launcher_rank", launcher.rank);
-        json_add_integer(row, "launcher_size", launcher.size);
     }
     json_add_text(row, "cuda_visible_devices", getenv("CUDA_VISIBLE_DEVICES"));
     preflight->settings = json_add(row, "settings", settings_collect(origins));
@@ -186,21 +200,21 @@ static int call_peers(struct preflight *preflight, struct error *err)
     return status;
 }
 
+/* After this, no process of an earlier step is left on any GPU to be taken for another job. */
 static int meet_peers(struct preflight *preflight, struct error *err)
 {
     const struct probe_context *context = preflight->context;
     int listener = -1;
     board_phase(context->board, "waiting for the other hosts' addresses");
+    begin_meeting(preflight);
     int status = elect_speaker(preflight, err);
     bool calling = preflight->speaks_for_host && context->host_count > 1;
     if (calling)
         status = publish_card(preflight, &listener, err);
     if (calling && status == 0 && listener >= 0)
         status = call_peers(preflight, err);
-    board_phase(context->board, "waiting for the other ranks");
     if (status == 0)
-        status = store_client_barrier(context->store, "preflight/called", context->size,
-                                      deadline(preflight), err);
+        status = end_meeting(preflight, "preflight/called", err);
     if (listener >= 0)
         close(listener);
     return status;
@@ -282,6 +296,7 @@ static enum probe_result run(struct probe_context *context, struct error *err)
     struct preflight preflight = {
         .context = context,
         .on_gpus = streq(context->backend->name, "cuda"),
+        .meetings = board_open_group(context->board, "preflight", context->size),
         .rank_row = json_object(),
     };
     describe_rank(&preflight);
@@ -293,7 +308,8 @@ static enum probe_result run(struct probe_context *context, struct error *err)
     }
     inspect_devices(&preflight);
     context->emit(context, "preflight_ranks", preflight.rank_row);
-    return PROBE_DONE;
+    begin_meeting(&preflight);
+    return end_meeting(&preflight, "preflight/done", err) < 0 ? PROBE_FAILED : PROBE_DONE;
 }
 
 const struct probe preflight_probe = {.name = "preflight", .run = run};

@@ -4,6 +4,7 @@
 
 #include "daemon/judge/rules/collective_lines.h"
 #include "daemon/judge/rules/rules.h"
+#include "daemon/judge/rules/sockets.h"
 #include "proto/report/speed.h"
 #include "proto/util/map.h"
 #include "proto/util/text.h"
@@ -42,6 +43,7 @@ struct tally {
     struct map groups; /* by colour */
     struct map lines;  /* by number, oldest first */
     int64_t line_count;
+    struct ranks on_sockets; /* although they could have RDMA */
     enum average average;
     double busbw_sum, busbw_count; /* over the finished lines, in and out of place */
 };
@@ -163,6 +165,8 @@ static void take_row(void *state, const struct rule_scene *scene, int rank, cons
         tally->members = xcalloc(tally->member_count, sizeof *tally->members);
     }
     struct member *member = &tally->members[position];
+    if (streq(table, "collective_setup") && sockets_are_unexpected(scene, rank, row))
+        ranks_add(&tally->on_sockets, rank);
     if (streq(table, "collective_members") && !member->group)
         join(tally, scene, member, rank, row);
     else if (streq(table, "collective") && member->group)
@@ -311,6 +315,7 @@ static void conclude(void *state, const struct rule_scene *scene, struct finding
 {
     const struct tally *tally = state;
     judge_groups(tally, scene, findings);
+    sockets_report(&tally->on_sockets, findings);
 
     double least = json_number(scene->step->params, "min_avg_busbw", 0);
     double mean = tally->busbw_sum / fmax(tally->busbw_count, 1);
@@ -345,6 +350,7 @@ static void release(void *state)
         free(tally->members[i].interface);
     }
     free(tally->members);
+    ranks_free(&tally->on_sockets);
     map_clear(&tally->groups, release_group);
     map_clear(&tally->lines, release_line);
 }

@@ -89,8 +89,8 @@ static const struct column_spec timing_columns[] = {
 };
 
 static const struct column_spec setup_columns[] = {
-    {"rank"},      {"host"},      {"group"}, {"create", "ms"}, {"first_use", "ms"},
-    {"transport"}, {"interface"}, {NULL},
+    {"rank"},      {"host"},      {"group"},   {"create", "ms"}, {"first_use", "ms"},
+    {"transport"}, {"interface"}, {"rdma_up"}, {NULL},
 };
 
 static const struct column_spec summary_columns[] = {

@@ -1,4 +1,4 @@
-/* The libraries, settings and rank numbers that all of a job's processes must agree on. These are
+/* The libraries and settings that all of a job's processes must agree on. These are
  * mostly the user's own doing, so they are of scope job and drain no host. */
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -134,59 +134,6 @@ static void check_settings(const struct survey *survey)
     map_clear(&checked, NULL);
 }
 
-/* A launch of one process numbers nothing: `srun -n1` on each host makes every worker number 0. */
-static void poll_launcher_ranks(const struct survey *survey, struct poll *numbers)
-{
-    struct map workers = {0};
-    for (int rank = 0; rank < (int)survey->world->size; rank++) {
-        const cJSON *row = survey->ranks[rank];
-        int worker[] = {survey->world->ranks[rank].host, json_int(row, "worker_pid", 0)};
-        if (!json_text(row, "launcher", NULL) || json_int(row, "launcher_size", 0) == 1 ||
-            map_put(&workers, worker, sizeof worker, (void *)row))
-            continue;
-        char *number = xasprintf("%s's rank %d", json_text(row, "launcher", ""),
-                                 json_int(row, "launcher_rank", 0));
-        poll_add(numbers, rank, number);
-        free(number);
-    }
-    map_clear(&workers, NULL);
-}
-
-static void check_rank_numbers(const struct survey *survey)
-{
-    struct poll numbers = {0};
-    struct ranks clashing = {0};
-    struct buf example = {0};
-    size_t workers = 0, promised = 0;
-    poll_launcher_ranks(survey, &numbers);
-    MAP_FOREACH(entry, &numbers.factions) {
-        const struct faction *faction = map_value(entry);
-        const cJSON *row = survey->ranks[faction->ranks.at[0]];
-        workers += faction->ranks.count;
-        promised = MAX_OF(promised, (size_t)json_int(row, "launcher_size", 0));
-        if (faction->ranks.count > 1 && !example.length) {
-            buf_printf(&example, "%zu workers claim %s, on ", faction->ranks.count,
-                       faction->answer);
-            name_hosts(&example, survey->world, &faction->ranks);
-        }
-        if (faction->ranks.count > 1)
-            ranks_add_all(&clashing, &faction->ranks);
-    }
-    /* More workers than one launch has are several launches, each of which may be sound. */
-    bool several = workers > promised;
-    struct finding finding = {
-        "config", several ? SEVERITY_WARN : SEVERITY_FAIL, SCOPE_JOB, &clashing,
-        .advice = several ? "Several launches share this pool. If that is not meant, give each its "
-                            "own with --pool."
-                          : "A job started this way hangs as NCCL starts. Give each host its own "
-                            "node rank."};
-    if (clashing.count)
-        survey_report(survey, -1, finding, "rank numbers conflict: %s", example.data);
-    buf_free(&example);
-    ranks_free(&clashing);
-    poll_free(&numbers);
-}
-
 void check_software(const struct survey *survey)
 {
     for (int rank = 0; rank < (int)survey->world->size; rank++)
@@ -194,5 +141,4 @@ void check_software(const struct survey *survey)
     check_library(survey);
     check_driver(survey);
     check_settings(survey);
-    check_rank_numbers(survey);
 }

@@ -1,0 +1,304 @@
+"""Faults that are found before NCCL starts, on hosts made of namespaces and stand-in libraries."""
+
+import hashlib
+import os
+
+import pytest
+from harness import findings, step
+from harness.standins import after, build_nccl, build_nvml, rdma_script
+
+AS_CUDA = {"probe": "preflight", "as_cuda": True}
+THEN_MAPPING = [AS_CUDA, {"probe": "mapping"}]
+
+
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    """A folder with NVML and NCCL 2.28.9, and in its `old` NCCL 2.27.3."""
+    folder = tmp_path_factory.mktemp("libraries")
+    build_nvml(folder)
+    build_nccl(folder, 22809)
+    build_nccl(folder / "old", 22703)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def stand_in(cluster, libraries):
+    cluster.env["LD_LIBRARY_PATH"] = f"{libraries}:{os.environ.get('LD_LIBRARY_PATH', libraries)}"
+    cluster.env.pop("CUDA_VISIBLE_DEVICES", None)
+
+
+def start(cluster, hosts, ranks=1, every=None, **special):
+    """`every` and `special` (by host) hold start_worker's options."""
+    cluster.start_daemon()
+    for number in range(1, hosts + 1):
+        options = (every or {}) | special.get(f"node{number}", {})
+        options["env"] = {"STANDIN_HOST": number} | options.get("env", {})
+        cluster.start_worker(f"node{number}", *options.pop("flags", ()), ranks=ranks, **options)
+    cluster.wait_for_workers(hosts)
+
+
+def only_finding(result, kind, severity, hosts):
+    found = findings(result)
+    assert [(f["kind"], f["severity"], f["hosts"]) for f in found] == [(kind, severity, hosts)]
+    return found[0]
+
+
+def add_interface(host, name, address=None):
+    host.run("ip", "link", "add", name, "type", "veth", "peer", "name", f"peer-{name}")
+    if address:
+        host.run("ip", "address", "add", address, "dev", name)
+    host.run("ip", "link", "set", f"peer-{name}", "addrgenmode", "none", "up")
+    host.run("ip", "link", "set", name, "up")
+
+
+def test_what_may_rightly_differ_is_no_finding(net_cluster, libraries, tmp_path):
+    hosts = net_cluster.use_network(3)
+    add_interface(hosts[1], "docker0", "172.17.0.1/16")
+    elsewhere = build_nccl(tmp_path / "elsewhere", 22809)
+    own = {"NCCL_DEBUG": "WARN", "NCCL_SOCKET_IFNAME": "eth", "NCCL_P2P_DISABLE": "0"}
+    start(net_cluster, 3, ranks=2, node1={"env": own}, node3={"flags": ["--nccl", elsewhere]})
+    result = net_cluster.run([AS_CUDA]).json
+    assert (result["verdict"], result["findings"]) == ("pass", [])
+    summary = {
+        f["property"]: (f["value"], f["hosts"]) for f in step(result, "preflight")["figures"]
+    }
+    assert summary["NCCL"] == ("2.28.9", "node[1-3]")
+    assert summary["interface"] == ("eth0", "node[1-3]")
+
+
+def test_two_ranks_on_one_gpu(cluster):
+    start(cluster, 2, ranks=2, node2={"env": {"CUDA_VISIBLE_DEVICES": "1"}})
+    result = cluster.run(THEN_MAPPING).json
+    found = only_finding(result, "duplicate_gpu", "fail", ["node2"])
+    assert (found["ranks"], found["scope"], result["exclude"]) == ([2, 3], "job", "")
+    assert "00000002-0000-0000-0000-000000000001" in found["evidence"]
+    assert "rank 3 has CUDA_VISIBLE_DEVICES=1" in found["evidence"]
+    assert found["endpoints"][0]["pci"] == "00000000:1b:00.0"
+    assert step(result, "mapping")["verdict"] == "pass"
+    assert cluster.run("preflight").json["verdict"] == "pass", "cpu ranks use no GPU"
+
+
+def test_ranks_may_share_a_gpu_when_asked(cluster):
+    start(cluster, 1, ranks=4, every={"flags": ["--share-gpu"]})
+    assert cluster.run([AS_CUDA]).json["findings"] == []
+
+
+@pytest.mark.parametrize(("bound", "verdict"), [("01", "pass"), ("00", "fail")])
+def test_slurm_binds_one_gpu_to_each_task(cluster, bound, verdict):
+    cluster.start_daemon()
+    for task, gpu in enumerate(bound):
+        slurm = {"SLURM_PROCID": task, "SLURM_LOCALID": task, "SLURM_STEP_NUM_TASKS": 2}
+        cluster.start_worker("node1", env=slurm | {"CUDA_VISIBLE_DEVICES": gpu})
+    cluster.wait_for_workers(2)
+    result = cluster.run([AS_CUDA], "--out", "out").json
+    assert result["verdict"] == verdict
+    assert len(findings(result, "duplicate_gpu")) == (verdict == "fail")
+    rows = (cluster.folder / "out" / "preflight_gpus.csv").read_text().splitlines()
+    assert [row.split(",")[2] for row in rows] == ["ordinal", "0", "0"]
+
+
+def test_a_host_lacks_the_chosen_interface(net_cluster):
+    hosts = net_cluster.use_network(3)
+    for host in hosts[:2]:
+        host.run("ip", "link", "set", "eth0", "down", "name", "eth2")
+        host.run("ip", "link", "set", "eth2", "up")
+    start(net_cluster, 3, every={"env": {"NCCL_SOCKET_IFNAME": "eth2"}})
+    result = net_cluster.run(THEN_MAPPING).json
+    found = only_finding(result, "config", "fail", ["node3"])
+    assert "NCCL_SOCKET_IFNAME=eth2 matches no running interface" in found["evidence"]
+    assert "the host has eth0" in found["evidence"]
+    assert "NCCL_SOCKET_IFNAME=eth2,eth0 works on all hosts" in found["advice"]
+    assert step(result, "mapping")["verdict"] == "pass"
+
+
+@pytest.mark.parametrize("address", ["169.254.77.2/24", None], ids=["IPv4", "IPv6"])
+def test_the_default_interface_has_only_a_link_local_address(net_cluster, address):
+    hosts = net_cluster.use_network(3)
+    hosts[1].run("sysctl", "-qw", "net.ipv6.conf.default.accept_dad=0")
+    add_interface(hosts[1], "ib0", address)
+    start(net_cluster, 3)
+    result = net_cluster.run([{"probe": "preflight", "connect_timeout": "1s"}]).json
+    found = only_finding(result, "config", "fail", ["node2"])
+    assert "ib0, with the link-local address" in found["evidence"]
+    assert "peers cannot reach it" in found["evidence"]
+    assert "NCCL_SOCKET_IFNAME=eth0 works on all hosts" in found["advice"]
+    assert result["exclude"] == ""
+
+
+def test_every_host_picks_an_interface_with_the_same_address(net_cluster):
+    for host in net_cluster.use_network(2):
+        add_interface(host, "ib0", "172.30.0.1/24")
+    start(net_cluster, 2)
+    found = only_finding(net_cluster.run("preflight").json, "config", "fail", [])
+    assert "the caller has the same address" in found["evidence"]
+    assert "NCCL_SOCKET_IFNAME=eth0" in found["advice"]
+
+
+def test_one_cut_path_accuses_nobody_and_a_host_cut_from_all_is_broken(net_cluster):
+    hosts = net_cluster.use_network(3)
+    start(net_cluster, 3)
+    plan = [{"probe": "preflight", "connect_timeout": "500ms"}]
+    net_cluster.network.cut(hosts[0], hosts[2])
+    (note,) = net_cluster.run(plan).json["findings"]
+    assert (note["severity"], note["hosts"]) == ("note", [])
+    assert "2 of 6 calls" in note["evidence"]
+
+    net_cluster.network.cut(hosts[1], hosts[2])
+    result = net_cluster.run(plan).json
+    only_finding(result, "broken_host", "fail", ["node3"])
+    assert result["exclude"] == "node3"
+
+
+def test_a_host_resolves_its_own_name_to_loopback(net_cluster):
+    hosts = net_cluster.use_network(3)
+
+    def named(name, address):
+        table = net_cluster.folder / f"{name}.hosts"
+        table.write_text(f"127.0.0.1 localhost\n{address}\t{name}.lan {name} # this host\n")
+        return {"prefix": after(f"hostname {name}; mount --bind {table} /etc/hosts")}
+
+    options = {host.name: named(host.name, host.address) for host in hosts}
+    start(net_cluster, 3, **options | {"node2": named("node2", "127.0.1.1")})
+    found = only_finding(net_cluster.run("preflight").json, "config", "warn", ["node2"])
+    assert "node2 to 127.0.1.1" in found["evidence"]
+    assert f"connects from {hosts[1].address}" in found["evidence"]
+
+
+def test_one_of_four_hosts_loads_another_nccl(cluster, libraries):
+    start(cluster, 4, node3={"env": {"LD_LIBRARY_PATH": f"{libraries}/old:{libraries}"}})
+    found = only_finding(cluster.run("preflight").json, "config", "fail", ["node3"])
+    assert f"2.27.3 ({libraries}/old/libnccl.so.2) on node3 (1 host)" in found["evidence"]
+    assert "on node[1-2,4] (3 hosts)" in found["evidence"]
+
+
+def test_two_hosts_that_differ_accuse_neither(cluster, libraries):
+    old = libraries / "old" / "libnccl.so.2"
+    start(cluster, 2, node2={"flags": ["--nccl", old]})
+    result = cluster.run("preflight").json
+    assert "no majority" in only_finding(result, "config", "fail", [])["evidence"]
+    assert next(entry["nccl"] for entry in result["inventory"] if entry["host"] == "node2") == {
+        "version": "2.27.3",
+        "path": str(old),
+        "sha256": hashlib.sha256(old.read_bytes()).hexdigest(),
+    }
+
+
+def test_a_named_library_that_is_missing(cluster):
+    start(cluster, 1, every={"flags": ["--nccl", "/nowhere/libnccl.so.2"]})
+    found = only_finding(cluster.run("preflight").json, "config", "fail", ["node1"])
+    assert "/nowhere/libnccl.so.2" in found["evidence"]
+
+
+def test_a_setting_from_a_file_differs_and_secrets_stay_home(cluster):
+    settings = cluster.folder / "nccl.conf"
+    settings.write_text("NCCL_PROTO=Simple\n")
+    secrets = {"NCCL_TELEMETRY_TOKEN": "hunter2", "AWS_SECRET_ACCESS_KEY": "hunter2"}
+    start(cluster, 3, node1={"env": secrets | {"NCCL_CONF_FILE": settings}})
+    outcome = cluster.run("preflight", "--out", "out")
+    found = only_finding(outcome.json, "config", "fail", ["node1"])
+    assert "NCCL_PROTO is Simple on node1 (1 host), against unset" in found["evidence"]
+    assert str(settings) in found["advice"]
+    written = [*(cluster.folder / "out").rglob("*"), *cluster.state.rglob("*")]
+    assert not [path for path in written if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+def test_a_container_has_too_little_shared_memory(net_cluster):
+    small = {"prefix": after("mount -t tmpfs -o size=64m none /dev/shm")}
+    large = {"prefix": after("mount -t tmpfs -o size=1g none /dev/shm")}
+    start(net_cluster, 2, ranks=2, node1=large, node2=small)
+    found = only_finding(net_cluster.run("preflight").json, "config", "warn", ["node2"])
+    assert "64 MiB free" in found["evidence"]
+    assert "--shm-size" in found["advice"]
+
+
+@pytest.mark.parametrize("rdma", [True, False])
+def test_little_locked_memory_matters_only_with_rdma(net_cluster, rdma):
+    ports = [("ACTIVE", 400)] if rdma else []
+    start(net_cluster, 1, every={"prefix": after(f"ulimit -l 8192\n{rdma_script(*ports)}")})
+    result = net_cluster.run("preflight").json
+    if rdma:
+        assert "8 MiB" in only_finding(result, "config", "fail", ["node1"])["evidence"]
+    else:
+        assert result["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("port", "evidence"),
+    [
+        (("DOWN", 10), "1 x 400 Gb/s (mlx5_1:1 is DOWN"),
+        (("ACTIVE", 200), "1 x 400 Gb/s, 1 x 200 Gb/s"),
+    ],
+)
+def test_an_rdma_port_is_down_or_slow(net_cluster, port, evidence):
+    def ports(second):
+        return {"prefix": after(rdma_script(("ACTIVE", 400), second, ("DOWN", 10)))}
+
+    start(net_cluster, 3, every=ports(("ACTIVE", 400)), node2=ports(port))
+    (found,) = findings(net_cluster.run("preflight").json, "hardware")
+    assert (found["hosts"], found["severity"]) == (["node2"], "warn")
+    assert evidence in found["evidence"]
+    assert "against 2 x 400 Gb/s" in found["evidence"]
+
+
+def test_each_sick_gpu_and_odd_host_is_named_in_one_run(cluster):
+    faults = [
+        ("ECC", 2, "hardware", "fail", "uncorrected ECC errors since its last reset: 2"),
+        ("REMAP_FAILED", 1, "hardware", "fail", "failed to remap"),
+        ("REMAP_PENDING", 1, "hardware", "warn", "pending row remap"),
+        ("THROTTLE", 0x44, "hardware", "warn", "throttled: hardware thermal slowdown"),
+        ("PCIE", 8, "hardware", "warn", "x8, and could have x16"),
+        ("NVLINKS", 10, "hardware", "warn", "10 NVLinks up, where others of its model have 12"),
+        ("DRIVER", "570.1", "config", "warn", "driver is 570.1"),
+        ("MODEL", "Stand-in 50", "config", "warn", "model is Stand-in 50"),
+        ("GPUS", 3, "config", "warn", "number of GPUs is 3"),
+    ]
+    hosts = {f"node{number}": fault for number, fault in enumerate(faults, 1)}
+    options = {host: {"env": {f"STANDIN_{f[0]}": f[1]}} for host, f in hosts.items()}
+    start(cluster, len(hosts), ranks=2, **options)
+    result = cluster.run([AS_CUDA]).json
+    assert sorted(found["hosts"] for found in result["findings"]) == [[host] for host in hosts]
+    for found in result["findings"]:
+        _, _, kind, severity, evidence = hosts[found["hosts"][0]]
+        assert (found["kind"], found["severity"]) == (kind, severity)
+        assert evidence in found["evidence"]
+        assert kind == "config" or [rank % 2 for rank in found["ranks"]] == [1]
+    assert result["exclude"] == "node[1-2]"
+
+
+def test_another_job_is_left_alone_unless_allowed(cluster):
+    seen, unseen = {"STANDIN_JOB": os.getpid()}, {"STANDIN_USED_MIB": 30000}
+    start(cluster, 3, ranks=2, node1={"env": seen}, node3={"env": unseen})
+    result = cluster.run(THEN_MAPPING).json
+    found = only_finding(result, "busy", "warn", ["node1", "node3"])
+    assert found["ranks"] == [1, 5]
+    assert f"process {os.getpid()}" in found["evidence"]
+    assert (step(result, "mapping")["rows"], result["untested"]) == (4, "node[1,3]")
+
+    result = cluster.run(THEN_MAPPING, "--allow-busy").json
+    assert (step(result, "mapping")["rows"], result["untested"]) == (6, "")
+
+
+def test_an_mps_server_in_another_pid_namespace_is_no_job(cluster):
+    (cluster.folder / "control").touch()
+    mps = {"CUDA_MPS_PIPE_DIRECTORY": cluster.folder, "STANDIN_GPUS": 1, "STANDIN_JOB": 2**23}
+    start(cluster, 2, node1={"env": mps | {"STANDIN_JOB_MIB": 60}}, node2={"env": mps})
+    only_finding(cluster.run([AS_CUDA]).json, "busy", "warn", ["node2"])
+
+
+def test_two_hosts_claim_one_rank_number(cluster):
+    def torchrun(rank):
+        return {"env": {"RANK": rank, "WORLD_SIZE": 3, "LOCAL_RANK": 0}}
+
+    start(cluster, 3, node1=torchrun(0), node2=torchrun(1), node3=torchrun(1))
+    found = only_finding(cluster.run("preflight").json, "config", "fail", ["node2", "node3"])
+    assert "torchrun gave rank 1 to more than one worker" in found["evidence"]
+
+
+@pytest.mark.slow
+def test_a_driver_that_hangs_stops_neither_the_agent_nor_the_run(cluster):
+    start(cluster, 3, node2={"env": {"STANDIN_HANG": 1}})
+    result = cluster.run(THEN_MAPPING, "--timeout", "2s").json
+    assert result["verdict"] == "fail"
+    assert "asking the driver" in only_finding(result, "behind", "fail", ["node2"])["evidence"]
+    assert step(result, "mapping")["verdict"] == "pass"
+    assert {worker["state"] for worker in cluster.status()["workers"]} == {"idle"}
