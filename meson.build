@@ -47,11 +47,12 @@ subdir('worker')
 subdir('tools/pgctl')
 
 # Side by side in the build folder, as they are once installed: pgctl starts the other two.
-programs = []
-foreach name, part : {'pgstored': daemon_part, 'pgworker': worker_part, 'pgctl': pgctl_part}
-  if fs.exists(part['main'])
-    programs += executable(name, part['main'], dependencies: part['code'], install: true)
-  endif
-endforeach
+programs = {
+  'pgstored': executable('pgstored', 'daemon/main.c', dependencies: daemon, install: true),
+  'pgworker': executable('pgworker', 'worker/main.c', dependencies: worker, install: true),
+  'pgctl': executable('pgctl', 'tools/pgctl/main.c', dependencies: pgctl, install: true),
+}
 
+subdir('configs')
+subdir('docs')
 subdir('tests')
