@@ -56,7 +56,8 @@ static cudaError_t launch(void (*kernel)(Arguments...), unsigned blocks, unsigne
                           cudaStream_t stream, Arguments... arguments)
 {
     void *pointers[] = {&arguments...};
-    return cudaLaunchKernel(kernel, blocks, threads, pointers, 0, stream);
+    return cudaLaunchKernel(reinterpret_cast<const void *>(kernel), blocks, threads, pointers, 0,
+                            stream);
 }
 
 cudaError_t kernels_preload(void)
