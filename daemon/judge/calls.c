@@ -58,9 +58,10 @@ static const cJSON *any_pending(const cJSON *state)
     return NULL;
 }
 
-static void describe_call(struct buf *out, const cJSON *call)
+/* A meeting in the store is published as a call that carries no data. */
+static const char *name_of(const cJSON *call)
 {
-    buf_printf(out, "%s %" PRId64, json_text(call, "op", "call"), number_of(call));
+    return json_integer(call, "count", 1) == 0 ? "barrier" : json_text(call, "op", "call");
 }
 
 bool calls_any_pending(const cJSON *state)
@@ -72,8 +73,19 @@ bool calls_describe_pending(struct buf *out, const cJSON *state)
 {
     const cJSON *call = any_pending(state);
     if (call)
-        describe_call(out, call);
+        buf_printf(out, "%s %" PRId64, name_of(call), number_of(call));
     return call != NULL;
+}
+
+static int64_t last_entered(const cJSON *group)
+{
+    return number_of(json_get(group, "enqueued"));
+}
+
+static bool is_further(const cJSON *group, const cJSON *other)
+{
+    int64_t own = number_of(oldest_pending(group)), others = number_of(oldest_pending(other));
+    return own != others ? own > others : last_entered(group) > last_entered(other);
 }
 
 /* Maps each group in which somebody waits to the state of a member that waits furthest ahead. */
@@ -83,22 +95,61 @@ static void find_waiters(const struct task_outcome *outcome, size_t size, struct
         for (const cJSON *group = first_group(outcome->ranks[rank].state); group;
              group = group->next) {
             const char *name = json_text(group, "name", "");
-            const cJSON *call = oldest_pending(group);
-            const cJSON *known = oldest_pending(map_get_text(waiters, name));
-            if (involves_everyone(call) && (!known || number_of(call) > number_of(known)))
+            if (involves_everyone(oldest_pending(group)) &&
+                is_further(group, map_get_text(waiters, name)))
                 map_put_text(waiters, name, (void *)group);
         }
     }
 }
 
+/* A rank with unfinished calls is usually waiting for them. Not so if another, with no more results
+ * in hand, went on to make further calls, and this one is not stuck inside the library. */
+static bool stopped_midway(const cJSON *state, const cJSON *own, const cJSON *waiter)
+{
+    for (const cJSON *group = first_group(state); group; group = group->next)
+        if (group != own && oldest_pending(group))
+            return false;
+    return !json_flag(own, "in_call") && last_entered(own) < last_entered(waiter) &&
+           json_integer(waiter, "completed", 0) <= json_integer(own, "completed", 0);
+}
+
 static bool is_behind(const struct rank_outcome *rank, size_t size, const cJSON *waiter)
 {
     const cJSON *own = find_group(rank->state, json_text(waiter, "name", ""));
+    if (any_pending(rank->state))
+        return own && stopped_midway(rank->state, own, waiter);
     if (own)
-        return number_of(json_get(own, "enqueued")) < number_of(oldest_pending(waiter));
-    /* A rank that has left the task has closed its groups; one that has not never opened it. */
+        return last_entered(own) < number_of(oldest_pending(waiter));
+    /* It never opened the group, and only a group of everyone is known to include it. */
     return rank->fate == FATE_UNFINISHED && json_integer(waiter, "size", 0) == (int64_t)size &&
            number_of(oldest_pending(waiter)) == 1;
+}
+
+static void describe_awaited(struct buf *out, const cJSON *state, const cJSON *waiter)
+{
+    int64_t number = last_entered(find_group(state, json_text(waiter, "name", ""))) + 1;
+    const cJSON *call = find_call(waiter, number);
+    buf_printf(out, "%s %" PRId64, name_of(call ? call : oldest_pending(waiter)), number);
+}
+
+/* Before any collective, only the phase tells a rank that waits from one that is stuck. */
+static bool is_straggler(const struct rank_outcome *rank)
+{
+    for (const cJSON *group = first_group(rank->state); group; group = group->next)
+        if (last_entered(group) > 0)
+            return false;
+    return rank->fate == FATE_UNFINISHED &&
+           !starts_with(json_text(rank->state, "phase", "waiting"), "waiting");
+}
+
+static bool find_stragglers(const struct task_outcome *outcome, size_t size, struct ranks *behind)
+{
+    for (size_t i = 0; i < size; i++)
+        if (is_straggler(&outcome->ranks[i]))
+            ranks_add(behind, (int)i);
+    if (behind->count == size)
+        ranks_free(behind);
+    return behind->count > 0;
 }
 
 bool calls_find_behind(const struct task_outcome *outcome, size_t size, struct ranks *behind,
@@ -106,15 +157,17 @@ bool calls_find_behind(const struct task_outcome *outcome, size_t size, struct r
 {
     struct map waiters = {0};
     find_waiters(outcome, size, &waiters);
+    if (map_count(&waiters) == 0 && find_stragglers(outcome, size, behind))
+        buf_puts(awaited, "the next phase");
     for (size_t i = 0; i < size; i++) {
         const struct rank_outcome *rank = &outcome->ranks[i];
-        if (!rank->state || rank->fate == FATE_ERROR || any_pending(rank->state))
+        if (!rank->state || rank->fate == FATE_ERROR)
             continue;
         MAP_FOREACH(entry, &waiters) {
             if (!is_behind(rank, size, map_value(entry)))
                 continue;
             if (behind->count == 0)
-                describe_call(awaited, oldest_pending(map_value(entry)));
+                describe_awaited(awaited, rank->state, map_value(entry));
             ranks_add(behind, (int)i);
             break;
         }

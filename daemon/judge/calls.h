@@ -8,8 +8,8 @@
 bool calls_describe_pending(struct buf *out, const cJSON *state);
 bool calls_any_pending(const cJSON *state);
 
-/* Ranks that are in no call, and have not entered one that others wait in. `awaited` gets that
- * call's description. */
+/* Ranks that have not entered a call that others wait in, and wait for nothing themselves.
+ * `awaited` gets that call's description. */
 bool calls_find_behind(const struct task_outcome *outcome, size_t size, struct ranks *behind,
                        struct buf *awaited);
 

@@ -51,6 +51,7 @@ static const struct cause causes[] = {
      "Allow TCP between the hosts on every port, and check NCCL_SOCKET_IFNAME."},
     {"closed by remote peer", BLAME_PEER, "a peer died or gave up first"},
     {"remote process exited", BLAME_PEER, "a peer died or gave up first"},
+    {"the peer is gone", BLAME_PEER, "a peer died or gave up first"},
     {"Connection reset", BLAME_PEER, "a peer died or gave up first"},
     {"Broken pipe", BLAME_PEER, "a peer died or gave up first"},
     {"timed out", BLAME_PEER, "a peer never answered"},

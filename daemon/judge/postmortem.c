@@ -205,6 +205,8 @@ static void report_error(const struct postmortem *postmortem, int world_rank, bo
     bool device = cause && cause->blame == BLAME_DEVICE;
     struct buf evidence = {0};
     buf_puts(&evidence, rank->reason ? rank->reason : "failed without giving a reason");
+    if (warning_of(rank) && !strstr(buf_text(&evidence), warning_of(rank)))
+        buf_printf(&evidence, "; NCCL warned \"%s\"", warning_of(rank));
     if (cause)
         buf_printf(&evidence, " (usual cause: %s)", cause->meaning);
     accuse(postmortem,
@@ -286,9 +288,10 @@ static void report_behind(const struct postmortem *postmortem, const struct rank
         struct buf evidence = {0};
         world_ranks_on(postmortem->world, hosts.at[i], behind, &accused);
         name_ranks(&evidence, &accused);
-        buf_printf(&evidence, " on %s never entered %s, where the others wait; last seen alive",
-                   postmortem->world->hosts[hosts.at[i]].name, awaited);
-        describe_whereabouts(&evidence, outcome_of(postmortem, accused.at[0])->state);
+        buf_printf(&evidence,
+                   " on %s never entered %s as the others did; it is alive, in phase \"%s\"",
+                   postmortem->world->hosts[hosts.at[i]].name, awaited,
+                   json_text(outcome_of(postmortem, accused.at[0])->state, "phase", ""));
         quote_first_complaint(postmortem, &evidence);
         accuse(postmortem,
                (struct finding){.kind = "behind",

@@ -4,6 +4,8 @@ unit_tests = {
   'store': daemon,
   'store_model': daemon,
   'server': daemon,
+  'localisation': sim,
+  'postmortem': sim,
   'plan': proto,
   'hostlist': proto,
   'util': proto,

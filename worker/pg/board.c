@@ -34,7 +34,7 @@ struct board_group {
     int size;
     uint64_t opened; /* its place in the order of opening, from 1; 0 for an unused slot */
     bool closed;
-    _Atomic uint64_t completed;
+    _Atomic uint64_t completed, returned;
     struct series latest;
     uint64_t series_count;
     struct series series[MAX_SERIES]; /* a ring */
@@ -149,6 +149,12 @@ void board_enqueued(struct board_group *group, uint64_t number, const struct col
     group->latest = (struct series){number, number, call->count, call->op, call->type};
     remember(group, &group->latest);
     end_write(group->board);
+}
+
+void board_returned(struct board_group *group)
+{
+    if (group)
+        atomic_store_explicit(&group->returned, group->latest.last, memory_order_relaxed);
 }
 
 void board_completed(struct board_group *group, uint64_t number)
@@ -266,6 +272,8 @@ static void describe_group(cJSON *out, const struct board_group *group)
     json_add_integer(out, "completed", (int64_t)group->completed);
     if (group->latest.last)
         describe_call(json_add_object(out, "enqueued"), &group->latest, group->latest.last);
+    if (group->latest.last > MAX_OF(group->returned, group->completed))
+        json_add_flag(out, "in_call", true);
     describe_pending(json_add_array(out, "pending"), group);
 }
 

@@ -19,6 +19,8 @@ struct board_group *board_open_group(struct board *board, const char *name, int 
 void board_close_group(struct board_group *group);
 /* Calls are numbered from 1. Publish before anything that can block, communicator creation too. */
 void board_enqueued(struct board_group *group, uint64_t number, const struct collective *call);
+/* The library has handed the thread back from the last call, which may still be running. */
+void board_returned(struct board_group *group);
 /* Every call up to `number` has finished. Counts as progress. Safe from the watchdog's thread. */
 void board_completed(struct board_group *group, uint64_t number);
 

@@ -126,6 +126,7 @@ static int enter_library(struct channel *channel, const struct collective *call,
 /* Makes up for an abort that had to wait for the library to return. */
 static int leave_library(struct channel *channel, int result, struct error *err)
 {
+    board_returned(channel->ledger);
     pthread_mutex_lock(&channel->lock);
     channel->in_library = false;
     if (channel->failed) {

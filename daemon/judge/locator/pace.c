@@ -7,13 +7,16 @@
 
 /* Deficits. Healthy hosts differ by a percent or two for good, and on a noisy cluster by more, so
  * the two thresholds grow with the noise, between these bounds. */
-static const double LEAST_DOUBT = 0.045, MOST_DOUBT = 0.5, DOUBT_DEVIATIONS = 2.3;
+static const double LEAST_DOUBT = 0.05, MOST_DOUBT = 0.5, DOUBT_DEVIATIONS = 2.3;
 static const double LEAST_FAULT = 0.07, MOST_FAULT = M_LN2;
+/* A path gets one timing in which to draw attention, where a unit gets several. */
+static const double LEAST_PATH_DOUBT = 0.04;
 /* It takes this much to say that the few fast units are the normal ones. */
 static const double MAJORITY_FAULT = 0.35;
 
-/* The chance, in one review, of confirming anything that is only noise. */
-static const double RISK = 3e-4;
+/* The chance, in one review, of confirming anything that is only noise. It is shared among the
+ * candidates, and more than shared: the further out a tail, the less normal it is. */
+static const double RISK = 8e-4, RISK_POWER = 1.5;
 /* The chance of retesting some path for nothing, unless the review is thorough. */
 static const double IDLE_RETEST_RISK = 0.001, THOROUGH_DEVIATIONS = 2;
 /* A stray timing weighs no more than one this far out. */
@@ -66,7 +69,7 @@ bool pace_confirms(const struct pace *pace, double deficit, int tests, int candi
     if (pace->count < LEAST_TESTS || pace->freedom < LEAST_TESTS || deficit < least_fault(pace))
         return false;
     double error = pace->noise * sqrt(1.0 / tests + 1.0 / pace->count);
-    return deficit >= student_bound(RISK / candidates, pace->freedom) * error;
+    return deficit >= student_bound(RISK / pow(candidates, RISK_POWER), pace->freedom) * error;
 }
 
 static bool is_timed(const struct ledger *ledger, const struct path *path)
@@ -319,7 +322,7 @@ static void screen_path(const struct ledger *ledger, struct path *path, const st
                         double deviations)
 {
     path->deficit = pace->normal - path_speed(path);
-    if (path->deficit <= LEAST_DOUBT)
+    if (path->deficit <= LEAST_PATH_DOUBT)
         return;
     double doubt = path->sought ? deviations * noise_without(pace, path->deficit) : MOST_FAULT;
     if (path->deficit > MIN_OF(doubt, MOST_FAULT) && stands_out(ledger, path, pace->normal)) {

@@ -133,6 +133,11 @@ static bool wants_timing(const struct unit *unit)
     return !unit->withdrawn && unit->health == HEALTH_DOUBTED && unit->tests < MAX_UNIT_TESTS;
 }
 
+static bool wants_retiming(const struct path *path)
+{
+    return path->health == HEALTH_DOUBTED && path->passes < MAX_PATH_TESTS && !path->failures;
+}
+
 /* It has only been timed with suspects, so it may be the one that slowed them. */
 static bool is_in_bad_company(const struct unit *unit)
 {
@@ -152,6 +157,8 @@ static void reserve_normal_pair(struct pairing *pairing)
         if (best < 0 || ledger->units[i].tests > ledger->units[best].tests)
             best = i;
     }
+    for (size_t i = 0; i < ledger->path_count; i++)
+        suspects += 2 * wants_retiming(&ledger->paths[i]);
     if (suspects > 0 && clear < suspects + 2)
         join_best(pairing, best, cost_as_yardstick);
 }
@@ -170,7 +177,7 @@ void pairing_pursue_doubts(struct pairing *pairing, int normal_timings)
             join_best(pairing, i, cost_as_yardstick);
 
     for (const struct path *path = ledger->paths; path < ledger->paths + ledger->path_count; path++)
-        if (path->health == HEALTH_DOUBTED && path->passes < MAX_PATH_TESTS && !path->failures)
+        if (wants_retiming(path))
             join(pairing, path->a, path->b, false);
 }
 
