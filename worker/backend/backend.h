@@ -213,6 +213,8 @@ struct backend {
     void (*range_pop)(void);
 
     /* The rest is NULL where the backend lacks it. */
+    /* Fails, with the reason, if the library or the open device lacks the type. */
+    int (*comm_check_type)(enum collective_op op, enum data_type type, struct error *err);
     void *(*comm_register)(struct comm *comm, void *memory, size_t bytes, bool symmetric,
                            struct error *err);
     void (*comm_deregister)(struct comm *comm, void *registration);

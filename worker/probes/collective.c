@@ -32,10 +32,16 @@ struct stop {
     double time; /* rank 0's, for one call */
 };
 
+/* The types, reductions or roots to go through. */
+struct range {
+    int first, count;
+};
+
 struct session {
     struct rig rig;
     struct sweep sweep;
     int64_t size_count, line, line_count;
+    struct range types;
     uint64_t iteration; /* of the test data */
     double first_use;
 };
@@ -43,11 +49,6 @@ struct session {
 struct half {
     double time;
     int64_t wrong; /* -1 if unchecked */
-};
-
-/* The types, reductions or roots to go through. */
-struct range {
-    int first, count;
 };
 
 static bool has_budget(const struct session *session)
@@ -299,7 +300,7 @@ static struct range range_of(int chosen, bool applies, int all)
 static int run_sweeps(struct session *session, struct error *err)
 {
     const struct sweep *sweep = &session->sweep;
-    struct range types = range_of(sweep->type, true, TYPE_F8E5M2 + 1);
+    struct range types = session->types;
     struct range reductions =
         range_of(sweep->reduction, collective_reduces(sweep->op), REDUCE_AVG + 1);
     struct range roots =
@@ -390,6 +391,20 @@ static int time_first_use(struct session *session, struct error *err)
     return time_single(rig, &smallest, 0, &session->first_use, err);
 }
 
+/* Drops the types that some rank lacks, which are the newest and so the last. */
+static int choose_types(struct session *session, struct error *err)
+{
+    struct range *types = &session->types;
+    for (*types = range_of(session->sweep.type, true, TYPE_F8E5M2 + 1); types->count;
+         types->count--) {
+        int usable =
+            rig_has_type(&session->rig, session->sweep.op, types->first + types->count - 1, err);
+        if (usable != 0)
+            return usable < 0 ? -1 : 0;
+    }
+    return 0;
+}
+
 /* The same on every rank. */
 static int check_applies(const struct session *session, struct error *err)
 {
@@ -409,9 +424,10 @@ static enum probe_result run(struct probe_context *context, struct error *err)
 {
     struct session session = {0};
     if (sweep_read(context->params, &session.sweep, err) < 0 ||
-        rig_open(&session.rig, context, &session.sweep.split, err) < 0)
+        rig_open(&session.rig, context, &session.sweep.split, err) < 0 ||
+        choose_types(&session, err) < 0)
         return PROBE_FAILED;
-    if (check_applies(&session, err) < 0)
+    if (session.types.count == 0 || check_applies(&session, err) < 0)
         return PROBE_SKIPPED;
     if (set_up_buffers(&session, err) < 0 || report_member(&session, err) < 0 ||
         time_first_use(&session, err) < 0 || run_sweeps(&session, err) < 0 ||

@@ -153,6 +153,14 @@ void rig_close(struct rig *rig)
             rig->backend->release(memories[i]);
 }
 
+int rig_has_type(struct rig *rig, enum collective_op op, enum data_type type, struct error *err)
+{
+    if (!rig->backend->comm_check_type)
+        return 1;
+    bool lacks = rig->backend->comm_check_type(op, type, err) < 0;
+    return group_host_agree(pg_world(rig->context->pg), lacks ? err->text : NULL, err);
+}
+
 static const char *why_no_own_kernel(const struct rig *rig, const struct exercise *exercise)
 {
     if (exercise->op != OP_ALL_REDUCE)

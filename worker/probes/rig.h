@@ -64,6 +64,8 @@ void rig_close(struct rig *rig);
 int rig_agree_on_least(struct rig *rig, int64_t *value, struct error *err);
 int rig_follow_first(struct rig *rig, int64_t *value, struct error *err);
 
+/* 1 if every rank of the task can use the type in `op`; 0, with the reason in `err`, if not. */
+int rig_has_type(struct rig *rig, enum collective_op op, enum data_type type, struct error *err);
 /* Sets the exercise's `kernel` and `fallback` from the rest of it. */
 int rig_choose_kernel(struct rig *rig, struct exercise *exercise, enum kernel_choice wanted,
                       struct error *err);

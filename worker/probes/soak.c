@@ -116,9 +116,6 @@ static int set_up(struct soak *soak, struct error *err)
     if (rig_room(rig, &room, err) < 0)
         return -1;
     size_t bytes = (size_t)MIN_OF(json_integer(params, "bytes", 0), room);
-    exercise->op = name_index(collective_op_names, json_text(params, "op", ""));
-    exercise->type = name_index(data_type_names, json_text(params, "type", ""));
-    exercise->reduction = name_index(reduction_names, json_text(params, "reduction", ""));
     /* A soak of no elements would pass whatever the hardware does. */
     exercise->count = MAX_OF(collective_count(exercise->op, exercise->type, bytes, rig->size), 1);
 
@@ -134,12 +131,20 @@ static int set_up(struct soak *soak, struct error *err)
 
 static enum probe_result run(struct probe_context *context, struct error *err)
 {
+    const cJSON *params = context->params;
     struct soak soak = {
-        .duration = from_seconds(json_number(context->params, "duration", 0)),
-        .iterations = json_integer(context->params, "iterations", 0),
+        .exercise.op = name_index(collective_op_names, json_text(params, "op", "")),
+        .exercise.type = name_index(data_type_names, json_text(params, "type", "")),
+        .exercise.reduction = name_index(reduction_names, json_text(params, "reduction", "")),
+        .duration = from_seconds(json_number(params, "duration", 0)),
+        .iterations = json_integer(params, "iterations", 0),
     };
-    if (rig_open(&soak.rig, context, NULL, err) < 0 || set_up(&soak, err) < 0 ||
-        keep_going(&soak, err) < 0)
+    if (rig_open(&soak.rig, context, NULL, err) < 0)
+        return PROBE_FAILED;
+    int usable = rig_has_type(&soak.rig, soak.exercise.op, soak.exercise.type, err);
+    if (usable == 0)
+        return PROBE_SKIPPED;
+    if (usable < 0 || set_up(&soak, err) < 0 || keep_going(&soak, err) < 0)
         return PROBE_FAILED;
     report(&soak);
     rig_close(&soak.rig);

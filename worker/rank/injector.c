@@ -22,6 +22,15 @@ static void occupy(const struct injector *injector, int64_t duration, struct str
         log_warn("cannot inject the fault: %s", err.text);
 }
 
+/* In place the flipped bit is part of the output, and flipping it back would mend that. */
+static bool is_in_output(const struct injector *injector, const struct collective *call)
+{
+    bool gathers = call->op == OP_ALL_GATHER || call->op == OP_GATHER;
+    size_t shares = gathers ? (size_t)injector->context->size : 1;
+    uintptr_t offset = (uintptr_t)call->send + injector->bit / 8 - (uintptr_t)call->recv;
+    return offset < shares * call->count * data_type_size(call->type);
+}
+
 /* No sum may round the change away. Data of a wide type is never 0, so its sign will do; in a
  * narrow one it takes the top of the exponent. */
 static void corrupt(struct injector *injector, struct collective *call, struct stream *stream)
@@ -32,7 +41,7 @@ static void corrupt(struct injector *injector, struct collective *call, struct s
     size_t width = 8 * data_type_size(call->type);
     injector->bit = element * width + (width >= 32 ? width - 1 : width - 2);
     flip(injector, call, stream);
-    injector->flipped = call->send != call->recv;
+    injector->flipped = !is_in_output(injector, call);
 }
 
 static void skip(struct injector *injector, struct collective *call, struct stream *stream)

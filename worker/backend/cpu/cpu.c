@@ -1,8 +1,10 @@
 #include "worker/backend/cpu/cpu.h"
 
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 
+#include "proto/util/file.h"
 #include "worker/backend/cpu/comm.h"
 #include "worker/backend/cpu/memory.h"
 #include "worker/backend/cpu/stream.h"
@@ -29,6 +31,19 @@ static void describe_library(struct library_info *info)
     *info = (struct library_info){.version = PGSTORE_VERSION};
 }
 
+/* sysinfo counts the page cache as taken, although it gives way. */
+static size_t available_memory(const struct sysinfo *system)
+{
+    struct buf text = {0};
+    struct error ignored;
+    file_read("/proc/meminfo", 1 << 16, &text, &ignored);
+    const char *line = strstr(buf_text(&text), "MemAvailable:");
+    size_t bytes = line ? strtoull(strchr(line, ':') + 1, NULL, 10) * 1024
+                        : system->freeram * system->mem_unit;
+    buf_free(&text);
+    return bytes;
+}
+
 static int describe_device(int ordinal, struct device_info *info, struct error *err)
 {
     struct sysinfo system;
@@ -37,7 +52,7 @@ static int describe_device(int ordinal, struct device_info *info, struct error *
     *info = (struct device_info){
         .ordinal = ordinal,
         .name = "cpu",
-        .free_bytes = (system.freeram + system.bufferram) * system.mem_unit,
+        .free_bytes = available_memory(&system),
         .total_bytes = system.totalram * system.mem_unit,
     };
     return 0;

@@ -128,6 +128,21 @@ static ncclResult_t issue(const struct comm *comm, const struct collective *call
     return exchange(comm, call, stream);
 }
 
+int cuda_comm_check_type(enum collective_op op, enum data_type type, struct error *err)
+{
+    if (type < TYPE_F8E4M3)
+        return 0;
+    int device, major;
+    if (nccl_require(NCCL_HAS_FP8, err) < 0 ||
+        cuda_check(cudaGetDevice(&device), "cudaGetDevice", err) < 0 ||
+        cuda_check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device),
+                   "cudaDeviceGetAttribute", err) < 0)
+        return -1;
+    if (collective_reduces(op) && major < 9)
+        return error_set(err, "reducing %s needs compute capability 9.0", data_type_names[type]);
+    return 0;
+}
+
 int cuda_comm_enqueue(struct comm *comm, const struct collective *call, struct stream *stream,
                       struct error *err)
 {

@@ -200,6 +200,7 @@ const struct backend cuda_backend = {
     .range_push = range_push,
     .range_pop = range_pop,
 
+    .comm_check_type = cuda_comm_check_type,
     .comm_register = cuda_comm_register,
     .comm_deregister = cuda_comm_deregister,
     .graphs = &cuda_graphs,
