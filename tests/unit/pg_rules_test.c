@@ -180,7 +180,8 @@ static void a_trace_without_kernels_is_not_disjoint(void **state)
     begin("stream-trace");
     for (int rank = 0; rank < 2; rank++) {
         feed(rank, "stream_summary",
-             "{'nccl_kernel_count':%d,'sleep_kernel_count':1,'streams_disjoint':1}", rank);
+             "{'nccl_kernel_count':%d,'sleep_kernel_count':1,'streams_disjoint':1,'correct':1}",
+             rank);
         feed(rank, "cuda_api_calls", "{'api':'cudaStreamWaitEvent','calls':4}");
     }
     assert_int_equal(conclude(), 1);

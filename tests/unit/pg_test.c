@@ -251,6 +251,17 @@ static void shutdown_waits_for_work_that_was_let_go(void **state)
     assert_results(2, 2, 2);
 }
 
+static atomic_int arrived;
+
+/* Gives the number of ranks that had arrived when it left. */
+static int meet_late(struct rank *rank)
+{
+    if (rank->number == 2)
+        clock_sleep(MILLISECONDS(50));
+    arrived++;
+    return group_barrier(pg_world(rank->pg), rank->stream, &rank->err) < 0 ? -1 : arrived;
+}
+
 static struct group *doomed[SIZE];
 
 static int make_doomed_group(struct rank *rank)
@@ -309,6 +320,33 @@ static void the_direct_path_is_bounded_too(void **state)
     abort_doomed_groups(0);
 }
 
+static void a_barrier_waits_for_every_member_but_for_no_other_stream(void **state)
+{
+    struct collective never_ends = call_on(me, OP_ALL_REDUCE, 0);
+    struct stream *unrelated = backend->stream_create(false, &me->err);
+
+    warm_doomed_group();
+    assert_int_equal(group_launch(doomed[0], &never_ends, unrelated, &me->err), 0);
+    run_everywhere(meet_late);
+    assert_results(SIZE, SIZE, SIZE);
+    assert_int_equal(backend->stream_query(unrelated, &me->err), READY_NOT_YET);
+    abort_doomed_groups(0);
+    backend->stream_destroy(unrelated);
+}
+
+static void time_behind_earlier_kernels_counts_towards_the_timeout(void **state)
+{
+    struct group_options options = {.blocking_wait = true};
+    struct group *alone = group_create(me->pg, &(struct ranks){(int[]){0}, 1}, &options, &me->err);
+
+    assert_int_equal(sum(me, alone), 1);
+    group_set_timeout(alone, MILLISECONDS(1));
+    assert_int_equal(backend->spin(SECONDS(2), me->stream, &me->err), 0);
+    assert_int_equal(sum(me, alone), -1);
+    assert_contains(me->err.text, "timed out");
+    assert_int_equal(group_abort(alone, &me->err), 0);
+}
+
 static void creation_gives_up_on_a_member_that_never_comes(void **state)
 {
     run_everywhere(make_doomed_group);
@@ -357,6 +395,8 @@ int main(void)
         STORY(shutdown_waits_for_work_that_was_let_go),
         STORY(a_timeout_says_where_the_group_stood_and_is_final),
         STORY(the_direct_path_is_bounded_too),
+        STORY(a_barrier_waits_for_every_member_but_for_no_other_stream),
+        STORY(time_behind_earlier_kernels_counts_towards_the_timeout),
         STORY(creation_gives_up_on_a_member_that_never_comes),
         STORY(a_call_that_loses_its_peers_does_not_succeed),
         STORY(peer_memory_is_declined_with_a_reason),

@@ -189,6 +189,7 @@ static int wind_down(struct group *group, struct error *err)
     const struct backend *backend = group->pg->config.backend;
     struct channel *channel;
 
+    board_phase(group->pg->config.board, "shutting down group %s", group->name);
     TAILQ_FOREACH(channel, &group->cache, in_group) {
         while (channel_supervise(channel))
             backend->pause();
@@ -210,59 +211,79 @@ static void fail_group(struct group *group)
         channel_fail(channel, &cause);
 }
 
-/* The communicators close side by side, as one may be waiting for a kernel of another. */
-static int free_group(struct group *group, struct error *err)
+static void begin_close(struct group *group)
 {
-    struct pg *pg = group->pg;
-    int64_t deadline = clock_now() + pg->config.timeout;
+    struct channel *channel;
+
+    TAILQ_FOREACH(channel, &group->cache, in_group) {
+        watchdog_remove(group->pg->watchdog, channel);
+        channel_begin_close(channel);
+    }
+}
+
+static int finish_close(struct group *group, int64_t deadline, struct error *err)
+{
     struct channel *channel;
     int result = 0;
 
-    TAILQ_FOREACH(channel, &group->cache, in_group) {
-        watchdog_remove(pg->watchdog, channel);
-        channel_begin_close(channel);
-    }
     while ((channel = TAILQ_FIRST(&group->cache))) {
         TAILQ_REMOVE(&group->cache, channel, in_group);
         if (channel_finish_close(channel, deadline, err) < 0)
             result = -1;
     }
     board_close_group(group->meeting_ledger);
-    TAILQ_REMOVE(&pg->groups, group, in_pg);
+    TAILQ_REMOVE(&group->pg->groups, group, in_pg);
     ranks_free(&group->members);
     free(group);
     return result;
 }
 
-static int shut_down(struct group *group, struct error *err)
+/* Ends the groups from `first` up to `end`: in order and with their members, unless `aborting` or
+ * one has failed. The communicators then close side by side, because each takes a while, and an
+ * abort may have to wait for a kernel of another. */
+static int end_groups(struct group *first, struct group *end, bool aborting, struct error *err)
 {
-    struct error ignored;
+    const struct pg_config *config = &first->pg->config;
+    struct group *group;
+    struct error later;
+    int result = 0;
 
-    board_phase(group->pg->config.board, "shutting down group %s", group->name);
-    if (check_group(group, err) == 0 && wind_down(group, err) == 0)
-        return free_group(group, err);
-    fail_group(group);
-    free_group(group, &ignored);
-    return -1;
+    for (group = first; group != end && !aborting && result == 0; group = TAILQ_NEXT(group, in_pg))
+        result = check_group(group, err);
+    for (group = first; group != end && !aborting && result == 0; group = TAILQ_NEXT(group, in_pg))
+        result = wind_down(group, err);
+
+    aborting |= result < 0;
+    board_phase(config->board, "%s communicators", aborting ? "aborting" : "destroying");
+    for (group = first; group != end; group = TAILQ_NEXT(group, in_pg)) {
+        if (aborting)
+            fail_group(group);
+        begin_close(group);
+    }
+    int64_t deadline = clock_now() + config->timeout;
+    for (struct group *next = first; (group = next) != end;) {
+        next = TAILQ_NEXT(group, in_pg);
+        if (finish_close(group, deadline, result < 0 ? &later : err) < 0)
+            result = -1;
+    }
+    return result;
 }
 
-static int refuse_world(struct group *group, struct error *err)
+static int end_group(struct group *group, bool aborting, struct error *err)
 {
-    return group == pg_world(group->pg) ? error_set(err, "the world ends only with its task") : 0;
+    if (group == pg_world(group->pg))
+        return error_set(err, "the world ends only with its task");
+    return end_groups(group, TAILQ_NEXT(group, in_pg), aborting, err);
 }
 
 int group_destroy(struct group *group, struct error *err)
 {
-    return refuse_world(group, err) < 0 ? -1 : shut_down(group, err);
+    return end_group(group, false, err);
 }
 
 int group_abort(struct group *group, struct error *err)
 {
-    if (refuse_world(group, err) < 0)
-        return -1;
-    board_phase(group->pg->config.board, "aborting group %s", group->name);
-    fail_group(group);
-    return free_group(group, err);
+    return end_group(group, true, err);
 }
 
 int pg_destroy(struct pg *pg, struct error *err)
@@ -270,26 +291,7 @@ int pg_destroy(struct pg *pg, struct error *err)
     if (!pg)
         return 0;
 
-    struct group *group;
-    struct group *next;
-    struct error ignored;
-    int result = 0;
-
-    TAILQ_FOREACH(group, &pg->groups, in_pg)
-        if (result == 0)
-            result = check_group(group, err);
-    for (group = TAILQ_FIRST(&pg->groups); group && result == 0; group = next) {
-        next = TAILQ_NEXT(group, in_pg);
-        result = shut_down(group, err);
-    }
-    /* All that are left abort at once, as one may be waiting for a kernel of another. */
-    for (next = group; next; next = TAILQ_NEXT(next, in_pg))
-        fail_group(next);
-    for (; group; group = next) {
-        next = TAILQ_NEXT(group, in_pg);
-        free_group(group, &ignored);
-    }
-
+    int result = end_groups(pg_world(pg), NULL, false, err);
     watchdog_stop(pg->watchdog);
     /* Freeing device memory waits for the device, which after a failure may never be idle. */
     if (pg->barrier_cell && result == 0)

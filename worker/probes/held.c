@@ -159,14 +159,17 @@ int held_judge(struct held *held, struct held_faults *faults, struct error *err)
 
 int held_warm_up(struct held *held, struct group *group, struct error *err)
 {
-    struct held_faults reported = {0};
+    struct mismatches found;
 
     if (held_refill(held, err) < 0 || drain(held, err) < 0)
         return -1;
     struct work *work = group_enqueue(group, &held->call, held->context->stream, err);
-    if (!work || held_finish(held, work, err) < 0)
+    if (!work || held_finish(held, work, err) < 0 ||
+        held_compare(held, PATTERN_REDUCED, held->round, &found, err) < 0)
         return -1;
-    return held_judge(held, &reported, err);
+    if (found.count)
+        probe_report_wrong(held->context, &held->call, &found);
+    return 0;
 }
 
 int held_repeat(struct held *held, bool overtaken, int64_t duration, struct error *err)

@@ -104,7 +104,7 @@ static void add_streams(cJSON *row, const char *column, const struct ranks *stre
 }
 
 static void report_streams(struct probe_context *context, const struct device_info *device,
-                           const struct tally *tally)
+                           const struct tally *tally, const struct held_faults *faults)
 {
     cJSON *row = json_object();
     bool disjoint = true;
@@ -118,6 +118,7 @@ static void report_streams(struct probe_context *context, const struct device_in
     add_streams(row, "current_sleep_streams", &tally->spin.streams);
     json_add_integer(row, "streams_disjoint", disjoint);
     json_add_integer(row, "rank", context->world_rank);
+    json_add_integer(row, "correct", !faults->wrong);
     context->emit(context, "stream_summary", row);
 }
 
@@ -168,13 +169,12 @@ static int agree_on_origin(struct probe_context *context, int64_t *origin, struc
     return result;
 }
 
-static int run_traced_cycle(struct held *held, struct error *err)
+static int run_traced_cycle(struct held *held, struct held_faults *faults, struct error *err)
 {
     struct probe_context *context = held->context;
     const struct backend *backend = context->backend;
     struct group *world = pg_world(context->pg);
     int64_t hold = backend->cycles_to_time(json_integer(context->params, "sleep_cycles", 0));
-    struct held_faults faults = {0};
 
     if (group_barrier(world, context->stream, err) < 0 ||
         held_spin(held, hold, context->stream, err) < 0 || held_refill(held, err) < 0)
@@ -182,7 +182,7 @@ static int run_traced_cycle(struct held *held, struct error *err)
     struct work *work = group_enqueue(world, &held->call, context->stream, err);
     if (!work || work_wait(work, context->stream, err) < 0 ||
         backend->synchronize(err) < 0 || /* bounded by the watchdog */
-        held_finish(held, work, err) < 0 || held_judge(held, &faults, err) < 0 ||
+        held_finish(held, work, err) < 0 || held_judge(held, faults, err) < 0 ||
         group_barrier(world, context->stream, err) < 0)
         return -1;
     return backend->synchronize(err);
@@ -209,17 +209,18 @@ static int trace(struct probe_context *context, struct held *held, struct error 
     const struct backend *backend = context->backend;
     struct device_info device;
     struct tally tally = {0};
+    struct held_faults faults = {0};
     int64_t origin = 0;
 
     backend->range_push("traced cycle");
-    int result = run_traced_cycle(held, err);
+    int result = run_traced_cycle(held, &faults, err);
     backend->range_pop();
     if (result < 0 || backend->tracer->stop(count_record, &tally, err) < 0 ||
         backend->describe_device(context->device, &device, err) < 0 ||
         agree_on_origin(context, &origin, err) < 0) {
         result = -1;
     } else {
-        report_streams(context, &device, &tally);
+        report_streams(context, &device, &tally, &faults);
         report_calls(context, &tally);
         report_timeline(context, &tally, origin);
     }

@@ -9,7 +9,7 @@ struct state {
     struct row_counts rows;
     int64_t ranks, library_kernels, spin_kernels;
     int64_t calls[TRACED_CALLS];
-    struct ranks blind, overlapping, fenced;
+    struct ranks blind, overlapping, wrong, fenced;
 };
 
 static const char *skip(const struct rule_scene *scene)
@@ -27,6 +27,8 @@ static void add_streams(struct state *state, int rank, const cJSON *data)
     state->ranks++;
     state->library_kernels += library;
     state->spin_kernels += spin;
+    if (!json_flag(data, "correct"))
+        ranks_add(&state->wrong, rank);
     if (library <= 0 || spin <= 0)
         ranks_add(&state->blind, rank);
     else if (!json_flag(data, "streams_disjoint"))
@@ -88,6 +90,7 @@ static void conclude(void *arg, const struct rule_scene *scene, struct findings 
     row_counts_check(&state->rows, scene, 1, findings);
     breach_report(findings, &state->blind, "the trace lacks NCCL's kernels or the spin kernel");
     breach_report(findings, &state->overlapping, "NCCL's kernels ran on the caller's stream");
+    breach_report(findings, &state->wrong, "the traced sum was wrong");
     ranks_add_all(&unfenced, scene->ranks);
     ranks_remove_all(&unfenced, &state->fenced);
     breach_report(findings, &unfenced, "the trace has no cudaStreamWaitEvent");
@@ -101,6 +104,7 @@ static void release(void *arg)
     row_counts_free(&state->rows);
     ranks_free(&state->blind);
     ranks_free(&state->overlapping);
+    ranks_free(&state->wrong);
     ranks_free(&state->fenced);
 }
 

@@ -22,6 +22,7 @@ static const struct column_spec stream_columns[] = {
     {"current_sleep_streams", NULL, COLUMN_SHOWN},
     {"streams_disjoint", NULL, COLUMN_SHOWN},
     {"rank", NULL, COLUMN_SHOWN},
+    {"correct"},
     {NULL},
 };
 
