@@ -48,6 +48,6 @@ void launch_remove_state(struct launch *launch);
 void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv);
 /* Appends shell code that sets $worker to pgworker: where it is here, or else on PATH. */
 void launch_script_find_worker(struct buf *script);
-/* Fails with `what`, how the child ended if it has, and the last lines of the log. */
+/* Fails with `what`, how the child ended if it has, and what the log says about it. */
 int launch_blame(const struct launch *launch, const char *what, const struct child *child,
                  struct error *err);

@@ -16,7 +16,7 @@
 static const int64_t GRACE = SECONDS(5);
 
 enum {
-    LINES_QUOTED = 3,
+    LINES_QUOTED = 4,
     LARGEST_KEY_FILE = 4096,
     MOST_REASONS = 3,
 };
@@ -59,25 +59,36 @@ void launch_read_log(const struct launch *launch, struct buf *out)
     buf_commit(out, 0);
 }
 
+/* The first few lines that speak of an error, or if none does, the last few. */
+static void quote_log(struct buf *out, const struct launch *launch)
+{
+    struct buf log = {0};
+    struct strings lines = {0}, errors = {0};
+    launch_read_log(launch, &log);
+    char *rest = log.data;
+    for (char *line; (line = strsep(&rest, "\n"));)
+        if (line[strspn(line, "-= ")])
+            strings_add(strcasestr(line, "error") ? &errors : &lines, text_trim(line));
+    const struct strings *chosen = errors.count > 0 ? &errors : &lines;
+    size_t count = MIN_OF(chosen->count, LINES_QUOTED);
+    size_t first = errors.count > 0 ? 0 : lines.count - count;
+    for (size_t i = first; i < first + count; i++)
+        buf_printf(out, "%s%s", i == first ? ": " : " / ", chosen->at[i]);
+    strings_free(&lines);
+    strings_free(&errors);
+    buf_free(&log);
+}
+
 int launch_blame(const struct launch *launch, const char *what, const struct child *child,
                  struct error *err)
 {
-    struct buf log = {0}, text = {0};
+    struct buf text = {0};
     if (child->ended)
         child_describe_end(&text, child);
     else
         buf_puts(&text, "did not report in time");
-    launch_read_log(launch, &log);
-    struct strings lines = {0};
-    char *rest = log.data;
-    for (char *line; (line = strsep(&rest, "\n"));)
-        if (line[strspn(line, "- ")] && !strstr(line, " pgstored: "))
-            strings_add(&lines, text_trim(line));
-    for (size_t i = lines.count - MIN_OF(lines.count, LINES_QUOTED); i < lines.count; i++)
-        buf_printf(&text, "; %s", lines.at[i]);
+    quote_log(&text, launch);
     error_set(err, "%s %s", what, buf_text(&text));
-    strings_free(&lines);
-    buf_free(&log);
     buf_free(&text);
     return -1;
 }

@@ -1,0 +1,187 @@
+"""Workers started by --local, --hosts, --launcher and plain pdsh, and that none is left behind."""
+
+import json
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from harness import BUILD, alive, findings, wait_until
+from harness.sshd import SSHD, start_sshd
+
+ENDLESS = [{"probe": "soak", "duration": "1h", "bytes": "4K"}]
+SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
+# The shell says which of two it is, as Open MPI would.
+TWO_TASKS = """#!/bin/sh
+for rank in $RANKS; do
+    OMPI_COMM_WORLD_RANK=$rank OMPI_COMM_WORLD_SIZE=2 \\
+        OMPI_COMM_WORLD_LOCAL_RANK=$rank OMPI_COMM_WORLD_LOCAL_SIZE=2 "$@" &
+done
+wait
+"""
+
+needs_sshd = pytest.mark.skipif(not SSHD, reason="no sshd")
+needs_pdsh = pytest.mark.skipif(not shutil.which("pdsh"), reason="no pdsh")
+
+
+def read(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def count_ranks(pids):
+    return sum(read(pid, "comm").startswith("pgworker-rank") for pid in pids)
+
+
+def without_pdsh(cluster):
+    """A PATH with ssh alone."""
+    folder = cluster.folder / "bin"
+    folder.mkdir()
+    (folder / "ssh").symlink_to(shutil.which("ssh"))
+    return ["env", f"PATH={folder}"]
+
+
+@pytest.mark.parametrize("number", SIGNALS)
+def test_a_local_run_leaves_nothing_behind(cluster, number):
+    pgctl = cluster.start_pgctl("run", cluster.plan(ENDLESS), "--local", *cluster.worker_flags(2))
+    wait_until(lambda: count_ranks(pgctl.descendants()) == 2, "the ranks")
+    family = pgctl.descendants()
+    os.killpg(pgctl.pid, number)
+    if number == signal.SIGKILL:
+        wait_until(lambda: not any(map(alive, family)), "the processes to end")
+        return
+    assert pgctl.wait() == 3 and "INCONCLUSIVE" in pgctl.stdout
+    assert not any(map(alive, family))
+    assert not list((cluster.folder / "tmp").iterdir())
+    assert len(list(cluster.folder.glob("pgstore-results/*/result.json"))) == 1
+
+
+@pytest.mark.parametrize("shared_daemon", [False, True])
+def test_two_jobs_at_once_keep_apart(cluster, shared_daemon):
+    server = ["--server", cluster.start_daemon().address] if shared_daemon else []
+    first = cluster.start_pgctl(
+        "run", cluster.plan(ENDLESS), "--local", "--json", *cluster.worker_flags(2), *server
+    )
+    wait_until(lambda: count_ranks(first.descendants()) == 2, "the first job")
+    second = cluster.run_local("mapping", *server, ranks=3)
+    assert second.status == 0 and second.json["world_size"] == 3, second
+    assert first.running
+    first.signal(signal.SIGINT)
+    assert first.wait() == 3
+    assert (json.loads(first.stdout)["world_size"], findings(json.loads(first.stdout))) == (2, [])
+    if shared_daemon:
+        assert len(cluster.pgctl("runs", "--json").json) == 2
+
+
+def test_a_port_that_is_taken_is_named(cluster):
+    taken = cluster.start_daemon().address
+    outcome = cluster.run_local("mapping", "--listen", taken)
+    assert outcome.status == 2 and taken in outcome.stderr and "--listen" in outcome.stderr, outcome
+
+
+def test_a_launcher_is_waited_for_until_all_its_workers_join(cluster):
+    script = cluster.folder / "two tasks"
+    script.write_text(TWO_TASKS)
+    flags = ["--backend", "cpu", "--listen", "127.0.0.1"]
+    whole = cluster.run("mapping", "--launcher", f"RANKS='0 1' sh '{script}'", *flags)
+    assert whole.status == 0 and whole.json["world_size"] == 2, whole
+
+    flags += ["--wait", "2s"]
+    short = cluster.run("mapping", "--launcher", f"RANKS=0 sh '{script}'", *flags)
+    assert short.status != 0 and short.json["exclude"] == "", short
+
+
+def test_a_launcher_that_fails_is_quoted(cluster):
+    launcher = "sh -c 'echo no such partition >&2; exit 1'"
+    outcome = cluster.run("mapping", "--launcher", launcher, "--listen", "127.0.0.1")
+    assert outcome.status == 3 and "no such partition" in outcome.json["reason"], outcome
+
+
+@needs_pdsh
+def test_workers_that_pdsh_starts_in_namespaces_complete_check(net_cluster):
+    hosts = net_cluster.use_network(3)
+    net_cluster.start_daemon()
+    namespace = hosts[0].namespace.removesuffix("1")
+    pdsh = net_cluster.spawn(
+        *("pdsh", "-S", "-R", "exec", "-w", "[1-3]", "ip", "netns", "exec", f"{namespace}%h"),
+        *(BUILD / "pgworker", "--name", "node%h", "--once", *net_cluster.worker_flags(1)),
+    )
+    outcome = net_cluster.run("check", "--expect", "node[1-3]")
+    assert outcome.status == 0 and outcome.json["tested"] == "node[1-3]", outcome
+    assert [step["state"] for step in outcome.json["steps"]] == ["done"] * 4
+    assert pdsh.wait() == 0
+
+
+@needs_sshd
+@pytest.mark.parametrize("way", [pytest.param("pdsh", marks=needs_pdsh), "ssh", "ipv6"])
+def test_hosts_from_a_file_one_of_which_cannot_start(net_cluster, way):
+    hosts = net_cluster.use_network(3)
+    ssh = start_sshd(net_cluster, hosts[:2], {"node3": hosts[2].address}, ipv6=way == "ipv6")
+    (net_cluster.folder / "hosts").write_text("# rack 1\r\nnode1 slots=2\r\n\r\nnode[2-3]:1\r\n")
+    outcome = net_cluster.call(
+        *(without_pdsh(net_cluster) if way == "ssh" else []),
+        *(BUILD / "pgctl", "run", "mapping", "--hosts", "@hosts", "--ssh", ssh),
+        *("--backend", "cpu", "--wait", "1h", "--json", "--out", "out"),
+    )
+    assert outcome.status == 1, outcome
+    assert (outcome.json["tested"], outcome.json["world_size"]) == ("node[1-2]", 3)
+    [absent] = findings(outcome.json)
+    assert (absent["kind"], absent["hosts"]) == ("absent", ["node3"])
+    assert "Connection refused" in absent["evidence"]
+    assert re.search("node3 could not be started: .*Connection refused", outcome.stderr)
+    if way == "ipv6":
+        assert "[fd77::1]" in (net_cluster.folder / "out/logs/launch.log").read_text()
+
+
+@needs_sshd
+@needs_pdsh
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("way", ["pdsh", "ssh"])
+def test_remote_workers_end_with_pgctl_and_no_command_line_has_the_key(net_cluster, way, number):
+    ssh = start_sshd(net_cluster, net_cluster.use_network(2))
+    daemon = net_cluster.start_daemon()
+    network = net_cluster.network
+    before = set(network.pids())
+    pgctl = net_cluster.spawn(
+        *(without_pdsh(net_cluster) if way == "ssh" else []),
+        *(BUILD / "pgctl", "run", net_cluster.plan(ENDLESS), "--hosts", "node[1-2]", "--ssh", ssh),
+        *("--server", daemon.address, "--backend", "cpu"),
+    )
+    wait_until(lambda: count_ranks(network.pids()) == 2, "the ranks")
+    assert any("pdsh" in read(pid, "comm") for pid in pgctl.descendants()) == (way == "pdsh")
+    key = net_cluster.key_file.read_text().strip()
+    assert not any(key in read(pid, "cmdline") for pid in network.pids())
+    os.killpg(pgctl.pid, number)
+    pgctl.wait()
+    wait_until(lambda: set(network.pids()) <= before, "the processes to end", timeout=20)
+
+
+@needs_sshd
+@needs_pdsh
+@pytest.mark.slow
+def test_more_hosts_than_pdsh_starts_at_once(net_cluster):
+    [host] = net_cluster.use_network(1)
+    ssh = start_sshd(net_cluster, [host], {"gpu*": host.address})
+    flags = ["--hosts", "gpu[01-40]", "--ssh", ssh, "--backend", "cpu", "--wait", "3m"]
+    outcome = net_cluster.run("mapping", *flags, timeout=280)
+    assert outcome.status == 0 and outcome.json["tested"] == "gpu[01-40]", outcome
+
+
+@needs_sshd
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="no Open MPI")
+def test_open_mpi_across_hosts(net_cluster):
+    hosts = net_cluster.use_network(2)
+    ssh = start_sshd(net_cluster, hosts)
+    mpirun = (
+        f"mpirun --allow-run-as-root --mca plm_rsh_agent '{ssh}' --mca plm_rsh_no_tree_spawn 1 "
+        "--mca rtc ^hwloc --bind-to none --oversubscribe -H node1:2,node2:1 -np 3"
+    )
+    flags = ["--backend", "cpu", "--listen", net_cluster.network.head.address, "--out", "out"]
+    outcome = net_cluster.run("mapping", "--launcher", mpirun, *flags)
+    assert outcome.status == 0 and outcome.json["world_size"] == 3, outcome
+    assert "mpi" in (net_cluster.folder / "out/logs/launch.log").read_text().lower()

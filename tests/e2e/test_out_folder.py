@@ -1,0 +1,85 @@
+"""What --out holds."""
+
+import csv
+import json
+
+from harness import wait_until
+
+SMALL = {"probe": "collective", "min_bytes": "1K", "max_bytes": "4K", "iters": 3, "samples": 3}
+ALWAYS = {"result.json", "rows.jsonl", "manifest.txt", "summary.md", "report.html", "logs"}
+
+
+def names(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_a_folder_has_the_whole_run_and_needs_no_daemon(cluster):
+    out = cluster.folder / "deep/out"
+    outcome = cluster.run_local("mapping", "--out", out)
+    assert outcome.status == 0, outcome
+    assert names(out) == ALWAYS | {"mapping.csv", "mapping_summary.csv"}
+    assert names(out / "logs") == {"launch.log", *(f"rank-{rank}.log" for rank in range(4))}
+    assert json.loads((out / "result.json").read_text()) == outcome.json
+    assert sorted(row["pair_sum"] for row in table(out / "mapping.csv")) == ["3", "3", "7", "7"]
+    manifest = (out / "manifest.txt").read_text()
+    for part in (f"run={outcome.json['run']}\n", "backend=cpu\n", "[step mapping]\noutcome=pass\n"):
+        assert part in manifest
+    assert "**pass**" in (out / "summary.md").read_text()
+
+    assert cluster.pgctl("results", out, "--format", "csv").stdout == (out / "mapping.csv").read_text()
+    assert cluster.pgctl("report", out).stdout == (out / "report.html").read_text()
+    assert cluster.pgctl("status", out, "--check").status == 0
+
+
+def test_a_launched_run_is_saved_without_being_asked(cluster):
+    outcome = cluster.run_local("mapping", ranks=1)
+    folder = f"./pgstore-results/{outcome.json['run']}"
+    assert f"saved in {folder}" in outcome.stderr
+    assert ALWAYS <= names(cluster.folder / folder)
+
+
+def test_steps_that_share_a_table_get_a_file_each(cluster):
+    plan = [SMALL | {"name": "sum"}, SMALL | {"name": "gather", "op": "all_gather"}]
+    plan[1]["env"] = {"NCCL_ALGO": "Ring"}
+    assert cluster.run_local(plan, "--out", "out", ranks=2).status == 0
+    out = cluster.folder / "out"
+    for name, op in (("sum", "all_reduce"), ("gather", "all_gather")):
+        rows = table(out / f"{name}.collective_summary.csv")
+        assert [(row["op"], row["bytes"]) for row in rows] == [(op, str(2**n)) for n in (10, 11, 12)]
+    assert "env.NCCL_ALGO=Ring\n" in (out / "manifest.txt").read_text()
+
+
+def test_a_failed_run_replaces_the_last_one_and_spares_other_files(cluster):
+    out = cluster.folder / "out"
+    assert cluster.run_local("mapping", "--out", out).status == 0
+    (out / "notes.csv").write_text("mine")
+    outcome = cluster.run_local([SMALL], "--out", out, "--inject", "corrupt:rank=1", ranks=3)
+    assert outcome.status == 1, outcome
+    assert ALWAYS | {"notes.csv", "wrong.csv"} <= names(out)
+    assert not {"mapping.csv", "rank-3.log"} & (names(out) | names(out / "logs"))
+    assert all(int(row["wrong"]) > 0 for row in table(out / "wrong.csv"))
+    assert "fail: corrupt" in (out / "summary.md").read_text()
+    assert "corrupt:rank=1" in (out / "manifest.txt").read_text()
+
+
+def test_an_old_verdict_is_gone_before_the_run_starts(cluster):
+    old = cluster.folder / "out/result.json"
+    old.parent.mkdir()
+    old.write_text('{"verdict": "pass"}')
+    cluster.start_daemon()
+    cluster.start_pgctl("run", "--expect", "4", "--out", "out")
+    wait_until(lambda: cluster.status()["state"] == "waiting")
+    assert not old.exists()
+
+
+def test_a_full_disk_keeps_the_verdict_on_the_terminal_and_is_no_pass(cluster):
+    out = cluster.folder / "out"
+    out.mkdir()
+    (out / "rows.jsonl").symlink_to("/dev/full")
+    outcome = cluster.run_local("mapping", "--out", out, ranks=1)
+    assert outcome.status == 3 and "No space left" in outcome.stderr, outcome
+    assert outcome.json["verdict"] == "pass" and not (out / "result.json").exists()

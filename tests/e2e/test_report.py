@@ -1,0 +1,207 @@
+"""The terminal, the page, the metrics and comparisons, also at sizes that need made-up results."""
+
+import html.parser
+import json
+import re
+import shutil
+import urllib.request
+
+import pytest
+from harness import BUILD
+from harness.made_up import made_up_result, save, sweep
+
+HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J\x9b|`x`\n=cmd()'
+HOSTS = [f"gpu{number:03}" for number in range(1, 513)]
+CHROMIUM = shutil.which("chromium")
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.attributes |= {name for name, _ in attrs}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def poisoned(value, key=""):
+    """The same document with hostile text everywhere that a name can be."""
+    if isinstance(value, dict):
+        return {name: poisoned(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [poisoned(item, key) for item in value]
+    return value + HOSTILE if isinstance(value, str) and key not in ("table", "probe") else value
+
+
+def troubled(hosts):
+    finding = {"kind": "silent", "severity": "fail", "hosts": [hosts[2]], "ranks": [16, 17]}
+    finding |= {"evidence": "no heartbeat for 5 s " * 9, "advice": "look at it", "step": "pairs"}
+    finding |= {"waiting": "0-15", "endpoints": [{"host": hosts[2], "uuid": "GPU-2-0"}]}
+    workers = [{"host": host, "ranks": 8, "state": "running", "phase": "pairs"} for host in hosts]
+    workers[2]["state"] = "silent"
+    fields = {"findings": [finding], "workers": workers, "command": "pgctl run --local"}
+    return made_up_result(hosts, verdict="fail", exclude=hosts[2], **fields)
+
+
+def span(rank, **data):
+    data = {"kind": "kernel", "name": "ncclKernel", "lane": "stream 7", "start_us": 5} | data
+    row = {"step": "trace", "table": "trace", "final": True, "rank": rank}
+    return row | {"data": {"rank": rank, "duration_us": 40} | data}
+
+
+def with_trace(result):
+    result["steps"].append({"name": "trace", "probe": "stream-trace"})
+    return result
+
+
+def on_a_terminal(cluster, *arguments, env=None):
+    command = f"stty cols 80 rows 24; {BUILD / 'pgctl'} {' '.join(arguments)}"
+    variables = {"TERM": "xterm", "NO_COLOR": None, "SHELL": "/bin/sh"} | (env or {})
+    return cluster.call("script", "-qec", command, "/dev/null", env=variables).stdout
+
+
+def test_status_of_4096_ranks_fits_a_screen_worst_first(cluster):
+    save(cluster.folder / "big", troubled(HOSTS))
+    text = cluster.pgctl("status", "big", env={"COLUMNS": None}).stdout
+    screen = "\n".join(text.splitlines()[:24])
+    assert screen.startswith("FAIL  check on 4096 cuda ranks: 1 failure")
+    assert re.search(r"gpu003 +8 +silent.*\n +gpu\[001-002,004-512\] +4088 +running", screen)
+    assert max(map(len, text.splitlines())) <= 80 and "\x1b" not in text
+
+
+def test_colour_only_on_a_terminal_that_wants_it(cluster):
+    save(cluster.folder / "small", troubled(HOSTS[:4]))
+    assert "\x1b[1;31mFAIL" in on_a_terminal(cluster, "status", "small")
+    for env in ({"NO_COLOR": "1"}, {"TERM": "dumb"}):
+        text = on_a_terminal(cluster, "status", "small", env=env)
+        assert text.startswith("FAIL") and "\x1b" not in text
+
+
+def test_the_page_has_its_parts_in_order_and_stays_small(cluster):
+    result = with_trace(troubled(HOSTS))
+    result["steps"][1]["figures"][300]["busbw"] = 9
+    save(cluster.folder / "big", result, [span(0), span(1)])
+    assert cluster.pgctl("report", "big", "--out", "page.html").status == 0
+    source = (cluster.folder / "page.html").read_text()
+    page = Page(source)
+    parts = ["4096 cuda ranks", "silent: gpu003", "Bus bandwidth", "Latency", "between hosts"]
+    parts += ["rank 1, stream 7", "Inventory", "pgctl run --local"]
+    assert [page.text.index(part) for part in parts] == sorted(page.text.index(p) for p in parts)
+    assert re.search(r"<rect class=h4 [^>]*><title>gpu301 and gpu302", source)
+    assert not page.attributes & {"src", "href"} and len(source) < 400_000
+
+
+def test_hostile_text_stays_text(cluster):
+    result = with_trace(poisoned(troubled(HOSTS[:4])))
+    save(cluster.folder / "bad", result, [span(0, name=HOSTILE, lane=HOSTILE, kind=HOSTILE)])
+    page = Page(cluster.pgctl("report", "bad").stdout)
+    assert "img" not in page.tags and "onerror" not in page.attributes
+    assert page.text.count("<img src=x") > 20
+    for command in ("status bad", "results bad --wide", "results bad --wide --format csv"):
+        outcome = cluster.pgctl(*command.split())
+        assert outcome.status == 0 and "<img" in outcome.stdout, outcome
+        assert not re.search("[\x1b\x9b]|^=", outcome.stdout, re.MULTILINE)
+
+
+def test_a_result_of_any_shape_is_shown_or_refused(cluster):
+    def replaced(value, leaf, depth):
+        if depth == 0 or not isinstance(value, dict | list):
+            return leaf
+        if isinstance(value, list):
+            return [replaced(item, leaf, depth - 1) for item in value[:3]]
+        kept = {key: value[key] for key in ("format", "run", "table", "probe") if key in value}
+        return {key: replaced(item, leaf, depth - 1) for key, item in value.items()} | kept
+
+    result = troubled(HOSTS[:4]) | {"progress": {"step": "a", "fraction": 0.5, "step_index": 1}}
+    for leaf in (None, "", -1, 1e300, [[]], {}):
+        for depth in (2, 3, 9):
+            (cluster.folder / "odd.json").write_text(json.dumps(replaced(result, leaf, depth)))
+            for command in ("status", "report", "compare odd.json"):
+                assert cluster.pgctl(*command.split(), "odd.json").status in (0, 3)
+    (cluster.folder / "odd.json").write_text(json.dumps(result | {"format": 2}))
+    assert "format 2" in cluster.pgctl("status", "odd.json").stderr
+
+
+def compare(cluster, figures, before=None, **fields):
+    for name, result in (
+        ("a", made_up_result(HOSTS[:4], before)),
+        ("b", made_up_result(HOSTS[:4], figures, **fields)),
+    ):
+        (cluster.folder / f"{name}.json").write_text(json.dumps(result))
+    return cluster.pgctl("compare", "a.json", "b.json", "--json")
+
+
+def test_compare_tells_a_regression_from_noise(cluster):
+    fast, slow = sweep(), sweep(0.7)
+    for figures, status in [
+        (fast, 0),
+        (sweep(2), 0),
+        (sweep(0.95), 0),
+        (slow, 1),
+        (sweep(0.7, spread=0.2), 0),
+        (fast[:9] + slow[9:11] + fast[11:], 0),
+        (fast[:-3] + slow[-3:], 1),
+        (slow[-1:], 1),
+    ]:
+        outcome = compare(cluster, figures)
+        assert (outcome.status, outcome.json["compared"]) == (status, len(figures)), outcome
+    [finding] = compare(cluster, slow).json["findings"]
+    assert (finding["kind"], finding["hosts"]) == ("regression", [])
+    assert "28 of 28" in finding["evidence"] and "1.43 times" in finding["evidence"]
+    assert re.search(r"1 GiB .* -30.0% +10% +slower", cluster.pgctl("compare", "a.json", "b.json").stdout)
+
+
+def test_compare_refuses_what_is_not_alike(cluster):
+    for fields in ({"backend": "cpu"}, {"world_size": 16}, {"steps": []}):
+        outcome = compare(cluster, sweep(), **fields)
+        assert (outcome.status, outcome.json["verdict"]) == (3, "inconclusive")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not CHROMIUM, reason="no Chromium")
+def test_the_page_in_a_browser(net_cluster):
+    net_cluster.use_network(0)  # a browser calls home; from here it reaches nothing
+    result = with_trace(poisoned(troubled(HOSTS[:4])))
+    save(net_cluster.folder / "bad", result, [span(0, name=HOSTILE)])
+    assert net_cluster.pgctl("report", "bad", "--out", "page.html").status == 0
+    # Without its content policy, so that escaping alone is on trial, and with a script of ours.
+    path = net_cluster.folder / "page.html"
+    measure = """<script>document.body.dataset.facts = JSON.stringify({
+        images: document.images.length,
+        overflow: document.documentElement.scrollWidth > innerWidth,
+        drawn: [...document.querySelectorAll('svg')].filter(s => s.getBBox().height > 9).length,
+        points: document.querySelectorAll('svg circle').length})</script>"""
+    path.write_text(re.sub("<meta http-equiv=Content-Sec.*", "", path.read_text()) + measure)
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--window-size=1100,900", "--dump-dom"]
+    dom = net_cluster.call(CHROMIUM, *flags, path.as_uri()).stdout
+    facts = json.loads(html.unescape(re.search('data-facts="([^"]*)"', dom)[1]))
+    assert facts == {"images": 0, "overflow": False, "drawn": 4, "points": 4 * 28}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("promtool"), reason="no promtool")
+def test_promtool_accepts_the_metrics(cluster):
+    daemon = cluster.start_daemon("--http", "127.0.0.1:0")
+    url = daemon.expect(r"http://127.0.0.1:\d+")[0]
+
+    def scrape():
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        text = opener.open(f"{url}/metrics", timeout=60).read().decode()
+        checked = cluster.call("promtool", "check", "metrics", stdin=text)
+        assert checked.status == 0, checked
+        return text
+
+    assert 'pgstore_run_outcome{outcome="idle"} 1' in scrape()
+    cluster.start(3)
+    steps = [{"probe": "collective", "max_bytes": "1K"}, {"probe": "pairs", "duration": "20ms"}]
+    steps += [{"probe": "soak", "iterations": 2, "bytes": "1K"}]
+    steps += [{"probe": "decode", "runs": 2, "sequence_lengths": [1], "dim": 64}]
+    cluster.run(steps, "--expect", "node[1-4]", "--wait", "100ms")
+    text = scrape()
+    assert 'pgstore_host_findings{host="node4",kind="absent",severity="fail"} 1' in text
+    assert re.search(r'_busbw_bytes_per_second\{step="collective",.*bytes="1024".*\} [1-9]', text)
