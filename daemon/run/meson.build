@@ -10,6 +10,7 @@ daemon_sources += files(
   'run.c',
   'scheduler.c',
   'selection.c',
+  'skim.c',
   'submission.c',
   'task.c',
 )

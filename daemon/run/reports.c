@@ -1,7 +1,6 @@
 #include "daemon/run/session.h"
 
 #include "proto/util/log.h"
-#include "proto/util/text.h"
 
 void reports_disconnect(struct session *session, const char *why)
 {
@@ -70,7 +69,9 @@ static void on_beat(struct worker *worker, const struct message *message)
     worker->last_beat.length = 0;
     buf_append(&worker->last_beat, message->line, message->length);
     const cJSON *first = cJSON_GetArrayItem(json_get(message->body, "ranks"), 0);
-    text_copy(worker->phase, sizeof worker->phase, json_text(first, "phase", ""));
+    const char *phase = json_text(first, "phase", NULL);
+    cJSON_Delete(worker->phase);
+    worker->phase = phase ? cJSON_CreateString(phase) : NULL;
     run_beat(worker->run, worker->member, message->body);
 }
 

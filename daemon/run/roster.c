@@ -115,6 +115,8 @@ static void worker_destroy(void *arg)
     free(worker->inject);
     free(worker->error);
     free(worker->address);
+    free(worker->identity);
+    cJSON_Delete(worker->phase);
     buf_free(&worker->last_beat);
     free(worker);
 }
@@ -170,6 +172,8 @@ void roster_attach(struct roster *roster, struct worker *worker, struct session 
     retire_predecessors(roster, worker);
     free(worker->address);
     worker->address = xstrdup(address);
+    free(worker->identity);
+    worker->identity = NULL;
     worker->session = session;
     worker->peer = peer;
     worker->presence = WORKER_PRESENT;
@@ -242,29 +246,49 @@ static const char *state_name(const struct worker *worker)
     return worker->run ? "running" : "idle";
 }
 
+/* The fields of its entry that stay the same, without the closing brace. */
+static char *print_identity(const struct worker *worker)
+{
+    cJSON *entry = json_object();
+    json_add_text(entry, "host", worker->host);
+    json_add_text(entry, "worker", worker->id);
+    json_add_text(entry, "pool", worker->pool);
+    json_add_text(entry, "address", worker->address);
+    json_add_text(entry, "backend", worker->backend);
+    json_add_integer(entry, "ranks", worker->rank_count);
+    if (worker->error)
+        json_add_text(entry, "error", worker->error);
+    char *text = message_to_text(entry);
+    text[strlen(text) - 1] = '\0';
+    return text;
+}
+
+static void print_worker(struct worker *worker, struct buf *out)
+{
+    if (!worker->identity)
+        worker->identity = print_identity(worker);
+    buf_puts(out, worker->identity);
+    buf_printf(out, ",\"state\":\"%s\"", state_name(worker));
+    if (worker->phase) {
+        buf_puts(out, ",\"phase\":");
+        json_print(out, worker->phase);
+    }
+    buf_puts(out, "}");
+}
+
 void roster_print(const struct roster *roster, const char *pool, struct buf *out)
 {
-    cJSON *list = json_array();
+    const char *separator = "";
+    buf_puts(out, "[");
     MAP_FOREACH(entry, &roster->workers) {
-        const struct worker *worker = map_value(entry);
+        struct worker *worker = map_value(entry);
         if (worker->retired || (pool && !streq(worker->pool, pool)))
             continue;
-        cJSON *item = json_add_object(list, NULL);
-        json_add_text(item, "host", worker->host);
-        json_add_text(item, "worker", worker->id);
-        json_add_text(item, "pool", worker->pool);
-        json_add_text(item, "address", worker->address);
-        json_add_text(item, "backend", worker->backend);
-        json_add_integer(item, "ranks", worker->rank_count);
-        json_add_text(item, "state", state_name(worker));
-        if (worker->phase[0])
-            json_add_text(item, "phase", worker->phase);
-        if (worker->error)
-            json_add_text(item, "error", worker->error);
-        add_launcher(item, worker);
+        buf_puts(out, separator);
+        print_worker(worker, out);
+        separator = ",";
     }
-    json_print(out, list);
-    cJSON_Delete(list);
+    buf_puts(out, "]");
 }
 
 void roster_clear(struct roster *roster)
@@ -307,6 +331,7 @@ void worker_release(const struct context *context, struct worker *worker, const 
     json_add_integer(release, "exit_status", exit_status);
     worker_send(context, worker, release);
     worker->retired |= worker->once;
-    worker->phase[0] = '\0';
+    cJSON_Delete(worker->phase);
+    worker->phase = NULL;
     buf_free(&worker->last_beat);
 }

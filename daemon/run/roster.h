@@ -44,7 +44,8 @@ struct worker {
     int64_t received_seq, stored_seq;
     uint64_t beats;
     struct buf last_beat; /* as text, which is a tenth the size of its tree */
-    char phase[96];
+    cJSON *phase;         /* of its first rank, or NULL */
+    char *identity; /* the start of its entry in a status, kept because statuses are frequent */
 
     struct run *run;       /* that it serves, or NULL */
     struct member *member; /* its part in that run */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/run/session.h"
+#include "daemon/run/skim.h"
 #include "proto/util/log.h"
 
 /* Of a longer gap between ticks, the rest was a stall. */
@@ -16,6 +17,7 @@ struct scheduler {
     int64_t last_tick;        /* on the caller's clock */
     int64_t now_at_last_tick; /* on ours */
     struct log_throttle refusals;
+    struct skimmer skimmer;
 };
 
 struct scheduler *scheduler_create(const struct scheduler_ops *ops, const struct archive *archive,
@@ -128,7 +130,10 @@ void scheduler_line(struct scheduler *scheduler, struct session *session, const 
         return;
     set_clock(scheduler, now);
     struct error err;
-    cJSON *body = json_parse(line, length, &err);
+    cJSON *parsed = NULL;
+    const cJSON *body = skim(&scheduler->skimmer, line, length);
+    if (!body)
+        body = parsed = json_parse(line, length, &err);
     struct message message = {json_text(body, "type", NULL), body, line, length};
     if (message.type) {
         dispatch(scheduler, session, &message);
@@ -138,7 +143,7 @@ void scheduler_line(struct scheduler *scheduler, struct session *session, const 
         error_wrap(&err, "bad message");
         refuse(scheduler, session, session->worker != NULL, err.text);
     }
-    cJSON_Delete(body);
+    cJSON_Delete(parsed);
 }
 
 void scheduler_closed(struct scheduler *scheduler, struct session *session, const char *why,

@@ -34,7 +34,12 @@ void json_print_indented(struct buf *out, const cJSON *value)
 
 cJSON *json_get(const cJSON *object, const char *key)
 {
-    return cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, key) : NULL;
+    /* Not cJSON's own lookup: the first letter rules most fields out without a call. */
+    for (cJSON *field = cJSON_IsObject(object) && key ? object->child : NULL; field;
+         field = field->next)
+        if (field->string && field->string[0] == key[0] && strcmp(field->string, key) == 0)
+            return field;
+    return NULL;
 }
 
 const char *json_text(const cJSON *object, const char *key, const char *fallback)

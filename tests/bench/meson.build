@@ -6,3 +6,4 @@ executable('localisation', 'localisation.c', dependencies: sim)
 if have_cuda # for the layer's benchmark
   executable('enqueue', 'enqueue.c', dependencies: [worker, daemon])
 endif # have_cuda: the layer's benchmark
+executable('fleet_load', 'fleet_load.c', dependencies: proto)
