@@ -10,6 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "worker/backend/cuda/cuda.h"
+
 struct meeting_place {
     pthread_barrier_t barrier;
     unsigned char offers[PEER_MAX_RANKS][PEER_HANDLE_SIZE];
@@ -40,8 +42,8 @@ static void run_rank(struct crew *crew, void (*work)(struct crew *crew))
     setenv("NCCL_IB_DISABLE", "1", true);
     setenv("NCCL_RAS_ENABLE", "0", true);
 
-    const struct backend *cuda = crew->cuda = backend_find("cuda", &crew->err);
-    crew_require(crew, cuda && cuda->load(&(struct backend_config){0}, &crew->err) == 0, "load");
+    const struct backend *cuda = crew->cuda = &cuda_backend;
+    crew_require(crew, cuda->load(&(struct backend_config){0}, &crew->err) == 0, "load");
     int devices = cuda->device_count(&crew->err);
     crew_require(crew, devices > 0 && cuda->open_device(crew->rank % devices, &crew->err) == 0,
                  "open the device");

@@ -32,6 +32,11 @@ PORTABLE int fraction_bits(enum data_type type)
     return element_bits(type) - 1 - exponent_bits(type);
 }
 
+PORTABLE int exponent_bias(enum data_type type)
+{
+    return (1 << exponent_bits(type)) / 2 - 1;
+}
+
 PORTABLE bool is_floating(enum data_type type)
 {
     return exponent_bits(type) > 0;
@@ -89,7 +94,7 @@ PORTABLE uint32_t largest_code(enum data_type type)
 PORTABLE uint32_t narrow(enum data_type type, float value)
 {
     int fraction = fraction_bits(type), dropped = 23 - fraction;
-    int bias = (1 << (exponent_bits(type) - 1)) - 1;
+    int bias = exponent_bias(type);
     uint32_t sign = float_to_bits(value) >> 31 << (element_bits(type) - 1);
     uint32_t magnitude = float_to_bits(value) & 0x7fffffff;
 
@@ -108,7 +113,7 @@ PORTABLE float widen(enum data_type type, uint32_t bits)
 {
     if (type == TYPE_BFLOAT16)
         return float_from_bits(bits << 16);
-    int bias = (1 << (exponent_bits(type) - 1)) - 1;
+    int bias = exponent_bias(type);
     uint32_t code = bits & ((uint32_t)top_bit(type) - 1);
     float value = float_from_bits(code << (23 - fraction_bits(type))) * power_of_two(127 - bias);
     if (code > largest_code(type)) {
