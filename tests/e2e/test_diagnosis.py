@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import findings, step
+from harness import findings, one_host, step
 from harness.faults import LONG_SOAK, SHORT_SOAK, accused, await_soak, outcome_of, rank_processes
 from harness.process import kill
 
@@ -209,3 +209,15 @@ def test_pairs_state_their_coverage(net_cluster):
     figures = step(outcome.json, "pairs")["figures"]
     assert (figures[0]["pairs_tested"], figures[0]["pairs_possible"]) == (3, 3)
     assert all(figure["busbw"] > 0 for figure in figures)
+
+
+@slow
+@pytest.mark.parametrize("kind", one_host.SIGNALS)
+def test_a_worker_serves_on_after_a_signalled_rank(cluster, kind):
+    one_host.signal_a_rank(cluster, kind)
+
+
+@slow
+@pytest.mark.parametrize("kind", one_host.INJECTED)
+def test_a_worker_serves_on_after_a_rank_misbehaved(cluster, kind):
+    one_host.mislead_a_rank(cluster, kind)

@@ -1,0 +1,68 @@
+#!/usr/bin/env python3
+"""Runs `check` again and again on healthy hosts in network namespaces, and counts the runs that
+accuse anyone. Then throttles one host at a time to a fifth, and counts the runs that name it and
+nobody else. Needs root."""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from harness import Cluster, findings, step
+from harness.faults import accused
+
+
+def check(cluster, label):
+    result = cluster.run("check").json
+    coverage = step(result, "pairs")["figures"][0]
+    print(
+        f"{label}: {result['verdict']}, {coverage['busbw']:.3f} GB/s, "
+        f"noise {coverage['noise']:.0%}, {coverage['rounds']} rounds, "
+        f"load {os.getloadavg()[0]:.1f}",
+        flush=True,
+    )
+    for finding in findings(result):
+        print(f"    {finding['severity']} {finding['kind']}: {finding['evidence']}")
+    return result, coverage
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hosts", type=int, default=8)
+    parser.add_argument("--runs", type=int, default=50, help="with every host healthy")
+    parser.add_argument("--throttled", type=int, default=8, help="runs with a slow host")
+    parser.add_argument("--busy", type=int, default=2, help="processes that spin meanwhile")
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder, Cluster(folder) as cluster:
+        hosts = cluster.use_network(options.hosts)
+        cluster.start(options.hosts)
+        for _ in range(options.busy):
+            cluster.spawn("sh", "-c", "while :; do :; done")
+
+        healthy = [check(cluster, f"healthy {number + 1}") for number in range(options.runs)]
+        alarms = sum(bool(findings(result)) for result, _ in healthy)
+        speeds = [coverage["busbw"] for _, coverage in healthy]
+        noise = statistics.median(coverage["noise"] for _, coverage in healthy)
+
+        # Of two ranks in an all-reduce, each sends at the bus bandwidth.
+        rate = f"{statistics.median(speeds[-5:]) * 8000 / 5:.0f}mbit"
+        caught = 0
+        for number in range(options.throttled):
+            host = hosts[number % len(hosts)]
+            cluster.network.throttle(host, rate)
+            result, _ = check(cluster, f"{host.name} at {rate}")
+            caught += accused(result) == [("slow_host", [host.name])] and bool(result["exclude"])
+            cluster.network.unthrottle(host)
+
+    print(f"healthy runs with a finding: {alarms} of {options.runs} (median noise {noise:.0%})")
+    print(f"throttled hosts named exactly: {caught} of {options.throttled}")
+    return 1 if alarms or caught < options.throttled else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
