@@ -3,7 +3,6 @@
 
 import argparse
 import json
-import os
 import re
 import statistics
 import subprocess
@@ -18,6 +17,15 @@ from harness import BUILD, Cluster, mps  # noqa: E402
 from harness.benchmarks import read_table  # noqa: E402
 
 TOLERANCE = 0.05
+
+# Keeps Open MPI to this machine, where it then needs no ssh.
+LOCAL_MPI = {
+    "OMPI_MCA_plm": "isolated",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+}
 
 
 def parse_arguments():
@@ -49,9 +57,7 @@ def nccl_of(program):
 def their_command(program, ranks, flags):
     """Each rank poses as a host of its own, as ours do under --share-gpu."""
     pose = 'NCCL_HOSTID=rank$OMPI_COMM_WORLD_RANK NCCL_TESTS_DEVICE=0 exec "$0" "$@"'
-    root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
-    local = ["--mca", "oob_tcp_if_include", "lo", "--mca", "btl", "self,vader"]
-    launch = ["mpirun", *root, *local, "--oversubscribe", "--bind-to", "none", "-np", str(ranks)]
+    launch = ["mpirun", "--oversubscribe", "--bind-to", "none", "-np", str(ranks)]
     return [*launch, "sh", "-c", pose, program, *flags]
 
 
@@ -112,7 +118,7 @@ def main():
         mps() as shared,
         Cluster(folder, "cuda") as cluster,
     ):
-        cluster.env |= shared | {"NCCL_IB_DISABLE": "1"}
+        cluster.env |= shared | LOCAL_MPI | {"NCCL_IB_DISABLE": "1"}
         for program in find_programs(arguments.programs):
             settings = program, arguments.ranks, arguments.flags.split()
             sides = [("pgctl", our_command(*settings)), ("nccl-tests", their_command(*settings))]

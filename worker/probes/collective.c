@@ -207,13 +207,14 @@ static void add_half(cJSON *row, const struct rig *rig, const struct exercise *e
         json_add_integer(row, in_place ? "in_place_wrong" : "wrong", half->wrong);
 }
 
-static void add_latency(cJSON *row, struct samples *latencies)
+/* The spread is that of the mean of `iters` calls, each as unsteady as the single ones. */
+static void add_latency(cJSON *row, struct samples *latencies, int iters)
 {
     json_add_integer(row, "samples", (int64_t)latencies->count);
     speed_add_rounded(row, "p50", samples_median(latencies));
     speed_add_rounded(row, "p99", samples_quantile(latencies, 0.99));
     speed_add_rounded(row, "max", samples_quantile(latencies, 1));
-    speed_add_rounded(row, "spread", time_spread(latencies));
+    speed_add_rounded(row, "spread", time_spread(latencies) / sqrt(iters));
 }
 
 static int measure_line(struct session *session, struct exercise exercise, struct stop *stop,
@@ -237,7 +238,7 @@ static int measure_line(struct session *session, struct exercise exercise, struc
         json_add_integer(row, "iters", stop->iters);
         for (int i = 0; i < placements(session); i++)
             add_half(row, &session->rig, &exercise, i, &halves[i]);
-        add_latency(row, &latencies);
+        add_latency(row, &latencies, stop->iters);
         context->emit(context, "collective", row);
         board_progress(context->board, session->line, session->line_count);
     }
