@@ -91,19 +91,11 @@ static int warm_up_all(struct session *session, struct exercise exercise, struct
     return 0;
 }
 
-static int agree_on_time(struct session *session, double *time, struct error *err)
-{
-    int64_t nanoseconds = (int64_t)(*time * 1e3) + 1;
-    int status = rig_follow_first(&session->rig, &nanoseconds, err);
-    *time = to_microseconds(nanoseconds);
-    return status;
-}
-
 /* As many iterations as fit in the size's part of the budget. */
 static int ration_iters(struct session *session, struct stop *stop, double trial, struct error *err)
 {
     const struct sweep *sweep = &session->sweep;
-    if (agree_on_time(session, &trial, err) < 0)
+    if (time_agree(&session->rig, &trial, err) < 0)
         return -1;
     double calls = to_microseconds(sweep->budget) / (double)session->size_count / trial;
     double iters = (calls / placements(session) - (FEWEST_CALLS - FEWEST_ITERS)) /
@@ -161,7 +153,7 @@ static int sample_latency(struct session *session, const struct exercise *exerci
 {
     if (stop->time == 0) {
         stop->time = pipelined;
-        if (agree_on_time(session, &stop->time, err) < 0)
+        if (time_agree(&session->rig, &stop->time, err) < 0)
             return -1;
     }
     if (stop->samples == SWEEP_AUTOMATIC)
@@ -384,7 +376,12 @@ static int set_up_buffers(struct session *session, struct error *err)
 static int time_first_use(struct session *session, struct error *err)
 {
     struct rig *rig = &session->rig;
-    struct exercise smallest = {.op = session->sweep.op, .type = TYPE_INT8, .count = 1};
+    struct exercise smallest = {
+        .op = session->sweep.op,
+        .type = session->types.first,
+        .reduction = MAX_OF(session->sweep.reduction, 0),
+        .count = 1,
+    };
     if (rig_bytes(rig, &smallest) > rig->own.capacity)
         smallest.count = 0;
     if (rig_drain(rig, err) < 0 || group_host_barrier(pg_world(rig->context->pg), err) < 0)

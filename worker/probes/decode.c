@@ -1,5 +1,6 @@
 /* The all-reduces of tensor-parallel inference: bfloat16, in place, in four shapes. Each is
  * measured with the kernel asked for and, if that is one of ours, with the library as well. */
+#include <math.h>
 #include <stdio.h>
 
 #include "proto/report/speed.h"
@@ -82,7 +83,11 @@ static int time_batches(struct decode *decode, struct exercise exercise, struct 
 {
     struct rig *rig = &decode->rig;
     exercise.in_place = false;
-    int calls = MIN_OF(decode->runs, BATCH_CALLS);
+    double estimate = samples_median(&outcome->host);
+    if (time_agree(rig, &estimate, err) < 0)
+        return -1;
+    int calls =
+        (int)fmin(MIN_OF(decode->runs, BATCH_CALLS), 1 + TIME_LONGEST_UNATTENDED / estimate);
     for (int batch = 0; batch < MIN_OF(decode->runs / calls, MOST_BATCHES); batch++) {
         double time;
         if (verify_prepare(rig, &exercise, ++decode->iteration, err) < 0 ||

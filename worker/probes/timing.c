@@ -2,8 +2,6 @@
 
 #include "proto/util/clock.h"
 
-/* Only finished calls count as progress, so a long run waits after this much work (in us). */
-static const double longest_unattended = 500e3;
 /* More than the host needs to launch a call. */
 static const int64_t launch_allowance = MICROSECONDS(25);
 
@@ -34,7 +32,7 @@ static int launch_iteration(struct rig *rig, const struct exercise *exercise,
 static int keep_up(struct rig *rig, double *in_flight, double work, struct error *err)
 {
     *in_flight += work;
-    if (*in_flight < longest_unattended)
+    if (*in_flight < TIME_LONGEST_UNATTENDED)
         return 0;
     *in_flight = 0;
     return rig_drain(rig, err);
@@ -164,6 +162,14 @@ int time_on_device(struct rig *rig, const struct exercise *exercise, int calls, 
     backend->event_destroy(end);
     *time = to_microseconds(elapsed) / calls;
     return 0;
+}
+
+int time_agree(struct rig *rig, double *time, struct error *err)
+{
+    int64_t nanoseconds = (int64_t)(*time * 1e3) + 1;
+    int status = rig_follow_first(rig, &nanoseconds, err);
+    *time = to_microseconds(nanoseconds);
+    return status;
 }
 
 double time_spread(const struct samples *times)

@@ -4,6 +4,9 @@
 #include "proto/report/stats.h"
 #include "worker/probes/rig.h"
 
+/* Only finished calls count as progress, so no more work than this is launched without a wait. */
+#define TIME_LONGEST_UNATTENDED 500e3
+
 /* How a run of calls is launched. */
 struct pace {
     int iters;
@@ -25,5 +28,7 @@ int time_on_device(struct rig *rig, const struct exercise *exercise, int calls, 
 /* Runs one call from a graph of its own, and waits for it. */
 int run_in_graph(struct rig *rig, const struct exercise *exercise, struct error *err);
 
+/* Replaces `time` on every rank of the task by rank 0's, which is then never 0. */
+int time_agree(struct rig *rig, double *time, struct error *err);
 /* The deviation as a fraction of the mean; NaN for too few samples. */
 double time_spread(const struct samples *times);

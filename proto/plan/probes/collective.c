@@ -26,7 +26,7 @@ static const struct param_spec params[] = {
     {"warmup_iters", PARAM_INTEGER, "1", .max = 1e9, .help = "untimed calls beforehand"},
     {"agg_iters", PARAM_INTEGER, "1", .min = 1, .max = 1e5,
      .help = "calls launched together in each iteration"},
-    {"cycles", PARAM_INTEGER, "1", .max = 1e9, .help = "repeats of the sweep; 0 until cancelled"},
+    {"cycles", PARAM_INTEGER, "1", .max = 1e8, .help = "repeats of the sweep; 0 until cancelled"},
     {"checks", PARAM_INTEGER, "1", .max = 1e9, .help = "verified calls at each size"},
     {"samples", PARAM_INTEGER, .max = 1e7,
      .help = "single calls timed at each size; by default what fits in 10 ms, from 3 to 200"},
