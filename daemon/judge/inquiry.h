@@ -26,6 +26,7 @@ struct round {
     size_t step;
     int number;  /* within the step, from 0 */
     int attempt; /* from 1; a later attempt at a round supersedes the rows of earlier ones */
+    int planned; /* how many rounds the step takes if all goes well; 0 if that is not known */
     const char *purpose; /* for people: "retesting 2 suspects" */
     struct task_order *tasks;
     size_t task_count;

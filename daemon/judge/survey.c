@@ -126,6 +126,7 @@ static bool plan_whole(struct survey *survey, struct docket *docket)
     if (survey->narrowing_begun || !plan_arena(survey, &survey->whole, false, docket))
         return false;
     const struct ledger *ledger = &survey->whole.locator.ledger;
+    docket->round.planned = locator_coverage_rounds(&survey->whole.locator);
     int suspects = 0;
     for (int i = 0; i < ledger->unit_count; i++)
         suspects += ledger->units[i].health == HEALTH_DOUBTED || breakage_streak(ledger, i) > 0;

@@ -152,6 +152,7 @@ static void add_progress(cJSON *document, const struct run *run)
     json_add_integer(progress, "step_index", (int64_t)run->round->step);
     json_add_integer(progress, "step_count", (int64_t)plan->step_count);
     json_add_integer(progress, "round", run->round->number);
+    json_add_integer(progress, "round_count", MAX_OF(run->round->planned, 1));
     json_add_text(progress, "purpose", run->round->purpose);
     json_add_number(progress, "fraction", run_round_fraction(run));
     json_add_number(progress, "elapsed", to_seconds(run->context->now - run->began_at));

@@ -147,7 +147,7 @@ static void report_missing(struct selection *selection)
     const struct muster *muster = selection->muster;
     const struct submission *submission = muster->submission;
     char wait[UNITS_TEXT_SIZE];
-    units_format_duration(submission->wait, wait);
+    units_format_duration(submission->waited + submission->wait, wait);
     if (muster->absent.count > 0)
         report_absent_hosts(selection, wait);
     else if (muster->rank_count < (size_t)submission->expected_ranks)

@@ -51,6 +51,8 @@ static int parse_wait(struct submission *submission, struct error *err)
     if (!(seconds >= 0 && seconds <= MAX_WAIT_SECONDS))
         return error_set(err, "\"wait\" must be from 0 to %d seconds", MAX_WAIT_SECONDS);
     submission->wait = from_seconds(seconds);
+    double waited = json_number(submission->request, "waited", 0);
+    submission->waited = waited > 0 && waited <= MAX_WAIT_SECONDS ? from_seconds(waited) : 0;
     return 0;
 }
 

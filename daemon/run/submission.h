@@ -13,6 +13,7 @@ struct submission {
     struct map expected_hosts;   /* name to name */
     int expected_ranks;
     int64_t wait;
+    int64_t waited; /* by the client, before it submitted */
     bool strict, allow_busy;
     bool own; /* it came from the daemon's command line */
 };

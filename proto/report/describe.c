@@ -104,21 +104,34 @@ static double clamp_fraction(double fraction)
     return fmin(fmax(fraction, 0), 1);
 }
 
+/* Rounds past those planned follow up on what was found, and nobody can say how many there are. */
+static bool is_following_up(const cJSON *progress)
+{
+    return json_number(progress, "round", 0) >= json_number(progress, "round_count", 1);
+}
+
+static double step_fraction(const cJSON *progress)
+{
+    double rounds =
+        json_number(progress, "round", 0) + clamp_fraction(json_number(progress, "fraction", 0));
+    return clamp_fraction(rounds / fmax(json_number(progress, "round_count", 1), 1));
+}
+
 double describe_fraction_done(const cJSON *result)
 {
     const cJSON *progress = json_get(result, "progress");
-    double within = clamp_fraction(json_number(progress, "fraction", 0));
+    double within = step_fraction(progress);
     double steps = fmax(json_number(progress, "step_count", 1), 1);
     return clamp_fraction((json_number(progress, "step_index", 0) + within) / steps);
 }
 
-/* This step at its present pace, and each later one as long as the average so far. Further rounds
- * come from what the daemon finds, and nobody can say how many. Negative if unknown. */
+/* This step at its present pace, and each later one as long as the average so far. Negative if
+ * unknown. */
 static double seconds_left(const cJSON *progress)
 {
-    double fraction = clamp_fraction(json_number(progress, "fraction", 0));
+    double fraction = step_fraction(progress);
     double spent = json_number(progress, "step_elapsed", 0);
-    if (fraction < 0.02 || spent < 0.5 || json_int(progress, "round", 0) > 0)
+    if (fraction < 0.02 || spent < 0.5)
         return -1;
     double in_step = spent * (1 - fraction) / fraction;
     double begun = fmax(json_number(progress, "step_index", 0), 0) + 1;
@@ -138,7 +151,11 @@ void describe_progress(struct buf *out, const cJSON *result)
     const char *purpose = json_text(progress, "purpose", "");
     if (*purpose)
         buf_printf(out, ", %s", purpose);
-    buf_printf(out, ", %.0f%%", 100 * clamp_fraction(json_number(progress, "fraction", 0)));
+    if (is_following_up(progress)) {
+        buf_printf(out, ", round %.0f", json_number(progress, "round", 0) + 1);
+        return;
+    }
+    buf_printf(out, ", %.0f%%", 100 * step_fraction(progress));
     double left = seconds_left(progress);
     if (left >= 1) {
         buf_puts(out, ", about ");

@@ -77,6 +77,12 @@ def test_two_jobs_at_once_keep_apart(cluster, shared_daemon):
         assert len(cluster.pgctl("runs", "--json").json) == 2
 
 
+def test_a_local_run_inside_a_launcher_s_task_waits_for_no_other_task(cluster):
+    slurm = {"SLURM_PROCID": 1, "SLURM_STEP_NUM_TASKS": 4, "SLURM_LOCALID": 0}
+    outcome = cluster.run_local("mapping", env=slurm, ranks=2)
+    assert outcome.status == 0 and outcome.json["world_size"] == 2, outcome
+
+
 def test_a_port_that_is_taken_is_named(cluster):
     taken = cluster.start_daemon().address
     outcome = cluster.run_local("mapping", "--listen", taken)
@@ -92,7 +98,8 @@ def test_a_launcher_is_waited_for_until_all_its_workers_join(cluster):
 
     flags += ["--wait", "2s"]
     short = cluster.run("mapping", "--launcher", f"RANKS=0 sh '{script}'", *flags)
-    assert short.status != 0 and short.json["exclude"] == "", short
+    assert short.status == 1 and short.json["exclude"] == "", short
+    assert re.search(r"only 1 of 2 .* within [\d.]+ s", findings(short.json)[0]["evidence"])
 
 
 def test_a_launcher_that_fails_is_quoted(cluster):

@@ -30,7 +30,9 @@ def test_a_folder_has_the_whole_run_and_needs_no_daemon(cluster):
         assert part in manifest
     assert "**pass**" in (out / "summary.md").read_text()
 
-    assert cluster.pgctl("results", out, "--format", "csv").stdout == (out / "mapping.csv").read_text()
+    assert (
+        cluster.pgctl("results", out, "--format", "csv").stdout == (out / "mapping.csv").read_text()
+    )
     assert cluster.pgctl("report", out).stdout == (out / "report.html").read_text()
     assert cluster.pgctl("status", out, "--check").status == 0
 
@@ -40,6 +42,8 @@ def test_a_launched_run_is_saved_without_being_asked(cluster):
     folder = f"./pgstore-results/{outcome.json['run']}"
     assert f"saved in {folder}" in outcome.stderr
     assert ALWAYS <= names(cluster.folder / folder)
+    assert cluster.status(outcome.json["run"]) == outcome.json
+    assert outcome.json["run"] in cluster.pgctl("runs", "pgstore-results").stdout
 
 
 def test_steps_that_share_a_table_get_a_file_each(cluster):
@@ -49,7 +53,9 @@ def test_steps_that_share_a_table_get_a_file_each(cluster):
     out = cluster.folder / "out"
     for name, op in (("sum", "all_reduce"), ("gather", "all_gather")):
         rows = table(out / f"{name}.collective_summary.csv")
-        assert [(row["op"], row["bytes"]) for row in rows] == [(op, str(2**n)) for n in (10, 11, 12)]
+        assert [(row["op"], row["bytes"]) for row in rows] == [
+            (op, str(2**n)) for n in (10, 11, 12)
+        ]
     assert "env.NCCL_ALGO=Ring\n" in (out / "manifest.txt").read_text()
 
 

@@ -127,6 +127,24 @@ def test_a_result_of_any_shape_is_shown_or_refused(cluster):
     assert "format 2" in cluster.pgctl("status", "odd.json").stderr
 
 
+def test_a_part_s_record_across_saved_runs(cluster):
+    saved = cluster.folder / "saved"
+    saved.mkdir()
+    absent = {"kind": "absent", "severity": "fail", "hosts": ["gpu003"], "ranks": []}
+    save(saved / "x", troubled(HOSTS[:4]) | {"run": "first", "ended": "2027-01-01"})
+    save(saved / "y", made_up_result(HOSTS[:2], run="third", ended="2027-01-03", findings=[absent]))
+    save(saved / "z", made_up_result(HOSTS[:2], run="second", ended="2027-01-02"))
+
+    def record(*flags):
+        runs = cluster.pgctl("runs", saved, "--json", *flags).json
+        return [(run["run"], *(finding["kind"] for finding in run["findings"])) for run in runs]
+
+    assert record("--limit", "2") == [("third", "absent"), ("second",)]
+    assert record("--host", "gpu003") == [("third", "absent"), ("first", "silent")]
+    assert record("--host", "gpu004") == record("--gpu", "GPU-2-7") == [("first",)]
+    assert record("--gpu", "gpu-2-1") == [("first", "silent")]
+
+
 def compare(cluster, figures, before=None, **fields):
     for name, result in (
         ("a", made_up_result(HOSTS[:4], before)),
@@ -153,7 +171,9 @@ def test_compare_tells_a_regression_from_noise(cluster):
     [finding] = compare(cluster, slow).json["findings"]
     assert (finding["kind"], finding["hosts"]) == ("regression", [])
     assert "28 of 28" in finding["evidence"] and "1.43 times" in finding["evidence"]
-    assert re.search(r"1 GiB .* -30.0% +10% +slower", cluster.pgctl("compare", "a.json", "b.json").stdout)
+    assert re.search(
+        r"1 GiB .* -30.0% +10% +slower", cluster.pgctl("compare", "a.json", "b.json").stdout
+    )
 
 
 def test_compare_refuses_what_is_not_alike(cluster):
@@ -187,7 +207,7 @@ def test_the_page_in_a_browser(net_cluster):
 @pytest.mark.skipif(not shutil.which("promtool"), reason="no promtool")
 def test_promtool_accepts_the_metrics(cluster):
     daemon = cluster.start_daemon("--http", "127.0.0.1:0")
-    url = daemon.expect(r"http://127.0.0.1:\d+")[0]
+    url = "http://" + daemon.expect(r"^http on (\S+)\n")[1]
 
     def scrape():
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -23,10 +23,16 @@ def made_up_step(name, probe, figures):
 
 def made_up_result(hosts, figures=None, ranks=8, **fields):
     neighbours = zip(hosts, hosts[1:], strict=False)
-    pairs = [{"table": "pair_bandwidth", "host_a": a, "host_b": b, "busbw": 45} for a, b in neighbours]
+    pairs = [
+        {"table": "pair_bandwidth", "host_a": a, "host_b": b, "busbw": 45} for a, b in neighbours
+    ]
     inventory = [
         {"host": host, "ranks": list(range(index * ranks, (index + 1) * ranks)), "driver": "580.1"}
-        | {"devices": [{"ordinal": n, "name": "GPU", "uuid": f"GPU-{index}-{n}"} for n in range(ranks)]}
+        | {
+            "devices": [
+                {"ordinal": n, "name": "GPU", "uuid": f"GPU-{index}-{n}"} for n in range(ranks)
+            ]
+        }
         for index, host in enumerate(hosts)
     ]
     return {

@@ -73,6 +73,10 @@ static void time_left_counts_the_steps_to_come(void **state)
                 "{'progress': {'step': 's', 'step_index': 1, 'step_count': 3, 'fraction': 0.25,"
                 " 'elapsed': 30, 'step_elapsed': 10}}",
                 "s (step 2 of 3), 25%, about 60 s left");
+    expect_part(describe_progress,
+                "{'progress': {'step': 's', 'step_count': 1, 'round': 2, 'round_count': 10,"
+                " 'fraction': 0.5, 'elapsed': 5, 'step_elapsed': 5}}",
+                "25%, about 15 s left");
 }
 
 static void a_narrow_terminal_cuts_text_and_never_a_number(void **state)

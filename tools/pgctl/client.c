@@ -40,9 +40,10 @@ int client_init(struct client *client, const struct client_options *options, str
     if (key_load(options->key_file, &client->key, err) == 0)
         return 0;
     /* Without the default key, no daemon has ever run for this user. */
-    if (!options->key_file)
-        client->failure = EXIT_INCONCLUSIVE;
-    return -1;
+    if (options->key_file)
+        return -1;
+    client->failure = EXIT_INCONCLUSIVE;
+    return error_wrap(err, "cannot reach a daemon");
 }
 
 void client_close(struct client *client)

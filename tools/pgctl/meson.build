@@ -8,6 +8,7 @@ pgctl_sources = files(
   'client.c',
   'compare.c',
   'folder.c',
+  'history.c',
   'interrupt.c',
   'launch/child.c',
   'launch/daemon.c',

@@ -3,6 +3,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "proto/report/result.h"
 #include "proto/util/file.h"
@@ -51,6 +52,25 @@ static bool looks_like_path(const char *name)
     return strpbrk(name, "/.") != NULL;
 }
 
+static int ask_daemon(struct record *record, const char *run, const struct client_options *options,
+                      struct client *client, struct error *err)
+{
+    if (client->server.port != 0 || client_init(client, options, err) == 0)
+        record->result = client_status(client, run, 0, err);
+    if (record->result) {
+        record->client = client;
+        return 0;
+    }
+    if (client->failure != EXIT_INCONCLUSIVE)
+        return client->failure;
+    if (run)
+        error_wrap(err, "there is no folder \"%s\", and no daemon to ask for that run", run);
+    else if (access(RECORD_DEFAULT_FOLDER, F_OK) == 0)
+        error_wrap(err, "name a run that `pgctl runs " RECORD_DEFAULT_FOLDER
+                        "` lists, for there is no daemon");
+    return EXIT_INCONCLUSIVE;
+}
+
 int record_open(struct record *record, const char *name, const struct client_options *options,
                 struct client *client, struct error *err)
 {
@@ -63,15 +83,11 @@ int record_open(struct record *record, const char *name, const struct client_opt
         return EXIT_USAGE;
     }
 
-    if (client->server.port != 0 || client_init(client, options, err) == 0)
-        record->result = client_status(client, name, 0, err);
-    if (!record->result) {
-        if (name && client->failure == EXIT_INCONCLUSIVE)
-            error_wrap(err, "there is no folder \"%s\", and no daemon to ask for that run", name);
-        return client->failure;
-    }
-    record->client = client;
-    return 0;
+    char *saved = xasprintf(RECORD_DEFAULT_FOLDER "/%s", name ? name : "");
+    int status = name && stat(saved, &info) == 0 ? open_saved(record, saved, true, err)
+                                                 : ask_daemon(record, name, options, client, err);
+    free(saved);
+    return status;
 }
 
 int record_open_run(struct record *record, const char *name, const struct client_options *options,

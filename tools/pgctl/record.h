@@ -3,6 +3,8 @@
 
 #include "tools/pgctl/client.h"
 
+/* Where launched runs are saved, each under its id, unless --out says otherwise. */
+#define RECORD_DEFAULT_FOLDER "./pgstore-results"
 #define RECORD_RESULT_FILE "result.json"
 #define RECORD_ROWS_FILE "rows.jsonl"
 
@@ -13,8 +15,9 @@ struct record {
     struct client *client; /* borrowed */
 };
 
-/* `name` is a folder, its result.json, a run's id, or NULL for the pool's latest run. Sets up
- * `client`, which must start zeroed, only if it is needed. Gives 0 or an exit status. */
+/* `name` is a folder, its result.json, a run's id (in the default folder, else with the daemon),
+ * or NULL for the pool's latest run. Sets up `client`, which must start zeroed, only if it is
+ * needed. Gives 0 or an exit status. */
 int record_open(struct record *record, const char *name, const struct client_options *options,
                 struct client *client, struct error *err);
 /* The same, but fails if there has been no run. */

@@ -15,8 +15,6 @@
 #include "tools/pgctl/render/progress.h"
 #include "tools/pgctl/render/summary.h"
 
-#define RESULTS_FOLDER "./pgstore-results"
-
 static const int64_t DEFAULT_WAIT = SECONDS(60);
 static const int64_t DEFAULT_RECONNECT = SECONDS(120);
 static const int64_t CANCEL_TIMEOUT = SECONDS(15);
@@ -113,7 +111,7 @@ static int prepare(struct runner *runner, const struct plan *plan, int argc, cha
         return EXIT_USAGE;
     }
     if (!options->out && launch_wanted(&options->launch) &&
-        folder_prepare(RESULTS_FOLDER, &runner->stale_files, &runner->err) < 0) {
+        folder_prepare(RECORD_DEFAULT_FOLDER, &runner->stale_files, &runner->err) < 0) {
         error_wrap(&runner->err, "nowhere to save the results without --out");
         return EXIT_USAGE;
     }
@@ -135,6 +133,7 @@ static int start_workers(struct runner *runner)
     cJSON *expect = launch_gather(runner->launch, client, deadline, &runner->err);
     if (!expect)
         return client->failure;
+    json_add_number(runner->request, "waited", to_seconds(runner->wait - (deadline - clock_now())));
     runner->wait = options->expect ? MAX_OF(deadline - clock_now(), 0) : 0;
     if (options->expect)
         cJSON_Delete(expect);
@@ -163,7 +162,7 @@ static int submit(struct runner *runner)
         client->patience = options->reconnect ? options->reconnect : DEFAULT_RECONNECT;
     if (client->pool)
         json_add_text(runner->request, "pool", client->pool);
-    json_add_number(runner->request, "wait", to_seconds(MAX_OF(runner->wait, MILLISECONDS(1))));
+    json_add_number(runner->request, "wait", to_seconds(runner->wait));
     cJSON *reply = client_call(client, json_copy(runner->request), &runner->err);
     if (!reply)
         return client->failure;
@@ -224,7 +223,7 @@ static int save(struct runner *runner)
     const char *out = runner->options->out;
     if (!out && !runner->launch)
         return 0;
-    char *folder = out ? xstrdup(out) : xasprintf(RESULTS_FOLDER "/%s", runner->run);
+    char *folder = out ? xstrdup(out) : xasprintf(RECORD_DEFAULT_FOLDER "/%s", runner->run);
     struct buf log = {0};
     if (runner->launch) {
         launch_explain(runner->launch, runner->record.result);

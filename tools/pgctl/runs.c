@@ -5,21 +5,22 @@
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/client.h"
 #include "tools/pgctl/commands.h"
+#include "tools/pgctl/history.h"
 #include "tools/pgctl/render/terminal.h"
 
 struct runs_options {
-    const char *host, *gpu;
-    int limit;
+    struct history_filter filter;
     bool json;
     struct client_options client;
 };
 
 #define FIELD(name) .offset = offsetof(struct runs_options, name)
 static const struct option_spec specs[] = {
-    {"host", .kind = OPTION_TEXT, FIELD(host), .argument = "NAME",
+    {"host", .kind = OPTION_TEXT, FIELD(filter.host), .argument = "NAME",
      .help = "the runs that this host was in, and the findings against it"},
-    {"gpu", .kind = OPTION_TEXT, FIELD(gpu), .argument = "UUID", .help = "the same for a GPU"},
-    {"limit", .kind = OPTION_INT, FIELD(limit), .argument = "N", .min = 1,
+    {"gpu", .kind = OPTION_TEXT, FIELD(filter.gpu), .argument = "UUID",
+     .help = "the same for a GPU"},
+    {"limit", .kind = OPTION_INT, FIELD(filter.limit), .argument = "N", .min = 1,
      .help = "at most this many (default: 20)"},
     {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print them as JSON"},
     {0},
@@ -43,8 +44,8 @@ static void add_findings(struct grid *grid, const cJSON *run)
 
 static void print_runs(const cJSON *runs)
 {
-    static const char *const columns[] = {"run",     "pool",  "plan",    "verdict",
-                                          "backend", "ranks", "findings"};
+    static const char *const columns[] = {"run",     "pool",  "plan",   "verdict",
+                                          "backend", "ranks", "folder", "findings"};
     struct grid grid = {0};
     for (size_t i = 0; i < COUNT_OF(columns); i++)
         grid_add_column(&grid, columns[i], NULL, streq(columns[i], "ranks"));
@@ -57,6 +58,8 @@ static void print_runs(const cJSON *runs)
         grid_add(&grid, describe_outcome(run));
         grid_add(&grid, json_text(run, "backend", ""));
         grid_add_count(&grid, json_int(run, "world_size", 0));
+        const char *folder = json_text(run, "folder", "");
+        grid_add(&grid, strstr(folder, json_text(run, "run", "?")) ? "" : folder);
         add_findings(&grid, run);
     }
     grid_drop_empty_columns(&grid);
@@ -66,34 +69,57 @@ static void print_runs(const cJSON *runs)
     grid_free(&grid);
 }
 
+/* These two print their own errors. */
+static cJSON *ask_daemon(const struct runs_options *options, int *status)
+{
+    cJSON *request = json_object();
+    json_add_text(request, "type", "runs");
+    json_add_integer(request, "limit", options->filter.limit);
+    if (options->filter.host)
+        json_add_text(request, "host", options->filter.host);
+    if (options->filter.gpu)
+        json_add_text(request, "gpu", options->filter.gpu);
+    cJSON *reply = client_ask(&options->client, request, status);
+    cJSON *runs = cJSON_DetachItemFromObjectCaseSensitive(reply, "runs");
+    cJSON_Delete(reply);
+    return runs;
+}
+
+static cJSON *read_folder(const struct runs_options *options, const char *folder, int *status)
+{
+    struct error err;
+    struct history_filter filter = options->filter;
+    filter.pool = options->client.pool;
+    cJSON *runs = history_read(folder, &filter, &err);
+    *status = runs ? EXIT_PASS : cli_fail(EXIT_USAGE, &err);
+    return runs;
+}
+
 int runs_command(int argc, char **argv)
 {
-    struct runs_options options = {.limit = 20};
+    struct runs_options options = {.filter.limit = 20};
     const struct command_line line = {
-        .usage = "pgctl runs [OPTION]...",
-        .summary = "Lists the daemon's runs, newest first.",
+        .usage = "pgctl runs [DIR] [OPTION]...",
+        .summary = "Lists runs, newest first: the daemon's, or those saved in the folders under "
+                   "DIR, such as pgstore-results.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},
+        .max_operands = 1,
     };
+    struct strings operands = {0};
     int status;
-    if (!cli_parse(&line, argc, argv, NULL, &status))
+    if (!cli_parse(&line, argc, argv, &operands, &status))
         return status;
-    cJSON *request = json_object();
-    json_add_text(request, "type", "runs");
-    json_add_integer(request, "limit", options.limit);
-    if (options.host)
-        json_add_text(request, "host", options.host);
-    if (options.gpu)
-        json_add_text(request, "gpu", options.gpu);
-    cJSON *reply = client_ask(&options.client, request, &status);
-    const cJSON *runs = json_get(reply, "runs");
+    cJSON *runs = operands.count ? read_folder(&options, operands.at[0], &status)
+                                 : ask_daemon(&options, &status);
     if (runs && options.json)
         cli_print_json(runs);
     else if (cJSON_GetArraySize(runs) > 0)
         print_runs(runs);
-    else if (reply)
-        log_info(options.host || options.gpu ? "it has been in no run" : "there are no runs yet");
-    cJSON_Delete(reply);
+    else if (runs)
+        log_info("no run found");
+    cJSON_Delete(runs);
+    strings_free(&operands);
     return status;
 }

@@ -36,7 +36,7 @@ bool locator_is_barren(const struct locator *locator)
     return any_failure(&locator->ledger);
 }
 
-static int coverage_rounds(const struct locator *locator)
+int locator_coverage_rounds(const struct locator *locator)
 {
     switch (locator->coverage) {
     case COVER_UNITS:
@@ -55,7 +55,7 @@ static void cover(struct locator *locator)
 {
     struct pairing *pairing = &locator->pairing;
     int round = locator->ledger.round;
-    bool due = round < coverage_rounds(locator);
+    bool due = round < locator_coverage_rounds(locator);
     switch (locator->coverage) {
     case COVER_UNITS:
     case COVER_NEIGHBOURS:
@@ -79,8 +79,8 @@ static void cover(struct locator *locator)
 /* While a tournament lasts, everyone gets new partners anyway. */
 static bool judges_speed_yet(const struct locator *locator)
 {
-    return locator->timed &&
-           (locator->coverage != COVER_ALL || locator->ledger.round >= coverage_rounds(locator));
+    return locator->timed && (locator->coverage != COVER_ALL ||
+                              locator->ledger.round >= locator_coverage_rounds(locator));
 }
 
 bool locator_plan(struct locator *locator, bool insist)
@@ -88,7 +88,7 @@ bool locator_plan(struct locator *locator, bool insist)
     struct ledger *ledger = &locator->ledger;
     struct pairing *pairing = &locator->pairing;
     pairing_begin(pairing, ledger);
-    if (ledger->round >= coverage_rounds(locator) + MAX_RETEST_ROUNDS ||
+    if (ledger->round >= locator_coverage_rounds(locator) + MAX_RETEST_ROUNDS ||
         (ledger->round >= MAX_BARREN_ROUNDS && locator_is_barren(locator)))
         return false;
 

@@ -29,6 +29,8 @@ struct locator {
 void locator_init(struct locator *locator, int unit_count, enum coverage coverage, bool timed);
 void locator_free(struct locator *locator);
 
+/* The most rounds that its coverage takes; retests come on top. */
+int locator_coverage_rounds(const struct locator *locator);
 /* False when there is nothing left to learn. `insist` asks for another round all the same. */
 bool locator_plan(struct locator *locator, bool insist);
 /* Brings the health of the ledger's units and paths up to date. */

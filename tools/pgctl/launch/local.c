@@ -4,6 +4,17 @@
 
 #include "tools/pgctl/launch/internal.h"
 
+/* pgctl may itself be one of a launcher's tasks, as under `srun pgctl run --local`. Its worker is
+ * not, and must not wait for the others. */
+static void hide_launcher(struct strings *variables)
+{
+    static const char *const ranks[] = {"RANK",     "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK",
+                                        "PMI_RANK", "SLURM_PROCID",         "JOB_COMPLETION_INDEX"};
+    for (size_t i = 0; i < COUNT_OF(ranks); i++)
+        if (getenv(ranks[i]))
+            strings_addf(variables, "%s=", ranks[i]);
+}
+
 static int start(struct launch *launch, struct error *err)
 {
     int input = child_pipe_line(launch->key, err);
@@ -14,14 +25,16 @@ static int start(struct launch *launch, struct error *err)
         text_copy(server.host, sizeof server.host, "localhost");
     char address[ADDRESS_TEXT_SIZE];
     char *program = child_find_sibling("pgworker");
-    struct strings argv = {0};
+    struct strings argv = {0}, variables = {0};
+    hide_launcher(&variables);
     strings_add(&argv, program);
     strings_addf(&argv, "--server=%s", address_format(&server, address));
     launch_add_worker_flags(launch, launch->options->ranks, &argv);
-    struct child_setup setup = {&argv, NULL, input, launch->log, launch->log};
+    struct child_setup setup = {&argv, &variables, input, launch->log, launch->log};
     int status = children_spawn(&launch->children, &setup, err);
     close(input);
     strings_free(&argv);
+    strings_free(&variables);
     free(program);
     return status;
 }
