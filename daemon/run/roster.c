@@ -258,6 +258,7 @@ static char *print_identity(const struct worker *worker)
     json_add_integer(entry, "ranks", worker->rank_count);
     if (worker->error)
         json_add_text(entry, "error", worker->error);
+    add_launcher(entry, worker); /* from which pgctl learns how many workers to wait for */
     char *text = message_to_text(entry);
     text[strlen(text) - 1] = '\0';
     return text;

@@ -161,7 +161,11 @@ static void add_figure(struct map *families, const cJSON *step, const struct tab
 {
     struct buf name = {0}, labels = {0};
     const struct unit *unit = unit_of(measured);
-    buf_printf(&name, "%s_", table->name);
+    /* To Prometheus, "summary" names a type of metric. */
+    const char *summary = strstr(table->name, "_summary");
+    append_name(&name, table->name,
+                summary ? (size_t)(summary - table->name) : strlen(table->name));
+    buf_puts(&name, "_");
     append_name(&name, measured->name, strcspn(measured->name, " "));
     buf_puts(&name, unit->suffix);
     append_label(&labels, "step", json_text(step, "name", ""));
