@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from harness import BUILD, findings, step, wait_until
+from harness.pytorch import TORCH_PYTHON
 
 SWEEP = {"probe": "collective", "min_bytes": "4K", "max_bytes": "4K"}
 
@@ -116,3 +117,18 @@ def test_under_mpirun_inside_a_slurm_job(net_cluster, workers, ranks):
     rows = table(net_cluster, "preflight_ranks")
     numbers = sorted((int(r["rank"]), int(r["launcher_rank"]), int(r["local_rank"])) for r in rows)
     assert numbers == [(rank, rank // ranks, rank) for rank in range(4)]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not TORCH_PYTHON or not shutil.which("mpirun"), reason="needs PyTorch and MPI")
+def test_under_torchrun_inside_mpirun(net_cluster):
+    net_cluster.use_network(0)
+    net_cluster.start_daemon()
+    mpirun = ["mpirun", "--allow-run-as-root", "-H", "localhost", "-n", 1]
+    torchrun = [TORCH_PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=3", "--no-python"]
+    torchrun += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", "--master-port=29500"]
+    launcher = net_cluster.spawn(*mpirun, *torchrun, BUILD / "pgworker", "--once", "--backend=cpu")
+    outcome = net_cluster.run("mapping", "--expect", "3", "--wait", "150s", "--out", "out")
+    assert (outcome.status, launcher.wait()) == (0, 0), outcome
+    assert launcher.stderr.count("using torchrun's variables") == 3
+    assert all(row["rank"] == row["local_rank"] for row in table(net_cluster, "mapping"))
