@@ -45,6 +45,29 @@ def test_a_death_is_reported_with_its_signal_and_the_rank_is_replaced(cluster, d
     assert [message for message in session.heard if message["type"] == "end"] == [end]
 
 
+def test_a_death_between_tasks_is_reported_at_the_next(cluster, daemon):
+    worker = cluster.start_worker("node1")
+    session = daemon.welcome()
+    session.assign(1, probe="preflight")
+    daemon.serve_store()
+    os.kill(session.hear("end", lambda end: end["status"] == "ok")["state"]["pid"], signal.SIGKILL)
+    worker.expect("outside a task")
+    session.assign(2)
+    end = session.hear("end")
+    assert (end["status"], end["reason"]) == ("died", "ended with SIGKILL before this task")
+
+
+def test_the_inventory_is_sent_once_and_before_the_first_success(cluster, daemon):
+    cluster.start_worker("node1")
+    session = daemon.welcome()
+    for task in (1, 2):
+        session.assign(task, probe="preflight")
+        daemon.serve_store()
+        assert session.hear("end")["status"] == "ok"
+    kinds = [message["type"] for message in numbered(session) if message["type"] != "row"]
+    assert kinds == ["inventory", "end", "end"]
+
+
 def test_a_stopped_rank_is_frozen_and_a_waiting_one_is_not(cluster, daemon):
     cluster.start_worker("node1", ranks=2)
     session = daemon.welcome()

@@ -3,10 +3,11 @@
 import json
 import secrets
 import socket
+import struct
 import time
 
 from harness.process import PATIENCE
-from harness.wire import proof
+from harness.wire import VALIDATE, Op, proof
 
 
 class Session:
@@ -63,10 +64,10 @@ class ScriptedDaemon:
         self.sessions = []
         cluster.env["PGSTORE_SERVER"] = f"127.0.0.1:{self.listener.getsockname()[1]}"
 
-    def accept(self, key_file=None):
-        """Goes through the handshake of the next control connection."""
+    def accept(self, key_file=None, mode=b"control"):
+        """Goes through the handshake of the next such connection. Others are left waiting."""
         greeting = b""
-        while not greeting.endswith(b" control\n"):
+        while mode not in greeting.split():
             connection, _ = self.listener.accept()
             connection.settimeout(PATIENCE)
             session = Session(connection, connection.makefile("rb"))
@@ -84,6 +85,15 @@ class ScriptedDaemon:
         session.hear("join")
         session.tell("welcome", **fields)
         return session
+
+    def serve_store(self):
+        """Answers the next rank's counters and barriers as if it were alone, until it leaves."""
+        session = self.accept(mode=b"store")
+        assert session.reader.read(len(VALIDATE)) == VALIDATE
+        while op := session.reader.read(1):
+            (key_length,) = struct.unpack("<Q", session.reader.read(8))
+            session.reader.read(key_length + 8)
+            session.connection.sendall({Op.ADD: struct.pack("<q", 1), Op.BARRIER: b"\0"}[op[0]])
 
     def close(self):
         for session in self.sessions:

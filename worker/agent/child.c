@@ -80,10 +80,19 @@ int child_start(struct child *child, const char *role, const struct setup *setup
     if (pid < 0)
         return -1;
     *child = (struct child){.pid = pid, .link = link_adopt(link[0]), .output = output[0]};
-    setup_send(child->link, setup);
-    struct error ignored;
-    link_flush(child->link, 0, &ignored);
+    cJSON *greeting = setup_to_json(setup);
+    child_send(child, greeting);
+    cJSON_Delete(greeting);
     return 0;
+}
+
+void child_send(struct child *child, const cJSON *message)
+{
+    struct error ignored;
+    if (!child->link)
+        return;
+    link_queue(child->link, message);
+    link_flush(child->link, 0, &ignored);
 }
 
 cJSON *child_receive(struct child *child)

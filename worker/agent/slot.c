@@ -2,6 +2,7 @@
  * and preflight would take the old one for another job. */
 #include "worker/agent/slot.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -51,6 +52,7 @@ struct slot {
     struct strings environment; /* that a queued task wants */
     struct transcript transcript;
     struct process process;
+    char death[96]; /* how its process ended between tasks, until the next task can say so */
 };
 
 struct slot *slot_create(const struct slot_owner *owner, int index)
@@ -226,11 +228,13 @@ void slot_stop(struct slot *slot)
         continue;
     finish_output(slot);
     slot->stage = STAGE_OUTSIDE;
+    slot->death[0] = '\0';
     dismiss(&slot->process, true);
 }
 
 void slot_release(struct slot *slot)
 {
+    slot->death[0] = '\0';
     if (slot->stage == STAGE_OUTSIDE)
         dismiss(&slot->process, false);
     else
@@ -317,8 +321,7 @@ static void start_task(struct slot *slot)
     process->checked_at = clock_now();
     process->still_for = 0;
     slot->stage = STAGE_WORKING;
-    link_queue(process->child.link, slot->task);
-    link_flush(process->child.link, 0, &err);
+    child_send(&process->child, slot->task);
 }
 
 /* Only time in which the agent itself ran counts, so that a paused machine accuses no rank. A rank
@@ -352,9 +355,12 @@ static void bury(struct slot *slot)
     bool in_task = slot->stage == STAGE_WORKING;
     report_death(slot);
     finish_output(slot);
-    if (!in_task && !process->spent && !process->killed && process->child.status != 0)
-        log_warn("local rank %d %s outside a task", slot->index,
-                 child_describe_end(&process->child, how, sizeof how));
+    if (!in_task && !process->spent && !process->killed && process->child.status != 0) {
+        child_describe_end(&process->child, how, sizeof how);
+        log_warn("local rank %d %s outside a task", slot->index, how);
+        if (!process->leaving)
+            snprintf(slot->death, sizeof slot->death, "%s before this task", how);
+    }
     discard_process(slot);
 }
 
@@ -380,8 +386,6 @@ static void tend_process(struct slot *slot)
         bury(slot);
     else if (slot->stage == STAGE_WORKING)
         check_heartbeat(slot);
-    else if (!process->leaving && !process->child.link)
-        dismiss(process, false);
     else if (process->leaving && clock_now() >= process->leave_by)
         hurry(slot);
 }
@@ -391,8 +395,12 @@ bool slot_tend(struct slot *slot)
     bool was_frozen = slot->process.frozen;
     if (slot_has_process(slot))
         tend_process(slot);
-    if (slot->stage == STAGE_QUEUED && !slot->process.leaving)
+    if (slot->stage == STAGE_QUEUED && slot->death[0]) {
+        end_task(slot, "died", slot->death);
+        slot->death[0] = '\0';
+    } else if (slot->stage == STAGE_QUEUED && !slot->process.leaving) {
         start_task(slot);
+    }
     return slot->process.frozen && !was_frozen;
 }
 

@@ -14,7 +14,7 @@
 enum {
     MAX_GPUS = 256,
     MAX_PROCESSES = 256,
-    MPS_SERVER_BYTES = 256 << 20, /* more than an idle server holds, and less than any job */
+    MPS_SERVER_BYTES = 512 << 20, /* well above what an idle server holds */
     JOB_BYTES = 1 << 30,
     JOB_PERCENT = 20,
     LOOKS = 3,

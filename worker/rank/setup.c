@@ -6,7 +6,7 @@
 #include "proto/util/clock.h"
 #include "proto/util/text.h"
 
-void setup_send(struct link *link, const struct setup *setup)
+cJSON *setup_to_json(const struct setup *setup)
 {
     char key[2 * sizeof setup->key.bytes + 1];
     sodium_bin2hex(key, sizeof key, setup->key.bytes, sizeof setup->key.bytes);
@@ -23,8 +23,7 @@ void setup_send(struct link *link, const struct setup *setup)
     json_add_integer(message, "ranks", setup->ranks);
     json_add_integer(message, "first_local_rank", setup->first_local_rank);
     json_add_integer(message, "index", setup->index);
-    link_queue(link, message);
-    cJSON_Delete(message);
+    return message;
 }
 
 cJSON *setup_receive(struct link **link, struct setup *setup, struct error *err)

@@ -25,6 +25,6 @@ struct setup {
     int index;            /* which of them this process is */
 };
 
-void setup_send(struct link *link, const struct setup *setup);
+NEVER_NULL cJSON *setup_to_json(const struct setup *setup);
 /* For a child: adopts the link and fills `setup`, which borrows from the message returned. */
 cJSON *setup_receive(struct link **link, struct setup *setup, struct error *err);
