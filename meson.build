@@ -26,7 +26,11 @@ add_project_arguments(
 )
 
 if get_option('fuzz')
-  sanitizers = ['-fsanitize=fuzzer-no-link,address,undefined', '-fno-sanitize-recover=all']
+  sanitizers = [
+    '-fsanitize=fuzzer-no-link,address,undefined',
+    '-fno-sanitize=pointer-overflow', # clang counts NULL + 0, the end of every empty array
+    '-fno-sanitize-recover=all',
+  ]
   add_project_arguments(sanitizers, language: 'c')
   add_project_link_arguments(sanitizers, language: 'c')
 endif

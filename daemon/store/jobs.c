@@ -24,6 +24,10 @@ static const struct marker {
 /* Every client that is given a world size adds 1 to it. */
 static const struct span worker_count = {"init/", sizeof "init/" - 1};
 
+/* A failing NCCL rank sets this to make the others dump their state and abort. It does so over a
+ * connection that touches no other key, and would take every later job down too. */
+static const struct span abort_signal = {"/exception_dump", sizeof "/exception_dump" - 1};
+
 /* One process may hold several connections, and open and close them as it makes groups. */
 struct process {
     size_t clients;
@@ -84,6 +88,13 @@ static struct job *start_job(struct space *space, struct span name, const struct
     return job;
 }
 
+static void remove_key(struct space *space, struct span name)
+{
+    struct entry *entry = entry_find(space, name);
+    if (entry)
+        entry_clear(space, entry);
+}
+
 static void end_job(struct space *space, struct job *job)
 {
     struct client *client;
@@ -94,6 +105,8 @@ static void end_job(struct space *space, struct job *job)
     }
     while (!LIST_EMPTY(&job->owner.entries))
         entry_clear(space, LIST_FIRST(&job->owner.entries));
+    if (job->fixed_ranks)
+        remove_key(space, abort_signal);
     map_remove(&space->jobs, job->name, job->name_length);
     map_clear(&job->processes, free);
     free(job);
@@ -199,7 +212,6 @@ void jobs_see_departure(struct client *client, int64_t now)
         return;
     leave(client, client->job, now);
     /* Launchers and their workers share the count, so it goes with the last of them. */
-    struct entry *count = space->counted_clients ? NULL : entry_find(space, worker_count);
-    if (count)
-        entry_clear(space, count);
+    if (space->counted_clients == 0)
+        remove_key(space, worker_count);
 }

@@ -1,21 +1,26 @@
-# NAME_fuzz.c with the words in NAME.dict, and the part that it feeds.
+# NAME_fuzz.c, with the words in NAME.dict: the part that it feeds, and a folder of first inputs.
 fuzzers = {
-  'c10d': daemon,
-  'hostlist': proto,
-  'plan': proto,
+  'c10d': [daemon, []],
+  'control': [daemon, meson.current_source_dir() / 'conversations'],
+  'hostlist': [proto, []],
+  'plan': [proto, meson.project_source_root() / 'configs/plans'],
 }
 
-foreach name, code : fuzzers
+foreach name, parts : fuzzers
   fuzzer = executable(
     name + '_fuzz',
     name + '_fuzz.c',
-    dependencies: code,
+    dependencies: parts[0],
     link_args: '-fsanitize=fuzzer',
   )
+  # libFuzzer adds what it finds to the first folder.
+  corpus = meson.current_build_dir() / name + '-corpus'
+  run_command('mkdir', '-p', corpus, check: true)
+  dictionary = meson.current_source_dir() / name + '.dict'
   test(
     name + '_fuzz',
     fuzzer,
-    args: ['-max_total_time=5', '-dict=' + meson.current_source_dir() / name + '.dict'],
+    args: ['-max_total_time=5', '-close_fd_mask=2', '-dict=' + dictionary, corpus, parts[1]],
     suite: 'fuzz',
     timeout: 120,
   )

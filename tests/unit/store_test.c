@@ -203,6 +203,7 @@ static void a_job_takes_its_keys_along_and_no_others(void **state)
     op(f, A, C10D_QUEUE_PUSH, "/queue", "1");
     count(f, A, C10D_ADD, "/plain", 1);
     op(f, B, C10D_GET, "/default_pg/0//cpu//0/0", NULL);
+    op(f, C, C10D_SET, "/exception_dump", "0");
     disconnect_peer(f, C);
     disconnect_peer(f, A);
     assert_true(exists(f, "before"));
