@@ -97,7 +97,7 @@ static int list_keys(struct query *query, struct space *space)
             json_add_integer(row, "bytes", entry->value_length);
         if (entry->queue_length)
             json_add_integer(row, "queued", entry->queue_length);
-        json_add_flag(row, "of_job", entry->owner && entry->owner->is_job);
+        json_add_flag(row, "of_job", jobs_will_remove(space, entry));
     }
     free(prefix);
     return 0;

@@ -187,6 +187,14 @@ void jobs_see_outside_write(struct space *space, struct entry *entry)
         entry_set_owner(entry, &job->owner);
 }
 
+bool jobs_will_remove(const struct space *space, const struct entry *entry)
+{
+    struct span name = entry_name(entry);
+    if (span_equal(name, worker_count) || span_equal(name, abort_signal))
+        return map_count(&space->jobs) > 0;
+    return entry->owner && entry->owner->is_job;
+}
+
 static void leave(struct client *client, struct job *job, int64_t now)
 {
     struct process *process = client->process;

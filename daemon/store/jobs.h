@@ -11,5 +11,6 @@ void jobs_see_write(struct client *client, struct entry *entry);
 /* The same for an operator: a key that is set to free a stuck job must not outlive it. */
 void jobs_see_outside_write(struct space *space, struct entry *entry);
 void jobs_see_departure(struct client *client, int64_t now);
+bool jobs_will_remove(const struct space *space, const struct entry *entry);
 /* The part that the job's keys have in common. */
 struct span job_name(const struct job *job);

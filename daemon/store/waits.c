@@ -73,8 +73,11 @@ static void satisfy(struct watch *watch)
 
 static void satisfy_all(struct entry *entry, enum watch_kind kind)
 {
-    while (!TAILQ_EMPTY(&entry->watches[kind]))
-        satisfy(TAILQ_FIRST(&entry->watches[kind]));
+    struct watch *next;
+    for (struct watch *watch = TAILQ_FIRST(&entry->watches[kind]); watch; watch = next) {
+        next = TAILQ_NEXT(watch, next);
+        satisfy(watch);
+    }
 }
 
 static bool has_spare_item(const struct entry *entry)

@@ -1,6 +1,7 @@
 """The PyTorch port and `pgctl store`, with clients that speak the wire format by hand."""
 
 import contextlib
+import socket
 import struct
 
 import pytest
@@ -157,3 +158,13 @@ def test_pgctl_gets_sets_lists_and_clears(cluster, connect):
 def test_pgctl_names_what_is_wrong(cluster, port, arguments, message):
     outcome = cluster.pgctl("store", *arguments)
     assert outcome.status == 2 and message in outcome.stderr, outcome
+
+
+def test_the_port_serves_ipv6(cluster):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("loopback has no IPv6 address")
+    daemon = cluster.start_daemon("--torch-listen", "[::1]:0", "--torch-allow", "::1/128")
+    with Store(int(daemon.expect(r"torch store on \[::1\]:(\d+)")[1]), host="::1"):
+        assert store_json(cluster, "clients")["clients"][0]["peer"].startswith("[::1]:")

@@ -166,12 +166,12 @@ static int check_operands(const struct store_action *action, size_t count,
     return 0;
 }
 
-static int add_value(cJSON *request, const char *text, const char *file, struct error *err)
+static int add_value(cJSON *request, char *const *operands, const char *file, struct error *err)
 {
     struct buf value = {0};
     int status = file ? file_read(file, C10D_MAX_VALUE, &value, err) : 0;
     if (!file)
-        buf_puts(&value, text);
+        buf_puts(&value, operands[1]);
     char *encoded = base64_encode(buf_text(&value), value.length);
     json_add_text(request, "value", encoded);
     free(encoded);
@@ -191,7 +191,7 @@ static cJSON *ask(struct client *client, const struct store_action *action, char
         json_add_integer(request, "limit", options->limit);
     if (operands[0])
         json_add_text(request, action->operand, operands[0]);
-    if (streq(action->name, "set") && add_value(request, operands[1], options->file, err) < 0) {
+    if (streq(action->name, "set") && add_value(request, operands, options->file, err) < 0) {
         cJSON_Delete(request);
         return NULL;
     }
@@ -251,10 +251,11 @@ static void print_reply(const struct store_action *action, const cJSON *reply)
 static int show_overview(struct client *client, const struct store_options *options,
                          struct error *err)
 {
+    static char *const no_operands[2];
     const struct store_action *spaces = find_action("spaces", err),
                               *waits = find_action("waits", err);
-    cJSON *reply = ask(client, spaces, (char *[]){NULL}, options, err);
-    cJSON *waiting = reply ? ask(client, waits, (char *[]){NULL}, options, err) : NULL;
+    cJSON *reply = ask(client, spaces, no_operands, options, err);
+    cJSON *waiting = reply ? ask(client, waits, no_operands, options, err) : NULL;
     if (waiting && options->json) {
         json_add(reply, "waits", json_copy(json_get(waiting, "waits")));
         cli_print_json(reply);
