@@ -281,6 +281,7 @@ void conns_settle(struct server *server)
     serve_backlog(server);
     struct conn *conn;
     while ((conn = TAILQ_FIRST(&server->unsettled))) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see TAILQ_REMOVE move the head */
         if (!conn->writable || conn->why)
             flush(conn);
         TAILQ_REMOVE(&server->unsettled, conn, in_unsettled);

@@ -63,8 +63,12 @@ static void write_value(struct space *space, struct entry *entry, size_t offset,
     size_t length = offset + bytes.length;
     space->value_count += !entry->value;
     space->bytes = space->bytes - entry->value_length + length;
-    if (!entry->value || length != entry->value_length)
-        entry->value = xreallocarray(entry->value, length + 1, 1);
+    /* Only a value that is appended to gets room to spare, which keeps appending linear. */
+    if (!entry->value ||
+        (offset ? length > entry->value_capacity : length != entry->value_capacity)) {
+        entry->value_capacity = (uint32_t)(length + offset / 4);
+        entry->value = xreallocarray(entry->value, entry->value_capacity + 1, 1);
+    }
     memcpy(entry->value + offset, bytes.data, bytes.length);
     entry->value[length] = '\0';
     entry->value_length = (uint32_t)length;

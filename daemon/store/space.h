@@ -36,7 +36,7 @@ struct owner {
 /* All that goes by one name. It exists while it has a value, an item, a watch or a reservation. */
 struct entry {
     char *value; /* NULL if there is none; followed by a NUL */
-    uint32_t value_length, name_length;
+    uint32_t value_length, value_capacity, name_length;
     STAILQ_HEAD(, item) queue;
     uint32_t queue_length, reserved;
     TAILQ_HEAD(, watch) watches[WATCH_KINDS]; /* oldest first */

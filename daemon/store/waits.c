@@ -97,10 +97,12 @@ static void reserve(struct client *client, struct entry *entry, int64_t now)
 
 static void offer_items(struct entry *entry, int64_t now)
 {
-    while (has_spare_item(entry) && !TAILQ_EMPTY(&entry->watches[WATCH_ALONE])) {
-        struct watch *oldest = TAILQ_FIRST(&entry->watches[WATCH_ALONE]);
+    struct watch *oldest = TAILQ_FIRST(&entry->watches[WATCH_ALONE]);
+    while (oldest && has_spare_item(entry)) {
+        struct watch *next = TAILQ_NEXT(oldest, next);
         reserve(oldest->client, entry, now);
         satisfy(oldest);
+        oldest = next;
     }
 }
 
