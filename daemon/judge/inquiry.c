@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "daemon/judge/hearing.h"
+#include "daemon/judge/rule.h"
+#include "proto/util/map.h"
 
 struct inquiry {
     const struct world *world;
@@ -10,11 +12,39 @@ struct inquiry {
     struct findings *findings;
     cJSON *cures;    /* settings without which this cluster hangs */
     cJSON *finished; /* the descriptions of the steps before `step` */
+    cJSON *outlines; /* and their outlines */
     size_t step;
     struct hearing *hearing;   /* of `step`; NULL until it starts */
     const struct round *round; /* under way, or NULL */
     int attempts_made;         /* at `step`, before the checkpoint */
 };
+
+static void drop_long_tables(cJSON *step)
+{
+    cJSON *figures = json_get(step, "figures"), *figure, *next;
+    if (cJSON_GetArraySize(figures) <= RULE_LIVE_FIGURES)
+        return;
+    struct map sizes = {0};
+    cJSON_ArrayForEach(figure, figures) {
+        const char *table = json_text(figure, "table", "");
+        if (!map_get_text(&sizes, table))
+            map_put_text(&sizes, table, xcalloc(1, sizeof(size_t)));
+        ++*(size_t *)map_get_text(&sizes, table);
+    }
+    for (figure = figures->child; figure; figure = next) {
+        next = figure->next;
+        if (*(size_t *)map_get_text(&sizes, json_text(figure, "table", "")) > RULE_LIVE_FIGURES)
+            cJSON_Delete(cJSON_DetachItemViaPointer(figures, figure));
+    }
+    map_clear(&sizes, free);
+}
+
+/* Takes the description over. */
+static void add_finished(struct inquiry *inquiry, cJSON *step)
+{
+    json_add(inquiry->finished, NULL, step);
+    drop_long_tables(json_add(inquiry->outlines, NULL, json_copy(step)));
+}
 
 static void restore(struct inquiry *inquiry, const cJSON *checkpoint)
 {
@@ -23,7 +53,7 @@ static void restore(struct inquiry *inquiry, const cJSON *checkpoint)
     cJSON_ArrayForEach(item, steps) {
         if (inquiry->step == inquiry->plan->step_count)
             break;
-        json_add(inquiry->finished, NULL, json_copy(item));
+        add_finished(inquiry, json_copy(item));
         inquiry->step++;
     }
     const cJSON *cures = json_get(checkpoint, "cures");
@@ -43,6 +73,7 @@ struct inquiry *inquiry_create(const struct world *world, const struct plan *pla
     inquiry->findings = findings_create(world);
     inquiry->cures = json_object();
     inquiry->finished = json_array();
+    inquiry->outlines = json_array();
     if (checkpoint)
         restore(inquiry, checkpoint);
     return inquiry;
@@ -56,6 +87,7 @@ void inquiry_destroy(struct inquiry *inquiry)
     findings_destroy(inquiry->findings);
     cJSON_Delete(inquiry->cures);
     cJSON_Delete(inquiry->finished);
+    cJSON_Delete(inquiry->outlines);
     free(inquiry);
 }
 
@@ -93,7 +125,7 @@ static cJSON *describe_step(const struct step *step, const char *state,
 static void finish_step(struct inquiry *inquiry)
 {
     const struct step *step = &inquiry->plan->steps[inquiry->step++];
-    json_add(inquiry->finished, NULL, describe_step(step, "done", inquiry->hearing));
+    add_finished(inquiry, describe_step(step, "done", inquiry->hearing));
     hearing_destroy(inquiry->hearing);
     inquiry->hearing = NULL;
     inquiry->attempts_made = 0;
@@ -163,13 +195,24 @@ cJSON *inquiry_checkpoint(const struct inquiry *inquiry)
     return checkpoint;
 }
 
-void inquiry_describe(const struct inquiry *inquiry, cJSON *result)
+static void describe(const struct inquiry *inquiry, const cJSON *finished, cJSON *result)
 {
-    cJSON *steps = json_add(result, "steps", json_copy(inquiry->finished));
+    cJSON *steps = json_add(result, "steps", json_copy(finished));
     for (size_t i = inquiry->step; i < inquiry->plan->step_count; i++) {
         const struct hearing *hearing = i == inquiry->step ? inquiry->hearing : NULL;
         json_add(steps, NULL,
                  describe_step(&inquiry->plan->steps[i], hearing ? "running" : "pending", hearing));
     }
     findings_describe(inquiry->findings, result);
+}
+
+void inquiry_describe(const struct inquiry *inquiry, cJSON *result)
+{
+    describe(inquiry, inquiry->finished, result);
+}
+
+void inquiry_outline(const struct inquiry *inquiry, cJSON *result)
+{
+    describe(inquiry, inquiry->outlines, result);
+    drop_long_tables(cJSON_GetArrayItem(json_get(result, "steps"), (int)inquiry->step));
 }

@@ -75,3 +75,5 @@ void inquiry_inventory(struct inquiry *inquiry, const int *ranks, size_t count,
 cJSON *inquiry_checkpoint(const struct inquiry *inquiry);
 /* Adds "steps", "findings", "tested", "untested" and "exclude" as they stand. */
 void inquiry_describe(const struct inquiry *inquiry, cJSON *result);
+/* The same without the tables of more than RULE_LIVE_FIGURES, and so cheap enough to poll. */
+void inquiry_outline(const struct inquiry *inquiry, cJSON *result);

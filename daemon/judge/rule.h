@@ -5,6 +5,11 @@
 #include "daemon/judge/findings.h"
 #include "proto/plan/plan.h"
 
+enum {
+    /* A longer table is left out of a run's status until the run is done. */
+    RULE_LIVE_FIGURES = 2048
+};
+
 /* Outlives the rule's state. */
 struct rule_scene {
     const struct world *world;

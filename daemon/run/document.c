@@ -1,16 +1,11 @@
 #include "daemon/run/document.h"
 
-#include <stdlib.h>
 #include <strings.h>
 
 #include "daemon/run/run.h"
 #include "proto/plan/hostlist.h"
 #include "proto/report/compare.h"
 #include "proto/report/result.h"
-
-enum {
-    MAX_LIVE_FIGURES = 4096
-};
 
 static void set_text(cJSON *object, const char *key, const char *text)
 {
@@ -132,8 +127,10 @@ static cJSON *describe(const struct run *run, const char *state, int64_t ended)
     add_time(document, "ended", ended);
     json_add_text(document, "backend", lineup ? lineup->world.backend : NULL);
     json_add_integer(document, "world_size", lineup ? (int64_t)lineup->world.size : 0);
-    if (run->inquiry)
+    if (run->inquiry && streq(state, "done"))
         inquiry_describe(run->inquiry, document);
+    else if (run->inquiry)
+        inquiry_outline(run->inquiry, document);
     else
         add_blank_judgement(document, submission->plan);
     if (lineup)
@@ -159,26 +156,6 @@ static void add_progress(cJSON *document, const struct run *run)
     json_add_number(progress, "step_elapsed", to_seconds(run->context->now - run->step_began_at));
 }
 
-static void drop_large_tables(cJSON *figures)
-{
-    if (cJSON_GetArraySize(figures) <= MAX_LIVE_FIGURES)
-        return;
-    struct map sizes = {0};
-    cJSON *figure, *next;
-    cJSON_ArrayForEach(figure, figures) {
-        const char *table = json_text(figure, "table", "");
-        if (!map_get_text(&sizes, table))
-            map_put_text(&sizes, table, xcalloc(1, sizeof(size_t)));
-        ++*(size_t *)map_get_text(&sizes, table);
-    }
-    for (figure = figures->child; figure; figure = next) {
-        next = figure->next;
-        if (*(size_t *)map_get_text(&sizes, json_text(figure, "table", "")) > MAX_LIVE_FIGURES)
-            cJSON_Delete(cJSON_DetachItemViaPointer(figures, figure));
-    }
-    map_clear(&sizes, free);
-}
-
 cJSON *document_describe(const struct run *run)
 {
     bool waiting = run->stage <= RUN_REGROUPING || !run->inquiry;
@@ -187,11 +164,8 @@ cJSON *document_describe(const struct run *run)
         set_text(document, "reason", run->context->archive_error);
     if (run->round)
         add_progress(document, run);
-    /* What has an entry for each rank runs to megabytes, too much to repeat in every poll. */
+    /* It runs to megabytes on a large cluster, too much to repeat in every poll. */
     json_add_array(document, "inventory");
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(document, "steps"))
-        drop_large_tables(json_get(step, "figures"));
     return document;
 }
 

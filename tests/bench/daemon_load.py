@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from harness import BUILD, Cluster, wait_until
 from harness.wire import Control
 
-PLAN = {"name": "load", "steps": [{"probe": "collective"}]}
+STEP = {"probe": "collective"}
 
 
 @contextmanager
@@ -49,8 +49,9 @@ def start_fleet(cluster, hosts, *flags):
     return cluster.spawn(program, "--port", cluster.daemon.port, "--hosts", hosts, *flags)
 
 
-def submit(control, hosts):
-    return control.ask("submit", plan=PLAN, expect=8 * hosts)["run"]
+def submit(control, hosts, *names, **fields):
+    plan = {"name": "load", "steps": [STEP | {"name": name} for name in names]}
+    return control.ask("submit", plan=plan, expect=8 * hosts, **fields)["run"]
 
 
 def finish(cluster, fleet):
@@ -81,14 +82,15 @@ def stored_rows(cluster):
 def steady(options):
     hosts, seconds = options.hosts, options.seconds
     with fresh_daemon() as (cluster, control):
-        submit(control, hosts)
+        # A finished step makes each status larger, as it does in a real plan.
+        submit(control, hosts, "first", "timed")
         fleet = start_fleet(cluster, hosts, "--rate", options.rate, "--duration", seconds)
-        fleet.expect("^sweeping")
+        fleet.expect("^timed sweep")
         cpu_before = cpu_seconds(cluster)
         times = time_status(cluster, seconds - 0.2)
         cpu = (cpu_seconds(cluster) - cpu_before) / seconds
         seen = finish(cluster, fleet)
-        assert stored_rows(cluster) == seen["rows_sent"] + 2 * 8 * hosts
+        assert stored_rows(cluster) == seen["rows_sent"] + 5 * 8 * hosts
         peak = megabytes(cluster, "VmHWM")
     p99 = statistics.quantiles(times, n=100, method="inclusive")[-1]
     print(f"{hosts:,} hosts, offering {options.rate:,} rows a second for {seconds} s")
@@ -103,7 +105,7 @@ def steady(options):
 
 def flat_out(options):
     with fresh_daemon() as (cluster, control):
-        submit(control, options.hosts)
+        submit(control, options.hosts, "timed")
         seen = finish(cluster, start_fleet(cluster, options.hosts, "--duration", 10))
         rate = seen["rows_acknowledged_in_time"] / 10
         print(f"Flat out for 10 s: {rate:,.0f} rows a second, {megabytes(cluster, 'VmHWM'):.0f} MB")
@@ -114,7 +116,7 @@ def scaling(options):
     print("|--:|--:|--:|--:|--:|")
     for hosts in (200, 500, 1000, 2000):
         with fresh_daemon() as (cluster, control):
-            submit(control, hosts)
+            submit(control, hosts, "first")
             seen = finish(cluster, start_fleet(cluster, hosts))
             print(
                 f"| {hosts:,} | {seen['assigned']:.2f} | {seen['seconds']:.2f} "
@@ -128,7 +130,7 @@ def many_runs(options):
     with fresh_daemon() as (cluster, control):
         for number in range(1, 201):
             pool = f"job{number}"
-            control.ask("submit", plan=PLAN, expect=8 * 32, pool=pool)
+            submit(control, 32, "first", pool=pool)
             finish(cluster, start_fleet(cluster, 32, "--pool", pool))
             wait_until(lambda pool=pool: not control.ask("status", pool=pool)["result"]["workers"])
             if number in (1, 50, 100, 150, 200):

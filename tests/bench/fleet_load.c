@@ -1,6 +1,6 @@
 /* Plays many hosts to one daemon, over the real protocols: a control connection for each host and
  * a store connection for each rank of a task. Whatever the probe, the ranks meet at a barrier and
- * then report a collective sweep. They serve one run of one step, and then it prints what it saw.
+ * then report a collective sweep. They serve one run, and then it prints what it saw.
  * tests/bench/daemon_load.py drives it. */
 #include <errno.h>
 #include <netinet/in.h>
@@ -56,14 +56,19 @@ static struct {
     struct host *hosts;
 } fleet;
 
+/* The step under way. */
 static struct {
     char space[HANDSHAKE_MAX_SPACE + 1];
     int assigned, started, at_barrier, released;
-    int64_t began, assigned_at, sweep_began;
+    int64_t sweep_began;
     int64_t rows_sent, rows_acknowledged;
     int next_host;
-    bool sweeping;
+    bool sweeping, timed;
 } tally;
+
+static struct {
+    int64_t began, assigned, past_barrier;
+} first_step;
 
 static _Noreturn void give_up(const char *why)
 {
@@ -217,7 +222,7 @@ static int64_t rows_acknowledged(void)
 static void sweep(int64_t now)
 {
     int64_t elapsed = now - tally.sweep_began;
-    if (elapsed >= options.duration) {
+    if (!tally.timed || elapsed >= options.duration) {
         tally.rows_acknowledged = rows_acknowledged();
         tally.sweeping = false;
         do
@@ -244,9 +249,12 @@ static void on_task(struct host *host, const cJSON *message)
     host->world_size = json_int(message, "size", 0);
     host->first_rank = json_int(cJSON_GetArrayItem(json_get(message, "ranks"), 0), "rank", 0);
     host->line = 0;
+    if (tally.assigned == options.hosts)
+        memset(&tally, 0, sizeof tally);
+    tally.timed = streq(json_text(message, "step", NULL), "timed");
     text_copy(tally.space, sizeof tally.space, json_text(message, "space", ""));
-    tally.assigned++;
-    tally.assigned_at = clock_now();
+    if (++tally.assigned == options.hosts && !first_step.assigned)
+        first_step.assigned = clock_now();
 }
 
 /* A few hosts at a time, so that this one thread also keeps up everyone's heartbeat. */
@@ -266,9 +274,9 @@ static void on_release(const cJSON *message)
         return;
     printf("{\"exit_status\":%d,\"assigned\":%.3f,\"rendezvous\":%.3f,\"rows_sent\":%ld,"
            "\"rows_acknowledged_in_time\":%ld,\"seconds\":%.3f}\n",
-           json_int(message, "exit_status", -1), to_seconds(tally.assigned_at - tally.began),
-           to_seconds(tally.sweep_began - tally.began), (long)tally.rows_sent,
-           (long)tally.rows_acknowledged, to_seconds(clock_now() - tally.began));
+           json_int(message, "exit_status", -1), to_seconds(first_step.assigned - first_step.began),
+           to_seconds(first_step.past_barrier - first_step.began), (long)tally.rows_sent,
+           (long)tally.rows_acknowledged, to_seconds(clock_now() - first_step.began));
 }
 
 static void on_control_line(struct host *host, const char *line, size_t length)
@@ -335,7 +343,9 @@ static void on_readable(struct connection *connection)
         if (++tally.at_barrier == options.hosts * RANKS) {
             tally.sweeping = true;
             tally.sweep_began = clock_now();
-            puts("sweeping");
+            if (!first_step.past_barrier)
+                first_step.past_barrier = tally.sweep_began;
+            puts(tally.timed ? "timed sweep" : "short sweep");
             fflush(stdout);
         }
         return;
@@ -351,7 +361,7 @@ static void on_readable(struct connection *connection)
 
 static void play(void)
 {
-    tally.began = clock_now();
+    first_step.began = clock_now();
     for (int i = 0; i < options.hosts; i++) {
         fleet.hosts[i].index = i;
         open_connection(&fleet.hosts[i].control, &fleet.hosts[i], NULL);
@@ -390,7 +400,7 @@ int main(int argc, char **argv)
         {"rate", .kind = OPTION_INT, FIELD(rate), .argument = "N", .max = 10000000,
          .help = "rows a second; 0 for as many as the daemon takes"},
         {"duration", .kind = OPTION_DURATION, FIELD(duration), .argument = "TIME",
-         .help = "of each sweep"},
+         .help = "of the step named timed; other steps have one row a rank"},
         {0},
     };
     const struct command_line line = {

@@ -262,7 +262,8 @@ static void describe(void *state, const struct rule_scene *scene, cJSON *figures
         if (group)
             describe_group(tally, group, figures);
     }
-    for (size_t i = 0; tally->joined == tally->member_count && i < tally->member_count; i++)
+    size_t ready = tally->member_count > RULE_LIVE_FIGURES ? tally->finished : tally->joined;
+    for (size_t i = 0; ready == tally->member_count && i < tally->member_count; i++)
         describe_member(&tally->members[i], scene->world, scene->ranks->at[i], figures);
 }
 
