@@ -27,10 +27,14 @@ static _Alignas(16) const uint32_t round_constants[64] = {
     0x748f82ee, 0x78a5636f, 0x84c87814, 0x8cc70208, 0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2,
 };
 
+/* Asked once, because in a virtual machine asking is slow. */
 static bool has_instructions(void)
 {
+    static int known = -1;
     unsigned a, b, c, d;
-    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & bit_SHA);
+    if (known < 0)
+        known = __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & bit_SHA);
+    return known;
 }
 
 /* The instructions want the eight words a to h in two registers, and do two rounds at a time. */
