@@ -5,6 +5,7 @@ import argparse
 import contextlib
 import json
 import shlex
+import signal
 import statistics
 import sys
 import tempfile
@@ -90,6 +91,7 @@ def parse_arguments():
 
 def main():
     arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # so that MPS is stopped
     sharing = contextlib.nullcontext({}) if arguments.time_sliced else mps()
     with (
         sharing as variables,
