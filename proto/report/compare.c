@@ -97,11 +97,46 @@ static void match_figures(struct series *series, const cJSON *old_step, const cJ
     map_clear(&old_figures, NULL);
 }
 
+static bool is_compared(const struct column_spec *column)
+{
+    return column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER);
+}
+
+static void copy_compared_figures(cJSON *figures, const cJSON *step)
+{
+    for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+        bool wanted = false;
+        for (const struct column_spec *column = table->columns; column->name; column++)
+            wanted |= is_compared(column);
+        const cJSON *figure;
+        cJSON_ArrayForEach(figure, json_get(step, "figures"))
+            if (wanted && overview_is_figure_of(figure, table->name))
+                json_add(figures, NULL, json_copy(figure));
+    }
+}
+
+cJSON *compare_make_baseline(const cJSON *result)
+{
+    cJSON *baseline = json_object();
+    json_add_text(baseline, "run", json_text(result, "run", NULL));
+    json_add_text(baseline, "backend", json_text(result, "backend", NULL));
+    json_add_integer(baseline, "world_size", json_int(result, "world_size", 0));
+    cJSON *steps = json_add_array(baseline, "steps");
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(result, "steps")) {
+        cJSON *copy = json_add_object(steps, NULL);
+        json_add_text(copy, "name", json_text(step, "name", NULL));
+        json_add_text(copy, "probe", json_text(step, "probe", NULL));
+        copy_compared_figures(json_add_array(copy, "figures"), step);
+    }
+    return baseline;
+}
+
 static void compare_step(struct comparison *comparison, const cJSON *old_step, const cJSON *step)
 {
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         for (const struct column_spec *column = table->columns; column->name; column++) {
-            if (!(column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER)))
+            if (!is_compared(column))
                 continue;
             struct series series = {json_text(step, "name", ""), table, column};
             match_figures(&series, old_step, step);
@@ -172,10 +207,8 @@ static void describe_regression(struct buf *out, const struct series *series, co
     const char *unit = series->column->unit;
     buf_printf(out, "%zu of %zu figures are slower than in run %s, typically %.2f times; ",
                slowdowns.count, series->count, baseline, samples_median(&slowdowns));
-    buf_printf(out, "at worst, %s of %s went from ", series->column->name, worst->label);
-    grid_format_number(out, worst->before);
-    buf_puts(out, " to ");
-    grid_format_number(out, worst->after);
+    buf_printf(out, "at worst, %s of %s went from %.4g to %.4g", series->column->name, worst->label,
+               worst->before, worst->after);
     buf_printf(out, "%s%s", unit ? " " : "", unit ? unit : "");
     samples_free(&slowdowns);
 }

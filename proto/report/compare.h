@@ -25,6 +25,9 @@ struct comparison {
     size_t count;
 };
 
+/* A copy of only what a comparison reads: the rest of a result can be many megabytes. */
+cJSON *compare_make_baseline(const cJSON *result);
+
 /* Fails, saying why, if the two result documents have no figure that can be compared. */
 int compare_results(const cJSON *baseline, const cJSON *result, struct comparison *comparison,
                     struct error *err);

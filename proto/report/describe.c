@@ -222,12 +222,17 @@ void describe_accused(struct buf *out, const cJSON *finding)
 void describe_endpoint(struct buf *out, const cJSON *endpoint)
 {
     static const char *const fields[] = {"uuid", "pci", "interface"};
+    struct buf device = {0};
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        if (*json_text(endpoint, fields[i], ""))
+            buf_printf(&device, ", %s", json_text(endpoint, fields[i], ""));
+    if (device.length == 0)
+        return;
     buf_puts(out, json_text(endpoint, "host", "?"));
     if (json_int(endpoint, "rank", -1) >= 0)
         buf_printf(out, " rank %d", json_int(endpoint, "rank", 0));
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        if (*json_text(endpoint, fields[i], ""))
-            buf_printf(out, ", %s", json_text(endpoint, fields[i], ""));
+    buf_puts(out, buf_text(&device));
+    buf_free(&device);
 }
 
 static int gravity(const cJSON *finding)

@@ -38,7 +38,7 @@ void describe_hosts(struct buf *out, const cJSON *names);
 void describe_ranks(struct buf *out, const cJSON *numbers);
 /* "gpu03 (rank 17)" */
 void describe_accused(struct buf *out, const cJSON *finding);
-/* "gpu03 rank 17 GPU-1a2b 0000:3b:00.0 mlx5_0" */
+/* "gpu03 rank 17, GPU-1a2b, 0000:3b:00.0, mlx5_0"; nothing if no device is known. */
 void describe_endpoint(struct buf *out, const cJSON *endpoint);
 
 /* The findings, gravest first, in a NULL-terminated array that the caller frees. */

@@ -111,14 +111,14 @@ void grid_add_table_row(struct grid *grid, const cJSON *data, const cJSON *conte
 void grid_format_number(struct buf *out, double number)
 {
     double size = fabs(number);
-    if (size >= 1e15 || (size > 0 && size < 1e-4))
+    if (size >= 1e15)
         buf_printf(out, "%.2e", number);
     else if (number == floor(number) || size >= 1000)
         buf_printf(out, "%.0f", number);
     else if (size >= 0.1)
         buf_printf(out, "%.2f", number);
     else
-        buf_printf(out, "%.2g", number);
+        buf_printf(out, "%.4f", number);
 }
 
 void grid_format_value(struct buf *out, const cJSON *value, const char *unit)

@@ -26,13 +26,30 @@ struct line {
 struct chart {
     const char *title, *unit;
     bool logarithmic;
+    void (*label_tick)(struct buf *out, double height);
     const struct line *lines;
 };
 
+static void label_number(struct buf *out, double number)
+{
+    buf_printf(out, "%g", number);
+}
+
+/* Of a power of ten of microseconds. */
+static void label_time(struct buf *out, double power)
+{
+    if (power >= 6)
+        buf_printf(out, "%g s", pow(10, power - 6));
+    else if (power >= 3)
+        buf_printf(out, "%g ms", pow(10, power - 3));
+    else
+        buf_printf(out, "%g us", pow(10, power));
+}
+
 static const struct chart charts[] = {
-    {"Bus bandwidth", "GB/s", false,
+    {"Bus bandwidth", "GB/s", false, label_number,
      (const struct line[]){{"busbw", "out of place"}, {"in_place_busbw", "in place"}, {0}}},
-    {"Latency", "us", true,
+    {"Latency", "us", true, label_time,
      (const struct line[]){
          {"time", "pipelined"}, {"p50", "single call, median"}, {"p99", "p99"}, {0}}},
 };
@@ -109,8 +126,9 @@ static void draw_axes(struct buf *out, const struct chart *chart, const struct a
     for (int tick = 0; y->low + tick * y->step <= y->high + y->step / 2; tick++) {
         double value = y->low + tick * y->step, at = place(y, value, BOTTOM, TOP);
         buf_printf(out, "<path class=rule d='M%d %.1fH%d'/>", LEFT, at, RIGHT);
-        buf_printf(out, "<text x=%d y=%.1f text-anchor=end>%.7g</text>\n", LEFT - 6, at + 4,
-                   chart->logarithmic ? pow(10, value) : value);
+        buf_printf(out, "<text x=%d y=%.1f text-anchor=end>", LEFT - 6, at + 4);
+        chart->label_tick(out, value);
+        buf_puts(out, "</text>\n");
     }
     for (int tick = 0; x->high - tick * x->step >= x->low; tick++) {
         double value = x->high - tick * x->step, at = place(x, value, LEFT, RIGHT);
@@ -158,7 +176,9 @@ static void draw_chart(struct buf *out, const struct chart *chart, const char *n
     struct axis x = size_axis(points), y;
     if (!value_axis(chart, points, &y))
         return;
-    buf_printf(out, "<figure class=chart><figcaption>%s <small>%s, ", chart->title, chart->unit);
+    buf_printf(out, "<figure class=chart><figcaption>%s <small>", chart->title);
+    if (!chart->logarithmic)
+        buf_printf(out, "%s, ", chart->unit);
     html_text(out, name);
     buf_printf(out, "</small></figcaption>\n<svg viewBox='0 0 %d %d' role=img aria-label='%s'>\n",
                WIDTH, HEIGHT, chart->title);

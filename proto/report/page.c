@@ -86,10 +86,13 @@ static void append_endpoints(struct buf *out, const cJSON *endpoints)
     int count = 0;
     const cJSON *endpoint;
     cJSON_ArrayForEach(endpoint, endpoints) {
-        if (++count > MOST_ENDPOINTS)
-            continue;
-        buf_puts(out, count == 1 ? "<dt>At</dt><dd>" : "<br>");
-        append_described(out, describe_endpoint, endpoint);
+        struct buf text = {0};
+        describe_endpoint(&text, endpoint);
+        if (text.length > 0 && ++count <= MOST_ENDPOINTS) {
+            buf_puts(out, count == 1 ? "<dt>At</dt><dd>" : "<br>");
+            html_text(out, buf_text(&text));
+        }
+        buf_free(&text);
     }
     if (count > MOST_ENDPOINTS)
         buf_printf(out, "<br>and %d more", count - MOST_ENDPOINTS);

@@ -12,6 +12,7 @@ from harness import BUILD, alive, findings, wait_until
 from harness.sshd import SSHD, start_sshd
 
 ENDLESS = [{"probe": "soak", "duration": "1h", "bytes": "4K"}]
+TORCH_PYTHON = os.environ.get("PGSTORE_TORCH_PYTHON")
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 # The shell says which of two it is, as Open MPI would.
 TWO_TASKS = """#!/bin/sh
@@ -100,6 +101,23 @@ def test_a_launcher_is_waited_for_until_all_its_workers_join(cluster):
     short = cluster.run("mapping", "--launcher", f"RANKS=0 sh '{script}'", *flags)
     assert short.status == 1 and short.json["exclude"] == "", short
     assert re.search(r"only 1 of 2 .* within [\d.]+ s", findings(short.json)[0]["evidence"])
+
+
+def interrupt_when_running(pgctl, number, processes, ranks):
+    """Returns once every one of processes() that pgctl brought about is gone."""
+    wait_until(lambda: count_ranks(processes()) == ranks, "the ranks")
+    started = [pid for pid in processes() if re.match("pgw|mpirun|orted|prted", read(pid, "comm"))]
+    started += pgctl.descendants()
+    os.killpg(pgctl.pid, number)
+    pgctl.wait()
+    wait_until(lambda: not any(map(alive, started)), "the processes to end", timeout=30)
+
+
+def test_a_launcher_that_passes_no_signal_on_leaves_nothing_behind(cluster):
+    launcher = """sh -c '"$@" & wait' sh"""
+    flags = ["--launcher", launcher, "--backend", "cpu", "--listen", "127.0.0.1"]
+    pgctl = cluster.start_pgctl("run", cluster.plan(ENDLESS), *flags)
+    interrupt_when_running(pgctl, signal.SIGKILL, pgctl.descendants, 1)
 
 
 def test_a_launcher_that_fails_is_quoted(cluster):
@@ -192,3 +210,22 @@ def test_open_mpi_across_hosts(net_cluster):
     outcome = net_cluster.run("mapping", "--launcher", mpirun, *flags)
     assert outcome.status == 0 and outcome.json["world_size"] == 3, outcome
     assert "mpi" in (net_cluster.folder / "out/logs/launch.log").read_text().lower()
+
+    for number in (signal.SIGINT, signal.SIGKILL):
+        plan = net_cluster.plan(ENDLESS)
+        pgctl = net_cluster.start_pgctl("run", plan, "--launcher", mpirun, *flags)
+        interrupt_when_running(pgctl, number, net_cluster.network.pids, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not TORCH_PYTHON, reason="no PyTorch")
+def test_torchrun(net_cluster):
+    net_cluster.use_network(0)
+    torchrun = (
+        f"{TORCH_PYTHON} -m torch.distributed.run --nproc-per-node 3 --no-python "
+        "--master-addr 127.0.0.1 --local-addr 127.0.0.1"
+    )
+    flags = ["--backend", "cpu", "--listen", "127.0.0.1", "--out", "out"]
+    outcome = net_cluster.run("mapping", "--launcher", torchrun, *flags)
+    assert outcome.status == 0 and outcome.json["world_size"] == 3, outcome
+    assert "torchrun's variables" in (net_cluster.folder / "out/logs/launch.log").read_text()

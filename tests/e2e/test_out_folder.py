@@ -46,6 +46,14 @@ def test_a_launched_run_is_saved_without_being_asked(cluster):
     assert outcome.json["run"] in cluster.pgctl("runs", "pgstore-results").stdout
 
 
+def test_a_launched_run_is_saved_even_where_no_folder_can_be_made(cluster):
+    (cluster.folder / "pgstore-results").touch()
+    outcome = cluster.run_local("mapping", ranks=1)
+    [folder] = (cluster.folder / "tmp").iterdir()
+    assert outcome.status == 0 and f"saved in {folder}" in outcome.stderr
+    assert ALWAYS <= names(folder)
+
+
 def test_steps_that_share_a_table_get_a_file_each(cluster):
     plan = [SMALL | {"name": "sum"}, SMALL | {"name": "gather", "op": "all_gather"}]
     plan[1]["env"] = {"NCCL_ALGO": "Ring"}

@@ -76,10 +76,11 @@ def test_status_of_4096_ranks_fits_a_screen_worst_first(cluster):
 
 def test_colour_only_on_a_terminal_that_wants_it(cluster):
     save(cluster.folder / "small", troubled(HOSTS[:4]))
-    assert "\x1b[1;31mFAIL" in on_a_terminal(cluster, "status", "small")
+    screen = on_a_terminal(cluster, "status", "small").splitlines()[-23:]
+    assert any(line.startswith("\x1b[1;31mFAIL") for line in screen)
     for env in ({"NO_COLOR": "1"}, {"TERM": "dumb"}):
         text = on_a_terminal(cluster, "status", "small", env=env)
-        assert text.startswith("FAIL") and "\x1b" not in text
+        assert "FAIL  check" in text and "\x1b" not in text
 
 
 def test_the_page_has_its_parts_in_order_and_stays_small(cluster):

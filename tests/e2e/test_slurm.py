@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import pytest
 from harness import ROOT, wait_until
@@ -22,6 +23,19 @@ def test_two_jobs_on_one_node(net_cluster):
         result = json.loads(job.stdout)
         assert (result["world_size"], result["tested"]) == (tasks, "node1")
     wait_until(lambda: not net_cluster.call("squeue", "-h").stdout, "the jobs to leave the queue")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_the_job_ends_with_pgctl(net_cluster, number):
+    start_slurm(net_cluster, net_cluster.use_network(2))
+    flags = ["--backend", "cpu", "--listen", net_cluster.network.head.address]
+    pgctl = net_cluster.start_pgctl(
+        "run", "soak", "--set", "soak.duration=1h", "--launcher", "srun -N2", *flags
+    )
+    pgctl.expect(r"soak \(step 1")
+    pgctl.signal(number)
+    pgctl.wait()
+    wait_until(lambda: not net_cluster.call("squeue", "-h").stdout, "an empty queue", timeout=60)
 
 
 def test_the_batch_script_requeues_a_job_without_its_bad_node(net_cluster):

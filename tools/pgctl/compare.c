@@ -30,13 +30,6 @@ static const char *judgement(const struct change *change)
     return change_is_faster(change) ? "faster" : "";
 }
 
-static void add_number(struct grid *grid, double number)
-{
-    struct buf text = {0};
-    grid_format_number(&text, number);
-    grid_take(grid, &text);
-}
-
 static void draw_series(struct terminal *terminal, const struct series *series)
 {
     struct grid grid = {0};
@@ -53,8 +46,8 @@ static void draw_series(struct terminal *terminal, const struct series *series)
             continue;
         }
         grid_add(&grid, change->label);
-        add_number(&grid, change->before);
-        add_number(&grid, change->after);
+        strings_addf(&grid.cells, "%.4g", change->before);
+        strings_addf(&grid.cells, "%.4g", change->after);
         strings_addf(&grid.cells, "%+.1f%%", 100 * (change->after / change->before - 1));
         strings_addf(&grid.cells, "%.0f%%", 100 * change->noise);
         grid_add(&grid, judgement(change));

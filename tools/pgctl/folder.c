@@ -7,6 +7,7 @@
 #include "proto/report/overview.h"
 #include "proto/report/page.h"
 #include "proto/util/file.h"
+#include "proto/util/log.h"
 #include "tools/pgctl/render/csv.h"
 #include "tools/pgctl/render/manifest.h"
 #include "tools/pgctl/render/markdown.h"
@@ -100,12 +101,31 @@ static void list_files(const cJSON *result, struct strings *names)
     }
 }
 
-int folder_prepare(const char *path, struct strings *stale, struct error *err)
+static int make_writable(const char *path, struct error *err)
 {
     if (file_make_folders(path, 0777, err) < 0)
         return -1;
-    if (access(path, W_OK | X_OK) < 0)
-        return error_errno(err, "cannot write in %s", path);
+    return access(path, W_OK | X_OK) < 0 ? error_errno(err, "cannot write in %s", path) : 0;
+}
+
+char *folder_choose(const char *run)
+{
+    struct error err;
+    if (make_writable(RECORD_DEFAULT_FOLDER, &err) < 0) {
+        const char *parent = getenv("TMPDIR");
+        char *path = xasprintf("%s/pgstore-%s-XXXXXX", parent && *parent ? parent : "/tmp", run);
+        log_warn("%s", err.text);
+        if (mkdtemp(path))
+            return path;
+        free(path);
+    }
+    return xasprintf(RECORD_DEFAULT_FOLDER "/%s", run);
+}
+
+int folder_prepare(const char *path, struct strings *stale, struct error *err)
+{
+    if (make_writable(path, err) < 0)
+        return -1;
     char *old_path = xasprintf("%s/" RECORD_RESULT_FILE, path);
     cJSON *old = record_read_result(old_path, err);
     if (old)

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "proto/plan/hostlist.h"
+#include "proto/report/compare.h"
 #include "proto/report/result.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
@@ -65,20 +66,16 @@ static int add_expectation(cJSON *request, const char *who, struct error *err)
     return status;
 }
 
-/* Only the figures, and what makes them comparable: the rest can be megabytes. */
 static int add_baseline(struct runner *runner)
 {
-    static const char *const fields[] = {"format", "run", "backend", "world_size", "plan", "steps"};
     struct client client = {0};
     struct record record;
     int status = record_open_run(&record, runner->options->baseline, &runner->options->client,
                                  &client, &runner->err);
-    if (status != 0)
+    if (status == 0)
+        json_add(runner->request, "baseline", compare_make_baseline(record.result));
+    else
         error_wrap(&runner->err, "--baseline");
-    cJSON *baseline = json_add_object(runner->request, "baseline");
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        if (json_get(record.result, fields[i]))
-            json_add(baseline, fields[i], json_copy(json_get(record.result, fields[i])));
     record_close(&record);
     client_close(&client);
     return status;
@@ -108,11 +105,6 @@ static int prepare(struct runner *runner, const struct plan *plan, int argc, cha
         return status;
     if (options->out && folder_prepare(options->out, &runner->stale_files, &runner->err) < 0) {
         error_wrap(&runner->err, "--out");
-        return EXIT_USAGE;
-    }
-    if (!options->out && launch_wanted(&options->launch) &&
-        folder_prepare(RECORD_DEFAULT_FOLDER, &runner->stale_files, &runner->err) < 0) {
-        error_wrap(&runner->err, "nowhere to save the results without --out");
         return EXIT_USAGE;
     }
     return 0;
@@ -223,7 +215,7 @@ static int save(struct runner *runner)
     const char *out = runner->options->out;
     if (!out && !runner->launch)
         return 0;
-    char *folder = out ? xstrdup(out) : xasprintf(RECORD_DEFAULT_FOLDER "/%s", runner->run);
+    char *folder = out ? xstrdup(out) : folder_choose(runner->run);
     struct buf log = {0};
     if (runner->launch) {
         launch_explain(runner->launch, runner->record.result);

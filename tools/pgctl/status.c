@@ -84,6 +84,20 @@ static int watch(struct record *record, const char *run, bool framed, struct err
     return status;
 }
 
+/* On a terminal, what matters most must not scroll out of sight. */
+static void print_summary(struct terminal *terminal, const cJSON *status)
+{
+    summary_draw(terminal, status, SUMMARY_VERDICT_FIRST);
+    size_t lines = 0;
+    for (const char *at = buf_text(&terminal->text); *at; at++)
+        lines += *at == '\n';
+    if (terminal->live && lines >= terminal->height) {
+        buf_free(&terminal->text);
+        summary_draw(terminal, status, SUMMARY_VERDICT_LAST);
+    }
+    cli_print(&terminal->text);
+}
+
 static int show(const struct status_options *options, const char *run)
 {
     struct terminal terminal = terminal_open(STDOUT_FILENO);
@@ -98,8 +112,7 @@ static int show(const struct status_options *options, const char *run)
     } else if (options->json) {
         cli_print_json(record.result);
     } else {
-        summary_draw(&terminal, record.result, SUMMARY_VERDICT_FIRST);
-        cli_print(&terminal.text);
+        print_summary(&terminal, record.result);
     }
     if (status == 0 && (options->check || options->strict))
         status = result_exit_status(record.result, options->strict);

@@ -2,7 +2,6 @@
  *
  * Launchers agree on nothing about standard input, and a container may see none of our files, but
  * all pass on the environment. So the key goes that way to a shell, which becomes the worker. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -32,16 +31,16 @@ static int start(struct launch *launch, struct error *err)
     struct address server = launch->server;
     if (!server.host[0] && gethostname(server.host, sizeof server.host - 1) < 0)
         return error_errno(err, "cannot learn this machine's name; give --listen ADDRESS");
-    int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (input < 0)
-        return error_errno(err, "cannot open /dev/null");
 
     char address[ADDRESS_TEXT_SIZE];
     struct strings argv = {0}, variables = {0};
     strings_add(&argv, "/bin/sh");
     strings_add(&argv, "-c");
-    /* Through env, the prefix may begin with NAME=VALUE. */
-    strings_addf(&argv, "exec env %s \"$@\"", launch->options->launcher);
+    /* When the lifeline ends, so does the whole process group: a launcher may be a script that
+     * passes no signal on. Through env, the prefix may begin with NAME=VALUE. */
+    strings_addf(&argv,
+                 "exec 3<&0 </dev/null; ({ read -r _ <&3; kill 0; } &)\nexec env %s \"$@\" 3<&-",
+                 launch->options->launcher);
     strings_add(&argv, "--launcher");
     add_worker_shell(&argv);
     strings_addf(&argv, "--server=%s", address_format(&server, address));
@@ -49,9 +48,9 @@ static int start(struct launch *launch, struct error *err)
     strings_addf(&variables, KEY_VARIABLE "=%s", launch->key);
     strings_addf(&variables, MPI_KEY_VARIABLE "=%s", launch->key);
 
-    struct child_setup setup = {&argv, &variables, input, launch->log, launch->log};
+    struct child_setup setup = {&argv, &variables, launch->lifeline[0], launch->log, launch->log};
     int status = children_spawn(&launch->children, &setup, err);
-    close(input);
+
     strings_free(&argv);
     strings_free(&variables);
     return status;

@@ -93,9 +93,10 @@ static void append_finding(struct buf *out, const cJSON *finding)
     append_item(out, "Evidence", json_text(finding, "evidence", ""));
     const cJSON *endpoint;
     cJSON_ArrayForEach(endpoint, json_get(finding, "endpoints")) {
-        buf_puts(out, "- At: ");
-        append_described(out, describe_endpoint, endpoint);
-        buf_puts(out, "\n");
+        struct buf text = {0};
+        describe_endpoint(&text, endpoint);
+        append_item(out, "At", buf_text(&text));
+        buf_free(&text);
     }
     append_item(out, "Ranks kept waiting", json_text(finding, "waiting", ""));
     append_item(out, "Advice", json_text(finding, "advice", ""));

@@ -84,8 +84,7 @@ static void draw_endpoints(struct terminal *terminal, const cJSON *endpoints)
     cJSON_ArrayForEach(endpoint, endpoints) {
         struct buf text = {0};
         describe_endpoint(&text, endpoint);
-        if (strchr(buf_text(&text), ','))
-            draw_detail(terminal, "At: ", buf_text(&text));
+        draw_detail(terminal, "At: ", buf_text(&text));
         buf_free(&text);
     }
 }
@@ -154,18 +153,26 @@ static void draw_workers(struct terminal *terminal, const cJSON *status)
     draw_section(terminal, "Workers", &grid);
 }
 
+static void draw_step_figures(struct terminal *terminal, const cJSON *step)
+{
+    for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+        struct grid grid = {0};
+        overview_figures(&grid, step, table, MOST_FIGURES);
+        char *heading = xasprintf("%s: %s", json_text(step, "name", "?"), table->name);
+        draw_section(terminal, heading, &grid);
+        free(heading);
+    }
+}
+
+/* The step under way comes first, where a screen has room for it. */
 static void draw_figures(struct terminal *terminal, const cJSON *result)
 {
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps")) {
-        for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
-            struct grid grid = {0};
-            overview_figures(&grid, step, table, MOST_FIGURES);
-            char *heading = xasprintf("%s: %s", json_text(step, "name", "?"), table->name);
-            draw_section(terminal, heading, &grid);
-            free(heading);
-        }
-    }
+    const char *name = json_text(json_get(result, "progress"), "step", NULL);
+    const cJSON *current = overview_find_step(result, name), *step;
+    draw_step_figures(terminal, current);
+    cJSON_ArrayForEach(step, json_get(result, "steps"))
+        if (step != current)
+            draw_step_figures(terminal, step);
 }
 
 void summary_draw(struct terminal *terminal, const cJSON *result, enum summary_order order)
@@ -174,7 +181,8 @@ void summary_draw(struct terminal *terminal, const cJSON *result, enum summary_o
     static section *const sections[][6] = {
         [SUMMARY_VERDICT_FIRST] = {draw_verdict, summary_draw_findings, draw_workers, draw_steps,
                                    draw_figures},
-        [SUMMARY_VERDICT_LAST] = {draw_figures, draw_steps, summary_draw_findings, draw_verdict},
+        [SUMMARY_VERDICT_LAST] = {draw_figures, draw_steps, draw_workers, summary_draw_findings,
+                                  draw_verdict},
     };
     for (section *const *draw = sections[order]; *draw; draw++)
         (*draw)(terminal, result);
