@@ -23,6 +23,7 @@ struct trial {
     char *account;      /* why it was skipped, or how it stalled; otherwise NULL */
     const char *advice; /* for a stall whose warning has a usual cause; static */
     double busbw;       /* of a pair test, in GB/s; otherwise 0 */
+    bool mismatched;    /* its ranks made different calls */
     struct sighting wrong;
 };
 

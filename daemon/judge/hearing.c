@@ -207,15 +207,16 @@ static enum phase review_finished_attempt(struct hearing *hearing, const struct 
         return PHASE_START;
     if (trial->result == TRIAL_SKIPPED)
         hearing->skipped = xstrdup(trial->account);
-    else if (hearing->rule->conclude)
+    else if (hearing->rule->conclude && !trial->wrong.row) /* it would only restate the symptoms */
+
         hearing->rule->conclude(hearing->rule_state, &hearing->scene, hearing->findings);
     return wind_up(hearing);
 }
 
-/* A task that broke off leaves garbage in its buffers, which is no corruption. */
+/* Ranks that make different calls get different results, which is no corruption. */
 static void keep_sighting(struct hearing *hearing, const struct trial *trial)
 {
-    if (trial->result == TRIAL_FINISHED)
+    if (!trial->mismatched)
         sighting_merge(&hearing->wrong, &trial->wrong);
 }
 

@@ -24,6 +24,9 @@ static const struct casualty {
      "in a driver or a file system."},
 };
 
+static const char MISMATCH_ADVICE[] =
+    "Every rank must make the same calls. Check that the hosts run the same build of pgworker.";
+
 static size_t task_size(const struct postmortem *postmortem)
 {
     return postmortem->order->ranks.count;
@@ -227,51 +230,60 @@ static bool name_own_errors(const struct postmortem *postmortem)
         if (failed_by_itself(&postmortem->outcome->ranks[i]))
             ranks_add(&failed, postmortem->order->ranks.at[i]);
     select_victims(postmortem, &failed, &victims);
-    for (size_t i = 0; i < failed.count; i++)
-        report_error(postmortem, failed.at[i], failed.count == task_size(postmortem), &victims);
+    for (size_t i = 0; i < failed.count; i++) {
+        bool repeated = i > 0 && streq(outcome_of(postmortem, failed.at[i])->reason,
+                                       outcome_of(postmortem, failed.at[i - 1])->reason);
+        report_error(postmortem, failed.at[i], failed.count == task_size(postmortem),
+                     repeated ? NULL : &victims);
+    }
     bool named = failed.count > 0;
     ranks_free(&failed);
     ranks_free(&victims);
     return named;
 }
 
-static void report_mismatch(const struct postmortem *postmortem, const struct disagreement *split)
+static void describe_mismatch(struct buf *out, const struct disagreement *split)
 {
-    struct buf evidence = {0};
-    buf_printf(&evidence, "as call %" PRId64 ", ", split->number);
-    name_ranks(&evidence, &split->odd);
-    buf_printf(&evidence, " entered %s, but ", split->odd_call);
-    name_ranks(&evidence, &split->usual);
-    buf_printf(&evidence, " entered %s", split->usual_call);
-    if (!split->decided)
-        buf_puts(&evidence, "; with no majority, it cannot be said which is right");
+    buf_printf(out, "as call %" PRId64 ", ", split->number);
+    name_ranks(out, &split->odd);
+    buf_printf(out, " entered %s, but ", split->odd_call);
+    name_ranks(out, &split->usual);
+    buf_printf(out, " entered %s", split->usual_call);
+}
 
+static void report_mismatch(const struct postmortem *postmortem, const struct ranks *odd,
+                            struct buf *evidence)
+{
     struct ranks victims = {0};
-    const struct ranks *accused = split->decided ? &split->odd : &(struct ranks){0};
-    select_victims(postmortem, accused, &victims);
+    select_victims(postmortem, odd, &victims);
     accuse(postmortem,
            (struct finding){.kind = "mismatch",
-                            .scope = split->decided ? SCOPE_HOST : SCOPE_JOB,
-                            .accused = accused,
+                            .scope = SCOPE_HOST,
+                            .accused = odd,
                             .waiting = &victims,
-                            .advice = "Every rank must make the same calls. Check that the hosts "
-                                      "run the same build of pgworker."},
-           &evidence);
-    if (!split->decided) {
-        findings_set_aside(postmortem->findings, &split->odd);
-        findings_set_aside(postmortem->findings, &split->usual);
-    }
+                            .advice = MISMATCH_ADVICE},
+           evidence);
     ranks_free(&victims);
 }
 
-static bool name_mismatch(const struct postmortem *postmortem)
+/* Without a majority it names nobody, and the trial stays a stall. */
+static bool settle_mismatch(const struct postmortem *postmortem, struct trial *trial)
 {
     struct disagreement split = {0};
     if (!calls_find_mismatch(postmortem->outcome, task_size(postmortem), &split))
         return false;
     to_world_ranks(postmortem, &split.odd);
     to_world_ranks(postmortem, &split.usual);
-    report_mismatch(postmortem, &split);
+    struct buf evidence = {0};
+    describe_mismatch(&evidence, &split);
+    trial->mismatched = true;
+    if (split.decided) {
+        report_mismatch(postmortem, &split.odd, &evidence);
+    } else {
+        trial->result = TRIAL_STALLED;
+        trial->account = buf_take(&evidence);
+        trial->advice = MISMATCH_ADVICE;
+    }
     ranks_free(&split.odd);
     ranks_free(&split.usual);
     return true;
@@ -337,7 +349,7 @@ static void describe_stall(const struct postmortem *postmortem, struct trial *tr
     struct buf account = {0};
     char limit[UNITS_TEXT_SIZE];
     if (entered == task_size(postmortem))
-        buf_printf(&account, "all %zu ranks entered and none finished: ", entered);
+        buf_puts(&account, "every rank entered and none finished: ");
     if (postmortem->outcome->timed_out)
         buf_printf(&account, "%s made no progress for %s", postmortem->order->probe->name,
                    units_format_duration(postmortem->order->timeout, limit));
@@ -371,11 +383,10 @@ void postmortem_examine(const struct postmortem *postmortem, struct trial *trial
 {
     if (ran_its_course(postmortem, trial))
         return;
-    if (name_casualties(postmortem) || name_mismatch(postmortem) || name_own_errors(postmortem) ||
-        name_behind(postmortem)) {
-        trial->result = TRIAL_EXPLAINED;
+    trial->result = TRIAL_EXPLAINED;
+    if (name_casualties(postmortem) || settle_mismatch(postmortem, trial) ||
+        name_own_errors(postmortem) || name_behind(postmortem))
         return;
-    }
     trial->result = TRIAL_STALLED;
     describe_stall(postmortem, trial);
 }

@@ -13,6 +13,8 @@ enum {
 static const double PAIR_SECONDS = 0.02;
 
 enum stage {
+    STAGE_VOTE,
+    STAGE_VOTED,
     STAGE_PAIRS,
     STAGE_RETRY,
     STAGE_REPLAY,
@@ -36,6 +38,14 @@ struct pursuit {
     struct buf tried;            /* the settings, each after ", " */
 };
 
+static enum stage first_stage(const struct task_order *order, const struct trial *trial)
+{
+    if (trial->mismatched)
+        return STAGE_VOTE;
+    /* A probe that keeps off the GPUs may not yet know whether they are free. */
+    return order->probe->without_device ? STAGE_RETRY : STAGE_PAIRS;
+}
+
 struct pursuit *pursuit_create(const struct world *world, struct findings *findings,
                                const struct task_order *order, const struct trial *trial)
 {
@@ -45,8 +55,7 @@ struct pursuit *pursuit_create(const struct world *world, struct findings *findi
         .findings = findings,
         .symptom = xstrdup(trial->account ? trial->account : "the task did not finish"),
         .advice = trial->advice,
-        /* A probe that keeps off the GPUs may not yet know whether they are free. */
-        .stage = order->probe->without_device ? STAGE_RETRY : STAGE_PAIRS,
+        .stage = first_stage(order, trial),
         .survey = survey_create(world, findings, AIM_STALL, COVER_UNTIL_FAILURE),
         .owns_survey = true,
     };
@@ -190,6 +199,30 @@ static enum move survey_move(const struct pursuit *pursuit)
 
 /* Each of these makes its stage's next move, or returns false to leave that to a later stage. */
 
+/* Two members of a small group disagreed. In one group of everyone, the odd one is outvoted. */
+static bool call_vote(struct pursuit *pursuit, struct docket *docket, enum move *move)
+{
+    pursuit->stage = STAGE_VOTED;
+    if (pursuit->victims.count < 3)
+        return false;
+    docket_use_probe(docket, "pairs");
+    docket_add(docket, &pursuit->victims, NULL);
+    docket_explain(docket, "asking all ranks to make the same calls");
+    *move = MOVE_PAIRS;
+    return true;
+}
+
+static bool count_vote(struct pursuit *pursuit, struct docket *docket, enum move *move)
+{
+    *move = anyone_fell(pursuit) ? MOVE_NAMED : MOVE_GIVE_UP;
+    if (*move == MOVE_GIVE_UP) {
+        report(pursuit, "mismatch", "with no majority, it is undecidable which is right",
+               pursuit->advice, NULL);
+        findings_set_aside(pursuit->findings, &pursuit->victims);
+    }
+    return true;
+}
+
 static bool search_pairs(struct pursuit *pursuit, struct docket *docket, enum move *move)
 {
     *move = survey_move(pursuit);
@@ -243,6 +276,7 @@ static bool finish_pairs(struct pursuit *pursuit, struct docket *docket, enum mo
 enum move pursuit_plan(struct pursuit *pursuit, struct docket *docket)
 {
     static bool (*const stages[])(struct pursuit *, struct docket *, enum move *) = {
+        [STAGE_VOTE] = call_vote,          [STAGE_VOTED] = count_vote,
         [STAGE_PAIRS] = search_pairs,      [STAGE_RETRY] = retry,
         [STAGE_REPLAY] = replay_in_pairs,  [STAGE_REMEDIES] = try_remedies,
         [STAGE_LAST_PAIRS] = finish_pairs,
@@ -255,7 +289,8 @@ enum move pursuit_plan(struct pursuit *pursuit, struct docket *docket)
 
 void pursuit_review(struct pursuit *pursuit, const struct docket *docket)
 {
-    survey_review(pursuit->survey, docket);
+    if (pursuit->stage != STAGE_VOTED)
+        survey_review(pursuit->survey, docket);
 }
 
 static const char *const PASSING_ADVICE =

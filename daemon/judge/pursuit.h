@@ -7,7 +7,8 @@
  *       │ passes                             │ passes
  *       ▼                                    ▼
  *     stalled, once                        config
- */
+ *
+ * A mismatch without a majority is put to a vote of all ranks instead. */
 #pragma once
 
 #include "daemon/judge/survey.h"
@@ -15,7 +16,7 @@
 struct pursuit;
 
 enum move {
-    MOVE_PAIRS,   /* the docket holds a round of pair tests */
+    MOVE_PAIRS,   /* the docket holds tasks of the pair test */
     MOVE_REPLAY,  /* likewise, but they run the step's own probe */
     MOVE_ATTEMPT, /* attempt the step again, in the docket's environment */
     MOVE_NAMED,   /* culprits have been set aside: start the step afresh */
@@ -36,7 +37,7 @@ void pursuit_review(struct pursuit *pursuit, const struct docket *docket);
 /* The attempt finished. Says what that shows, and adds the setting that did it to `cures`. */
 void pursuit_succeeded(struct pursuit *pursuit, cJSON *cures);
 
-/* Failures in no pair but at first: reports them, if the survey has any. */
+/* Reports the survey's failures that have no culprit, if it has any. */
 void pursuit_report_loose_ends(const struct survey *survey);
 /* Whether the survey has met nothing but failure for long enough to try settings first. */
 bool pursuit_should_interrupt(const struct survey *survey);

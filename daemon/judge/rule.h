@@ -29,7 +29,8 @@ struct rule {
     /* Appends the figures so far, at any time: flat objects whose "table" names one of the probe's
      * TABLE_FIGURES tables. */
     void (*figures)(void *state, const struct rule_scene *scene, cJSON *figures);
-    /* Once, after every rank has finished without error. Missing rows are the rule's to notice. */
+    /* Once, after every rank has finished without error or wrong data. Missing rows are the rule's
+     * to notice. */
     void (*conclude)(void *state, const struct rule_scene *scene, struct findings *findings);
     /* Frees what the state points to. */
     void (*release)(void *state);

@@ -15,6 +15,14 @@ enum {
 /* Rails differ more than hosts do, by design: some GPUs are further from their interface. */
 static const double LEAST_RAIL_DEFICIT = 0.15;
 
+/* Ranks of the cpu backend compete for cores with whatever else runs. */
+static void arena_start(const struct survey *survey, struct arena *arena, size_t units,
+                        enum coverage coverage)
+{
+    locator_init(&arena->locator, (int)units, coverage, survey->timed);
+    arena->locator.ledger.restless = streq(survey->world->backend, "cpu");
+}
+
 static void arena_free(struct arena *arena)
 {
     for (int i = 0; i < arena->locator.ledger.unit_count; i++)
@@ -78,7 +86,7 @@ struct survey *survey_create(const struct world *world, struct findings *finding
         units = units_from_hosts(survey);
     else
         units_from_ranks(&survey->whole, &survey->ranks);
-    locator_init(&survey->whole.locator, (int)units, coverage, survey->timed);
+    arena_start(survey, &survey->whole, units, coverage);
     return survey;
 }
 
@@ -207,7 +215,7 @@ static void begin_rails(struct survey *survey)
             struct arena *arena = ARRAY_PUSH(survey->rails, survey->rail_count);
             arena->rail = (int)rail;
             units_from_ranks(arena, &ranks);
-            locator_init(&arena->locator, (int)ranks.count, COVER_NEIGHBOURS, true);
+            arena_start(survey, arena, ranks.count, COVER_NEIGHBOURS);
         }
         ranks_free(&ranks);
     }
@@ -218,7 +226,7 @@ enum health survey_rail_health(const struct survey *survey, const struct arena *
 {
     const struct pace *own = &rail->locator.pace;
     struct samples speeds = {0};
-    struct pace peers = {0};
+    struct pace peers = {.restless = own->restless};
     double squares = 0;
     for (const struct arena *other = survey->rails; other < survey->rails + survey->rail_count;
          other++) {

@@ -4,7 +4,7 @@
 
 #include "daemon/judge/names.h"
 #include "daemon/judge/verdicts.h"
-#include "proto/plan/collective.h"
+#include "proto/plan/sweep.h"
 
 enum {
     QUICK_BYTES = 64 << 10,
@@ -102,6 +102,8 @@ static void set_up_soak(const struct tracing *tracing, struct docket *docket)
         return;
     double bytes = (double)json_integer(row, "count", 1) * (double)data_type_size(type);
     json_set(docket->terms.params, "type", json_copy(json_get(row, "type")));
+    if (name_index(group_op_names, json_text(row, "op", "")) >= 0)
+        json_set(docket->terms.params, "op", json_copy(json_get(row, "op")));
     docket_set(docket, "bytes", within(bytes, QUICK_BYTES, MOST_BYTES));
 }
 

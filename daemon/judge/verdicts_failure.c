@@ -138,7 +138,7 @@ static void report_unit(struct bench *bench, const struct arena *arena, int inde
 
     struct buf evidence = {0};
     name_party(&evidence, survey->world, whole);
-    buf_printf(&evidence, " %s with each of %d partners that work with others",
+    buf_printf(&evidence, " %s in tests with %d partners that all work with others",
                bench->wording->verb, arena->locator.ledger.units[index].partners);
     if (narrowed.count > 0 && narrowed.count < whole->count) {
         buf_puts(&evidence, "; a rank at a time, only ");

@@ -54,8 +54,11 @@ int main(int argc, char **argv)
         const int sizes[] = {8, 64, scenario->fault == SIM_PATH ? 128 : 2048};
         if (names.count > 0 && !strings_contain(&names, scenario->name))
             continue;
-        for (size_t i = 0; i < (settings.hosts ? 1 : COUNT_OF(sizes)); i++)
-            print_row(scenario, settings.hosts ? settings.hosts : sizes[i], &settings);
+        for (size_t i = 0; i < (settings.hosts ? 1 : COUNT_OF(sizes)); i++) {
+            int hosts = settings.hosts ? settings.hosts : sizes[i];
+            if (scenario_suits(scenario, hosts))
+                print_row(scenario, hosts, &settings);
+        }
     }
     strings_free(&names);
     return EXIT_PASS;

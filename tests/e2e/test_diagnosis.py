@@ -95,6 +95,14 @@ def test_a_rank_that_strays_is_named(net_cluster, fault, kind, hosts, ranks, ran
 
 
 @slow
+@pytest.mark.parametrize(("hosts", "named"), [(4, ["node1"]), (2, [])])
+def test_a_mismatch_between_two_is_put_to_the_others(net_cluster, hosts, named):
+    start(net_cluster, hosts, inject={"node1": "mismatch"})
+    result = failed(net_cluster.run("mapping", *TIMEOUT))
+    assert accused(result) == [("mismatch", named)]
+
+
+@slow
 @pytest.mark.parametrize(("hosts", "a", "b"), [(8, 3, 4), (5, 0, 4)])
 def test_a_path_cut_mid_run_is_named_and_neither_end_excluded(net_cluster, hosts, a, b):
     made = start(net_cluster, hosts)

@@ -10,9 +10,11 @@ const struct scenario scenarios[] = {
     {"mixed", SIM_MIXED, 0.9, 0.02},
     {"slow-spread", SIM_HOSTS, 0.9, 0.02, 0.01},
     {"slow-noisy", SIM_HOSTS, 0.6, 0.10},
+    {"slow-busy", SIM_HOSTS, 0.2, 0.20, .on_one_machine = true},
     {"healthy", SIM_HEALTHY, 1, 0.02},
     {"healthy-spread", SIM_HEALTHY, 1, 0.02, 0.01},
     {"healthy-noisy", SIM_HEALTHY, 1, 0.10},
+    {"healthy-busy", SIM_HEALTHY, 1, 0.20, .on_one_machine = true},
     {"path-broken", SIM_PATH, 0, 0.02},
     {"path-slow", SIM_PATH, 0.9, 0.02},
     {"path-slow-noisy", SIM_PATH, 0.6, 0.10},
@@ -28,9 +30,14 @@ struct truth {
     int count;
 };
 
+bool scenario_suits(const struct scenario *scenario, int hosts)
+{
+    return scenario->on_one_machine ? hosts <= 8 : scenario->fault != SIM_PATH || hosts <= 128;
+}
+
 int scenario_round_limit(const struct scenario *scenario, int hosts)
 {
-    if (scenario->fault == SIM_PATH || scenario->fault == SIM_HEALTHY)
+    if (scenario->fault == SIM_PATH || scenario->fault == SIM_HEALTHY || scenario->on_one_machine)
         return 0;
     return hosts <= 8 || scenario->noise > 0.05 ? 6 : 4;
 }
@@ -92,6 +99,8 @@ struct score scenario_score(const struct scenario *scenario, int hosts, int tria
         scenario->fault == SIM_PATH ? "{\"steps\": [{\"probe\": \"pairs\", \"coverage\": \"all\"}]}"
                                     : "{\"steps\": [{\"probe\": \"pairs\"}]}");
     struct sim *sim = sim_create(hosts, 1, seed);
+    free(sim->world.backend);
+    sim->world.backend = xstrdup(scenario->on_one_machine ? "cpu" : "cuda");
     struct score score = {.trials = trials};
     int limit = scenario_round_limit(scenario, hosts);
     for (int trial = 0; trial < trials; trial++) {

@@ -13,9 +13,10 @@ enum sim_fault {
 struct scenario {
     const char *name;
     enum sim_fault fault;
-    double speed;  /* 0 is broken */
-    double noise;  /* of each pair in each round */
-    double spread; /* lasting, between hosts */
+    double speed;        /* 0 is broken */
+    double noise;        /* of each pair in each round */
+    double spread;       /* lasting, between hosts */
+    bool on_one_machine; /* the cpu backend, and no more than 8 hosts */
 };
 
 struct score {
@@ -29,6 +30,8 @@ struct score {
 /* Ends with a zeroed row. */
 extern const struct scenario scenarios[];
 
+/* Whether the scenario is tried on so many hosts. Paths are sought on up to 128. */
+bool scenario_suits(const struct scenario *scenario, int hosts);
 /* The number of rounds that localisation aims to stay within; 0 for no limit. */
 int scenario_round_limit(const struct scenario *scenario, int hosts);
 struct score scenario_score(const struct scenario *scenario, int hosts, int trials, uint64_t seed);

@@ -53,7 +53,7 @@ static void rates_hold(void **state)
 {
     static const int sizes[][2] = {{8, 400}, {64, 40}, {2048, 2}};
     for (const struct scenario *scenario = scenarios; scenario->name; scenario++) {
-        for (size_t i = 0; i < COUNT_OF(sizes) - (scenario->fault == SIM_PATH); i++) {
+        for (size_t i = 0; i < COUNT_OF(sizes) && scenario_suits(scenario, sizes[i][0]); i++) {
             int trials = scenario->fault == SIM_PATH && i > 0 ? 5 : sizes[i][1];
             struct score score = scenario_score(scenario, sizes[i][0], trials, 3);
             int misses = scenario->spread > 0 ? trials / 8 + 1 : trials / 40;

@@ -200,8 +200,9 @@ static void the_minority_is_the_mismatch(void **state)
     assert_contains(finding_text(result, 0, "evidence"), "entered all_reduce of 256 float");
 
     set_calls(3, 4, 5, 128);
-    expect(true, "mismatch fail job");
-    assert_string_equal(next_probe, "");
+    expect(true, "");
+    assert_string_equal(next_probe, "pairs");
+    assert_int_equal(next_size, SIZE);
 }
 
 static void nonsense_from_an_agent_names_nobody(void **state)

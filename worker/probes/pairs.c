@@ -15,7 +15,7 @@ enum {
     MAX_CALLS = 256, /* in a batch: well within the library's queue */
 };
 
-static const int64_t LONG_CALL = MILLISECONDS(25);
+static const int64_t LONG_CALL = MILLISECONDS(100);
 static const int64_t LONGEST_BATCH = MILLISECONDS(250);
 
 struct batch {

@@ -56,7 +56,8 @@ struct ledger {
     size_t path_count;
     struct timing *timings;
     size_t timing_count;
-    int round; /* the latest, from 1 */
+    int round;     /* the latest, from 1 */
+    bool restless; /* other work disturbs the timings, often for several rounds on end */
 };
 
 struct pair {

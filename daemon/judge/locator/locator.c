@@ -3,6 +3,7 @@
 #include "daemon/judge/locator/breakage.h"
 
 enum {
+    FEW_UNITS = 8,          /* so few that testing every pair takes hardly longer */
     MAX_SEARCH_ROUNDS = 64, /* for a failure that no pair has shown yet */
     MAX_RETEST_ROUNDS = 32, /* beyond those that the coverage takes */
     MAX_BARREN_ROUNDS = 8,  /* each costs a whole timeout */
@@ -26,6 +27,14 @@ static bool any_failure(const struct ledger *ledger)
         if (ledger->units[i].last_failure > 0)
             return true;
     return false;
+}
+
+static bool all_is_well(const struct ledger *ledger)
+{
+    for (int i = 0; i < ledger->unit_count; i++)
+        if (ledger->units[i].health != HEALTH_CLEAR)
+            return false;
+    return !any_failure(ledger);
 }
 
 bool locator_is_barren(const struct locator *locator)
@@ -58,9 +67,14 @@ static void cover(struct locator *locator)
     bool due = round < locator_coverage_rounds(locator);
     switch (locator->coverage) {
     case COVER_UNITS:
+        if (due)
+            pairing_cover_neighbours(pairing);
+        break;
     case COVER_NEIGHBOURS:
         if (due)
             pairing_cover_neighbours(pairing);
+        else if (locator->ledger.unit_count <= FEW_UNITS && all_is_well(&locator->ledger))
+            pairing_cover_strangers(pairing);
         break;
     case COVER_UNTIL_FAILURE:
         /* The ring's links take two rounds, or three, and several of them may be broken. */

@@ -13,7 +13,7 @@
 /* Which pairs are tested when nothing is suspected. */
 enum coverage {
     COVER_UNITS,      /* each unit once */
-    COVER_NEIGHBOURS, /* the ring, and blocks of four */
+    COVER_NEIGHBOURS, /* the ring, and blocks of four; of a few units, then the other pairs */
     COVER_UNTIL_FAILURE,
     COVER_ALL,
 };

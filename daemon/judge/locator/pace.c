@@ -29,6 +29,9 @@ static const double START_QUANTILE = 0.85;
 enum {
     MAX_REFITS = 12,
     LEAST_TESTS = 3,
+    FREEDOM_IF_MILD = 12,
+    RESTLESS_TESTS = 5,
+    RESTLESS_TESTS_IF_MILD = 9,
     PARTNERS_WANTED = 3,
     PARTNERS_NEEDED = 2,
 };
@@ -64,9 +67,17 @@ static double least_fault(const struct pace *pace)
     return clamp(2 * pace->noise * (1 + 2 * pace->noise), LEAST_FAULT, MOST_FAULT);
 }
 
+/* A handful of timings can agree by luck, which matters most where the deficit is mild. */
+static bool has_enough_timings(const struct pace *pace, bool mild, int tests)
+{
+    if (pace->restless && tests < (mild ? RESTLESS_TESTS_IF_MILD : RESTLESS_TESTS))
+        return false;
+    return pace->count >= LEAST_TESTS && pace->freedom >= (mild ? FREEDOM_IF_MILD : LEAST_TESTS);
+}
+
 bool pace_confirms(const struct pace *pace, double deficit, int tests, int candidates)
 {
-    if (pace->count < LEAST_TESTS || pace->freedom < LEAST_TESTS || deficit < least_fault(pace))
+    if (deficit < least_fault(pace) || !has_enough_timings(pace, deficit < MOST_FAULT, tests))
         return false;
     double error = pace->noise * sqrt(1.0 / tests + 1.0 / pace->count);
     return deficit >= student_bound(RISK / pow(candidates, RISK_POWER), pace->freedom) * error;
@@ -366,6 +377,7 @@ static void review_paths(struct ledger *ledger, const struct pace *pace, bool th
 struct pace pace_review(struct ledger *ledger, bool thorough)
 {
     struct pace pace = fit(ledger);
+    pace.restless = ledger->restless;
     if (pace.count > 0) {
         review_paths(ledger, &pace, thorough);
         convict_units(ledger, &pace);

@@ -8,9 +8,10 @@
 /* Logarithms, as in the ledger. Zeroed is unknown. */
 struct pace {
     double normal;
-    double noise; /* the deviation of one timing */
-    int count;    /* of timings behind `normal` */
-    int freedom;  /* degrees of freedom behind `noise` */
+    double noise;  /* the deviation of one timing */
+    int count;     /* of timings behind `normal` */
+    int freedom;   /* degrees of freedom behind `noise` */
+    bool restless; /* as in the ledger */
 };
 
 /* Fits the pace to all timings so far, and accuses nothing. */

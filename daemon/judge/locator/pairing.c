@@ -6,8 +6,7 @@
 #include "daemon/judge/locator/breakage.h"
 
 enum {
-    MAX_UNIT_TESTS = 10, /* a doubt that outlasts these is too slight to settle */
-    MAX_PATH_TESTS = 7,
+    MAX_TESTS = 10, /* a doubt that outlasts these is too slight to settle */
     NORMAL_TIMINGS_WANTED = 4,
     UNFIT = INT_MAX,
 };
@@ -130,12 +129,12 @@ static int cost_as_yardstick(const struct ledger *ledger, int unit, int candidat
 
 static bool wants_timing(const struct unit *unit)
 {
-    return !unit->withdrawn && unit->health == HEALTH_DOUBTED && unit->tests < MAX_UNIT_TESTS;
+    return !unit->withdrawn && unit->health == HEALTH_DOUBTED && unit->tests < MAX_TESTS;
 }
 
 static bool wants_retiming(const struct path *path)
 {
-    return path->health == HEALTH_DOUBTED && path->passes < MAX_PATH_TESTS && !path->failures;
+    return path->health == HEALTH_DOUBTED && path->passes < MAX_TESTS && !path->failures;
 }
 
 /* It has only been timed with suspects, so it may be the one that slowed them. */
@@ -168,7 +167,7 @@ void pairing_pursue_doubts(struct pairing *pairing, int normal_timings)
     const struct ledger *ledger = pairing->ledger;
     if (ledger->round > 1 && normal_timings < MAX_OF(NORMAL_TIMINGS_WANTED, ledger->round / 2))
         reserve_normal_pair(pairing);
-    for (int tests = 0; tests < MAX_UNIT_TESTS; tests++)
+    for (int tests = 0; tests < MAX_TESTS; tests++)
         for (int i = 0; i < ledger->unit_count; i++)
             if (wants_timing(&ledger->units[i]) && ledger->units[i].tests == tests)
                 join_best(pairing, i, cost_as_yardstick);
