@@ -51,7 +51,7 @@ static const char *const statements[] = {
     [ADD_TASK] = "INSERT OR IGNORE INTO tasks VALUES (" RUN_ID ", ?2, ?3, ?4, ?5, 1)",
     [SUPERSEDE] = "UPDATE tasks SET final = 0 WHERE run = " RUN_ID
                   " AND step = ?2 AND (?3 < 0 OR round = ?3)",
-    [ADD_PART] = "INSERT OR IGNORE INTO parts VALUES (" RUN_ID ", ?2, coalesce(?3, ''))",
+    [ADD_PART] = "INSERT OR IGNORE INTO parts VALUES (" RUN_ID ", coalesce(?3, ''), ?2)",
     [ADD_ROW] = "INSERT OR IGNORE INTO rows VALUES (NULL, " RUN_ID ", ?2, ?3, ?4, ?5)",
     [ADD_INVENTORY] = "REPLACE INTO inventories SELECT id, ?2, ?3 FROM runs"
                       " WHERE name = ?1 AND NOT done",

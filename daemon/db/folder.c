@@ -21,7 +21,7 @@ static const struct {
     {0x5346414f, "AFS"},  {0x6b414653, "AFS"},    {0xaad7aaea, "PanFS"}, {0x18031977, "WekaFS"},
 };
 
-const char *folder_network_kind(uint32_t type)
+static const char *network_kind(uint32_t type)
 {
     for (size_t i = 0; i < COUNT_OF(network_file_systems); i++) {
         if (network_file_systems[i].type == type)
@@ -38,7 +38,7 @@ static const char *network_kind_of(const char *path)
     while (statfs(ancestor, &info) < 0 && strchr(ancestor + 1, '/'))
         *strrchr(ancestor, '/') = '\0';
     free(ancestor);
-    return folder_network_kind((uint32_t)info.f_type);
+    return network_kind((uint32_t)info.f_type);
 }
 
 static char *home_state_folder(void)

@@ -8,5 +8,3 @@
 char *folder_default(struct error *err);
 /* Creates the folder and locks it. Returns a descriptor that holds the lock until it is closed. */
 int folder_lock(const char *path, struct error *err);
-/* The name of the network file system with this statfs(2) type, or NULL. */
-const char *folder_network_kind(uint32_t type);

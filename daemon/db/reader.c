@@ -40,10 +40,17 @@ static bool query_next(struct query *query)
     return query->code == SQLITE_ROW;
 }
 
-/* Valid until the next row; NULL for NULL. */
-static const char *text_at(const struct query *query, int column)
+/* Valid until the next row. */
+static const char *optional_text_at(const struct query *query, int column)
 {
     return (const char *)sqlite3_column_text(query->statement, column);
+}
+
+/* In a damaged file, even a column that must have a value may lack one. */
+static const char *text_at(const struct query *query, int column)
+{
+    const char *text = optional_text_at(query, column);
+    return text ? text : "";
 }
 
 static int64_t integer_at(const struct query *query, int column)
@@ -92,8 +99,8 @@ int reader_find_run(sqlite3 *connection, const struct run_query *wanted, struct 
 int reader_result(sqlite3 *connection, const char *run, struct buf *out, struct error *err)
 {
     struct query query = query_begin(connection, "SELECT result FROM runs WHERE name = ?", &run, 1);
-    const char *result = query_next(&query) ? text_at(&query, 0) : NULL;
-    bool found = result && result[0] == '{';
+    const char *result = query_next(&query) ? text_at(&query, 0) : "";
+    bool found = result[0] == '{';
     if (found)
         buf_puts(out, result);
     if (query_end(&query, err) < 0)
@@ -105,8 +112,9 @@ int reader_list_runs(sqlite3 *connection, const struct history_query *wanted, cJ
                      struct error *err)
 {
     /* A host's own entry in `parts` is the one without a GPU. */
-    const char *part = wanted->gpu    ? "(SELECT host FROM parts WHERE run = runs.id AND gpu = ?3"
-                                        " AND host = coalesce(?2, host))"
+    const char *part = wanted->gpu
+                           ? "(SELECT host FROM parts WHERE run = runs.id AND gpu = nullif(?3, '')"
+                             " AND host = coalesce(?2, host))"
                        : wanted->host ? "(SELECT host FROM parts WHERE run = runs.id AND gpu = ''"
                                         " AND host = ?2)"
                                       : "''";
@@ -120,7 +128,7 @@ int reader_list_runs(sqlite3 *connection, const struct history_query *wanted, cJ
     query_bind(&query, 4, wanted->limit);
     while (query_next(&query)) {
         const char *text = text_at(&query, 0), *host = text_at(&query, 1);
-        cJSON *summary = text ? json_parse(text, strlen(text), err) : NULL;
+        cJSON *summary = json_parse(text, strlen(text), err);
         if (summary && host[0])
             json_add_text(summary, "host", host);
         if (summary)
@@ -217,8 +225,8 @@ int reader_unfinished_runs(sqlite3 *connection,
             .record.name = text_at(&query, 1),
             .record.started = integer_at(&query, 2),
             .record.request = text_at(&query, 3),
-            .record.lineup = text_at(&query, 4),
-            .record.checkpoint = text_at(&query, 5),
+            .record.lineup = optional_text_at(&query, 4),
+            .record.checkpoint = optional_text_at(&query, 5),
             .last_task = (int)integer_at(&query, 6),
         };
         status = read_inventories(connection, integer_at(&query, 0), &run.inventories, err);

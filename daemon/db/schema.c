@@ -30,8 +30,9 @@ static const char *const migrations[] = {
     "CREATE TABLE inventories ("
     " run INTEGER NOT NULL, worker TEXT NOT NULL, message TEXT NOT NULL,"
     " PRIMARY KEY (run, worker));"
+    /* Columns are in the key's order: SQLite 3.40 takes any other for damage. */
     "CREATE TABLE parts ("
-    " run INTEGER NOT NULL, host TEXT NOT NULL, gpu TEXT NOT NULL COLLATE NOCASE,"
+    " run INTEGER NOT NULL, gpu TEXT NOT NULL COLLATE NOCASE, host TEXT NOT NULL,"
     " PRIMARY KEY (run, gpu, host)) WITHOUT ROWID;"
     "CREATE TABLE workers ("
     " id TEXT PRIMARY KEY, seq INTEGER NOT NULL, last_run INTEGER) WITHOUT ROWID;",

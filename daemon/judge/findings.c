@@ -33,10 +33,7 @@ struct findings {
     size_t count;
     char *standing;
     struct endpoint *endpoints;
-
-    /* As the current step began. */
-    size_t settled_count;
-    char *settled_standing;
+    size_t settled_count; /* the entries of earlier steps */
 };
 
 struct findings *findings_create(const struct world *world)
@@ -44,7 +41,6 @@ struct findings *findings_create(const struct world *world)
     struct findings *findings = xcalloc(1, sizeof *findings);
     findings->world = world;
     findings->standing = memset(xcalloc(world->size + 1, 1), STANDING_UNTRIED, world->size);
-    findings->settled_standing = xstrdup(findings->standing);
     findings->endpoints = xcalloc(world->size, sizeof *findings->endpoints);
     return findings;
 }
@@ -64,15 +60,17 @@ void findings_destroy(struct findings *findings)
     free(findings->entries);
     free(findings->endpoints);
     free(findings->standing);
-    free(findings->settled_standing);
     free(findings);
 }
 
 void findings_begin_step(struct findings *findings, const char *step)
 {
     findings->step = step;
-    findings->settled_count = findings->count;
-    memcpy(findings->settled_standing, findings->standing, findings->world->size);
+    /* A step that a restart interrupted has entries already. */
+    size_t count = findings->count;
+    while (count > 0 && streq(json_text(findings->entries[count - 1].wording, "step", NULL), step))
+        count--;
+    findings->settled_count = count;
 }
 
 static enum severity severity_of(const struct entry *entry)
@@ -274,9 +272,9 @@ void findings_describe(const struct findings *findings, cJSON *result)
 cJSON *findings_save(const struct findings *findings)
 {
     cJSON *saved = json_object();
-    json_add_text(saved, "standing", findings->settled_standing);
+    json_add_text(saved, "standing", findings->standing);
     cJSON *entries = json_add_array(saved, "entries");
-    for (size_t i = 0; i < findings->settled_count; i++) {
+    for (size_t i = 0; i < findings->count; i++) {
         cJSON *entry = json_add_object(entries, NULL);
         json_add(entry, "wording", json_copy(findings->entries[i].wording));
         json_add(entry, "accused", ranks_to_json(&findings->entries[i].accused));

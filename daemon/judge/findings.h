@@ -57,6 +57,6 @@ void findings_mark_tested(struct findings *findings, const struct ranks *ranks);
 
 /* Adds "findings", "tested", "untested" and "exclude". */
 void findings_describe(const struct findings *findings, cJSON *result);
-/* What was known when the current step began. */
+/* Includes the current step's, which running that step again might not find. */
 cJSON *findings_save(const struct findings *findings);
 void findings_restore(struct findings *findings, const cJSON *saved);

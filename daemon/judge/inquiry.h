@@ -71,7 +71,7 @@ void inquiry_task_ended(struct inquiry *inquiry, size_t task, const struct task_
 void inquiry_inventory(struct inquiry *inquiry, const int *ranks, size_t count,
                        const cJSON *inventory);
 
-/* What the finished steps established. An inquiry created from it starts the current step anew. */
+/* What is established so far. An inquiry created from it starts the current step anew. */
 cJSON *inquiry_checkpoint(const struct inquiry *inquiry);
 /* Adds "steps", "findings", "tested", "untested" and "exclude" as they stand. */
 void inquiry_describe(const struct inquiry *inquiry, cJSON *result);

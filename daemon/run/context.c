@@ -2,6 +2,14 @@
 
 #include <stdlib.h>
 
+uint64_t context_commit(struct context *context)
+{
+    if (context->committed >= context->awaited)
+        context->awaited_since = context->now;
+    context->awaited = context->archive.commit(context->archive.arg);
+    return context->awaited;
+}
+
 cJSON *message_create(const char *type)
 {
     cJSON *message = json_object();

@@ -68,39 +68,50 @@ static void collect_names(struct strings *list, const cJSON *names)
     }
 }
 
-/* Adds `names` to the host list in the field, and empties it. */
-static void extend_host_list(cJSON *document, const char *key, struct strings *names)
+/* Puts `names` into the host list in the field, or takes them out of it. */
+static void amend_host_list(cJSON *document, const char *key, const struct strings *names, bool add)
 {
     if (names->count == 0)
         return;
+    struct map named = {0};
+    struct strings amended = {0};
+    for (size_t i = 0; i < names->count; i++) {
+        if (!map_put_text(&named, names->at[i], names->at[i]) && add)
+            strings_add(&amended, names->at[i]);
+    }
     struct hostlist listed = {0};
-    struct error ignored;
-    if (hostlist_parse(json_text(document, key, ""), &listed, &ignored) == 0) {
-        for (size_t i = 0; i < listed.count; i++)
-            strings_add(names, listed.at[i].name);
-        hostlist_free(&listed);
+    struct error empty;
+    hostlist_parse(json_text(document, key, ""), &listed, &empty);
+    for (size_t i = 0; i < listed.count; i++) {
+        if (!map_get_text(&named, listed.at[i].name))
+            strings_add(&amended, listed.at[i].name);
     }
     struct buf text = {0};
-    hostlist_format(&text, (const char *const *)names->at, names->count);
+    hostlist_format(&text, (const char *const *)amended.at, amended.count);
     set_text(document, key, buf_text(&text));
     buf_free(&text);
-    strings_free(names);
+    hostlist_free(&listed);
+    strings_free(&amended);
+    map_clear(&named, NULL);
 }
 
 static void add_lineup_findings(cJSON *document, const struct lineup *lineup)
 {
     cJSON *findings = json_get(document, "findings");
-    struct strings hosts = {0};
+    struct strings excluded = {0}, left_out = {0};
     const cJSON *finding;
     cJSON_ArrayForEach(finding, lineup->findings) {
         json_add(findings, NULL, json_copy(finding));
         if (streq(json_text(finding, "severity", NULL), "fail") &&
             streq(json_text(finding, "scope", NULL), "host"))
-            collect_names(&hosts, json_get(finding, "hosts"));
+            collect_names(&excluded, json_get(finding, "hosts"));
     }
-    extend_host_list(document, "exclude", &hosts);
-    collect_names(&hosts, lineup->untested);
-    extend_host_list(document, "untested", &hosts);
+    collect_names(&left_out, lineup->untested);
+    amend_host_list(document, "exclude", &excluded, true);
+    amend_host_list(document, "untested", &left_out, true);
+    amend_host_list(document, "tested", &left_out, false);
+    strings_free(&excluded);
+    strings_free(&left_out);
 }
 
 static void add_injected(cJSON *document, const struct lineup *lineup)

@@ -9,6 +9,8 @@
 
 /* A run that had to wait for the first worker of its pool lets the rest arrive. */
 #define ARRIVALS_END_AFTER SECONDS(2)
+/* A look costs a pass over the roster for each waiting run. */
+#define LOOK_EVERY MILLISECONDS(250)
 
 struct run *queue_live(const struct queue *queue, const char *name)
 {
@@ -92,6 +94,7 @@ int queue_submit(struct queue *queue, const cJSON *request, char name[RUN_NAME_S
         return MIN_OF(status, 0);
     }
     map_put_text(&queue->runs, name, run_create(queue->context, name, &submission));
+    queue->stale = true;
     queue_admit(queue);
     return 0;
 }
@@ -150,6 +153,10 @@ static void consider(struct queue *queue, struct run *run, struct map *claims)
 
 void queue_admit(struct queue *queue)
 {
+    if (!queue->stale && queue->context->now - queue->admitted_at < LOOK_EVERY)
+        return;
+    queue->stale = false;
+    queue->admitted_at = queue->context->now;
     struct map claims = {0};
     MAP_FOREACH(entry, &queue->runs) {
         struct run *run = map_value(entry);
@@ -164,8 +171,10 @@ void queue_advance(struct queue *queue)
     MAP_FOREACH(entry, &queue->runs) {
         struct run *run = map_value(entry);
         run_advance(run);
-        if (run->stage == RUN_DONE && queue->context->committed >= run->ticket)
+        if (run->stage == RUN_DONE && queue->context->committed >= run->ticket) {
             run_destroy(map_remove_text(&queue->runs, run->name));
+            queue->stale = true;
+        }
     }
 }
 

@@ -12,13 +12,15 @@ struct queue {
     struct context *context;
     struct roster *roster;
     struct map runs; /* by name */
+    bool stale;      /* set when a run may have become able to start */
+    int64_t admitted_at;
 };
 
 /* Gives the name of the new run, or of the earlier one that had the same token. */
 int queue_submit(struct queue *queue, const cJSON *request, char name[RUN_NAME_SIZE],
                  struct error *err);
 void queue_resume(struct queue *queue, const struct interrupted_run *saved);
-/* Starts the runs that can start. */
+/* Starts the runs that can start. Unless `stale` is set, it only looks a few times a second. */
 void queue_admit(struct queue *queue);
 /* Advances every run, and lets go of those whose result the archive has. */
 void queue_advance(struct queue *queue);

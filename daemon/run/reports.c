@@ -57,6 +57,11 @@ int reports_join(struct session *session, const struct message *message, struct 
     roster_attach(session->queue->roster, worker, session, session->peer, session->address);
     if (worker->error)
         log_throttled(&throttle, "%s cannot run anything: %s", worker->host, worker->error);
+    else
+        log_info("%s joined pool %s from %s, with %d %s rank%s", worker->host, worker->pool,
+                 worker->address, worker->rank_count, worker->backend,
+                 worker->rank_count == 1 ? "" : "s");
+    session->queue->stale = true;
     welcome(session, json_text(message->body, "run", NULL));
     return 0;
 }
@@ -116,7 +121,7 @@ static int check_delivery(const struct delivery *delivery, const cJSON *body, st
 static int receive(struct session *session, const struct report *report,
                    const struct message *message, struct error *err)
 {
-    const struct context *context = session->queue->context;
+    struct context *context = session->queue->context;
     struct worker *worker = session->worker;
     struct delivery delivery = {
         .worker = worker->id,
@@ -135,6 +140,7 @@ static int receive(struct session *session, const struct report *report,
         return 0;
     worker->received_seq = delivery.seq;
     if (!context->archive.deliver(context->archive.arg, &delivery)) {
+        context_commit(context);
         worker->paused = true;
         context->ops.pause(session->peer, true);
     }

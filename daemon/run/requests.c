@@ -37,10 +37,10 @@ void requests_reply_error(struct session *session, const char *why)
 /* For a reply that promises a change: the promise must outlive a crash. */
 static void reply_after_commit(struct session *session, cJSON *message)
 {
-    const struct context *context = context_of(session);
+    struct context *context = context_of(session);
     session->pending = (struct pending){
         .kind = PENDING_COMMIT,
-        .ticket = context->archive.commit(context->archive.arg),
+        .ticket = context_commit(context),
         .reply = message,
     };
     context->ops.pause(session->peer, true);

@@ -22,11 +22,6 @@ static void save(struct run *run, struct run_record *record)
     archive->save_run(archive->arg, record);
 }
 
-static uint64_t commit(const struct run *run)
-{
-    return run->context->archive.commit(run->context->archive.arg);
-}
-
 static char *summarise(const struct run *run)
 {
     cJSON *document = document_describe(run);
@@ -66,7 +61,7 @@ struct run *run_create(struct context *context, const char *name, struct submiss
     json_print(&request, submission->request);
     char *summary = summarise(run);
     save(run, &(struct run_record){.request = buf_text(&request), .summary = summary});
-    run->saved_ticket = commit(run);
+    run->saved_ticket = context_commit(run->context);
     free(summary);
     buf_free(&request);
     return run;
@@ -129,7 +124,7 @@ static void conclude(struct run *run, const char *reason)
     save(run, &(struct run_record){
                   .summary = summary, .result = run->result, .exit_status = run->exit_status});
     free(summary);
-    run->ticket = commit(run);
+    run->ticket = context_commit(run->context);
     run->stage = RUN_CONCLUDING;
 }
 
@@ -207,7 +202,7 @@ static void prepare_round(struct run *run)
         return;
     }
     record_round(run, first ? NULL : &last);
-    run->ticket = commit(run);
+    run->ticket = context_commit(run->context);
     run->stage = RUN_PREPARING;
 }
 

@@ -8,6 +8,8 @@
 
 /* Of a longer gap between ticks, the rest was a stall. */
 #define LONGEST_TICK MILLISECONDS(250)
+/* A write that takes longer has failed, although it has not said so. */
+#define LONGEST_COMMIT SECONDS(60)
 
 struct scheduler {
     struct context context;
@@ -178,6 +180,11 @@ void scheduler_tick(struct scheduler *scheduler, int64_t now)
     scheduler->now_at_last_tick = scheduler->context.now;
     roster_tick(&scheduler->roster, on_unheard);
     queue_admit(&scheduler->queue);
+
+    const struct context *context = &scheduler->context;
+    if (!context->archive_error && context->committed < context->awaited &&
+        context->now - context->awaited_since >= LONGEST_COMMIT)
+        scheduler_archive_failed(scheduler, "a write to the database hangs; check its disk", now);
     advance(scheduler);
 }
 
@@ -195,6 +202,7 @@ void scheduler_committed(struct scheduler *scheduler, uint64_t ticket, int64_t n
     struct context *context = &scheduler->context;
     set_clock(scheduler, now);
     context->committed = ticket;
+    context->awaited_since = context->now;
     if (context->archive_error)
         log_info("the database can be written again, and nothing was lost");
     free(context->archive_error);

@@ -68,7 +68,9 @@ def time_status(cluster, seconds):
     times = []
     end = time.monotonic() + seconds
     while (start := time.monotonic()) < end:
-        subprocess.run([BUILD / "pgctl", "status"], env=cluster.env, check=True, capture_output=True)
+        subprocess.run(
+            [BUILD / "pgctl", "status"], env=cluster.env, check=True, capture_output=True
+        )
         times.append((time.monotonic() - start) * 1000)
         time.sleep(max(0, start + 0.1 - time.monotonic()))
     return times
@@ -92,15 +94,18 @@ def steady(options):
         seen = finish(cluster, fleet)
         assert stored_rows(cluster) == seen["rows_sent"] + 5 * 8 * hosts
         peak = megabytes(cluster, "VmHWM")
-    p99 = statistics.quantiles(times, n=100, method="inclusive")[-1]
+    median, p99 = (statistics.quantiles(times, n=100, method="inclusive")[n] for n in (49, 98))
     print(f"{hosts:,} hosts, offering {options.rate:,} rows a second for {seconds} s")
-    print(f"  all joined and the first step assigned  {seen['assigned']:.2f} s")
-    print(f"  all {8 * hosts:,} ranks past a store barrier   {seen['rendezvous']:.2f} s")
-    print(f"  rows acknowledged a second              {seen['rows_acknowledged_in_time'] / seconds:,.0f}")
-    print(f"  daemon's CPU meanwhile                  {cpu:.2f} cores")
-    print(f"  pgctl status, {len(times)} calls: median, p99    {statistics.median(times):.0f}, {p99:.0f} ms")
-    print(f"  peak resident, with the final result    {peak:.0f} MB")
-    print("  hosts called silent                     0")
+    for label, figure in {
+        "all joined and the first step assigned": f"{seen['assigned']:.2f} s",
+        f"all {8 * hosts:,} ranks past a store barrier": f"{seen['rendezvous']:.2f} s",
+        "rows acknowledged a second": f"{seen['rows_acknowledged_in_time'] / seconds:,.0f}",
+        "daemon's CPU meanwhile": f"{cpu:.2f} cores",
+        f"pgctl status, {len(times)} calls: median, p99": f"{median:.0f}, {p99:.0f} ms",
+        "peak resident, with the final result": f"{peak:.0f} MB",
+    }.items():
+        print(f"  {label:42}{figure}")
+    print("  no host was called silent, and every row sent is stored")
 
 
 def flat_out(options):

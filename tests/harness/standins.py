@@ -22,6 +22,10 @@ def build_nccl(folder, version):
     return _build("nccl.c", folder / "libnccl.so.2", f"-DVERSION={version}")
 
 
+def build_nfs(folder):
+    return _build("nfs.c", folder / "libnfs.so", "-D_FILE_OFFSET_BITS=64")
+
+
 def after(script):
     """A prefix that runs a shell script in new mount and UTS namespaces, and then the command."""
     return ["unshare", "--mount", "--uts", "sh", "-ec", f'{script}\nexec "$@"', "sh"]

@@ -1,0 +1,323 @@
+/* When a task ends and with what evidence, and what the archive must have before anyone is told. */
+#include "tests/unit/scheduler_fixture.h"
+
+static struct peer *a, *b, *c;
+
+static const char *start_three(void)
+{
+    a = join("a");
+    b = join("b");
+    c = join("c");
+    const char *run = submit("");
+    pass_time(SECONDS(2));
+    return run;
+}
+
+static void a_death_is_reported_within_a_second_even_if_a_victim_is_slow(void **state)
+{
+    const char *run = start_three();
+    int task = task_of(a);
+    c->mute = true;
+    end_task(a, "error");
+    end_task(b, "died");
+    pass_time(MILLISECONDS(500));
+    assert_string_equal(findings_of(run), "dead fail host: b");
+    assert_int_equal(json_int(heard(c, "stop"), "task", -1), task);
+}
+
+static void a_lost_agent_is_dead_and_the_rest_go_on(void **state)
+{
+    const char *run = start_three();
+    hang_up(b);
+    pass_time(MILLISECONDS(200));
+    assert_string_equal(findings_of(run), "dead fail host: b");
+    assert_int_equal(json_int(heard(a, "task"), "size", -1), 2);
+    assert_int_equal(json_int(heard(a, "task"), "attempt", -1), 2);
+    assert_int_equal(sim.superseded, 1);
+}
+
+static void a_silent_host_is_blamed_rather_than_the_victims_who_complained_first(void **state)
+{
+    const char *run = start_three();
+    b->mute = true;
+    end_task(a, "error");
+    end_task(c, "error");
+    pass_time(SECONDS(5));
+    assert_string_equal(findings_of(run), "silent fail host: b");
+}
+
+static void so_is_a_frozen_rank(void **state)
+{
+    const char *run = start_three();
+    b->stuck = true;
+    end_task(a, "error");
+    end_task(c, "error");
+    pass_time(SECONDS(3));
+    assert_string_equal(findings_of(run), "");
+    b->frozen = true;
+    beat(b);
+    pass_time(MILLISECONDS(500));
+    assert_string_equal(findings_of(run), "frozen fail host: b");
+}
+
+static void a_suspicion_that_the_poll_takes_back_accuses_nobody(void **state)
+{
+    const char *run = start_three();
+    b->frozen = true;
+    beat(b);
+    b->frozen = false;
+    pass_time(SECONDS(2));
+
+    beat(c);
+    c->mute = true;
+    pass_time(MILLISECONDS(4100));
+    c->mute = false;
+    pass_time(SECONDS(5));
+    assert_null(heard(a, "stop"));
+    assert_string_equal(findings_of(run), "");
+}
+
+static void an_error_alone_ends_the_task_even_while_the_others_move(void **state)
+{
+    start_three();
+    end_task(a, "error");
+    pass_time(SECONDS(5));
+    assert_non_null(heard(b, "stop"));
+}
+
+static void the_timeout_counts_from_the_last_progress_of_any_rank(void **state)
+{
+    start_three();
+    a->stuck = b->stuck = true;
+    pass_time(SECONDS(60));
+    beat(c);
+    c->stuck = true;
+    pass_time(MILLISECONDS(9900));
+    assert_null(heard(a, "stop"));
+    pass_time(MILLISECONDS(200));
+    assert_non_null(heard(a, "stop"));
+}
+
+static void a_stall_of_the_daemon_makes_nobody_late(void **state)
+{
+    const char *run = start_three();
+    sim.now += SECONDS(600);
+    for (int i = 0; i < 4; i++)
+        scheduler_tick(sim.scheduler, sim.now += MILLISECONDS(25));
+    assert_string_equal(json_text(json_get(status_of(run), "workers")->child, "state", ""),
+                        "running");
+    pass_time(SECONDS(2));
+    assert_null(heard(a, "stop"));
+}
+
+static void a_task_on_a_worker_that_is_gone_ends_without_being_ordered(void **state)
+{
+    a = join("a");
+    b = join("b");
+    const char *run = submit("'plan':{'steps':[{'probe':'collective'},{'probe':'soak'}]},");
+    end_task(b, "ok");
+    hang_up(b);
+    end_task(a, "ok");
+    settle();
+    assert_string_equal(findings_of(run), "dead fail host: b");
+    assert_null(heard(a, "stop"));
+}
+
+static void a_worker_cannot_speak_for_another(void **state)
+{
+    const char *run = start_three();
+    say(a, "{'type':'end','seq':1,'run':'%s','task':%d,'rank':%d,'status':'died'}", run, task_of(b),
+        rank_of(b));
+    pass_time(SECONDS(2));
+    assert_string_equal(findings_of(run), "");
+}
+
+static void nothing_is_promised_before_it_is_committed(void **state)
+{
+    a = join("a");
+    sim.disk_stalled = true;
+    say(sim.client, "{'type':'submit','plan':{'steps':[{'probe':'collective'}]}}");
+    settle();
+    assert_null(heard(sim.client, "reply"));
+    assert_null(heard(a, "task"));
+    commit_archive();
+    assert_string_equal(json_text(heard(sim.client, "reply"), "run", ""), run_of(a));
+
+    send_row(a);
+    end_task(a, "ok");
+    settle();
+    assert_null(heard(a, "ack"));
+    assert_null(heard(a, "release"));
+    assert_string_equal(field_of(run_of(a), "state"), "running");
+    commit_archive();
+    assert_int_equal(json_int(heard(a, "ack"), "seq", -1), 2);
+    assert_string_equal(field_of(run_of(a), "verdict"), "pass");
+}
+
+static void a_repeat_is_dropped_and_a_stale_connection_closed(void **state)
+{
+    start_three();
+    send_row(a);
+    settle();
+    sim.disk_stalled = true;
+    send_row(a);
+    struct peer *again = join("a");
+    assert_true(a->closed);
+    assert_int_equal(json_int(heard(again, "ack"), "seq", -1), 1);
+    for (int seq = 2; seq <= 3; seq++)
+        say(again, "{'type':'row','seq':%d,'run':'%s','task':1,'rank':0,'table':'t','data':{}}",
+            seq, run_of(a));
+    assert_int_equal(sim.rows, 3);
+}
+
+static void a_worker_that_is_held_back_is_neither_silent_nor_stalled(void **state)
+{
+    a = join("a");
+    const char *run = submit("");
+    sim.disk_stalled = sim.disk_congested = true;
+    send_row(a);
+    assert_true(a->paused);
+    pass_time(SECONDS(25));
+    sim.disk_stalled = sim.disk_congested = false;
+    pass_time(SECONDS(2));
+    assert_false(a->paused);
+    assert_null(heard(a, "stop"));
+    assert_string_equal(findings_of(run), "");
+}
+
+static void a_disk_that_stays_full_ends_the_run_and_blames_no_host(void **state)
+{
+    const char *run = start_three();
+    sim.disk_stalled = true;
+    scheduler_archive_failed(sim.scheduler, "the disk is full", sim.now);
+    say(sim.client, "{'type':'submit','plan':{'steps':[{'probe':'collective'}]}}");
+    assert_contains(json_text(heard(sim.client, "error"), "error", NULL), "the disk is full");
+    pass_time(SECONDS(29));
+    assert_string_equal(field_of(run, "state"), "running");
+    assert_string_equal(field_of(run, "reason"), "the disk is full");
+    pass_time(SECONDS(2));
+    assert_string_equal(field_of(run, "verdict"), "inconclusive");
+    assert_string_equal(findings_of(run), "");
+    assert_non_null(heard(a, "release"));
+}
+
+static void so_does_a_disk_that_hangs(void **state)
+{
+    a = join("a");
+    const char *run = submit("");
+    sim.disk_stalled = sim.disk_congested = true;
+    send_row(a);
+    pass_time(SECONDS(91));
+    assert_string_equal(field_of(run, "verdict"), "inconclusive");
+    assert_contains(field_of(run, "reason"), "hangs");
+}
+
+static void after_a_restart_only_the_interrupted_step_is_run_again(void **state)
+{
+    a = join("a");
+    b = join("b");
+    const char *run =
+        submit("'plan':{'steps':[{'probe':'collective'},{'name':'two','probe':'collective'}]},");
+    end_task(a, "ok");
+    end_task(b, "ok");
+    settle();
+    for (int attempt = 2; attempt <= 3; attempt++) {
+        int last_task = task_of(a);
+        restart_scheduler();
+        b = join("b");
+        pass_time(SECONDS(10));
+        assert_string_equal(field_of(run, "state"), "waiting");
+        a = join("a");
+        settle();
+        assert_string_equal(json_text(heard(a, "welcome"), "run", ""), run);
+        assert_string_equal(json_text(heard(a, "task"), "step", ""), "two");
+        assert_int_equal(json_int(heard(a, "task"), "attempt", -1), attempt);
+        assert_int_equal(task_of(a), last_task + 1);
+        assert_int_equal(sim.superseded, attempt - 1);
+    }
+    end_task(a, "ok");
+    end_task(b, "ok");
+    settle();
+    assert_string_equal(field_of(run, "verdict"), "pass");
+}
+
+static void a_restart_keeps_the_findings_and_the_queue(void **state)
+{
+    const char *run = start_three(), *queued = submit("'expect':['a'],");
+    end_task(c, "died");
+    settle();
+    restart_scheduler();
+    a = join("a");
+    b = join("b");
+    join("c");
+    settle();
+    end_task(a, "ok");
+    end_task(b, "ok");
+    settle();
+    assert_string_equal(findings_of(run), "dead fail host: c");
+    assert_string_equal(json_text(json_get(status_of(run), "steps")->child, "verdict", ""), "fail");
+    assert_string_equal(run_of(a), queued);
+}
+
+static void if_no_worker_comes_back_nobody_is_accused(void **state)
+{
+    const char *run = start_three();
+    restart_scheduler();
+    pass_time(SECONDS(31));
+    assert_string_equal(field_of(run, "verdict"), "inconclusive");
+    assert_string_equal(findings_of(run), "");
+}
+
+static void a_worker_that_missed_the_end_gets_its_exit_status(void **state)
+{
+    a = join("a");
+    const char *run = submit("'strict':true,'expect':2,'wait':0,");
+    end_task(a, "ok");
+    settle();
+    restart_scheduler();
+    char *fields = xasprintf("'once':true,'run':'%s',", run);
+    a = join_with("a", fields);
+    free(fields);
+    assert_int_equal(json_int(heard(a, "release"), "exit_status", -1), EXIT_FAIL);
+}
+
+static void one_of_2048_hosts_is_singled_out(void **state)
+{
+    for (int i = 1; i <= 2048; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "n%d", i);
+        join(name);
+    }
+    const char *run = submit("");
+    sim.peers[1500].mute = true;
+    pass_time(SECONDS(5));
+    assert_string_equal(findings_of(run), "silent fail host: n1500");
+    assert_string_equal(field_of(run, "exclude"), "n1500");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        SIM_TEST(a_death_is_reported_within_a_second_even_if_a_victim_is_slow),
+        SIM_TEST(a_lost_agent_is_dead_and_the_rest_go_on),
+        SIM_TEST(a_silent_host_is_blamed_rather_than_the_victims_who_complained_first),
+        SIM_TEST(so_is_a_frozen_rank),
+        SIM_TEST(a_suspicion_that_the_poll_takes_back_accuses_nobody),
+        SIM_TEST(an_error_alone_ends_the_task_even_while_the_others_move),
+        SIM_TEST(the_timeout_counts_from_the_last_progress_of_any_rank),
+        SIM_TEST(a_stall_of_the_daemon_makes_nobody_late),
+        SIM_TEST(a_task_on_a_worker_that_is_gone_ends_without_being_ordered),
+        SIM_TEST(a_worker_cannot_speak_for_another),
+        SIM_TEST(nothing_is_promised_before_it_is_committed),
+        SIM_TEST(a_repeat_is_dropped_and_a_stale_connection_closed),
+        SIM_TEST(a_worker_that_is_held_back_is_neither_silent_nor_stalled),
+        SIM_TEST(a_disk_that_stays_full_ends_the_run_and_blames_no_host),
+        SIM_TEST(so_does_a_disk_that_hangs),
+        SIM_TEST(after_a_restart_only_the_interrupted_step_is_run_again),
+        SIM_TEST(a_restart_keeps_the_findings_and_the_queue),
+        SIM_TEST(if_no_worker_comes_back_nobody_is_accused),
+        SIM_TEST(a_worker_that_missed_the_end_gets_its_exit_status),
+        SIM_TEST(one_of_2048_hosts_is_singled_out),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
