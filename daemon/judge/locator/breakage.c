@@ -96,8 +96,8 @@ void breakage_review(struct ledger *ledger)
         if (breakage_streak(ledger, i) >= WITNESSES_NEEDED)
             review_unit(ledger, i, working);
 
-    for (size_t i = 0; i < ledger->path_count; i++) {
-        struct path *path = &ledger->paths[i];
+    for (size_t i = 0; i < ledger->failed_count; i++) {
+        struct path *path = &ledger->paths[ledger->failed[i]];
         if (path->failures > 1 && path_active(ledger, path) && ends_worked_since(ledger, path))
             path->health = HEALTH_BROKEN;
     }

@@ -17,6 +17,7 @@ void ledger_free(struct ledger *ledger)
         free(ledger->units[i].ties);
     free(ledger->units);
     free(ledger->paths);
+    free(ledger->failed);
     free(ledger->timings);
 }
 
@@ -79,8 +80,10 @@ void ledger_record(struct ledger *ledger, const struct pair *pair, bool passed, 
         path = add_path(ledger, pair->a, pair->b);
     path->sought |= pair->sought;
     if (!passed) {
-        if (path->failures++ == 0)
+        if (path->failures++ == 0) {
             path->first_failure = ledger->round;
+            *ARRAY_PUSH(ledger->failed, ledger->failed_count) = (int)(path - ledger->paths);
+        }
         path->last_failure = a->last_failure = b->last_failure = ledger->round;
         return;
     }

@@ -54,6 +54,8 @@ struct ledger {
     int unit_count;
     struct path *paths;
     size_t path_count;
+    int *failed; /* the paths that have ever failed */
+    size_t failed_count;
     struct timing *timings;
     size_t timing_count;
     int round;     /* the latest, from 1 */

@@ -21,20 +21,12 @@ void locator_free(struct locator *locator)
     pairing_free(&locator->pairing);
 }
 
-static bool any_failure(const struct ledger *ledger)
-{
-    for (int i = 0; i < ledger->unit_count; i++)
-        if (ledger->units[i].last_failure > 0)
-            return true;
-    return false;
-}
-
 static bool all_is_well(const struct ledger *ledger)
 {
     for (int i = 0; i < ledger->unit_count; i++)
         if (ledger->units[i].health != HEALTH_CLEAR)
             return false;
-    return !any_failure(ledger);
+    return ledger->failed_count == 0;
 }
 
 bool locator_is_barren(const struct locator *locator)
@@ -42,7 +34,7 @@ bool locator_is_barren(const struct locator *locator)
     for (int i = 0; i < locator->ledger.unit_count; i++)
         if (locator->ledger.units[i].last_pass > 0)
             return false;
-    return any_failure(&locator->ledger);
+    return locator->ledger.failed_count > 0;
 }
 
 int locator_coverage_rounds(const struct locator *locator)
@@ -78,7 +70,8 @@ static void cover(struct locator *locator)
         break;
     case COVER_UNTIL_FAILURE:
         /* The ring's links take two rounds, or three, and several of them may be broken. */
-        if (due && (round < 2 + locator->ledger.unit_count % 2 || !any_failure(&locator->ledger)))
+        if (due &&
+            (round < 2 + locator->ledger.unit_count % 2 || locator->ledger.failed_count == 0))
             pairing_cover_strangers(pairing);
         break;
     case COVER_ALL:
@@ -120,5 +113,5 @@ void locator_review(struct locator *locator)
 {
     breakage_review(&locator->ledger);
     if (judges_speed_yet(locator))
-        locator->pace = pace_review(&locator->ledger, locator->coverage == COVER_ALL);
+        pace_review(&locator->pace, &locator->ledger, locator->coverage == COVER_ALL);
 }

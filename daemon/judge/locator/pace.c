@@ -28,6 +28,7 @@ static const double START_QUANTILE = 0.85;
 
 enum {
     MAX_REFITS = 12,
+    TIMINGS_TO_TRUST = 256, /* a fit that rests on so many is where the next one starts */
     LEAST_TESTS = 3,
     FREEDOM_IF_MILD = 12,
     RESTLESS_TESTS = 5,
@@ -217,10 +218,8 @@ static bool has_settled(const struct pace *before, const struct pace *after)
            fabs(after->noise - before->noise) <= tolerance;
 }
 
-/* Starts from no noise at all, because too high a guess would hide the slow units in it. */
-static struct pace fit_from(struct ledger *ledger, double normal)
+static struct pace fit_from(struct ledger *ledger, struct pace pace)
 {
-    struct pace pace = {normal};
     for (int refit = 0; refit < MAX_REFITS; refit++) {
         struct pace before = pace;
         doubt_units(ledger, &pace);
@@ -256,11 +255,16 @@ struct pace pace_measure(const struct ledger *ledger)
 
 /* If most units are slow, the usual start takes them for normal, and only the very best pair shows
  * what the cluster can do. */
-static struct pace fit(struct ledger *ledger)
+static struct pace fit(struct ledger *ledger, const struct pace *last)
 {
     struct samples speeds = path_speeds(ledger);
-    double count = (double)speeds.count;
-    double start = samples_quantile(&speeds, START_QUANTILE), best = samples_quantile(&speeds, 1);
+    double count = (double)speeds.count, best = -INFINITY;
+    for (size_t i = 0; i < speeds.count; i++)
+        best = MAX_OF(best, speeds.at[i]);
+    /* A fresh fit starts from no noise at all: too high a guess would hide the slow units in it. */
+    struct pace start = *last;
+    if (last->count < TIMINGS_TO_TRUST)
+        start = (struct pace){samples_quantile(&speeds, START_QUANTILE)};
     samples_free(&speeds);
     if (count == 0)
         return (struct pace){0};
@@ -268,7 +272,7 @@ static struct pace fit(struct ledger *ledger)
     struct pace usual = fit_from(ledger, start);
     if (best - usual.normal < MAJORITY_FAULT)
         return usual;
-    struct pace top = fit_from(ledger, best);
+    struct pace top = fit_from(ledger, (struct pace){best});
     double luck = (1 + sqrt(2 * log(count))) * top.noise;
     if (top.count > 0 && top.normal - usual.normal > MAX_OF(MAJORITY_FAULT, luck))
         return top;
@@ -290,32 +294,28 @@ static void convict_units(struct ledger *ledger, const struct pace *pace)
             unit->health = HEALTH_SLOW;
 }
 
-/* How far the unit's other paths are below normal as a rule; NaN if it has none. */
-static double usual_deficit(const struct ledger *ledger, int index, const struct path *except,
-                            double normal)
+/* Whether most of the unit's other paths have less than half the deficit of this one. */
+static bool is_odd_for(const struct ledger *ledger, int index, const struct path *path,
+                       double normal)
 {
     const struct unit *unit = &ledger->units[index];
-    struct samples deficits = {0};
+    int margin = 0;
     for (size_t i = 0; i < unit->tie_count; i++) {
-        const struct path *path = &ledger->paths[unit->ties[i].path];
-        if (path != except && is_telling(ledger, &unit->ties[i]))
-            samples_add(&deficits, normal - path_speed(path));
+        const struct path *other = &ledger->paths[unit->ties[i].path];
+        if (other != path && is_telling(ledger, &unit->ties[i]))
+            margin += normal - path_speed(other) < path->deficit / 2 ? 1 : -1;
     }
-    samples_median(&deficits);
-    double usual = deficits.count ? deficits.at[deficits.count / 2] : NAN;
-    samples_free(&deficits);
-    return usual;
+    return margin > 0;
 }
 
 /* Where each unit has one fast link and many ordinary ones, as bridged GPUs do, the ordinary ones
- * are no fault. So a path must also be much slower than is usual for its ends; if it is very slow,
- * for one of them, since the other may have several bad paths. */
+ * are no fault. So a path must also be odd for its ends; if it is very slow, for one of them, since
+ * the other may have several bad paths. */
 static bool stands_out(const struct ledger *ledger, const struct path *path, double normal)
 {
-    double a = usual_deficit(ledger, path->a, path, normal);
-    double b = usual_deficit(ledger, path->b, path, normal);
-    double usual = path->deficit > MOST_DOUBT ? MIN_OF(a, b) : MAX_OF(a, b);
-    return !isnan(a) && !isnan(b) && usual < path->deficit / 2;
+    int ends =
+        is_odd_for(ledger, path->a, path, normal) + is_odd_for(ledger, path->b, path, normal);
+    return ends >= (path->deficit > MOST_DOUBT ? 1 : 2);
 }
 
 /* Among few timings, one bad path makes most of the noise and would hide behind it. */
@@ -374,13 +374,12 @@ static void review_paths(struct ledger *ledger, const struct pace *pace, bool th
     }
 }
 
-struct pace pace_review(struct ledger *ledger, bool thorough)
+void pace_review(struct pace *pace, struct ledger *ledger, bool thorough)
 {
-    struct pace pace = fit(ledger);
-    pace.restless = ledger->restless;
-    if (pace.count > 0) {
-        review_paths(ledger, &pace, thorough);
-        convict_units(ledger, &pace);
+    *pace = fit(ledger, pace);
+    pace->restless = ledger->restless;
+    if (pace->count > 0) {
+        review_paths(ledger, pace, thorough);
+        convict_units(ledger, pace);
     }
-    return pace;
 }

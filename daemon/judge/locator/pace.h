@@ -18,7 +18,7 @@ struct pace {
 struct pace pace_measure(const struct ledger *ledger);
 /* Fits it anew, and with it the health of every unit and path that is not broken. `thorough` doubts
  * paths on slighter evidence, at the price of more retests. */
-struct pace pace_review(struct ledger *ledger, bool thorough);
+void pace_review(struct pace *pace, struct ledger *ledger, bool thorough);
 
 /* The least deficit that is worth a retest. */
 double pace_doubt(const struct pace *pace);

@@ -107,9 +107,11 @@ void pairing_pursue_failures(struct pairing *pairing)
         join_best(pairing, suspects[i], cost_as_last_resort);
     free(suspects);
 
-    for (size_t i = 0; i < ledger->path_count; i++)
-        if (breakage_awaits_retest(ledger, &ledger->paths[i]))
-            join(pairing, ledger->paths[i].a, ledger->paths[i].b, false);
+    for (size_t i = 0; i < ledger->failed_count; i++) {
+        const struct path *path = &ledger->paths[ledger->failed[i]];
+        if (breakage_awaits_retest(ledger, path))
+            join(pairing, path->a, path->b, false);
+    }
 }
 
 static bool is_usable(const struct path *path)
