@@ -13,7 +13,7 @@ struct bench_flags {
     const char *values[BENCH_MOST_FLAGS];
 };
 
-void bench_flags_init(struct bench_flags *flags);
+void bench_flags_init(struct bench_flags *given);
 /* After parsing. `collective` may also be the name of nccl-tests' program, "all_reduce_perf". */
-struct plan *bench_flags_plan(const struct bench_flags *flags, const char *collective,
+struct plan *bench_flags_plan(const struct bench_flags *given, const char *collective,
                               struct error *err);
