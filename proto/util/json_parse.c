@@ -102,7 +102,9 @@ cJSON *json_parse(const char *text, size_t length, struct error *err)
         return refuse(&scan, err);
 
     /* Unpatched cJSON can read one byte past an unterminated buffer. */
-    char *terminated = xstrndup(length ? text : "", length);
+    struct buf copy = {0};
+    buf_append(&copy, text, length);
+    char *terminated = buf_take(&copy);
     const char *end = terminated;
     cJSON *value = cJSON_ParseWithLengthOpts(terminated, length + 1, &end, true);
     if (!value) {
