@@ -94,6 +94,25 @@ struct lineup *lineup_create(struct roster *roster, const cJSON *selection, bool
     return lineup;
 }
 
+bool lineup_cut_off(const struct lineup *lineup, int64_t now)
+{
+    const char *first_host = NULL;
+    bool several = false, silent = false;
+    for (size_t i = 0; i < lineup->member_count; i++) {
+        const struct worker *worker = lineup->members[i].worker;
+        /* Heartbeats are staggered, so when the first host is called silent the last is not yet. */
+        int64_t quiet = now - worker->heard_at;
+        if (worker->presence == WORKER_LOST || quiet > SILENT_AFTER * 3 / 2)
+            continue;
+        if (quiet < SILENT_AFTER / 2)
+            return false;
+        first_host = first_host ? first_host : worker->host;
+        several |= !streq(worker->host, first_host);
+        silent |= worker->presence == WORKER_SILENT;
+    }
+    return several && silent;
+}
+
 void lineup_destroy(struct lineup *lineup)
 {
     if (!lineup)

@@ -26,6 +26,9 @@ struct lineup *lineup_create(struct roster *roster, const cJSON *selection, bool
 /* Does not touch the workers. */
 void lineup_destroy(struct lineup *lineup);
 
+/* Whether several hosts have just fallen silent together, and no other is heard. */
+bool lineup_cut_off(const struct lineup *lineup, int64_t now);
+
 static inline bool member_has_rank(const struct member *member, int rank)
 {
     return rank >= member->first_rank && rank - member->first_rank < member->rank_count;

@@ -9,6 +9,10 @@
 
 /* How long a restarted daemon waits for a run's workers. */
 #define REGROUP_PATIENCE SECONDS(30)
+/* Workers hang up on a daemon that says nothing for 20 s. */
+#define LONGEST_STALL SECONDS(15)
+/* After a stall, this is how long it takes to learn who has hung up. */
+#define STALL_AFTERMATH SECONDS(2)
 /* How long a run outlasts an archive that cannot write. */
 #define ARCHIVE_PATIENCE SECONDS(30)
 
@@ -280,6 +284,30 @@ void run_begin(struct run *run, struct roster *roster, const cJSON *selection)
     prepare_round(run);
 }
 
+static void start_regrouping(struct run *run, int64_t at_least)
+{
+    run->stage = RUN_REGROUPING;
+    run->regroup_from = run->context->now + at_least;
+    run_set_reason(run, "the daemon was away; waiting for the run's workers to reconnect");
+}
+
+void run_stalled(struct run *run, int64_t stall)
+{
+    if (run->stage != RUN_PREPARING && run->stage != RUN_TESTING)
+        return;
+    if (stall < MIN_OF(LONGEST_STALL, run->submission.plan->steps[run->round->step].timeout))
+        return;
+    log_warn("run %s: the daemon stood still for %.0f s, so step %s starts again", run->name,
+             to_seconds(stall), step_name(run));
+    drop_round(run);
+    run->round = NULL;
+    cJSON *checkpoint = inquiry_checkpoint(run->inquiry);
+    inquiry_destroy(run->inquiry);
+    run->inquiry = inquiry_create(&run->lineup->world, run->submission.plan, checkpoint);
+    cJSON_Delete(checkpoint);
+    start_regrouping(run, STALL_AFTERMATH);
+}
+
 static int restore_workers(struct run *run, struct roster *roster,
                            const struct interrupted_run *saved, struct error *err)
 {
@@ -296,8 +324,7 @@ static int restore_workers(struct run *run, struct roster *roster,
             run_inventory(run, member, inventory, strlen(inventory));
     }
     run->next_task = saved->last_task + 1;
-    run->stage = RUN_REGROUPING;
-    run_set_reason(run, "the daemon was restarted; waiting for the run's workers to reconnect");
+    start_regrouping(run, 0);
     return 0;
 }
 
@@ -326,10 +353,10 @@ static void regroup(struct run *run)
         if (member->rank_count > 0)
             *(member->worker->presence == WORKER_PRESENT ? &back : &missing) += 1;
     }
-    if (missing > 0 && run->context->now - run->began_at < REGROUP_PATIENCE)
+    if (run->context->now - run->regroup_from < (missing > 0 ? REGROUP_PATIENCE : 0))
         return;
     if (back == 0) {
-        conclude(run, "the daemon was restarted, and none of the run's workers came back");
+        conclude(run, "the daemon was away, and none of the run's workers came back");
         return;
     }
     run_set_reason(run, NULL);
@@ -348,6 +375,9 @@ void run_advance(struct run *run)
         regroup(run);
     if (run->stage == RUN_PREPARING && context->committed >= run->ticket)
         start_round(run);
+    if (run->stage == RUN_TESTING && lineup_cut_off(run->lineup, context->now))
+        conclude(run, "every host stopped answering at the same moment, which points at the "
+                      "daemon's own network rather than at them");
     if (run->stage == RUN_TESTING)
         review_round(run);
     if (run->stage == RUN_CONCLUDING && (context->committed >= run->ticket || archive_lost))

@@ -10,7 +10,7 @@
 
 enum run_stage {
     RUN_QUEUED,     /* waiting for workers to join, or to be free */
-    RUN_REGROUPING, /* after a restart, waiting for its own workers to come back */
+    RUN_REGROUPING, /* after a restart or a long stall, waiting for its own workers to come back */
     RUN_PREPARING,  /* the round's tasks are being committed */
     RUN_TESTING,
     RUN_CONCLUDING, /* the result is being committed */
@@ -24,7 +24,7 @@ struct run {
     enum run_stage stage;
     char *reason;           /* why it waits, or was cut short */
     int64_t started, ended; /* wall clock */
-    int64_t queued_at, began_at, step_began_at;
+    int64_t queued_at, began_at, step_began_at, regroup_from;
     bool found_pool_empty;
     uint64_t saved_ticket; /* from here on the archive knows of the run */
     uint64_t ticket;       /* the commit that the stage waits for */
@@ -53,6 +53,9 @@ void run_destroy(struct run *run);
 void run_begin(struct run *run, struct roster *roster, const cJSON *selection);
 /* Goes as far as the time and the archive allow. */
 void run_advance(struct run *run);
+/* The daemon has not listened for this long. If workers or ranks may have given up on it, the step
+ * starts again as after a restart, so that none of them is blamed. */
+void run_stalled(struct run *run, int64_t stall);
 /* Ends it unfinished. Does nothing to a run that is already over. */
 void run_abandon(struct run *run, const char *reason);
 void run_set_reason(struct run *run, const char *reason);

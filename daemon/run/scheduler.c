@@ -58,9 +58,13 @@ void scheduler_destroy(struct scheduler *scheduler)
 
 static void set_clock(struct scheduler *scheduler, int64_t now)
 {
-    int64_t since_tick = MIN_OF(now - scheduler->last_tick, LONGEST_TICK);
+    int64_t gap = now - scheduler->last_tick;
     scheduler->context.now =
-        MAX_OF(scheduler->context.now, scheduler->now_at_last_tick + since_tick);
+        MAX_OF(scheduler->context.now, scheduler->now_at_last_tick + MIN_OF(gap, LONGEST_TICK));
+    if (gap < SILENT_AFTER)
+        return;
+    MAP_FOREACH(entry, &scheduler->queue.runs)
+        run_stalled(map_value(entry), gap);
 }
 
 void scheduler_resume(struct scheduler *scheduler, const struct interrupted_run *saved)

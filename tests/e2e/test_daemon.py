@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import socket
+import time
 
 import pytest
 from harness import BUILD, findings, wait_until
@@ -105,14 +106,17 @@ def test_runs_queue_for_shared_workers_and_pools_keep_jobs_apart(cluster):
 
 
 @pytest.mark.slow
-def test_a_daemon_that_was_stopped_calls_nobody_silent(cluster):
+@pytest.mark.parametrize("seconds", [6, 22])
+def test_a_daemon_that_was_stopped_blames_nobody(cluster, seconds):
+    """After 20 s the workers hang up."""
     cluster.start(2)
     waiting = cluster.start_pgctl("run", "soak", "--set", "soak.duration=8s")
     wait_until(lambda: cluster.status().get("progress", {}).get("fraction"))
     cluster.daemon.signal(signal.SIGSTOP)
-    assert cluster.call("sleep", "6").status == 0
+    time.sleep(seconds)
     cluster.daemon.signal(signal.SIGCONT)
-    assert waiting.wait() == 0
+    assert waiting.wait() == 0, waiting.stdout
+    assert ("starts again" in cluster.daemon.stderr) == (seconds > 20)
     assert "stopped answering" not in cluster.daemon.stderr
 
 

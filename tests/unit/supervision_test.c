@@ -101,13 +101,51 @@ static void the_timeout_counts_from_the_last_progress_of_any_rank(void **state)
 static void a_stall_of_the_daemon_makes_nobody_late(void **state)
 {
     const char *run = start_three();
-    sim.now += SECONDS(600);
+    sim.now += SECONDS(9);
     for (int i = 0; i < 4; i++)
         scheduler_tick(sim.scheduler, sim.now += MILLISECONDS(25));
     assert_string_equal(json_text(json_get(status_of(run), "workers")->child, "state", ""),
                         "running");
     pass_time(SECONDS(2));
     assert_null(heard(a, "stop"));
+}
+
+static void workers_that_hang_up_on_a_long_stall_are_not_dead(void **state)
+{
+    const char *run = start_three();
+    sim.now += SECONDS(600);
+    hang_up(a);
+    settle();
+    hang_up(b);
+    pass_time(SECONDS(5));
+    a = join("a");
+    b = join("b");
+    settle();
+    assert_int_equal(json_int(heard(c, "task"), "attempt", -1), 2);
+    end_task(a, "ok");
+    end_task(b, "ok");
+    end_task(c, "ok");
+    settle();
+    assert_string_equal(field_of(run, "verdict"), "pass");
+}
+
+static void when_all_fall_silent_together_nobody_is_accused(void **state)
+{
+    const char *run = start_three();
+    a->mute = true;
+    pass_time(MILLISECONDS(900));
+    b->mute = c->mute = true;
+    pass_time(SECONDS(5));
+    assert_string_equal(field_of(run, "verdict"), "inconclusive");
+    assert_string_equal(findings_of(run), "");
+}
+
+static void but_all_except_one_are(void **state)
+{
+    const char *run = start_three();
+    a->mute = b->mute = true;
+    pass_time(SECONDS(6));
+    assert_string_equal(field_of(run, "exclude"), "a,b");
 }
 
 static void a_task_on_a_worker_that_is_gone_ends_without_being_ordered(void **state)
@@ -306,6 +344,9 @@ int main(void)
         SIM_TEST(an_error_alone_ends_the_task_even_while_the_others_move),
         SIM_TEST(the_timeout_counts_from_the_last_progress_of_any_rank),
         SIM_TEST(a_stall_of_the_daemon_makes_nobody_late),
+        SIM_TEST(workers_that_hang_up_on_a_long_stall_are_not_dead),
+        SIM_TEST(when_all_fall_silent_together_nobody_is_accused),
+        SIM_TEST(but_all_except_one_are),
         SIM_TEST(a_task_on_a_worker_that_is_gone_ends_without_being_ordered),
         SIM_TEST(a_worker_cannot_speak_for_another),
         SIM_TEST(nothing_is_promised_before_it_is_committed),
