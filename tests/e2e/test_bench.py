@@ -296,6 +296,17 @@ def test_an_endless_sweep_prints_as_it_goes_and_never_says_ok(cluster):
     assert "Out of bounds" not in running.stdout
 
 
+def test_the_survivors_of_a_crash_get_a_table_but_no_ok(cluster):
+    cluster.start(3, flags={"node2": ["--inject", "crash:call=5"]})
+    outcome = bench(cluster, "all_reduce", "-b", "1K", "-e", "1K", "-J", "out.json", status=1)
+    assert [line.size for line in read_table(outcome.stdout)] == [1024]
+    assert "OK" not in outcome.stdout and "bandwidth" not in outcome.stdout
+    assert "node2" in outcome.stderr
+    document = json.loads((cluster.folder / "out.json").read_text())
+    assert document["out_of_bounds"]["okay"] == "false"
+    assert document["errors"][0].startswith("dead: ")
+
+
 @pytest.fixture(scope="module")
 def corrupting(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("corrupting")) as cluster:

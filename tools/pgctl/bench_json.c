@@ -154,10 +154,10 @@ static void add_outcome(cJSON *document, const struct bench_table *table, const 
 
     cJSON *average = json_add_object(document, "average_bus_bandwidth");
     json_add_number(average, "bandwidth", bench_table_mean(table));
-    if (table->min_avg_busbw < 0)
+    if (!table->has_floor && !table->too_slow)
         json_add_text(average, "okay", "unchecked");
     else
-        add_truth(average, "okay", bench_table_mean(table) >= table->min_avg_busbw);
+        add_truth(average, "okay", !table->too_slow);
 
     cJSON *errors = json_add_array(document, "errors");
     const cJSON *finding;

@@ -9,7 +9,8 @@
 
 void bench_table_init(struct bench_table *table, const cJSON *params)
 {
-    *table = (struct bench_table){.min_avg_busbw = json_number(params, "min_avg_busbw", -1)};
+    *table = (struct bench_table){.has_floor = json_get(params, "min_avg_busbw") ||
+                                               json_get(params, "min_busbw")};
     struct error checked_already;
     sweep_read(params, &table->sweep, &checked_already);
 }
@@ -170,6 +171,20 @@ static void put_line(struct bench_table *table, struct buf *out, const cJSON *li
     buf_puts(out, "\n");
 }
 
+/* A table on the ranks that were left is no clean bill for the cluster that was asked about. */
+static void heed_findings(struct bench_table *table, const cJSON *result)
+{
+    const cJSON *finding;
+    cJSON_ArrayForEach(finding, json_get(result, "findings")) {
+        if (!streq(json_text(finding, "severity", NULL), "fail"))
+            continue;
+        if (streq(json_text(finding, "kind", NULL), "regression"))
+            table->too_slow = true;
+        else if (table->failed_checks == 0)
+            table->complete = false;
+    }
+}
+
 void bench_table_update(struct bench_table *table, const cJSON *result, struct buf *out)
 {
     const cJSON *figure;
@@ -187,7 +202,7 @@ void bench_table_update(struct bench_table *table, const cJSON *result, struct b
     if (members != table->members) {
         *table = (struct bench_table){
             .sweep = table->sweep,
-            .min_avg_busbw = table->min_avg_busbw,
+            .has_floor = table->has_floor,
             .members = members,
             .failed_checks = table->failed_checks,
         };
@@ -198,6 +213,7 @@ void bench_table_update(struct bench_table *table, const cJSON *result, struct b
             put_line(table, out, figure);
         table->complete |= bench_figure_is(figure, "collective_groups");
     }
+    heed_findings(table, result);
 }
 
 static void put_group(struct buf *out, const cJSON *group)
@@ -205,7 +221,7 @@ static void put_group(struct buf *out, const cJSON *group)
     const char *transport = json_text(group, "transport", "");
     const char *interface = json_text(group, "interface", "");
     buf_printf(out,
-               "# Group %2d: best busbw %.2f GB/s; communicator %.1f ms, first use %.1f ms; via ",
+               "# Group %2d: best busbw %.4g GB/s; communicator %.1f ms, first use %.1f ms; via ",
                json_int(group, "group", 0), json_number(group, "best_busbw", 0),
                json_number(group, "create", 0), json_number(group, "first_use", 0));
     put_text(out, 0, *transport ? transport : "no known transport");
@@ -219,14 +235,14 @@ void bench_table_finish(const struct bench_table *table, const cJSON *result, st
     if (!table->complete)
         return;
     double mean = bench_table_mean(table);
-    const char *judged = mean < table->min_avg_busbw ? "FAILED" : "OK";
+    const char *passed = table->has_floor ? "OK" : "";
     buf_printf(out, "# Out of bounds values : %d %s\n", table->failed_checks,
                table->failed_checks ? "FAILED" : "OK");
     /* Those who read this line would take 3e-05 for 3. */
     buf_printf(out,
                mean > 0 && mean < 1e-4 ? "# Avg bus bandwidth    : %.10f %s\n#\n"
                                        : "# Avg bus bandwidth    : %g %s\n#\n",
-               mean, table->min_avg_busbw < 0 ? "" : judged);
+               mean, table->too_slow ? "FAILED" : passed);
     const cJSON *figure;
     cJSON_ArrayForEach(figure, bench_figures(result))
         if (bench_figure_is(figure, "collective_groups"))

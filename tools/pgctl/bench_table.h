@@ -8,14 +8,14 @@
 
 struct bench_table {
     struct sweep sweep;
-    double min_avg_busbw; /* negative if there is none */
-    uint64_t members;     /* a digest of the ranks under the last heading; 0 before the first */
+    bool has_floor, too_slow;
+    uint64_t members; /* a digest of the ranks under the last heading; 0 before the first */
     int64_t next_line;
     char kernel[1100]; /* the last note on what ran */
     double busbw_sum;
     int busbw_count;
     int failed_checks;
-    bool complete; /* every rank got to the end */
+    bool complete; /* the sweep ended, and no failure is missing from its lines */
 };
 
 void bench_table_init(struct bench_table *table, const cJSON *params);
