@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-#include "daemon/run/run.h"
+#include "daemon/run/rounds.h"
 #include "proto/plan/hostlist.h"
 #include "proto/report/compare.h"
 #include "proto/report/result.h"
@@ -162,7 +162,7 @@ static void add_progress(cJSON *document, const struct run *run)
     json_add_integer(progress, "round", run->round->number);
     json_add_integer(progress, "round_count", MAX_OF(run->round->planned, 1));
     json_add_text(progress, "purpose", run->round->purpose);
-    json_add_number(progress, "fraction", run_round_fraction(run));
+    json_add_number(progress, "fraction", rounds_fraction(run));
     json_add_number(progress, "elapsed", to_seconds(run->context->now - run->began_at));
     json_add_number(progress, "step_elapsed", to_seconds(run->context->now - run->step_began_at));
 }

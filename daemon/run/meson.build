@@ -7,6 +7,7 @@ daemon_sources += files(
   'reports.c',
   'requests.c',
   'roster.c',
+  'rounds.c',
   'run.c',
   'scheduler.c',
   'selection.c',

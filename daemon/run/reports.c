@@ -1,5 +1,6 @@
 #include "daemon/run/session.h"
 
+#include "daemon/run/rounds.h"
 #include "proto/util/log.h"
 
 void reports_disconnect(struct session *session, const char *why)
@@ -13,7 +14,7 @@ void reports_disconnect(struct session *session, const char *why)
         log_throttled(&throttle, "lost the worker on %s: %s", worker->host, why);
     roster_detach(session->queue->roster, worker);
     if (worker->run)
-        run_member_lost(worker->run, worker->member, why);
+        rounds_member_lost(worker->run, worker->member, why);
 }
 
 /* A worker may have missed the end of its run, and with --once it needs the exit status. */
@@ -77,17 +78,20 @@ static void on_beat(struct worker *worker, const struct message *message)
     const char *phase = json_text(first, "phase", NULL);
     cJSON_Delete(worker->phase);
     worker->phase = phase ? cJSON_CreateString(phase) : NULL;
-    run_beat(worker->run, worker->member, message->body);
+    rounds_beat(worker->run, worker->member, message->body);
 }
 
 static void on_row(struct worker *worker, const struct message *message)
 {
-    run_row(worker->run, worker->member, message->body);
+    rounds_row(worker->run, worker->member, message->body);
 }
 
 static void on_end(struct worker *worker, const struct message *message)
 {
-    run_rank_ended(worker->run, worker->member, message->body, message->line, message->length);
+    rounds_rank_ended(worker->run, worker->member, message->body, message->line, message->length);
+    /* The next round need not wait for a tick. */
+    if (worker->run->tasks_left == 0)
+        run_advance(worker->run);
 }
 
 static void on_inventory(struct worker *worker, const struct message *message)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/run/document.h"
+#include "daemon/run/rounds.h"
 #include "proto/report/result.h"
 #include "proto/util/log.h"
 #include "proto/util/text.h"
@@ -71,18 +72,9 @@ struct run *run_create(struct context *context, const char *name, struct submiss
     return run;
 }
 
-static void drop_round(struct run *run)
-{
-    for (size_t i = 0; run->tasks && i < run->round->task_count; i++)
-        task_destroy(run->tasks[i]);
-    free((void *)run->tasks);
-    run->tasks = NULL;
-    run->tasks_left = 0;
-}
-
 void run_destroy(struct run *run)
 {
-    drop_round(run);
+    rounds_drop(run);
     if (run->inquiry)
         inquiry_destroy(run->inquiry);
     lineup_destroy(run->lineup);
@@ -115,7 +107,7 @@ static void save_parts(const struct run *run, const cJSON *result)
 /* `reason` is NULL if the plan was carried out to its end. */
 static void conclude(struct run *run, const char *reason)
 {
-    drop_round(run);
+    rounds_drop(run);
     run_set_reason(run, reason);
     run->ended = run->context->ops.wall_clock(run->context->ops.arg);
     cJSON *result = document_conclude(run, reason == NULL);
@@ -151,95 +143,38 @@ static void release_workers(struct run *run)
     run->stage = RUN_DONE;
 }
 
-static const char *step_name(const struct run *run)
-{
-    return run->submission.plan->steps[run->round->step].name;
-}
-
-static struct task_record task_record(const struct run *run, size_t index)
-{
-    return (struct task_record){
-        .number = run->first_task + (int)index,
-        .step = step_name(run),
-        .round = run->round->number,
-        .attempt = run->round->attempt,
-    };
-}
-
-/* `last` is the round before, whose tasks are gone, or NULL. */
-static void record_round(struct run *run, const struct round *last)
-{
-    const struct archive *archive = &run->context->archive;
-    const struct round *round = run->round;
-    bool new_step = !last || last->step != round->step;
-    if (new_step) {
-        run->step_began_at = run->context->now;
-        run->rounds_in_step = 0;
-    }
-    if (new_step || last->attempt != round->attempt) {
-        char *checkpoint = message_to_text(inquiry_checkpoint(run->inquiry));
-        save(run, &(struct run_record){.checkpoint = checkpoint});
-        free(checkpoint);
-    }
-    if (run->stage == RUN_REGROUPING)
-        archive->supersede(archive->arg, run->name, step_name(run), EVERY_ROUND);
-    else if (round->number < run->rounds_in_step)
-        archive->supersede(archive->arg, run->name, step_name(run), round->number);
-    run->rounds_in_step = MAX_OF(run->rounds_in_step, round->number + 1);
-
-    run->first_task = run->next_task;
-    run->next_task += (int)round->task_count;
-    for (size_t i = 0; i < round->task_count; i++) {
-        struct task_record record = task_record(run, i);
-        archive->add_task(archive->arg, run->name, &record);
-    }
-}
-
 static void prepare_round(struct run *run)
 {
-    drop_round(run);
-    bool first = !run->round;
-    struct round last = first ? (struct round){0} : *run->round;
+    rounds_drop(run);
+    size_t last_step = run->round ? run->round->step : SIZE_MAX;
+    int last_attempt = run->round ? run->round->attempt : 0;
     run->round = inquiry_next_round(run->inquiry);
     if (!run->round) {
         conclude(run, NULL);
         return;
     }
-    record_round(run, first ? NULL : &last);
+    if (run->round->step != last_step) {
+        run->step_began_at = run->context->now;
+        run->rounds_in_step = 0;
+    }
+    if (run->round->step != last_step || run->round->attempt != last_attempt) {
+        char *checkpoint = message_to_text(inquiry_checkpoint(run->inquiry));
+        save(run, &(struct run_record){.checkpoint = checkpoint});
+        free(checkpoint);
+    }
+    rounds_record(run);
     run->ticket = context_commit(run->context);
     run->stage = RUN_PREPARING;
 }
 
-static void start_round(struct run *run)
-{
-    run->tasks_left = run->round->task_count;
-    run->tasks = (struct task **)xcalloc(run->tasks_left + 1, sizeof(struct task *));
-    for (size_t i = 0; i < run->round->task_count; i++) {
-        run->tasks[i] = task_start(&(struct task_brief){
-            .context = run->context,
-            .lineup = run->lineup,
-            .run = run->name,
-            .record = task_record(run, i),
-            .order = &run->round->tasks[i],
-        });
-    }
-    run->stage = RUN_TESTING;
-}
-
-static void finish_task(struct run *run, size_t index)
-{
-    task_report(run->tasks[index], run->inquiry, index);
-    task_destroy(run->tasks[index]);
-    run->tasks[index] = NULL;
-    run->tasks_left--;
-}
-
 static void review_round(struct run *run)
 {
-    for (size_t i = 0; i < run->round->task_count; i++) {
-        if (run->tasks[i] && task_review(run->tasks[i]))
-            finish_task(run, i);
+    if (lineup_cut_off(run->lineup, run->context->now)) {
+        conclude(run, "every host stopped answering at the same moment, which points at the "
+                      "daemon's own network rather than at them");
+        return;
     }
+    rounds_review(run);
     if (run->tasks_left == 0)
         prepare_round(run);
 }
@@ -298,8 +233,8 @@ void run_stalled(struct run *run, int64_t stall)
     if (stall < MIN_OF(LONGEST_STALL, run->submission.plan->steps[run->round->step].timeout))
         return;
     log_warn("run %s: the daemon stood still for %.0f s, so step %s starts again", run->name,
-             to_seconds(stall), step_name(run));
-    drop_round(run);
+             to_seconds(stall), rounds_step_name(run));
+    rounds_drop(run);
     run->round = NULL;
     cJSON *checkpoint = inquiry_checkpoint(run->inquiry);
     inquiry_destroy(run->inquiry);
@@ -373,63 +308,14 @@ void run_advance(struct run *run)
 
     if (run->stage == RUN_REGROUPING)
         regroup(run);
-    if (run->stage == RUN_PREPARING && context->committed >= run->ticket)
-        start_round(run);
-    if (run->stage == RUN_TESTING && lineup_cut_off(run->lineup, context->now))
-        conclude(run, "every host stopped answering at the same moment, which points at the "
-                      "daemon's own network rather than at them");
+    if (run->stage == RUN_PREPARING && context->committed >= run->ticket) {
+        rounds_start(run);
+        run->stage = RUN_TESTING;
+    }
     if (run->stage == RUN_TESTING)
         review_round(run);
     if (run->stage == RUN_CONCLUDING && (context->committed >= run->ticket || archive_lost))
         release_workers(run);
-}
-
-/* The index of the task that a message or rank state belongs to, or -1 if that task is over or the
- * rank is not the member's. */
-static ptrdiff_t find_task(const struct run *run, const struct member *member, const cJSON *message)
-{
-    int64_t index = (int64_t)json_int(message, "task", -1) - run->first_task;
-    int rank = json_int(message, "rank", -1);
-    bool live = run->tasks && index >= 0 && (size_t)index < run->round->task_count &&
-                run->tasks[index] && member_has_rank(member, rank) &&
-                task_rank_active(run->tasks[index], rank);
-    return live ? (ptrdiff_t)index : -1;
-}
-
-void run_beat(struct run *run, const struct member *member, const cJSON *beat)
-{
-    const cJSON *state;
-    cJSON_ArrayForEach(state, json_get(beat, "ranks")) {
-        ptrdiff_t index = find_task(run, member, state);
-        if (index >= 0)
-            task_rank_state(run->tasks[index], json_int(state, "rank", -1), state);
-    }
-}
-
-void run_row(struct run *run, const struct member *member, const cJSON *row)
-{
-    ptrdiff_t index = find_task(run, member, row);
-    if (index < 0)
-        return;
-    const char *table = json_text(row, "table", "");
-    /* A rank that is stuck may well go on printing. */
-    if (!streq(table, "log"))
-        task_progressed(run->tasks[index]);
-    inquiry_row(run->inquiry, (size_t)index, json_int(row, "rank", -1), table,
-                json_get(row, "data"));
-}
-
-void run_rank_ended(struct run *run, const struct member *member, const cJSON *end,
-                    const char *line, size_t length)
-{
-    ptrdiff_t index = find_task(run, member, end);
-    if (index < 0)
-        return;
-    task_rank_ended(run->tasks[index], json_int(end, "rank", -1), end, line, length);
-    if (task_all_ended(run->tasks[index]))
-        finish_task(run, (size_t)index);
-    if (run->tasks_left == 0)
-        prepare_round(run);
 }
 
 void run_inventory(struct run *run, struct member *member, const char *line, size_t length)
@@ -445,43 +331,4 @@ void run_inventory(struct run *run, struct member *member, const char *line, siz
     inquiry_inventory(run->inquiry, ranks.at, ranks.count, json_get(message, "data"));
     cJSON_Delete(message);
     ranks_free(&ranks);
-}
-
-static struct task *task_of_rank(const struct run *run, int rank)
-{
-    for (size_t i = 0; run->tasks && i < run->round->task_count; i++) {
-        if (run->tasks[i] && task_rank_active(run->tasks[i], rank))
-            return run->tasks[i];
-    }
-    return NULL;
-}
-
-void run_member_lost(struct run *run, const struct member *member, const char *why)
-{
-    for (int rank = member->first_rank; member_has_rank(member, rank); rank++) {
-        struct task *task = task_of_rank(run, rank);
-        if (task)
-            task_rank_lost(task, rank, why);
-    }
-}
-
-void run_member_unheard(struct run *run, const struct member *member)
-{
-    for (int rank = member->first_rank; member_has_rank(member, rank); rank++) {
-        struct task *task = task_of_rank(run, rank);
-        if (task && member->worker->paused)
-            task_progressed(task);
-        else if (task)
-            task_alert(task);
-    }
-}
-
-double run_round_fraction(const struct run *run)
-{
-    if (!run->tasks || run->round->task_count == 0)
-        return 0;
-    double sum = 0;
-    for (size_t i = 0; i < run->round->task_count; i++)
-        sum += run->tasks[i] ? task_fraction(run->tasks[i]) : 1;
-    return sum / (double)run->round->task_count;
 }

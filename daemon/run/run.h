@@ -60,15 +60,5 @@ void run_stalled(struct run *run, int64_t stall);
 void run_abandon(struct run *run, const char *reason);
 void run_set_reason(struct run *run, const char *reason);
 
-/* What its workers send, and what becomes of them. `line` is the message's text. */
-void run_beat(struct run *run, const struct member *member, const cJSON *beat);
-void run_row(struct run *run, const struct member *member, const cJSON *row);
-void run_rank_ended(struct run *run, const struct member *member, const cJSON *end,
-                    const char *line, size_t length);
+/* `line` is the text of the `inventory` message. */
 void run_inventory(struct run *run, struct member *member, const char *line, size_t length);
-void run_member_lost(struct run *run, const struct member *member, const char *why);
-/* It has fallen silent, or is paused. */
-void run_member_unheard(struct run *run, const struct member *member);
-
-/* How much of the round is done, from 0 to 1. */
-double run_round_fraction(const struct run *run);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/run/rounds.h"
 #include "daemon/run/session.h"
 #include "daemon/run/skim.h"
 #include "proto/util/log.h"
@@ -174,7 +175,7 @@ static void advance(struct scheduler *scheduler)
 static void on_unheard(struct worker *worker)
 {
     if (worker->run)
-        run_member_unheard(worker->run, worker->member);
+        rounds_member_unheard(worker->run, worker->member);
 }
 
 void scheduler_tick(struct scheduler *scheduler, int64_t now)
