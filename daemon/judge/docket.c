@@ -29,7 +29,7 @@ static void set_all(cJSON *env, const cJSON *settings)
 }
 
 void docket_open(struct docket *docket, const struct world *world, const struct step *step,
-                 const cJSON *cures)
+                 cJSON *cures)
 {
     docket_clear(docket);
     *docket = (struct docket){world, step, cures, .round.purpose = docket->purpose};

@@ -31,7 +31,7 @@ struct trial {
 struct docket {
     const struct world *world;
     const struct step *step;
-    const cJSON *cures;
+    cJSON *cures; /* the run's: settings without which it hangs */
 
     struct round round;
     struct trial *trials;    /* one for each task */
@@ -42,7 +42,7 @@ struct docket {
 /* Starts a round with the step's probe, parameters and environment, and `cures` set on top of that.
  * The terms may be changed until the first task is added. */
 void docket_open(struct docket *docket, const struct world *world, const struct step *step,
-                 const cJSON *cures);
+                 cJSON *cures);
 /* Undoes such changes. */
 void docket_reopen(struct docket *docket);
 /* Swaps the probe for another, with its default parameters. */

@@ -11,6 +11,10 @@
 #include "daemon/judge/tracing.h"
 #include "daemon/judge/verdicts.h"
 
+enum {
+    MAX_SURVEY_RESTARTS = 3
+};
+
 enum phase {
     PHASE_START,
     PHASE_ATTEMPT,
@@ -29,6 +33,7 @@ struct hearing {
     enum phase phase;
     struct docket docket;
     int attempt, round;
+    int resolved; /* pursuits that ended in a finished attempt */
 
     /* The latest attempt. */
     struct ranks ranks;
@@ -166,9 +171,9 @@ static enum phase plan_survey(struct hearing *hearing)
         hearing->pursuit = pursuit_create_from_survey(survey);
         return PHASE_PURSUIT;
     }
-    verdicts_on_failures(survey, &(struct complaint){0});
+    if (verdicts_on_failures(survey, &(struct complaint){0}) == 0)
+        pursuit_report_loose_ends(survey);
     verdicts_on_speed(survey);
-    pursuit_report_loose_ends(survey);
     return wind_up(hearing);
 }
 
@@ -185,6 +190,10 @@ static enum phase plan_pursuit(struct hearing *hearing)
         return plan_attempt(hearing);
     case MOVE_NAMED:
         return PHASE_START;
+    case MOVE_RESOLVED:
+        /* A survey starts over, unless stalls keep coming and going. */
+        return is_survey(hearing) && ++hearing->resolved <= MAX_SURVEY_RESTARTS ? PHASE_START
+                                                                                : wind_up(hearing);
     case MOVE_GIVE_UP:
         break;
     }
@@ -201,16 +210,15 @@ static enum phase plan_tracing(struct hearing *hearing)
 
 static enum phase review_finished_attempt(struct hearing *hearing, const struct trial *trial)
 {
-    if (hearing->pursuit)
-        pursuit_succeeded(hearing->pursuit, hearing->cures);
-    if (is_survey(hearing))
-        return PHASE_START;
+    /* Given wrong data, a rule would only restate the symptoms. */
     if (trial->result == TRIAL_SKIPPED)
         hearing->skipped = xstrdup(trial->account);
-    else if (hearing->rule->conclude && !trial->wrong.row) /* it would only restate the symptoms */
-
+    else if (hearing->rule->conclude && !trial->wrong.row)
         hearing->rule->conclude(hearing->rule_state, &hearing->scene, hearing->findings);
-    return wind_up(hearing);
+    if (!hearing->pursuit)
+        return wind_up(hearing);
+    pursuit_succeeded(hearing->pursuit);
+    return PHASE_PURSUIT;
 }
 
 /* Ranks that make different calls get different results, which is no corruption. */

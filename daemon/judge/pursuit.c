@@ -12,6 +12,9 @@ enum {
 /* Only whether a pair passes is of interest. */
 static const double PAIR_SECONDS = 0.02;
 
+static const char PASSING_ADVICE[] =
+    "The fault comes and goes. Run a long soak, and look for links that flap and for Xid errors.";
+
 enum stage {
     STAGE_VOTE,
     STAGE_VOTED,
@@ -20,6 +23,8 @@ enum stage {
     STAGE_REPLAY,
     STAGE_REMEDIES,
     STAGE_LAST_PAIRS,
+    STAGE_CONTROL,
+    STAGE_CONTROLLED,
 };
 
 struct pursuit {
@@ -273,37 +278,22 @@ static bool finish_pairs(struct pursuit *pursuit, struct docket *docket, enum mo
     return true;
 }
 
-enum move pursuit_plan(struct pursuit *pursuit, struct docket *docket)
+/* The fault may simply have passed while settings were tried, so it must show again without. */
+static bool run_control(struct pursuit *pursuit, struct docket *docket, enum move *move)
 {
-    static bool (*const stages[])(struct pursuit *, struct docket *, enum move *) = {
-        [STAGE_VOTE] = call_vote,          [STAGE_VOTED] = count_vote,
-        [STAGE_PAIRS] = search_pairs,      [STAGE_RETRY] = retry,
-        [STAGE_REPLAY] = replay_in_pairs,  [STAGE_REMEDIES] = try_remedies,
-        [STAGE_LAST_PAIRS] = finish_pairs,
-    };
-    enum move move;
-    while (!stages[pursuit->stage](pursuit, docket, &move))
-        docket_reopen(docket);
-    return move;
+    pursuit->stage = STAGE_CONTROLLED;
+    if (!pursuit->remedy || pursuit->replaying)
+        return false;
+    docket_use_probe(docket, "pairs");
+    docket_add(docket, &pursuit->victims, NULL);
+    docket_explain(docket, "checking that %s makes the difference", pursuit->remedy->variable);
+    *move = MOVE_PAIRS;
+    return true;
 }
 
-void pursuit_review(struct pursuit *pursuit, const struct docket *docket)
-{
-    if (pursuit->stage != STAGE_VOTED)
-        survey_review(pursuit->survey, docket);
-}
-
-static const char *const PASSING_ADVICE =
-    "The fault comes and goes. Run a long soak, and look for links that flap and for Xid errors.";
-
-void pursuit_succeeded(struct pursuit *pursuit, cJSON *cures)
+static void report_cure(struct pursuit *pursuit, cJSON *cures)
 {
     const struct remedy *remedy = pursuit->remedy;
-    if (!remedy) {
-        report(pursuit, "stalled", "it did not recur when the step was retried", PASSING_ADVICE,
-               NULL);
-        return;
-    }
     note_survey(pursuit);
     cJSON *details = json_object();
     json_add_textf(details, "cure", "%s=%s", remedy->variable, remedy->value);
@@ -315,6 +305,48 @@ void pursuit_succeeded(struct pursuit *pursuit, cJSON *cures)
     cJSON_Delete(details);
     free(conclusion);
     free(advice);
+}
+
+static bool explain_success(struct pursuit *pursuit, struct docket *docket, enum move *move)
+{
+    if (pursuit->remedy)
+        report_cure(pursuit, docket->cures);
+    else
+        report(pursuit, "stalled", "it did not recur when tried again", PASSING_ADVICE, NULL);
+    *move = MOVE_RESOLVED;
+    return true;
+}
+
+enum move pursuit_plan(struct pursuit *pursuit, struct docket *docket)
+{
+    static bool (*const stages[])(struct pursuit *, struct docket *, enum move *) = {
+        [STAGE_VOTE] = call_vote,
+        [STAGE_VOTED] = count_vote,
+        [STAGE_PAIRS] = search_pairs,
+        [STAGE_RETRY] = retry,
+        [STAGE_REPLAY] = replay_in_pairs,
+        [STAGE_REMEDIES] = try_remedies,
+        [STAGE_LAST_PAIRS] = finish_pairs,
+        [STAGE_CONTROL] = run_control,
+        [STAGE_CONTROLLED] = explain_success,
+    };
+    enum move move;
+    while (!stages[pursuit->stage](pursuit, docket, &move))
+        docket_reopen(docket);
+    return move;
+}
+
+void pursuit_review(struct pursuit *pursuit, const struct docket *docket)
+{
+    if (pursuit->stage == STAGE_CONTROLLED && docket->trials->result == TRIAL_FINISHED)
+        pursuit->remedy = NULL;
+    else if (pursuit->stage != STAGE_CONTROLLED && pursuit->stage != STAGE_VOTED)
+        survey_review(pursuit->survey, docket);
+}
+
+void pursuit_succeeded(struct pursuit *pursuit)
+{
+    pursuit->stage = STAGE_CONTROL;
 }
 
 void pursuit_report_loose_ends(const struct survey *survey)

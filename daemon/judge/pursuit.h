@@ -4,7 +4,7 @@
  *       │ all pass                       │ all fail, or too few hosts
  *       ▼                                ▼
  *     retry ─▶ the step itself in pairs ─▶ one setting at a time ─▶ more pairs ─▶ stalled
- *       │ passes                             │ passes
+ *       │ passes                             │ passes, and stalls again without it
  *       ▼                                    ▼
  *     stalled, once                        config
  *
@@ -16,11 +16,12 @@
 struct pursuit;
 
 enum move {
-    MOVE_PAIRS,   /* the docket holds tasks of the pair test */
-    MOVE_REPLAY,  /* likewise, but they run the step's own probe */
-    MOVE_ATTEMPT, /* attempt the step again, in the docket's environment */
-    MOVE_NAMED,   /* culprits have been set aside: start the step afresh */
-    MOVE_GIVE_UP, /* the step cannot be finished, and a finding says why */
+    MOVE_PAIRS,    /* the docket holds tasks of the pair test */
+    MOVE_REPLAY,   /* likewise, but they run the step's own probe */
+    MOVE_ATTEMPT,  /* attempt the step again, in the docket's environment */
+    MOVE_NAMED,    /* culprits have been set aside: start the step afresh */
+    MOVE_RESOLVED, /* the last attempt stands, and a finding says why the first stalled */
+    MOVE_GIVE_UP,  /* the step cannot be finished, and a finding says why */
 };
 
 /* From a task on all ranks in play that stalled. */
@@ -30,12 +31,13 @@ struct pursuit *pursuit_create(const struct world *world, struct findings *findi
 struct pursuit *pursuit_create_from_survey(struct survey *survey);
 void pursuit_destroy(struct pursuit *pursuit);
 
-/* `docket` is open for the step. After MOVE_ATTEMPT, calling this again means that it stalled. */
+/* `docket` is open for the step. After MOVE_ATTEMPT, it stalled unless pursuit_succeeded was
+ * called. */
 enum move pursuit_plan(struct pursuit *pursuit, struct docket *docket);
 /* After MOVE_PAIRS and MOVE_REPLAY. */
 void pursuit_review(struct pursuit *pursuit, const struct docket *docket);
-/* The attempt finished. Says what that shows, and adds the setting that did it to `cures`. */
-void pursuit_succeeded(struct pursuit *pursuit, cJSON *cures);
+/* The attempt finished. If a setting turns out to have done it, that joins the docket's cures. */
+void pursuit_succeeded(struct pursuit *pursuit);
 
 /* Reports the survey's failures that have no culprit, if it has any. */
 void pursuit_report_loose_ends(const struct survey *survey);

@@ -178,6 +178,14 @@ def test_a_slow_host_is_narrowed_to_its_gpu(net_cluster):
     assert findings(result)[0]["ranks"] == [5]
 
 
+@slow
+def test_a_rail_that_is_slow_everywhere_excludes_no_host(net_cluster):
+    start(net_cluster, 3, 2, {f"node{n}": "delay=200ms:local=1" for n in (1, 2, 3)})
+    result = failed(net_cluster.run("pairs"))
+    assert [(f["kind"], f["ranks"]) for f in findings(result)] == [("slow_rail", [1, 3, 5])]
+    assert result["exclude"] == ""
+
+
 @pytest.mark.parametrize(
     ("hosts", "ranks", "fault", "rank"),
     [

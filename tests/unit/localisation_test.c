@@ -274,7 +274,7 @@ static void the_setting_that_cures_a_hang_is_named(void **state)
             sim->needs = "NCCL_IB_DISABLE";
             expect(plans[i], "config fail job", "");
             assert_string_equal(finding_text(result, 0, "cure"), "NCCL_IB_DISABLE=1");
-            assert_in_range(sim->timeouts, 3, 5);
+            assert_in_range(sim->timeouts, 4, 6);
         }
     }
 }
@@ -289,13 +289,16 @@ static void an_incurable_stall_says_what_was_ruled_out(void **state)
     assert_string_equal(step_text(result, 1, "verdict"), "skipped");
 }
 
+/* Whichever setting was being tried when it passed gets no credit. */
 static void a_passing_stall_is_reported(void **state)
 {
-    cluster(4, 1);
-    sim->outage_until = 1;
-    expect(CHECK, "stalled fail job", "");
-    assert_contains(finding_text(result, 0, "evidence"), "did not recur");
-    assert_string_equal(step_text(result, 1, "verdict"), "pass");
+    for (int rounds = 1; rounds <= 6; rounds++) {
+        cluster(4, 1);
+        sim->outage_until = rounds;
+        expect(CHECK, "stalled fail job", "");
+        assert_contains(finding_text(result, 0, "evidence"), "did not recur");
+        assert_string_equal(step_text(result, 1, "verdict"), "pass");
+    }
 }
 
 static void wrong_data_is_traced(void **state)
