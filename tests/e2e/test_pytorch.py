@@ -45,6 +45,7 @@ def assert_only_the_plain_key_stays(cluster):
 
 def start_rank(cluster, mode, rank, size):
     variables = {"RANK": rank, "WORLD_SIZE": size, "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    variables["TORCHELASTIC_RESTART_COUNT"] = 0
     return cluster.spawn(TORCH_PYTHON, JOB, mode, env=variables)
 
 
@@ -84,7 +85,7 @@ def test_a_second_job_waits_for_its_late_rank_and_pgctl_says_so(served, mode):
     for _ in range(2):
         early = start_rank(served, mode, 0, 2)
         (wait,) = wait_until(lambda: listed(served, "waits"), "rank 0 to wait", 240, 0.3)
-        assert wait["key"].endswith("/1") and wait["clients"][0]["pid"] == early.pid
+        assert wait["key"].endswith("/1") and wait["waiting"] == 1
         assert_sums([early, start_rank(served, mode, 1, 2)], 2)
     assert_only_the_plain_key_stays(served)
 

@@ -58,7 +58,7 @@ def one_client():
     ]:
         show(store, *call)
     show(PrefixStore("p", store), "add", "n", 0)
-    show(store.clone(), "get", "p/n")
+    show(connect(), "get", "p/n")
     for text in ("", "abc", "9" * 30, " 12abc"):
         doomed = connect()
         doomed.set("text", text)
