@@ -15,7 +15,8 @@ static const double LEAST_NOISE = 0.10;
 static const double SPREADS_OF_NOISE = 3;
 
 enum {
-    STRETCH = 3
+    STRETCH = 3,
+    FINAL_STRETCH = 2,
 };
 
 bool change_is_slower(const struct change *change)
@@ -189,7 +190,8 @@ static bool has_regressed(const struct series *series)
         if (stretch >= STRETCH)
             return true;
     }
-    return 2 * slower >= series->count;
+    /* A sweep ends with its largest sizes, and in a coarse one only those show bandwidth. */
+    return stretch >= FINAL_STRETCH || 2 * slower >= series->count;
 }
 
 static void describe_regression(struct buf *out, const struct series *series, const char *baseline)
@@ -205,8 +207,8 @@ static void describe_regression(struct buf *out, const struct series *series, co
         samples_add(&slowdowns, change->slowdown);
     }
     const char *unit = series->column->unit;
-    buf_printf(out, "%zu of %zu figures are slower than in run %s, typically %.2f times; ",
-               slowdowns.count, series->count, baseline, samples_median(&slowdowns));
+    buf_printf(out, "slower than run %s in %zu of %zu figures, typically %.2f times; ", baseline,
+               slowdowns.count, series->count, samples_median(&slowdowns));
     buf_printf(out, "at worst, %s of %s went from %.4g to %.4g", series->column->name, worst->label,
                worst->before, worst->after);
     buf_printf(out, "%s%s", unit ? " " : "", unit ? unit : "");

@@ -97,3 +97,16 @@ def test_a_full_disk_keeps_the_verdict_on_the_terminal_and_is_no_pass(cluster):
     outcome = cluster.run_local("mapping", "--out", out, ranks=1)
     assert outcome.status == 3 and "No space left" in outcome.stderr, outcome
     assert outcome.json["verdict"] == "pass" and not (out / "result.json").exists()
+
+
+def test_what_a_rank_prints_stays_text_in_every_file(cluster):
+    hostile = {"NCCL_SOCKET_IFNAME": "<b>\x1b[2J|x"}
+    flags = ["--local", *cluster.worker_flags(2), "--out", "out"]
+    outcome = cluster.pgctl("run", "mapping", *flags, env=hostile)
+    assert outcome.status == 1 and "<b>" in outcome.stdout, outcome
+    out = cluster.folder / "out"
+    files = {path.name: path.read_text() for path in out.rglob("*") if path.is_file()}
+    assert "\x1b" not in "".join([outcome.stdout, outcome.stderr, *files.values()])
+    assert "<b>\\x1b[2J|x" in files["rank-0.log"] + files["rank-1.log"]
+    assert "&#60;b&#62;" in files["report.html"] and "<b>" not in files["report.html"]
+    assert "\\<b\\>" in files["summary.md"] and "<b>" not in files["summary.md"]

@@ -164,7 +164,9 @@ def test_compare_tells_a_regression_from_noise(cluster):
         (slow, 1),
         (sweep(0.7, spread=0.2), 0),
         (fast[:9] + slow[9:11] + fast[11:], 0),
-        (fast[:-3] + slow[-3:], 1),
+        (fast[:9] + slow[9:12] + fast[12:], 1),
+        (fast[:-1] + slow[-1:], 0),
+        (fast[:-2] + slow[-2:], 1),
         (slow[-1:], 1),
     ]:
         outcome = compare(cluster, figures)

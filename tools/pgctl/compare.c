@@ -67,9 +67,10 @@ static void print_comparison(const struct comparison *comparison, const cJSON *d
         draw_series(&terminal, &comparison->series[i]);
     summary_draw_findings(&terminal, document);
     bool passed = streq(json_text(document, "verdict", NULL), "pass");
-    char *line = xasprintf("B (%s) is %s than A (%s), in %d figures compared",
+    char *line = xasprintf("B (%s) is %s than A (%s), in %d figures of the %s backend",
                            json_text(document, "run", "?"), passed ? "no slower" : "slower",
-                           json_text(document, "baseline", "?"), json_int(document, "compared", 0));
+                           json_text(document, "baseline", "?"), json_int(document, "compared", 0),
+                           json_text(document, "backend", "?"));
     terminal_newline(&terminal);
     terminal_write(&terminal, passed ? STYLE_GOOD : STYLE_BAD, passed ? "PASS  " : "FAIL  ");
     terminal_wrap(&terminal, 2, line);

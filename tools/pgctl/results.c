@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/report/describe.h"
 #include "proto/report/overview.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/commands.h"
@@ -118,8 +119,7 @@ static int print_table(const struct results_options *options, const struct recor
     grid_drop_empty_columns(&printer.grid);
     if (grid_row_count(&printer.grid) > 0) {
         struct terminal terminal = terminal_open(STDOUT_FILENO);
-        fputs(*printed ? "\n" : "", stdout);
-        *printed = true;
+        fputs("\n", stdout);
         char *heading = xasprintf("%s: %s", json_text(step, "name", "?"), table->name);
         terminal_heading(&terminal, heading);
         terminal_grid(&terminal, &printer.grid, GRID_WHOLE);
@@ -171,12 +171,25 @@ static int check_choices(const struct results_options *options, const cJSON *res
     return status;
 }
 
+static void print_title(const cJSON *result)
+{
+    struct terminal terminal = terminal_open(STDOUT_FILENO);
+    struct buf title = {0};
+    describe_run(&title, result);
+    buf_printf(&title, ", run %s", json_text(result, "run", "?"));
+    terminal_wrap(&terminal, 2, buf_text(&title));
+    cli_print(&terminal.text);
+    buf_free(&title);
+}
+
 static int print_tables(const struct results_options *options, const struct record *record,
                         struct error *err)
 {
     if (streq(options->format, "jsonl") && !options->table)
         return record_visit_rows(record, options->step, visit_any_row, NULL, err);
-    bool printed = false;
+    bool printed = !options->format || streq(options->format, "table");
+    if (printed)
+        print_title(record->result);
     const cJSON *step;
     cJSON_ArrayForEach(step, json_get(record->result, "steps"))
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
