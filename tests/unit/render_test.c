@@ -5,7 +5,7 @@
 #include "tools/pgctl/render/csv.h"
 #include "tools/pgctl/render/manifest.h"
 #include "tools/pgctl/render/markdown.h"
-#include "tools/pgctl/render/terminal.h"
+#include "tools/pgctl/render/table.h"
 #include "tools/pgctl/render/trace.h"
 
 /* JSON with ' for ". */
@@ -83,16 +83,17 @@ static void a_narrow_terminal_cuts_text_and_never_a_number(void **state)
 {
     struct grid grid = {0};
     grid_add_column(&grid, "hosts", NULL, false);
-    grid_add_column(&grid, "time", "us", true);
+    grid_add_column(&grid, "median_time_taken", "us", true);
     grid_add_column(&grid, "more", NULL, true);
-    grid_add(&grid, "gpü[001-099,101-512]");
+    grid_add(&grid, "gpü[001-099,101-199,201-512]");
     grid_add(&grid, "1234567.89");
     grid_add(&grid, "1");
-    struct terminal terminal = {.width = 28};
-    terminal_grid(&terminal, &grid, GRID_FITTED);
-    assert_string_equal(buf_text(&terminal.text), "  hosts               time\n"
-                                                  "                        us\n"
-                                                  "  gpü[001-0...  1234567.89\n"
+    struct terminal terminal = {.width = 36};
+    table_draw(&terminal, &grid, GRID_FITTED);
+    assert_string_equal(buf_text(&terminal.text), "  hosts                     median\n"
+                                                  "                        time_taken\n"
+                                                  "                                us\n"
+                                                  "  gpü[001-099,101-1...  1234567.89\n"
                                                   "  and 1 more column\n");
     buf_free(&terminal.text);
     grid_free(&grid);

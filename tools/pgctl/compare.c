@@ -7,6 +7,7 @@
 #include "tools/pgctl/commands.h"
 #include "tools/pgctl/record.h"
 #include "tools/pgctl/render/summary.h"
+#include "tools/pgctl/render/table.h"
 
 struct compare_options {
     bool json;
@@ -55,7 +56,7 @@ static void draw_series(struct terminal *terminal, const struct series *series)
     grid_limit(&grid, MOST_ROWS);
     char *heading = xasprintf("%s: %s", series->step, series->column->name);
     terminal_heading(terminal, heading);
-    terminal_grid(terminal, &grid, GRID_FITTED);
+    table_draw(terminal, &grid, GRID_FITTED);
     free(heading);
     grid_free(&grid);
 }

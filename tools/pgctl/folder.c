@@ -9,6 +9,7 @@
 #include "proto/util/file.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/render/csv.h"
+#include "tools/pgctl/render/lines.h"
 #include "tools/pgctl/render/manifest.h"
 #include "tools/pgctl/render/markdown.h"
 #include "tools/pgctl/render/trace.h"
@@ -44,6 +45,7 @@ static const struct table_spec wrong_table = {"wrong", TABLE_ROWS,
 struct output {
     struct buf pending;
     bool begun;
+struct lines held; /* of a table: they follow what is pending, once all are there */
     const cJSON *step; /* of a log: whose lines came last */
 };
 
@@ -153,6 +155,15 @@ static void flush(struct saver *saver, const char *name, struct output *output)
     free(path);
 }
 
+static void finish(struct saver *saver, const char *name, struct output *output)
+{
+    lines_sort(&output->held);
+    for (size_t i = 0; i < output->held.count; i++)
+        buf_puts(&output->pending, output->held.at[i].text);
+    lines_free(&output->held);
+    flush(saver, name, output);
+}
+
 static struct output *output_named(struct saver *saver, const char *name)
 {
     struct output *output = map_get_text(&saver->outputs, name);
@@ -217,7 +228,9 @@ static void save_table_row(struct saver *saver, const cJSON *row)
         if (table->source != TABLE_ROWS || !streq(table->name, json_text(row, "table", NULL)))
             continue;
         char *name = csv_name(saver->result, step, table);
-        csv_row(csv_output(saver, name, table), table, json_get(row, "data"), row);
+        struct buf line = {0};
+csv_row(&line, table, json_get(row, "data"), row);
+lines_add(&output_named(saver, name)->held, row, &line);
         free(name);
     }
 }
@@ -314,7 +327,7 @@ int folder_save(const char *path, const struct record *record, const struct stri
         saver.status = -1;
     save_documents(&saver, launch_log);
     MAP_FOREACH(entry, &saver.outputs)
-        flush(&saver, map_key(entry, NULL), map_value(entry));
+        finish(&saver, map_key(entry, NULL), map_value(entry));
     map_clear(&saver.outputs, free);
     cJSON_Delete(saver.spans);
     return saver.status < 0 ? -1 : save_result(path, record->result, err);

@@ -3,7 +3,7 @@
 #include "proto/plan/plan.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/commands.h"
-#include "tools/pgctl/render/terminal.h"
+#include "tools/pgctl/render/table.h"
 
 static int list_plans(struct error *err)
 {
@@ -21,7 +21,7 @@ static int list_plans(struct error *err)
         cJSON_Delete(source);
     }
     struct terminal terminal = terminal_open(STDOUT_FILENO);
-    terminal_facts(&terminal, &grid, 0);
+    table_draw_facts(&terminal, &grid, 0);
     cli_print(&terminal.text);
     grid_free(&grid);
     return status;

@@ -2,7 +2,7 @@
 
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/commands.h"
-#include "tools/pgctl/render/terminal.h"
+#include "tools/pgctl/render/table.h"
 
 static void draw_list(struct terminal *terminal)
 {
@@ -13,7 +13,7 @@ static void draw_list(struct terminal *terminal)
         grid_add(&grid, (*probe)->name);
         grid_add(&grid, (*probe)->summary);
     }
-    terminal_facts(terminal, &grid, 0);
+    table_draw_facts(terminal, &grid, 0);
     grid_free(&grid);
 }
 
@@ -43,7 +43,7 @@ static void draw_section(struct terminal *terminal, const char *heading, struct 
     grid_add_column(grid, "description", NULL, false);
     if (grid_row_count(grid) > 0)
         terminal_heading(terminal, heading);
-    terminal_facts(terminal, grid, 2);
+    table_draw_facts(terminal, grid, 2);
     grid_free(grid);
 }
 

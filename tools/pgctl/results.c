@@ -7,7 +7,8 @@
 #include "tools/pgctl/commands.h"
 #include "tools/pgctl/record.h"
 #include "tools/pgctl/render/csv.h"
-#include "tools/pgctl/render/terminal.h"
+#include "tools/pgctl/render/lines.h"
+#include "tools/pgctl/render/table.h"
 
 struct results_options {
     const char *step, *table, *format;
@@ -34,6 +35,7 @@ struct printer {
     const struct table_spec *table;
     void (*add)(struct printer *printer, const cJSON *data, const cJSON *row);
     struct grid grid;
+struct lines rows; /* as JSON */
 };
 
 static void add_to_grid(struct printer *printer, const cJSON *data, const cJSON *row)
@@ -66,7 +68,9 @@ static void visit_final_row(void *arg, const cJSON *row)
 {
     struct printer *printer = arg;
     if (json_flag(row, "final") && streq(json_text(row, "table", NULL), printer->table->name))
-        printer->add(printer, json_get(row, "data"), row);
+        {struct buf text = {0};
+json_print(&text, row);
+lines_add(&printer->rows, row, &text);}
 }
 
 static void visit_any_row(void *arg, const cJSON *row)
@@ -74,12 +78,25 @@ static void visit_any_row(void *arg, const cJSON *row)
     add_as_json(NULL, NULL, row);
 }
 
+static int feed_rows(struct printer *printer, const struct record *record, const char *step, struct error *err)
+{
+    int status = record_visit_rows(record, step, visit_final_row, printer, err);
+    lines_sort(&printer->rows);
+    for (size_t i = 0; status == 0 && i < printer->rows.count; i++) {
+        const char *text = printer->rows.at[i].text;
+        cJSON *row = json_parse(text, strlen(text), err);
+        printer->add(printer, json_get(row, "data"), row);
+        cJSON_Delete(row);
+    }
+    lines_free(&printer->rows);
+    return status;
+}
+
 static int feed(struct printer *printer, const struct record *record, const cJSON *step,
                 struct error *err)
 {
     if (printer->table->source == TABLE_ROWS)
-        return record_visit_rows(record, json_text(step, "name", ""), visit_final_row, printer,
-                                 err);
+        return feed_rows(printer, record, json_text(step, "name", ""), err);
     const cJSON *figure;
     cJSON_ArrayForEach(figure, json_get(step, "figures"))
         if (overview_is_figure_of(figure, printer->table->name))
@@ -122,7 +139,7 @@ static int print_table(const struct results_options *options, const struct recor
         fputs("\n", stdout);
         char *heading = xasprintf("%s: %s", json_text(step, "name", "?"), table->name);
         terminal_heading(&terminal, heading);
-        terminal_grid(&terminal, &printer.grid, GRID_WHOLE);
+        table_draw(&terminal, &printer.grid, GRID_WHOLE);
         cli_print(&terminal.text);
         free(heading);
     }

@@ -6,7 +6,7 @@
 #include "tools/pgctl/client.h"
 #include "tools/pgctl/commands.h"
 #include "tools/pgctl/history.h"
-#include "tools/pgctl/render/terminal.h"
+#include "tools/pgctl/render/table.h"
 
 struct runs_options {
     struct history_filter filter;
@@ -64,7 +64,7 @@ static void print_runs(const cJSON *runs)
     }
     grid_drop_empty_columns(&grid);
     struct terminal terminal = terminal_open(STDOUT_FILENO);
-    terminal_grid(&terminal, &grid, GRID_WHOLE);
+    table_draw(&terminal, &grid, GRID_WHOLE);
     cli_print(&terminal.text);
     grid_free(&grid);
 }

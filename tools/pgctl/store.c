@@ -10,7 +10,7 @@
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/client.h"
 #include "tools/pgctl/commands.h"
-#include "tools/pgctl/render/terminal.h"
+#include "tools/pgctl/render/table.h"
 
 struct store_options {
     struct client_options client;
@@ -216,7 +216,7 @@ static void print_list(const struct store_action *action, const cJSON *reply)
     if (grid_row_count(&grid)) {
         grid.omitted = (size_t)json_integer(reply, "total", 0) - grid_row_count(&grid);
         grid_drop_empty_columns(&grid);
-        terminal_grid(&terminal, &grid, GRID_WHOLE);
+        table_draw(&terminal, &grid, GRID_WHOLE);
     } else {
         terminal_wrap(&terminal, 0, action->nothing);
     }

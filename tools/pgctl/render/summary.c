@@ -5,6 +5,7 @@
 
 #include "proto/report/describe.h"
 #include "proto/report/overview.h"
+#include "tools/pgctl/render/table.h"
 
 enum {
     MOST_FINDINGS = 20,
@@ -62,7 +63,7 @@ static void draw_verdict(struct terminal *terminal, const cJSON *result)
     }
     struct grid facts = {0};
     overview_facts(&facts, result);
-    terminal_facts(terminal, &facts, 2);
+    table_draw_facts(terminal, &facts, 2);
     grid_free(&facts);
 }
 
@@ -129,7 +130,7 @@ static void draw_section(struct terminal *terminal, const char *heading, struct 
 {
     if (grid_row_count(grid) > 0) {
         terminal_heading(terminal, heading);
-        terminal_grid(terminal, grid, GRID_FITTED);
+        table_draw(terminal, grid, GRID_FITTED);
     }
     grid_free(grid);
 }

@@ -8,8 +8,7 @@
 #include "proto/util/units.h"
 
 enum {
-    GAP = 2,
-    NARROWEST_TEXT = 12,
+NARROWEST_LINE = 12,
 };
 
 struct terminal terminal_open(int fd)
@@ -131,7 +130,7 @@ void terminal_heading(struct terminal *terminal, const char *text)
     terminal_newline(terminal);
 }
 
-static size_t cursor_column(const struct terminal *terminal)
+size_t terminal_column(const struct terminal *terminal)
 {
     const char *text = buf_text(&terminal->text);
     const char *newline = memrchr(text, '\n', terminal->text.length);
@@ -161,9 +160,9 @@ void terminal_wrap(struct terminal *terminal, size_t indent, const char *text)
 {
     char *shown = printable(text);
     const char *rest = shown;
-    for (size_t column = cursor_column(terminal);; column = indent) {
+    for (size_t column = terminal_column(terminal);; column = indent) {
         size_t room = terminal->width - MIN_OF(column, terminal->width);
-        size_t length = line_length(rest, MAX_OF(room, NARROWEST_TEXT));
+        size_t length = line_length(rest, MAX_OF(room, NARROWEST_LINE));
         buf_append(&terminal->text, rest, length);
         terminal_newline(terminal);
         rest += length + strspn(rest + length, " ");
@@ -172,125 +171,4 @@ void terminal_wrap(struct terminal *terminal, size_t indent, const char *text)
         terminal_pad(terminal, indent);
     }
     free(shown);
-}
-
-struct layout {
-    size_t *widths;
-    size_t count; /* of the columns that are drawn */
-};
-
-static struct layout measure(const struct grid *grid)
-{
-    struct layout layout = {xcalloc(grid->column_count, sizeof(size_t)), grid->column_count};
-    for (size_t i = 0; i < layout.count; i++) {
-        size_t width = MAX_OF(strlen(grid->columns[i].name), strlen(grid_unit(&grid->columns[i])));
-        for (size_t row = 0; row < grid_row_count(grid); row++) {
-            size_t cell = terminal_text_width(grid_cell(grid, row, i));
-            width = MAX_OF(width, cell);
-        }
-        layout.widths[i] = width;
-    }
-    return layout;
-}
-
-/* Narrows the widest text first. A number is never cut: columns go instead, from the right. */
-static void squeeze(struct layout *layout, const struct grid *grid, size_t room)
-{
-    for (;;) {
-        size_t total = 0;
-        size_t *widest = NULL;
-        for (size_t i = 0; i < layout->count; i++) {
-            size_t *width = &layout->widths[i];
-            *width = MIN_OF(*width, room);
-            total += GAP + *width;
-            bool has_slack = !grid->columns[i].numeric && *width > NARROWEST_TEXT &&
-                             *width > strlen(grid->columns[i].name);
-            if (has_slack && (!widest || *width > *widest))
-                widest = width;
-        }
-        if (total <= room || (!widest && layout->count == 1))
-            return;
-        if (widest)
-            (*widest)--;
-        else
-            layout->count--;
-    }
-}
-
-static void draw_cell(struct terminal *terminal, enum style style, const char *text, size_t width,
-                      bool numeric)
-{
-    size_t needed = terminal_text_width(text);
-    size_t slack = width - MIN_OF(needed, width);
-    terminal_pad(terminal, GAP + (numeric ? slack : 0));
-    terminal_write_cut(terminal, style, text, width);
-    terminal_pad(terminal, numeric ? 0 : slack);
-}
-
-static void draw_headings(struct terminal *terminal, const struct grid *grid,
-                          const struct layout *layout)
-{
-    bool has_units = false;
-    for (size_t i = 0; i < layout->count; i++) {
-        const struct grid_column *column = &grid->columns[i];
-        draw_cell(terminal, STYLE_DIM, column->name, layout->widths[i], column->numeric);
-        has_units |= *grid_unit(column) != '\0';
-    }
-    terminal_newline(terminal);
-    if (!has_units)
-        return;
-    for (size_t i = 0; i < layout->count; i++) {
-        const struct grid_column *column = &grid->columns[i];
-        draw_cell(terminal, STYLE_DIM, grid_unit(column), layout->widths[i], column->numeric);
-    }
-    terminal_newline(terminal);
-}
-
-static void draw_omissions(struct terminal *terminal, size_t rows, size_t columns)
-{
-    if (rows == 0 && columns == 0)
-        return;
-    struct buf note = {0};
-    buf_puts(&note, "  and");
-    if (rows > 0)
-        buf_printf(&note, " %zu more row%s%s", rows, rows == 1 ? "" : "s", columns ? "," : "");
-    if (columns > 0)
-        buf_printf(&note, " %zu more column%s", columns, columns == 1 ? "" : "s");
-    terminal_write(terminal, STYLE_DIM, buf_text(&note));
-    terminal_newline(terminal);
-    buf_free(&note);
-}
-
-void terminal_grid(struct terminal *terminal, const struct grid *grid, enum grid_fit fit)
-{
-    if (grid->column_count == 0)
-        return;
-    struct layout layout = measure(grid);
-    if (fit == GRID_FITTED)
-        squeeze(&layout, grid, terminal->width);
-    draw_headings(terminal, grid, &layout);
-    for (size_t row = 0; row < grid_row_count(grid); row++) {
-        for (size_t i = 0; i < layout.count; i++) {
-            const char *cell = grid_cell(grid, row, i);
-            draw_cell(terminal, terminal_style_of(cell), cell, layout.widths[i],
-                      grid->columns[i].numeric);
-        }
-        terminal_newline(terminal);
-    }
-    draw_omissions(terminal, grid->omitted, grid->column_count - layout.count);
-    free(layout.widths);
-}
-
-void terminal_facts(struct terminal *terminal, const struct grid *grid, size_t indent)
-{
-    size_t width = 0;
-    for (size_t row = 0; row < grid_row_count(grid); row++)
-        width = MAX_OF(width, strlen(grid_cell(grid, row, 0)));
-    for (size_t row = 0; row < grid_row_count(grid); row++) {
-        const char *name = grid_cell(grid, row, 0);
-        terminal_pad(terminal, indent);
-        terminal_write(terminal, STYLE_DIM, name);
-        terminal_pad(terminal, width - strlen(name) + GAP);
-        terminal_wrap(terminal, indent + width + GAP, grid_cell(grid, row, 1));
-    }
 }

@@ -1,7 +1,7 @@
 /* Text for a terminal, a pipe or a log. Whatever is passed in is only ever displayed. */
 #pragma once
 
-#include "proto/report/grid.h"
+#include "proto/util/text.h"
 
 enum style {
     STYLE_PLAIN,
@@ -33,16 +33,9 @@ size_t terminal_write_cut(struct terminal *terminal, enum style style, const cha
                           size_t width);
 /* Fills lines from the cursor on, indents the further ones, and ends the last. */
 void terminal_wrap(struct terminal *terminal, size_t indent, const char *text);
+/* Where the cursor is on its line, from 0. */
+size_t terminal_column(const struct terminal *terminal);
 void terminal_pad(struct terminal *terminal, size_t count);
 void terminal_newline(struct terminal *terminal);
 /* After an empty line, unless it comes first. */
 void terminal_heading(struct terminal *terminal, const char *text);
-
-enum grid_fit {
-    GRID_WHOLE, /* every cell in full, however long the lines get */
-    GRID_FITTED,
-};
-
-void terminal_grid(struct terminal *terminal, const struct grid *grid, enum grid_fit fit);
-/* For a grid of names and values: no headings, and long values are wrapped. */
-void terminal_facts(struct terminal *terminal, const struct grid *grid, size_t indent);
