@@ -28,7 +28,9 @@ void grid_take(struct grid *grid, struct buf *text)
 
 const char *grid_unit(const struct grid_column *column)
 {
-    return column->unit && !streq(column->unit, "B") ? column->unit : "";
+    const char *suffix = strrchr(column->name, '_');
+    bool in_name = suffix && streq(suffix + 1, column->unit);
+    return column->unit && !streq(column->unit, "B") && !in_name ? column->unit : "";
 }
 
 size_t grid_row_count(const struct grid *grid)

@@ -23,7 +23,7 @@ void grid_add(struct grid *grid, const char *text);
 void grid_add_count(struct grid *grid, int64_t count);
 /* Adds the buffer's text, and empties it. */
 void grid_take(struct grid *grid, struct buf *text);
-/* The unit to print in its heading; "" for none, and for sizes, which carry their own. */
+/* The unit to print in its heading; "" if it has none, or its name or its cells carry it. */
 const char *grid_unit(const struct grid_column *column);
 size_t grid_row_count(const struct grid *grid);
 const char *grid_cell(const struct grid *grid, size_t row, size_t column);

@@ -46,8 +46,9 @@ void overview_steps(struct grid *grid, const cJSON *result)
     const cJSON *step;
     cJSON_ArrayForEach(step, json_get(result, "steps")) {
         grid_add(grid, json_text(step, "name", "?"));
-        bool unreached = json_text(result, "verdict", NULL) && streq(describe_outcome(step), "pending");
-grid_add(grid, unreached ? "not run" : describe_outcome(step));
+        bool unreached =
+            json_text(result, "verdict", NULL) && streq(describe_outcome(step), "pending");
+        grid_add(grid, unreached ? "not run" : describe_outcome(step));
         grid_add_count(grid, json_integer(step, "rows", 0));
         grid_add(grid, json_text(step, "reason", ""));
     }

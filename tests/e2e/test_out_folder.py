@@ -24,7 +24,9 @@ def test_a_folder_has_the_whole_run_and_needs_no_daemon(cluster):
     assert names(out) == ALWAYS | {"mapping.csv", "mapping_summary.csv"}
     assert names(out / "logs") == {"launch.log", *(f"rank-{rank}.log" for rank in range(4))}
     assert json.loads((out / "result.json").read_text()) == outcome.json
-    assert [(row["rank"], row["pair_sum"]) for row in table(out / "mapping.csv")] == list(zip("0123", "3377", strict=True))
+    assert [(row["rank"], row["pair_sum"]) for row in table(out / "mapping.csv")] == list(
+        zip("0123", "3377", strict=True)
+    )
     manifest = (out / "manifest.txt").read_text()
     for part in (f"run={outcome.json['run']}\n", "backend=cpu\n", "[step mapping]\noutcome=pass\n"):
         assert part in manifest

@@ -45,7 +45,7 @@ static const struct table_spec wrong_table = {"wrong", TABLE_ROWS,
 struct output {
     struct buf pending;
     bool begun;
-struct lines held; /* of a table: they follow what is pending, once all are there */
+    struct lines held; /* of a table: they follow what is pending, once all are there */
     const cJSON *step; /* of a log: whose lines came last */
 };
 
@@ -229,8 +229,8 @@ static void save_table_row(struct saver *saver, const cJSON *row)
             continue;
         char *name = csv_name(saver->result, step, table);
         struct buf line = {0};
-csv_row(&line, table, json_get(row, "data"), row);
-lines_add(&output_named(saver, name)->held, row, &line);
+        csv_row(&line, table, json_get(row, "data"), row);
+        lines_add(&output_named(saver, name)->held, row, &line);
         free(name);
     }
 }

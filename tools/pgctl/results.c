@@ -35,7 +35,7 @@ struct printer {
     const struct table_spec *table;
     void (*add)(struct printer *printer, const cJSON *data, const cJSON *row);
     struct grid grid;
-struct lines rows; /* as JSON */
+    struct lines rows; /* as JSON */
 };
 
 static void add_to_grid(struct printer *printer, const cJSON *data, const cJSON *row)
@@ -67,10 +67,11 @@ static void add_as_json(struct printer *printer, const cJSON *data, const cJSON 
 static void visit_final_row(void *arg, const cJSON *row)
 {
     struct printer *printer = arg;
-    if (json_flag(row, "final") && streq(json_text(row, "table", NULL), printer->table->name))
-        {struct buf text = {0};
-json_print(&text, row);
-lines_add(&printer->rows, row, &text);}
+    if (json_flag(row, "final") && streq(json_text(row, "table", NULL), printer->table->name)) {
+        struct buf text = {0};
+        json_print(&text, row);
+        lines_add(&printer->rows, row, &text);
+    }
 }
 
 static void visit_any_row(void *arg, const cJSON *row)
@@ -78,7 +79,8 @@ static void visit_any_row(void *arg, const cJSON *row)
     add_as_json(NULL, NULL, row);
 }
 
-static int feed_rows(struct printer *printer, const struct record *record, const char *step, struct error *err)
+static int feed_rows(struct printer *printer, const struct record *record, const char *step,
+                     struct error *err)
 {
     int status = record_visit_rows(record, step, visit_final_row, printer, err);
     lines_sort(&printer->rows);

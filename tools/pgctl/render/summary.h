@@ -1,6 +1,7 @@
 /* A result, or a status document, on the terminal. */
 #pragma once
 
+#include "proto/util/json.h"
 #include "tools/pgctl/render/terminal.h"
 
 enum summary_order {

@@ -123,7 +123,8 @@ static void draw_headings(struct terminal *terminal, const struct grid *grid,
             free(text);
         }
         for (size_t i = 0; any && i < texts.count; i++)
-            draw_cell(terminal, STYLE_DIM, texts.at[i], layout->at[i].width, grid->columns[i].numeric);
+            draw_cell(terminal, STYLE_DIM, texts.at[i], layout->at[i].width,
+                      grid->columns[i].numeric);
         strings_free(&texts);
         if (!any)
             return;
@@ -132,7 +133,8 @@ static void draw_headings(struct terminal *terminal, const struct grid *grid,
 }
 
 /* Long text in the last column, such as a reason, is wrapped rather than cut if there is room. */
-static void draw_row(struct terminal *terminal, const struct grid *grid, const struct layout *layout, size_t row)
+static void draw_row(struct terminal *terminal, const struct grid *grid,
+                     const struct layout *layout, size_t row)
 {
     for (size_t i = 0; i < layout->count; i++) {
         const char *cell = grid_cell(grid, row, i);

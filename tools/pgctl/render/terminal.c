@@ -8,7 +8,7 @@
 #include "proto/util/units.h"
 
 enum {
-NARROWEST_LINE = 12,
+    NARROWEST_LINE = 12,
 };
 
 struct terminal terminal_open(int fd)
