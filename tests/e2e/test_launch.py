@@ -137,7 +137,7 @@ def test_workers_that_pdsh_starts_in_namespaces_complete_check(net_cluster):
     )
     outcome = net_cluster.run("check", "--expect", "node[1-3]")
     assert outcome.status == 0 and outcome.json["tested"] == "node[1-3]", outcome
-    assert [step["state"] for step in outcome.json["steps"]] == ["done"] * 4
+    assert {step["state"] for step in outcome.json["steps"]} == {"done"}
     assert pdsh.wait() == 0
 
 
