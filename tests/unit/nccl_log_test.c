@@ -48,6 +48,27 @@ static void a_plugins_name_may_have_spaces(void **state)
     expect_transport(lines, "NET/AWS Libfabric/GDRDMA", "AWS Libfabric/2");
 }
 
+static void the_infiniband_plugins_devices_have_their_names(void **state)
+{
+    static const char *const lines[] = {
+        INFO "NET/IB : Using [0]mlx5_0:1/IB/SHARP [1]mlx5_3:1/IB/SHARP [RO]; OOB eth0:10.0.0.1<0>",
+        INFO "Channel 00/0 : 0[0] -> 8[0] [send] via NET/IBext_v8/1/GDRDMA",
+        NULL,
+    };
+    expect_transport(lines, "NET/IBext_v8/GDRDMA", "mlx5_3:1");
+}
+
+static void paths_inside_a_host_use_no_interface(void **state)
+{
+    static const char *const lines[] = {
+        INFO "NVLS multicast support is available on dev 0",
+        INFO "Channel 02/1 : 0[0] -> 5[5] via P2P/indirect/4[4]",
+        INFO "NVLS comm 0x55d0 headRank 0 nHeads 8 buffSize 1048576 nvlsPerRankSize 33554432",
+        NULL,
+    };
+    expect_transport(lines, "P2P/indirect,NVLS", "");
+}
+
 static void broken_lines_are_ignored(void **state)
 {
     static const char *const lines[] = {
@@ -62,6 +83,8 @@ int main(void)
         cmocka_unit_test(a_network_that_is_only_available_does_not_count),
         cmocka_unit_test(connections_name_the_devices_they_use),
         cmocka_unit_test(a_plugins_name_may_have_spaces),
+        cmocka_unit_test(the_infiniband_plugins_devices_have_their_names),
+        cmocka_unit_test(paths_inside_a_host_use_no_interface),
         cmocka_unit_test(broken_lines_are_ignored),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

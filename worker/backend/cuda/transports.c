@@ -33,19 +33,20 @@ static void read_devices(struct transports *transports, const char *network, con
     }
 }
 
-/* A device that was never listed keeps the name that the connection gave it. */
-static const char *name_device(const struct transports *transports, const char *device)
+/* NULL for a device that was never listed. The InfiniBand plug-in, which calls its network
+ * "IBext_v8" or the like, lists its devices under "IB". */
+static const char *name_device(const struct transports *transports, const char *network,
+                               const char *index)
 {
-    size_t length = strlen(device);
-    for (size_t i = 0; i < transports->devices.count; i++) {
-        const char *entry = transports->devices.at[i];
-        if (starts_with(entry, device) && entry[length] == '=')
-            return entry + length + 1;
-    }
-    return device;
+    char key[3 * WORD_SIZE];
+    snprintf(key, sizeof key, "%s/%s=", starts_with(network, "IBext") ? "IB" : network, index);
+    for (size_t i = 0; i < transports->devices.count; i++)
+        if (starts_with(transports->devices.at[i], key))
+            return transports->devices.at[i] + strlen(key);
+    return NULL;
 }
 
-/* "P2P/CUMEM/read", "P2P/direct pointer", "SHM/direct/direct", "NET/IB/0(1)/GDRDMA" */
+/* "P2P/CUMEM/read", "P2P/indirect/3[3]", "SHM/direct/direct", "NET/IB/0(1)/GDRDMA" */
 static void read_connection(struct transports *transports, const char *via)
 {
     char kind[WORD_SIZE], mode[WORD_SIZE], index[WORD_SIZE], text[3 * WORD_SIZE];
@@ -55,9 +56,10 @@ static void read_connection(struct transports *transports, const char *via)
     struct transport_info *used = &transports->used;
     snprintf(text, sizeof text, "%s/%s%s", kind, mode, strstr(via, "/GDRDMA") ? "/GDRDMA" : "");
     add_once(used->transport, sizeof used->transport, streq(kind, "SHM") ? kind : text);
-    if (fields == 3) {
+    if (fields == 3 && strstr(kind, "NET")) {
+        const char *name = name_device(transports, mode, index);
         snprintf(text, sizeof text, "%s/%s", mode, index);
-        add_once(used->interface, sizeof used->interface, name_device(transports, text));
+        add_once(used->interface, sizeof used->interface, name ? name : text);
     }
 }
 
@@ -75,6 +77,8 @@ void transports_read_line(struct transports *transports, const char *line)
         read_devices(transports, network, list);
     else if (via && (starts_with(message, "Channel ") || starts_with(message, "CollNet ")))
         read_connection(transports, via + strlen(" via "));
+    else if (starts_with(message, "NVLS comm ")) /* the switch's buffers stand for connections */
+        add_once(transports->used.transport, sizeof transports->used.transport, "NVLS");
 }
 
 void transports_free(struct transports *transports)
