@@ -138,9 +138,11 @@ int cuda_comm_check_type(enum collective_op op, enum data_type type, struct erro
         cuda_check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device),
                    "cudaDeviceGetAttribute", err) < 0)
         return -1;
-    if (collective_reduces(op) && major < 9)
+    if (major >= 9)
+        return 0;
+    if (collective_reduces(op))
         return error_set(err, "reducing %s needs compute capability 9.0", data_type_names[type]);
-    return 0;
+    return nccl_require(NCCL_MOVES_FP8_ANYWHERE, err);
 }
 
 int cuda_comm_enqueue(struct comm *comm, const struct collective *call, struct stream *stream,

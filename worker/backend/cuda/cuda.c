@@ -87,10 +87,21 @@ static int describe_device(int ordinal, struct device_info *info, struct error *
     return cuda_check(cudaMemGetInfo(&info->free_bytes, &info->total_bytes), "cudaMemGetInfo", err);
 }
 
+static const char *explain_refusal(cudaError_t result)
+{
+    if (result == cudaErrorDevicesUnavailable)
+        return "its compute mode may admit only one process";
+    if (result == cudaErrorNoKernelImageForDevice)
+        return "pgworker was not built for it (see -Dgpu_architectures)";
+    return "cannot open it";
+}
+
 static int open_device(int ordinal, struct error *err)
 {
-    if (cuda_check(cudaSetDevice(ordinal), "cudaSetDevice", err) < 0 ||
-        (ordinal != open_ordinal && cuda_check(kernels_preload(), "cannot load kernels", err) < 0))
+    cudaError_t result = cudaSetDevice(ordinal);
+    if (result == cudaSuccess && ordinal != open_ordinal)
+        result = kernels_preload();
+    if (cuda_check(result, explain_refusal(result), err) < 0)
         return error_wrap(err, "GPU %d", ordinal);
     open_ordinal = ordinal;
     return 0;

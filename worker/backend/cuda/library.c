@@ -55,6 +55,7 @@ static const struct {
     [NCCL_HAS_REGISTRATION] = {"registering buffers", 19},
     [NCCL_HAS_FP8] = {"an 8-bit floating type", 24},
     [NCCL_HAS_WINDOWS] = {"registering symmetric buffers", 27},
+    [NCCL_MOVES_FP8_ANYWHERE] = {"an 8-bit floating type below compute capability 9.0", 28},
 };
 
 /* Below a prefix. A wheel comes first, as it does for PyTorch. */

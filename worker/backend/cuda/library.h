@@ -53,6 +53,7 @@ enum nccl_feature {
     NCCL_HAS_REGISTRATION,
     NCCL_HAS_FP8,
     NCCL_HAS_WINDOWS,
+    NCCL_MOVES_FP8_ANYWHERE,
 };
 
 extern struct nccl nccl;

@@ -71,7 +71,7 @@ if lacking != ''
 endif
 have_cuda = true
 
-nvcc_flags = ['-O2', '-std=c++17', '-I' + meson.project_source_root()]
+nvcc_flags = ['-O2', '-std=c++17', '-Wno-deprecated-gpu-targets', '-I' + meson.project_source_root()]
 nvcc_flags += ['-Xcompiler', '-fPIC,-fno-exceptions,-fno-threadsafe-statics']
 nvcc_flags += get_option('werror') ? ['-Werror', 'all-warnings'] : []
 foreach architecture : architectures
