@@ -100,7 +100,11 @@ def check_contracts(folder, size):
     assert list(rows[0]) == ["topic", "case", "expected", "observed", "pass"]
     assert len({(row["topic"], row["case"]) for row in rows}) == len(rows) == 24
     assert all(row["pass"] == "1" and row["expected"] == row["observed"] for row in rows)
-    assert {row["case"]: row["observed"] for row in rows}["p2p_pair_key"] == f"0:{size - 1}"
+    observations = table(folder, "contract_observations")
+    keys = {
+        int(row["rank"]): row["observed"] for row in observations if row["case"] == "p2p_pair_key"
+    }
+    assert keys == {rank: f"{rank & ~1}:{rank | 1}" for rank in range(size - size % 2)}
 
 
 def check_break(cluster, name, ranks, more=None):

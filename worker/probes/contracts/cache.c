@@ -84,8 +84,9 @@ static int try_pair(struct trial *trial, int peer, struct use *there, struct err
 int try_cache(struct trial *trial, struct error *err)
 {
     const struct probe_context *context = trial->context;
-    int peer = context->size - 1 - context->rank;
-    bool paired = peer != context->rank;
+    /* Neighbours share a host. Other pairs would cross rails, which some fabrics cannot do. */
+    int peer = context->rank ^ 1;
+    bool paired = peer < context->size;
     struct use pair = {0};
     struct use first;
     struct use other;

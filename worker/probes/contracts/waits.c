@@ -84,8 +84,7 @@ static int wait_for_held_call(struct trial *trial, struct scene *scene, int64_t 
     if (!work || work_wait(work, trial->waiter, err) < 0)
         return -1;
 
-    /* A barrier outlasts its Work in both modes: there, only the count of polls tells them apart.
-     */
+    /* A barrier outlasts its Work in both modes: only the count of polls tells them apart. */
     scene->polled = work_is_completed(work) && (!scene->barrier || work_polls(work) > 0);
     scene->overtaken = scene->polled != scene->blocking && !held_is_spinning(&trial->held);
     return follow_waiter(trial, scene, work, err);
