@@ -103,6 +103,21 @@ static void settings_come_from_the_environment_first_and_omit_secrets(void **unu
     close(fd);
 }
 
+static void a_files_log_level_is_exported_unless_the_environment_has_one(void **unused)
+{
+    static const char file[] = "NCCL_DEBUG=INFO\nNCCL_DEBUG_SUBSYS=NET\nNCCL_PROTO=LL\n";
+    char path[32];
+    int fd = make_file(file, strlen(file), path);
+    set_environment("NCCL_DEBUG_SUBSYS=GRAPH");
+    setenv("NCCL_CONF_FILE", path, 1);
+
+    settings_export("NCCL_DEBUG");
+    assert_string_equal(getenv("NCCL_DEBUG"), "INFO");
+    assert_string_equal(getenv("NCCL_DEBUG_SUBSYS"), "GRAPH");
+    assert_null(getenv("NCCL_PROTO"));
+    close(fd);
+}
+
 static void checksums_agree_with_libsodium(void **unused)
 {
     static const size_t lengths[] = {0, 1, 55, 56, 63, 64, 65, 4096, 256 << 10, 1000003};
@@ -127,6 +142,7 @@ int main(void)
         cmocka_unit_test(the_innermost_whole_launcher_wins),
         cmocka_unit_test(senseless_variables_are_named),
         cmocka_unit_test(settings_come_from_the_environment_first_and_omit_secrets),
+        cmocka_unit_test(a_files_log_level_is_exported_unless_the_environment_has_one),
         cmocka_unit_test(checksums_agree_with_libsodium),
     };
     return sodium_init() < 0 ? 1 : cmocka_run_group_tests(tests, NULL, NULL);

@@ -8,6 +8,7 @@
 #include "tests/unit/unit.h"
 #include "worker/backend/cuda/debug_log.h"
 #include "worker/backend/cuda/library.h"
+#include "worker/backend/cuda/peers.h"
 
 static char folder[] = "/tmp/nccl_library_test.XXXXXX";
 static char old_nccl[PATH_MAX];
@@ -83,6 +84,14 @@ static void the_user_gets_the_log_level_they_asked_for(void **state)
     free(path);
 }
 
+static void our_kernels_obey_a_ban_on_peer_access(void **state)
+{
+    unsigned char handle[PEER_HANDLE_SIZE];
+    setenv("NCCL_P2P_DISABLE", "1", true);
+    assert_null(cuda_peers.create(0, 2, 1, handle, &err));
+    assert_contains(err.text, "NCCL_P2P_DISABLE");
+}
+
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
 {
     return remove(path);
@@ -96,6 +105,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_python_environment_comes_before_the_system),
         cmocka_unit_test(errors_say_what_is_wrong),
         cmocka_unit_test(the_user_gets_the_log_level_they_asked_for),
+        cmocka_unit_test(our_kernels_obey_a_ban_on_peer_access),
     };
     if (argc != 2 || !realpath(argv[1], old_nccl) || !mkdtemp(folder) || chdir(folder) < 0)
         return EXIT_USAGE;

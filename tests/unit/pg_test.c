@@ -6,6 +6,7 @@
 
 #include "tests/unit/loopback_store.h"
 #include "tests/unit/unit.h"
+#include "worker/probes/probes.h"
 
 enum {
     SIZE = 3
@@ -23,7 +24,8 @@ struct rank {
     pthread_t thread;
 };
 
-static const struct backend *backend;
+static struct backend stand_in; /* the cpu backend, of which a story may replace parts */
+static const struct backend *const backend = &stand_in;
 static struct loopback_store store;
 static struct rank ranks[SIZE];
 static struct rank *const me = &ranks[0];
@@ -32,7 +34,7 @@ static int set_up(void **state)
 {
     struct error err;
 
-    backend = backend_find("cpu", &err);
+    stand_in = *backend_find("cpu", &err);
     if (backend->load(&(struct backend_config){.local_address = "127.0.0.1"}, &err) < 0 ||
         loopback_store_listen(&store, &err) < 0 || loopback_store_serve(&store) != 0)
         return -1;
@@ -48,6 +50,7 @@ static int set_up(void **state)
                                                  .store = rank->store,
                                                  .rank = i,
                                                  .size = SIZE,
+                                                 .host = i / 2,
                                                  .timeout = SECONDS(60)});
     }
     return 0;
@@ -381,6 +384,118 @@ static void peer_memory_is_declined_with_a_reason(void **state)
     assert_contains(me->err.text, "no peer memory");
 }
 
+static atomic_int mappings;
+
+static struct peer_reducer *create_reducer(int rank, int size, int64_t timeout,
+                                           unsigned char handle[PEER_HANDLE_SIZE],
+                                           struct error *err)
+{
+    handle[0] = (unsigned char)(rank + 1);
+    return xcalloc(1, 1);
+}
+
+static int connect_reducer(struct peer_reducer *reducer, const unsigned char *handles,
+                           struct error *err)
+{
+    mappings++;
+    return handles[0] == 1 && handles[PEER_HANDLE_SIZE] == 2 ? 0 : error_set(err, "wrong handles");
+}
+
+static void disconnect_reducer(struct peer_reducer *reducer)
+{
+}
+
+static void destroy_reducer(struct peer_reducer *reducer)
+{
+    free(reducer);
+}
+
+static int share_memory_in_a_pair_and_in_the_world(struct rank *rank)
+{
+    int paired = group_connect_peers(pair_of(rank, 0, 1, NULL), &rank->err);
+    return 10 * paired + group_connect_peers(pg_world(rank->pg), &rank->err);
+}
+
+static void peer_memory_is_never_mapped_across_hosts(void **state)
+{
+    static const struct peer_ops peers = {.create = create_reducer,
+                                          .connect = connect_reducer,
+                                          .disconnect = disconnect_reducer,
+                                          .destroy = destroy_reducer};
+    stand_in.peers = &peers;
+    run_everywhere(share_memory_in_a_pair_and_in_the_world);
+    assert_results(10, 10, 10);
+    assert_int_equal(mappings, 2);
+    assert_contains(me->err.text, "one host");
+}
+
+static const struct probe *probe;
+
+/* It has nowhere to send a row. */
+static int run_probe(struct rank *rank)
+{
+    cJSON *params = json_object();
+    json_add_integer(params, "bytes", 1024);
+    struct probe_context context = {.params = params,
+                                    .rank = rank->number,
+                                    .size = SIZE,
+                                    .timeout = SECONDS(60),
+                                    .backend = backend,
+                                    .stream = rank->stream,
+                                    .pg = rank->pg};
+    int result = probe->run(&context, &rank->err);
+    cJSON_Delete(params);
+    return result;
+}
+
+static void assert_skipped_everywhere(const struct probe *which, const char *reason)
+{
+    probe = which;
+    run_everywhere(run_probe);
+    assert_results(PROBE_SKIPPED, PROBE_SKIPPED, PROBE_SKIPPED);
+    for (int i = 0; i < SIZE; i++)
+        assert_contains(ranks[i].err.text, reason);
+}
+
+static atomic_int tracer_starts, tracer_stops;
+
+static int start_all_but_the_first(struct error *err)
+{
+    return tracer_starts++ == 0 ? error_set(err, "cannot load CUPTI") : 0;
+}
+
+static int stop_tracer(void (*each)(void *arg, const struct trace_record *record), void *arg,
+                       struct error *err)
+{
+    tracer_stops++;
+    return 0;
+}
+
+static void one_rank_without_cupti_skips_the_trace_for_all(void **state)
+{
+    static const struct trace_ops tracer = {start_all_but_the_first, stop_tracer};
+
+    stand_in.tracer = &tracer;
+    assert_skipped_everywhere(&stream_trace_probe, "cannot load CUPTI");
+    assert_int_equal(tracer_stops, SIZE - 1);
+}
+
+static int version_code;
+
+static void describe_nccl(struct library_info *info)
+{
+    *info = (struct library_info){.version_code = version_code};
+}
+
+static void a_shared_gpu_is_not_tried_where_nccl_would_hang_or_say_nothing(void **state)
+{
+    stand_in.describe_library = describe_nccl;
+    version_code = 23004;
+    assert_skipped_everywhere(&duplicate_gpu_probe, "the others hang");
+    version_code = 21212;
+    assert_skipped_everywhere(&duplicate_gpu_probe, "does not say why");
+}
+
 #define STORY(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -400,6 +515,9 @@ int main(void)
         STORY(creation_gives_up_on_a_member_that_never_comes),
         STORY(a_call_that_loses_its_peers_does_not_succeed),
         STORY(peer_memory_is_declined_with_a_reason),
+        STORY(peer_memory_is_never_mapped_across_hosts),
+        STORY(one_rank_without_cupti_skips_the_trace_for_all),
+        STORY(a_shared_gpu_is_not_tried_where_nccl_would_hang_or_say_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

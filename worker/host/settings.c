@@ -74,3 +74,12 @@ cJSON *settings_collect(cJSON *origins)
     take_file("/etc/nccl.conf", settings, origins);
     return settings;
 }
+
+void settings_export(const char *prefix)
+{
+    cJSON *settings = settings_collect(NULL), *setting;
+    cJSON_ArrayForEach(setting, settings)
+        if (starts_with(setting->string, prefix))
+            setenv(setting->string, setting->valuestring, false);
+    cJSON_Delete(settings);
+}

@@ -50,10 +50,9 @@ struct channel {
     const struct pg_config *config;
     const struct group_options *options;
     char key[CHANNEL_KEY_SIZE];
-    char
-        name[CHANNEL_NAME_SIZE]; /* the same on every member: names it in the store and on boards */
-    int peer;                    /* the other end of a pair by group rank, or NO_PEER */
-    int rank, size;              /* within the communicator */
+    char name[CHANNEL_NAME_SIZE]; /* in the store and on boards: the same on every member */
+    int peer;                     /* the other end of a pair by group rank, or NO_PEER */
+    int rank, size;               /* within the communicator */
     struct board_group *ledger;
     struct stream *stream; /* these two appear with the first fenced call */
     struct event *fence;

@@ -5,7 +5,8 @@
 #include "worker/pg/group.h"
 
 struct peer_offer {
-    uint32_t rank; /* raw: members that can share memory share a host */
+    uint32_t rank;
+    int32_t host;
     unsigned char handle[PEER_HANDLE_SIZE];
 };
 
@@ -67,20 +68,21 @@ int group_drain(struct group *group, struct stream *stream, struct error *err)
     return 0;
 }
 
-static int exchange_handles(struct group *group, const struct peer_offer *mine,
-                            unsigned char handles[][PEER_HANDLE_SIZE], struct error *err)
+/* A handle from another host must never be opened: there it names nothing, or other memory. */
+static int map_peers(const struct peer_ops *peers, struct peer_reducer *reducer,
+                     const struct peer_offer *mine, const struct buf *offers, struct error *err)
 {
-    struct buf offers = {0};
-    int result = meeting_pool(group, 0, mine, sizeof *mine, &offers, err);
+    unsigned char handles[PEER_MAX_RANKS][PEER_HANDLE_SIZE] = {0};
 
-    for (size_t at = 0; at + sizeof *mine <= offers.length; at += sizeof *mine) {
+    for (size_t at = 0; at + sizeof *mine <= offers->length; at += sizeof *mine) {
         struct peer_offer offer;
-        memcpy(&offer, offers.data + at, sizeof offer);
+        memcpy(&offer, offers->data + at, sizeof offer);
+        if (offer.host != mine->host)
+            return error_set(err, "peer memory serves the ranks of one host");
         if (offer.rank < PEER_MAX_RANKS)
             memcpy(handles[offer.rank], offer.handle, sizeof offer.handle);
     }
-    buf_free(&offers);
-    return result;
+    return peers->connect(reducer, &handles[0][0], err);
 }
 
 /* As group_connect_peers. On 0, no member has another's memory open any more. */
@@ -88,11 +90,13 @@ static int open_peers(struct group *group, struct peer_reducer *reducer,
                       const struct peer_offer *mine, struct error *err)
 {
     const struct peer_ops *peers = group->pg->config.backend->peers;
-    unsigned char handles[PEER_MAX_RANKS][PEER_HANDLE_SIZE] = {0};
+    struct buf offers = {0};
 
-    if (exchange_handles(group, mine, handles, err) < 0)
+    bool met = meeting_pool(group, 0, mine, sizeof *mine, &offers, err) == 0;
+    bool connected = met && map_peers(peers, reducer, mine, &offers, err) == 0;
+    buf_free(&offers);
+    if (!met)
         return -1;
-    bool connected = peers->connect(reducer, &handles[0][0], err) == 0;
     int agreed = group_host_agree(group, connected ? NULL : err->text, err);
     if (agreed == 1)
         return 1;
@@ -116,7 +120,7 @@ int group_connect_peers(struct group *group, struct error *err)
         return 0;
     }
 
-    struct peer_offer mine = {.rank = (uint32_t)group->rank};
+    struct peer_offer mine = {.rank = (uint32_t)group->rank, .host = group->pg->config.host};
     struct peer_reducer *reducer = backend->peers->create(group->rank, group_size(group),
                                                           group->options.timeout, mine.handle, err);
     int agreed = group_host_agree(group, reducer ? NULL : err->text, err);

@@ -31,6 +31,7 @@ struct pg_config {
     struct board *board;          /* may be NULL */
     const struct pg_hooks *hooks; /* may be NULL */
     int rank, size;
+    int host;        /* the same number on ranks that share a host */
     int64_t timeout; /* for groups that state none */
 };
 

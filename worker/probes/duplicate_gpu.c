@@ -5,6 +5,19 @@
 /* The library's words for it, which change between versions. */
 static const char *const refusals[] = {"Duplicate GPU detected", "using the same GPU"};
 
+/* Why the experiment cannot succeed with this library, or NULL. */
+static const char *why_untestable(const struct backend *backend)
+{
+    struct library_info library;
+
+    backend->describe_library(&library);
+    if (library.version_code < 21300)
+        return "NCCL before 2.13 does not say why it refuses";
+    if (library.version_code >= 23000 && library.version_code < 23007)
+        return "NCCL 2.30 before 2.30.7 refuses only a host's first rank, and the others hang";
+    return NULL;
+}
+
 /* Device 0 is not one GPU to all ranks of a host where a launcher shows each rank only its own. */
 static int64_t gpu_colour(const struct probe_context *context, const struct device_info *device)
 {
@@ -43,6 +56,9 @@ static enum probe_result run(struct probe_context *context, struct error *err)
     struct device_info device;
     struct error failure;
 
+    int testable = group_host_agree(pg_world(context->pg), why_untestable(context->backend), err);
+    if (testable <= 0)
+        return testable < 0 ? PROBE_FAILED : PROBE_SKIPPED;
     if (context->backend->describe_device(context->device, &device, err) < 0)
         return PROBE_FAILED;
     struct group *group = group_split(context->pg, gpu_colour(context, &device), NULL, err);

@@ -7,6 +7,7 @@
 #include "proto/plan/catalog.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "worker/host/settings.h"
 #include "worker/rank/injector.h"
 #include "worker/rank/setup.h"
 
@@ -153,6 +154,7 @@ static int prepare_groups(struct rank *rank, const struct probe *probe, struct e
         .board = context->board,
         .rank = context->rank,
         .size = context->size,
+        .host = context->host_index,
         .timeout = context->timeout,
     };
     if (rank->setup.inject)
@@ -253,6 +255,8 @@ int rank_main(void)
         return EXIT_USAGE;
     }
     int status = start_heartbeat(&rank, &err);
+    /* The backend takes NCCL's log over, and relays what these variables ask for. */
+    settings_export("NCCL_DEBUG");
     if (status == 0 && rank.setup.inject)
         status = fault_parse(rank.setup.inject, &rank.injector.fault, &err);
     if (status == 0)

@@ -1,5 +1,5 @@
-/* Passes only if each shared GPU was refused for that reason. Some versions of NCCL tell only one
- * of its ranks, and the others then fail in other ways. */
+/* Passes only if each shared GPU was refused for that reason. One rank's word is enough: the
+ * others may first notice that it has gone. */
 #include "daemon/judge/rules/breach.h"
 #include "daemon/judge/rules/rules.h"
 #include "proto/plan/collective.h"

@@ -111,7 +111,10 @@ static int write_card(struct workspace *own, unsigned char handle[PEER_HANDLE_SI
 static struct peer_reducer *create(int rank, int size, int64_t timeout,
                                    unsigned char handle[PEER_HANDLE_SIZE], struct error *err)
 {
-    const char *reason = refuses(size, TYPE_FLOAT, REDUCE_SUM);
+    /* Sites set it where the driver offers peer access that hangs or corrupts. */
+    const char *reason = streq(getenv("NCCL_P2P_DISABLE"), "1")
+                             ? "NCCL_P2P_DISABLE forbids peer memory"
+                             : refuses(size, TYPE_FLOAT, REDUCE_SUM);
     if (reason) {
         error_set(err, "%s", reason);
         return NULL;
