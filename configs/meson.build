@@ -4,7 +4,7 @@ install_data(
   'pgworker.service',
   install_dir: get_option('prefix') / 'lib/systemd/system',
 )
-install_data('kubernetes.yaml', install_dir: data / 'pgstore')
+install_data('kubernetes.yaml', 'pgstore-check.sbatch', install_dir: data / 'pgstore')
 install_data('pgstore-check.sbatch', install_dir: data / 'pgstore')
 install_subdir('plans', install_dir: data / 'pgstore')
 foreach name : programs.keys()

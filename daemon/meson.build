@@ -10,4 +10,3 @@ daemon = declare_dependency(
   link_with: static_library('daemon', daemon_sources, dependencies: daemon_needs),
   dependencies: daemon_needs,
 )
-daemon_part = {'main': meson.current_source_dir() / 'main.c', 'code': daemon}

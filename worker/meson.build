@@ -11,4 +11,3 @@ worker = declare_dependency(
   link_with: static_library('worker', worker_sources, dependencies: worker_needs),
   dependencies: worker_needs,
 )
-worker_part = {'main': meson.current_source_dir() / 'main.c', 'code': worker}

@@ -5,7 +5,7 @@ endforeach
 
 executable(
   'pgworker-broken',
-  worker_part['main'],
+  meson.project_source_root() / 'worker/main.c',
   'breaks.c',
   dependencies: worker,
   link_args: seams,

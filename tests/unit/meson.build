@@ -24,7 +24,7 @@ unit_tests = {
   'host': worker,
   'preflight': daemon,
   'sweep': proto,
-  'collective_rule': daemon_part['code'],
+  'collective_rule': daemon,
 }
 
 foreach name, code : unit_tests

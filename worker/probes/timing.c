@@ -53,10 +53,21 @@ static int block(struct rig *rig, const struct exercise *exercise, enum blocking
     return status;
 }
 
+/* Our barrier is a collective, and calls that follow one at once find the library still awake.
+ * After nccl-tests' barrier it is idle, and small sizes read up to a tenth slower. */
+static int start_from_rest(struct rig *rig, const struct exercise *exercise, struct error *err)
+{
+    if (rig_line_up(rig, exercise, err) < 0)
+        return -1;
+    for (int64_t rested = clock_now() + MICROSECONDS(150); clock_now() < rested;)
+        continue; /* sleeping would wake the ranks at different times */
+    return 0;
+}
+
 static int time_launches(struct rig *rig, const struct exercise *exercise, const struct pace *pace,
                          int64_t *elapsed, struct error *err)
 {
-    if (rig_line_up(rig, exercise, err) < 0)
+    if (start_from_rest(rig, exercise, err) < 0)
         return -1;
     double in_flight = 0;
     int64_t untimed = 0;
@@ -109,7 +120,7 @@ static int time_graph(struct rig *rig, const struct exercise *exercise, const st
                       int64_t *elapsed, struct error *err)
 {
     struct graph *graph = capture(rig, exercise, pace, err);
-    if (!graph || rig_line_up(rig, exercise, err) < 0)
+    if (!graph || start_from_rest(rig, exercise, err) < 0)
         return -1;
     return replay(rig, graph, pace, elapsed, err);
 }
