@@ -30,7 +30,7 @@ void scheduler_tick(struct scheduler *scheduler, int64_t now);
 
 /* The archive's answers: a worker's messages up to `seq` are stored; everything up to `ticket` is,
  * and there is room for more; the archive cannot write, and keeps trying. */
-void scheduler_stored(struct scheduler *scheduler, const char *worker, int64_t seq);
+void scheduler_stored(struct scheduler *scheduler, const char *id, int64_t seq);
 void scheduler_committed(struct scheduler *scheduler, uint64_t ticket, int64_t now);
 void scheduler_archive_failed(struct scheduler *scheduler, const char *why, int64_t now);
 
