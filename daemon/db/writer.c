@@ -14,7 +14,7 @@
 
 /* Rows that nobody is waiting for gather this long. Each commit costs a sync, and an
  * acknowledgement to every worker in it. */
-#define LINGER MILLISECONDS(100)
+#define LINGER MILLISECONDS(200)
 #define RETRY_AFTER MILLISECONDS(500)
 
 enum {
