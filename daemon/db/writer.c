@@ -130,7 +130,8 @@ static bool wait_until(struct writer *writer, int64_t deadline)
     return pthread_cond_timedwait(&writer->changed, &writer->lock, &until) == 0;
 }
 
-/* Returns the batch's ticket, or 0 when the writer is to stop and nothing is left. */
+/* Trades an empty batch for the open one. Returns its ticket, or 0 when the writer is to stop and
+ * nothing is left. */
 static uint64_t take_batch(struct writer *writer, struct batch *batch)
 {
     pthread_mutex_lock(&writer->lock);
@@ -139,8 +140,9 @@ static uint64_t take_batch(struct writer *writer, struct batch *batch)
     int64_t deadline = clock_now() + LINGER;
     while (!writer->open.urgent && !writer->stopping && wait_until(writer, deadline))
         continue;
+    struct batch empty = {.changes = batch->changes};
     *batch = writer->open;
-    writer->open = (struct batch){0};
+    writer->open = empty;
     uint64_t ticket = batch->started ? writer->open_ticket++ : 0;
     pthread_mutex_unlock(&writer->lock);
     return ticket;
@@ -185,7 +187,7 @@ static void batch_free(struct batch *batch)
 static void *write_until_stopped(void *arg)
 {
     struct writer *writer = arg;
-    struct batch batch;
+    struct batch batch = {0};
     struct error err;
     uint64_t ticket;
     while ((ticket = take_batch(writer, &batch))) {
@@ -197,8 +199,12 @@ static void *write_until_stopped(void *arg)
             }
         }
         announce_commit(writer, &batch, ticket);
-        batch_free(&batch);
+        /* While rows pour in, the buffer serves again: fresh pages would each cost a fault. */
+        if (batch.changes.length < ENOUGH_FOR_A_BATCH / 4)
+            buf_free(&batch.changes);
+        batch.changes.length = 0;
     }
+    batch_free(&batch);
     return NULL;
 }
 

@@ -131,6 +131,19 @@ def fill(path):
         path.write_bytes(bytes(32 << 20))
 
 
+@pytest.mark.parametrize("has_database", [False, True])
+def test_a_disk_that_is_full_at_the_start_is_named(net_cluster, has_database):
+    cluster = net_cluster
+    execute(cluster, FORMAT_1.read_text() + "PRAGMA journal_mode = WAL;")
+    saved = (cluster.state / "pgstore.db").rename(cluster.folder / "pgstore.db")
+    script = [
+        f"mount -t tmpfs -o size=1m none {cluster.state}",
+        f"cp {saved} {cluster.state}" if has_database else "",
+        f"! cat /dev/zero > {cluster.state}/ballast 2> /dev/null",
+    ]
+    assert "the disk is full" in refusal(cluster, after("\n".join(script)))
+
+
 def test_a_full_disk_holds_a_run_up_and_loses_nothing(net_cluster):
     cluster = net_cluster
     cluster.state.mkdir()
