@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -86,6 +87,7 @@ def main():
         parser.error("set PGSTORE_TORCH_PYTHON to an interpreter that has PyTorch")
 
     move_to_private_network()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     cpus = sorted(os.sched_getaffinity(0))
     pinned = ["taskset", "-c", cpus[0]]
     with tempfile.TemporaryDirectory() as folder, Cluster(folder) as cluster:
