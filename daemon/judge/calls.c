@@ -36,9 +36,12 @@ static const cJSON *find_group(const cJSON *state, const char *name)
 
 static const cJSON *find_call(const cJSON *group, int64_t number)
 {
-    for (const cJSON *call = oldest_pending(group); call; call = call->next)
-        if (number_of(call) <= number && number <= json_integer(call, "through", number_of(call)))
-            return call;
+    static const char *const lists[] = {"pending", "finished"};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (const cJSON *call = first_of(json_get(group, lists[i])); call; call = call->next)
+            if (number_of(call) <= number &&
+                number <= json_integer(call, "through", number_of(call)))
+                return call;
     const cJSON *last = json_get(group, "enqueued");
     return last && number_of(last) == number ? last : NULL;
 }

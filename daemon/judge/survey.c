@@ -14,6 +14,8 @@ enum {
 
 /* Rails differ more than hosts do, by design: some GPUs are further from their interface. */
 static const double LEAST_RAIL_DEFICIT = 0.15;
+/* A rail's ranks only ever meet each other, and may all have settled on the busiest core. */
+static const double LEAST_RESTLESS_RAIL_DEFICIT = 1.2;
 
 /* Ranks of the cpu backend compete for cores with whatever else runs. */
 static void arena_start(const struct survey *survey, struct arena *arena, size_t units,
@@ -245,7 +247,8 @@ enum health survey_rail_health(const struct survey *survey, const struct arena *
 
     peers.noise = MAX_OF(sqrt(squares / MAX_OF(peers.freedom, 1)), own->noise);
     peers.freedom += own->freedom;
-    if (*deficit < MAX_OF(pace_doubt(&peers), LEAST_RAIL_DEFICIT))
+    double least = own->restless ? LEAST_RESTLESS_RAIL_DEFICIT : LEAST_RAIL_DEFICIT;
+    if (*deficit < MAX_OF(pace_doubt(&peers), least))
         return HEALTH_CLEAR;
     return own->count >= LEAST_RAIL_ROUNDS &&
                    pace_confirms(&peers, *deficit, own->count, (int)survey->rail_count)

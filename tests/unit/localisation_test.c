@@ -170,6 +170,11 @@ static void a_rail_is_compared_with_the_others(void **state)
         sim->ranks[rank].speed = 0.5;
     expect(PAIRS, "slow_rail fail path 2,6,10,14", "");
     assert_int_equal(count_figures("rail_bandwidth"), 4);
+
+    /* On the cpu backend, sharing a core with one other process does as much. */
+    free(sim->world.backend);
+    sim->world.backend = xstrdup("cpu");
+    expect(PAIRS, "", "");
 }
 
 static void one_host_is_searched_by_rank(void **state)

@@ -205,6 +205,14 @@ static void the_minority_is_the_mismatch(void **state)
     assert_int_equal(next_size, SIZE);
 }
 
+static void a_mismatch_is_found_in_a_call_that_the_culprit_finished(void **state)
+{
+    all_enter(4, 5);
+    cJSON *group = set_calls(1, 5, 6, 256);
+    describe_call(json_add_object(json_add_array(group, "finished"), NULL), 5, 128);
+    expect(true, "mismatch fail host 1");
+}
+
 static void nonsense_from_an_agent_names_nobody(void **state)
 {
     static const char *const texts[SIZE] = {
@@ -232,6 +240,8 @@ int main(void)
         cmocka_unit_test_teardown(a_rank_that_waits_in_an_earlier_call_is_not_behind, clean_up),
         cmocka_unit_test_teardown(a_rank_stuck_before_any_call_is_behind, clean_up),
         cmocka_unit_test_teardown(the_minority_is_the_mismatch, clean_up),
+        cmocka_unit_test_teardown(a_mismatch_is_found_in_a_call_that_the_culprit_finished,
+                                  clean_up),
         cmocka_unit_test_teardown(nonsense_from_an_agent_names_nobody, clean_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,6 +19,7 @@ enum {
     MAX_GROUPS = 64,
     MAX_SERIES = 32,   /* remembered for each group */
     OLDEST_LISTED = 8, /* unfinished calls that are listed even if they are alike */
+    NEWEST_LISTED = 2, /* series of finished calls */
     COPY_ATTEMPTS = 8,
 };
 
@@ -265,6 +266,22 @@ static void describe_pending(cJSON *pending, const struct board_group *group)
     }
 }
 
+/* A rank that got a call wrong may still have finished it, and left the others waiting in it. */
+static void describe_finished(cJSON *finished, const struct board_group *group)
+{
+    int listed = 0;
+    for (uint64_t age = 1; age <= MAX_SERIES && listed < NEWEST_LISTED; age++) {
+        const struct series *series =
+            &group->series[(group->series_count + MAX_SERIES - age) % MAX_SERIES];
+        if (series->first == 0 || series->first > group->completed)
+            continue;
+        cJSON *call = json_add_object(finished, NULL);
+        describe_call(call, series, series->first);
+        json_add_integer(call, "through", (int64_t)MIN_OF(series->last, group->completed));
+        listed++;
+    }
+}
+
 static void describe_group(cJSON *out, const struct board_group *group)
 {
     json_add_textf(out, "name", "%.*s", (int)sizeof group->name, group->name);
@@ -275,6 +292,7 @@ static void describe_group(cJSON *out, const struct board_group *group)
     if (group->latest.last > MAX_OF(group->returned, group->completed))
         json_add_flag(out, "in_call", true);
     describe_pending(json_add_array(out, "pending"), group);
+    describe_finished(json_add_array(out, "finished"), group);
 }
 
 void board_describe(const struct board *board, cJSON *state)
