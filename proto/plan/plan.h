@@ -5,7 +5,9 @@
 
 #define PLAN_UNNAMED "unnamed"
 
-enum { PLAN_DEFAULT_TIMEOUT_S = 60 };
+enum {
+    PLAN_DEFAULT_TIMEOUT_S = 60
+};
 
 struct step {
     char *name;
