@@ -17,6 +17,7 @@ static const double SPREADS_OF_NOISE = 3;
 enum {
     STRETCH = 3,
     FINAL_STRETCH = 2,
+    NEIGHBOURS = 2, /* on each side */
 };
 
 bool change_is_slower(const struct change *change)
@@ -56,8 +57,8 @@ static double spread_of(const struct table_spec *table, const cJSON *figure)
 {
     for (const struct column_spec *column = table->columns; column->name; column++)
         if (column->flags & COLUMN_SPREAD)
-            return json_number(figure, column->name, 0);
-    return 0;
+            return json_number(figure, column->name, NAN);
+    return NAN;
 }
 
 static void add_change(struct series *series, const cJSON *old, const cJSON *figure)
@@ -66,13 +67,13 @@ static void add_change(struct series *series, const cJSON *old, const cJSON *fig
     double after = json_number(figure, series->column->name, 0);
     if (before <= 0 || after <= 0)
         return;
-    double spread = hypot(spread_of(series->table, old), spread_of(series->table, figure));
+    double first = spread_of(series->table, old), second = spread_of(series->table, figure);
     *ARRAY_PUSH(series->changes, series->count) = (struct change){
         .label = label_of(series->table, figure),
         .before = before,
         .after = after,
         .slowdown = series->column->flags & COLUMN_HIGHER_BETTER ? before / after : after / before,
-        .noise = fmax(LEAST_NOISE, SPREADS_OF_NOISE * spread),
+        .spread = hypot(isnan(first) ? second : first, isnan(second) ? first : second),
     };
 }
 
@@ -147,6 +148,44 @@ static void compare_step(struct comparison *comparison, const cJSON *old_step, c
     }
 }
 
+/* A spread comes from as few as three samples, which may agree by luck; its neighbours' tell. */
+static double pooled_spread(const struct series *series, size_t index)
+{
+    size_t end = MIN_OF(index + NEIGHBOURS + 1, series->count);
+    struct samples squares = {0};
+    for (size_t i = index - MIN_OF(index, NEIGHBOURS); i < end; i++)
+        samples_add(&squares, pow(series->changes[i].spread, 2));
+    double pooled = sqrt(samples_mean(&squares));
+    samples_free(&squares);
+    return fmax(series->changes[index].spread, pooled);
+}
+
+/* Compounded, because a disturbance multiplies a time. */
+static double noise_of(double spread)
+{
+    return fmax(LEAST_NOISE, pow(1 + spread, SPREADS_OF_NOISE) - 1);
+}
+
+/* A figure whose spread was not measured is as unsteady as the others of its run. */
+static void estimate_noise(struct comparison *comparison)
+{
+    struct samples spreads = {0};
+    for (size_t i = 0; i < comparison->count; i++) {
+        comparison->figures += comparison->series[i].count;
+        for (size_t j = 0; j < comparison->series[i].count; j++)
+            samples_add(&spreads, pooled_spread(&comparison->series[i], j));
+    }
+    comparison->typical_noise = noise_of(samples_median(&spreads));
+    samples_free(&spreads);
+    for (size_t i = 0; i < comparison->count; i++) {
+        const struct series *series = &comparison->series[i];
+        for (size_t j = 0; j < series->count; j++) {
+            double spread = pooled_spread(series, j);
+            series->changes[j].noise = isnan(spread) ? comparison->typical_noise : noise_of(spread);
+        }
+    }
+}
+
 int compare_results(const cJSON *baseline, const cJSON *result, struct comparison *comparison,
                     struct error *err)
 {
@@ -166,6 +205,7 @@ int compare_results(const cJSON *baseline, const cJSON *result, struct compariso
     if (comparison->count == 0)
         return error_set(err, "the runs share no measurement: steps are matched by name, and "
                               "figures by operation and size");
+    estimate_noise(comparison);
     return 0;
 }
 
@@ -241,12 +281,10 @@ size_t compare_find_regressions(const cJSON *baseline, const cJSON *result, cJSO
     struct comparison comparison;
     struct error ignored;
     compare_results(baseline, result, &comparison, &ignored);
-    size_t compared = 0;
-    for (size_t i = 0; i < comparison.count; i++) {
-        compared += comparison.series[i].count;
+    size_t compared = comparison.figures;
+    for (size_t i = 0; i < comparison.count; i++)
         if (has_regressed(&comparison.series[i]))
             add_finding(findings, &comparison.series[i], json_text(baseline, "run", "?"));
-    }
     comparison_free(&comparison);
     return compared;
 }

@@ -8,6 +8,7 @@ struct change {
     char *label; /* "all_reduce float 1 MiB" */
     double before, after;
     double slowdown; /* how many times as long the later run takes */
+    double spread;   /* measured within the runs, as a fraction; NaN if neither did */
     double noise;    /* a smaller relative change means nothing */
 };
 
@@ -23,6 +24,8 @@ struct series {
 struct comparison {
     struct series *series;
     size_t count;
+    size_t figures;
+    double typical_noise;
 };
 
 /* A copy of only what a comparison reads: the rest of a result can be many megabytes. */

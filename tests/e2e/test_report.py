@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 from harness import BUILD
-from harness.made_up import made_up_result, save, sweep
+from harness.made_up import made_up_result, made_up_step, save, sweep
 
 HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J\x9b|`x`\n=cmd()'
 HOSTS = [f"gpu{number:03}" for number in range(1, 513)]
@@ -168,6 +168,10 @@ def test_compare_tells_a_regression_from_noise(cluster):
         (fast[:-1] + slow[-1:], 0),
         (fast[:-2] + slow[-2:], 1),
         (slow[-1:], 1),
+        # Two steady figures among unsteady ones were lucky; one without a spread is no steadier.
+        (sweep(spread=0.3)[:-2] + slow[-2:], 0),
+        (sweep(0.4, spread=0.5), 0),
+        (sweep(0.2, spread=0.5), 1),
     ]:
         outcome = compare(cluster, figures)
         assert (outcome.status, outcome.json["compared"]) == (status, len(figures)), outcome
@@ -177,6 +181,22 @@ def test_compare_tells_a_regression_from_noise(cluster):
     assert re.search(
         r"1 GiB .* -30.0% +10% +slower", cluster.pgctl("compare", "a.json", "b.json").stdout
     )
+
+
+def test_a_figure_without_a_spread_is_as_noisy_as_its_run(cluster):
+    for spread, status in ((0.01, 1), (0.3, 0)):
+        for name, speed in (("a", 1), ("b", 0.6)):
+            lone = [{"table": "collective_summary", "bytes": 8, "busbw": speed}]
+            result = made_up_result(HOSTS[:4], sweep(spread=spread))
+            result["steps"].append(made_up_step("lone", "collective", lone))
+            (cluster.folder / f"{name}.json").write_text(json.dumps(result))
+        assert cluster.pgctl("compare", "a.json", "b.json").status == status
+
+
+def test_compare_does_not_pass_a_run_that_was_cut_short(cluster):
+    assert compare(cluster, sweep()[:3], verdict="pass").status == 0
+    outcome = compare(cluster, sweep()[:3], verdict="inconclusive")
+    assert outcome.status == 3 and "only 3 of the other's 28" in outcome.json["reason"], outcome
 
 
 def test_compare_refuses_what_is_not_alike(cluster):

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/report/result.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/commands.h"
 #include "tools/pgctl/record.h"
@@ -68,10 +69,11 @@ static void print_comparison(const struct comparison *comparison, const cJSON *d
         draw_series(&terminal, &comparison->series[i]);
     summary_draw_findings(&terminal, document);
     bool passed = streq(json_text(document, "verdict", NULL), "pass");
-    char *line = xasprintf("B (%s) is %s than A (%s), in %d figures of the %s backend",
+    char *line = xasprintf("B (%s) is %s than A (%s), in %d figures of the %s backend, whose noise "
+                           "is typically %.0f%%",
                            json_text(document, "run", "?"), passed ? "no slower" : "slower",
                            json_text(document, "baseline", "?"), json_int(document, "compared", 0),
-                           json_text(document, "backend", "?"));
+                           json_text(document, "backend", "?"), 100 * comparison->typical_noise);
     terminal_newline(&terminal);
     terminal_write(&terminal, passed ? STYLE_GOOD : STYLE_BAD, passed ? "PASS  " : "FAIL  ");
     terminal_wrap(&terminal, 2, line);
@@ -95,6 +97,22 @@ static void add_figures(cJSON *figures, const struct series *series)
     }
 }
 
+/* What a failed or cancelled run never got to measure may be just what is slow. */
+static int check_complete(const cJSON *baseline, const cJSON *result, size_t compared,
+                          struct error *err)
+{
+    struct comparison whole;
+    compare_results(baseline, baseline, &whole, err);
+    size_t figures = whole.figures;
+    comparison_free(&whole);
+    if (compared >= figures || result_exit_status(result, false) == EXIT_PASS)
+        return 0;
+    return error_set(
+        err,
+        "run %s did not pass, and has only %zu of the other's %zu figures; those are no slower",
+        json_text(result, "run", "?"), compared, figures);
+}
+
 static int compare(const cJSON *baseline, const cJSON *result, bool json)
 {
     struct comparison comparison;
@@ -110,7 +128,10 @@ static int compare(const cJSON *baseline, const cJSON *result, bool json)
                      (int64_t)compare_find_regressions(baseline, result, findings));
     bool regressed = cJSON_GetArraySize(findings) > 0;
     json_add_text(document, "verdict", regressed ? "fail" : "pass");
-    if (json) {
+    int status = regressed ? EXIT_FAIL : EXIT_PASS;
+    if (!regressed && check_complete(baseline, result, comparison.figures, &err) < 0) {
+        status = cli_fail_result(EXIT_INCONCLUSIVE, &err, json);
+    } else if (json) {
         cJSON *figures = json_add_array(document, "figures");
         for (size_t i = 0; i < comparison.count; i++)
             add_figures(figures, &comparison.series[i]);
@@ -120,7 +141,7 @@ static int compare(const cJSON *baseline, const cJSON *result, bool json)
     }
     cJSON_Delete(document);
     comparison_free(&comparison);
-    return regressed ? EXIT_FAIL : EXIT_PASS;
+    return status;
 }
 
 int compare_command(int argc, char **argv)
@@ -136,7 +157,7 @@ int compare_command(int argc, char **argv)
                                                 {0}},
         .min_operands = 2,
         .max_operands = 2,
-        .epilogue = "Exit status: 0 no slower, 1 slower, 2 bad usage, 3 nothing to compare.",
+        .epilogue = "Exit status: 0 no slower, 1 slower, 2 bad usage, 3 too little to compare.",
     };
     struct strings operands = {0};
     int status;
