@@ -71,6 +71,36 @@ static void end(struct story *story)
     cJSON_Delete(story->step.params);
 }
 
+static void expect_carriers(const char *small, const char *large, const char *transport,
+                            const char *interface)
+{
+    struct story story;
+    begin(&story, 1, 1);
+    for (int line = 0; line < 2; line++) {
+        cJSON *row = json_object();
+        json_add_integer(row, "line", line);
+        json_add_text(row, "kernel", line ? large : small);
+        send_row(&story, 0, "collective", row);
+    }
+    cJSON *setup = json_object();
+    json_add_text(setup, "transport", "NET/Socket");
+    json_add_text(setup, "interface", "lo");
+    send_row(&story, 0, "collective_setup", setup);
+    cJSON *groups = figures_of(&story, "collective_groups");
+    assert_string_equal(json_text(groups->child, "transport", "?"), transport);
+    assert_string_equal(json_text(groups->child, "interface", "?"), interface);
+    cJSON_Delete(groups);
+    end(&story);
+}
+
+static void the_transport_is_what_carried_the_data(void **state)
+{
+    expect_carriers("one-shot", "two-shot", "peer memory", "");
+    expect_carriers("two-shot", "nccl", "peer memory,NET/Socket", "lo");
+    expect_carriers("nccl", "nccl", "NET/Socket", "lo");
+    expect_carriers("cpu", "cpu", "NET/Socket", "lo");
+}
+
 static void a_line_waits_for_every_rank_and_counts_each_once(void **state)
 {
     struct story story;
@@ -134,6 +164,7 @@ static void sixteen_thousand_ranks_take_a_few_megabytes(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_transport_is_what_carried_the_data),
         cmocka_unit_test(a_line_waits_for_every_rank_and_counts_each_once),
         cmocka_unit_test(an_endless_sweep_keeps_its_latest_lines),
         cmocka_unit_test(sixteen_thousand_ranks_take_a_few_megabytes),

@@ -34,6 +34,7 @@ struct member {
     char pci[24], model[64];
     int64_t max_bytes, next_line;
     double best_busbw, best_p50, create, first_use;
+    bool ran_own_kernel, ran_library;
     char *transport, *interface; /* NULL until it has finished */
 };
 
@@ -116,6 +117,9 @@ static void add_line(struct tally *tally, struct member *member, int rank, const
     member->best_busbw = fmax(member->best_busbw, fmax(json_number(row, "busbw", 0),
                                                        json_number(row, "in_place_busbw", 0)));
     member->best_p50 = fmin(member->best_p50, json_number(row, "p50", NAN));
+    bool own = name_index(kernel_names, json_text(row, "kernel", "")) > KERNEL_LIBRARY;
+    member->ran_own_kernel |= own;
+    member->ran_library |= !own;
     struct line *line = find_line(tally, member->next_line++);
     if (!line)
         return;
@@ -137,13 +141,22 @@ static void collect(struct strings *seen, const char *list)
     }
 }
 
+/* A rank reports what NCCL chose, even if NCCL carried nothing but the barriers. */
+static void name_carriers(struct member *member, const cJSON *row)
+{
+    bool library = member->ran_library || !member->ran_own_kernel;
+    const char *ours = member->ran_own_kernel ? "peer memory" : "";
+    const char *theirs = library ? json_text(row, "transport", "") : "";
+    member->transport = xasprintf("%s%s%s", ours, *ours && *theirs ? "," : "", theirs);
+    member->interface = xstrdup(library ? json_text(row, "interface", "") : "");
+}
+
 static void finish(struct tally *tally, struct member *member, const cJSON *row)
 {
     struct group *group = member->group;
     member->create = json_number(row, "create", NAN);
     member->first_use = json_number(row, "first_use", NAN);
-    member->transport = xstrdup(json_text(row, "transport", ""));
-    member->interface = xstrdup(json_text(row, "interface", ""));
+    name_carriers(member, row);
     group->create = fmax(group->create, member->create);
     group->first_use = fmax(group->first_use, member->first_use);
     collect(&group->transports, member->transport);
