@@ -214,27 +214,15 @@ static void close_open_steps(cJSON *document, const char *reason)
     }
 }
 
-static void compare_with_baseline(cJSON *document, const cJSON *baseline)
+static int compare_with_baseline(cJSON *document, const cJSON *baseline, struct error *err)
 {
-    cJSON *findings = json_get(document, "findings");
     json_add_text(document, "baseline", json_text(baseline, "run", NULL));
     struct comparison comparison;
-    struct error err;
-    if (compare_results(baseline, document, &comparison, &err) == 0) {
-        comparison_free(&comparison);
-        compare_find_regressions(baseline, document, findings);
-        return;
-    }
-    cJSON *finding = json_add_object(findings, NULL);
-    json_add_text(finding, "kind", "config");
-    json_add_text(finding, "severity", "warn");
-    json_add_text(finding, "scope", "job");
-    json_add_array(finding, "hosts");
-    json_add_array(finding, "ranks");
-    json_add_text(finding, "waiting", "");
-    json_add_textf(finding, "evidence", "the baseline could not be used: %s", err.text);
-    json_add_text(finding, "advice",
-                  "Take the baseline from the same plan, backend and number of ranks.");
+    if (compare_results(baseline, document, &comparison, err) < 0)
+        return error_wrap(err, "the baseline could not be used");
+    comparison_free(&comparison);
+    compare_find_regressions(baseline, document, json_get(document, "findings"));
+    return 0;
 }
 
 /* For a run that reached the end of its plan without a verdict. */
@@ -254,15 +242,17 @@ cJSON *document_conclude(const struct run *run, bool finished)
     cJSON *inventories = json_add_array(document, "inventory");
     for (size_t i = 0; run->lineup && i < run->lineup->member_count; i++)
         add_inventory(inventories, &run->lineup->members[i]);
+    struct error err;
+    bool uncompared = false;
     if (!finished)
         close_open_steps(document, run->reason);
     else if (run->submission.baseline)
-        compare_with_baseline(document, run->submission.baseline);
+        uncompared = compare_with_baseline(document, run->submission.baseline, &err) < 0;
 
-    const char *verdict = result_verdict(document, finished);
+    const char *verdict = result_verdict(document, finished && !uncompared);
     json_set(document, "verdict", cJSON_CreateString(verdict));
     if (finished && streq(verdict, "inconclusive"))
-        set_text(document, "reason", why_inconclusive(document));
+        set_text(document, "reason", uncompared ? err.text : why_inconclusive(document));
     return document;
 }
 

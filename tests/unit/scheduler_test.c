@@ -218,14 +218,14 @@ static void a_held_status_waits_for_the_end_or_its_time_or_the_next_request(void
                         "done");
 }
 
-static void a_baseline_that_cannot_be_compared_is_a_warning(void **state)
+static void a_baseline_that_cannot_be_compared_is_inconclusive(void **state)
 {
     struct peer *a = join("a");
     const char *run = submit("'baseline':{'backend':'cuda','world_size':8,'steps':[]},");
     end_task(a, "ok");
     settle();
-    assert_string_equal(field_of(run, "verdict"), "warn");
-    assert_contains(evidence_of(run), "8 cuda ranks");
+    assert_string_equal(field_of(run, "verdict"), "inconclusive");
+    assert_contains(field_of(run, "reason"), "8 cuda ranks");
 }
 
 static void bad_requests_are_explained_and_start_nothing(void **state)
@@ -290,7 +290,7 @@ int main(void)
         SIM_TEST(cancelling_stops_the_ranks_and_is_inconclusive),
         SIM_TEST(a_repeated_token_is_the_same_run),
         SIM_TEST(a_held_status_waits_for_the_end_or_its_time_or_the_next_request),
-        SIM_TEST(a_baseline_that_cannot_be_compared_is_a_warning),
+        SIM_TEST(a_baseline_that_cannot_be_compared_is_inconclusive),
         SIM_TEST(bad_requests_are_explained_and_start_nothing),
         SIM_TEST(a_worker_that_breaks_the_protocol_is_refused_alone),
     };
