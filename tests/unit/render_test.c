@@ -79,7 +79,7 @@ static void time_left_counts_the_steps_to_come(void **state)
                 "25%, about 15 s left");
 }
 
-static void a_narrow_terminal_cuts_text_and_never_a_number(void **state)
+static void a_narrow_terminal_wraps_text_and_never_a_number(void **state)
 {
     struct grid grid = {0};
     grid_add_column(&grid, "hosts", NULL, false);
@@ -93,7 +93,8 @@ static void a_narrow_terminal_cuts_text_and_never_a_number(void **state)
     assert_string_equal(buf_text(&terminal.text), "  hosts                     median\n"
                                                   "                        time_taken\n"
                                                   "                                us\n"
-                                                  "  gpü[001-099,101-1...  1234567.89\n"
+                                                  "  gpü[001-099,101-199,  1234567.89\n"
+                                                  "  201-512]\n"
                                                   "  and 1 more column\n");
     buf_free(&terminal.text);
     grid_free(&grid);
@@ -130,7 +131,7 @@ int main(void)
         cmocka_unit_test(files_keep_a_name_on_its_line),
         cmocka_unit_test(metrics_escape_labels_and_never_repeat_a_series),
         cmocka_unit_test(time_left_counts_the_steps_to_come),
-        cmocka_unit_test(a_narrow_terminal_cuts_text_and_never_a_number),
+        cmocka_unit_test(a_narrow_terminal_wraps_text_and_never_a_number),
         cmocka_unit_test(a_trace_gives_each_rank_and_lane_a_track),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,6 +5,7 @@
 enum {
     GAP = 2,
     NARROWEST_TEXT = 20,
+    TALLEST_ROW = 8, /* hundreds of names that fold into no range must not fill the screen */
 };
 
 struct column_layout {
@@ -49,13 +50,13 @@ static struct layout measure(const struct grid *grid)
 }
 
 /* Takes one column of the screen from the widest that can spare it; false if none can. */
-static bool narrow(struct layout *layout, const struct grid *grid, bool may_cut_text)
+static bool narrow(struct layout *layout, const struct grid *grid, bool may_wrap_text)
 {
     struct column_layout *widest = NULL;
     for (size_t i = 0; i < layout->count; i++) {
         struct column_layout *column = &layout->at[i];
-        bool may_cut = may_cut_text && !grid->columns[i].numeric;
-        size_t least = may_cut ? MIN_OF(column->cells, NARROWEST_TEXT) : column->cells;
+        bool may_wrap = may_wrap_text && !grid->columns[i].numeric;
+        size_t least = may_wrap ? MIN_OF(column->cells, NARROWEST_TEXT) : column->cells;
         if (column->width > MAX_OF(least, column->heading) &&
             (!widest || column->width > widest->width))
             widest = column;
@@ -65,8 +66,8 @@ static bool narrow(struct layout *layout, const struct grid *grid, bool may_cut_
     return widest != NULL;
 }
 
-/* Headings are broken first, and then long text is cut. A number is never cut: columns go instead,
- * from the right. */
+/* Headings are broken first, and then long text is wrapped. A number is never broken: columns go
+ * instead, from the right. */
 static void squeeze(struct layout *layout, const struct grid *grid, size_t room)
 {
     for (;;) {
@@ -132,21 +133,38 @@ static void draw_headings(struct terminal *terminal, const struct grid *grid,
     }
 }
 
-/* Long text in the last column, such as a reason, is wrapped rather than cut if there is room. */
+/* Draws the next line of each cell, and returns whether any has more. */
+static bool draw_line(struct terminal *terminal, const struct grid *grid,
+                      const struct layout *layout, const char **rests, bool is_last)
+{
+    bool more = false;
+    for (size_t i = 0; i < layout->count; i++) {
+        size_t width = layout->at[i].width;
+        char *text = terminal_take_line(&rests[i], is_last ? SIZE_MAX : width);
+        draw_cell(terminal, terminal_style_of(text), text, width, grid->columns[i].numeric);
+        more |= *rests[i] != '\0';
+        free(text);
+    }
+    terminal_newline(terminal);
+    return more;
+}
+
 static void draw_row(struct terminal *terminal, const struct grid *grid,
                      const struct layout *layout, size_t row)
 {
+    struct buf *cells = xcalloc(layout->count, sizeof *cells);
+    const char **rests = xcalloc(layout->count, sizeof *rests);
     for (size_t i = 0; i < layout->count; i++) {
         const char *cell = grid_cell(grid, row, i);
-        size_t width = layout->at[i].width;
-        if (i + 1 == layout->count && width > NARROWEST_TEXT && terminal_text_width(cell) > width) {
-            terminal_pad(terminal, GAP);
-            terminal_wrap(terminal, terminal_column(terminal), cell);
-            return;
-        }
-        draw_cell(terminal, terminal_style_of(cell), cell, width, grid->columns[i].numeric);
+        text_append_printable(&cells[i], cell, strlen(cell));
+        rests[i] = buf_text(&cells[i]);
     }
-    terminal_newline(terminal);
+    for (int line = 1; draw_line(terminal, grid, layout, rests, line == TALLEST_ROW);)
+        line++;
+    for (size_t i = 0; i < layout->count; i++)
+        buf_free(&cells[i]);
+    free(cells);
+    free(rests);
 }
 
 static void draw_omissions(struct terminal *terminal, size_t rows, size_t columns)

@@ -156,16 +156,24 @@ static size_t line_length(const char *text, size_t room)
     return fits;
 }
 
+char *terminal_take_line(const char **text, size_t room)
+{
+    size_t length = line_length(*text, MAX_OF(room, 1));
+    char *line = xstrndup(*text, length);
+    *text += length + strspn(*text + length, " ");
+    return line;
+}
+
 void terminal_wrap(struct terminal *terminal, size_t indent, const char *text)
 {
     char *shown = printable(text);
     const char *rest = shown;
     for (size_t column = terminal_column(terminal);; column = indent) {
         size_t room = terminal->width - MIN_OF(column, terminal->width);
-        size_t length = line_length(rest, MAX_OF(room, NARROWEST_LINE));
-        buf_append(&terminal->text, rest, length);
+        char *line = terminal_take_line(&rest, MAX_OF(room, NARROWEST_LINE));
+        buf_puts(&terminal->text, line);
+        free(line);
         terminal_newline(terminal);
-        rest += length + strspn(rest + length, " ");
         if (!*rest)
             break;
         terminal_pad(terminal, indent);
