@@ -117,6 +117,13 @@ static int override(cJSON *source, const struct plan_overrides *overrides, struc
     return 0;
 }
 
+static const char *name_overrides(const struct plan_overrides *overrides)
+{
+    if (overrides->assignment_count == 0)
+        return "--timeout";
+    return overrides->timeout ? "--set or --timeout" : "--set";
+}
+
 /* The changes are checked together, as one may need another. */
 struct plan *plan_override(struct plan *plan, const struct plan_overrides *overrides,
                            struct error *err)
@@ -125,7 +132,7 @@ struct plan *plan_override(struct plan *plan, const struct plan_overrides *overr
     plan_destroy(plan);
     plan = NULL;
     if (override(source, overrides, err) == 0 && !(plan = plan_from_json(source, err)))
-        error_wrap(err, "%s", overrides->assignment_count ? "--set" : "--timeout");
+        error_wrap(err, "%s", name_overrides(overrides));
     cJSON_Delete(source);
     return plan;
 }

@@ -155,7 +155,8 @@ void describe_progress(struct buf *out, const cJSON *result)
         buf_printf(out, ", round %.0f", json_number(progress, "round", 0) + 1);
         return;
     }
-    buf_printf(out, ", %.0f%%", 100 * step_fraction(progress));
+    if (step_fraction(progress) >= 0.01)
+        buf_printf(out, ", %.0f%%", 100 * step_fraction(progress));
     double left = seconds_left(progress);
     if (left >= 1) {
         buf_puts(out, ", about ");

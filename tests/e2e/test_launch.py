@@ -103,6 +103,30 @@ def test_a_launcher_is_waited_for_until_all_its_workers_join(cluster):
     assert re.search(r"only 1 of 2 .* within [\d.]+ s", findings(short.json)[0]["evidence"])
 
 
+def launch_script(cluster, text):
+    script = cluster.folder / "wrapper"
+    script.write_text(text + "\nwait\n")
+    return ["--launcher", f"sh {script}", "--backend", "cpu", "--listen", "127.0.0.1"]
+
+
+def test_a_launcher_that_gives_no_size_is_not_cut_short_at_its_first_worker(cluster):
+    flags = launch_script(cluster, '"$@" --name a & sleep 0.5; "$@" --name b &')
+    for expect in ([], ["--expect", "2"]):
+        outcome = cluster.run("mapping", *flags, *expect)
+        assert (outcome.status, outcome.json["tested"]) == (0, "a,b"), outcome
+        assert ("give --expect" in outcome.stderr) == (not expect)
+
+
+@pytest.mark.slow
+def test_a_launcher_s_worker_that_comes_too_late_spoils_the_pass(cluster):
+    os.mkfifo(cluster.folder / "go")
+    flags = launch_script(cluster, '"$@" --name a & read -r _ <go; "$@" --name b &')
+    pgctl = cluster.start_pgctl("run", "soak", "--set", "soak.duration=4s", "--json", *flags)
+    pgctl.expect(r"soak \(step")
+    (cluster.folder / "go").write_text("\n")
+    assert pgctl.wait() == 3 and "too late" in json.loads(pgctl.stdout)["reason"]
+
+
 def interrupt_when_running(pgctl, number, processes, ranks):
     """Returns once every one of processes() that pgctl brought about is gone."""
     wait_until(lambda: count_ranks(processes()) == ranks, "the ranks")

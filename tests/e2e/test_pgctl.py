@@ -45,6 +45,7 @@ def test_one_run_seen_through_every_command(cluster):
     assert "<h1>mapping on 4 cpu ranks</h1>" in cluster.pgctl("report").stdout
 
     run = cluster.status()["run"]
+    assert "had already ended: pass" in cluster.pgctl("cancel", run).stderr
     assert re.search(rf"{run} +mapping +pass +cpu +4", cluster.pgctl("runs").stdout)
     for arguments, complaint in [
         (["results", "--step", "maping"], 'did you mean "mapping"'),
@@ -84,7 +85,7 @@ def test_a_cancelled_run_is_inconclusive_and_frees_its_workers(cluster, how):
     cluster.start(2)
     pgctl, run = start_run(cluster, ENDLESS)
     watcher = cluster.start_pgctl("status", "--watch", "--check")
-    watcher.expect(r"soak \(step 1 of 1\)")
+    watcher.expect(r"soak \(step 1 of 1\)\n")
     if how == "cancel":
         assert cluster.pgctl("cancel", run).status == 0
     else:
@@ -119,6 +120,30 @@ def test_a_daemon_that_stays_away_is_inconclusive(cluster):
     for command in ("run", "status"):
         outcome = cluster.pgctl(command, "--json")
         assert outcome.status == 3 and cluster.daemon.address in outcome.json["reason"], outcome
+
+
+def test_a_wait_of_zero_is_not_the_default(cluster):
+    cluster.start(1)
+    outcome = cluster.run("mapping", "--expect", "2", "--wait", "0")
+    assert "within 0 s" in findings(outcome.json)[0]["evidence"], outcome
+
+
+def test_a_baseline_that_cannot_be_compared_is_no_pass(cluster):
+    cluster.start(2)
+    assert cluster.run("mapping", "--out", "base").status == 0
+    outcome = cluster.run("mapping", "--baseline", "base")
+    assert outcome.status == 3 and "share no measurement" in outcome.json["reason"], outcome
+
+
+def test_a_mistake_loses_nothing_of_a_reused_folder(cluster):
+    cluster.start(2)
+    out = cluster.folder / "out"
+    assert cluster.run("mapping", "--out", out).status == 0
+    earlier = (out / "result.json").read_text()
+    assert cluster.run("mapping", "--out", out, "--hosts", "gpu[1-").status == 2
+    assert not (out / "result.json").exists() and (out / "result.json.old").read_text() == earlier
+    assert cluster.run(SWEEP, "--out", out).status == 0
+    assert not (out / "mapping.csv").exists() and not (out / "result.json.old").exists()
 
 
 def test_strict_counts_a_skip(cluster):
@@ -162,6 +187,7 @@ def test_a_baseline_catches_a_run_that_is_slower_throughout(cluster):
         ("run --expect gpu[1-", "--expect"),
         ("run --expect 0", "--expect"),
         ("run --hosts a;b", "--hosts"),
+        ("run --timeout 1ms --set soak.bytes=4K", "--timeout: timeout"),
         ("run --wait soon", "--wait"),
         ("run --server 127.0.0.1:99999", "--server"),
         ("run --key-file missing", "missing"),

@@ -93,7 +93,7 @@ static int run(struct bench *bench, const char *collective)
 
 int bench_command(int argc, char **argv)
 {
-    struct bench bench = {.argc = argc, .argv = argv};
+    struct bench bench = {.options = runner_options_default(), .argc = argc, .argv = argv};
     bench_flags_init(&bench.flags);
     const struct option_group groups[] = {
         {"The benchmark", bench.flags.specs, &bench.flags},

@@ -3,6 +3,25 @@
 #include "tools/pgctl/client.h"
 #include "tools/pgctl/commands.h"
 
+static int cancel(struct client *client, const char *name, struct error *err)
+{
+    cJSON *status = client_status(client, name, 0, err);
+    if (!status)
+        return -1;
+    const char *verdict = json_text(status, "verdict", NULL);
+    cJSON *request = client_request(client, "cancel");
+    json_add_text(request, "run", name);
+    cJSON *reply = client_call(client, request, err);
+    if (reply && verdict)
+        log_info("run %s had already ended: %s", name, verdict);
+    else if (reply)
+        log_info("cancelled run %s", name);
+    int outcome = reply ? 0 : -1;
+    cJSON_Delete(reply);
+    cJSON_Delete(status);
+    return outcome;
+}
+
 int cancel_command(int argc, char **argv)
 {
     struct client_options options = {0};
@@ -17,13 +36,12 @@ int cancel_command(int argc, char **argv)
     int status;
     if (!cli_parse(&line, argc, argv, &operands, &status))
         return status;
-    cJSON *request = json_object();
-    json_add_text(request, "type", "cancel");
-    json_add_text(request, "run", operands.at[0]);
-    cJSON *reply = client_ask(&options, request, &status);
-    if (reply)
-        log_info("cancelled run %s", json_text(reply, "run", operands.at[0]));
-    cJSON_Delete(reply);
+    struct client client;
+    struct error err;
+    status = EXIT_PASS;
+    if (client_init(&client, &options, &err) < 0 || cancel(&client, operands.at[0], &err) < 0)
+        status = cli_fail(client.failure, &err);
+    client_close(&client);
     strings_free(&operands);
     return status;
 }

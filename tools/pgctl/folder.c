@@ -14,6 +14,7 @@
 #include "tools/pgctl/render/markdown.h"
 #include "tools/pgctl/render/trace.h"
 
+#define OLD_RESULT_FILE RECORD_RESULT_FILE ".old"
 #define TRACE_FILE "trace.json"
 #define WRONG_FILE "wrong.csv"
 #define LAUNCH_LOG_FILE "logs/launch.log"
@@ -124,19 +125,17 @@ char *folder_choose(const char *run)
     return xasprintf(RECORD_DEFAULT_FOLDER "/%s", run);
 }
 
-int folder_prepare(const char *path, struct strings *stale, struct error *err)
+int folder_prepare(const char *path, struct error *err)
 {
     if (make_writable(path, err) < 0)
         return -1;
-    char *old_path = xasprintf("%s/" RECORD_RESULT_FILE, path);
-    cJSON *old = record_read_result(old_path, err);
-    if (old)
-        list_files(old, stale);
-    cJSON_Delete(old);
+    char *result = xasprintf("%s/" RECORD_RESULT_FILE, path);
+    char *aside = xasprintf("%s/" OLD_RESULT_FILE, path);
     int status = 0;
-    if (unlink(old_path) < 0 && errno != ENOENT)
-        status = error_errno(err, "cannot remove %s", old_path);
-    free(old_path);
+    if (rename(result, aside) < 0 && errno != ENOENT)
+        status = error_errno(err, "cannot remove %s", result);
+    free(result);
+    free(aside);
     return status;
 }
 
@@ -303,23 +302,38 @@ static int save_result(const char *folder, const cJSON *result, struct error *er
     return status;
 }
 
-static int clear_folder(const char *folder, const struct strings *stale, struct error *err)
+static void remove_earlier_run(const char *folder)
 {
-    for (size_t i = 0; i < stale->count; i++) {
-        char *path = xasprintf("%s/%s", folder, stale->at[i]);
+    struct error absent;
+    struct strings names = {0};
+    char *aside = xasprintf("%s/" OLD_RESULT_FILE, folder);
+    cJSON *old = record_read_result(aside, &absent);
+    if (old)
+        list_files(old, &names);
+    strings_add(&names, OLD_RESULT_FILE);
+    for (size_t i = 0; i < names.count; i++) {
+        char *path = xasprintf("%s/%s", folder, names.at[i]);
         unlink(path);
         free(path);
     }
+    strings_free(&names);
+    cJSON_Delete(old);
+    free(aside);
+}
+
+static int clear_folder(const char *folder, struct error *err)
+{
+    remove_earlier_run(folder);
     char *logs = xasprintf("%s/logs", folder);
     int status = file_make_folders(logs, 0777, err);
     free(logs);
     return status;
 }
 
-int folder_save(const char *path, const struct record *record, const struct strings *stale,
-                const char *launch_log, struct error *err)
+int folder_save(const char *path, const struct record *record, const char *launch_log,
+                struct error *err)
 {
-    if (clear_folder(path, stale, err) < 0)
+    if (clear_folder(path, err) < 0)
         return -1;
     struct saver saver = {
         .path = path, .result = record->result, .spans = json_array(), .err = err};

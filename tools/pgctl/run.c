@@ -4,7 +4,7 @@
 
 int run_command(int argc, char **argv)
 {
-    struct runner_options options = {0};
+    struct runner_options options = runner_options_default();
     const struct command_line line = {
         .usage = "pgctl run [PLAN] [OPTION]...",
         .summary = "Runs a plan, and gives the verdict. PLAN is a file, a built-in plan or a "

@@ -16,8 +16,6 @@
 #include "tools/pgctl/render/progress.h"
 #include "tools/pgctl/render/summary.h"
 
-static const int64_t DEFAULT_WAIT = SECONDS(60);
-static const int64_t DEFAULT_RECONNECT = SECONDS(120);
 static const int64_t CANCEL_TIMEOUT = SECONDS(15);
 /* The daemon answers the moment the run is done, so this only paces the progress line. */
 static const int64_t STATUS_INTERVAL = MILLISECONDS(400);
@@ -27,7 +25,6 @@ struct runner {
     const struct runner_view *view;
     int64_t wait;
     cJSON *request;
-    struct strings stale_files;
     struct client client;
     struct launch *launch;
     char *run;
@@ -103,7 +100,7 @@ static int prepare(struct runner *runner, const struct plan *plan, int argc, cha
     int status = options->baseline ? add_baseline(runner) : 0;
     if (status != 0)
         return status;
-    if (options->out && folder_prepare(options->out, &runner->stale_files, &runner->err) < 0) {
+    if (options->out && folder_prepare(options->out, &runner->err) < 0) {
         error_wrap(&runner->err, "--out");
         return EXIT_USAGE;
     }
@@ -122,7 +119,8 @@ static int start_workers(struct runner *runner)
         return client->failure;
     if (!options->quiet && !options->launch.local)
         log_info("starting the workers");
-    cJSON *expect = launch_gather(runner->launch, client, deadline, &runner->err);
+    cJSON *expect =
+        launch_gather(runner->launch, client, deadline, options->expect != NULL, &runner->err);
     if (!expect)
         return client->failure;
     json_add_number(runner->request, "waited", to_seconds(runner->wait - (deadline - clock_now())));
@@ -151,7 +149,7 @@ static int submit(struct runner *runner)
     const struct runner_options *options = runner->options;
     struct client *client = &runner->client;
     if (!runner->launch || client_server_was_typed(&options->client))
-        client->patience = options->reconnect ? options->reconnect : DEFAULT_RECONNECT;
+        client->patience = options->reconnect;
     if (client->pool)
         json_add_text(runner->request, "pool", client->pool);
     json_add_number(runner->request, "wait", to_seconds(runner->wait));
@@ -198,6 +196,8 @@ static int follow(struct runner *runner)
             return EXIT_INCONCLUSIVE;
         }
         if (streq(json_text(status, "state", NULL), "done")) {
+            if (runner->launch)
+                launch_amend(runner->launch, status);
             cJSON_DeleteItemFromObjectCaseSensitive(status, "workers");
             runner->record = (struct record){.result = status, .client = &runner->client};
             return 0;
@@ -217,12 +217,10 @@ static int save(struct runner *runner)
         return 0;
     char *folder = out ? xstrdup(out) : folder_choose(runner->run);
     struct buf log = {0};
-    if (runner->launch) {
-        launch_explain(runner->launch, runner->record.result);
+    if (runner->launch)
         launch_read_log(runner->launch, &log);
-    }
-    int status = folder_save(folder, &runner->record, &runner->stale_files,
-                             runner->launch ? buf_text(&log) : NULL, &runner->err);
+    int status =
+        folder_save(folder, &runner->record, runner->launch ? buf_text(&log) : NULL, &runner->err);
     buf_free(&log);
     if (status < 0) {
         free(folder);
@@ -296,7 +294,7 @@ int runner_run(const struct runner_options *options, const struct plan *plan, in
     struct runner runner = {
         .options = options,
         .view = view ? view : &plain_view,
-        .wait = options->wait ? options->wait : DEFAULT_WAIT,
+        .wait = options->wait,
     };
     int status = prepare(&runner, plan, argc, argv);
     if (status == 0)
@@ -306,7 +304,6 @@ int runner_run(const struct runner_options *options, const struct plan *plan, in
     stop_workers(&runner);
     client_close(&runner.client);
     record_close(&runner.record);
-    strings_free(&runner.stale_files);
     cJSON_Delete(runner.request);
     free(runner.run);
     return status;

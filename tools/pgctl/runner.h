@@ -5,7 +5,6 @@
 #include "tools/pgctl/launch/launch.h"
 #include "tools/pgctl/record.h"
 
-/* Zeroed is the defaults. */
 struct runner_options {
     struct strings assignments; /* --set */
     int64_t timeout;
@@ -27,6 +26,7 @@ extern const struct option_spec runner_option_specs[];
         "The daemon", client_option_specs, &(options)->client                        \
     }
 
+struct runner_options runner_options_default(void);
 void runner_options_free(struct runner_options *options);
 /* --set and --timeout, for plan_load. Borrows from `options`. */
 struct plan_overrides runner_overrides(const struct runner_options *options);

@@ -1,5 +1,7 @@
 #include "tools/pgctl/runner.h"
 
+#include "proto/util/clock.h"
+
 #define FIELD(name) .offset = offsetof(struct runner_options, name)
 
 const struct option_spec runner_option_specs[] = {
@@ -24,6 +26,11 @@ const struct option_spec runner_option_specs[] = {
     {"quiet", .kind = OPTION_FLAG, FIELD(quiet), .help = "show no progress"},
     {0},
 };
+
+struct runner_options runner_options_default(void)
+{
+    return (struct runner_options){.wait = SECONDS(60), .reconnect = SECONDS(120)};
+}
 
 void runner_options_free(struct runner_options *options)
 {

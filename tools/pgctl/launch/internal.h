@@ -36,6 +36,11 @@ struct launch {
     int lifeline[2]; /* a pipe that nothing is written to: it ends when pgctl does */
     int daemon_output;
 
+    bool told_whom_to_expect;
+    bool guessed_size; /* nobody said how many workers a launcher starts */
+    int joined;
+    int64_t last_join;
+
     struct hostlist hosts;
     struct map failures; /* from a host's name to why it could not be started */
 };

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "proto/report/result.h"
 #include "proto/util/clock.h"
 #include "proto/util/file.h"
 #include "tools/pgctl/interrupt.h"
@@ -221,8 +222,9 @@ static int failure_status(const struct launch *launch)
 }
 
 cJSON *launch_gather(struct launch *launch, struct client *client, int64_t deadline,
-                     struct error *err)
+                     bool told_whom_to_expect, struct error *err)
 {
+    launch->told_whom_to_expect = told_whom_to_expect;
     for (int64_t began = clock_now(); !interrupted();) {
         children_reap(&launch->children);
         cJSON *workers = fetch_workers(client, err);
@@ -269,12 +271,35 @@ static void explain_absence(const struct launch *launch, cJSON *finding)
     buf_free(&evidence);
 }
 
-void launch_explain(const struct launch *launch, cJSON *result)
+static int count_latecomers(const cJSON *status)
+{
+    struct strings taken = {0};
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, json_get(status, "inventory"))
+        strings_add(&taken, json_text(worker, "worker", ""));
+    int late = 0;
+    cJSON_ArrayForEach(worker, json_get(status, "workers"))
+        late += !streq(json_text(worker, "state", NULL), "lost") &&
+                !strings_contain(&taken, json_text(worker, "worker", ""));
+    strings_free(&taken);
+    return late;
+}
+
+void launch_amend(const struct launch *launch, cJSON *status)
 {
     cJSON *finding;
-    cJSON_ArrayForEach(finding, json_get(result, "findings"))
+    cJSON_ArrayForEach(finding, json_get(status, "findings"))
         if (streq(json_text(finding, "kind", NULL), "absent"))
             explain_absence(launch, finding);
+
+    int late = launch->guessed_size ? count_latecomers(status) : 0;
+    if (late == 0 || result_exit_status(status, false) != EXIT_PASS)
+        return;
+    char *reason =
+        xasprintf("%d of the launcher's workers joined too late to be tested; give --expect", late);
+    json_set(status, "verdict", cJSON_CreateString("inconclusive"));
+    json_set(status, "reason", cJSON_CreateString(reason));
+    free(reason);
 }
 
 static void close_if_open(int fd)

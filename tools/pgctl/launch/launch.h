@@ -34,9 +34,10 @@ struct launch *launch_start(const struct launch_options *options,
 /* Waits until every worker has joined or failed, or until `deadline`. Returns what a run should
  * `expect`, or NULL, with `client->failure` set, if there is nothing to run on. */
 cJSON *launch_gather(struct launch *launch, struct client *client, int64_t deadline,
-                     struct error *err);
-/* Adds why hosts could not be started to the findings that call them absent. */
-void launch_explain(const struct launch *launch, cJSON *result);
+                     bool told_whom_to_expect, struct error *err);
+/* Adds to a finished run's status what only its launch knows: why absent hosts could not be
+ * started, and that a pass is none if workers came too late for it. */
+void launch_amend(const struct launch *launch, cJSON *status);
 /* Appends what the processes have printed. */
 void launch_read_log(const struct launch *launch, struct buf *out);
 /* Ends every process and waits for that. Workers `released` from a run get time to leave by

@@ -5,11 +5,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/launch/internal.h"
 
 /* Open MPI forwards only the variables that begin with its name. */
 #define MPI_KEY_VARIABLE "OMPI_" KEY_VARIABLE
+
+/* Where their number is unknown, workers are taken to be all there after this long without more. */
+static const int64_t QUIET_SPELL = SECONDS(3);
 
 static void add_worker_shell(struct strings *argv)
 {
@@ -56,13 +60,13 @@ static int start(struct launch *launch, struct error *err)
     return status;
 }
 
-/* Each worker reads from its launcher how many there are. */
+/* Each worker reads from its launcher how many there are; 0 if none could. */
 static int count_launched(const cJSON *workers)
 {
-    int size = 1;
+    int size = 0;
     const cJSON *worker;
     cJSON_ArrayForEach(worker, workers) {
-        int told = json_int(json_get(worker, "launcher"), "size", 1);
+        int told = json_int(json_get(worker, "launcher"), "size", 0);
         size = MAX_OF(size, told);
     }
     return size;
@@ -70,8 +74,16 @@ static int count_launched(const cJSON *workers)
 
 static bool is_complete(struct launch *launch, const cJSON *workers)
 {
-    return cJSON_GetArraySize(workers) >= count_launched(workers) ||
-           launch->children.at[launch->first_worker].ended;
+    int joined = cJSON_GetArraySize(workers), size = count_launched(workers);
+    if (joined != launch->joined)
+        launch->last_join = clock_now();
+    launch->joined = joined;
+    launch->guessed_size = size == 0 && !launch->told_whom_to_expect;
+    if (launch->children.at[launch->first_worker].ended)
+        return true;
+    if (launch->guessed_size)
+        return joined > 0 && clock_now() - launch->last_join >= QUIET_SPELL;
+    return joined >= MAX_OF(size, 1);
 }
 
 /* A count of ranks, in which a missing worker weighs as much as the largest. */
@@ -90,6 +102,10 @@ static cJSON *expectation(struct launch *launch, const cJSON *workers, struct er
         ranks += own;
         most = MAX_OF(most, own);
     }
+    if (launch->guessed_size)
+        log_warn("the launcher does not say how many workers it starts, so the run takes the %d "
+                 "that joined; give --expect to be sure of all",
+                 joined);
     int missing = count_launched(workers) - joined;
     if (missing > 0) {
         log_warn("only %d of the launcher's %d workers joined", joined, joined + missing);
