@@ -127,6 +127,19 @@ def test_a_launcher_s_worker_that_comes_too_late_spoils_the_pass(cluster):
     assert pgctl.wait() == 3 and "too late" in json.loads(pgctl.stdout)["reason"]
 
 
+def test_a_count_that_is_met_does_not_hide_a_host_that_was_not_started(cluster):
+    login = cluster.folder / "login"
+    login.write_text(
+        "while [ $# -gt 2 ]; do shift; done\n"
+        '[ "$1" = a ] || { echo no route; exit 255; }\n'
+        'exec sh -c "$2"\n'
+    )
+    flags = ["--ssh", f"sh {login}", "--backend", "cpu", "--listen", "127.0.0.1", "--expect", "1"]
+    assert cluster.run("mapping", "--hosts", "a", *flags).status == 0
+    outcome = cluster.run("mapping", "--hosts", "a,b", *flags)
+    assert (outcome.status, outcome.json["reason"]) == (3, "b could not be started: no route")
+
+
 def interrupt_when_running(pgctl, number, processes, ranks):
     """Returns once every one of processes() that pgctl brought about is gone."""
     wait_until(lambda: count_ranks(processes()) == ranks, "the ranks")

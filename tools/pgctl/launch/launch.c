@@ -285,6 +285,22 @@ static int count_latecomers(const cJSON *status)
     return late;
 }
 
+/* What was to be started and had no part in the run, or NULL. The caller frees it. */
+static char *name_untested(const struct launch *launch, const cJSON *status)
+{
+    for (size_t i = 0; i < launch->hosts.count; i++) {
+        const char *name = launch->hosts.at[i].name;
+        const char *failure = map_get_text(&launch->failures, name);
+        if (failure)
+            return xasprintf("%s could not be started: %s", name, failure);
+    }
+    int late = launch->guessed_size ? count_latecomers(status) : 0;
+    if (late == 0)
+        return NULL;
+    return xasprintf("%d of the launcher's workers joined too late to be tested; give --expect",
+                     late);
+}
+
 void launch_amend(const struct launch *launch, cJSON *status)
 {
     cJSON *finding;
@@ -292,11 +308,10 @@ void launch_amend(const struct launch *launch, cJSON *status)
         if (streq(json_text(finding, "kind", NULL), "absent"))
             explain_absence(launch, finding);
 
-    int late = launch->guessed_size ? count_latecomers(status) : 0;
-    if (late == 0 || result_exit_status(status, false) != EXIT_PASS)
-        return;
     char *reason =
-        xasprintf("%d of the launcher's workers joined too late to be tested; give --expect", late);
+        result_exit_status(status, false) == EXIT_PASS ? name_untested(launch, status) : NULL;
+    if (!reason)
+        return;
     json_set(status, "verdict", cJSON_CreateString("inconclusive"));
     json_set(status, "reason", cJSON_CreateString(reason));
     free(reason);

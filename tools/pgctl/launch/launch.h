@@ -36,7 +36,7 @@ struct launch *launch_start(const struct launch_options *options,
 cJSON *launch_gather(struct launch *launch, struct client *client, int64_t deadline,
                      bool told_whom_to_expect, struct error *err);
 /* Adds to a finished run's status what only its launch knows: why absent hosts could not be
- * started, and that a pass is none if workers came too late for it. */
+ * started, and that a pass is none if it left some out. */
 void launch_amend(const struct launch *launch, cJSON *status);
 /* Appends what the processes have printed. */
 void launch_read_log(const struct launch *launch, struct buf *out);
