@@ -14,12 +14,12 @@ static const struct casualty {
     enum rank_fate fate, also;
     const char *what, *advice;
 } casualties[] = {
-    {"dead", FATE_DIED, FATE_LOST, "ended",
+    {"dead", FATE_DIED, FATE_LOST, "died",
      "Read the worker's log and dmesg on that host: look for the out-of-memory killer, an Xid "
      "error or a reboot."},
     {"silent", FATE_SILENT, FATE_SILENT, "stopped answering the daemon",
      "The host is down, suspended or cut off. Check its power, console and management network."},
-    {"frozen", FATE_FROZEN, FATE_FROZEN, "stopped running, but did not exit",
+    {"frozen", FATE_FROZEN, FATE_FROZEN, "froze",
      "Look at the process's state with ps: T means that something stopped it, D that it is stuck "
      "in a driver or a file system."},
 };
@@ -136,6 +136,8 @@ static void report_casualty(const struct postmortem *postmortem, const struct ca
     describe_whereabouts(&evidence, first->state);
     if (first->reason && *first->reason)
         buf_printf(&evidence, ": %s", first->reason);
+    else if (first->fate == FATE_LOST)
+        buf_puts(&evidence, ": the worker's connection to the daemon closed");
     quote_first_complaint(postmortem, &evidence);
 
     struct ranks victims = {0};

@@ -53,16 +53,22 @@ static void describe_row(struct buf *out, const cJSON *row)
     buf_puts(out, " was expected");
 }
 
-struct tracing *tracing_create(const struct world *world, struct findings *findings,
-                               const struct sighting *sighting)
+static cJSON *details_of(const cJSON *row)
 {
     static const char *const copied[] = {"op",       "type",   "iteration",     "offset",
                                          "expected", "actual", "expected_bits", "actual_bits"};
-    struct tracing *tracing = xcalloc(1, sizeof *tracing);
-    *tracing = (struct tracing){world, findings, sighting, .details = json_object()};
+    cJSON *details = json_object();
     for (size_t i = 0; i < COUNT_OF(copied); i++)
-        if (json_get(sighting->row, copied[i]))
-            json_add(tracing->details, copied[i], json_copy(json_get(sighting->row, copied[i])));
+        if (json_get(row, copied[i]))
+            json_add(details, copied[i], json_copy(json_get(row, copied[i])));
+    return details;
+}
+
+struct tracing *tracing_create(const struct world *world, struct findings *findings,
+                               const struct sighting *sighting)
+{
+    struct tracing *tracing = xcalloc(1, sizeof *tracing);
+    *tracing = (struct tracing){world, findings, sighting, .details = details_of(sighting->row)};
     name_ranks(&tracing->symptom, &sighting->witnesses);
     buf_puts(&tracing->symptom, " received wrong data: ");
     describe_row(&tracing->symptom, sighting->row);
@@ -166,11 +172,18 @@ bool tracing_plan(struct tracing *tracing, struct docket *docket)
     return plan_pairs(tracing, docket);
 }
 
+/* Where there are other sources, the value first seen may be theirs, so `row` gives the details. */
 static void report_source(const struct tracing *tracing, const struct ranks *sources,
-                          const cJSON *row, enum scope scope)
+                          const struct ranks *all_sources, const cJSON *row, enum scope scope)
 {
+    bool sole = sources->count == all_sources->count;
+    cJSON *details = sole ? json_copy(tracing->details) : details_of(row);
+    struct ranks victims = {0};
+    ranks_add_all(&victims, &tracing->sighting->witnesses);
+    ranks_remove_all(&victims, all_sources);
+
     struct buf evidence = {0};
-    buf_printf(&evidence, "%s. The source is ", buf_text(&tracing->symptom));
+    buf_printf(&evidence, "%s. %s source is ", buf_text(&tracing->symptom), sole ? "The" : "One");
     name_ranks(&evidence, sources);
     buf_puts(&evidence, " on ");
     name_hosts(&evidence, tracing->world, sources);
@@ -182,16 +195,18 @@ static void report_source(const struct tracing *tracing, const struct ranks *sou
                      .severity = SEVERITY_FAIL,
                      .scope = scope,
                      .accused = sources,
-                     .waiting = &tracing->sighting->witnesses,
+                     .waiting = &victims,
                      .evidence = buf_text(&evidence),
                      .advice = scope == SCOPE_HOST
                                    ? "Drain the host, and distrust what this GPU has computed. Run "
                                      "dcgmi diag -r 3 on it, and look for Xid errors in dmesg."
                                    : "Every rank on every host is wrong, so suspect what they "
                                      "share: the NCCL library, the driver, or a setting.",
-                     .details = tracing->details,
+                     .details = details,
                      .set_aside = true,
                  });
+    cJSON_Delete(details);
+    ranks_free(&victims);
     buf_free(&evidence);
 }
 
@@ -205,12 +220,12 @@ static bool review_alone(const struct tracing *tracing, const struct docket *doc
             ranks_add_all(&sources, &round->tasks[i].ranks);
 
     if (sources.count == round->task_count && world_count_hosts(tracing->world, &sources) > 1) {
-        report_source(tracing, &sources, docket->trials[0].wrong.row, SCOPE_JOB);
+        report_source(tracing, &sources, &sources, docket->trials[0].wrong.row, SCOPE_JOB);
     } else {
         for (size_t i = 0; i < round->task_count; i++)
             if (docket->trials[i].wrong.row)
-                report_source(tracing, &round->tasks[i].ranks, docket->trials[i].wrong.row,
-                              SCOPE_HOST);
+                report_source(tracing, &round->tasks[i].ranks, &sources,
+                              docket->trials[i].wrong.row, SCOPE_HOST);
     }
     bool found = sources.count > 0;
     ranks_free(&sources);

@@ -206,6 +206,23 @@ def test_a_flipped_bit_is_traced_to_its_source(net_cluster, hosts, ranks, fault,
 
 
 @slow
+def test_check_finds_a_rare_flip_however_slow_the_calls(net_cluster):
+    faults = {"node1": "corrupt:every=200,probe=soak", "node3": "delay=10ms:probe=soak"}
+    start(net_cluster, 3, inject=faults)
+    result = failed(net_cluster.run("check"))
+    assert accused(result) == [("corrupt", ["node1"])]
+
+
+@slow
+def test_two_sources_of_wrong_data_are_not_each_others_victims(net_cluster):
+    start(net_cluster, 4, inject={"node1": "corrupt", "node4": "corrupt:every=200"})
+    result = failed(net_cluster.run([SHORT_SOAK]))
+    assert accused(result) == [("corrupt", ["node1"]), ("corrupt", ["node4"])]
+    assert [finding["waiting"] for finding in findings(result)] == ["1-2", "1-2"]
+    assert findings(result)[1]["iteration"] > 100, "it quotes the other's wrong value"
+
+
+@slow
 def test_one_check_finds_every_fault(net_cluster):
     made = start(net_cluster, 8, inject={"node2": "crash", "node5": "corrupt"})
     net_cluster.network.throttle(made[6], "40mbit")

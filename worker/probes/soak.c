@@ -17,6 +17,7 @@ struct soak {
     struct exercise exercise;
     int64_t start, duration;
     int64_t iterations; /* asked for; 0 if the duration decides */
+    int64_t min_iterations;
     int64_t done, wrong, wrong_iterations;
     double time_sum, square_sum, slowest;
 };
@@ -62,6 +63,7 @@ static int agree_on_stretch(struct soak *soak, int64_t *stretch, struct error *e
     int64_t left = soak->duration - elapsed;
     int64_t each = elapsed / soak->done + 1;
     *stretch = left > 0 ? MIN_OF(MIN_OF(left / 2, longest_stretch) / each + 1, 4 * soak->done) : 0;
+    *stretch = MAX_OF(*stretch, soak->min_iterations - soak->done);
     return rig_follow_first(&soak->rig, stretch, err);
 }
 
@@ -138,6 +140,7 @@ static enum probe_result run(struct probe_context *context, struct error *err)
         .exercise.reduction = name_index(reduction_names, json_text(params, "reduction", "")),
         .duration = from_seconds(json_number(params, "duration", 0)),
         .iterations = json_integer(params, "iterations", 0),
+        .min_iterations = json_integer(params, "min_iterations", 0),
     };
     if (rig_open(&soak.rig, context, NULL, err) < 0)
         return PROBE_FAILED;
