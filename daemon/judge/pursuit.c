@@ -74,8 +74,8 @@ struct pursuit *pursuit_create_from_survey(struct survey *survey)
     *pursuit = (struct pursuit){
         .world = survey->world,
         .findings = survey->findings,
-        .symptom = xstrdup(survey->failure),
-        .advice = survey->advice,
+        .symptom = xstrdup(survey->mishaps->account),
+        .advice = survey->mishaps->advice,
         .stage = STAGE_REMEDIES,
         .survey = survey,
     };
@@ -354,7 +354,7 @@ void pursuit_report_loose_ends(const struct survey *survey)
     if (!verdicts_any_loose_end(survey))
         return;
     struct buf evidence = {0};
-    buf_printf(&evidence, "%s; retests pinned it on no host or path (", survey->failure);
+    buf_printf(&evidence, "%s; retests pinned it on no host or path (", survey->mishaps->account);
     verdicts_state_coverage(&evidence, survey);
     buf_puts(&evidence, ")");
     findings_add(survey->findings, &(struct finding){.kind = "stalled",

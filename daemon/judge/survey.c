@@ -104,7 +104,11 @@ void survey_destroy(struct survey *survey)
     ranks_free(&survey->narrowed_bad);
     free(survey->rails);
     free(survey->bouts);
-    free(survey->failure);
+    for (size_t i = 0; i < survey->mishap_count; i++) {
+        ranks_free(&survey->mishaps[i].ranks);
+        free(survey->mishaps[i].account);
+    }
+    free(survey->mishaps);
     free(survey);
 }
 
@@ -300,10 +304,6 @@ static void review_bout(struct survey *survey, const struct bout *bout, const st
 {
     bool stalled = trial->result == TRIAL_STALLED;
     bool failed = survey->aim == AIM_CORRUPTION ? trial->wrong.row != NULL : stalled;
-    if (stalled && !survey->failure) {
-        survey->failure = xstrdup(trial->account ? trial->account : "it did not finish");
-        survey->advice = trial->advice;
-    }
     if (!bout->arena) {
         if (failed)
             ranks_add(&survey->narrowed_bad, bout->pair.a);
@@ -317,10 +317,22 @@ static void review_bout(struct survey *survey, const struct bout *bout, const st
         ledger_record(ledger, &bout->pair, !failed, trial->busbw);
 }
 
+static void note_mishap(struct survey *survey, const struct ranks *ranks, const struct trial *trial)
+{
+    struct mishap *mishap = ARRAY_PUSH(survey->mishaps, survey->mishap_count);
+    ranks_add_all(&mishap->ranks, ranks);
+    mishap->mismatched = trial->mismatched;
+    mishap->account = xstrdup(trial->account ? trial->account : "it did not finish");
+    mishap->advice = trial->advice;
+}
+
 void survey_review(struct survey *survey, const struct docket *docket)
 {
-    for (size_t i = 0; i < survey->bout_count; i++)
+    for (size_t i = 0; i < survey->bout_count; i++) {
+        if (docket->trials[i].result == TRIAL_STALLED)
+            note_mishap(survey, &docket->round.tasks[i].ranks, &docket->trials[i]);
         review_bout(survey, &survey->bouts[i], &docket->trials[i]);
+    }
     for (size_t i = 0; i < survey->bout_count; i++) {
         struct arena *arena = survey->bouts[i].arena;
         if (arena && (i == 0 || arena != survey->bouts[i - 1].arena)) {

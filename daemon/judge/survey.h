@@ -29,6 +29,14 @@ struct bout {
     struct pair pair;    /* when narrowing: the suspected rank, and its partner */
 };
 
+/* A pair that did not finish. */
+struct mishap {
+    struct ranks ranks;
+    bool mismatched; /* its ranks made different calls */
+    char *account;
+    const char *advice; /* may be NULL */
+};
+
 struct survey {
     const struct world *world;
     struct findings *findings;
@@ -45,8 +53,8 @@ struct survey {
 
     struct bout *bouts;
     size_t bout_count;
-    char *failure;      /* how the first pair to fail did so */
-    const char *advice; /* on that failure; may be NULL */
+    struct mishap *mishaps; /* in the order in which they happened */
+    size_t mishap_count;
 };
 
 /* Surveys the ranks that are in play. */

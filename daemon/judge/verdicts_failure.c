@@ -24,6 +24,13 @@ static const struct wording {
       "Distrust results that crossed this path. Check its cables and switches for errors.",
 };
 
+/* Two ranks that disagree have no majority, but one that disagrees with everyone is outvoted. */
+static const struct wording mismatch_wording = {
+    .unit_kind = "mismatch",
+    .verb = "made different calls",
+    .unit_advice = "The network is not at fault.",
+};
+
 struct bench {
     const struct survey *survey;
     const struct complaint *complaint;
@@ -106,14 +113,42 @@ bool verdicts_any_loose_end(const struct survey *survey)
     return any_path(survey, breakage_unexplained);
 }
 
+static bool involves(const struct mishap *mishap, const struct ranks *ranks)
+{
+    for (size_t i = 0; i < ranks->count; i++)
+        if (ranks_find(&mishap->ranks, ranks->at[i]) < 0)
+            return false;
+    return true;
+}
+
+/* With several faults, the survey's first mishap may be somebody else's. */
+static const struct mishap *first_mishap(const struct survey *survey, const struct ranks *ranks)
+{
+    static const struct mishap unknown = {.account = "in a pair test"};
+    for (size_t i = 0; i < survey->mishap_count; i++)
+        if (involves(&survey->mishaps[i], ranks))
+            return &survey->mishaps[i];
+    return survey->mishap_count > 0 ? survey->mishaps : &unknown;
+}
+
+static bool mostly_mismatched(const struct survey *survey, const struct ranks *ranks)
+{
+    int balance = 0;
+    for (size_t i = 0; i < survey->mishap_count; i++)
+        if (involves(&survey->mishaps[i], ranks))
+            balance += survey->mishaps[i].mismatched ? 1 : -1;
+    return balance > 0;
+}
+
 static void pronounce(struct bench *bench, struct finding finding, struct buf *evidence)
 {
     const struct complaint *complaint = bench->complaint;
-    const char *symptom = complaint->symptom ? complaint->symptom : bench->survey->failure;
-    const char *advice = complaint->advice ? complaint->advice : bench->survey->advice;
+    const struct mishap *mishap = first_mishap(bench->survey, finding.accused);
+    const char *symptom = complaint->symptom ? complaint->symptom : mishap->account;
+    const char *advice = complaint->advice ? complaint->advice : mishap->advice;
     buf_puts(evidence, " (");
     verdicts_state_coverage(evidence, bench->survey);
-    buf_printf(evidence, "). First seen: %s", symptom ? symptom : "in a pair test");
+    buf_printf(evidence, "). First seen: %s", symptom);
 
     struct buf advised = {0};
     buf_printf(&advised, "%s%s%s", finding.advice, advice ? " " : "", advice ? advice : "");
@@ -132,24 +167,26 @@ static void report_unit(struct bench *bench, const struct arena *arena, int inde
 {
     const struct survey *survey = bench->survey;
     const struct ranks *whole = &arena->units[index];
+    const struct wording *wording =
+        mostly_mismatched(survey, whole) ? &mismatch_wording : bench->wording;
     struct ranks narrowed = {0};
     world_ranks_on(survey->world, survey->world->ranks[whole->at[0]].host, &survey->narrowed_bad,
                    &narrowed);
 
     struct buf evidence = {0};
     name_party(&evidence, survey->world, whole);
-    buf_printf(&evidence, " %s in tests with %d partners that all work with others",
-               bench->wording->verb, arena->locator.ledger.units[index].partners);
+    buf_printf(&evidence, " %s in tests with %d partners that all work with others", wording->verb,
+               arena->locator.ledger.units[index].partners);
     if (narrowed.count > 0 && narrowed.count < whole->count) {
         buf_puts(&evidence, "; a rank at a time, only ");
         name_ranks(&evidence, &narrowed);
         buf_puts(&evidence, " failed");
     }
     pronounce(bench,
-              (struct finding){.kind = bench->wording->unit_kind,
+              (struct finding){.kind = wording->unit_kind,
                                .scope = SCOPE_HOST,
                                .accused = narrowed.count > 0 ? &narrowed : whole,
-                               .advice = bench->wording->unit_advice,
+                               .advice = wording->unit_advice,
                                .set_aside = true},
               &evidence);
     ranks_free(&narrowed);

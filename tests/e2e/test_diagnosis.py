@@ -103,6 +103,16 @@ def test_a_mismatch_between_two_is_put_to_the_others(net_cluster, hosts, named):
 
 
 @slow
+def test_pairs_tell_a_mismatch_from_a_broken_path(net_cluster):
+    made = start(net_cluster, 6, inject={"node1": "mismatch"})
+    net_cluster.network.cut(made[2], made[5])
+    result = failed(net_cluster.run("locate", *TIMEOUT))
+    assert accused(result) == [("mismatch", ["node1"]), ("broken_path", ["node3", "node6"])]
+    assert "made no progress" in findings(result)[1]["evidence"], "it quotes the other fault"
+    assert result["exclude"] == "node1"
+
+
+@slow
 @pytest.mark.parametrize(("hosts", "a", "b"), [(8, 3, 4), (5, 0, 4)])
 def test_a_path_cut_mid_run_is_named_and_neither_end_excluded(net_cluster, hosts, a, b):
     made = start(net_cluster, hosts)
