@@ -151,7 +151,8 @@ static int read_plan(struct reader *reader, const cJSON *source, struct plan *pl
         return -1;
 
     reader->at = steps ? steps : source;
-    if (!cJSON_IsArray(steps) || !steps->child || cJSON_GetArraySize(steps) > MOST_STEPS)
+    int count = cJSON_IsArray(steps) ? cJSON_GetArraySize(steps) : 0;
+    if (count < 1 || count > MOST_STEPS)
         return error_set(reader->err, "\"steps\" must be a list of 1 to %d steps", MOST_STEPS);
     cJSON_ArrayForEach(field, steps) {
         if (read_step(reader, field, plan) == 0)

@@ -19,7 +19,7 @@ __attribute__((format(printf, 3, 0))) static int compose(struct error *err, cons
     struct error composed;
     vsnprintf(composed.text, sizeof composed.text, format, arguments);
     size_t length = strlen(composed.text);
-    if (cause)
+    if (*cause)
         snprintf(composed.text + length, sizeof composed.text - length, ": %s", cause);
     *err = composed;
     return -1;
@@ -29,7 +29,7 @@ int error_set(struct error *err, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    compose(err, NULL, format, arguments);
+    compose(err, "", format, arguments);
     va_end(arguments);
     return -1;
 }
