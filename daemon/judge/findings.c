@@ -13,8 +13,9 @@ static const char *const endpoint_fields[] = {"uuid", "pci", "interface"};
 enum standing {
     STANDING_UNTRIED = '.',
     STANDING_TESTED = 't',
-    STANDING_OUT = 'x',    /* set aside with a verdict */
-    STANDING_SPARED = 's', /* set aside without one */
+    STANDING_OUT = 'x',      /* set aside with a verdict */
+    STANDING_SPARED = 's',   /* set aside without one */
+    STANDING_DETOURED = 'd', /* set aside for as long as it would meet a broken path */
 };
 
 struct entry {
@@ -33,6 +34,8 @@ struct findings {
     size_t count;
     char *standing;
     struct endpoint *endpoints;
+    struct detour *detours;
+    size_t detour_count;
     size_t settled_count; /* the entries of earlier steps */
 };
 
@@ -60,6 +63,7 @@ void findings_destroy(struct findings *findings)
     free(findings->entries);
     free(findings->endpoints);
     free(findings->standing);
+    free(findings->detours);
     free(findings);
 }
 
@@ -103,7 +107,8 @@ void findings_ranks_in_play(const struct findings *findings, struct ranks *ranks
 static void set_standing(struct findings *findings, const struct ranks *ranks, enum standing to)
 {
     for (size_t i = 0; i < ranks->count; i++)
-        if (findings_in_play(findings, ranks->at[i]))
+        if (findings_in_play(findings, ranks->at[i]) ||
+            findings->standing[ranks->at[i]] == STANDING_DETOURED)
             findings->standing[ranks->at[i]] = (char)to;
 }
 
@@ -115,6 +120,39 @@ void findings_set_aside(struct findings *findings, const struct ranks *ranks)
 void findings_mark_tested(struct findings *findings, const struct ranks *ranks)
 {
     set_standing(findings, ranks, STANDING_TESTED);
+}
+
+static void apply_detour(struct findings *findings, struct detour detour)
+{
+    const struct ranks *a = &findings->world->hosts[detour.a].ranks;
+    for (size_t i = 0; i < a->count; i++)
+        if (findings_in_play(findings, a->at[i]))
+            set_standing(findings, &findings->world->hosts[detour.b].ranks, STANDING_DETOURED);
+}
+
+void findings_add_detour(struct findings *findings, struct detour detour)
+{
+    *ARRAY_PUSH(findings->detours, findings->detour_count) = detour;
+    apply_detour(findings, detour);
+}
+
+const struct detour *findings_detours(const struct findings *findings, size_t *count)
+{
+    *count = findings->detour_count;
+    return findings->detours;
+}
+
+void findings_lift_detours(struct findings *findings)
+{
+    for (char *standing = findings->standing; *standing; standing++)
+        if (*standing == STANDING_DETOURED)
+            *standing = STANDING_TESTED;
+}
+
+void findings_apply_detours(struct findings *findings)
+{
+    for (size_t i = 0; i < findings->detour_count; i++)
+        apply_detour(findings, findings->detours[i]);
 }
 
 static void set_accused_aside(struct findings *findings, const struct finding *finding)
@@ -280,6 +318,12 @@ cJSON *findings_save(const struct findings *findings)
         json_add(entry, "accused", ranks_to_json(&findings->entries[i].accused));
         json_add(entry, "waiting", ranks_to_json(&findings->entries[i].waiting));
     }
+    cJSON *detours = json_add_array(saved, "detours");
+    for (size_t i = 0; i < findings->detour_count; i++) {
+        cJSON *detour = json_add_object(detours, NULL);
+        json_add_integer(detour, "a", findings->detours[i].a);
+        json_add_integer(detour, "b", findings->detours[i].b);
+    }
     cJSON *endpoints = json_add_array(saved, "endpoints");
     for (int rank = 0; rank < (int)findings->world->size; rank++)
         add_endpoint(findings, rank, endpoints);
@@ -309,6 +353,13 @@ void findings_restore(struct findings *findings, const cJSON *saved)
         entry->wording = json_copy(json_get(item, "wording"));
         ranks_from_json(findings->world, json_get(item, "accused"), &entry->accused);
         ranks_from_json(findings->world, json_get(item, "waiting"), &entry->waiting);
+    }
+    const cJSON *detours = json_get(saved, "detours");
+    cJSON_ArrayForEach(item, detours) {
+        struct detour detour = {json_int(item, "a", -1), json_int(item, "b", -1)};
+        if ((size_t)detour.a < findings->world->host_count &&
+            (size_t)detour.b < findings->world->host_count)
+            findings_add_detour(findings, detour);
     }
     const cJSON *endpoints = json_get(saved, "endpoints");
     cJSON_ArrayForEach(item, endpoints)

@@ -51,9 +51,20 @@ enum severity findings_step_severity(const struct findings *findings);
 /* Adds the ranks that have not been set aside. */
 void findings_ranks_in_play(const struct findings *findings, struct ranks *ranks);
 bool findings_in_play(const struct findings *findings, int rank);
-/* Goes on without ranks that nobody accuses, such as one end of a broken path. */
+/* Goes on without ranks that nobody accuses. */
 void findings_set_aside(struct findings *findings, const struct ranks *ranks);
 void findings_mark_tested(struct findings *findings, const struct ranks *ranks);
+
+/* Two hosts that must not meet in a task again. While both are in play, `b` steps aside. */
+struct detour {
+    int a, b;
+};
+
+void findings_add_detour(struct findings *findings, struct detour detour);
+const struct detour *findings_detours(const struct findings *findings, size_t *count);
+/* Brings back the hosts that stepped aside, for tasks that can keep them from their other ends. */
+void findings_lift_detours(struct findings *findings);
+void findings_apply_detours(struct findings *findings);
 
 /* Adds "findings", "tested", "untested" and "exclude". */
 void findings_describe(const struct findings *findings, cJSON *result);

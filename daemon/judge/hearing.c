@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/judge/names.h"
 #include "daemon/judge/postmortem.h"
 #include "daemon/judge/pursuit.h"
 #include "daemon/judge/rule.h"
@@ -134,11 +135,23 @@ static const char *reason_to_skip(const struct hearing *hearing)
     return hearing->rule->skip ? hearing->rule->skip(&hearing->scene) : NULL;
 }
 
+/* Pairs can go around a broken path, given a third host, so both of its ends take part in them. */
+static void settle_detours(const struct hearing *hearing)
+{
+    struct ranks ranks = {0};
+    findings_lift_detours(hearing->findings);
+    findings_ranks_in_play(hearing->findings, &ranks);
+    if (!is_survey(hearing) || world_count_hosts(hearing->world, &ranks) < 3)
+        findings_apply_detours(hearing->findings);
+    ranks_free(&ranks);
+}
+
 /* Each phase's planner adds tasks to the open docket and stays, or names the phase to go on in. */
 
 static enum phase plan_start(struct hearing *hearing)
 {
     drop_pursuit(hearing);
+    settle_detours(hearing);
     begin_attempt(hearing);
     const char *skip = reason_to_skip(hearing);
     if (skip) {

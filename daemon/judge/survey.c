@@ -17,12 +17,34 @@ static const double LEAST_RAIL_DEFICIT = 0.15;
 /* A rail's ranks only ever meet each other, and may all have settled on the busiest core. */
 static const double LEAST_RESTLESS_RAIL_DEFICIT = 1.2;
 
+static int unit_on_host(const struct survey *survey, const struct arena *arena, int host)
+{
+    for (int unit = 0; unit < arena->locator.ledger.unit_count; unit++)
+        if (survey->world->ranks[arena->units[unit].at[0]].host == host)
+            return unit;
+    return -1;
+}
+
+/* Testing them again would cost two timeouts each, and tell nothing new. */
+static void bar_broken_paths(const struct survey *survey, struct arena *arena)
+{
+    size_t count;
+    const struct detour *detours = findings_detours(survey->findings, &count);
+    for (size_t i = 0; i < count; i++) {
+        int a = unit_on_host(survey, arena, detours[i].a);
+        int b = unit_on_host(survey, arena, detours[i].b);
+        if (a >= 0 && b >= 0)
+            ledger_bar(&arena->locator.ledger, a, b);
+    }
+}
+
 /* Ranks of the cpu backend compete for cores with whatever else runs. */
 static void arena_start(const struct survey *survey, struct arena *arena, size_t units,
                         enum coverage coverage)
 {
     locator_init(&arena->locator, (int)units, coverage, survey->timed);
     arena->locator.ledger.restless = streq(survey->world->backend, "cpu");
+    bar_broken_paths(survey, arena);
 }
 
 static void arena_free(struct arena *arena)

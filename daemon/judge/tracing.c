@@ -115,6 +115,7 @@ static void set_up_soak(const struct tracing *tracing, struct docket *docket)
 
 static bool plan_alone(struct tracing *tracing, struct docket *docket)
 {
+    findings_lift_detours(tracing->findings);
     for (int rank = 0; rank < (int)tracing->world->size; rank++)
         if (findings_in_play(tracing->findings, rank))
             docket_add(docket, &(struct ranks){&rank, 1}, NULL);
@@ -147,9 +148,11 @@ static void report_untraced(const struct tracing *tracing)
 
 static bool plan_pairs(struct tracing *tracing, struct docket *docket)
 {
-    if (!tracing->survey)
+    if (!tracing->survey) {
+        findings_apply_detours(tracing->findings);
         tracing->survey =
             survey_create(tracing->world, tracing->findings, AIM_CORRUPTION, COVER_NEIGHBOURS);
+    }
     if (survey_plan(tracing->survey, docket)) {
         docket_explain(docket, "tracing wrong data: in pairs");
         return true;

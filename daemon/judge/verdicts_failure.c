@@ -68,7 +68,7 @@ static bool is_convicted(const struct survey *survey, const struct arena *arena,
 
 static bool is_broken_path(const struct ledger *ledger, const struct path *path)
 {
-    return path->health == HEALTH_BROKEN && path_active(ledger, path);
+    return path->health == HEALTH_BROKEN && !path->barred && path_active(ledger, path);
 }
 
 bool verdicts_stand_out(const struct survey *survey)
@@ -192,14 +192,15 @@ static void report_unit(struct bench *bench, const struct arena *arena, int inde
     ranks_free(&narrowed);
 }
 
-/* A ring may use any path, so later tasks must do without one of its ends. */
+/* A ring may use any path, so later tasks of everyone must do without one of its ends. */
 static void avoid_path(const struct survey *survey, const struct ranks *a, const struct ranks *b)
 {
-    if (!findings_in_play(survey->findings, a->at[0]))
-        return;
-    const struct world_host *host = world_host_of(survey->world, b->at[0]);
-    findings_set_aside(survey->findings,
-                       host == world_host_of(survey->world, a->at[0]) ? b : &host->ranks);
+    const struct detour detour = {survey->world->ranks[a->at[0]].host,
+                                  survey->world->ranks[b->at[0]].host};
+    if (detour.a != detour.b)
+        findings_add_detour(survey->findings, detour);
+    else if (findings_in_play(survey->findings, a->at[0]))
+        findings_set_aside(survey->findings, b);
 }
 
 static void report_path(struct bench *bench, const struct ranks *a, const struct ranks *b,

@@ -74,5 +74,6 @@ void verdicts_figures(const struct survey *survey, cJSON *figures)
         add_pace(figure, &rail->locator);
     }
     for (size_t i = 0; i < ledger->path_count; i++)
-        add_path(survey, &ledger->paths[i], figures);
+        if (!ledger->paths[i].barred)
+            add_path(survey, &ledger->paths[i], figures);
 }

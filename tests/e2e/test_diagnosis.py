@@ -125,6 +125,19 @@ def test_a_path_cut_mid_run_is_named_and_neither_end_excluded(net_cluster, hosts
 
 
 @slow
+def test_both_ends_of_a_broken_path_are_still_timed(net_cluster):
+    made = start(net_cluster, 5)
+    net_cluster.network.cut(made[0], made[1])
+    net_cluster.network.throttle(made[1], "40mbit")
+    result = failed(
+        net_cluster.run([SHORT_SOAK, {"probe": "pairs"}, {"probe": "mapping"}], *TIMEOUT)
+    )
+    assert accused(result) == [("broken_path", ["node1", "node2"]), ("slow_host", ["node2"])]
+    assert result["exclude"] == "node2"
+    assert step(result, "mapping")["rows"] == 4
+
+
+@slow
 def test_a_host_cut_off_from_its_peers_is_broken(net_cluster):
     made = start(net_cluster, 5)
     for other in made[1:]:

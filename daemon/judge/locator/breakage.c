@@ -61,7 +61,7 @@ static bool neighbours_tried(const struct ledger *ledger, int unit)
             ledger->units[neighbour].health != HEALTH_CLEAR)
             continue;
         const struct path *path = ledger_path(ledger, unit, neighbour);
-        if (!path || path->last_failure <= ledger->units[unit].last_pass)
+        if (!path || (!path->barred && path->last_failure <= ledger->units[unit].last_pass))
             return false;
     }
     return true;

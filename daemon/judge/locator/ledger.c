@@ -63,6 +63,15 @@ static struct path *add_path(struct ledger *ledger, int a, int b)
     return path;
 }
 
+void ledger_bar(struct ledger *ledger, int a, int b)
+{
+    if (ledger_path(ledger, a, b))
+        return;
+    struct path *path = add_path(ledger, a, b);
+    path->barred = true;
+    path->health = HEALTH_BROKEN;
+}
+
 static void add_timing(struct ledger *ledger, struct path *path, double speed)
 {
     *ARRAY_PUSH(ledger->timings, ledger->timing_count) =

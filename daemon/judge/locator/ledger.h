@@ -21,6 +21,7 @@ struct path {
     int timings;
     double first_timing, timing_sum;
     bool sought; /* tested for coverage, rather than to keep idle units loaded */
+    bool barred; /* known to be broken beforehand, and so never tested */
 
     enum health health;
     bool retried; /* it was doubted once, whatever came of that */
@@ -71,6 +72,8 @@ void ledger_init(struct ledger *ledger, int unit_count);
 void ledger_free(struct ledger *ledger);
 /* `speed` is in any unit, or 0 if the test was not timed. */
 void ledger_record(struct ledger *ledger, const struct pair *pair, bool passed, double speed);
+/* Keeps two units from being paired. Call before the first record. */
+void ledger_bar(struct ledger *ledger, int a, int b);
 /* NULL if the two have not met. Valid until the next record. */
 struct path *ledger_path(const struct ledger *ledger, int a, int b);
 
