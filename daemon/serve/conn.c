@@ -13,6 +13,10 @@
 
 /* For how long one connection is served before the others get their turn. */
 static const int64_t turn_length = MILLISECONDS(1);
+static const int64_t newcomer_interval = MILLISECONDS(2);
+enum {
+    NEWCOMERS = 4
+};
 
 static void unsettle(struct conn *conn)
 {
@@ -202,12 +206,11 @@ static void serve(struct conn *conn, struct span fresh)
 }
 
 /* Reads nothing while there is a backlog, so every request is run before the end of the stream. */
-static void on_readable(evutil_socket_t fd, short what, void *arg)
+static void receive(struct conn *conn)
 {
-    struct conn *conn = arg;
-    if (conn->why || conn->backlogged)
+    if (conn->why || conn->backlogged || conn->paused)
         return;
-    ssize_t got = recv(fd, conn->server->scratch, READ_SIZE, 0);
+    ssize_t got = recv(conn->fd, conn->server->scratch, READ_SIZE, 0);
     if (got > 0)
         serve(conn, (struct span){conn->server->scratch, (size_t)got});
     else if (got == 0 && conn->finishing)
@@ -216,6 +219,35 @@ static void on_readable(evutil_socket_t fd, short what, void *arg)
         conn_close(conn, "the connection was closed");
     else if (errno != EAGAIN && errno != EINTR)
         conn_close(conn, strerror(errno));
+}
+
+/* One pass over thousands of busy workers takes tens of milliseconds, and a status request would
+ * need a pass each for its accept, handshake and question. So a long pass stops now and then for
+ * the newest connections. Event priorities would do that too, but would let them starve the rest.
+ */
+static void serve_newcomers(struct server *server)
+{
+    listeners_accept(server);
+    struct conn *conn = TAILQ_LAST(&server->all, conn_list);
+    for (int i = 0; conn && i < NEWCOMERS; i++, conn = TAILQ_PREV(conn, conn_list, in_all)) {
+        if (!conn->writable)
+            flush(conn);
+        receive(conn);
+    }
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *arg)
+{
+    struct conn *conn = arg;
+    struct server *server = conn->server;
+    receive(conn);
+
+    int64_t now = clock_now();
+    if (server->newcomers_due && now < server->newcomers_due)
+        return;
+    if (server->newcomers_due)
+        serve_newcomers(server);
+    server->newcomers_due = clock_now() + newcomer_interval;
 }
 
 static void watch_input(struct conn *conn)
@@ -278,6 +310,7 @@ static void serve_backlog(struct server *server)
 
 void conns_settle(struct server *server)
 {
+    server->newcomers_due = 0;
     serve_backlog(server);
     struct conn *conn;
     while ((conn = TAILQ_FIRST(&server->unsettled))) {

@@ -108,6 +108,13 @@ static void on_readable(evutil_socket_t listening, short what, void *arg)
     }
 }
 
+void listeners_accept(struct server *server)
+{
+    for (size_t i = 0; i < server->listener_count; i++)
+        if (!server->listeners[i]->resting)
+            on_readable(server->listeners[i]->fd, EV_READ, server->listeners[i]);
+}
+
 void listeners_resume(struct server *server)
 {
     for (size_t i = 0; i < server->listener_count; i++) {

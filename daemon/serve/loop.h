@@ -83,6 +83,7 @@ struct server {
 
     int64_t http_busy_until;
     struct log_throttle complaints;
+    int64_t newcomers_due; /* when a long pass next stops for new connections */
     char scratch[READ_SIZE];
 };
 
@@ -99,6 +100,8 @@ void conns_settle(struct server *server);
 
 void log_refusal(struct server *server, const union peer *peer, const char *why);
 void listeners_resume(struct server *server);
+/* Accepts whoever is waiting, ahead of the loop. */
+void listeners_accept(struct server *server);
 void listeners_destroy(struct server *server);
 
 static inline struct store_limits space_limits(const struct server *server)
