@@ -5,7 +5,7 @@
 
 #include "daemon/judge/locator/breakage.h"
 #include "daemon/judge/names.h"
-#include "proto/report/stats.h"
+#include "proto/util/stats.h"
 
 enum {
     LEAST_RAIL_ROUNDS = 3,

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "daemon/judge/names.h"
-#include "proto/report/speed.h"
+#include "proto/util/speed.h"
 
 static size_t possible_pairs(const struct ledger *ledger)
 {

@@ -12,14 +12,6 @@ const char *const data_type_names[] = {
 
 const char *const reduction_names[] = {"sum", "prod", "max", "min", "avg", NULL};
 
-int name_index(const char *const *names, const char *name)
-{
-    for (int i = 0; names[i]; i++)
-        if (streq(names[i], name))
-            return i;
-    return -1;
-}
-
 size_t data_type_size(enum data_type type)
 {
     static const size_t sizes[] = {

@@ -47,8 +47,6 @@ extern const char *const collective_op_names[];
 extern const char *const data_type_names[];
 extern const char *const reduction_names[];
 
-/* The position of `name` in such a table, or -1. */
-int name_index(const char *const *names, const char *name);
 size_t data_type_size(enum data_type type);
 bool collective_reduces(enum collective_op op);
 bool collective_has_root(enum collective_op op);

@@ -1,4 +1,5 @@
 proto_sources += files(
+  'backends.c',
   'env.c',
   'hostlist.c',
   'hostlist_format.c',

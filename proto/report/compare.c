@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 #include "proto/report/overview.h"
-#include "proto/report/stats.h"
 #include "proto/util/map.h"
+#include "proto/util/stats.h"
 
 /* Runs differ by this much even when each is steady in itself. */
 static const double LEAST_NOISE = 0.10;

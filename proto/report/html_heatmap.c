@@ -6,8 +6,8 @@
 
 #include "proto/report/html.h"
 #include "proto/report/overview.h"
-#include "proto/report/stats.h"
 #include "proto/util/map.h"
+#include "proto/util/stats.h"
 
 enum {
     MOST_CELLS = 96, /* along a side */

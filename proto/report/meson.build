@@ -11,6 +11,4 @@ proto_sources += files(
   'metrics.c',
   'overview.c',
   'page.c',
-  'stats.c',
-  'speed.c',
 )

@@ -48,3 +48,11 @@ void *array_grow(void *array, size_t count, size_t size)
     bool full = (count & (count - 1)) == 0;
     return full || !array ? xreallocarray(array, count * 2, size) : array;
 }
+
+int name_index(const char *const *names, const char *name)
+{
+    for (int i = 0; names[i]; i++)
+        if (streq(names[i], name))
+            return i;
+    return -1;
+}

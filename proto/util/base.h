@@ -38,6 +38,9 @@ NEVER_NULL void *array_grow(void *array, size_t count, size_t size);
     ((array) = array_grow((array), (count), sizeof(*(array))), \
      (__typeof__(array))memset(&(array)[(count)++], 0, sizeof(*(array))))
 
+/* The position of `name` in a table that ends with NULL, or -1. */
+int name_index(const char *const *names, const char *name);
+
 /* Equal text; NULL equals nothing. */
 static inline bool streq(const char *a, const char *b)
 {

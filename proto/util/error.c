@@ -12,11 +12,38 @@ enum {
     MOST_NAMES_LISTED = 24
 };
 
-/* Formats into a copy, because an argument may be the error's own text. */
-__attribute__((format(printf, 3, 0))) static int compose(struct error *err, const char *cause,
-                                                         const char *format, va_list arguments)
+const char *const error_code_names[] = {
+    "other", "limit", "timeout", "peer", "network", "device", "crashed", "killed", NULL,
+};
+
+enum error_code error_code_of_errno(int number)
 {
-    struct error composed;
+    switch (number) {
+    case EMFILE:
+    case ENFILE:
+    case ENOMEM:
+        return ERROR_LIMIT;
+    case ETIMEDOUT:
+        return ERROR_TIMEOUT;
+    case ECONNRESET:
+    case EPIPE:
+        return ERROR_PEER;
+    case ECONNREFUSED:
+    case EHOSTUNREACH:
+    case ENETUNREACH:
+    case ENETDOWN:
+        return ERROR_NETWORK;
+    default:
+        return ERROR_OTHER;
+    }
+}
+
+/* Formats into a copy, because an argument may be the error's own text. */
+__attribute__((format(printf, 4, 0))) static int compose(struct error *err, enum error_code code,
+                                                         const char *cause, const char *format,
+                                                         va_list arguments)
+{
+    struct error composed = {.code = code};
     vsnprintf(composed.text, sizeof composed.text, format, arguments);
     size_t length = strlen(composed.text);
     if (*cause)
@@ -29,20 +56,30 @@ int error_set(struct error *err, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    compose(err, "", format, arguments);
+    compose(err, ERROR_OTHER, "", format, arguments);
+    va_end(arguments);
+    return -1;
+}
+
+int error_coded(struct error *err, enum error_code code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    compose(err, code, "", format, arguments);
     va_end(arguments);
     return -1;
 }
 
 int error_errno(struct error *err, const char *format, ...)
 {
-    int code = errno;
+    int number = errno;
     char scratch[128];
     va_list arguments;
     va_start(arguments, format);
-    compose(err, strerror_r(code, scratch, sizeof scratch), format, arguments);
+    compose(err, error_code_of_errno(number), strerror_r(number, scratch, sizeof scratch), format,
+            arguments);
     va_end(arguments);
-    errno = code;
+    errno = number;
     return -1;
 }
 
@@ -50,7 +87,7 @@ int error_wrap(struct error *err, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    compose(err, err->text, format, arguments);
+    compose(err, err->code, err->text, format, arguments);
     va_end(arguments);
     return -1;
 }

@@ -9,6 +9,8 @@ proto_sources += files(
   'log.c',
   'map.c',
   'options.c',
+  'speed.c',
+  'stats.c',
   'text.c',
   'units.c',
 )

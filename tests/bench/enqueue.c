@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/report/stats.h"
+#include "proto/util/stats.h"
 #include "tests/unit/loopback_store.h"
 #include "worker/backend/cuda/library.h"
 #include "worker/backend/cuda/runtime.h"

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 #include "proto/plan/ranks.h"
-#include "proto/report/stats.h"
 #include "proto/util/clock.h"
 #include "proto/util/json.h"
 #include "proto/util/map.h"
 #include "proto/util/options.h"
+#include "proto/util/stats.h"
 
 static void json_refuses_what_cjson_would_mangle(void **state)
 {

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proto/report/speed.h"
 #include "proto/util/clock.h"
+#include "proto/util/speed.h"
 #include "proto/util/units.h"
 #include "worker/host/rdma.h"
 #include "worker/probes/probes.h"

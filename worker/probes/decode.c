@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "proto/report/speed.h"
 #include "proto/util/clock.h"
+#include "proto/util/speed.h"
 #include "worker/probes/probes.h"
 #include "worker/probes/timing.h"
 #include "worker/probes/verify.h"

@@ -1,8 +1,8 @@
 /* One collective over and over, on new data each time, with every output verified. */
 #include <math.h>
 
-#include "proto/report/speed.h"
 #include "proto/util/clock.h"
+#include "proto/util/speed.h"
 #include "proto/util/units.h"
 #include "worker/probes/probes.h"
 #include "worker/probes/timing.h"

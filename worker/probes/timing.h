@@ -1,7 +1,7 @@
 /* The ways to time a collective. Times are microseconds for one call. */
 #pragma once
 
-#include "proto/report/stats.h"
+#include "proto/util/stats.h"
 #include "worker/probes/rig.h"
 
 /* Only finished calls count as progress, so no more work than this is launched without a wait. */

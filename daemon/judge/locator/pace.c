@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "proto/report/stats.h"
+#include "proto/util/stats.h"
 
 /* Deficits. Healthy hosts differ by a percent or two for good, and on a noisy cluster by more, so
  * the two thresholds grow with the noise, between these bounds. */

@@ -5,8 +5,8 @@
 #include "daemon/judge/rules/collective_lines.h"
 #include "daemon/judge/rules/rules.h"
 #include "daemon/judge/rules/sockets.h"
-#include "proto/report/speed.h"
 #include "proto/util/map.h"
+#include "proto/util/speed.h"
 #include "proto/util/text.h"
 #include "proto/util/units.h"
 

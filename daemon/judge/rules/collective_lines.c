@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "proto/report/speed.h"
+#include "proto/util/speed.h"
 
 static const char *const time_keys[] = {"time", "in_place_time"};
 static const char *const wrong_keys[] = {"wrong", "in_place_wrong"};

@@ -7,7 +7,7 @@
 #include "daemon/judge/rules/breach.h"
 #include "daemon/judge/rules/rules.h"
 #include "proto/plan/collective.h"
-#include "proto/report/stats.h"
+#include "proto/util/stats.h"
 
 struct tally {
     int64_t operations, correct, urgent;

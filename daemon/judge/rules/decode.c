@@ -5,7 +5,7 @@
 
 #include "daemon/judge/rules/rules.h"
 #include "proto/plan/sweep.h"
-#include "proto/report/speed.h"
+#include "proto/util/speed.h"
 
 struct shape {
     cJSON *first; /* the first rank's row */

@@ -5,7 +5,7 @@
 
 #include "daemon/judge/rules/breach.h"
 #include "daemon/judge/rules/rules.h"
-#include "proto/report/stats.h"
+#include "proto/util/stats.h"
 
 enum measure {
     SLEEP,

@@ -1,4 +1,4 @@
-#include "proto/report/speed.h"
+#include "proto/util/speed.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "proto/report/stats.h"
+#include "proto/util/stats.h"
 
 #include <math.h>
 #include <stdlib.h>
