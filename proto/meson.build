@@ -2,6 +2,7 @@ proto_sources = []
 subdir('util')
 subdir('wire')
 subdir('plan')
+subdir('model')
 subdir('report')
 
 # uthash is one header, and ships no pkg-config file.

@@ -234,7 +234,7 @@ static void add_endpoint(const struct findings *findings, int rank, cJSON *endpo
             json_add_text(endpoint, endpoint_fields[i], findings->endpoints[rank].fields[i]);
 }
 
-static cJSON *ranks_to_json(const struct ranks *ranks)
+static cJSON *rank_array(const struct ranks *ranks)
 {
     cJSON *array = json_array();
     for (size_t i = 0; i < ranks->count; i++)
@@ -253,7 +253,7 @@ static cJSON *describe_entry(const struct findings *findings, const struct entry
         json_add_text(names, NULL, findings->world->hosts[hosts.at[i]].name);
     ranks_free(&hosts);
 
-    json_set(finding, "ranks", ranks_to_json(&entry->accused));
+    json_set(finding, "ranks", rank_array(&entry->accused));
     struct buf waiting = {0};
     ranks_format(&waiting, &entry->waiting);
     json_set(finding, "waiting", cJSON_CreateString(buf_text(&waiting)));
@@ -315,8 +315,8 @@ cJSON *findings_save(const struct findings *findings)
     for (size_t i = 0; i < findings->count; i++) {
         cJSON *entry = json_add_object(entries, NULL);
         json_add(entry, "wording", json_copy(findings->entries[i].wording));
-        json_add(entry, "accused", ranks_to_json(&findings->entries[i].accused));
-        json_add(entry, "waiting", ranks_to_json(&findings->entries[i].waiting));
+        json_add(entry, "accused", rank_array(&findings->entries[i].accused));
+        json_add(entry, "waiting", rank_array(&findings->entries[i].waiting));
     }
     cJSON *detours = json_add_array(saved, "detours");
     for (size_t i = 0; i < findings->detour_count; i++) {
@@ -330,7 +330,7 @@ cJSON *findings_save(const struct findings *findings)
     return saved;
 }
 
-static void ranks_from_json(const struct world *world, const cJSON *array, struct ranks *ranks)
+static void read_ranks(const struct world *world, const cJSON *array, struct ranks *ranks)
 {
     const cJSON *rank;
     cJSON_ArrayForEach(rank, array)
@@ -351,8 +351,8 @@ void findings_restore(struct findings *findings, const cJSON *saved)
             continue;
         struct entry *entry = ARRAY_PUSH(findings->entries, findings->count);
         entry->wording = json_copy(json_get(item, "wording"));
-        ranks_from_json(findings->world, json_get(item, "accused"), &entry->accused);
-        ranks_from_json(findings->world, json_get(item, "waiting"), &entry->waiting);
+        read_ranks(findings->world, json_get(item, "accused"), &entry->accused);
+        read_ranks(findings->world, json_get(item, "waiting"), &entry->waiting);
     }
     const cJSON *detours = json_get(saved, "detours");
     cJSON_ArrayForEach(item, detours) {

@@ -227,6 +227,20 @@ int hostlist_parse(const char *text, struct hostlist *hosts, struct error *err)
     return parse_lines(text, strchr(text, '\n') != NULL, hosts, err);
 }
 
+void hostlist_from_json(const cJSON *object, const char *key, struct strings *names)
+{
+    const char *text = json_text(object, key, "");
+    struct hostlist hosts = {0};
+    struct error ignored;
+    if (*text && hostlist_parse(text, &hosts, &ignored) < 0) {
+        hostlist_free(&hosts);
+        strings_add(names, text);
+    }
+    for (size_t i = 0; i < hosts.count; i++)
+        strings_add(names, hosts.at[i].name);
+    hostlist_free(&hosts);
+}
+
 int hostlist_load(const char *argument, struct hostlist *hosts, struct error *err)
 {
     if (argument[0] != '@' && argument[0] != '^') /* pdsh writes ^FILE */

@@ -1,7 +1,7 @@
 /* Host lists as pdsh and Slurm write them, and host files as MPI does. */
 #pragma once
 
-#include "proto/util/error.h"
+#include "proto/util/json.h"
 #include "proto/util/text.h"
 
 enum {
@@ -28,5 +28,8 @@ void hostlist_free(struct hostlist *hosts);
 
 /* Appends the names folded into ranges, in natural order: "gpu[01-04],login". */
 void hostlist_format(struct buf *out, const char *const *names, size_t count);
+/* The same as a field of an object, and back. Text that is no host list is read as one name. */
+void hostlist_to_json(cJSON *object, const char *key, const struct strings *names);
+void hostlist_from_json(const cJSON *object, const char *key, struct strings *names);
 /* Refuses a name that a host list, a shell or a file name could mistake for something else. */
 int hostlist_check_name(const char *name, struct error *err);

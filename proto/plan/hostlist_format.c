@@ -92,3 +92,11 @@ void hostlist_format(struct buf *out, const char *const *names, size_t count)
     }
     free(splits);
 }
+
+void hostlist_to_json(cJSON *object, const char *key, const struct strings *names)
+{
+    struct buf text = {0};
+    hostlist_format(&text, (const char *const *)names->at, names->count);
+    json_add_text(object, key, buf_text(&text));
+    buf_free(&text);
+}

@@ -2,6 +2,11 @@
 
 #include <stdlib.h>
 
+/* Far beyond any cluster, and keeps a range in a damaged file from filling the memory. */
+enum {
+    HIGHEST_RANK = 1 << 22
+};
+
 /* The position of the first member that is not below `rank`. */
 static size_t lower_bound(const struct ranks *set, int rank)
 {
@@ -50,6 +55,19 @@ int ranks_find(const struct ranks *set, int rank)
     return position < set->count && set->at[position] == rank ? (int)position : -1;
 }
 
+bool ranks_contain(const struct ranks *set, int rank)
+{
+    return ranks_find(set, rank) >= 0;
+}
+
+bool ranks_contain_all(const struct ranks *set, const struct ranks *wanted)
+{
+    for (size_t i = 0; i < wanted->count; i++)
+        if (!ranks_contain(set, wanted->at[i]))
+            return false;
+    return true;
+}
+
 void ranks_format(struct buf *out, const struct ranks *set)
 {
     for (size_t first = 0, last; first < set->count; first = last + 1) {
@@ -58,6 +76,44 @@ void ranks_format(struct buf *out, const struct ranks *set)
         buf_printf(out, "%s%d", first ? "," : "", set->at[first]);
         if (last > first)
             buf_printf(out, "-%d", set->at[last]);
+    }
+}
+
+void ranks_name(struct buf *out, const struct ranks *set)
+{
+    buf_puts(out, set->count == 1 ? "rank " : "ranks ");
+    ranks_format(out, set);
+}
+
+cJSON *ranks_to_json(const struct ranks *set)
+{
+    cJSON *array = json_array();
+    for (size_t i = 0; i < set->count; i++)
+        json_add_integer(array, NULL, set->at[i]);
+    return array;
+}
+
+void ranks_parse(struct ranks *set, const char *text)
+{
+    long next = 0;
+    for (char *end; *text; text = end + (*end == ',')) {
+        long first = strtol(text, &end, 10), last = first;
+        if (*end == '-')
+            last = strtol(end + 1, &end, 10);
+        if (end == text || first < next || last > HIGHEST_RANK)
+            return;
+        for (next = first; next <= last; next++)
+            ranks_add(set, (int)next);
+    }
+}
+
+void ranks_from_json(struct ranks *set, const cJSON *array)
+{
+    const cJSON *rank;
+    cJSON_ArrayForEach(rank, array) {
+        if (!cJSON_IsNumber(rank) || rank->valueint < 0)
+            return;
+        ranks_add(set, rank->valueint);
     }
 }
 

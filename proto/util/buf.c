@@ -34,19 +34,24 @@ void buf_puts(struct buf *buf, const char *text)
     buf_append(buf, text, strlen(text));
 }
 
+void buf_vprintf(struct buf *buf, const char *format, va_list arguments)
+{
+    va_list again;
+    va_copy(again, arguments);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    if (length >= 0) {
+        vsnprintf(buf_reserve(buf, (size_t)length), (size_t)length + 1, format, again);
+        buf_commit(buf, (size_t)length);
+    }
+    va_end(again);
+}
+
 void buf_printf(struct buf *buf, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
+    buf_vprintf(buf, format, arguments);
     va_end(arguments);
-    if (length < 0)
-        return;
-
-    va_start(arguments, format);
-    vsnprintf(buf_reserve(buf, (size_t)length), (size_t)length + 1, format, arguments);
-    va_end(arguments);
-    buf_commit(buf, (size_t)length);
 }
 
 void buf_consume(struct buf *buf, size_t length)

@@ -1,6 +1,8 @@
 /* A growing run of bytes. Zeroed is empty; once it holds anything it is also NUL-terminated. */
 #pragma once
 
+#include <stdarg.h>
+
 #include "proto/util/base.h"
 
 struct buf {
@@ -11,6 +13,8 @@ struct buf {
 void buf_append(struct buf *buf, const void *bytes, size_t length);
 void buf_puts(struct buf *buf, const char *text);
 void buf_printf(struct buf *buf, const char *format, ...) PRINTF_LIKE(2);
+void buf_vprintf(struct buf *buf, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
 /* Room for `length` more bytes, to be written in place and then counted with buf_commit. */
 char *buf_reserve(struct buf *buf, size_t length);
 void buf_commit(struct buf *buf, size_t length);

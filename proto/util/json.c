@@ -66,6 +66,12 @@ int json_int(const cJSON *object, const char *key, int fallback)
     return number >= INT_MIN && number <= INT_MAX ? (int)number : fallback;
 }
 
+int json_choice(const cJSON *object, const char *key, const char *const *names, int fallback)
+{
+    int index = name_index(names, json_text(object, key, NULL));
+    return index < 0 ? fallback : index;
+}
+
 bool json_flag(const cJSON *object, const char *key)
 {
     return cJSON_IsTrue(json_get(object, key)) || json_number(object, key, 0) != 0;
@@ -115,6 +121,12 @@ void json_add_text(cJSON *parent, const char *key, const char *text)
         json_add(parent, key, cJSON_CreateString(buf_text(&mended)));
         buf_free(&mended);
     }
+}
+
+void json_add_known_text(cJSON *parent, const char *key, const char *text)
+{
+    if (text)
+        json_add_text(parent, key, text);
 }
 
 void json_add_textf(cJSON *parent, const char *key, const char *format, ...)

@@ -30,6 +30,8 @@ double json_number(const cJSON *object, const char *key, double fallback);
 int64_t json_integer(const cJSON *object, const char *key, int64_t fallback);
 /* Also the fallback when the value does not fit an int. */
 int json_int(const cJSON *object, const char *key, int fallback);
+/* The position of the field's text in a table that ends with NULL. */
+int json_choice(const cJSON *object, const char *key, const char *const *names, int fallback);
 /* True for `true` and for a number other than 0. */
 bool json_flag(const cJSON *object, const char *key);
 
@@ -43,6 +45,8 @@ cJSON *json_add(cJSON *parent, const char *key, cJSON *value);
 cJSON *json_add_object(cJSON *parent, const char *key);
 cJSON *json_add_array(cJSON *parent, const char *key);
 void json_add_text(cJSON *parent, const char *key, const char *text);
+/* Leaves the field out if `text` is NULL. */
+void json_add_known_text(cJSON *parent, const char *key, const char *text);
 void json_add_textf(cJSON *parent, const char *key, const char *format, ...) PRINTF_LIKE(3);
 void json_add_number(cJSON *parent, const char *key, double number);
 void json_add_integer(cJSON *parent, const char *key, int64_t number);

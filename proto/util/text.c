@@ -31,6 +31,12 @@ void strings_addf(struct strings *list, const char *format, ...)
     strings_take(list, text);
 }
 
+void strings_add_all(struct strings *list, const struct strings *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        strings_add(list, more->at[i]);
+}
+
 bool strings_contain(const struct strings *list, const char *text)
 {
     for (size_t i = 0; i < list->count; i++)
@@ -160,6 +166,18 @@ char *text_trim(char *text)
     for (size_t end = strlen(text); end > 0 && isspace((unsigned char)text[end - 1]); end--)
         text[end - 1] = '\0';
     return text;
+}
+
+char *text_dup(const char *text)
+{
+    return text ? xstrdup(text) : NULL;
+}
+
+void text_replace(char **field, const char *text)
+{
+    char *copy = text_dup(text);
+    free(*field);
+    *field = copy;
 }
 
 void text_copy(char *to, size_t size, const char *from)

@@ -11,6 +11,7 @@ struct strings {
 
 void strings_add(struct strings *list, const char *text);
 void strings_addf(struct strings *list, const char *format, ...) PRINTF_LIKE(2);
+void strings_add_all(struct strings *list, const struct strings *more);
 bool strings_contain(const struct strings *list, const char *text);
 void strings_free(struct strings *list);
 
@@ -27,5 +28,9 @@ void text_append_printable(struct buf *out, const char *bytes, size_t length);
 void text_append_shell_word(struct buf *out, const char *word);
 /* Strips white space from both ends, in place. */
 char *text_trim(char *text);
+/* A copy for the caller to free, or NULL for NULL. */
+char *text_dup(const char *text);
+/* Frees `*field`, and sets it to such a copy. */
+void text_replace(char **field, const char *text);
 /* Copies as much as fits, and always terminates. */
 void text_copy(char *to, size_t size, const char *from);

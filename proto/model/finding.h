@@ -1,0 +1,97 @@
+/* One conclusion of a run: who is at fault, why, and what to do. findings.h makes them. */
+#pragma once
+
+#include "proto/model/cluster.h"
+#include "proto/util/text.h"
+
+enum finding_kind {
+    FINDING_ABSENT,
+    FINDING_BEHIND,
+    FINDING_BROKEN_HOST,
+    FINDING_BROKEN_PATH,
+    FINDING_BUSY,
+    FINDING_CONFIG,
+    FINDING_CONTRACT,
+    FINDING_CORRUPT,
+    FINDING_DEAD,
+    FINDING_DUPLICATE_GPU,
+    FINDING_FROZEN,
+    FINDING_HARDWARE,
+    FINDING_MISMATCH,
+    FINDING_REGRESSION,
+    FINDING_SILENT,
+    FINDING_SLOW_GPU,
+    FINDING_SLOW_HOST,
+    FINDING_SLOW_PATH,
+    FINDING_SLOW_RAIL,
+    FINDING_STALLED,
+    FINDING_UNJUDGED,
+    FINDING_UNKNOWN, /* read from a later release's result */
+};
+
+struct finding_kind_spec {
+    const char *name;
+    bool may_exclude; /* it can be a host's own fault, and so drains the host once confirmed */
+    bool unavailable; /* its hosts were not there to be tested, so a job is better off elsewhere */
+};
+
+/* Indexed by kind. */
+extern const struct finding_kind_spec finding_kinds[];
+
+enum severity {
+    SEVERITY_NOTE, /* leaves the verdict alone */
+    SEVERITY_WARN,
+    SEVERITY_FAIL,
+};
+
+enum scope {
+    SCOPE_JOB, /* the user's own program, settings or container, or what cannot be decided */
+    SCOPE_HOST,
+    SCOPE_PATH,
+    SCOPE_FABRIC,
+};
+
+/* Both end with NULL. */
+extern const char *const severity_names[];
+extern const char *const scope_names[];
+
+/* A part as results name it, since they outlive their cluster. */
+struct part_name {
+    enum part_kind kind;
+    char *name;
+};
+
+/* Owns all that it points to. */
+struct finding {
+    enum finding_kind kind;
+    char *unknown_kind; /* its name, for FINDING_UNKNOWN */
+    enum severity severity;
+    enum scope scope;
+    char *step;  /* NULL if it is about the whole run */
+    char *cause; /* a word that tells faults of one kind apart, or NULL */
+    /* The hardware itself said so, or the fault followed the accused through fresh processes and
+     * other partners while their like were fine. */
+    bool confirmed;
+
+    struct ranks ranks;   /* the accused */
+    struct strings hosts; /* theirs, or hosts that got no rank */
+    struct part_name *parts;
+    size_t part_count;
+    struct endpoint *endpoints;
+    size_t endpoint_count;
+    struct ranks waiting;    /* their victims */
+    struct strings affected; /* the hosts behind a faulty part of the fabric */
+
+    char *evidence, *advice;
+    cJSON *details; /* an object of further fields for people, or NULL */
+};
+
+const char *finding_kind_name(const struct finding *finding);
+/* Whether it accuses this host or, given a `uuid`, that GPU of it. */
+bool finding_accuses(const struct finding *finding, const char *host, const char *uuid);
+
+cJSON *finding_to_json(const struct finding *finding);
+/* Takes any JSON at all. */
+struct finding finding_from_json(const cJSON *json);
+struct finding finding_copy(const struct finding *finding);
+void finding_free(struct finding *finding);

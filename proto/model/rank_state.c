@@ -1,0 +1,221 @@
+#include "proto/model/rank_state.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "proto/util/clock.h"
+
+enum {
+    MAX_GROUPS = 256,
+    MAX_CALLS = 64, /* in each list of a group */
+};
+
+static const double LONGEST_SECONDS = 1e6;
+
+static const char *const activity_names[] = {"unknown", "starting", "connecting",
+                                             "waiting", "working",  NULL};
+
+static const char *name_or_unknown(const char *const *names, int index)
+{
+    for (int i = 0; names[i]; i++)
+        if (i == index)
+            return names[i];
+    return "unknown";
+}
+
+static void write_call(cJSON *json, const struct call *call)
+{
+    json_add_integer(json, "number", call->number);
+    json_add_text(json, "op", name_or_unknown(collective_op_names, call->op));
+    json_add_integer(json, "count", call->count);
+    json_add_text(json, "type", name_or_unknown(data_type_names, call->type));
+}
+
+static void write_calls(cJSON *array, const struct call *calls, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        cJSON *json = json_add_object(array, NULL);
+        write_call(json, &calls[i]);
+        json_add_integer(json, "through", calls[i].through);
+    }
+}
+
+static void write_group(cJSON *json, const struct group_state *group)
+{
+    json_add_text(json, "name", group->name);
+    json_add_integer(json, "size", group->size);
+    json_add_integer(json, "completed", group->completed);
+    if (group->enqueued.number)
+        write_call(json_add_object(json, "enqueued"), &group->enqueued);
+    if (group->in_call)
+        json_add_flag(json, "in_call", true);
+    write_calls(json_add_array(json, "pending"), group->pending, group->pending_count);
+    write_calls(json_add_array(json, "finished"), group->finished, group->finished_count);
+}
+
+static void write_measurements(cJSON *json, const struct rank_state *state)
+{
+    if (state->traffic)
+        json_add_integer(json, "traffic", state->traffic);
+    if (state->setup_time)
+        json_add_number(json, "setup_time", to_seconds(state->setup_time));
+    if (state->call_time) {
+        json_add_number(json, "call_time", to_seconds(state->call_time));
+        json_add_integer(json, "call_bytes", state->call_bytes);
+    }
+}
+
+cJSON *rank_state_to_json(const struct rank_state *state)
+{
+    cJSON *json = json_object();
+    json_add_integer(json, "rank", state->rank);
+    json_add_integer(json, "task", state->task);
+    json_add_text(json, "activity", activity_names[state->activity]);
+    json_add_text(json, "phase", state->phase ? state->phase : "");
+    if (!state->pid)
+        return json;
+    json_add_integer(json, "pid", state->pid);
+    json_add_flag(json, "frozen", state->frozen);
+    json_add_flag(json, "beating", state->beating);
+    json_add_flag(json, "connected", state->connected);
+    json_add_integer(json, "progress", state->progress);
+    json_add_integer(json, "done", state->done);
+    json_add_integer(json, "total", state->total);
+    write_measurements(json, state);
+    if (state->warnings.count > 0) {
+        json_add_text(json, "warning", state->warnings.at[0]);
+        cJSON *warnings = json_add_array(json, "warnings");
+        for (size_t i = 0; i < state->warnings.count; i++)
+            json_add_text(warnings, NULL, state->warnings.at[i]);
+    }
+    cJSON *groups = json_add_array(json, "groups");
+    for (size_t i = 0; i < state->group_count; i++)
+        write_group(json_add_object(groups, NULL), &state->groups[i]);
+    return json;
+}
+
+static int64_t read_count(const cJSON *json, const char *key, int64_t fallback)
+{
+    return (int64_t)fmin(fmax(json_number(json, key, (double)fallback), 0), 1e17);
+}
+
+static int64_t read_time(const cJSON *json, const char *key)
+{
+    return from_seconds(fmin(fmax(json_number(json, key, 0), 0), LONGEST_SECONDS));
+}
+
+static struct call read_call(const cJSON *json)
+{
+    int64_t number = read_count(json, "number", 0);
+    return (struct call){
+        .number = number,
+        .through = MAX_OF(read_count(json, "through", number), number),
+        .op = json_choice(json, "op", collective_op_names, UNKNOWN_INDEX),
+        .type = json_choice(json, "type", data_type_names, UNKNOWN_INDEX),
+        .count = read_count(json, "count", 1),
+    };
+}
+
+static const cJSON *first_item(const cJSON *json, const char *key)
+{
+    const cJSON *array = json_get(json, key);
+    return cJSON_IsArray(array) ? array->child : NULL;
+}
+
+static size_t read_calls(const cJSON *item, struct call **calls)
+{
+    size_t count = 0;
+    for (; item && count < MAX_CALLS; item = item->next) {
+        struct call call = read_call(item);
+        if (call.number > 0)
+            *ARRAY_PUSH(*calls, count) = call;
+    }
+    return count;
+}
+
+static void read_group(struct group_state *group, const cJSON *json)
+{
+    group->name = xstrdup(json_text(json, "name", ""));
+    group->size = json_int(json, "size", 0);
+    group->completed = read_count(json, "completed", 0);
+    group->enqueued = read_call(json_get(json, "enqueued"));
+    group->in_call = json_flag(json, "in_call");
+    group->pending_count = read_calls(first_item(json, "pending"), &group->pending);
+    group->finished_count = read_calls(first_item(json, "finished"), &group->finished);
+}
+
+static void read_warnings(struct strings *warnings, const cJSON *json)
+{
+    if (*json_text(json, "warning", ""))
+        strings_add(warnings, json_text(json, "warning", ""));
+    for (const cJSON *item = first_item(json, "warnings"); item && warnings->count < MAX_WARNINGS;
+         item = item->next)
+        if (cJSON_IsString(item) && *item->valuestring &&
+            !strings_contain(warnings, item->valuestring))
+            strings_add(warnings, item->valuestring);
+}
+
+struct rank_state rank_state_from_json(const cJSON *json)
+{
+    struct rank_state state = {
+        .rank = json_int(json, "rank", -1),
+        .task = json_int(json, "task", -1),
+        .pid = json_int(json, "pid", 0),
+        .frozen = json_flag(json, "frozen"),
+        .beating = json_flag(json, "beating"),
+        .activity = json_choice(json, "activity", activity_names, ACTIVITY_UNKNOWN),
+        .phase = text_dup(json_text(json, "phase", NULL)),
+        .progress = read_count(json, "progress", 0),
+        .done = read_count(json, "done", 0),
+        .total = read_count(json, "total", 0),
+        .traffic = read_count(json, "traffic", 0),
+        .connected = json_flag(json, "connected"),
+        .setup_time = read_time(json, "setup_time"),
+        .call_time = read_time(json, "call_time"),
+        .call_bytes = read_count(json, "call_bytes", 0),
+    };
+    read_warnings(&state.warnings, json);
+    for (const cJSON *item = first_item(json, "groups"); item && state.group_count < MAX_GROUPS;
+         item = item->next)
+        read_group(ARRAY_PUSH(state.groups, state.group_count), item);
+    return state;
+}
+
+void rank_state_free(struct rank_state *state)
+{
+    for (size_t i = 0; i < state->group_count; i++) {
+        free(state->groups[i].name);
+        free(state->groups[i].pending);
+        free(state->groups[i].finished);
+    }
+    free(state->groups);
+    free(state->phase);
+    strings_free(&state->warnings);
+    *state = (struct rank_state){0};
+}
+
+const struct group_state *rank_state_group(const struct rank_state *state, const char *name)
+{
+    for (size_t i = 0; i < state->group_count; i++)
+        if (streq(state->groups[i].name, name))
+            return &state->groups[i];
+    return NULL;
+}
+
+const struct call *rank_state_pending(const struct rank_state *state)
+{
+    for (size_t i = 0; i < state->group_count; i++)
+        if (state->groups[i].pending_count > 0)
+            return state->groups[i].pending;
+    return NULL;
+}
+
+const char *call_name(const struct call *call)
+{
+    return call->count == 0 ? "barrier" : name_or_unknown(collective_op_names, call->op);
+}
+
+double call_bytes(const struct call *call)
+{
+    return (double)call->count * (call->type < 0 ? 1 : (double)data_type_size(call->type));
+}

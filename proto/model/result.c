@@ -1,0 +1,274 @@
+#include "proto/model/result.h"
+
+#include <stdlib.h>
+
+#include "proto/plan/hostlist.h"
+
+const char *const verdict_names[] = {"", "pass", "warn", "fail", "inconclusive", "skipped", NULL};
+const char *const result_state_names[] = {"idle", "waiting", "running", "done", NULL};
+const char *const step_state_names[] = {"pending", "running", "done", NULL};
+
+static char *read_text(const cJSON *json, const char *key)
+{
+    return text_dup(json_text(json, key, NULL));
+}
+
+static cJSON *copy_if(cJSON_bool (*has_type)(const cJSON *), const cJSON *value)
+{
+    return has_type(value) ? json_copy(value) : NULL;
+}
+
+/* Figures and inventories run to many megabytes, so they are not copied. */
+static void add_reference(cJSON *json, const char *key, const cJSON *value, cJSON *(*empty)(void))
+{
+    if (!value && empty)
+        json_add(json, key, empty());
+    else if (cJSON_IsArray(value))
+        json_add(json, key, cJSON_CreateArrayReference(value->child));
+    else if (value)
+        json_add(json, key, cJSON_CreateObjectReference(value->child));
+}
+
+static void add_verdict(cJSON *json, enum verdict verdict)
+{
+    json_add_text(json, "verdict", verdict == VERDICT_NONE ? NULL : verdict_names[verdict]);
+}
+
+struct step_result step_result_pending(const struct step *step)
+{
+    cJSON *units = json_object();
+    for (const struct table_spec *table = step->probe->tables; table && table->name; table++)
+        for (const struct column_spec *column = table->columns; column->name; column++)
+            if (table->source == TABLE_FIGURES && column->unit && !json_get(units, column->name))
+                json_add_text(units, column->name, column->unit);
+    return (struct step_result){xstrdup(step->name), xstrdup(step->probe->name), .units = units};
+}
+
+cJSON *step_result_to_json(const struct step_result *step)
+{
+    cJSON *json = json_object();
+    json_add_text(json, "name", step->name);
+    json_add_text(json, "probe", step->probe);
+    json_add_text(json, "state", step_state_names[step->state]);
+    add_verdict(json, step->verdict);
+    json_add_text(json, "reason", step->reason);
+    json_add_integer(json, "rows", step->rows);
+    if (step->sensitivity > 0)
+        json_add_number(json, "sensitivity", step->sensitivity);
+    add_reference(json, "env", step->env, NULL);
+    add_reference(json, "figures", step->figures, json_array);
+    add_reference(json, "units", step->units, json_object);
+    return json;
+}
+
+struct step_result step_result_from_json(const cJSON *json)
+{
+    return (struct step_result){
+        .name = read_text(json, "name"),
+        .probe = read_text(json, "probe"),
+        .state = json_choice(json, "state", step_state_names, STEP_PENDING),
+        .verdict = json_choice(json, "verdict", verdict_names, VERDICT_NONE),
+        .reason = read_text(json, "reason"),
+        .rows = json_integer(json, "rows", 0),
+        .sensitivity = json_number(json, "sensitivity", 0),
+        .figures = copy_if(cJSON_IsArray, json_get(json, "figures")),
+        .units = copy_if(cJSON_IsObject, json_get(json, "units")),
+        .env = copy_if(cJSON_IsObject, json_get(json, "env")),
+    };
+}
+
+struct step_result step_result_copy(const struct step_result *step)
+{
+    struct step_result copy = *step;
+    copy.name = text_dup(step->name);
+    copy.probe = text_dup(step->probe);
+    copy.reason = text_dup(step->reason);
+    copy.figures = copy_if(cJSON_IsArray, step->figures);
+    copy.units = copy_if(cJSON_IsObject, step->units);
+    copy.env = copy_if(cJSON_IsObject, step->env);
+    return copy;
+}
+
+void step_result_free(struct step_result *step)
+{
+    free(step->name);
+    free(step->probe);
+    free(step->reason);
+    cJSON_Delete(step->figures);
+    cJSON_Delete(step->units);
+    cJSON_Delete(step->env);
+}
+
+static void write_progress(cJSON *json, const struct run_progress *progress)
+{
+    json_add_text(json, "step", progress->step);
+    json_add_integer(json, "step_index", progress->step_index);
+    json_add_integer(json, "step_count", progress->step_count);
+    json_add_integer(json, "round", progress->round);
+    json_add_integer(json, "round_count", progress->round_count);
+    json_add_text(json, "purpose", progress->purpose);
+    json_add_flag(json, "diagnosing", progress->diagnosing);
+    json_add_number(json, "fraction", progress->fraction);
+    json_add_number(json, "elapsed", progress->elapsed);
+    json_add_number(json, "step_elapsed", progress->step_elapsed);
+}
+
+static struct run_progress read_progress(const cJSON *json)
+{
+    return (struct run_progress){
+        .step = read_text(json, "step"),
+        .step_index = json_int(json, "step_index", 0),
+        .step_count = json_int(json, "step_count", 0),
+        .round = json_int(json, "round", 0),
+        .round_count = json_int(json, "round_count", 1),
+        .purpose = read_text(json, "purpose"),
+        .diagnosing = json_flag(json, "diagnosing"),
+        .fraction = json_number(json, "fraction", 0),
+        .elapsed = json_number(json, "elapsed", 0),
+        .step_elapsed = json_number(json, "step_elapsed", 0),
+    };
+}
+
+/* The fields that a summary has too. */
+static void write_outcome(cJSON *json, const struct result *result)
+{
+    json_add_text(json, "run", result->run);
+    json_add_text(json, "pool", result->pool);
+    json_add_text(json, "state", result_state_names[result->state]);
+    add_verdict(json, result->verdict);
+    json_add_text(json, "started", result->started);
+    json_add_text(json, "ended", result->ended);
+    json_add_text(json, "backend", result->backend);
+    json_add_integer(json, "world_size", result->world_size);
+    hostlist_to_json(json, "tested", &result->tested);
+    hostlist_to_json(json, "exclude", &result->exclude);
+    hostlist_to_json(json, "avoid", &result->avoid);
+    json_add(json, "findings", findings_to_json(&result->findings));
+}
+
+cJSON *result_to_json(const struct result *result)
+{
+    cJSON *json = json_object();
+    json_add_integer(json, "format", RESULT_FORMAT);
+    json_add_text(json, "version", result->version ? result->version : PGSTORE_VERSION);
+    write_outcome(json, result);
+    json_add_text(json, "reason", result->reason);
+    json_add_text(json, "command", result->command);
+    hostlist_to_json(json, "untested", &result->untested);
+    if (result->tested_ranks >= 0)
+        json_add_integer(json, "tested_ranks", result->tested_ranks);
+    json_add_known_text(json, "baseline", result->baseline);
+    cJSON *list = json_add_array(json, "steps");
+    for (size_t i = 0; i < result->step_count; i++)
+        json_add(list, NULL, step_result_to_json(&result->steps[i]));
+    list = json_add_array(json, "injected");
+    for (size_t i = 0; i < result->injected_count; i++) {
+        cJSON *entry = json_add_object(list, NULL);
+        json_add_text(entry, "host", result->injected[i].host);
+        json_add_text(entry, "fault", result->injected[i].fault);
+    }
+    if (result->progress.step)
+        write_progress(json_add_object(json, "progress"), &result->progress);
+    add_reference(json, "plan", result->plan, NULL);
+    add_reference(json, "inventory", result->inventory, json_array);
+    add_reference(json, "workers", result->workers, NULL);
+    return json;
+}
+
+struct result result_from_json(const cJSON *json)
+{
+    struct result result = {
+        .version = read_text(json, "version"),
+        .run = read_text(json, "run"),
+        .pool = read_text(json, "pool"),
+        .command = read_text(json, "command"),
+        .state = json_choice(json, "state", result_state_names, RESULT_IDLE),
+        .reason = read_text(json, "reason"),
+        .started = read_text(json, "started"),
+        .ended = read_text(json, "ended"),
+        .backend = read_text(json, "backend"),
+        .world_size = json_int(json, "world_size", 0),
+        .tested_ranks = json_int(json, "tested_ranks", -1),
+        .verdict = json_choice(json, "verdict", verdict_names, VERDICT_NONE),
+        .baseline = read_text(json, "baseline"),
+        .progress = read_progress(json_get(json, "progress")),
+        .plan = copy_if(cJSON_IsObject, json_get(json, "plan")),
+        .inventory = copy_if(cJSON_IsArray, json_get(json, "inventory")),
+        .workers = copy_if(cJSON_IsArray, json_get(json, "workers")),
+    };
+    hostlist_from_json(json, "tested", &result.tested);
+    hostlist_from_json(json, "untested", &result.untested);
+    hostlist_from_json(json, "exclude", &result.exclude);
+    hostlist_from_json(json, json_get(json, "avoid") ? "avoid" : "exclude", &result.avoid);
+    findings_from_json(&result.findings, json_get(json, "findings"));
+    const cJSON *item;
+    cJSON_ArrayForEach(item, json_get(json, "steps"))
+        *ARRAY_PUSH(result.steps, result.step_count) = step_result_from_json(item);
+    cJSON_ArrayForEach(item, json_get(json, "injected"))
+        *ARRAY_PUSH(result.injected, result.injected_count) =
+            (struct injected_fault){read_text(item, "host"), read_text(item, "fault")};
+    return result;
+}
+
+void result_free(struct result *result)
+{
+    char *texts[] = {result->version,
+                     result->run,
+                     result->pool,
+                     result->command,
+                     result->reason,
+                     result->started,
+                     result->ended,
+                     result->backend,
+                     result->baseline,
+                     result->progress.step,
+                     result->progress.purpose};
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        free(texts[i]);
+    for (size_t i = 0; i < result->step_count; i++)
+        step_result_free(&result->steps[i]);
+    for (size_t i = 0; i < result->injected_count; i++) {
+        free(result->injected[i].host);
+        free(result->injected[i].fault);
+    }
+    free(result->steps);
+    free(result->injected);
+    strings_free(&result->tested);
+    strings_free(&result->untested);
+    strings_free(&result->exclude);
+    strings_free(&result->avoid);
+    findings_free(&result->findings);
+    cJSON_Delete(result->plan);
+    cJSON_Delete(result->inventory);
+    cJSON_Delete(result->workers);
+    *result = (struct result){0};
+}
+
+cJSON *result_summary(const struct result *result)
+{
+    cJSON *summary = json_object();
+    write_outcome(summary, result);
+    json_add_text(summary, "plan", json_text(result->plan, "name", NULL));
+    return summary;
+}
+
+void result_narrow_summary(cJSON *summary, const char *host, const char *uuid)
+{
+    cJSON *kept = json_array();
+    const cJSON *json;
+    cJSON_ArrayForEach(json, json_get(summary, "findings")) {
+        struct finding finding = finding_from_json(json);
+        if (finding_accuses(&finding, host, uuid))
+            json_add(kept, NULL, json_copy(json));
+        finding_free(&finding);
+    }
+    json_set(summary, "findings", kept);
+}
+
+struct step_result *result_find_step(const struct result *result, const char *name)
+{
+    for (size_t i = 0; i < result->step_count; i++)
+        if (streq(result->steps[i].name, name))
+            return &result->steps[i];
+    return NULL;
+}

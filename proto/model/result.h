@@ -1,0 +1,114 @@
+/* A run as it stands or as it ended: the document that docs/results.md describes. */
+#pragma once
+
+#include "proto/model/findings.h"
+#include "proto/plan/plan.h"
+
+enum {
+    RESULT_FORMAT = 1
+};
+
+enum verdict {
+    VERDICT_NONE, /* not yet */
+    VERDICT_PASS,
+    VERDICT_WARN,
+    VERDICT_FAIL,
+    VERDICT_INCONCLUSIVE,
+    VERDICT_SKIPPED, /* steps only */
+};
+
+enum result_state {
+    RESULT_IDLE, /* its pool has had no run */
+    RESULT_WAITING,
+    RESULT_RUNNING,
+    RESULT_DONE,
+};
+
+enum step_state {
+    STEP_PENDING,
+    STEP_RUNNING,
+    STEP_DONE,
+};
+
+/* Each ends with NULL. */
+extern const char *const verdict_names[];
+extern const char *const result_state_names[];
+extern const char *const step_state_names[];
+
+/* In the types below, any text or JSON may be NULL, and all is owned. */
+
+struct step_result {
+    char *name, *probe;
+    enum step_state state;
+    enum verdict verdict;
+    char *reason;
+    int64_t rows;
+    double
+        sensitivity; /* the smallest loss of speed that it would have seen; 0 if it judged none */
+    cJSON *figures;  /* an array of flat objects, described by the probe's tables */
+    cJSON *units;    /* column to unit */
+    cJSON *env;      /* the variables that its ranks were really given */
+};
+
+struct run_progress {
+    char *step; /* NULL if no round is under way */
+    int step_index, step_count;
+    int round, round_count;
+    char *purpose;
+    bool diagnosing; /* a fault is being traced, and nobody knows how long that takes */
+    double fraction; /* of the round */
+    double elapsed, step_elapsed;
+};
+
+struct injected_fault {
+    char *host, *fault;
+};
+
+/* Zeroed is an idle one. */
+struct result {
+    char *version, *run, *pool, *command;
+    enum result_state state;
+    char *reason;          /* why it waits, was cut short or is inconclusive */
+    char *started, *ended; /* as clock_format writes them */
+    char *backend;
+    int world_size;
+    int tested_ranks; /* -1 if the result does not say */
+    struct strings tested, untested;
+    struct step_result *steps;
+    size_t step_count;
+    struct findings findings;
+
+    /* verdict_decide sets these three. */
+    enum verdict verdict;
+    struct strings exclude, avoid;
+
+    char *baseline; /* the run that it was compared with */
+    struct injected_fault *injected;
+    size_t injected_count;
+    struct run_progress progress;
+    /* Passed on for people to read. */
+    cJSON *plan, *inventory, *workers;
+};
+
+/* Refers to the result's own JSON, so delete it first. */
+cJSON *result_to_json(const struct result *result);
+/* Takes any JSON at all, and leaves its verdict, `exclude` and `avoid` as they were decided. */
+struct result result_from_json(const cJSON *json);
+/* Leaves it zeroed. */
+void result_free(struct result *result);
+
+/* Its entry in a list of runs. */
+cJSON *result_summary(const struct result *result);
+/* Keeps only the findings of such an entry that finding_accuses. */
+void result_narrow_summary(cJSON *summary, const char *host, const char *uuid);
+
+/* NULL if there is no such step. */
+struct step_result *result_find_step(const struct result *result, const char *name);
+
+/* Of a step that has not started. */
+struct step_result step_result_pending(const struct step *step);
+/* Refers to the step's own JSON, as result_to_json does. */
+cJSON *step_result_to_json(const struct step_result *step);
+struct step_result step_result_from_json(const cJSON *json);
+struct step_result step_result_copy(const struct step_result *step);
+void step_result_free(struct step_result *step);

@@ -1,0 +1,9 @@
+/* What a run's steps and findings add up to. Nothing else decides it. */
+#pragma once
+
+#include "proto/model/result.h"
+
+/* Sets `exclude`, `avoid`, the verdicts of the steps that are done, and once the run is, its own.
+ * `shortfall` says why the plan was not carried out whole, or is NULL. */
+void verdict_decide(struct result *result, const char *shortfall);
+int verdict_exit_status(const struct result *result, bool strict);
