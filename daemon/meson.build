@@ -1,7 +1,9 @@
 daemon_sources = files('service.c')
 daemon_needs = [proto, dependency('libevent'), dependency('sqlite3')]
 subdir('store')
-subdir('judge')
+subdir('analysis')
+subdir('rules')
+subdir('strategy')
 subdir('run')
 subdir('db')
 subdir('serve')

@@ -104,7 +104,7 @@ static void on_committed(void *arg, uint64_t ticket)
 
 static void on_failed(void *arg, const char *why)
 {
-    scheduler_archive_failed(scheduler_of(arg), why, clock_now());
+    scheduler_storage_failed(scheduler_of(arg), why, clock_now());
 }
 
 static void on_db_news(void *arg, int64_t now)
@@ -137,7 +137,7 @@ int service_open_state(struct service *service, const char *folder, struct error
     service->db = db_open(folder, err);
     if (!service->db)
         return -1;
-    const struct scheduler_ops ops = {
+    const struct scheduler_io io = {
         .arg = service,
         .send = send_line,
         .close = close_peer,
@@ -148,8 +148,8 @@ int service_open_state(struct service *service, const char *folder, struct error
         .wall_clock = wall_clock,
         .random = random_number,
     };
-    const struct archive archive = db_archive(service->db);
-    service->scheduler = scheduler_create(&ops, &archive, clock_now());
+    const struct storage storage = db_storage(service->db);
+    service->scheduler = scheduler_create(&io, &storage, clock_now());
     server_watch(service->server, db_wake_fd(service->db), on_db_news, service);
     return db_recover(service->db, on_interrupted_run, service, err);
 }

@@ -87,7 +87,7 @@ static void save_run(void *arg, const struct run_record *run)
     struct value values[] = {
         text_value(run->name),       text_value(run->pool),    text_value(run->token),
         integer_value(run->started), text_value(run->summary), text_value(run->checkpoint),
-        text_value(run->request),    text_value(run->lineup),
+        text_value(run->request),    text_value(run->members),
     };
     queue(arg, SAVE_RUN, values, COUNT_OF(values));
 }
@@ -188,9 +188,9 @@ static int64_t read_rows(void *arg, const char *run, const char *step, int64_t a
     return reader_rows(reader_of(arg), run, step, after, out, err);
 }
 
-struct archive db_archive(struct db *db)
+struct storage db_storage(struct db *db)
 {
-    return (struct archive){
+    return (struct storage){
         .arg = db,
         .save_run = save_run,
         .add_task = add_task,

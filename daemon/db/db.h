@@ -1,10 +1,10 @@
-/* The state folder and its SQLite database: the scheduler's archive.
+/* The state folder and its SQLite database: the scheduler's storage.
  *
  * One thread writes, a batch to a transaction. Every function here belongs to the event loop's
  * thread, which only queues changes and reads through a connection of its own. */
 #pragma once
 
-#include "daemon/run/archive.h"
+#include "daemon/run/storage.h"
 
 struct db;
 
@@ -22,7 +22,7 @@ struct db *db_open(const char *folder, struct error *err);
 /* Commits what is queued first, if it can. */
 void db_close(struct db *db);
 
-struct archive db_archive(struct db *db);
+struct storage db_storage(struct db *db);
 /* Calls back for each unfinished run, oldest first. */
 int db_recover(struct db *db, void (*resume)(void *arg, const struct interrupted_run *run),
                void *arg, struct error *err);

@@ -225,7 +225,7 @@ int reader_unfinished_runs(sqlite3 *connection,
             .record.name = text_at(&query, 1),
             .record.started = integer_at(&query, 2),
             .record.request = text_at(&query, 3),
-            .record.lineup = optional_text_at(&query, 4),
+            .record.members = optional_text_at(&query, 4),
             .record.checkpoint = optional_text_at(&query, 5),
             .last_task = (int)integer_at(&query, 6),
         };

@@ -1,10 +1,10 @@
-/* The archive's lookups, on a read-only connection. Each is short, because the event loop waits
- * for it. daemon/run/archive.h states what they return. */
+/* The storage's lookups, on a read-only connection. Each is short, because the event loop waits
+ * for it. daemon/run/storage.h states what they return. */
 #pragma once
 
 #include <sqlite3.h>
 
-#include "daemon/run/archive.h"
+#include "daemon/run/storage.h"
 #include "proto/util/text.h"
 
 int64_t reader_stored_seq(sqlite3 *connection, const char *worker, struct error *err);

@@ -4,12 +4,9 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "daemon/run/document.h"
-#include "daemon/run/selection.h"
-
 /* A run that had to wait for the first worker of its pool lets the rest arrive. */
 #define ARRIVALS_END_AFTER SECONDS(2)
-/* A look costs a pass over the roster for each waiting run. */
+/* A look costs a pass over the workers for each waiting run. */
 #define LOOK_EVERY MILLISECONDS(250)
 
 struct run *queue_live(const struct queue *queue, const char *name)
@@ -27,15 +24,15 @@ static bool matches(const struct run *run, const struct run_query *query)
 int queue_find(const struct queue *queue, const struct run_query *query, struct found_run *found,
                struct error *err)
 {
-    const struct context *context = queue->context;
+    const struct scheduler_env *env = queue->env;
     const struct run *run = NULL;
     MAP_FOREACH(entry, &queue->runs) {
         const struct run *candidate = map_value(entry);
-        if (candidate->saved_ticket > context->committed && matches(candidate, query))
+        if (candidate->saved_ticket > env->committed && matches(candidate, query))
             run = candidate;
     }
     if (!run) {
-        int count = context->archive.find_run(context->archive.arg, query, found, err);
+        int count = env->storage.find_run(env->storage.arg, query, found, err);
         run = count > 0 ? queue_live(queue, found->name) : NULL;
         if (!run)
             return count;
@@ -48,14 +45,14 @@ int queue_find(const struct queue *queue, const struct run_query *query, struct 
 
 static int choose_name(const struct queue *queue, char name[RUN_NAME_SIZE], struct error *err)
 {
-    const struct scheduler_ops *ops = &queue->context->ops;
+    const struct scheduler_io *io = &queue->env->io;
     struct found_run found;
     int taken;
     do {
-        time_t seconds = (time_t)(ops->wall_clock(ops->arg) / SECONDS(1));
+        time_t seconds = (time_t)(io->wall_clock(io->arg) / SECONDS(1));
         struct tm utc;
         size_t length = strftime(name, RUN_NAME_SIZE, "%Y%m%dT%H%M%SZ", gmtime_r(&seconds, &utc));
-        snprintf(name + length, RUN_NAME_SIZE - length, "-%04x", ops->random(ops->arg) & 0xffffU);
+        snprintf(name + length, RUN_NAME_SIZE - length, "-%04x", io->random(io->arg) & 0xffffU);
         taken = queue_find(queue, &(struct run_query){.name = name}, &found, err);
     } while (taken > 0);
     return taken;
@@ -74,8 +71,8 @@ static int name_submission(const struct queue *queue, const struct submission *s
         if (repeated != 0)
             return repeated;
     }
-    if (queue->context->archive_error)
-        return error_set(err, "%s", queue->context->archive_error);
+    if (queue->env->storage_error)
+        return error_set(err, "%s", queue->env->storage_error);
     if (map_count(&queue->runs) >= MAX_RUNS_AT_ONCE)
         return error_set(err, "the daemon already has its limit of %d unfinished runs",
                          MAX_RUNS_AT_ONCE);
@@ -93,7 +90,7 @@ int queue_submit(struct queue *queue, const cJSON *request, char name[RUN_NAME_S
         submission_free(&submission);
         return MIN_OF(status, 0);
     }
-    map_put_text(&queue->runs, name, run_create(queue->context, name, &submission));
+    map_put_text(&queue->runs, name, run_create(queue->env, name, &submission));
     queue->stale = true;
     queue_admit(queue);
     return 0;
@@ -101,16 +98,17 @@ int queue_submit(struct queue *queue, const cJSON *request, char name[RUN_NAME_S
 
 void queue_resume(struct queue *queue, const struct interrupted_run *saved)
 {
-    struct run *run = run_resume(queue->context, queue->roster, saved);
+    struct run *run = run_resume(queue->env, queue->workers, saved);
     map_put_text(&queue->runs, run->name, run);
 }
 
 /* Claims the free workers for `run`, and returns a run that has a better claim to one, or NULL. */
-static const struct run *claim(const struct muster *muster, struct run *run, struct map *claims)
+static const struct run *claim(const struct candidates *candidates, struct run *run,
+                               struct map *claims)
 {
     const struct run *ahead = NULL;
-    for (size_t i = 0; i < muster->present_count; i++) {
-        const struct worker *worker = muster->present[i];
+    for (size_t i = 0; i < candidates->present_count; i++) {
+        const struct worker *worker = candidates->present[i];
         const struct run *holder = map_put_text(claims, worker->id, run);
         if (!ahead)
             ahead = holder ? holder : worker->run;
@@ -118,45 +116,44 @@ static const struct run *claim(const struct muster *muster, struct run *run, str
     return ahead;
 }
 
-static bool is_ready(struct run *run, const struct muster *muster, struct buf *reason)
+static bool is_ready(struct run *run, const struct candidates *candidates, struct buf *reason)
 {
     const struct submission *submission = &run->submission;
-    int64_t now = run->context->now;
+    int64_t now = run->env->now;
     if (now - run->queued_at >= submission->wait)
         return true;
-    run->found_pool_empty |= muster->present_count == 0;
-    if (!muster_complete(muster, reason))
+    run->found_pool_empty |= candidates->present_count == 0;
+    if (!candidates_complete(candidates, reason))
         return false;
     bool open_ended = !submission->expected_ranks && !map_count(&submission->expected_hosts);
     buf_puts(reason, "workers are joining");
-    return !(open_ended && run->found_pool_empty && now - muster->last_join < ARRIVALS_END_AFTER);
+    return !(open_ended && run->found_pool_empty &&
+             now - candidates->last_join < ARRIVALS_END_AFTER);
 }
 
 static void consider(struct queue *queue, struct run *run, struct map *claims)
 {
-    struct muster muster;
+    struct candidates candidates;
     struct buf reason = {0};
-    muster_take(&muster, queue->roster, &run->submission);
-    const struct run *ahead = claim(&muster, run, claims);
+    candidates_take(&candidates, queue->workers, &run->submission);
+    const struct run *ahead = claim(&candidates, run, claims);
     if (ahead)
         buf_printf(&reason, "queued behind run %s", ahead->name);
-    if (!ahead && is_ready(run, &muster, &reason)) {
-        cJSON *selection = selection_make(&muster);
-        run_begin(run, queue->roster, selection);
-        cJSON_Delete(selection);
+    if (!ahead && is_ready(run, &candidates, &reason)) {
+        run_begin(run, members_choose(&candidates));
     } else {
         run_set_reason(run, buf_text(&reason));
     }
     buf_free(&reason);
-    muster_free(&muster);
+    candidates_free(&candidates);
 }
 
 void queue_admit(struct queue *queue)
 {
-    if (!queue->stale && queue->context->now - queue->admitted_at < LOOK_EVERY)
+    if (!queue->stale && queue->env->now - queue->admitted_at < LOOK_EVERY)
         return;
     queue->stale = false;
-    queue->admitted_at = queue->context->now;
+    queue->admitted_at = queue->env->now;
     struct map claims = {0};
     MAP_FOREACH(entry, &queue->runs) {
         struct run *run = map_value(entry);
@@ -171,30 +168,32 @@ void queue_advance(struct queue *queue)
     MAP_FOREACH(entry, &queue->runs) {
         struct run *run = map_value(entry);
         run_advance(run);
-        if (run->stage == RUN_DONE && queue->context->committed >= run->ticket) {
+        if (run->stage == RUN_DONE && queue->env->committed >= run->ticket) {
             run_destroy(map_remove_text(&queue->runs, run->name));
             queue->stale = true;
         }
     }
 }
 
-static void print_and_delete(struct buf *out, cJSON *document)
+static void print_and_free(struct buf *out, struct result result)
 {
-    json_print(out, document);
-    cJSON_Delete(document);
+    cJSON *json = result_to_json(&result);
+    json_print(out, json);
+    cJSON_Delete(json);
+    result_free(&result);
 }
 
 static int print_result(const struct queue *queue, const char *name, struct buf *out,
                         struct error *err)
 {
-    const struct archive *archive = &queue->context->archive;
+    const struct storage *storage = &queue->env->storage;
     const struct run *run = queue_live(queue, name);
     if (!run)
-        return archive->read_result(archive->arg, name, out, err);
+        return storage->read_result(storage->arg, name, out, err);
     if (run->stage == RUN_DONE)
         buf_puts(out, run->result);
     else
-        print_and_delete(out, document_describe(run));
+        print_and_free(out, run_describe(run));
     return 0;
 }
 
@@ -206,13 +205,13 @@ int queue_status(const struct queue *queue, const struct run_query *query, struc
     if (count == 0 && query->name)
         return error_set(err, "there is no run \"%s\"; `pgctl runs` lists them", query->name);
     if (count == 0)
-        print_and_delete(out, document_idle(query->pool));
+        print_and_free(out, (struct result){.pool = text_dup(query->pool)});
     else if (count < 0 || print_result(queue, found.name, out, err) < 0)
         return -1;
     /* A stored result is passed on as text: the workers go in place of its closing brace. */
     out->length--;
     buf_puts(out, ",\"workers\":");
-    roster_print(queue->roster, count ? found.pool : query->pool, out);
+    workers_print(queue->workers, count ? found.pool : query->pool, out);
     buf_puts(out, "}");
     return 0;
 }

@@ -9,8 +9,8 @@ enum {
 };
 
 struct queue {
-    struct context *context;
-    struct roster *roster;
+    struct scheduler_env *env;
+    struct workers *workers;
     struct map runs; /* by name */
     bool stale;      /* set when a run may have become able to start */
     int64_t admitted_at;
@@ -22,12 +22,12 @@ int queue_submit(struct queue *queue, const cJSON *request, char name[RUN_NAME_S
 void queue_resume(struct queue *queue, const struct interrupted_run *saved);
 /* Starts the runs that can start. Unless `stale` is set, it only looks a few times a second. */
 void queue_admit(struct queue *queue);
-/* Advances every run, and lets go of those whose result the archive has. */
+/* Advances every run, and lets go of those whose result storage has. */
 void queue_advance(struct queue *queue);
-/* Like the archive's find_run, but also knows the runs that it has yet to commit. */
+/* Like storage's find_run, but also knows the runs that it has yet to commit. */
 int queue_find(const struct queue *queue, const struct run_query *query, struct found_run *found,
                struct error *err);
-/* NULL once the run is the archive's alone. */
+/* NULL once the run is storage's alone. */
 struct run *queue_live(const struct queue *queue, const char *name);
 /* Appends the status document of the run that the query finds. A pool without runs is idle. */
 int queue_status(const struct queue *queue, const struct run_query *query, struct buf *out,

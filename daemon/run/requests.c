@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <limits.h>
 
-#include "daemon/run/document.h"
 #include "proto/util/text.h"
 
 enum {
@@ -12,19 +11,19 @@ enum {
     MAX_RUNS_LISTED = 10000,
 };
 
-static struct context *context_of(const struct session *session)
+static struct scheduler_env *env_of(const struct session *session)
 {
-    return session->queue->context;
+    return session->queue->env;
 }
 
 static void reply(struct session *session, cJSON *message)
 {
-    message_send(context_of(session), session->peer, message);
+    message_send(env_of(session), session->peer, message);
 }
 
 static void reply_text(struct session *session, const struct buf *text)
 {
-    context_of(session)->ops.send(session->peer, text->data, text->length);
+    env_of(session)->io.send(session->peer, text->data, text->length);
 }
 
 void requests_reply_error(struct session *session, const char *why)
@@ -37,13 +36,13 @@ void requests_reply_error(struct session *session, const char *why)
 /* For a reply that promises a change: the promise must outlive a crash. */
 static void reply_after_commit(struct session *session, cJSON *message)
 {
-    struct context *context = context_of(session);
+    struct scheduler_env *env = env_of(session);
     session->pending = (struct pending){
         .kind = PENDING_COMMIT,
-        .ticket = context_commit(context),
+        .ticket = scheduler_env_commit(env),
         .reply = message,
     };
-    context->ops.pause(session->peer, true);
+    env->io.pause(session->peer, true);
 }
 
 static void reply_with_run(struct session *session, const char *run)
@@ -103,7 +102,7 @@ static int on_status(struct session *session, const cJSON *request, struct error
     if (hold > 0 && queue_find(session->queue, &query, &found, err) > 0 && !found.done) {
         session->pending = (struct pending){
             .kind = PENDING_STATUS,
-            .deadline = context_of(session)->now + from_seconds(MIN_OF(hold, MAX_HOLD_SECONDS)),
+            .deadline = env_of(session)->now + from_seconds(MIN_OF(hold, MAX_HOLD_SECONDS)),
         };
         text_copy(session->pending.run, sizeof session->pending.run, found.name);
         return 0;
@@ -125,7 +124,7 @@ static int on_cancel(struct session *session, const cJSON *request, struct error
 
 static int on_runs(struct session *session, const cJSON *request, struct error *err)
 {
-    const struct archive *archive = &context_of(session)->archive;
+    const struct storage *storage = &env_of(session)->storage;
     struct history_query query = {
         .pool = json_text(request, "pool", NULL),
         .host = json_text(request, "host", NULL),
@@ -136,14 +135,14 @@ static int on_runs(struct session *session, const cJSON *request, struct error *
         return error_set(err, "\"limit\" must be from 1 to %d", MAX_RUNS_LISTED);
     cJSON *message = message_create("reply");
     cJSON *runs = json_add_array(message, "runs");
-    if (archive->list_runs(archive->arg, &query, runs, err) < 0) {
+    if (storage->list_runs(storage->arg, &query, runs, err) < 0) {
         cJSON_Delete(message);
         return -1;
     }
     cJSON *summary;
     cJSON_ArrayForEach(summary, runs) {
         if (query.host || query.gpu)
-            document_narrow_summary(summary, json_text(summary, "host", ""), query.gpu);
+            result_narrow_summary(summary, json_text(summary, "host", ""), query.gpu);
     }
     reply(session, message);
     return 0;
@@ -151,13 +150,13 @@ static int on_runs(struct session *session, const cJSON *request, struct error *
 
 static int on_rows(struct session *session, const cJSON *request, struct error *err)
 {
-    const struct archive *archive = &context_of(session)->archive;
+    const struct storage *storage = &env_of(session)->storage;
     struct found_run found;
     if (find_run(session, request, &found, err) < 0)
         return -1;
     struct buf text = {0};
     buf_puts(&text, "{\"type\":\"reply\",\"rows\":");
-    int64_t next = archive->read_rows(archive->arg, found.name, json_text(request, "step", NULL),
+    int64_t next = storage->read_rows(storage->arg, found.name, json_text(request, "step", NULL),
                                       json_integer(request, "after", 0), &text, err);
     if (next > 0)
         buf_printf(&text, ",\"next\":%" PRId64, next);
@@ -170,17 +169,17 @@ static int on_rows(struct session *session, const cJSON *request, struct error *
 
 static int on_prune(struct session *session, const cJSON *request, struct error *err)
 {
-    const struct context *context = context_of(session);
+    const struct scheduler_env *env = env_of(session);
     bool by_count = json_get(request, "keep"), by_age = json_get(request, "older_than");
     int keep = by_count ? json_int(request, "keep", -1) : 0;
     double age = by_age ? json_number(request, "older_than", -1) : 0;
     if ((!by_count && !by_age) || keep < 0 || !(age >= 0))
         return error_set(err, "give \"keep\" (a count) or \"older_than\" (seconds), not below 0");
-    if (context->archive_error)
-        return error_set(err, "%s", context->archive_error);
-    int64_t wall = context->ops.wall_clock(context->ops.arg);
+    if (env->storage_error)
+        return error_set(err, "%s", env->storage_error);
+    int64_t wall = env->io.wall_clock(env->io.arg);
     int64_t before = by_age ? wall - from_seconds(MIN_OF(age, to_seconds(wall))) : INT64_MAX;
-    int removed = context->archive.prune(context->archive.arg, keep, before, err);
+    int removed = env->storage.prune(env->storage.arg, keep, before, err);
     if (removed < 0)
         return -1;
     cJSON *message = message_create("reply");
@@ -191,8 +190,8 @@ static int on_prune(struct session *session, const cJSON *request, struct error 
 
 static int on_store(struct session *session, const cJSON *request, struct error *err)
 {
-    const struct scheduler_ops *ops = &context_of(session)->ops;
-    cJSON *message = ops->store_request(ops->arg, request, err);
+    const struct scheduler_io *io = &env_of(session)->io;
+    cJSON *message = io->store_request(io->arg, request, err);
     if (!message)
         return -1;
     if (!json_get(message, "type"))
@@ -219,32 +218,32 @@ static void settle_status(struct session *session)
 
 static void settle_commit(struct session *session)
 {
-    const struct context *context = context_of(session);
+    const struct scheduler_env *env = env_of(session);
     struct pending *pending = &session->pending;
-    if (context->committed >= pending->ticket) {
+    if (env->committed >= pending->ticket) {
         reply(session, pending->reply);
     } else {
         /* Whoever submitted it is told that it failed, so it must not start later. */
         struct run *run = queue_live(session->queue, pending->run);
-        if (run && run->saved_ticket > context->committed)
-            run_abandon(run, context->archive_error);
-        requests_reply_error(session, context->archive_error);
+        if (run && run->saved_ticket > env->committed)
+            run_abandon(run, env->storage_error);
+        requests_reply_error(session, env->storage_error);
         cJSON_Delete(pending->reply);
     }
     *pending = (struct pending){0};
-    context->ops.pause(session->peer, false);
+    env->io.pause(session->peer, false);
 }
 
 void requests_settle(struct session *session)
 {
-    const struct context *context = context_of(session);
+    const struct scheduler_env *env = env_of(session);
     const struct pending *pending = &session->pending;
     if (pending->kind == PENDING_STATUS) {
         const struct run *run = queue_live(session->queue, pending->run);
-        if (!run || run->stage == RUN_DONE || context->now >= pending->deadline)
+        if (!run || run->stage == RUN_DONE || env->now >= pending->deadline)
             settle_status(session);
     } else if (pending->kind == PENDING_COMMIT) {
-        if (context->committed >= pending->ticket || context->archive_error)
+        if (env->committed >= pending->ticket || env->storage_error)
             settle_commit(session);
     }
 }

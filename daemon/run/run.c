@@ -2,37 +2,252 @@
 
 #include <stdlib.h>
 
-#include "daemon/run/document.h"
-#include "daemon/run/rounds.h"
-#include "proto/report/result.h"
+#include "proto/model/verdict.h"
+#include "proto/report/compare.h"
 #include "proto/util/log.h"
 #include "proto/util/text.h"
 
 /* How long a restarted daemon waits for a run's workers. */
-#define REGROUP_PATIENCE SECONDS(30)
+#define RECONNECT_PATIENCE SECONDS(30)
 /* Workers hang up on a daemon that says nothing for 20 s. */
 #define LONGEST_STALL SECONDS(15)
 /* After a stall, this is how long it takes to learn who has hung up. */
 #define STALL_AFTERMATH SECONDS(2)
-/* How long a run outlasts an archive that cannot write. */
-#define ARCHIVE_PATIENCE SECONDS(30)
+/* How long a run outlasts storage that cannot write. */
+#define STORAGE_PATIENCE SECONDS(30)
 
-static void save(struct run *run, struct run_record *record)
+static const char *step_name(const struct run *run)
 {
-    const struct archive *archive = &run->context->archive;
-    record->name = run->name;
-    record->pool = run->submission.pool;
-    record->token = run->submission.token;
-    record->started = run->started;
-    archive->save_run(archive->arg, record);
+    return run->submission.plan->steps[run->round->step].name;
+}
+
+static struct task_record task_record(const struct run *run, size_t index)
+{
+    return (struct task_record){
+        .number = run->first_task + (int)index,
+        .step = step_name(run),
+        .round = run->round->number,
+        .attempt = run->round->attempt,
+    };
+}
+
+/* Numbers the tasks of a new round, and queues them for storage. */
+static void record_round(struct run *run)
+{
+    const struct storage *storage = &run->env->storage;
+    const struct round *round = run->round;
+    if (run->stage == RUN_RECONNECTING)
+        storage->supersede(storage->arg, run->name, step_name(run), EVERY_ROUND);
+    else if (round->number < run->rounds_in_step)
+        storage->supersede(storage->arg, run->name, step_name(run), round->number);
+    run->rounds_in_step = MAX_OF(run->rounds_in_step, round->number + 1);
+
+    run->first_task = run->next_task;
+    run->next_task += (int)round->task_count;
+    for (size_t i = 0; i < round->task_count; i++) {
+        struct task_record record = task_record(run, i);
+        storage->add_task(storage->arg, run->name, &record);
+    }
+}
+
+static void start_tasks(struct run *run)
+{
+    run->tasks_left = run->round->task_count;
+    run->tasks = (struct task **)xcalloc(run->tasks_left + 1, sizeof(struct task *));
+    for (size_t i = 0; i < run->round->task_count; i++) {
+        run->tasks[i] = task_start(&(struct task_setup){
+            .env = run->env,
+            .members = run->members,
+            .run = run->name,
+            .record = task_record(run, i),
+            .order = &run->round->tasks[i],
+        });
+    }
+}
+
+/* Stops whatever tasks are left, without telling the planner. */
+static void drop_tasks(struct run *run)
+{
+    for (size_t i = 0; run->tasks && i < run->round->task_count; i++)
+        task_destroy(run->tasks[i]);
+    free((void *)run->tasks);
+    run->tasks = NULL;
+    run->tasks_left = 0;
+}
+
+static void finish_task(struct run *run, size_t index)
+{
+    task_report(run->tasks[index], run->planner, index);
+    task_destroy(run->tasks[index]);
+    run->tasks[index] = NULL;
+    run->tasks_left--;
+}
+
+static void review_tasks(struct run *run)
+{
+    for (size_t i = 0; i < run->round->task_count; i++) {
+        if (run->tasks[i] && task_review(run->tasks[i]))
+            finish_task(run, i);
+    }
+}
+
+/* The index of the task that a message or rank state belongs to, or -1 if that task is over or the
+ * rank is not the member's. */
+static ptrdiff_t find_task(const struct run *run, const struct member *member, const cJSON *message)
+{
+    int64_t index = (int64_t)json_int(message, "task", -1) - run->first_task;
+    int rank = json_int(message, "rank", -1);
+    bool live = run->tasks && index >= 0 && (size_t)index < run->round->task_count &&
+                run->tasks[index] && member_has_rank(member, rank) &&
+                task_rank_active(run->tasks[index], rank);
+    return live ? (ptrdiff_t)index : -1;
+}
+
+void run_beat(struct run *run, const struct member *member, const cJSON *beat)
+{
+    const cJSON *state;
+    cJSON_ArrayForEach(state, json_get(beat, "ranks")) {
+        ptrdiff_t index = find_task(run, member, state);
+        if (index >= 0)
+            task_rank_state(run->tasks[index], rank_state_from_json(state));
+    }
+}
+
+void run_row(struct run *run, const struct member *member, const cJSON *row)
+{
+    ptrdiff_t index = find_task(run, member, row);
+    if (index < 0)
+        return;
+    const char *table = json_text(row, "table", "");
+    /* A rank that is stuck may well go on printing. */
+    if (!streq(table, "log"))
+        task_progressed(run->tasks[index]);
+    planner_row(run->planner, (size_t)index, json_int(row, "rank", -1), table,
+                json_get(row, "data"));
+}
+
+void run_rank_ended(struct run *run, const struct member *member, const cJSON *end)
+{
+    ptrdiff_t index = find_task(run, member, end);
+    if (index < 0)
+        return;
+    task_rank_ended(run->tasks[index], json_int(end, "rank", -1), end);
+    if (task_all_ended(run->tasks[index]))
+        finish_task(run, (size_t)index);
+}
+
+static struct task *task_of_rank(const struct run *run, int rank)
+{
+    for (size_t i = 0; run->tasks && i < run->round->task_count; i++) {
+        if (run->tasks[i] && task_rank_active(run->tasks[i], rank))
+            return run->tasks[i];
+    }
+    return NULL;
+}
+
+void run_member_lost(struct run *run, const struct member *member, const char *why)
+{
+    for (int rank = member->first_rank; member_has_rank(member, rank); rank++) {
+        struct task *task = task_of_rank(run, rank);
+        if (task)
+            task_rank_lost(task, rank, why);
+    }
+}
+
+void run_member_unheard(struct run *run, const struct member *member)
+{
+    for (int rank = member->first_rank; member_has_rank(member, rank); rank++) {
+        struct task *task = task_of_rank(run, rank);
+        if (task && member->worker->paused)
+            task_progressed(task);
+        else if (task)
+            task_alert(task);
+    }
+}
+
+static double round_fraction(const struct run *run)
+{
+    if (!run->tasks || run->round->task_count == 0)
+        return 0;
+    double sum = 0;
+    for (size_t i = 0; i < run->round->task_count; i++)
+        sum += run->tasks[i] ? task_fraction(run->tasks[i]) : 1;
+    return sum / (double)run->round->task_count;
+}
+
+static char *format_time(int64_t wall)
+{
+    char text[CLOCK_TEXT_SIZE];
+    return wall ? xstrdup(clock_format(wall, text)) : NULL;
+}
+
+static struct result describe(const struct run *run, enum result_state state)
+{
+    const struct submission *submission = &run->submission;
+    struct result result = {
+        .run = xstrdup(run->name),
+        .pool = xstrdup(submission->pool),
+        .command = text_dup(submission->command),
+        .state = state,
+        .reason = text_dup(run->reason),
+        .started = format_time(run->started),
+        .ended = format_time(state == RESULT_DONE ? run->ended : 0),
+        .plan = submission->plan ? plan_to_json(submission->plan) : NULL,
+    };
+    if (run->planner)
+        planner_describe(run->planner, &result);
+    for (size_t i = result.step_count; submission->plan && i < submission->plan->step_count; i++)
+        *ARRAY_PUSH(result.steps, result.step_count) =
+            step_result_pending(&submission->plan->steps[i]);
+    if (run->members)
+        members_describe(run->members, &result);
+    return result;
+}
+
+static struct run_progress progress_of(const struct run *run)
+{
+    return (struct run_progress){
+        .step = xstrdup(step_name(run)),
+        .step_index = (int)run->round->step,
+        .step_count = (int)run->submission.plan->step_count,
+        .round = run->round->number,
+        .round_count = MAX_OF(run->round->planned, 1),
+        .purpose = xstrdup(run->round->purpose),
+        .fraction = round_fraction(run),
+        .elapsed = to_seconds(run->env->now - run->began_at),
+        .step_elapsed = to_seconds(run->env->now - run->step_began_at),
+    };
+}
+
+/* Without the inventory, which runs to megabytes on a large cluster: too much for every poll. */
+struct result run_describe(const struct run *run)
+{
+    bool waiting = run->stage <= RUN_RECONNECTING || !run->planner;
+    struct result result = describe(run, waiting ? RESULT_WAITING : RESULT_RUNNING);
+    if (run->env->storage_error)
+        text_replace(&result.reason, run->env->storage_error);
+    if (run->round)
+        result.progress = progress_of(run);
+    verdict_decide(&result, NULL);
+    return result;
 }
 
 static char *summarise(const struct run *run)
 {
-    cJSON *document = document_describe(run);
-    char *summary = message_to_text(document_summary(document));
-    cJSON_Delete(document);
+    struct result result = run_describe(run);
+    char *summary = message_to_text(result_summary(&result));
+    result_free(&result);
     return summary;
+}
+
+static void save(struct run *run, struct run_record *record)
+{
+    const struct storage *storage = &run->env->storage;
+    record->name = run->name;
+    record->pool = run->submission.pool;
+    record->token = run->submission.token;
+    record->started = run->started;
+    storage->save_run(storage->arg, record);
 }
 
 static cJSON *parse(const char *text)
@@ -43,30 +258,29 @@ static cJSON *parse(const char *text)
 
 void run_set_reason(struct run *run, const char *reason)
 {
-    free(run->reason);
-    run->reason = reason ? xstrdup(reason) : NULL;
+    text_replace(&run->reason, reason);
 }
 
-static struct run *allocate(struct context *context, const char *name)
+static struct run *allocate(struct scheduler_env *env, const char *name)
 {
     struct run *run = xcalloc(1, sizeof *run);
-    run->context = context;
-    run->queued_at = context->now;
+    run->env = env;
+    run->queued_at = env->now;
     run->next_task = 1;
     text_copy(run->name, sizeof run->name, name);
     return run;
 }
 
-struct run *run_create(struct context *context, const char *name, struct submission *submission)
+struct run *run_create(struct scheduler_env *env, const char *name, struct submission *submission)
 {
-    struct run *run = allocate(context, name);
+    struct run *run = allocate(env, name);
     run->submission = *submission;
-    run->started = context->ops.wall_clock(context->ops.arg);
+    run->started = env->io.wall_clock(env->io.arg);
     struct buf request = {0};
     json_print(&request, submission->request);
     char *summary = summarise(run);
     save(run, &(struct run_record){.request = buf_text(&request), .summary = summary});
-    run->saved_ticket = context_commit(run->context);
+    run->saved_ticket = scheduler_env_commit(run->env);
     free(summary);
     buf_free(&request);
     return run;
@@ -74,53 +288,91 @@ struct run *run_create(struct context *context, const char *name, struct submiss
 
 void run_destroy(struct run *run)
 {
-    rounds_drop(run);
-    if (run->inquiry)
-        inquiry_destroy(run->inquiry);
-    lineup_destroy(run->lineup);
+    drop_tasks(run);
+    planner_destroy(run->planner);
+    members_destroy(run->members);
     submission_free(&run->submission);
     free(run->reason);
     free(run->result);
     free(run);
 }
 
-static void save_parts(const struct run *run, const cJSON *result)
+static void save_parts(const struct run *run, const struct result *result)
 {
-    const struct archive *archive = &run->context->archive;
+    const struct storage *storage = &run->env->storage;
     const cJSON *entry, *device;
-    cJSON_ArrayForEach(entry, json_get(result, "inventory")) {
+    cJSON_ArrayForEach(entry, result->inventory) {
         const char *host = json_text(entry, "host", "");
-        archive->add_part(archive->arg, run->name, host, NULL);
+        storage->add_part(storage->arg, run->name, host, NULL);
         cJSON_ArrayForEach(device, json_get(entry, "devices")) {
             const char *uuid = json_text(device, "uuid", NULL);
             if (uuid)
-                archive->add_part(archive->arg, run->name, host, uuid);
+                storage->add_part(storage->arg, run->name, host, uuid);
         }
     }
-    const cJSON *untested = run->lineup ? run->lineup->untested : NULL;
-    cJSON_ArrayForEach(entry, untested) {
-        if (cJSON_IsString(entry))
-            archive->add_part(archive->arg, run->name, entry->valuestring, NULL);
+    for (size_t i = 0; run->members && i < run->members->untested.count; i++)
+        storage->add_part(storage->arg, run->name, run->members->untested.at[i], NULL);
+}
+
+static int compare_with_baseline(struct result *result, const cJSON *baseline, struct error *err)
+{
+    struct comparison comparison;
+    cJSON *json = result_to_json(result), *regressions = json_array();
+    result->baseline = text_dup(json_text(baseline, "run", NULL));
+    int status = compare_results(baseline, json, &comparison, err);
+    comparison_free(&comparison);
+    compare_find_regressions(baseline, json, regressions);
+    findings_from_json(&result->findings, regressions);
+    cJSON_Delete(regressions);
+    cJSON_Delete(json);
+    return status < 0 ? error_wrap(err, "the baseline could not be used") : 0;
+}
+
+static void close_open_step(struct result *result)
+{
+    for (struct step_result *step = result->steps; step < result->steps + result->step_count;
+         step++) {
+        if (step->state == STEP_RUNNING) {
+            step->state = STEP_DONE;
+            step->verdict = VERDICT_INCONCLUSIVE;
+            text_replace(&step->reason, result->reason);
+        }
     }
+}
+
+static struct result final_result(const struct run *run)
+{
+    struct result result = describe(run, RESULT_DONE);
+    if (run->members)
+        result.inventory = members_inventory(run->members);
+    close_open_step(&result);
+    struct error err;
+    const char *shortfall = run->reason;
+    if (!shortfall && run->submission.baseline &&
+        compare_with_baseline(&result, run->submission.baseline, &err) < 0)
+        shortfall = err.text;
+    verdict_decide(&result, shortfall);
+    return result;
 }
 
 /* `reason` is NULL if the plan was carried out to its end. */
 static void conclude(struct run *run, const char *reason)
 {
-    rounds_drop(run);
+    drop_tasks(run);
     run_set_reason(run, reason);
-    run->ended = run->context->ops.wall_clock(run->context->ops.arg);
-    cJSON *result = document_conclude(run, reason == NULL);
-    log_info("run %s: %s%s%s", run->name, json_text(result, "verdict", ""), reason ? ": " : "",
+    run->ended = run->env->io.wall_clock(run->env->io.arg);
+    struct result result = final_result(run);
+    log_info("run %s: %s%s%s", run->name, verdict_names[result.verdict], reason ? ": " : "",
              reason ? reason : "");
-    save_parts(run, result);
-    char *summary = message_to_text(document_summary(result));
-    run->exit_status = result_exit_status(result, run->submission.strict);
-    run->result = message_to_text(result);
+    save_parts(run, &result);
+    char *summary = message_to_text(result_summary(&result));
+    run->exit_status = verdict_exit_status(&result, run->submission.strict);
+    run->result = message_to_text(result_to_json(&result));
+    result_free(&result);
     save(run, &(struct run_record){
                   .summary = summary, .result = run->result, .exit_status = run->exit_status});
     free(summary);
-    run->ticket = context_commit(run->context);
+    run->ticket = scheduler_env_commit(run->env);
     run->stage = RUN_CONCLUDING;
 }
 
@@ -132,97 +384,94 @@ void run_abandon(struct run *run, const char *reason)
 
 static void release_workers(struct run *run)
 {
-    for (size_t i = 0; run->lineup && i < run->lineup->member_count; i++) {
-        struct worker *worker = run->lineup->members[i].worker;
+    for (size_t i = 0; run->members && i < run->members->count; i++) {
+        struct worker *worker = run->members->at[i].worker;
         if (worker->run != run)
             continue;
         worker->run = NULL;
         worker->member = NULL;
-        worker_release(run->context, worker, run->name, run->exit_status);
+        worker_release(run->env, worker, run->name, run->exit_status);
     }
     run->stage = RUN_DONE;
 }
 
 static void prepare_round(struct run *run)
 {
-    rounds_drop(run);
+    drop_tasks(run);
     size_t last_step = run->round ? run->round->step : SIZE_MAX;
     int last_attempt = run->round ? run->round->attempt : 0;
-    run->round = inquiry_next_round(run->inquiry);
+    run->round = planner_next_round(run->planner);
     if (!run->round) {
         conclude(run, NULL);
         return;
     }
     if (run->round->step != last_step) {
-        run->step_began_at = run->context->now;
+        run->step_began_at = run->env->now;
         run->rounds_in_step = 0;
     }
     if (run->round->step != last_step || run->round->attempt != last_attempt) {
-        char *checkpoint = message_to_text(inquiry_checkpoint(run->inquiry));
+        char *checkpoint = message_to_text(planner_checkpoint(run->planner));
         save(run, &(struct run_record){.checkpoint = checkpoint});
         free(checkpoint);
     }
-    rounds_record(run);
-    run->ticket = context_commit(run->context);
+    record_round(run);
+    run->ticket = scheduler_env_commit(run->env);
     run->stage = RUN_PREPARING;
 }
 
 static void review_round(struct run *run)
 {
-    if (lineup_cut_off(run->lineup, run->context->now)) {
+    if (members_cut_off(run->members, run->env->now)) {
         conclude(run, "every host stopped answering at the same moment, which points at the "
                       "daemon's own network rather than at them");
         return;
     }
-    rounds_review(run);
+    review_tasks(run);
     if (run->tasks_left == 0)
         prepare_round(run);
 }
 
-static int take_workers(struct run *run, struct roster *roster, const cJSON *selection,
-                        const cJSON *checkpoint, struct error *err)
+static int take_members(struct run *run, struct members *members, const cJSON *checkpoint,
+                        struct error *err)
 {
-    run->lineup = lineup_create(roster, selection, run->submission.allow_busy, err);
-    if (!run->lineup)
-        return -1;
-    for (size_t i = 0; i < run->lineup->member_count; i++) {
-        struct member *member = &run->lineup->members[i];
+    run->members = members;
+    for (size_t i = 0; i < run->members->count; i++) {
+        struct member *member = &run->members->at[i];
         member->worker->run = run;
         member->worker->member = member;
     }
-    if (run->lineup->member_count == 0)
+    if (run->members->count == 0)
         return error_set(err, "no worker joined pool \"%s\"", run->submission.pool);
-    if (run->lineup->world.size == 0)
+    if (run->members->cluster.size == 0)
         return error_set(err, "no worker in pool \"%s\" is usable", run->submission.pool);
-    run->inquiry = inquiry_create(&run->lineup->world, run->submission.plan, checkpoint);
-    run->began_at = run->context->now;
+    run->planner = planner_create(&run->members->cluster, run->submission.plan,
+                                  run->submission.allow_busy, checkpoint);
+    run->began_at = run->env->now;
     return 0;
 }
 
-void run_begin(struct run *run, struct roster *roster, const cJSON *selection)
+void run_begin(struct run *run, struct members *members)
 {
     struct error err;
-    if (take_workers(run, roster, selection, NULL, &err) < 0) {
+    if (take_members(run, members, NULL, &err) < 0) {
         conclude(run, err.text);
         return;
     }
     log_info("run %s: %s on %zu ranks of %zu hosts", run->name, run->submission.plan->name,
-             run->lineup->world.size, run->lineup->world.host_count);
+             run->members->cluster.size, run->members->cluster.host_count);
     run_set_reason(run, NULL);
     run->stage = RUN_PREPARING;
-    struct buf lineup = {0};
-    json_print(&lineup, selection);
-    char *summary = summarise(run);
-    save(run, &(struct run_record){.lineup = buf_text(&lineup), .summary = summary});
+    char *saved = message_to_text(members_to_json(members)), *summary = summarise(run);
+    save(run, &(struct run_record){.members = saved, .summary = summary});
     free(summary);
-    buf_free(&lineup);
+    free(saved);
     prepare_round(run);
 }
 
-static void start_regrouping(struct run *run, int64_t at_least)
+static void start_reconnecting(struct run *run, int64_t at_least)
 {
-    run->stage = RUN_REGROUPING;
-    run->regroup_from = run->context->now + at_least;
+    run->stage = RUN_RECONNECTING;
+    run->reconnect_from = run->env->now + at_least;
     run_set_reason(run, "the daemon was away; waiting for the run's workers to reconnect");
 }
 
@@ -233,46 +482,48 @@ void run_stalled(struct run *run, int64_t stall)
     if (stall < MIN_OF(LONGEST_STALL, run->submission.plan->steps[run->round->step].timeout))
         return;
     log_warn("run %s: the daemon stood still for %.0f s, so step %s starts again", run->name,
-             to_seconds(stall), rounds_step_name(run));
-    rounds_drop(run);
+             to_seconds(stall), step_name(run));
+    drop_tasks(run);
     run->round = NULL;
-    cJSON *checkpoint = inquiry_checkpoint(run->inquiry);
-    inquiry_destroy(run->inquiry);
-    run->inquiry = inquiry_create(&run->lineup->world, run->submission.plan, checkpoint);
+    cJSON *checkpoint = planner_checkpoint(run->planner);
+    planner_destroy(run->planner);
+    run->planner = planner_create(&run->members->cluster, run->submission.plan,
+                                  run->submission.allow_busy, checkpoint);
     cJSON_Delete(checkpoint);
-    start_regrouping(run, STALL_AFTERMATH);
+    start_reconnecting(run, STALL_AFTERMATH);
 }
 
-static int restore_workers(struct run *run, struct roster *roster,
+static int restore_workers(struct run *run, struct workers *workers,
                            const struct interrupted_run *saved, struct error *err)
 {
-    cJSON *selection = parse(saved->record.lineup), *checkpoint = parse(saved->record.checkpoint);
-    int status = take_workers(run, roster, selection, checkpoint, err);
-    cJSON_Delete(selection);
+    cJSON *json = parse(saved->record.members), *checkpoint = parse(saved->record.checkpoint);
+    struct members *members = members_from_json(json, workers, err);
+    int status = members ? take_members(run, members, checkpoint, err) : -1;
+    cJSON_Delete(json);
     cJSON_Delete(checkpoint);
     if (status < 0)
         return -1;
-    for (size_t i = 0; i < run->lineup->member_count; i++) {
-        struct member *member = &run->lineup->members[i];
+    for (size_t i = 0; i < run->members->count; i++) {
+        struct member *member = &run->members->at[i];
         const char *inventory = map_get_text(&saved->inventories, member->worker->id);
         if (inventory)
-            run_inventory(run, member, inventory, strlen(inventory));
+            members_take_inventory(run->members, member, inventory, strlen(inventory));
     }
     run->next_task = saved->last_task + 1;
-    start_regrouping(run, 0);
+    start_reconnecting(run, 0);
     return 0;
 }
 
-struct run *run_resume(struct context *context, struct roster *roster,
+struct run *run_resume(struct scheduler_env *env, struct workers *workers,
                        const struct interrupted_run *saved)
 {
-    struct run *run = allocate(context, saved->record.name);
+    struct run *run = allocate(env, saved->record.name);
     run->started = saved->record.started;
     log_info("run %s was interrupted; taking it up again", run->name);
     struct error err;
     cJSON *request = parse(saved->record.request);
     if (submission_parse(&run->submission, request, &err) < 0 ||
-        (saved->record.lineup && restore_workers(run, roster, saved, &err) < 0)) {
+        (saved->record.members && restore_workers(run, workers, saved, &err) < 0)) {
         error_wrap(&err, "cannot go on after the daemon's restart");
         conclude(run, err.text);
     }
@@ -280,15 +531,15 @@ struct run *run_resume(struct context *context, struct roster *roster,
     return run;
 }
 
-static void regroup(struct run *run)
+static void await_workers(struct run *run)
 {
     size_t back = 0, missing = 0;
-    for (size_t i = 0; i < run->lineup->member_count; i++) {
-        const struct member *member = &run->lineup->members[i];
+    for (size_t i = 0; i < run->members->count; i++) {
+        const struct member *member = &run->members->at[i];
         if (member->rank_count > 0)
             *(member->worker->presence == WORKER_PRESENT ? &back : &missing) += 1;
     }
-    if (run->context->now - run->regroup_from < (missing > 0 ? REGROUP_PATIENCE : 0))
+    if (run->env->now - run->reconnect_from < (missing > 0 ? RECONNECT_PATIENCE : 0))
         return;
     if (back == 0) {
         conclude(run, "the daemon was away, and none of the run's workers came back");
@@ -300,35 +551,19 @@ static void regroup(struct run *run)
 
 void run_advance(struct run *run)
 {
-    const struct context *context = run->context;
-    bool archive_lost =
-        context->archive_error && context->now - context->archive_failed_at >= ARCHIVE_PATIENCE;
-    if (archive_lost)
-        run_abandon(run, context->archive_error);
+    const struct scheduler_env *env = run->env;
+    bool storage_lost = env->storage_error && env->now - env->storage_failed_at >= STORAGE_PATIENCE;
+    if (storage_lost)
+        run_abandon(run, env->storage_error);
 
-    if (run->stage == RUN_REGROUPING)
-        regroup(run);
-    if (run->stage == RUN_PREPARING && context->committed >= run->ticket) {
-        rounds_start(run);
+    if (run->stage == RUN_RECONNECTING)
+        await_workers(run);
+    if (run->stage == RUN_PREPARING && env->committed >= run->ticket) {
+        start_tasks(run);
         run->stage = RUN_TESTING;
     }
     if (run->stage == RUN_TESTING)
         review_round(run);
-    if (run->stage == RUN_CONCLUDING && (context->committed >= run->ticket || archive_lost))
+    if (run->stage == RUN_CONCLUDING && (env->committed >= run->ticket || storage_lost))
         release_workers(run);
-}
-
-void run_inventory(struct run *run, struct member *member, const char *line, size_t length)
-{
-    free(member->inventory);
-    member->inventory = xstrndup(line, length);
-    if (!run->inquiry || member->rank_count == 0)
-        return;
-    struct ranks ranks = {0};
-    for (int rank = member->first_rank; member_has_rank(member, rank); rank++)
-        ranks_add(&ranks, rank);
-    cJSON *message = parse(member->inventory);
-    inquiry_inventory(run->inquiry, ranks.at, ranks.count, json_get(message, "data"));
-    cJSON_Delete(message);
-    ranks_free(&ranks);
 }

@@ -1,6 +1,6 @@
 /* One run, from its submission to its committed result.
  *
- * Nothing is told to a worker or a user before the archive has it: a round's tasks are committed
+ * Nothing is told to a worker or a user before storage has it: a round's tasks are committed
  * before they are ordered, so that their numbers are never used twice, and the result before the
  * run is called done. */
 #pragma once
@@ -9,28 +9,29 @@
 #include "daemon/run/task.h"
 
 enum run_stage {
-    RUN_QUEUED,     /* waiting for workers to join, or to be free */
-    RUN_REGROUPING, /* after a restart or a long stall, waiting for its own workers to come back */
-    RUN_PREPARING,  /* the round's tasks are being committed */
+    RUN_QUEUED,       /* waiting for workers to join, or to be free */
+    RUN_RECONNECTING, /* after a restart or a long stall, waiting for its own workers to come back
+                       */
+    RUN_PREPARING,    /* the round's tasks are being committed */
     RUN_TESTING,
     RUN_CONCLUDING, /* the result is being committed */
     RUN_DONE,
 };
 
 struct run {
-    struct context *context;
+    struct scheduler_env *env;
     char name[RUN_NAME_SIZE];
     struct submission submission;
     enum run_stage stage;
     char *reason;           /* why it waits, or was cut short */
     int64_t started, ended; /* wall clock */
-    int64_t queued_at, began_at, step_began_at, regroup_from;
+    int64_t queued_at, began_at, step_began_at, reconnect_from;
     bool found_pool_empty;
-    uint64_t saved_ticket; /* from here on the archive knows of the run */
+    uint64_t saved_ticket; /* from here on storage knows of the run */
     uint64_t ticket;       /* the commit that the stage waits for */
 
-    struct lineup *lineup;   /* NULL until it has its workers */
-    struct inquiry *inquiry; /* NULL if none of them is usable */
+    struct members *members; /* NULL until it has its workers */
+    struct planner *planner; /* NULL if none of them is usable */
 
     const struct round *round;
     struct task **tasks; /* the round's; NULL for those that are over */
@@ -43,15 +44,15 @@ struct run {
 };
 
 /* Takes the submission over, and saves the run. */
-struct run *run_create(struct context *context, const char *name, struct submission *submission);
+struct run *run_create(struct scheduler_env *env, const char *name, struct submission *submission);
 /* A run that cannot go on, such as one whose plan is no longer valid, concludes and says why. */
-struct run *run_resume(struct context *context, struct roster *roster,
+struct run *run_resume(struct scheduler_env *env, struct workers *workers,
                        const struct interrupted_run *saved);
 void run_destroy(struct run *run);
 
-/* Leaves the queue, with what selection_make gave. */
-void run_begin(struct run *run, struct roster *roster, const cJSON *selection);
-/* Goes as far as the time and the archive allow. */
+/* Leaves the queue, and takes the members over. */
+void run_begin(struct run *run, struct members *members);
+/* Goes as far as the time and storage allow. */
 void run_advance(struct run *run);
 /* The daemon has not listened for this long. If workers or ranks may have given up on it, the step
  * starts again as after a restart, so that none of them is blamed. */
@@ -60,5 +61,13 @@ void run_stalled(struct run *run, int64_t stall);
 void run_abandon(struct run *run, const char *reason);
 void run_set_reason(struct run *run, const char *reason);
 
-/* `line` is the text of the `inventory` message. */
-void run_inventory(struct run *run, struct member *member, const char *line, size_t length);
+/* A run that is not done, as it stands. */
+struct result run_describe(const struct run *run);
+
+/* News from a member. That of a task that is over, or of a rank that is not its own, is ignored. */
+void run_beat(struct run *run, const struct member *member, const cJSON *beat);
+void run_row(struct run *run, const struct member *member, const cJSON *row);
+void run_rank_ended(struct run *run, const struct member *member, const cJSON *end);
+void run_member_lost(struct run *run, const struct member *member, const char *why);
+/* It has fallen silent, or is paused. */
+void run_member_unheard(struct run *run, const struct member *member);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "daemon/run/rounds.h"
 #include "daemon/run/session.h"
 #include "daemon/run/skim.h"
 #include "proto/util/log.h"
@@ -13,8 +12,8 @@
 #define LONGEST_COMMIT SECONDS(60)
 
 struct scheduler {
-    struct context context;
-    struct roster roster;
+    struct scheduler_env env;
+    struct workers workers;
     struct queue queue;
     LIST_HEAD(, session) sessions;
     int64_t last_tick;        /* on the caller's clock */
@@ -23,14 +22,14 @@ struct scheduler {
     struct skimmer skimmer;
 };
 
-struct scheduler *scheduler_create(const struct scheduler_ops *ops, const struct archive *archive,
+struct scheduler *scheduler_create(const struct scheduler_io *io, const struct storage *storage,
                                    int64_t now)
 {
     struct scheduler *scheduler = xcalloc(1, sizeof *scheduler);
-    scheduler->context = (struct context){.ops = *ops, .archive = *archive, .now = now};
-    scheduler->roster.context = &scheduler->context;
-    scheduler->queue.context = &scheduler->context;
-    scheduler->queue.roster = &scheduler->roster;
+    scheduler->env = (struct scheduler_env){.io = *io, .storage = *storage, .now = now};
+    scheduler->workers.env = &scheduler->env;
+    scheduler->queue.env = &scheduler->env;
+    scheduler->queue.workers = &scheduler->workers;
     scheduler->last_tick = scheduler->now_at_last_tick = now;
     return scheduler;
 }
@@ -47,21 +46,21 @@ void scheduler_destroy(struct scheduler *scheduler)
     if (!scheduler)
         return;
     queue_clear(&scheduler->queue);
-    roster_clear(&scheduler->roster);
+    workers_clear(&scheduler->workers);
     for (struct session *session = LIST_FIRST(&scheduler->sessions), *next; session;
          session = next) {
         next = LIST_NEXT(session, link);
         session_destroy(session);
     }
-    free(scheduler->context.archive_error);
+    free(scheduler->env.storage_error);
     free(scheduler);
 }
 
 static void set_clock(struct scheduler *scheduler, int64_t now)
 {
     int64_t gap = now - scheduler->last_tick;
-    scheduler->context.now =
-        MAX_OF(scheduler->context.now, scheduler->now_at_last_tick + MIN_OF(gap, LONGEST_TICK));
+    scheduler->env.now =
+        MAX_OF(scheduler->env.now, scheduler->now_at_last_tick + MIN_OF(gap, LONGEST_TICK));
     if (gap < SILENT_AFTER)
         return;
     MAP_FOREACH(entry, &scheduler->queue.runs)
@@ -107,10 +106,10 @@ static void refuse(struct scheduler *scheduler, struct session *session, bool is
                   session->worker ? session->worker->host : session->address, why);
     cJSON *message = message_create(is_worker ? "refused" : "error");
     json_add_text(message, "error", why);
-    message_send(&scheduler->context, session->peer, message);
-    reports_disconnect(session, why);
+    message_send(&scheduler->env, session->peer, message);
+    worker_messages_disconnect(session, why);
     session->closing = true;
-    scheduler->context.ops.close(session->peer, why);
+    scheduler->env.io.close(session->peer, why);
 }
 
 static void dispatch(struct scheduler *scheduler, struct session *session,
@@ -119,9 +118,9 @@ static void dispatch(struct scheduler *scheduler, struct session *session,
     struct error err;
     int status = 0;
     if (streq(message->type, "join"))
-        status = reports_join(session, message, &err);
+        status = worker_messages_join(session, message, &err);
     else if (session->worker)
-        status = reports_handle(session, message, &err);
+        status = worker_messages_handle(session, message, &err);
     else
         requests_handle(session, message);
     if (status < 0) {
@@ -157,7 +156,7 @@ void scheduler_closed(struct scheduler *scheduler, struct session *session, cons
                       int64_t now)
 {
     set_clock(scheduler, now);
-    reports_disconnect(session, why);
+    worker_messages_disconnect(session, why);
     LIST_REMOVE(session, link);
     session_destroy(session);
 }
@@ -175,57 +174,57 @@ static void advance(struct scheduler *scheduler)
 static void on_unheard(struct worker *worker)
 {
     if (worker->run)
-        rounds_member_unheard(worker->run, worker->member);
+        run_member_unheard(worker->run, worker->member);
 }
 
 void scheduler_tick(struct scheduler *scheduler, int64_t now)
 {
     set_clock(scheduler, now);
     scheduler->last_tick = now;
-    scheduler->now_at_last_tick = scheduler->context.now;
-    roster_tick(&scheduler->roster, on_unheard);
+    scheduler->now_at_last_tick = scheduler->env.now;
+    workers_tick(&scheduler->workers, on_unheard);
     queue_admit(&scheduler->queue);
 
-    const struct context *context = &scheduler->context;
-    if (!context->archive_error && context->committed < context->awaited &&
-        context->now - context->awaited_since >= LONGEST_COMMIT)
-        scheduler_archive_failed(scheduler, "a write to the database hangs; check its disk", now);
+    const struct scheduler_env *env = &scheduler->env;
+    if (!env->storage_error && env->committed < env->awaited &&
+        env->now - env->awaited_since >= LONGEST_COMMIT)
+        scheduler_storage_failed(scheduler, "a write to the database hangs; check its disk", now);
     advance(scheduler);
 }
 
 void scheduler_stored(struct scheduler *scheduler, const char *id, int64_t seq)
 {
-    struct worker *worker = roster_find(&scheduler->roster, id);
+    struct worker *worker = workers_find(&scheduler->workers, id);
     if (!worker)
         return;
     worker->stored_seq = seq;
-    worker_acknowledge(&scheduler->context, worker);
+    worker_acknowledge(&scheduler->env, worker);
 }
 
 void scheduler_committed(struct scheduler *scheduler, uint64_t ticket, int64_t now)
 {
-    struct context *context = &scheduler->context;
+    struct scheduler_env *env = &scheduler->env;
     set_clock(scheduler, now);
-    context->committed = ticket;
-    context->awaited_since = context->now;
-    if (context->archive_error)
+    env->committed = ticket;
+    env->awaited_since = env->now;
+    if (env->storage_error)
         log_info("the database can be written again, and nothing was lost");
-    free(context->archive_error);
-    context->archive_error = NULL;
-    roster_resume_paused(&scheduler->roster);
+    free(env->storage_error);
+    env->storage_error = NULL;
+    workers_resume_paused(&scheduler->workers);
     advance(scheduler);
 }
 
-void scheduler_archive_failed(struct scheduler *scheduler, const char *why, int64_t now)
+void scheduler_storage_failed(struct scheduler *scheduler, const char *why, int64_t now)
 {
-    struct context *context = &scheduler->context;
+    struct scheduler_env *env = &scheduler->env;
     set_clock(scheduler, now);
-    if (!context->archive_error) {
+    if (!env->storage_error) {
         log_error("%s", why);
-        context->archive_failed_at = context->now;
+        env->storage_failed_at = env->now;
     }
-    free(context->archive_error);
-    context->archive_error = xstrdup(why);
+    free(env->storage_error);
+    env->storage_error = xstrdup(why);
     advance(scheduler);
 }
 

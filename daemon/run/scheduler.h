@@ -1,15 +1,15 @@
-/* The daemon's control side: it knows the workers, queues runs, carries out the judge's rounds
+/* The daemon's control side: it knows the workers, queues runs, carries out the planner's rounds
  * and answers requests, as docs/protocol.md describes. Events and the time come in as arguments,
  * and effects leave through two tables, so a simulation can stand in for cluster and disk. */
 #pragma once
 
-#include "daemon/run/archive.h"
-#include "daemon/run/ops.h"
+#include "daemon/run/scheduler_io.h"
+#include "daemon/run/storage.h"
 
 struct scheduler;
 struct session;
 
-struct scheduler *scheduler_create(const struct scheduler_ops *ops, const struct archive *archive,
+struct scheduler *scheduler_create(const struct scheduler_io *io, const struct storage *storage,
                                    int64_t now);
 void scheduler_destroy(struct scheduler *scheduler);
 
@@ -28,11 +28,11 @@ void scheduler_closed(struct scheduler *scheduler, struct session *session, cons
  * nobody. */
 void scheduler_tick(struct scheduler *scheduler, int64_t now);
 
-/* The archive's answers: a worker's messages up to `seq` are stored; everything up to `ticket` is,
- * and there is room for more; the archive cannot write, and keeps trying. */
+/* Storage's answers: a worker's messages up to `seq` are stored; everything up to `ticket` is,
+ * and there is room for more; storage cannot write, and keeps trying. */
 void scheduler_stored(struct scheduler *scheduler, const char *id, int64_t seq);
 void scheduler_committed(struct scheduler *scheduler, uint64_t ticket, int64_t now);
-void scheduler_archive_failed(struct scheduler *scheduler, const char *why, int64_t now);
+void scheduler_storage_failed(struct scheduler *scheduler, const char *why, int64_t now);
 
 /* Appends the status document of `run`, else of the latest in `pool`, else of the latest. */
 int scheduler_status(struct scheduler *scheduler, const char *run, const char *pool,

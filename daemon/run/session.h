@@ -14,7 +14,7 @@ struct pending {
     enum {
         PENDING_NOTHING,
         PENDING_STATUS, /* until `deadline`, or until `run` is done */
-        PENDING_COMMIT, /* `reply` is true once the archive reaches `ticket` */
+        PENDING_COMMIT, /* `reply` is true once storage reaches `ticket` */
     } kind;
     char run[RUN_NAME_SIZE];
     int64_t deadline;
@@ -40,11 +40,12 @@ struct message {
     size_t length;
 };
 
-/* reports.c: what workers say. A worker whose message fails is to be refused. */
-int reports_join(struct session *session, const struct message *message, struct error *err);
-int reports_handle(struct session *session, const struct message *message, struct error *err);
+/* worker_messages.c: what workers say. A worker whose message fails is to be refused. */
+int worker_messages_join(struct session *session, const struct message *message, struct error *err);
+int worker_messages_handle(struct session *session, const struct message *message,
+                           struct error *err);
 /* Parts the session from its worker, whose ranks are then lost to their tasks. */
-void reports_disconnect(struct session *session, const char *why);
+void worker_messages_disconnect(struct session *session, const char *why);
 
 /* requests.c: what pgctl asks. Every request is answered, now or from requests_settle. */
 void requests_handle(struct session *session, const struct message *message);

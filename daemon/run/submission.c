@@ -1,6 +1,6 @@
 #include "daemon/run/submission.h"
 
-#include "daemon/run/roster.h"
+#include "daemon/run/workers.h"
 #include "proto/plan/hostlist.h"
 
 enum {
@@ -70,7 +70,7 @@ int submission_parse(struct submission *submission, const cJSON *request, struct
         .allow_busy = json_flag(copy, "allow_busy"),
         .own = json_flag(copy, "own"),
     };
-    if (roster_check_pool(submission->pool, err) < 0 || parse_expect(submission, err) < 0 ||
+    if (workers_check_pool(submission->pool, err) < 0 || parse_expect(submission, err) < 0 ||
         parse_wait(submission, err) < 0)
         return -1;
     if (submission->token && strlen(submission->token) > MAX_TOKEN_LENGTH)

@@ -8,6 +8,7 @@
  * A suspicion that the answers do not bear out is dropped, and the task goes on. */
 #include "daemon/run/task.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* How long a known culprit's report waits for its victims' agents. */
@@ -16,28 +17,27 @@
 #define CULPRITS_SHOW_WITHIN (SILENT_AFTER + MILLISECONDS(500))
 
 struct task_rank {
-    bool ended, frozen;
+    bool ended;
     enum rank_fate fate; /* once ended */
     char *reason;
-    char *last_words; /* its `end` message */
-    int64_t at;       /* when it ended or froze */
-    double progress, fraction;
+    int64_t at; /* when it ended or froze */
+    struct rank_state state;
 };
 
 /* A worker's share of the task: `count` ranks from task rank `first`. */
-struct crew {
+struct task_worker {
     struct member *member;
     size_t first, count;
     uint64_t beats_at_poll;
 };
 
 struct task {
-    struct task_brief brief;
+    struct task_setup setup;
     char *space; /* NULL if the orders never went out */
     struct task_rank *ranks;
     size_t size, ended, succeeded;
-    struct crew *crews;
-    size_t crew_count;
+    struct task_worker *shares;
+    size_t share_count;
     int64_t progress_at;
     bool polled;
     int64_t polled_at, culprits_shown_at;
@@ -45,43 +45,43 @@ struct task {
 
 static int64_t now(const struct task *task)
 {
-    return task->brief.context->now;
+    return task->setup.env->now;
 }
 
 static struct task_rank *active_rank(const struct task *task, int rank)
 {
-    int position = ranks_find(&task->brief.order->ranks, rank);
+    int position = ranks_find(&task->setup.order->ranks, rank);
     return position < 0 || task->ranks[position].ended ? NULL : &task->ranks[position];
 }
 
-static void form_crews(struct task *task)
+static void divide_ranks(struct task *task)
 {
-    struct crew *crew = NULL;
+    struct task_worker *share = NULL;
     for (size_t i = 0; i < task->size; i++) {
-        struct member *member = task->brief.lineup->member_of[task->brief.order->ranks.at[i]];
-        if (!crew || crew->member != member) {
-            crew = ARRAY_PUSH(task->crews, task->crew_count);
-            *crew = (struct crew){.member = member, .first = i};
+        struct member *member = task->setup.members->of_rank[task->setup.order->ranks.at[i]];
+        if (!share || share->member != member) {
+            share = ARRAY_PUSH(task->shares, task->share_count);
+            *share = (struct task_worker){.member = member, .first = i};
         }
-        crew->count++;
+        share->count++;
     }
 }
 
 static cJSON *task_message(const struct task *task, const char *type)
 {
     cJSON *message = message_create(type);
-    json_add_text(message, "run", task->brief.run);
-    json_add_integer(message, "task", task->brief.record.number);
+    json_add_text(message, "run", task->setup.run);
+    json_add_integer(message, "task", task->setup.record.number);
     return message;
 }
 
-static cJSON *common_orders(const struct task *task, size_t host_count)
+static cJSON *common_message(const struct task *task, size_t host_count)
 {
-    const struct task_order *order = task->brief.order;
+    const struct task_order *order = task->setup.order;
     cJSON *message = task_message(task, "task");
-    json_add_text(message, "step", task->brief.record.step);
-    json_add_integer(message, "round", task->brief.record.round);
-    json_add_integer(message, "attempt", task->brief.record.attempt);
+    json_add_text(message, "step", task->setup.record.step);
+    json_add_integer(message, "round", task->setup.record.round);
+    json_add_integer(message, "attempt", task->setup.record.attempt);
     json_add_text(message, "space", task->space);
     json_add_text(message, "probe", order->probe->name);
     json_add(message, "params", order->params ? json_copy(order->params) : json_object());
@@ -93,48 +93,49 @@ static cJSON *common_orders(const struct task *task, size_t host_count)
     return message;
 }
 
-static int host_of(const struct task *task, const struct crew *crew)
+static int host_of(const struct task *task, const struct task_worker *share)
 {
-    return task->brief.lineup->world.ranks[crew->member->first_rank].host;
+    return task->setup.members->cluster.ranks[share->member->first_rank].host;
 }
 
-static void send_orders(const struct task *task)
+static void send_task(const struct task *task)
 {
     struct ranks hosts = {0};
-    for (size_t i = 0; i < task->crew_count; i++)
-        ranks_add(&hosts, host_of(task, &task->crews[i]));
-    for (const struct crew *crew = task->crews; crew < task->crews + task->crew_count; crew++) {
-        cJSON *message = common_orders(task, hosts.count);
-        json_add_integer(message, "host_index", ranks_find(&hosts, host_of(task, crew)));
+    for (size_t i = 0; i < task->share_count; i++)
+        ranks_add(&hosts, host_of(task, &task->shares[i]));
+    for (const struct task_worker *share = task->shares; share < task->shares + task->share_count;
+         share++) {
+        cJSON *message = common_message(task, hosts.count);
+        json_add_integer(message, "host_index", ranks_find(&hosts, host_of(task, share)));
         cJSON *ranks = json_add_array(message, "ranks");
-        for (size_t i = crew->first; i < crew->first + crew->count; i++) {
-            int rank = task->brief.order->ranks.at[i];
+        for (size_t i = share->first; i < share->first + share->count; i++) {
+            int rank = task->setup.order->ranks.at[i];
             cJSON *entry = json_add_object(ranks, NULL);
-            json_add_integer(entry, "local", rank - crew->member->first_rank);
+            json_add_integer(entry, "local", rank - share->member->first_rank);
             json_add_integer(entry, "rank", rank);
             json_add_integer(entry, "task_rank", (int64_t)i);
-            json_add_integer(entry, "rail", task->brief.lineup->world.ranks[rank].rail);
+            json_add_integer(entry, "rail", task->setup.members->cluster.ranks[rank].rail);
         }
-        worker_send(task->brief.context, crew->member->worker, message);
+        worker_send(task->setup.env, share->member->worker, message);
     }
     ranks_free(&hosts);
 }
 
-struct task *task_start(const struct task_brief *brief)
+struct task *task_start(const struct task_setup *setup)
 {
     struct task *task = xcalloc(1, sizeof *task);
-    task->brief = *brief;
-    task->size = brief->order->ranks.count;
+    task->setup = *setup;
+    task->size = setup->order->ranks.count;
     task->ranks = xcalloc(task->size + 1, sizeof *task->ranks);
     task->progress_at = now(task);
-    form_crews(task);
-    for (size_t i = 0; i < task->crew_count; i++) {
-        if (task->crews[i].member->worker->presence != WORKER_PRESENT)
+    divide_ranks(task);
+    for (size_t i = 0; i < task->share_count; i++) {
+        if (task->shares[i].member->worker->presence != WORKER_PRESENT)
             return task;
     }
-    task->space = xasprintf("%s/%d", brief->run, brief->record.number);
-    brief->context->ops.open_space(brief->context->ops.arg, task->space);
-    send_orders(task);
+    task->space = xasprintf("%s/%d", setup->run, setup->record.number);
+    setup->env->io.open_space(setup->env->io.arg, task->space);
+    send_task(task);
     return task;
 }
 
@@ -142,18 +143,18 @@ void task_destroy(struct task *task)
 {
     if (!task)
         return;
-    const struct context *context = task->brief.context;
+    const struct scheduler_env *env = task->setup.env;
     if (task->space) {
-        for (size_t i = 0; task->succeeded < task->size && i < task->crew_count; i++)
-            worker_send(context, task->crews[i].member->worker, task_message(task, "stop"));
-        context->ops.drop_space(context->ops.arg, task->space);
+        for (size_t i = 0; task->succeeded < task->size && i < task->share_count; i++)
+            worker_send(env, task->shares[i].member->worker, task_message(task, "stop"));
+        env->io.drop_space(env->io.arg, task->space);
     }
     for (size_t i = 0; i < task->size; i++) {
         free(task->ranks[i].reason);
-        free(task->ranks[i].last_words);
+        rank_state_free(&task->ranks[i].state);
     }
     free(task->ranks);
-    free(task->crews);
+    free(task->shares);
     free(task->space);
     free(task);
 }
@@ -165,9 +166,10 @@ void task_alert(struct task *task)
     task->polled = true;
     task->polled_at = now(task);
     task->culprits_shown_at = task->progress_at + CULPRITS_SHOW_WITHIN;
-    for (struct crew *crew = task->crews; crew < task->crews + task->crew_count; crew++) {
-        crew->beats_at_poll = crew->member->worker->beats;
-        worker_send(task->brief.context, crew->member->worker, message_create("poll"));
+    for (struct task_worker *share = task->shares; share < task->shares + task->share_count;
+         share++) {
+        share->beats_at_poll = share->member->worker->beats;
+        worker_send(task->setup.env, share->member->worker, message_create("poll"));
     }
 }
 
@@ -181,24 +183,18 @@ bool task_rank_active(const struct task *task, int rank)
     return active_rank(task, rank) != NULL;
 }
 
-void task_rank_state(struct task *task, int rank, const cJSON *state)
+void task_rank_state(struct task *task, struct rank_state state)
 {
-    struct task_rank *entry = active_rank(task, rank);
-    if (!entry)
-        return;
-    double progress = json_number(state, "progress", 0);
-    if (progress != entry->progress)
+    struct task_rank *entry = active_rank(task, state.rank);
+    assert(entry);
+    if (state.progress != entry->state.progress)
         task_progressed(task);
-    entry->progress = progress;
-    double done = json_number(state, "done", 0), total = json_number(state, "total", 0);
-    entry->fraction = done > 0 && total > 0 ? MIN_OF(done / total, 1) : 0;
-
-    bool frozen = json_flag(state, "frozen");
-    if (frozen && !entry->frozen) {
+    if (state.frozen && !entry->state.frozen) {
         entry->at = now(task);
         task_alert(task);
     }
-    entry->frozen = frozen;
+    rank_state_free(&entry->state);
+    entry->state = state;
 }
 
 static void end_rank(struct task *task, struct task_rank *entry, enum rank_fate fate,
@@ -208,7 +204,6 @@ static void end_rank(struct task *task, struct task_rank *entry, enum rank_fate 
     entry->fate = fate;
     entry->reason = reason ? xstrdup(reason) : NULL;
     entry->at = now(task);
-    entry->fraction = 1;
     task->ended++;
     if (fate == FATE_FINISHED || fate == FATE_SKIPPED) {
         task->succeeded++;
@@ -227,12 +222,15 @@ static enum rank_fate fate_of_status(const char *status)
     return streq(status, "died") ? FATE_DIED : FATE_ERROR;
 }
 
-void task_rank_ended(struct task *task, int rank, const cJSON *end, const char *line, size_t length)
+void task_rank_ended(struct task *task, int rank, const cJSON *end)
 {
     struct task_rank *entry = active_rank(task, rank);
     if (!entry)
         return;
-    entry->last_words = xstrndup(line, length);
+    if (cJSON_IsObject(json_get(end, "state"))) {
+        rank_state_free(&entry->state);
+        entry->state = rank_state_from_json(json_get(end, "state"));
+    }
     end_rank(task, entry, fate_of_status(json_text(end, "status", NULL)),
              json_text(end, "reason", NULL));
 }
@@ -255,35 +253,36 @@ static enum rank_fate current_fate(const struct task_rank *entry, const struct w
         return entry->fate;
     if (worker->presence != WORKER_PRESENT)
         return worker->presence == WORKER_LOST ? FATE_LOST : FATE_SILENT;
-    return entry->frozen ? FATE_FROZEN : FATE_UNFINISHED;
+    return entry->state.frozen ? FATE_FROZEN : FATE_UNFINISHED;
 }
 
 static bool timed_out(const struct task *task)
 {
-    return now(task) - task->progress_at >= task->brief.order->timeout;
+    return now(task) - task->progress_at >= task->setup.order->timeout;
 }
 
-struct evidence {
+struct task_trouble {
     bool culprit;  /* some rank's fate explains a failure */
     bool doubtful; /* or would, if its agent's answer does not take it back */
     bool errors;
     bool unanswered; /* an agent that is not yet silent owes an answer */
 };
 
-static struct evidence weigh(const struct task *task)
+static struct task_trouble find_trouble(const struct task *task)
 {
-    struct evidence evidence = {0};
-    for (const struct crew *crew = task->crews; crew < task->crews + task->crew_count; crew++) {
-        const struct worker *worker = crew->member->worker;
-        for (size_t i = crew->first; i < crew->first + crew->count; i++) {
+    struct task_trouble trouble = {0};
+    for (const struct task_worker *share = task->shares; share < task->shares + task->share_count;
+         share++) {
+        const struct worker *worker = share->member->worker;
+        for (size_t i = share->first; i < share->first + share->count; i++) {
             enum rank_fate fate = current_fate(&task->ranks[i], worker);
-            evidence.culprit |= fate == FATE_DIED || fate == FATE_LOST;
-            evidence.doubtful |= fate == FATE_FROZEN || fate == FATE_SILENT;
-            evidence.errors |= fate == FATE_ERROR;
-            evidence.unanswered |= fate == FATE_UNFINISHED && worker->beats == crew->beats_at_poll;
+            trouble.culprit |= fate == FATE_DIED || fate == FATE_LOST;
+            trouble.doubtful |= fate == FATE_FROZEN || fate == FATE_SILENT;
+            trouble.errors |= fate == FATE_ERROR;
+            trouble.unanswered |= fate == FATE_UNFINISHED && worker->beats == share->beats_at_poll;
         }
     }
-    return evidence;
+    return trouble;
 }
 
 bool task_review(struct task *task)
@@ -295,75 +294,53 @@ bool task_review(struct task *task)
     if (!task->polled)
         return false;
 
-    struct evidence evidence = weigh(task);
+    struct task_trouble trouble = find_trouble(task);
     int64_t waited = now(task) - task->polled_at;
-    if (evidence.culprit)
-        return !evidence.unanswered || waited >= POLL_PATIENCE;
-    if (evidence.doubtful)
+    if (trouble.culprit)
+        return !trouble.unanswered || waited >= POLL_PATIENCE;
+    if (trouble.doubtful)
         return waited >= POLL_PATIENCE;
-    if (evidence.errors || timed_out(task))
+    if (trouble.errors || timed_out(task))
         return now(task) >= task->culprits_shown_at &&
-               (!evidence.unanswered || waited >= CULPRITS_SHOW_WITHIN);
+               (!trouble.unanswered || waited >= CULPRITS_SHOW_WITHIN);
     task->polled = false;
     return false;
 }
 
-/* Parses the text, and leaves the tree to `keep`. */
-static cJSON *revive(const char *text, cJSON *keep)
+/* The caller frees the array, which borrows from the task. */
+static struct rank_outcome *list_outcomes(const struct task *task)
 {
-    struct error ignored;
-    cJSON *message = text ? json_parse(text, strlen(text), &ignored) : NULL;
-    return message ? json_add(keep, NULL, message) : NULL;
-}
-
-static const cJSON *state_in_beat(const struct task *task, const cJSON *beat, int rank)
-{
-    const cJSON *state;
-    cJSON_ArrayForEach(state, json_get(beat, "ranks")) {
-        if (json_int(state, "rank", -1) == rank &&
-            json_int(state, "task", -1) == task->brief.record.number)
-            return state;
-    }
-    return NULL;
-}
-
-static void describe_crew(const struct task *task, const struct crew *crew,
-                          struct rank_outcome *outcomes, cJSON *keep)
-{
-    const struct worker *worker = crew->member->worker;
-    /* States explain failures. At 16,384 ranks they are too dear to parse for nothing. */
-    bool failed = task->succeeded < task->size;
-    const cJSON *beat = failed ? revive(worker->last_beat.data, keep) : NULL;
-    for (size_t i = crew->first; i < crew->first + crew->count; i++) {
+    struct rank_outcome *outcomes = xcalloc(task->size, sizeof *outcomes);
+    for (size_t i = 0; i < task->size; i++) {
         const struct task_rank *entry = &task->ranks[i];
-        const cJSON *state = failed ? json_get(revive(entry->last_words, keep), "state") : NULL;
+        const struct member *member = task->setup.members->of_rank[task->setup.order->ranks.at[i]];
         outcomes[i] = (struct rank_outcome){
-            .fate = current_fate(entry, worker),
+            .fate = current_fate(entry, member->worker),
             .reason = entry->reason,
-            .state = cJSON_IsObject(state)
-                         ? state
-                         : state_in_beat(task, beat, task->brief.order->ranks.at[i]),
-            .at = entry->ended || entry->frozen ? entry->at : now(task),
+            .state = entry->state,
+            .at = entry->ended || entry->state.frozen ? entry->at : now(task),
         };
     }
+    return outcomes;
 }
 
-void task_report(const struct task *task, struct inquiry *inquiry, size_t index)
+void task_report(const struct task *task, struct planner *planner, size_t index)
 {
-    struct rank_outcome *ranks = xcalloc(task->size + 1, sizeof *ranks);
-    cJSON *keep = json_array();
-    for (size_t i = 0; i < task->crew_count; i++)
-        describe_crew(task, &task->crews[i], ranks, keep);
-    struct task_outcome outcome = {.timed_out = timed_out(task), .ranks = ranks};
-    inquiry_task_ended(inquiry, index, &outcome);
-    cJSON_Delete(keep);
+    struct rank_outcome *ranks = list_outcomes(task);
+    const struct task_outcome outcome = {timed_out(task) ? task->setup.order->timeout : 0, ranks};
+    planner_task_ended(planner, index, &outcome);
     free(ranks);
 }
 
 double task_fraction(const struct task *task)
 {
     double sum = 0;
-    for (size_t i = 0; i < task->size; i++)
-        sum += task->ranks[i].fraction;
-    return task->size ? sum / (double)task->size : 1;
+    for (size_t i = 0; i < task->size; i++) {
+        const struct rank_state *state = &task->ranks[i].state;
+        if (task->ranks[i].ended)
+            sum += 1;
+        else if (state->total > 0)
+            sum += MIN_OF((double)state->done / (double)state->total, 1);
+    }
+    return sum / (double)task->size;
 }

@@ -1,32 +1,30 @@
 /* One task, from its orders to its outcome: when it is over, and what became of each rank. */
 #pragma once
 
-#include "daemon/judge/inquiry.h"
-#include "daemon/run/lineup.h"
+#include "daemon/run/members.h"
+#include "daemon/strategy/planner.h"
 
 struct task;
 
 /* Everything is borrowed, and must outlive the task. */
-struct task_brief {
-    struct context *context;
-    const struct lineup *lineup;
+struct task_setup {
+    struct scheduler_env *env;
+    const struct members *members;
     const char *run;
     struct task_record record;
     const struct task_order *order;
 };
 
 /* Sends the orders, unless one of the workers is lost or silent: then the task is over at once. */
-struct task *task_start(const struct task_brief *brief);
+struct task *task_start(const struct task_setup *setup);
 /* Stops its rank processes, unless all of them finished, and drops its key space. */
 void task_destroy(struct task *task);
 
-/* News of one rank; ranks that are not in the task, or have left it, are ignored. task_rank_active
- * says whether this one is in it still. */
+/* Whether the rank is in the task, and has not left it. */
 bool task_rank_active(const struct task *task, int rank);
-void task_rank_state(struct task *task, int rank, const cJSON *state);
-/* `line` is the text of the `end` message. */
-void task_rank_ended(struct task *task, int rank, const cJSON *end, const char *line,
-                     size_t length);
+/* News of such a rank. Takes the state over. */
+void task_rank_state(struct task *task, struct rank_state state);
+void task_rank_ended(struct task *task, int rank, const cJSON *end);
 void task_rank_lost(struct task *task, int rank, const char *why);
 /* The agent of one of its ranks has fallen silent. */
 void task_alert(struct task *task);
@@ -36,7 +34,7 @@ void task_progressed(struct task *task);
 bool task_all_ended(const struct task *task);
 /* Watches the deadlines. True once the task is over and the evidence is in. */
 bool task_review(struct task *task);
-/* Hands the outcome to the judge, as that of task number `index` of the round. */
-void task_report(const struct task *task, struct inquiry *inquiry, size_t index);
+/* Hands the outcome to the planner, as that of task number `index` of the round. */
+void task_report(const struct task *task, struct planner *planner, size_t index);
 /* From 0 to 1. */
 double task_fraction(const struct task *task);

@@ -103,6 +103,12 @@ void cluster_learn_endpoint(struct cluster *cluster, const struct endpoint *know
     learn(&endpoint->interface, known->interface);
 }
 
+bool cluster_has_ranks(const struct cluster *cluster, const struct ranks *ranks)
+{
+    return ranks->count == 0 ||
+           (ranks->at[0] >= 0 && (size_t)ranks->at[ranks->count - 1] < cluster->size);
+}
+
 void cluster_hosts_of(const struct cluster *cluster, const struct ranks *ranks, struct ranks *hosts)
 {
     for (size_t i = 0; i < ranks->count; i++)

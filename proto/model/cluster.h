@@ -68,6 +68,7 @@ static inline const struct part *cluster_rail_of(const struct cluster *cluster, 
     return &cluster->parts[cluster->host_count + (size_t)cluster->ranks[rank].rail];
 }
 
+bool cluster_has_ranks(const struct cluster *cluster, const struct ranks *ranks);
 /* Adds the hosts that hold `ranks`, as indices of parts. */
 void cluster_hosts_of(const struct cluster *cluster, const struct ranks *ranks,
                       struct ranks *hosts);

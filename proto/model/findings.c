@@ -18,16 +18,19 @@ static bool says_the_same(const struct finding *a, const struct finding *b)
            (a->details == b->details || cJSON_Compare(a->details, b->details, true));
 }
 
-static struct finding *merge(struct findings *findings, struct finding made)
+static struct finding *find_alike(const struct findings *findings, const struct finding *finding)
 {
-    for (size_t i = 0; i < findings->count; i++) {
-        if (says_the_same(&findings->at[i], &made)) {
-            finding_free(&made);
+    for (size_t i = 0; i < findings->count; i++)
+        if (says_the_same(&findings->at[i], finding))
             return &findings->at[i];
-        }
-    }
-    findings_adopt(findings, made);
-    return &findings->at[findings->count - 1];
+    return NULL;
+}
+
+static struct finding *adopt(struct findings *findings, struct finding finding)
+{
+    struct finding *adopted = ARRAY_PUSH(findings->at, findings->count);
+    *adopted = finding;
+    return adopted;
 }
 
 /* Puts the name where it belongs in natural order. False if it was there. */
@@ -96,6 +99,19 @@ static void accuse_rank(struct finding *finding, const struct cluster *cluster, 
         add_part(finding, PART_RAIL, rail->name);
 }
 
+static void add_accused(struct finding *finding, const struct cluster *cluster,
+                        const struct finding_draft *draft)
+{
+    for (size_t i = 0; draft->ranks && i < draft->ranks->count; i++)
+        accuse_rank(finding, cluster, draft->ranks->at[i], draft->part);
+    for (size_t i = 0; draft->hosts && i < draft->hosts->count; i++)
+        if (add_host(&finding->hosts, draft->hosts->at[i]))
+            add_part(finding, PART_HOST, draft->hosts->at[i]);
+    if (draft->waiting)
+        ranks_add_all(&finding->waiting, draft->waiting);
+    ranks_remove_all(&finding->waiting, &finding->ranks);
+}
+
 struct finding *findings_add(struct findings *findings, const struct finding_draft *draft,
                              const char *evidence_format, ...)
 {
@@ -107,32 +123,44 @@ struct finding *findings_add(struct findings *findings, const struct finding_dra
     buf_vprintf(&evidence, evidence_format, arguments);
     va_end(arguments);
 
-    struct finding *finding =
-        merge(findings, (struct finding){
-                            .kind = draft->kind,
-                            .severity = draft->severity,
-                            .scope = draft->scope,
-                            .step = text_dup(draft->step),
-                            .cause = text_dup(draft->cause),
-                            .confirmed = draft->confirmed,
-                            .evidence = buf_take(&evidence),
-                            .advice = xstrdup(draft->advice ? draft->advice : ""),
-                            .details = draft->details ? json_copy(draft->details) : NULL,
-                        });
-    for (size_t i = 0; draft->ranks && i < draft->ranks->count; i++)
-        accuse_rank(finding, findings->cluster, draft->ranks->at[i], draft->part);
-    for (size_t i = 0; draft->hosts && i < draft->hosts->count; i++)
-        if (add_host(&finding->hosts, draft->hosts->at[i]))
-            add_part(finding, PART_HOST, draft->hosts->at[i]);
-    if (draft->waiting)
-        ranks_add_all(&finding->waiting, draft->waiting);
-    ranks_remove_all(&finding->waiting, &finding->ranks);
+    struct finding made = {
+        .kind = draft->kind,
+        .severity = draft->severity,
+        .scope = draft->scope,
+        .step = text_dup(draft->step),
+        .cause = text_dup(draft->cause),
+        .confirmed = draft->confirmed,
+        .evidence = buf_take(&evidence),
+        .advice = xstrdup(draft->advice ? draft->advice : ""),
+        .details = draft->details ? json_copy(draft->details) : NULL,
+    };
+    struct finding *finding = find_alike(findings, &made);
+    if (finding)
+        finding_free(&made);
+    else
+        finding = adopt(findings, made);
+    add_accused(finding, findings->cluster, draft);
     return finding;
 }
 
-void findings_adopt(struct findings *findings, struct finding finding)
+void findings_merge(struct findings *findings, struct findings *more)
 {
-    *ARRAY_PUSH(findings->at, findings->count) = finding;
+    assert(findings->cluster == more->cluster);
+    for (size_t i = 0; i < more->count; i++) {
+        struct finding *next = &more->at[i], *alike = find_alike(findings, next);
+        if (!alike) {
+            adopt(findings, *next);
+            continue;
+        }
+        add_accused(alike, findings->cluster,
+                    &(struct finding_draft){.ranks = &next->ranks,
+                                            .waiting = &next->waiting,
+                                            .hosts = next->ranks.count ? NULL : &next->hosts,
+                                            .part = next->parts ? next->parts->kind : PART_HOST});
+        finding_free(next);
+    }
+    more->count = 0;
+    findings_free(more);
 }
 
 void findings_append(struct findings *findings, const struct findings *more)
@@ -144,7 +172,7 @@ void findings_append(struct findings *findings, const struct findings *more)
         for (size_t j = 0; look_up && j < copy.ranks.count; j++)
             *ARRAY_PUSH(copy.endpoints, copy.endpoint_count) =
                 endpoint_copy(&more->cluster->ranks[copy.ranks.at[j]].endpoint);
-        findings_adopt(findings, copy);
+        adopt(findings, copy);
     }
 }
 
@@ -177,11 +205,9 @@ void findings_from_json(struct findings *findings, const cJSON *array)
     const cJSON *json;
     cJSON_ArrayForEach(json, array) {
         struct finding finding = finding_from_json(json);
-        const struct ranks *ranks = &finding.ranks;
-        if (findings->cluster && ranks->count > 0 &&
-            (size_t)ranks->at[ranks->count - 1] >= findings->cluster->size)
+        if (findings->cluster && !cluster_has_ranks(findings->cluster, &finding.ranks))
             finding_free(&finding);
         else
-            findings_adopt(findings, finding);
+            adopt(findings, finding);
     }
 }

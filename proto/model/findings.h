@@ -29,8 +29,8 @@ struct findings {
 /* Findings that differ only in whom they name become one. Returns it, until the next change. */
 struct finding *findings_add(struct findings *findings, const struct finding_draft *draft,
                              const char *evidence_format, ...) PRINTF_LIKE(3);
-/* Takes a finished finding over. */
-void findings_adopt(struct findings *findings, struct finding finding);
+/* Moves those of a list about the same cluster here, merging them likewise. */
+void findings_merge(struct findings *findings, struct findings *more);
 /* Appends copies. Those that leave their cluster behind take their endpoints along: only now,
  * because a rank's devices may become known after the finding. */
 void findings_append(struct findings *findings, const struct findings *more);

@@ -50,11 +50,18 @@ struct table_spec {
     const struct column_spec *columns;
 };
 
+/* How the daemon plays a step of the probe. */
+enum probe_strategy {
+    STRATEGY_WHOLE, /* one task on every rank */
+    STRATEGY_PAIRS, /* rounds of disjoint pairs */
+};
+
 struct probe_spec {
     const char *name;
     const char *summary;
     const struct param_spec *params;
     const struct table_spec *tables;
+    enum probe_strategy strategy;
     /* Optional: what ranges cannot say, such as one parameter against another. */
     int (*check)(const cJSON *params, struct error *err);
     bool without_device;  /* its ranks must not create a context on the GPU */

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "proto/util/map.h"
+
 static const char digits[] = "0123456789";
 
 static void strings_take(struct strings *list, char *text)
@@ -35,6 +37,20 @@ void strings_add_all(struct strings *list, const struct strings *more)
 {
     for (size_t i = 0; i < more->count; i++)
         strings_add(list, more->at[i]);
+}
+
+void strings_remove_all(struct strings *list, const struct strings *unwanted)
+{
+    struct map set = {0};
+    struct strings kept = {0};
+    for (size_t i = 0; i < unwanted->count; i++)
+        map_put_text(&set, unwanted->at[i], unwanted->at[i]);
+    for (size_t i = 0; i < list->count; i++)
+        if (!map_get_text(&set, list->at[i]))
+            strings_add(&kept, list->at[i]);
+    map_clear(&set, NULL);
+    strings_free(list);
+    *list = kept;
 }
 
 bool strings_contain(const struct strings *list, const char *text)

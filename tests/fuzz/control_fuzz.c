@@ -9,7 +9,7 @@
 #include "daemon/store/store.h"
 #include "proto/util/clock.h"
 #include "proto/wire/handshake.h"
-#include "tests/fuzz/forgetful_archive.h"
+#include "tests/fuzz/forgetful_storage.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -138,9 +138,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error err;
     key_from_text("a key that no input has", &rig.key, &err);
     store_open_space(rig.store, "10.0.0.1:29500", SPACE_TORCH, (struct store_limits){8, 4096});
-    const struct scheduler_ops ops = {&rig,       on_send,       on_close,   on_pause, open_space,
-                                      drop_space, store_request, wall_clock, next_run};
-    rig.scheduler = scheduler_create(&ops, &forgetful_archive, rig.now);
+    const struct scheduler_io ops = {&rig,       on_send,       on_close,   on_pause, open_space,
+                                     drop_space, store_request, wall_clock, next_run};
+    rig.scheduler = scheduler_create(&ops, &forgetful_storage, rig.now);
 
     const char *at = (const char *)data, *end = at + size, *newline;
     for (; at < end && (newline = memchr(at, '\n', (size_t)(end - at))); at = newline + 1)

@@ -1,7 +1,7 @@
-/* An archive that takes everything at once and keeps nothing, so that no input outlives its run. */
+/* An storage that takes everything at once and keeps nothing, so that no input outlives its run. */
 #pragma once
 
-#include "daemon/run/archive.h"
+#include "daemon/run/storage.h"
 
 enum {
     FORGETFUL_TICKET = 1
@@ -66,7 +66,7 @@ static int64_t no_rows(void *arg, const char *run, const char *step, int64_t aft
     return 0;
 }
 
-static const struct archive forgetful_archive = {
+static const struct storage forgetful_storage = {
     .save_run = forget_run,
     .add_task = forget_task,
     .supersede = forget_round,

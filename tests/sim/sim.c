@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "proto/model/verdict.h"
+
 static const double NORMAL_BUSBW = 40;
 
 struct sim *sim_create(int hosts, int ranks_per_host, uint64_t seed)
@@ -12,32 +14,20 @@ struct sim *sim_create(int hosts, int ranks_per_host, uint64_t seed)
     size_t size = (size_t)hosts * (size_t)ranks_per_host;
     sim->random = seed;
     sim->ranks = xcalloc(size, sizeof *sim->ranks);
-    sim->world = (struct world){
-        .hosts = xcalloc((size_t)hosts, sizeof(struct world_host)),
-        .host_count = (size_t)hosts,
-        .ranks = xcalloc(size, sizeof(struct world_rank)),
-        .size = size,
-        .backend = xstrdup("cuda"),
-    };
-    for (int host = 0; host < hosts; host++)
-        sim->world.hosts[host].name = xasprintf("n%d", host);
     for (int rank = 0; rank < (int)size; rank++) {
-        sim->world.ranks[rank] = (struct world_rank){rank / ranks_per_host, rank % ranks_per_host};
-        ranks_add(&sim->world.hosts[rank / ranks_per_host].ranks, rank);
+        char host[16];
+        snprintf(host, sizeof host, "n%d", rank / ranks_per_host);
+        cluster_add_rank(&sim->cluster, host, false);
         sim->ranks[rank].speed = 1;
     }
+    sim->cluster.on_gpus = true;
+    cluster_finish(&sim->cluster);
     return sim;
 }
 
 void sim_destroy(struct sim *sim)
 {
-    for (size_t host = 0; host < sim->world.host_count; host++) {
-        free(sim->world.hosts[host].name);
-        ranks_free(&sim->world.hosts[host].ranks);
-    }
-    free(sim->world.hosts);
-    free(sim->world.ranks);
-    free(sim->world.backend);
+    cluster_free(&sim->cluster);
     free(sim->ranks);
     free(sim->paths);
     free(sim);
@@ -45,7 +35,7 @@ void sim_destroy(struct sim *sim)
 
 void sim_set_host_speed(struct sim *sim, int host, double speed)
 {
-    const struct ranks *ranks = &sim->world.hosts[host].ranks;
+    const struct ranks *ranks = &sim->cluster.parts[host].ranks;
     for (size_t i = 0; i < ranks->count; i++)
         sim->ranks[ranks->at[i]].speed = speed;
 }
@@ -93,7 +83,7 @@ struct plan *sim_plan(const char *text)
 /* What a task's ring is like. */
 struct ring {
     double speed;
-    bool corrupts, has_casualty;
+    bool corrupts, loses_a_rank;
 };
 
 static void cross_paths(const struct sim *sim, const char *probe, int a, int b, struct ring *ring)
@@ -114,11 +104,11 @@ static struct ring form_ring(const struct sim *sim, const struct task_order *ord
     for (size_t i = 0; i < ranks->count; i++) {
         const struct sim_rank *rank = &sim->ranks[ranks->at[i]];
         bool begun = sim->rounds >= rank->from_round;
-        int host = sim->world.ranks[ranks->at[i]].host;
-        int next = sim->world.ranks[ranks->at[(i + 1) % ranks->count]].host;
+        int host = sim->cluster.ranks[ranks->at[i]].host;
+        int next = sim->cluster.ranks[ranks->at[(i + 1) % ranks->count]].host;
         ring.speed = fmin(ring.speed, begun ? rank->speed : 1);
         ring.corrupts |= rank->corrupts || (rank->corrupts_net && host != next);
-        ring.has_casualty |= begun && rank->fate != FATE_UNFINISHED;
+        ring.loses_a_rank |= begun && rank->fate != FATE_UNFINISHED;
         cross_paths(sim, order->probe->name, host, next, &ring);
     }
     if ((sim->needs && !json_get(order->env, sim->needs)) ||
@@ -127,14 +117,14 @@ static struct ring form_ring(const struct sim *sim, const struct task_order *ord
     return ring;
 }
 
-static void send_rows(struct sim *sim, struct inquiry *inquiry, size_t task,
+static void send_rows(struct sim *sim, struct planner *planner, size_t task,
                       const struct task_order *order, const struct ring *ring)
 {
     cJSON *row = json_object();
     if (streq(order->probe->name, "pairs")) {
         double noise = fmax(1 + sim->noise * sim_normal(sim), 0.05);
         json_add_number(row, "busbw", NORMAL_BUSBW * ring->speed * noise);
-        inquiry_row(inquiry, task, order->ranks.at[0], "pair", row);
+        planner_row(planner, task, order->ranks.at[0], "pair", row);
     }
     if (ring->corrupts) {
         json_add_text(row, "op", "all_reduce");
@@ -144,17 +134,17 @@ static void send_rows(struct sim *sim, struct inquiry *inquiry, size_t task,
         json_add_number(row, "expected", 6);
         json_add_number(row, "actual", 8);
         for (size_t i = 0; i < order->ranks.count; i++)
-            inquiry_row(inquiry, task, order->ranks.at[i], "wrong", row);
+            planner_row(planner, task, order->ranks.at[i], "wrong", row);
     }
     cJSON_Delete(row);
 }
 
 /* Returns whether it hung. */
-static bool play_task(struct sim *sim, struct inquiry *inquiry, size_t task,
+static bool play_task(struct sim *sim, struct planner *planner, size_t task,
                       const struct task_order *order)
 {
     struct ring ring = form_ring(sim, order);
-    bool finishes = ring.speed > 0 && !ring.has_casualty;
+    bool finishes = ring.speed > 0 && !ring.loses_a_rank;
     struct rank_outcome *ranks = xcalloc(order->ranks.count, sizeof *ranks);
     for (size_t i = 0; i < order->ranks.count; i++) {
         const struct sim_rank *rank = &sim->ranks[order->ranks.at[i]];
@@ -164,17 +154,17 @@ static bool play_task(struct sim *sim, struct inquiry *inquiry, size_t task,
             ranks[i].fate = rank->fate;
     }
     if (finishes)
-        send_rows(sim, inquiry, task, order, &ring);
-    struct task_outcome outcome = {.timed_out = !finishes && !ring.has_casualty, .ranks = ranks};
-    inquiry_task_ended(inquiry, task, &outcome);
+        send_rows(sim, planner, task, order, &ring);
+    struct task_outcome outcome = {!finishes && !ring.loses_a_rank ? order->timeout : 0, ranks};
+    planner_task_ended(planner, task, &outcome);
     free(ranks);
-    return outcome.timed_out;
+    return outcome.waited > 0;
 }
 
 /* Whatever the faults, a rank has one task at a time. */
 static void check_disjoint(const struct sim *sim, const struct round *round)
 {
-    bool *busy = xcalloc(sim->world.size, sizeof *busy);
+    bool *busy = xcalloc(sim->cluster.size, sizeof *busy);
     for (size_t task = 0; task < round->task_count; task++) {
         const struct ranks *ranks = &round->tasks[task].ranks;
         for (size_t i = 0; i < ranks->count; i++) {
@@ -188,24 +178,34 @@ static void check_disjoint(const struct sim *sim, const struct round *round)
     free(busy);
 }
 
-void sim_play(struct sim *sim, struct inquiry *inquiry, const struct round *round)
+void sim_play(struct sim *sim, struct planner *planner, const struct round *round)
 {
     check_disjoint(sim, round);
     bool hung = false;
     for (size_t task = 0; task < round->task_count; task++)
-        hung |= play_task(sim, inquiry, task, &round->tasks[task]);
+        hung |= play_task(sim, planner, task, &round->tasks[task]);
     sim->rounds++;
     sim->timeouts += hung;
 }
 
+cJSON *sim_result(const struct planner *planner)
+{
+    struct result result = {.state = RESULT_DONE};
+    planner_describe(planner, &result);
+    verdict_decide(&result, NULL);
+    cJSON *borrowing = result_to_json(&result), *json = json_copy(borrowing);
+    cJSON_Delete(borrowing);
+    result_free(&result);
+    return json;
+}
+
 cJSON *sim_run(struct sim *sim, const struct plan *plan)
 {
-    struct inquiry *inquiry = inquiry_create(&sim->world, plan, NULL);
+    struct planner *planner = planner_create(&sim->cluster, plan, false, NULL);
     sim->rounds = sim->timeouts = 0;
-    for (const struct round *round; (round = inquiry_next_round(inquiry));)
-        sim_play(sim, inquiry, round);
-    cJSON *result = json_object();
-    inquiry_describe(inquiry, result);
-    inquiry_destroy(inquiry);
+    for (const struct round *round; (round = planner_next_round(planner));)
+        sim_play(sim, planner, round);
+    cJSON *result = sim_result(planner);
+    planner_destroy(planner);
     return result;
 }

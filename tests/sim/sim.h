@@ -1,8 +1,8 @@
-/* A cluster made of numbers, which carries out the rounds of the real judge. A task is a ring
+/* A cluster made of numbers, which carries out the rounds of the real planner. A task is a ring
  * through its ranks, as fast as its slowest rank or path, times noise drawn anew for each task. */
 #pragma once
 
-#include "daemon/judge/inquiry.h"
+#include "daemon/strategy/planner.h"
 
 struct sim_rank {
     double speed;        /* 1 is normal, and 0 passes no data */
@@ -21,7 +21,7 @@ struct sim_path {
 };
 
 struct sim {
-    struct world world;
+    struct cluster cluster;
     struct sim_rank *ranks;
     struct sim_path *paths;
     size_t path_count;
@@ -44,6 +44,8 @@ double sim_normal(struct sim *sim);
 
 /* Ends the process if the text is no plan. */
 struct plan *sim_plan(const char *text);
-void sim_play(struct sim *sim, struct inquiry *inquiry, const struct round *round);
-/* Runs the whole plan, and returns what the judge adds to a result. */
+void sim_play(struct sim *sim, struct planner *planner, const struct round *round);
+/* The result, were the run to end now. */
+cJSON *sim_result(const struct planner *planner);
+/* Runs the whole plan, and returns its result. */
 cJSON *sim_run(struct sim *sim, const struct plan *plan);

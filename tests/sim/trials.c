@@ -44,7 +44,7 @@ int scenario_round_limit(const struct scenario *scenario, int hosts)
 
 static void plant_path(struct sim *sim, double speed, struct truth *truth)
 {
-    int hosts = (int)sim->world.host_count;
+    int hosts = (int)sim->cluster.host_count;
     int a = sim_below(sim, hosts), b = (a + 1 + sim_below(sim, hosts - 1)) % hosts;
     sim_add_path(sim, a, b, speed);
     *truth =
@@ -56,7 +56,7 @@ static void plant_hosts(struct sim *sim, const struct scenario *scenario, struct
     struct ranks chosen = {0};
     for (size_t wanted = 1 + (size_t)sim_below(sim, COUNT_OF(truth->faults));
          chosen.count < wanted;)
-        ranks_add(&chosen, sim_below(sim, (int)sim->world.host_count));
+        ranks_add(&chosen, sim_below(sim, (int)sim->cluster.host_count));
     for (truth->count = 0; truth->count < (int)chosen.count; truth->count++) {
         int host = chosen.at[truth->count];
         double speed = scenario->fault == SIM_MIXED && sim_below(sim, 2) ? 0 : scenario->speed;
@@ -73,7 +73,7 @@ static struct truth plant(struct sim *sim, const struct scenario *scenario)
     struct truth truth = {0};
     sim->noise = scenario->noise;
     sim->path_count = 0;
-    for (size_t rank = 0; rank < sim->world.size; rank++)
+    for (size_t rank = 0; rank < sim->cluster.size; rank++)
         sim->ranks[rank].speed = scenario->spread > 0 ? 1 + scenario->spread * sim_normal(sim) : 1;
     if (scenario->fault == SIM_PATH)
         plant_path(sim, scenario->speed, &truth);
@@ -99,8 +99,7 @@ struct score scenario_score(const struct scenario *scenario, int hosts, int tria
         scenario->fault == SIM_PATH ? "{\"steps\": [{\"probe\": \"pairs\", \"coverage\": \"all\"}]}"
                                     : "{\"steps\": [{\"probe\": \"pairs\"}]}");
     struct sim *sim = sim_create(hosts, 1, seed);
-    free(sim->world.backend);
-    sim->world.backend = xstrdup(scenario->on_one_machine ? "cpu" : "cuda");
+    sim->cluster.on_gpus = !scenario->on_one_machine;
     struct score score = {.trials = trials};
     int limit = scenario_round_limit(scenario, hosts);
     for (int trial = 0; trial < trials; trial++) {

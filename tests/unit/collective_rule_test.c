@@ -1,36 +1,37 @@
 #include <malloc.h>
 #include <stdlib.h>
 
-#include "daemon/judge/rules/rules.h"
+#include "daemon/rules/rules.h"
 #include "tests/unit/unit.h"
 
 /* One host's worth of ranks, in groups of `group_size`. */
 struct story {
-    struct world_host host;
-    struct world world;
+    struct cluster cluster;
     struct step step;
-    struct rule_scene scene;
+    struct rule_context context;
     void *state;
     int group_size;
+    struct mallinfo2 heap_before_rule;
 };
 
 static void send_row(struct story *story, int rank, const char *table, cJSON *row)
 {
-    collective_rule.row(story->state, &story->scene, rank, table, row);
+    collective_rule.row(story->state, &story->context, rank, table, row);
     cJSON_Delete(row);
 }
 
 static void begin(struct story *story, int size, int group_size)
 {
     struct error err;
-    *story = (struct story){.host.name = "gpu01", .group_size = group_size};
-    story->world = (struct world){&story->host, 1, xcalloc((size_t)size, sizeof(struct world_rank)),
-                                  (size_t)size};
-    story->step.params = plan_resolve_params(catalog_find("collective"), NULL, &err);
-    story->scene = (struct rule_scene){&story->world, &story->step, &story->host.ranks};
-    story->state = xcalloc(1, collective_rule.state_size);
+    *story = (struct story){.group_size = group_size};
     for (int rank = 0; rank < size; rank++)
-        ranks_add(&story->host.ranks, rank);
+        cluster_add_rank(&story->cluster, "gpu01", false);
+    cluster_finish(&story->cluster);
+    story->step.params = plan_resolve_params(catalog_find("collective"), NULL, &err);
+    story->context =
+        (struct rule_context){&story->cluster, &story->step, &story->cluster.parts->ranks};
+    story->heap_before_rule = mallinfo2();
+    story->state = xcalloc(1, collective_rule.state_size);
     for (int rank = size - 1; rank >= 0; rank--) {
         cJSON *row = json_object();
         json_add_integer(row, "group", rank / group_size);
@@ -53,7 +54,7 @@ static cJSON *figures_of(struct story *story, const char *table)
 {
     cJSON *all = json_array();
     cJSON *chosen = json_array();
-    collective_rule.figures(story->state, &story->scene, all);
+    collective_rule.figures(story->state, &story->context, all);
     const cJSON *figure;
     cJSON_ArrayForEach(figure, all)
         if (streq(json_text(figure, "table", NULL), table))
@@ -66,8 +67,7 @@ static void end(struct story *story)
 {
     collective_rule.release(story->state);
     free(story->state);
-    free(story->world.ranks);
-    ranks_free(&story->host.ranks);
+    cluster_free(&story->cluster);
     cJSON_Delete(story->step.params);
 }
 
@@ -143,7 +143,6 @@ static void sixteen_thousand_ranks_take_a_few_megabytes(void **state)
         LINES = 20
     };
     struct story story;
-    struct mallinfo2 before = mallinfo2();
     begin(&story, RANKS, 8);
     for (int line = 0; line < LINES; line++)
         for (int rank = 0; rank < RANKS; rank++)
@@ -151,6 +150,7 @@ static void sixteen_thousand_ranks_take_a_few_megabytes(void **state)
     for (int rank = 0; rank < RANKS; rank++)
         send_row(&story, rank, "collective_setup", json_object());
     struct mallinfo2 after = mallinfo2();
+    struct mallinfo2 before = story.heap_before_rule;
     assert_true(after.uordblks + after.hblkhd <= before.uordblks + before.hblkhd + (8 << 20));
 
     cJSON *groups = figures_of(&story, "collective_groups");

@@ -172,8 +172,7 @@ static void a_rail_is_compared_with_the_others(void **state)
     assert_int_equal(count_figures("rail_bandwidth"), 4);
 
     /* On the cpu backend, sharing a core with one other process does as much. */
-    free(sim->world.backend);
-    sim->world.backend = xstrdup("cpu");
+    sim->cluster.on_gpus = false;
     expect(PAIRS, "", "");
 }
 
@@ -212,7 +211,7 @@ static void time_sliced_ranks_are_not_called_slow(void **state)
 {
     cluster(1, 4);
     for (int rank = 0; rank < 4; rank++)
-        sim->world.ranks[rank].shares_gpu = true;
+        sim->cluster.ranks[rank].shares_gpu = true;
     sim->ranks[2].speed = 0.1;
     expect(PAIRS, "", "");
     assert_int_equal(sim->rounds, 1);
@@ -333,24 +332,23 @@ static void a_checkpoint_keeps_what_finished_steps_found(void **state)
     sim->ranks[2].fate = FATE_FROZEN;
     sim->ranks[4].speed = 0.5;
     struct plan *plan = sim_plan(CHECK);
-    struct inquiry *inquiry = inquiry_create(&sim->world, plan, NULL);
+    struct planner *planner = planner_create(&sim->cluster, plan, false, NULL);
     const struct round *round;
-    while ((round = inquiry_next_round(inquiry))->step == 0)
-        sim_play(sim, inquiry, round);
-    cJSON *checkpoint = inquiry_checkpoint(inquiry);
-    inquiry_destroy(inquiry);
+    while ((round = planner_next_round(planner))->step == 0)
+        sim_play(sim, planner, round);
+    cJSON *checkpoint = planner_checkpoint(planner);
+    planner_destroy(planner);
 
-    inquiry = inquiry_create(&sim->world, plan, checkpoint);
-    while ((round = inquiry_next_round(inquiry))) {
+    planner = planner_create(&sim->cluster, plan, false, checkpoint);
+    while ((round = planner_next_round(planner))) {
         assert_int_equal(round->step, 1);
         assert_int_equal(round->attempt, 2);
-        sim_play(sim, inquiry, round);
+        sim_play(sim, planner, round);
     }
-    result = json_object();
-    inquiry_describe(inquiry, result);
+    result = sim_result(planner);
     assert_findings(result, "frozen fail host 2; slow_host fail host 4");
     assert_string_equal(step_text(result, 0, "verdict"), "fail");
-    inquiry_destroy(inquiry);
+    planner_destroy(planner);
     cJSON_Delete(checkpoint);
     plan_destroy(plan);
 }
@@ -361,11 +359,11 @@ static void random_faults_never_cost_a_healthy_host(void **state)
     for (int trial = 0; trial < 1500; trial++) {
         cluster(1 + trial % 9, 1 + trial / 9 % 3);
         sim->random = (uint64_t)trial;
-        int hosts = (int)sim->world.host_count;
+        int hosts = (int)sim->cluster.host_count;
         bool bad[9] = {0};
         for (int faults = 1 + sim_below(sim, 3); faults > 0; faults--) {
-            int rank = sim_below(sim, (int)sim->world.size), kind = sim_below(sim, 4);
-            bad[sim->world.ranks[rank].host] = true;
+            int rank = sim_below(sim, (int)sim->cluster.size), kind = sim_below(sim, 4);
+            bad[sim->cluster.ranks[rank].host] = true;
             sim->ranks[rank] = (struct sim_rank){.speed = kind < 2 ? kind * 0.5 : 1,
                                                  .from_round = sim_below(sim, 3),
                                                  .corrupts = kind == 2,
@@ -379,7 +377,7 @@ static void random_faults_never_cost_a_healthy_host(void **state)
         for (const cJSON *finding = json_get(result, "findings")->child; finding;
              finding = finding->next)
             if (streq(json_text(finding, "scope", ""), "host") &&
-                !bad[sim->world.ranks[json_get(finding, "ranks")->child->valueint].host])
+                !bad[sim->cluster.ranks[json_get(finding, "ranks")->child->valueint].host])
                 fail_msg("trial %d: %s", trial, json_text(finding, "evidence", ""));
         assert_in_range(sim->rounds, 0, 120);
     }

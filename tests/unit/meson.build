@@ -8,7 +8,7 @@ unit_tests = {
   'skim': daemon,
   'server': daemon,
   'localisation': sim,
-  'postmortem': sim,
+  'hang': sim,
   'plan': proto,
   'hostlist': proto,
   'util': proto,
@@ -22,7 +22,7 @@ unit_tests = {
   'board': worker,
   'agent': worker,
   'host': worker,
-  'preflight': daemon,
+  'preflight': sim,
   'sweep': proto,
   'collective_rule': daemon,
 }

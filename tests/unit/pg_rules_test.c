@@ -2,17 +2,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/judge/rule.h"
+#include "daemon/rules/rule.h"
 #include "proto/plan/probes/contracts.h"
 #include "proto/plan/probes/work_wait.h"
 #include "tests/unit/unit.h"
 
 /* One host with two ranks. */
-static struct world_host host = {"gpu1", {(int[]){0, 1}, 2}, "127.0.0.1"};
-static struct world world = {&host, 1, (struct world_rank[]){{0, 0}, {0, 1}}, 2, "cuda"};
+static struct cluster cluster;
 
 static struct step step;
-static const struct rule_scene scene = {&world, &step, &host.ranks};
+static struct rule_context context;
 static const struct rule *rule;
 static void *rule_state;
 static struct buf verdict; /* the findings and figures, as JSON */
@@ -21,11 +20,16 @@ static void begin(const char *probe)
 {
     struct error err;
 
-    rule = rule_find(probe);
+    cluster_add_rank(&cluster, "gpu1", false);
+    cluster_add_rank(&cluster, "gpu1", false);
+    cluster.on_gpus = true;
+    cluster_finish(&cluster);
+    context = (struct rule_context){&cluster, &step, &cluster.parts->ranks};
+    rule = rule_find(catalog_find(probe));
     rule_state = xcalloc(1, rule->state_size);
     step.probe = catalog_find(probe);
     step.params = plan_resolve_params(step.probe, NULL, &err);
-    assert_null(rule->skip ? (rule->skip)(&scene) : NULL);
+    assert_null(rule->skip ? (rule->skip)(&context) : NULL);
 }
 
 /* Single quotes stand for double ones. */
@@ -42,30 +46,31 @@ PRINTF_LIKE(3) static void feed(int rank, const char *table, const char *format,
         *quote = '"';
     cJSON *data = json_parse(text, strlen(text), &err);
     assert_non_null(data);
-    rule->row(rule_state, &scene, rank, table, data);
+    rule->row(rule_state, &context, rank, table, data);
     cJSON_Delete(data);
 }
 
 /* Returns the number of findings. */
 static int conclude(void)
 {
-    struct findings *findings = findings_create(&world);
+    struct findings findings = {&cluster};
     cJSON *result = json_object();
 
-    findings_begin_step(findings, rule->probe);
-    rule->conclude(rule_state, &scene, findings);
-    findings_describe(findings, result);
-    rule->figures(rule_state, &scene, json_add_array(result, "figures"));
+    rule->conclude(rule_state, &context, &findings);
+    json_add(result, "findings", findings_to_json(&findings));
+    rule->figures(rule_state, &context, json_add_array(result, "figures"));
     buf_free(&verdict);
     json_print(&verdict, result);
     int count = cJSON_GetArraySize(json_get(result, "findings"));
-    assert_string_equal(json_text(result, "exclude", "?"), "");
+    for (int i = 0; i < count; i++)
+        assert_int_equal(findings.at[i].scope, SCOPE_JOB);
 
     cJSON_Delete(result);
-    findings_destroy(findings);
+    findings_free(&findings);
     rule->release(rule_state);
     free(rule_state);
     cJSON_Delete(step.params);
+    cluster_free(&cluster);
     return count;
 }
 

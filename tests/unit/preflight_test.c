@@ -2,23 +2,27 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/judge/rule.h"
-#include "daemon/judge/rules/sockets.h"
+#include "daemon/rules/sockets.h"
+#include "tests/sim/sim.h"
 #include "tests/unit/unit.h"
 
 enum {
     HOSTS = 3
 };
 
-static int numbers[HOSTS] = {0, 1, 2};
-static struct world_host hosts[HOSTS] = {
-    {"a", {&numbers[0], 1}, "10.0.0.1"},
-    {"b", {&numbers[1], 1}, "10.0.0.2"},
-    {"c", {&numbers[2], 1}, "10.0.0.3"},
-};
-static struct world_rank ranks[HOSTS] = {{0}, {1}, {2}};
-static const struct world world = {hosts, HOSTS, ranks, HOSTS, "cuda"};
-static const struct ranks everyone = {numbers, HOSTS};
+static struct cluster cluster;
+static const struct ranks everyone = {(int[]){0, 1, 2}, HOSTS};
+
+static int build_cluster(void **unused)
+{
+    for (int i = 0; i < HOSTS; i++)
+        cluster_add_rank(&cluster, (const char[]){(char)('a' + i), '\0'}, false);
+    cluster.on_gpus = true;
+    cluster_finish(&cluster);
+    for (int i = 0; i < HOSTS; i++)
+        cluster.parts[i].address = xasprintf("10.0.0.%d", i + 1);
+    return 0;
+}
 
 struct row {
     int rank;
@@ -40,26 +44,27 @@ static cJSON *parse(const char *text)
 /* Ranks whose row is not among `rows`, which ends with a zeroed one, get an unremarkable one. */
 static cJSON *judge(const struct row *rows)
 {
-    const struct rule *rule = rule_find("preflight");
-    const struct rule_scene scene = {&world, &(struct step){0}, &everyone};
-    struct findings *findings = findings_create(&world);
-    void *state = xcalloc(1, rule->state_size);
-    cJSON *result = json_object();
+    struct error err;
+    struct plan *plan = plan_load("preflight", NULL, &err);
+    struct planner *planner = planner_create(&cluster, plan, false, NULL);
+    planner_next_round(planner);
     for (; rows->table; rows++) {
         cJSON *data = parse(rows->text);
-        rule->row(state, &scene, rows->rank, rows->table, data);
+        planner_row(planner, 0, rows->rank, rows->table, data);
         cJSON_Delete(data);
     }
-    for (int rank = 0; rank < HOSTS; rank++)
-        rule->row(state, &scene, rank, "preflight_ranks", result);
-    findings_begin_step(findings, "preflight");
-    findings_mark_tested(findings, &everyone);
-    rule->figures(state, &scene, json_add_array(result, "figures"));
-    rule->conclude(state, &scene, findings);
-    findings_describe(findings, result);
-    rule->release(state);
-    free(state);
-    findings_destroy(findings);
+    struct rank_outcome outcomes[HOSTS];
+    cJSON *plain = json_object();
+    for (int rank = 0; rank < HOSTS; rank++) {
+        planner_row(planner, 0, rank, "preflight_ranks", plain);
+        outcomes[rank] = (struct rank_outcome){FATE_FINISHED};
+    }
+    planner_task_ended(planner, 0, &(struct task_outcome){.ranks = outcomes});
+    assert_null(planner_next_round(planner));
+    cJSON *result = sim_result(planner);
+    cJSON_Delete(plain);
+    planner_destroy(planner);
+    plan_destroy(plan);
     return result;
 }
 
@@ -125,7 +130,7 @@ static bool is_unexpected(const char *env_text, const char *row_text)
     struct step step = {.env = parse(env_text)};
     cJSON *row = parse(row_text);
     bool unexpected =
-        sockets_are_unexpected(&(struct rule_scene){&world, &step, &everyone}, 0, row);
+        sockets_are_unexpected(&(struct rule_context){&cluster, &step, &everyone}, 0, row);
     cJSON_Delete(row);
     cJSON_Delete(step.env);
     return unexpected;
@@ -149,5 +154,5 @@ int main(void)
         cmocka_unit_test(rows_of_the_wrong_shape_accuse_no_host),
         cmocka_unit_test(sockets_are_a_finding_only_beside_rdma_and_unasked),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, build_cluster, NULL);
 }

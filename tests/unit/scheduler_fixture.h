@@ -1,4 +1,4 @@
-/* The real scheduler and judge between simulated peers and an archive in memory, on a simulated
+/* The real scheduler and judge between simulated peers and an storage in memory, on a simulated
  * clock. A host beats every second and answers polls until a test makes it stop. */
 #pragma once
 
@@ -131,7 +131,7 @@ static void fake_save_run(void *arg, const struct run_record *record)
     keep(&run->pool, record->pool);
     keep(&run->token, record->token);
     keep(&run->request, record->request);
-    keep(&run->lineup, record->lineup);
+    keep(&run->lineup, record->members);
     keep(&run->checkpoint, record->checkpoint);
     keep(&run->result, record->result);
     run->exit_status = record->exit_status;
@@ -204,7 +204,7 @@ static struct peer *connect_peer(void)
 
 static void start_scheduler(void)
 {
-    static const struct scheduler_ops ops = {
+    static const struct scheduler_io ops = {
         .send = fake_send,
         .close = fake_close,
         .pause = fake_pause,
@@ -213,7 +213,7 @@ static void start_scheduler(void)
         .wall_clock = fake_wall_clock,
         .random = fake_random,
     };
-    static const struct archive archive = {
+    static const struct storage storage = {
         .save_run = fake_save_run,
         .add_task = fake_add_task,
         .supersede = fake_supersede,
@@ -224,7 +224,7 @@ static void start_scheduler(void)
         .find_run = fake_find_run,
         .read_result = fake_read_result,
     };
-    sim.scheduler = scheduler_create(&ops, &archive, sim.now);
+    sim.scheduler = scheduler_create(&ops, &storage, sim.now);
     for (const struct saved_run *run = sim.runs; run < sim.runs + sim.run_count; run++) {
         const struct interrupted_run interrupted = {
             .record = {run->name, .request = run->request, run->lineup, run->checkpoint},
@@ -318,7 +318,7 @@ static void beat(struct peer *host)
         say(host, "{'type':'beat','ranks':[]}");
 }
 
-static void commit_archive(void)
+static void commit_storage(void)
 {
     MAP_FOREACH(entry, &sim.marks)
         scheduler_stored(sim.scheduler, map_key(entry, NULL), *(int64_t *)map_value(entry));
@@ -337,7 +337,7 @@ static void pass_time(int64_t duration)
         }
         scheduler_tick(sim.scheduler, sim.now);
         if (!sim.disk_stalled)
-            commit_archive();
+            commit_storage();
     }
 }
 

@@ -200,17 +200,17 @@ static void a_repeated_token_is_the_same_run(void **state)
 
 static void a_held_status_waits_for_the_end_or_its_time_or_the_next_request(void **state)
 {
-    struct peer *a = join("a"), *patient = connect_peer(), *brief = connect_peer();
+    struct peer *a = join("a"), *patient = connect_peer(), *setup = connect_peer();
     struct peer *restless = connect_peer();
     submit("");
     say(patient, "{'type':'status','hold':60}");
-    say(brief, "{'type':'status','hold':1}");
+    say(setup, "{'type':'status','hold':1}");
     say(restless, "{'type':'status','hold':60}");
     say(restless, "{'type':'stats'}");
     assert_non_null(json_get(restless->inbox->child, "result"));
     assert_contains(json_text(restless->inbox->child->next, "error", NULL), "status");
     pass_time(SECONDS(2));
-    assert_non_null(heard(brief, "reply"));
+    assert_non_null(heard(setup, "reply"));
     assert_null(heard(patient, "reply"));
     end_task(a, "ok");
     settle();

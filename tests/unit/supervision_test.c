@@ -1,4 +1,4 @@
-/* When a task ends and with what evidence, and what the archive must have before anyone is told. */
+/* When a task ends and with what evidence, and what the storage must have before anyone is told. */
 #include "tests/unit/scheduler_fixture.h"
 
 static struct peer *a, *b, *c;
@@ -178,7 +178,7 @@ static void nothing_is_promised_before_it_is_committed(void **state)
     settle();
     assert_null(heard(sim.client, "reply"));
     assert_null(heard(a, "task"));
-    commit_archive();
+    commit_storage();
     assert_string_equal(json_text(heard(sim.client, "reply"), "run", ""), run_of(a));
 
     send_row(a);
@@ -187,7 +187,7 @@ static void nothing_is_promised_before_it_is_committed(void **state)
     assert_null(heard(a, "ack"));
     assert_null(heard(a, "release"));
     assert_string_equal(field_of(run_of(a), "state"), "running");
-    commit_archive();
+    commit_storage();
     assert_int_equal(json_int(heard(a, "ack"), "seq", -1), 2);
     assert_string_equal(field_of(run_of(a), "verdict"), "pass");
 }
@@ -227,7 +227,7 @@ static void a_disk_that_stays_full_ends_the_run_and_blames_no_host(void **state)
 {
     const char *run = start_three();
     sim.disk_stalled = true;
-    scheduler_archive_failed(sim.scheduler, "the disk is full", sim.now);
+    scheduler_storage_failed(sim.scheduler, "the disk is full", sim.now);
     say(sim.client, "{'type':'submit','plan':{'steps':[{'probe':'collective'}]}}");
     assert_contains(json_text(heard(sim.client, "error"), "error", NULL), "the disk is full");
     pass_time(SECONDS(29));

@@ -68,4 +68,5 @@ const struct probe_spec pairs_spec = {
     .summary = "time disjoint pairs of hosts, and name the slow or broken host, GPU, rail or path",
     .params = params,
     .tables = tables,
+    .strategy = STRATEGY_PAIRS,
 };

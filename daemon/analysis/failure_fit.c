@@ -1,0 +1,105 @@
+#include "daemon/analysis/failure_fit.h"
+
+enum {
+    PARTNERS_WANTED = 3,
+    PARTNERS_NEEDED = 2, /* where no more units work */
+};
+
+bool failure_fit_unexplained(const struct pair_log *record, const struct path *path)
+{
+    return path->failures > 0 && path->health != HEALTH_BROKEN && path_active(record, path);
+}
+
+static bool counts_against(const struct pair_log *record, const struct path *path,
+                           const struct unit *unit)
+{
+    return path->last_failure > unit->last_pass && failure_fit_unexplained(record, path);
+}
+
+int failure_fit_streak(const struct pair_log *record, int unit)
+{
+    const struct unit *own = &record->units[unit];
+    int streak = 0;
+    for (size_t i = 0; own->last_failure > own->last_pass && i < own->met_count; i++)
+        streak += counts_against(record, &record->paths[own->met[i].path], own);
+    return streak;
+}
+
+static bool ends_worked_since(const struct pair_log *record, const struct path *path)
+{
+    return record->units[path->a].last_pass > path->first_failure &&
+           record->units[path->b].last_pass > path->first_failure;
+}
+
+bool failure_fit_awaits_retest(const struct pair_log *record, const struct path *path)
+{
+    return failure_fit_unexplained(record, path) && path->last_failure > path->last_pass &&
+           ends_worked_since(record, path);
+}
+
+static bool has_worked(const struct unit *unit)
+{
+    return unit_active(unit) && unit->last_pass > 0;
+}
+
+/* A partner that worked before and now fails with others too proves nothing: the whole network
+ * may have gone down. */
+static bool is_known_good(const struct pair_log *record, int partner, const struct path *path)
+{
+    const struct unit *unit = &record->units[partner];
+    return unit->last_pass > path->last_failure ||
+           (unit->last_pass > 0 && failure_fit_streak(record, partner) == 1);
+}
+
+/* When a switch is cut off, its hosts fail with everyone but each other. So a unit must also have
+ * failed with those that it is most likely to work with: its neighbours. */
+static bool neighbours_tried(const struct pair_log *record, int unit)
+{
+    for (int neighbour = unit - 1; neighbour <= unit + 1; neighbour += 2) {
+        if (neighbour < 0 || neighbour == record->unit_count ||
+            !has_worked(&record->units[neighbour]) ||
+            record->units[neighbour].health != HEALTH_CLEAR)
+            continue;
+        const struct path *path = pair_log_path(record, unit, neighbour);
+        if (!path || (!path->skipped && path->last_failure <= record->units[unit].last_pass))
+            return false;
+    }
+    return true;
+}
+
+static void review_unit(struct pair_log *record, int index, int working)
+{
+    struct unit *unit = &record->units[index];
+    int partners = 0, failures = 0;
+    for (const struct partner *partner = unit->met; partner < unit->met + unit->met_count;
+         partner++) {
+        const struct path *path = &record->paths[partner->path];
+        if (counts_against(record, path, unit) && is_known_good(record, partner->unit, path)) {
+            partners++;
+            failures += path->failures;
+        }
+    }
+    int available = working - has_worked(unit);
+    if (partners < MAX_OF(MIN_OF(available, PARTNERS_WANTED), PARTNERS_NEEDED) ||
+        !neighbours_tried(record, index))
+        return;
+    unit->health = HEALTH_BROKEN;
+    unit->partners = partners;
+    unit->tests = failures;
+}
+
+void failure_fit_review(struct pair_log *record)
+{
+    int working = 0;
+    for (int i = 0; i < record->unit_count; i++)
+        working += has_worked(&record->units[i]);
+    for (int i = 0; i < record->unit_count; i++)
+        if (failure_fit_streak(record, i) >= PARTNERS_NEEDED)
+            review_unit(record, i, working);
+
+    for (size_t i = 0; i < record->failed_count; i++) {
+        struct path *path = &record->paths[record->failed[i]];
+        if (path->failures > 1 && path_active(record, path) && ends_worked_since(record, path))
+            path->health = HEALTH_BROKEN;
+    }
+}

@@ -1,0 +1,17 @@
+/* Which units and paths pass no data. A failed test blames three things equally: two units and the
+ * path between them. Passes elsewhere clear the units; failures with several cleared partners
+ * convict one. */
+#pragma once
+
+#include "daemon/analysis/pair_log.h"
+
+/* Marks what is now known to be broken. That is final. */
+void failure_fit_review(struct pair_log *record);
+
+/* With how many partners the unit has failed since it last passed, leaving out the failures that
+ * something else has been convicted of. */
+int failure_fit_streak(const struct pair_log *record, int unit);
+/* It failed once, and both of its ends have worked since. */
+bool failure_fit_awaits_retest(const struct pair_log *record, const struct path *path);
+/* It failed, and nothing has been convicted of that. */
+bool failure_fit_unexplained(const struct pair_log *record, const struct path *path);

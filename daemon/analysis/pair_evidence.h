@@ -1,0 +1,69 @@
+/* What rounds of pair tests have shown, and the findings and figures that follow from it. */
+#pragma once
+
+#include "daemon/analysis/hang.h"
+#include "daemon/analysis/speed_fit.h"
+
+enum {
+    NO_RAIL = -1
+};
+
+/* The tests among one set of units, and the ranks that each unit stands for. */
+struct pair_table {
+    struct pair_log record;
+    struct speed_fit fit;
+    struct ranks *units;
+    int rail; /* or NO_RAIL */
+};
+
+struct failed_pair {
+    struct ranks ranks;
+    struct symptom symptom;
+};
+
+struct pair_evidence {
+    const struct cluster *cluster;
+    struct ranks ranks;
+    bool by_host;    /* the units of `whole` are hosts, and otherwise ranks */
+    bool timed;      /* speeds mean something */
+    bool wrong_data; /* a failure is wrong data, and otherwise a hang or an error */
+
+    struct pair_table whole;
+    struct pair_table *rails;
+    size_t rail_count;
+    struct ranks failed_alone;        /* ranks of broken hosts that also failed one at a time */
+    struct failed_pair *failed_pairs; /* in the order in which they happened */
+    size_t failed_pair_count;
+};
+
+/* What led to the tests. All is borrowed, and may be left out. */
+struct pair_occasion {
+    const char *account, *advice;
+    const cJSON *details;
+    const struct ranks *victims;
+};
+
+/* pair_evidence.c */
+void pair_evidence_free(struct pair_evidence *evidence);
+/* Appends "12 of 28 pairs of hosts tested". */
+void pair_evidence_state_coverage(struct buf *out, const struct pair_evidence *evidence);
+void pair_evidence_figures(const struct pair_evidence *evidence, cJSON *figures);
+
+/* pair_failures.c */
+void pair_failures_report(const struct pair_evidence *evidence,
+                          const struct pair_occasion *occasion, struct findings *findings);
+/* Whether failures are pinned on something that a change of settings is unlikely to explain. */
+bool pair_failures_stand_out(const struct pair_evidence *evidence);
+/* Whether any pair failed, and whether any such failure has no culprit. */
+bool pair_failures_any(const struct pair_evidence *evidence);
+bool pair_failures_any_unexplained(const struct pair_evidence *evidence);
+
+/* pair_speeds.c */
+void pair_speeds_report(const struct pair_evidence *evidence, struct findings *findings);
+/* How a rail compares with the others: HEALTH_CLEAR, HEALTH_SUSPECT or HEALTH_SLOW. */
+enum health pair_speeds_rail_health(const struct pair_evidence *evidence,
+                                    const struct pair_table *rail, double *deficit);
+
+enum {
+    LEAST_RAIL_ROUNDS = 3 /* before a rail is called slow */
+};

@@ -1,0 +1,270 @@
+#include "daemon/analysis/pair_evidence.h"
+
+#include "daemon/analysis/failure_fit.h"
+
+/* A hang and wrong data are located alike, and differ in what is said. */
+struct wording {
+    enum finding_kind unit_kind, path_kind;
+    const char *verb, *unit_advice, *path_advice;
+};
+
+static const struct wording hang_wording = {
+    FINDING_BROKEN_HOST,
+    FINDING_BROKEN_PATH,
+    "passed no data",
+    "Its agent answers, so look at the data path: interface, cable, switch port, firewall, GPU.",
+    "Check the switches, cables, routes and firewalls between the two ends.",
+};
+
+static const struct wording corruption_wording = {
+    FINDING_CORRUPT,
+    FINDING_CORRUPT,
+    "gave wrong data",
+    "Drain the host, and distrust what it has computed. The data is right on its GPUs alone, so "
+    "check its network interfaces and PCIe links.",
+    "Distrust results that crossed this path. Check its cables and switches for errors.",
+};
+
+/* Two ranks that disagree have no majority, but one that disagrees with everyone is outvoted. */
+static const struct wording mismatch_wording = {
+    .unit_kind = FINDING_MISMATCH,
+    .verb = "made different calls",
+    .unit_advice = "The network is not at fault.",
+};
+
+struct failure_report {
+    const struct pair_evidence *evidence;
+    const struct pair_occasion *occasion;
+    const struct wording *wording;
+    struct findings *findings;
+};
+
+static size_t table_count(const struct pair_evidence *evidence)
+{
+    return 1 + evidence->rail_count;
+}
+
+static const struct pair_table *table_at(const struct pair_evidence *evidence, size_t index)
+{
+    return index == 0 ? &evidence->whole : &evidence->rails[index - 1];
+}
+
+static bool has_two_hosts(const struct pair_evidence *evidence)
+{
+    return cluster_count_hosts(evidence->cluster, &evidence->ranks) == 2;
+}
+
+/* A rank that is alone on one of two hosts has only ever been tested over the one path. */
+static bool is_broken_unit(const struct pair_evidence *evidence, const struct pair_table *table,
+                           int unit)
+{
+    if (table->record.units[unit].health != HEALTH_BROKEN)
+        return false;
+    struct ranks on_host = {0};
+    int host = evidence->cluster->ranks[table->units[unit].at[0]].host;
+    cluster_ranks_on(evidence->cluster, host, &evidence->ranks, &on_host);
+    bool alone = on_host.count == 1;
+    ranks_free(&on_host);
+    return !alone || !has_two_hosts(evidence);
+}
+
+static bool is_broken_path(const struct pair_log *record, const struct path *path)
+{
+    return path->health == HEALTH_BROKEN && !path->skipped && path_active(record, path);
+}
+
+bool pair_failures_stand_out(const struct pair_evidence *evidence)
+{
+    bool among_many = evidence->by_host && !has_two_hosts(evidence);
+    for (size_t i = 0; i < table_count(evidence); i++) {
+        const struct pair_log *record = &table_at(evidence, i)->record;
+        for (int unit = 0; unit < record->unit_count; unit++)
+            if (is_broken_unit(evidence, table_at(evidence, i), unit))
+                return true;
+        for (size_t path = 0; among_many && path < record->path_count; path++)
+            if (is_broken_path(record, &record->paths[path]))
+                return true;
+    }
+    return false;
+}
+
+static bool any_path(const struct pair_evidence *evidence,
+                     bool (*matches)(const struct pair_log *, const struct path *))
+{
+    for (size_t i = 0; i < table_count(evidence); i++) {
+        const struct pair_log *record = &table_at(evidence, i)->record;
+        for (size_t path = 0; path < record->path_count; path++)
+            if (matches(record, &record->paths[path]))
+                return true;
+    }
+    return false;
+}
+
+static bool has_failed(const struct pair_log *record, const struct path *path)
+{
+    return path->failures > 0;
+}
+
+bool pair_failures_any(const struct pair_evidence *evidence)
+{
+    return any_path(evidence, has_failed);
+}
+
+bool pair_failures_any_unexplained(const struct pair_evidence *evidence)
+{
+    return any_path(evidence, failure_fit_unexplained);
+}
+
+/* With several faults, the evidence's first failed_pair may be somebody else's. */
+static const struct failed_pair *first_failed_pair(const struct pair_evidence *evidence,
+                                                   const struct ranks *ranks)
+{
+    static const struct failed_pair unknown = {.symptom.account = "in a pair test"};
+    for (size_t i = 0; i < evidence->failed_pair_count; i++)
+        if (ranks_contain_all(&evidence->failed_pairs[i].ranks, ranks))
+            return &evidence->failed_pairs[i];
+    return evidence->failed_pair_count > 0 ? evidence->failed_pairs : &unknown;
+}
+
+static bool mostly_mismatched(const struct pair_evidence *evidence, const struct ranks *ranks)
+{
+    int balance = 0;
+    for (size_t i = 0; i < evidence->failed_pair_count; i++)
+        if (ranks_contain_all(&evidence->failed_pairs[i].ranks, ranks))
+            balance += evidence->failed_pairs[i].symptom.mismatched ? 1 : -1;
+    return balance > 0;
+}
+
+static void add_finding(struct failure_report *report, struct finding_draft finding,
+                        struct buf *text)
+{
+    const struct pair_occasion *occasion = report->occasion;
+    const struct failed_pair *failed_pair = first_failed_pair(report->evidence, finding.ranks);
+    const char *symptom = occasion->account ? occasion->account : failed_pair->symptom.account;
+    const char *advice = occasion->advice ? occasion->advice : failed_pair->symptom.advice;
+    buf_puts(text, " (");
+    pair_evidence_state_coverage(text, report->evidence);
+    buf_printf(text, "). First seen: %s", symptom);
+
+    struct buf advised = {0};
+    buf_printf(&advised, "%s%s%s", finding.advice, advice ? " " : "", advice ? advice : "");
+    finding.severity = SEVERITY_FAIL;
+    finding.advice = buf_text(&advised);
+    finding.details = occasion->details;
+    finding.waiting = occasion->victims;
+    findings_add(report->findings, &finding, "%s", buf_text(text));
+    buf_free(&advised);
+    buf_free(text);
+}
+
+static void report_unit(struct failure_report *report, const struct pair_table *table, int index)
+{
+    const struct pair_evidence *evidence = report->evidence;
+    const struct ranks *whole = &table->units[index];
+    const struct wording *wording =
+        mostly_mismatched(evidence, whole) ? &mismatch_wording : report->wording;
+    struct ranks narrowed = {0};
+    cluster_ranks_on(evidence->cluster, evidence->cluster->ranks[whole->at[0]].host,
+                     &evidence->failed_alone, &narrowed);
+
+    struct buf text = {0};
+    cluster_name_briefly(&text, evidence->cluster, whole);
+    buf_printf(&text, " %s in tests with %d partners that all work with others", wording->verb,
+               table->record.units[index].partners);
+    if (narrowed.count > 0 && narrowed.count < whole->count) {
+        buf_puts(&text, "; a rank at a time, only ");
+        ranks_name(&text, &narrowed);
+        buf_puts(&text, " failed");
+    }
+    add_finding(report,
+                (struct finding_draft){.kind = wording->unit_kind,
+                                       .scope = SCOPE_HOST,
+                                       .ranks = narrowed.count > 0 ? &narrowed : whole,
+                                       .advice = wording->unit_advice},
+                &text);
+    ranks_free(&narrowed);
+}
+
+static void report_path(struct failure_report *report, const struct ranks *a, const struct ranks *b,
+                        const char *reasoning, const char *advice)
+{
+    struct ranks ends = {0};
+    struct buf text = {0};
+    ranks_add_all(&ends, a);
+    ranks_add_all(&ends, b);
+    cluster_name_briefly(&text, report->evidence->cluster, a);
+    buf_puts(&text, " and ");
+    cluster_name_briefly(&text, report->evidence->cluster, b);
+    buf_printf(&text, " %s together%s", report->wording->verb, reasoning);
+    add_finding(report,
+                (struct finding_draft){.kind = report->wording->path_kind,
+                                       .scope = SCOPE_PATH,
+                                       .ranks = &ends,
+                                       .advice = advice},
+                &text);
+    ranks_free(&ends);
+}
+
+static bool crosses_hosts(const struct pair_evidence *evidence, const struct pair_table *table,
+                          const struct path *path)
+{
+    return cluster_host_of(evidence->cluster, table->units[path->a].at[0]) !=
+           cluster_host_of(evidence->cluster, table->units[path->b].at[0]);
+}
+
+static void report_table(struct failure_report *report, const struct pair_table *table,
+                         bool two_hosts)
+{
+    const struct pair_log *record = &table->record;
+    for (int unit = 0; unit < record->unit_count; unit++)
+        if (is_broken_unit(report->evidence, table, unit))
+            report_unit(report, table, unit);
+    for (const struct path *path = record->paths; path < record->paths + record->path_count; path++)
+        if (is_broken_path(record, path) &&
+            !(two_hosts && crosses_hosts(report->evidence, table, path)))
+            report_path(report, &table->units[path->a], &table->units[path->b],
+                        ", twice, but each works with others", report->wording->path_advice);
+}
+
+/* Whatever fails between the only two hosts is one finding, and blames neither. */
+static void report_two_hosts(struct failure_report *report)
+{
+    const struct pair_evidence *evidence = report->evidence;
+    struct ranks failed = {0}, hosts = {0}, ends[2] = {0};
+    for (size_t i = 0; i < table_count(evidence); i++) {
+        const struct pair_table *table = table_at(evidence, i);
+        const struct pair_log *record = &table->record;
+        for (const struct path *path = record->paths; path < record->paths + record->path_count;
+             path++) {
+            if (path->last_failure <= path->last_pass || !crosses_hosts(evidence, table, path))
+                continue;
+            ranks_add_all(&failed, &table->units[path->a]);
+            ranks_add_all(&failed, &table->units[path->b]);
+        }
+    }
+    cluster_hosts_of(evidence->cluster, &failed, &hosts);
+    for (size_t i = 0; i < hosts.count && i < COUNT_OF(ends); i++)
+        cluster_ranks_on(evidence->cluster, hosts.at[i], &failed, &ends[i]);
+    if (hosts.count == COUNT_OF(ends))
+        report_path(report, &ends[0], &ends[1],
+                    "; with only two hosts it is undecidable whether one of them or the path is at "
+                    "fault",
+                    "Run again with a third host, which tells a bad host from a bad path.");
+    ranks_free(&failed);
+    ranks_free(&hosts);
+    ranks_free(&ends[0]);
+    ranks_free(&ends[1]);
+}
+
+void pair_failures_report(const struct pair_evidence *evidence,
+                          const struct pair_occasion *occasion, struct findings *findings)
+{
+    struct failure_report report = {
+        evidence, occasion, evidence->wrong_data ? &corruption_wording : &hang_wording, findings};
+    size_t before = findings->count;
+    bool two_hosts = has_two_hosts(evidence);
+    for (size_t i = 0; i < table_count(evidence); i++)
+        report_table(&report, table_at(evidence, i), two_hosts);
+    if (two_hosts && findings->count == before)
+        report_two_hosts(&report);
+}

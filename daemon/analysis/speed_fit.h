@@ -1,0 +1,27 @@
+/* Which units and paths are slow. A pair runs at the pace of the slowest of its two units and its
+ * path, give or take noise. So all timings are fitted with one normal speed, and a speed of their
+ * own for the few units and paths that need it; what is left over is the noise. */
+#pragma once
+
+#include "daemon/analysis/pair_log.h"
+
+/* Logarithms, as in the log. Zeroed is unknown. */
+struct speed_fit {
+    double normal;
+    double noise; /* the deviation of one timing */
+    int count;    /* of timings behind `normal` */
+    int freedom;  /* degrees of freedom behind `noise` */
+    bool noisy;   /* as in the log */
+};
+
+/* Fits the pace to all timings so far, and accuses nothing. */
+struct speed_fit speed_fit_measure(const struct pair_log *record);
+/* Fits it anew, and with it the health of every unit and path that is not broken. `thorough` doubts
+ * paths on slighter evidence, at the price of more retests. */
+void speed_fit_review(struct speed_fit *fit, struct pair_log *record, bool thorough);
+
+/* The least deficit that is worth a retest. */
+double speed_fit_doubt(const struct speed_fit *fit);
+/* Whether a mean deficit over `tests` timings both matters and is beyond chance, given that it is
+ * the worst of so many candidates. */
+bool speed_fit_confirms(const struct speed_fit *fit, double deficit, int tests, int candidates);

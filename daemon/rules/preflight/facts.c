@@ -1,0 +1,54 @@
+#include "daemon/rules/preflight/facts.h"
+
+enum {
+    LONGEST_EVIDENCE = 4095
+};
+
+void facts_report(struct facts *facts, int rank, struct fault_report finding,
+                  const char *evidence_format, ...)
+{
+    struct buf evidence = {0};
+    va_list arguments;
+    va_start(arguments, evidence_format);
+    buf_vprintf(&evidence, evidence_format, arguments);
+    va_end(arguments);
+
+    const struct ranks *alone = ONE_RANK(rank);
+    if (!finding.draft.ranks && rank >= 0)
+        finding.draft.ranks = alone;
+    findings_add(facts->findings, &finding.draft, "%.*s", LONGEST_EVIDENCE, buf_text(&evidence));
+    if (finding.set_aside && finding.draft.ranks)
+        ranks_add_all(&facts->unfit, finding.draft.ranks);
+    buf_free(&evidence);
+}
+
+const char *facts_setting(struct facts *facts, int rank, const char *name)
+{
+    return json_text(json_get(facts->ranks[rank], "settings"), name, NULL);
+}
+
+void facts_report_dissent(struct facts *facts, struct vote *vote, const char *subject,
+                          struct fault_report finding)
+{
+    const struct answer *majority = vote_close(vote, facts->cluster);
+    struct buf text = {0};
+    if (map_count(&vote->answers) < 2)
+        return;
+    if (!majority) {
+        vote_describe(&text, facts->cluster, vote);
+        facts_report(facts, -1, finding, "%s differs, with no majority: %s", subject, text.data);
+        buf_free(&text);
+        return;
+    }
+    MAP_FOREACH(entry, &vote->answers) {
+        const struct answer *answer = map_value(entry);
+        if (answer == majority)
+            continue;
+        answer_describe(&text, facts->cluster, answer);
+        buf_puts(&text, ", against ");
+        answer_describe(&text, facts->cluster, majority);
+        finding.draft.ranks = &answer->ranks;
+        facts_report(facts, -1, finding, "%s is %s", subject, text.data);
+        buf_free(&text);
+    }
+}

@@ -1,0 +1,221 @@
+/* Whether each rank has a GPU of its own, in good health and free. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/rules/preflight/facts.h"
+
+enum {
+    EXAMPLES = 8
+};
+
+static const char *visible_devices(struct facts *facts, int rank)
+{
+    return json_text(facts->ranks[rank], "cuda_visible_devices", NULL);
+}
+
+/* The host is to blame only if others have a GPU, and no variable of the job's could hide its own.
+ */
+static void check_presence(struct facts *facts, int rank, bool others_have_one)
+{
+    const char *error = json_text(facts->ranks[rank], "gpu_error", NULL);
+    const char *visible = visible_devices(facts, rank);
+    struct fault_report finding = {
+        {FINDING_CONFIG, SEVERITY_FAIL, others_have_one && !visible ? SCOPE_HOST : SCOPE_JOB,
+         .advice = "See what nvidia-smi says there. Without GPUs, use --backend cpu."},
+        .set_aside = true};
+    if (error)
+        facts_report(facts, rank, finding, "%s%s%s", error,
+                     visible ? "; CUDA_VISIBLE_DEVICES=" : "", visible ? visible : "");
+}
+
+static void report_duplicate(struct facts *facts, const struct answer *sharers)
+{
+    struct buf who = {0}, views = {0};
+    ranks_name(&who, &sharers->ranks);
+    buf_puts(&who, " on ");
+    cluster_name_hosts(&who, facts->cluster, &sharers->ranks);
+    for (size_t i = 0; i < MIN_OF(sharers->ranks.count, EXAMPLES); i++) {
+        const char *visible = visible_devices(facts, sharers->ranks.at[i]);
+        buf_printf(&views, "; rank %d has CUDA_VISIBLE_DEVICES%s%s", sharers->ranks.at[i],
+                   visible ? "=" : " unset", visible ? visible : "");
+    }
+    struct fault_report finding = {
+        {FINDING_DUPLICATE_GPU, facts->on_gpus ? SEVERITY_FAIL : SEVERITY_NOTE, SCOPE_JOB,
+         &sharers->ranks,
+         .advice =
+             "NCCL refuses two ranks on one GPU. Start no more ranks than there are GPUs, and "
+             "check CUDA_VISIBLE_DEVICES; to test on one GPU, use --share-gpu."},
+        .set_aside = facts->on_gpus};
+    facts_report(facts, -1, finding, "%s %s one GPU, %s%s", who.data,
+                 facts->on_gpus ? "have" : "would with the cuda backend have", sharers->text,
+                 views.data);
+    buf_free(&who);
+    buf_free(&views);
+}
+
+static void check_duplicates(struct facts *facts)
+{
+    struct vote uuids = {0};
+    for (int rank = 0; rank < (int)facts->cluster->size; rank++) {
+        const char *uuid = json_text(facts->gpus[rank], "uuid", "");
+        if (*uuid && !facts->cluster->ranks[rank].shares_gpu)
+            vote_add(&uuids, rank, uuid);
+    }
+    MAP_FOREACH(entry, &uuids.answers)
+        if (((const struct answer *)map_value(entry))->ranks.count > 1)
+            report_duplicate(facts, map_value(entry));
+    vote_free(&uuids);
+}
+
+/* Both are only warnings: an allocation may rightly mix hosts, or have part of one. */
+static void check_likeness(struct facts *facts)
+{
+    struct vote counts = {0}, models = {0};
+    vote_column(&counts, facts->cluster, facts->ranks, "gpu_count");
+    vote_column(&models, facts->cluster, facts->gpus, "name");
+    facts_report_dissent(
+        facts, &counts, "the number of GPUs",
+        (struct fault_report){
+            {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST,
+             .advice = "If one is missing, look for Xid 79 in the kernel's log."}});
+    facts_report_dissent(
+        facts, &models, "the GPU model",
+        (struct fault_report){
+            {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST,
+             .advice = "A job runs at the pace of its slowest GPU; test each model in a "
+                       "pool of its own."}});
+    vote_free(&counts);
+    vote_free(&models);
+}
+
+static void report_hardware(struct facts *facts, int rank, enum severity severity,
+                            const char *fault, const char *advice)
+{
+    const cJSON *gpu = facts->gpus[rank];
+    struct fault_report finding = {{FINDING_HARDWARE, severity, SCOPE_HOST, .advice = advice},
+                                   .set_aside = facts->on_gpus && json_flag(gpu, "lost")};
+    facts_report(facts, rank, finding, "GPU %s (%s) %s", json_text(gpu, "uuid", "?"),
+                 json_text(gpu, "pci", "?"), fault);
+}
+
+static void check_health(struct facts *facts, int rank)
+{
+    static const struct {
+        const char *column;
+        enum severity severity;
+        const char *fault, *advice;
+    } flags[] = {
+        {"lost", SEVERITY_FAIL, "has fallen off the bus or needs a reset",
+         "Drain and reboot the host; if it happens again, reseat or replace the GPU."},
+        {"remap_failed", SEVERITY_FAIL, "has failed to remap a bad memory row", "Replace the GPU."},
+        {"remap_pending", SEVERITY_WARN, "has a pending row remap or page retirement",
+         "Reset the GPU or reboot the host, which takes the bad memory out of use."},
+    };
+    const cJSON *gpu = facts->gpus[rank];
+    struct buf fault = {0};
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        if (json_flag(gpu, flags[i].column))
+            report_hardware(facts, rank, flags[i].severity, flags[i].fault, flags[i].advice);
+    if (json_flag(gpu, "uncorrected_ecc")) {
+        buf_printf(&fault, "has uncorrected ECC errors since its last reset: %" PRId64,
+                   json_integer(gpu, "uncorrected_ecc", 0));
+        report_hardware(facts, rank, SEVERITY_FAIL, fault.data,
+                        "Drain the host and reset the GPU; replace it if the errors return.");
+        buf_free(&fault);
+    }
+    if (*json_text(gpu, "throttling", "")) {
+        buf_printf(&fault, "is throttled: %s", json_text(gpu, "throttling", ""));
+        report_hardware(facts, rank, SEVERITY_WARN, fault.data,
+                        "Check the host's cooling and power supplies.");
+        buf_free(&fault);
+    }
+}
+
+/* The best that any GPU of a model does. Many boards wire fewer lanes or links than the chip has,
+ * so the other GPUs say more than the data sheet. */
+struct model {
+    int pcie_width, nvlinks_up;
+    const char *first_uuid;
+    bool several;
+};
+
+static void learn_models(struct facts *facts, struct map *models)
+{
+    for (size_t rank = 0; rank < facts->cluster->size; rank++) {
+        const cJSON *gpu = facts->gpus[rank];
+        struct model *model = map_get_text(models, json_text(gpu, "name", ""));
+        if (!model) {
+            model = xcalloc(1, sizeof *model);
+            model->first_uuid = json_text(gpu, "uuid", "");
+            map_put_text(models, json_text(gpu, "name", ""), model);
+        }
+        model->several |= !streq(model->first_uuid, json_text(gpu, "uuid", ""));
+        model->pcie_width = MAX_OF(model->pcie_width, json_int(gpu, "pcie_width", 0));
+        model->nvlinks_up = MAX_OF(model->nvlinks_up, json_int(gpu, "nvlinks_up", 0));
+    }
+}
+
+static void check_links(struct facts *facts, int rank, const struct model *model)
+{
+    const cJSON *gpu = facts->gpus[rank];
+    int width = json_int(gpu, "pcie_width", 0), max_width = json_int(gpu, "pcie_max_width", 0);
+    int up = json_int(gpu, "nvlinks_up", model->nvlinks_up);
+    struct buf fault = {0};
+    if (width > 0 && width < max_width && (width < model->pcie_width || !model->several)) {
+        buf_printf(&fault, "has a PCIe link of x%d, and could have x%d", width, max_width);
+        report_hardware(facts, rank, SEVERITY_WARN, fault.data,
+                        "Reseat the GPU or its riser, and check the slot's width in the firmware.");
+        buf_free(&fault);
+    }
+    if (up < model->nvlinks_up) {
+        buf_printf(&fault, "has %d NVLinks up, where others of its model have %d", up,
+                   model->nvlinks_up);
+        report_hardware(facts, rank, SEVERITY_WARN, fault.data,
+                        "See nvidia-smi nvlink --status and Fabric Manager's log; reset the GPU.");
+        buf_free(&fault);
+    }
+}
+
+static void check_other_jobs(struct facts *facts)
+{
+    struct ranks busy = {0};
+    struct buf jobs = {0};
+    for (int rank = 0; rank < (int)facts->cluster->size; rank++) {
+        const cJSON *gpu = facts->gpus[rank];
+        const char *job = json_text(gpu, "other_job", NULL);
+        if (job && busy.count < EXAMPLES)
+            buf_printf(&jobs, "%s%s, on GPU %d of %s", busy.count ? "; " : "", job,
+                       json_int(gpu, "ordinal", 0), cluster_host_of(facts->cluster, rank)->name);
+        if (job)
+            ranks_add(&busy, rank);
+    }
+    bool spared = facts->on_gpus && !facts->allow_busy;
+    struct fault_report finding = {
+        {FINDING_BUSY, facts->on_gpus ? SEVERITY_WARN : SEVERITY_NOTE, SCOPE_HOST, &busy,
+         .advice = spared ? "These GPUs are left untested. Wait for the job, or use --allow-busy."
+                          : "Timings on these GPUs are not theirs alone."},
+        .set_aside = spared};
+    if (busy.count)
+        facts_report(facts, -1, finding, "another job computes there: %s%s", jobs.data,
+                     busy.count > EXAMPLES ? "; and more" : "");
+    buf_free(&jobs);
+    ranks_free(&busy);
+}
+
+void check_gpus(struct facts *facts)
+{
+    struct map models = {0};
+    bool any = false;
+    learn_models(facts, &models);
+    for (size_t rank = 0; rank < facts->cluster->size; rank++)
+        any |= facts->gpus[rank] != NULL;
+    for (int rank = 0; rank < (int)facts->cluster->size; rank++) {
+        check_presence(facts, rank, any);
+        check_health(facts, rank);
+        check_links(facts, rank, map_get_text(&models, json_text(facts->gpus[rank], "name", "")));
+    }
+    check_duplicates(facts);
+    check_likeness(facts);
+    check_other_jobs(facts);
+    map_clear(&models, free);
+}

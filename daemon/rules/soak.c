@@ -1,0 +1,60 @@
+/* One figure for a soak: the slowest rank's times, and every rank's wrong elements. */
+#include <math.h>
+
+#include "daemon/rules/rules.h"
+
+struct soak_totals {
+    cJSON *slowest; /* that rank's row */
+    double max, wrong, wrong_iterations;
+};
+
+static void take_row(void *state, const struct rule_context *context, int rank, const char *table,
+                     const cJSON *row)
+{
+    struct soak_totals *tally = state;
+    if (!streq(table, "soak"))
+        return;
+    if (json_number(row, "time", 0) > json_number(tally->slowest, "time", -1)) {
+        cJSON_Delete(tally->slowest);
+        tally->slowest = json_copy(row);
+    }
+    tally->max = fmax(tally->max, json_number(row, "max", 0));
+    tally->wrong += json_number(row, "wrong", 0);
+    tally->wrong_iterations =
+        fmax(tally->wrong_iterations, json_number(row, "wrong_iterations", 0));
+}
+
+static void describe(void *state, const struct rule_context *context, cJSON *figures)
+{
+    static const char *const copied[] = {
+        "op",   "type",  "bytes", "kernel", "iterations", "duration",
+        "time", "algbw", "busbw", "spread", "fallback",
+    };
+    const struct soak_totals *tally = state;
+    if (!tally->slowest)
+        return;
+    cJSON *figure = json_add_object(figures, NULL);
+    json_add_text(figure, "table", "soak_summary");
+    for (size_t i = 0; i < COUNT_OF(copied); i++) {
+        const cJSON *value = json_get(tally->slowest, copied[i]);
+        if (cJSON_IsString(value) || cJSON_IsNumber(value))
+            json_add(figure, copied[i], json_copy(value));
+    }
+    json_add_number(figure, "max", tally->max);
+    json_add_number(figure, "wrong", tally->wrong);
+    json_add_number(figure, "wrong_iterations", tally->wrong_iterations);
+}
+
+static void release(void *state)
+{
+    struct soak_totals *tally = state;
+    cJSON_Delete(tally->slowest);
+}
+
+const struct rule soak_rule = {
+    .probe = &soak_spec,
+    .state_size = sizeof(struct soak_totals),
+    .row = take_row,
+    .figures = describe,
+    .release = release,
+};

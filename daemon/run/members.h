@@ -1,0 +1,48 @@
+/* A run's workers: who takes part under which rank numbers, the cluster that their ranks make up,
+ * and what is wrong with those who do not take part. */
+#pragma once
+
+#include "daemon/run/candidates.h"
+#include "proto/model/result.h"
+
+struct member {
+    struct worker *worker;
+    int first_rank;  /* its ranks are consecutive */
+    int rank_count;  /* 0 for a worker that is left out */
+    char *inventory; /* its message, or NULL */
+};
+
+struct members {
+    struct member *at; /* in rank order, and then those left out */
+    size_t count;
+    struct member **of_rank;
+    struct cluster cluster;
+    char *backend;
+    struct findings findings; /* about the absent, the unusable and the misnumbered */
+    struct strings untested;  /* the hosts that are left out */
+};
+
+/* Reorders the candidates. */
+struct members *members_choose(struct candidates *candidates);
+/* Does not touch the workers. */
+void members_destroy(struct members *members);
+
+/* The form in which they survive a restart. Workers that are not known by then count as lost. */
+cJSON *members_to_json(const struct members *members);
+struct members *members_from_json(const cJSON *json, struct workers *workers, struct error *err);
+
+/* `line` is the text of the member's `inventory` message. */
+void members_take_inventory(struct members *members, struct member *member, const char *line,
+                            size_t length);
+/* The `inventory` of a result. */
+cJSON *members_inventory(const struct members *members);
+/* Adds the backend, the size, rehearsed faults, and the hosts that are left out, with findings. */
+void members_describe(const struct members *members, struct result *result);
+
+/* Whether several hosts have just fallen silent together, and no other is heard. */
+bool members_cut_off(const struct members *members, int64_t now);
+
+static inline bool member_has_rank(const struct member *member, int rank)
+{
+    return rank >= member->first_rank && rank - member->first_rank < member->rank_count;
+}

@@ -1,0 +1,53 @@
+/* Tests disjoint pairs, round after round, until the slow and the broken stand out. It has up to
+ * three stages:
+ *
+ *     whole      hosts are paired; with too few hosts to tell apart, ranks
+ *     narrowing  each rank of a broken host is paired with a rank of a working one
+ *     rails      each rail is searched by itself, all at once, with one rank from every host
+ */
+#pragma once
+
+#include "daemon/analysis/pair_evidence.h"
+#include "daemon/strategy/pairing.h"
+#include "daemon/strategy/step.h"
+
+enum search_aim {
+    AIM_HEALTH,     /* whatever is slow or broken */
+    AIM_STALL,      /* what made a larger task hang */
+    AIM_CORRUPTION, /* where its wrong data came from */
+};
+
+/* A task of the round under way. */
+struct pair_task {
+    struct pairing *pairing; /* both NULL when narrowing */
+    struct pair_table *table;
+    struct pair pair; /* when narrowing: the suspected rank, and its partner */
+};
+
+/* Others read only the evidence. */
+struct pair_search {
+    struct pair_evidence evidence;
+    const struct participants *participants;
+    enum {
+        SEARCH_WHOLE,
+        SEARCH_NARROWING,
+        SEARCH_RAILS,
+    } stage;
+    struct pairing whole, *rails; /* as the evidence has them */
+    struct ranks to_narrow;
+    struct pair_task *tasks;
+    size_t task_count;
+};
+
+/* Searches the ranks that take part now. */
+struct pair_search *pair_search_create(const struct participants *participants, enum search_aim aim,
+                                       enum coverage coverage);
+void pair_search_destroy(struct pair_search *search);
+
+/* Makes the open round's probe the pair test, at a size that suits the cluster. */
+void pair_search_use_pair_test(struct step_run *step);
+/* Adds the next round's tasks, with the round's terms as they are; false if there are none. */
+bool pair_search_plan(struct pair_search *search, struct round *round);
+void pair_search_review(struct pair_search *search, const struct round *round);
+/* Whether it has met nothing but failure for long enough to suspect a setting. */
+bool pair_search_keeps_failing(const struct pair_search *search);

@@ -1,0 +1,120 @@
+/* The step as a search in pairs for whatever is slow or broken. */
+#include <stdlib.h>
+
+#include "daemon/strategy/strategies.h"
+
+enum {
+    MAX_RESTARTS = 3 /* after stalls that came and went */
+};
+
+struct pairs_strategy {
+    enum {
+        PAIRS_STARTING,
+        PAIRS_SEARCHING,
+        PAIRS_STALLED, /* until `outcome` is in */
+    } stage;
+    struct pair_search *search;
+    enum stall_outcome outcome;
+    int restarts;
+};
+
+/* Pairs can go around a broken path, given a third host, so both of its ends take part in them. */
+static void choose_participants(struct run_state *run)
+{
+    struct ranks ranks = {0};
+    participants_allow_avoided_links(&run->participants);
+    participants_list(&run->participants, &ranks);
+    if (cluster_count_hosts(run->cluster, &ranks) < 3)
+        participants_avoid_links(&run->participants);
+    ranks_free(&ranks);
+}
+
+static bool begin_search(struct pairs_strategy *pairs, struct step_run *step)
+{
+    choose_participants(step->run);
+    if (step_begin_attempt(step) && step->ranks.count == 1)
+        text_replace(&step->skipped, "a pair takes two ranks");
+    if (step->skipped)
+        return false;
+    participants_mark_tested(&step->run->participants, &step->ranks);
+    bool all = streq(json_text(step->step->params, "coverage", NULL), "all");
+    pair_search_destroy(pairs->search);
+    pairs->search = pair_search_create(&step->run->participants, AIM_HEALTH,
+                                       all ? COVER_ALL : COVER_NEIGHBOURS);
+    pairs->stage = PAIRS_SEARCHING;
+    return true;
+}
+
+static void conclude_search(const struct pair_search *search, struct step_run *step)
+{
+    struct findings found = step_new_findings(step);
+    pair_failures_report(&search->evidence, &(struct pair_occasion){0}, &found);
+    if (!step_report_and_work_around(step, &found))
+        stall_report_unexplained(step, search);
+
+    pair_speeds_report(&search->evidence, &found);
+    for (size_t i = 0; i < found.count; i++)
+        if (found.at[i].severity == SEVERITY_FAIL && found.at[i].scope == SCOPE_HOST)
+            participants_work_around(&step->run->participants, &found.at[i], NULL);
+    step_report(step, &found);
+}
+
+static bool go_on_searching(struct pairs_strategy *pairs, struct step_run *step)
+{
+    struct pair_search *search = pairs->search;
+    step->round.kind = ROUND_MEASURE;
+    pair_search_use_pair_test(step);
+    if (!pair_search_keeps_failing(search) && pair_search_plan(search, &step->round))
+        return true;
+    if (!pair_log_all_failed(&search->evidence.whole.record)) {
+        conclude_search(search, step);
+        return false;
+    }
+    stall_start_from_search(step, search, &pairs->outcome);
+    pairs->stage = PAIRS_STALLED;
+    return true;
+}
+
+static bool pairs_plan(void *state, struct step_run *step)
+{
+    struct pairs_strategy *pairs = state;
+    if (pairs->stage == PAIRS_SEARCHING)
+        return go_on_searching(pairs, step);
+    if (pairs->outcome == STALL_UNRESOLVED ||
+        (pairs->outcome == STALL_RESOLVED && ++pairs->restarts > MAX_RESTARTS))
+        return false;
+    return begin_search(pairs, step);
+}
+
+static void pairs_review(void *state, struct step_run *step)
+{
+    struct pairs_strategy *pairs = state;
+    pair_search_review(pairs->search, &step->round);
+}
+
+static void pairs_describe(const void *state, struct step_result *result)
+{
+    const struct pairs_strategy *pairs = state;
+    if (!pairs->search)
+        return;
+    const struct pair_evidence *evidence = &pairs->search->evidence;
+    pair_evidence_figures(evidence, result->figures);
+    if (!result->reason && !evidence->timed)
+        result->reason = xstrdup("speed is not judged, because ranks share a GPU");
+    else if (!result->reason && evidence->whole.record.unit_count == 2)
+        result->reason = xstrdup("with only one pair, it is undecidable whether it is slow");
+}
+
+static void pairs_destroy(void *state)
+{
+    struct pairs_strategy *pairs = state;
+    pair_search_destroy(pairs->search);
+    free(pairs);
+}
+
+void pairs_start(struct step_run *step)
+{
+    static const struct strategy strategy = {pairs_plan, pairs_review, pairs_describe,
+                                             pairs_destroy};
+    step_push(step, &strategy, xcalloc(1, sizeof(struct pairs_strategy)));
+}

@@ -1,0 +1,215 @@
+#include "daemon/strategy/planner.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "daemon/strategy/strategies.h"
+
+/* Indexed by enum probe_strategy. */
+static void (*const strategies[])(struct step_run *step) = {
+    [STRATEGY_WHOLE] = whole_start,
+    [STRATEGY_PAIRS] = pairs_start,
+};
+
+struct finished_step {
+    struct step_result whole, outline; /* the second without its long tables */
+};
+
+struct planner {
+    const struct plan *plan;
+    struct run_state run;
+    struct finished_step *finished;
+    size_t finished_count;
+    struct step_run *step;     /* the next one; NULL until it starts */
+    const struct round *round; /* under way, or NULL */
+    int attempts_made;         /* at that step, before the checkpoint */
+};
+
+static void drop_long_tables(cJSON *figures)
+{
+    if (cJSON_GetArraySize(figures) <= RULE_LIVE_FIGURES)
+        return;
+    struct map sizes = {0};
+    cJSON *figure, *next;
+    cJSON_ArrayForEach(figure, figures) {
+        const char *table = json_text(figure, "table", "");
+        if (!map_get_text(&sizes, table))
+            map_put_text(&sizes, table, xcalloc(1, sizeof(size_t)));
+        ++*(size_t *)map_get_text(&sizes, table);
+    }
+    for (figure = figures->child; figure; figure = next) {
+        next = figure->next;
+        if (*(size_t *)map_get_text(&sizes, json_text(figure, "table", "")) > RULE_LIVE_FIGURES)
+            cJSON_Delete(cJSON_DetachItemViaPointer(figures, figure));
+    }
+    map_clear(&sizes, free);
+}
+
+/* Takes the result over. */
+static void add_finished(struct planner *planner, struct step_result result)
+{
+    struct finished_step *finished = ARRAY_PUSH(planner->finished, planner->finished_count);
+    *finished = (struct finished_step){result, step_result_copy(&result)};
+    drop_long_tables(finished->outline.figures);
+}
+
+/* The first release kept a finding's ranks apart from the rest of it. */
+static void restore_first_release_finding(struct findings *findings, const cJSON *entry)
+{
+    struct finding old = finding_from_json(json_get(entry, "wording"));
+    ranks_from_json(&old.ranks, json_get(entry, "accused"));
+    ranks_from_json(&old.waiting, json_get(entry, "waiting"));
+    const struct finding_draft draft = {old.kind,
+                                        old.severity,
+                                        old.scope,
+                                        &old.ranks,
+                                        &old.waiting,
+                                        .step = old.step,
+                                        .advice = old.advice,
+                                        .details = old.details};
+    if (old.kind != FINDING_UNKNOWN && cluster_has_ranks(findings->cluster, &old.ranks))
+        findings_add(findings, &draft, "%s", old.evidence);
+    finding_free(&old);
+}
+
+static void restore(struct planner *planner, const cJSON *checkpoint)
+{
+    struct run_state *run = &planner->run;
+    const cJSON *item, *saved = json_get(checkpoint, "findings");
+    cJSON_ArrayForEach(item, json_get(checkpoint, "steps"))
+        if (planner->finished_count < planner->plan->step_count)
+            add_finished(planner, step_result_from_json(item));
+    cJSON_ArrayForEach(item, json_get(checkpoint, "cures"))
+        if (item->string && cJSON_IsString(item))
+            json_set(run->workarounds, item->string, json_copy(item));
+    planner->attempts_made = json_int(checkpoint, "attempts", 0);
+
+    participants_restore(&run->participants, saved);
+    findings_from_json(&run->findings, json_get(saved, "findings"));
+    cJSON_ArrayForEach(item, json_get(saved, "entries"))
+        restore_first_release_finding(&run->findings, item);
+    cJSON_ArrayForEach(item, json_get(saved, "endpoints")) {
+        struct endpoint endpoint = endpoint_from_json(item);
+        cluster_learn_endpoint(run->cluster, &endpoint);
+    }
+}
+
+/* The findings include the current step's, which running that step again might not find. */
+cJSON *planner_checkpoint(const struct planner *planner)
+{
+    const struct run_state *run = &planner->run;
+    cJSON *checkpoint = json_object(), *list = json_add_array(checkpoint, "steps");
+    for (size_t i = 0; i < planner->finished_count; i++) {
+        cJSON *borrowing = step_result_to_json(&planner->finished[i].whole);
+        json_add(list, NULL, json_copy(borrowing));
+        cJSON_Delete(borrowing);
+    }
+    json_add(checkpoint, "cures", json_copy(run->workarounds));
+    json_add_integer(checkpoint, "attempts",
+                     planner->step ? planner->step->attempt : planner->attempts_made);
+
+    cJSON *saved = json_add_object(checkpoint, "findings");
+    participants_save(&run->participants, saved);
+    json_add(saved, "findings", findings_to_json(&run->findings));
+    list = json_add_array(saved, "endpoints");
+    for (size_t rank = 0; rank < run->cluster->size; rank++)
+        json_add(list, NULL, endpoint_to_json(&run->cluster->ranks[rank].endpoint));
+    return checkpoint;
+}
+
+struct planner *planner_create(struct cluster *cluster, const struct plan *plan, bool allow_busy,
+                               const cJSON *checkpoint)
+{
+    assert(cluster->host_count > 0);
+    struct planner *planner = xcalloc(1, sizeof *planner);
+    planner->plan = plan;
+    planner->run = (struct run_state){cluster, .findings.cluster = cluster,
+                                      .workarounds = json_object(), .allow_busy = allow_busy};
+    participants_init(&planner->run.participants, cluster);
+    if (checkpoint)
+        restore(planner, checkpoint);
+    return planner;
+}
+
+void planner_destroy(struct planner *planner)
+{
+    if (!planner)
+        return;
+    step_destroy(planner->step);
+    for (size_t i = 0; i < planner->finished_count; i++) {
+        step_result_free(&planner->finished[i].whole);
+        step_result_free(&planner->finished[i].outline);
+    }
+    participants_free(&planner->run.participants);
+    findings_free(&planner->run.findings);
+    cJSON_Delete(planner->run.workarounds);
+    free(planner->finished);
+    free(planner);
+}
+
+static void start_step(struct planner *planner)
+{
+    const struct step *step = &planner->plan->steps[planner->finished_count];
+    planner->step = step_create(&planner->run, step, planner->attempts_made);
+    corruption_start(planner->step);
+    strategies[step->probe->strategy](planner->step);
+}
+
+static void finish_step(struct planner *planner)
+{
+    add_finished(planner, step_describe(planner->step));
+    step_destroy(planner->step);
+    planner->step = NULL;
+    planner->attempts_made = 0;
+}
+
+const struct round *planner_next_round(struct planner *planner)
+{
+    planner->round = NULL;
+    while (planner->finished_count < planner->plan->step_count) {
+        if (!planner->step)
+            start_step(planner);
+        struct round *round = step_next_round(planner->step);
+        if (round) {
+            round->step = planner->finished_count;
+            planner->round = round;
+            break;
+        }
+        finish_step(planner);
+    }
+    return planner->round;
+}
+
+void planner_row(struct planner *planner, size_t task, int rank, const char *table,
+                 const cJSON *data)
+{
+    assert(planner->round && task < planner->round->task_count);
+    if (!streq(table, "log") && ranks_contain(&planner->round->tasks[task].ranks, rank))
+        step_row(planner->step, task, rank, table, data);
+}
+
+void planner_task_ended(struct planner *planner, size_t task, const struct task_outcome *outcome)
+{
+    assert(planner->round && task < planner->round->task_count);
+    step_task_ended(planner->step, task, outcome);
+}
+
+void planner_describe(const struct planner *planner, struct result *result)
+{
+    bool outline = result->state != RESULT_DONE;
+    for (size_t i = 0; i < planner->plan->step_count; i++) {
+        struct step_result *step = ARRAY_PUSH(result->steps, result->step_count);
+        if (i < planner->finished_count) {
+            const struct finished_step *finished = &planner->finished[i];
+            *step = step_result_copy(outline ? &finished->outline : &finished->whole);
+        } else if (i == planner->finished_count && planner->step) {
+            *step = step_describe(planner->step);
+            if (outline)
+                drop_long_tables(step->figures);
+        } else {
+            *step = step_result_pending(&planner->plan->steps[i]);
+        }
+    }
+    findings_append(&result->findings, &planner->run.findings);
+    participants_describe(&planner->run.participants, result);
+}

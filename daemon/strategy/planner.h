@@ -1,0 +1,31 @@
+/* Decides, round by round, what a run tests next, and gathers what the outcomes mean; the scheduler
+ * carries the rounds out. No I/O and no clock, so a simulation can stand in for a cluster.
+ *
+ *     while ((round = planner_next_round(planner)))
+ *         run round's tasks at once, calling planner_row, and planner_task_ended for each
+ */
+#pragma once
+
+#include "daemon/strategy/round.h"
+#include "proto/model/result.h"
+
+struct planner;
+
+/* `cluster` and `plan` must outlive it. `checkpoint`, if not NULL, came from planner_checkpoint. */
+struct planner *planner_create(struct cluster *cluster, const struct plan *plan, bool allow_busy,
+                               const cJSON *checkpoint);
+void planner_destroy(struct planner *planner);
+
+/* Call when every task of the last round has ended. Borrowed until the next call; NULL when the
+ * plan is finished. */
+const struct round *planner_next_round(struct planner *planner);
+/* `task` indexes the current round; `rank` is a world rank. Arguments are borrowed. */
+void planner_row(struct planner *planner, size_t task, int rank, const char *table,
+                 const cJSON *data);
+void planner_task_ended(struct planner *planner, size_t task, const struct task_outcome *outcome);
+
+/* What is established so far. A planner created from it starts the current step anew. */
+cJSON *planner_checkpoint(const struct planner *planner);
+/* Adds the steps, the findings and who was tested, as they stand. Until the result's state is
+ * done, tables of more than RULE_LIVE_FIGURES are left out, which makes it cheap enough to poll. */
+void planner_describe(const struct planner *planner, struct result *result);

@@ -1,0 +1,115 @@
+#include "daemon/strategy/round.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void set_all(cJSON *env, const cJSON *settings)
+{
+    const cJSON *setting;
+    cJSON_ArrayForEach(setting, settings)
+        json_set(env, setting->string, json_copy(setting));
+}
+
+void round_open(struct round *round, const struct step *step, const cJSON *workarounds)
+{
+    round_clear(round);
+    round->terms = (struct task_order){
+        .probe = step->probe,
+        .params = step->params ? json_copy(step->params) : json_object(),
+        .env = json_object(),
+        .clean_env = step->clean_env,
+        .timeout = step->timeout,
+    };
+    set_all(round->terms.env, step->env);
+    set_all(round->terms.env, workarounds);
+}
+
+void round_clear(struct round *round)
+{
+    for (size_t i = 0; i < round->task_count; i++) {
+        ranks_free(&round->tasks[i].ranks);
+        symptom_free(&round->results[i].symptom);
+        wrong_data_clear(&round->results[i].wrong);
+    }
+    free(round->tasks);
+    free(round->results);
+    cJSON_Delete(round->terms.params);
+    cJSON_Delete(round->terms.env);
+    *round = (struct round){0};
+}
+
+void round_use_probe(struct round *round, const struct probe_spec *probe)
+{
+    assert(round->task_count == 0);
+    if (probe == round->terms.probe)
+        return;
+    struct error err;
+    cJSON_Delete(round->terms.params);
+    round->terms.probe = probe;
+    round->terms.params = plan_resolve_params(probe, NULL, &err);
+    assert(round->terms.params);
+}
+
+void round_set_number(struct round *round, const char *parameter, double value)
+{
+    assert(round->task_count == 0);
+    json_set(round->terms.params, parameter, cJSON_CreateNumber(value));
+}
+
+void round_explain(struct round *round, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(round->purpose, sizeof round->purpose, format, arguments);
+    va_end(arguments);
+}
+
+struct task_order *round_add(struct round *round, const struct ranks *ranks,
+                             const struct ranks *more)
+{
+    assert(ranks->count > 0);
+    size_t result_count = round->task_count;
+    ARRAY_PUSH(round->results, result_count);
+    struct task_order *order = ARRAY_PUSH(round->tasks, round->task_count);
+    *order = round->terms;
+    ranks_add_all(&order->ranks, ranks);
+    if (more)
+        ranks_add_all(&order->ranks, more);
+    return order;
+}
+
+static void keep_earliest(struct wrong_data *wrong, const cJSON *row)
+{
+    if (wrong->row && json_number(wrong->row, "iteration", 0) <= json_number(row, "iteration", 0))
+        return;
+    cJSON_Delete(wrong->row);
+    wrong->row = json_copy(row);
+}
+
+void round_row(struct round *round, size_t task, int rank, const char *table, const cJSON *data)
+{
+    struct task_result *result = &round->results[task];
+    if (streq(table, "pair")) {
+        result->busbw = json_number(data, "busbw", 0);
+    } else if (streq(table, "wrong") && cJSON_IsObject(data)) {
+        ranks_add(&result->wrong.seen_by, rank);
+        keep_earliest(&result->wrong, data);
+    }
+}
+
+void wrong_data_merge(struct wrong_data *wrong, const struct wrong_data *more)
+{
+    if (!more->row)
+        return;
+    keep_earliest(wrong, more->row);
+    ranks_add_all(&wrong->seen_by, &more->seen_by);
+}
+
+void wrong_data_clear(struct wrong_data *wrong)
+{
+    cJSON_Delete(wrong->row);
+    ranks_free(&wrong->seen_by);
+    *wrong = (struct wrong_data){0};
+}

@@ -1,0 +1,86 @@
+/* One step of a plan, as a stack of strategies. The one on top plans each round and reviews what
+ * came of it. When it meets a fault that is another's to locate, it pushes that one, and is asked
+ * again once that is done. */
+#pragma once
+
+#include "daemon/rules/rule.h"
+#include "daemon/strategy/participants.h"
+#include "daemon/strategy/round.h"
+
+struct step_run;
+
+struct strategy {
+    /* Adds tasks to the open `step->round`, or pushes a strategy, or does neither and is asked
+     * again. False when it is done. */
+    bool (*plan)(void *state, struct step_run *step);
+    /* Every task of the round that it planned has ended. */
+    void (*review)(void *state, struct step_run *step);
+    /* Optional: adds figures and remarks. Such a strategy is kept for as long as its step. */
+    void (*describe)(const void *state, struct step_result *result);
+    void (*destroy)(void *state);
+};
+
+/* What a run's steps hand on to each other. */
+struct run_state {
+    struct cluster *cluster;
+    struct participants participants;
+    struct findings findings;
+    cJSON *workarounds; /* variables without which this cluster hangs */
+    bool allow_busy;
+};
+
+struct stacked_strategy {
+    const struct strategy *strategy;
+    void *state;
+};
+
+struct step_run {
+    struct run_state *run;
+    const struct step *step;
+    struct stacked_strategy *stack, describer;
+    size_t depth;
+
+    struct round round;
+    int attempt, next_round;
+    struct wrong_data wrong; /* seen while measuring */
+    char *skipped;           /* why */
+
+    /* The latest attempt. */
+    struct ranks ranks;
+    int64_t rows;
+    const struct rule *rule;
+    struct rule_context rule_context;
+    void *rule_state;
+};
+
+/* For the planner. */
+
+/* `attempts` were made at it before a restart. */
+struct step_run *step_create(struct run_state *run, const struct step *step, int attempts);
+void step_destroy(struct step_run *step);
+/* Takes in the round that has ended, and plans the next. NULL once the step is over. */
+struct round *step_next_round(struct step_run *step);
+void step_row(struct step_run *step, size_t task, int rank, const char *table, const cJSON *data);
+void step_task_ended(struct step_run *step, size_t task, const struct task_outcome *outcome);
+struct step_result step_describe(const struct step_run *step);
+
+/* For strategies. */
+
+/* Takes `state` over. */
+void step_push(struct step_run *step, const struct strategy *strategy, void *state);
+/* Undoes changes to the terms of the open round. */
+void step_reopen_round(struct step_run *step);
+/* The next round counts as round 0, and its rows supersede those of the step so far. */
+void step_supersede(struct step_run *step);
+/* The same, and the step starts afresh on whoever takes part now. False, and the step is skipped,
+ * if it cannot apply to them. */
+bool step_begin_attempt(struct step_run *step);
+/* Adds the attempt's one task to the open round. */
+void step_add_attempt(struct step_run *step);
+
+/* An empty list for an analysis to fill. */
+struct findings step_new_findings(const struct step_run *step);
+/* Makes them the step's, and empties the list. */
+void step_report(struct step_run *step, struct findings *found);
+/* The same, and the run goes on without what they accuse. Returns whether there were any. */
+bool step_report_and_work_around(struct step_run *step, struct findings *found);
