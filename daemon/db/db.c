@@ -64,15 +64,16 @@ static const char *const statements[] = {
     [GIVE_SPACE_BACK] = "PRAGMA incremental_vacuum",
 };
 
-static void queue(struct db *db, enum statement statement, const struct value *values, size_t count)
+static void queue(struct db *db, enum statement statement, const struct sql_value *values,
+                  size_t count)
 {
     writer_queue(db->writer, &(struct db_change){statement, values, count});
 }
 
 static void finish_run(struct db *db, const struct run_record *run)
 {
-    struct value values[] = {text_value(run->name), integer_value(run->exit_status),
-                             text_value(run->summary), text_value(run->result)};
+    struct sql_value values[] = {text_value(run->name), integer_value(run->exit_status),
+                                 text_value(run->summary), text_value(run->result)};
     queue(db, FINISH_RUN, values, COUNT_OF(values));
     /* The result has them now. */
     queue(db, DELETE_INVENTORIES, values, 1);
@@ -84,7 +85,7 @@ static void save_run(void *arg, const struct run_record *run)
         finish_run(arg, run);
         return;
     }
-    struct value values[] = {
+    struct sql_value values[] = {
         text_value(run->name),       text_value(run->pool),    text_value(run->token),
         integer_value(run->started), text_value(run->summary), text_value(run->checkpoint),
         text_value(run->request),    text_value(run->members),
@@ -94,36 +95,37 @@ static void save_run(void *arg, const struct run_record *run)
 
 static void add_task(void *arg, const char *run, const struct task_record *task)
 {
-    struct value values[] = {text_value(run), integer_value(task->number), text_value(task->step),
-                             integer_value(task->round), integer_value(task->attempt)};
+    struct sql_value values[] = {text_value(run), integer_value(task->number),
+                                 text_value(task->step), integer_value(task->round),
+                                 integer_value(task->attempt)};
     queue(arg, ADD_TASK, values, COUNT_OF(values));
 }
 
 static void supersede(void *arg, const char *run, const char *step, int round)
 {
-    struct value values[] = {text_value(run), text_value(step), integer_value(round)};
+    struct sql_value values[] = {text_value(run), text_value(step), integer_value(round)};
     queue(arg, SUPERSEDE, values, COUNT_OF(values));
 }
 
 static void add_part(void *arg, const char *run, const char *host, const char *gpu)
 {
-    struct value values[] = {text_value(run), text_value(host), text_value(gpu)};
+    struct sql_value values[] = {text_value(run), text_value(host), text_value(gpu)};
     queue(arg, ADD_PART, values, COUNT_OF(values));
 }
 
 static bool deliver(void *arg, const struct delivery *delivery)
 {
     struct db *db = arg;
-    struct value run = text_value(delivery->run);
-    struct value message = {VALUE_TEXT, (int64_t)delivery->length, delivery->line};
-    struct value row[] = {run, integer_value(delivery->task), integer_value(delivery->rank),
-                          text_value(delivery->host), message};
-    struct value inventory[] = {run, text_value(delivery->worker), message};
+    struct sql_value run = text_value(delivery->run);
+    struct sql_value message = {VALUE_TEXT, (int64_t)delivery->length, delivery->line};
+    struct sql_value row[] = {run, integer_value(delivery->task), integer_value(delivery->rank),
+                              text_value(delivery->host), message};
+    struct sql_value inventory[] = {run, text_value(delivery->worker), message};
     const struct db_change changes[] = {
         [DELIVERY_ROW] = {ADD_ROW, row, COUNT_OF(row)},
         [DELIVERY_INVENTORY] = {ADD_INVENTORY, inventory, COUNT_OF(inventory)},
     };
-    struct mark mark = {.seq = delivery->seq};
+    struct worker_mark mark = {.seq = delivery->seq};
     text_copy(mark.run, sizeof mark.run, delivery->run);
     const struct db_change *change =
         delivery->kind == DELIVERY_OTHER ? NULL : &changes[delivery->kind];
@@ -139,7 +141,7 @@ static int prune(void *arg, int keep, int64_t before, struct error *err)
     struct strings names = {0};
     int count = reader_old_runs(db->reader, keep, before, &names, err) < 0 ? -1 : (int)names.count;
     for (int i = 0; i < count; i++) {
-        struct value name = text_value(names.at[i]);
+        struct sql_value name = text_value(names.at[i]);
         for (size_t j = 0; j < COUNT_OF(deletions); j++)
             queue(db, deletions[j], &name, 1);
     }
@@ -258,7 +260,7 @@ void db_collect(struct db *db, const struct db_listener *listener)
     struct writer_news news;
     writer_collect(db->writer, &news);
     MAP_FOREACH(entry, &news.marks) {
-        const struct mark *mark = map_value(entry);
+        const struct worker_mark *mark = map_value(entry);
         listener->stored(listener->arg, map_key(entry, NULL), mark->seq);
     }
     map_clear(&news.marks, free);

@@ -10,30 +10,30 @@ enum {
 };
 
 /* A statement being read. After an error it yields no more rows, and query_end reports it. */
-struct query {
+struct sql_query {
     sqlite3 *connection;
     sqlite3_stmt *statement;
     int code;
 };
 
 /* Binds `texts` to the first parameters. */
-static struct query query_begin(sqlite3 *connection, const char *sql, const char *const *texts,
-                                int text_count)
+static struct sql_query query_begin(sqlite3 *connection, const char *sql, const char *const *texts,
+                                    int text_count)
 {
-    struct query query = {.connection = connection};
+    struct sql_query query = {.connection = connection};
     query.code = sqlite3_prepare_v2(connection, sql, -1, &query.statement, NULL);
     for (int i = 0; query.statement && i < text_count; i++)
         sqlite3_bind_text(query.statement, i + 1, texts[i], -1, SQLITE_STATIC);
     return query;
 }
 
-static void query_bind(struct query *query, int position, int64_t number)
+static void query_bind(struct sql_query *query, int position, int64_t number)
 {
     if (query->statement)
         sqlite3_bind_int64(query->statement, position, number);
 }
 
-static bool query_next(struct query *query)
+static bool query_next(struct sql_query *query)
 {
     if (query->code == SQLITE_OK || query->code == SQLITE_ROW)
         query->code = sqlite3_step(query->statement);
@@ -41,24 +41,24 @@ static bool query_next(struct query *query)
 }
 
 /* Valid until the next row. */
-static const char *optional_text_at(const struct query *query, int column)
+static const char *optional_text_at(const struct sql_query *query, int column)
 {
     return (const char *)sqlite3_column_text(query->statement, column);
 }
 
 /* In a damaged file, even a column that must have a value may lack one. */
-static const char *text_at(const struct query *query, int column)
+static const char *text_at(const struct sql_query *query, int column)
 {
     const char *text = optional_text_at(query, column);
     return text ? text : "";
 }
 
-static int64_t integer_at(const struct query *query, int column)
+static int64_t integer_at(const struct sql_query *query, int column)
 {
     return sqlite3_column_int64(query->statement, column);
 }
 
-static int query_end(struct query *query, struct error *err)
+static int query_end(struct sql_query *query, struct error *err)
 {
     bool sound =
         query->code == SQLITE_OK || query->code == SQLITE_ROW || query->code == SQLITE_DONE;
@@ -69,7 +69,7 @@ static int query_end(struct query *query, struct error *err)
 
 int64_t reader_stored_seq(sqlite3 *connection, const char *worker, struct error *err)
 {
-    struct query query =
+    struct sql_query query =
         query_begin(connection, "SELECT seq FROM workers WHERE id = ?", &worker, 1);
     int64_t seq = query_next(&query) ? integer_at(&query, 0) : 0;
     return query_end(&query, err) < 0 ? -1 : seq;
@@ -84,7 +84,7 @@ int reader_find_run(sqlite3 *connection, const struct run_query *wanted, struct 
                           wanted->name ? "=" : "IS NOT", wanted->pool ? "=" : "IS NOT",
                           wanted->token ? "token = ?3" : "?3 IS NULL");
     const char *texts[] = {wanted->name, wanted->pool, wanted->token};
-    struct query query = query_begin(connection, sql, texts, 3);
+    struct sql_query query = query_begin(connection, sql, texts, 3);
     free(sql);
     bool any = query_next(&query);
     if (any) {
@@ -98,7 +98,8 @@ int reader_find_run(sqlite3 *connection, const struct run_query *wanted, struct 
 
 int reader_result(sqlite3 *connection, const char *run, struct buf *out, struct error *err)
 {
-    struct query query = query_begin(connection, "SELECT result FROM runs WHERE name = ?", &run, 1);
+    struct sql_query query =
+        query_begin(connection, "SELECT result FROM runs WHERE name = ?", &run, 1);
     const char *result = query_next(&query) ? text_at(&query, 0) : "";
     bool found = result[0] == '{';
     if (found)
@@ -123,7 +124,7 @@ int reader_list_runs(sqlite3 *connection, const struct history_query *wanted, cJ
                           " ORDER BY id DESC LIMIT ?4",
                           part);
     const char *texts[] = {wanted->pool, wanted->host, wanted->gpu};
-    struct query query = query_begin(connection, sql, texts, 3);
+    struct sql_query query = query_begin(connection, sql, texts, 3);
     free(sql);
     query_bind(&query, 4, wanted->limit);
     while (query_next(&query)) {
@@ -138,7 +139,7 @@ int reader_list_runs(sqlite3 *connection, const struct history_query *wanted, cJ
 }
 
 /* The message is passed on as it was received, with what the daemon knows put in front. */
-static void print_row(const struct query *query, struct buf *out)
+static void print_row(const struct sql_query *query, struct buf *out)
 {
     const char *fields = strchr(text_at(query, 6), '{');
     cJSON *known = json_object();
@@ -158,12 +159,13 @@ static void print_row(const struct query *query, struct buf *out)
 int64_t reader_rows(sqlite3 *connection, const char *run, const char *step, int64_t after,
                     struct buf *out, struct error *err)
 {
-    struct query query = query_begin(connection,
-                                     "SELECT rows.id, step, round, attempt, final, host, message"
-                                     " FROM rows LEFT JOIN tasks USING (run, task)"
-                                     " WHERE rows.run = (SELECT id FROM runs WHERE name = ?1)"
-                                     " AND rows.id > ?2 ORDER BY rows.id",
-                                     &run, 1);
+    struct sql_query query =
+        query_begin(connection,
+                    "SELECT rows.id, step, round, attempt, final, host, message"
+                    " FROM rows LEFT JOIN tasks USING (run, task)"
+                    " WHERE rows.run = (SELECT id FROM runs WHERE name = ?1)"
+                    " AND rows.id > ?2 ORDER BY rows.id",
+                    &run, 1);
     query_bind(&query, 2, after);
     buf_puts(out, "[");
     size_t start = out->length;
@@ -187,7 +189,7 @@ int64_t reader_rows(sqlite3 *connection, const char *run, const char *step, int6
 int reader_old_runs(sqlite3 *connection, int keep, int64_t before, struct strings *names,
                     struct error *err)
 {
-    struct query query =
+    struct sql_query query =
         query_begin(connection,
                     "SELECT name FROM (SELECT name, started FROM runs WHERE done ORDER BY id DESC"
                     " LIMIT -1 OFFSET ?1) WHERE started < ?2",
@@ -202,7 +204,7 @@ int reader_old_runs(sqlite3 *connection, int keep, int64_t before, struct string
 static int read_inventories(sqlite3 *connection, int64_t run, struct map *inventories,
                             struct error *err)
 {
-    struct query query =
+    struct sql_query query =
         query_begin(connection, "SELECT worker, message FROM inventories WHERE run = ?", NULL, 0);
     query_bind(&query, 1, run);
     while (query_next(&query))
@@ -214,7 +216,7 @@ int reader_unfinished_runs(sqlite3 *connection,
                            void (*resume)(void *arg, const struct interrupted_run *run), void *arg,
                            struct error *err)
 {
-    struct query query = query_begin(
+    struct sql_query query = query_begin(
         connection,
         "SELECT id, name, started, request, lineup, checkpoint,"
         " (SELECT max(task) FROM tasks WHERE run = id) FROM runs WHERE NOT done ORDER BY id",

@@ -27,7 +27,7 @@ struct change_head {
     size_t statement, value_count;
 };
 
-struct batch {
+struct write_batch {
     struct buf changes;
     struct map marks;
     bool started, urgent;
@@ -42,13 +42,13 @@ struct writer {
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
-    struct batch open;
+    struct write_batch open;
     uint64_t open_ticket;
     struct writer_news news;
     bool stopping;
 };
 
-static void bind(sqlite3_stmt *statement, int position, const struct value *value)
+static void bind(sqlite3_stmt *statement, int position, const struct sql_value *value)
 {
     if (value->kind == VALUE_INTEGER)
         sqlite3_bind_int64(statement, position, value->number);
@@ -77,7 +77,7 @@ static int run_changes(struct writer *writer, const struct buf *changes, struct 
         at += sizeof head;
         sqlite3_stmt *statement = writer->statements[head.statement];
         for (size_t i = 0; i < head.value_count; i++) {
-            struct value value;
+            struct sql_value value;
             memcpy(&value, changes->data + at, sizeof value);
             at += sizeof value;
             value.text = changes->data + at;
@@ -94,7 +94,7 @@ static int store_marks(struct writer *writer, const struct map *marks, struct er
 {
     sqlite3_stmt *statement = writer->statements[MARK_STATEMENT];
     MAP_FOREACH(entry, marks) {
-        const struct mark *mark = map_value(entry);
+        const struct worker_mark *mark = map_value(entry);
         sqlite3_bind_text(statement, 1, map_key(entry, NULL), -1, SQLITE_STATIC);
         sqlite3_bind_int64(statement, 2, mark->seq);
         sqlite3_bind_text(statement, 3, mark->run, -1, SQLITE_STATIC);
@@ -111,7 +111,7 @@ static int execute(struct writer *writer, const char *sql, struct error *err)
     return 0;
 }
 
-static int write_batch(struct writer *writer, const struct batch *batch, struct error *err)
+static int write_batch(struct writer *writer, const struct write_batch *batch, struct error *err)
 {
     if (execute(writer, "BEGIN IMMEDIATE", err) == 0 &&
         run_changes(writer, &batch->changes, err) == 0 &&
@@ -132,7 +132,7 @@ static bool wait_until(struct writer *writer, int64_t deadline)
 
 /* Trades an empty batch for the open one. Returns its ticket, or 0 when the writer is to stop and
  * nothing is left. */
-static uint64_t take_batch(struct writer *writer, struct batch *batch)
+static uint64_t take_batch(struct writer *writer, struct write_batch *batch)
 {
     pthread_mutex_lock(&writer->lock);
     while (!writer->open.started && !writer->stopping)
@@ -140,7 +140,7 @@ static uint64_t take_batch(struct writer *writer, struct batch *batch)
     int64_t deadline = clock_now() + LINGER;
     while (!writer->open.urgent && !writer->stopping && wait_until(writer, deadline))
         continue;
-    struct batch empty = {.changes = batch->changes};
+    struct write_batch empty = {.changes = batch->changes};
     *batch = writer->open;
     writer->open = empty;
     uint64_t ticket = batch->started ? writer->open_ticket++ : 0;
@@ -148,7 +148,7 @@ static uint64_t take_batch(struct writer *writer, struct batch *batch)
     return ticket;
 }
 
-static void announce_commit(struct writer *writer, struct batch *batch, uint64_t ticket)
+static void announce_commit(struct writer *writer, struct write_batch *batch, uint64_t ticket)
 {
     pthread_mutex_lock(&writer->lock);
     struct writer_news *news = &writer->news;
@@ -178,7 +178,7 @@ static bool announce_failure(struct writer *writer, const struct error *failure)
     return again;
 }
 
-static void batch_free(struct batch *batch)
+static void batch_free(struct write_batch *batch)
 {
     buf_free(&batch->changes);
     map_clear(&batch->marks, free);
@@ -187,7 +187,7 @@ static void batch_free(struct batch *batch)
 static void *write_until_stopped(void *arg)
 {
     struct writer *writer = arg;
-    struct batch batch = {0};
+    struct write_batch batch = {0};
     struct error err;
     uint64_t ticket;
     while ((ticket = take_batch(writer, &batch))) {
@@ -284,11 +284,11 @@ void writer_stop(struct writer *writer)
 /* With the lock held. */
 static void append(struct writer *writer, const struct db_change *change, bool urgent)
 {
-    struct batch *batch = &writer->open;
+    struct write_batch *batch = &writer->open;
     if (change) {
         struct change_head head = {change->statement, change->value_count};
         buf_append(&batch->changes, &head, sizeof head);
-        for (const struct value *value = change->values;
+        for (const struct sql_value *value = change->values;
              value < change->values + change->value_count; value++) {
             buf_append(&batch->changes, value, sizeof *value);
             if (value->kind == VALUE_TEXT)
@@ -310,11 +310,11 @@ void writer_queue(struct writer *writer, const struct db_change *change)
 }
 
 size_t writer_queue_marked(struct writer *writer, const struct db_change *change,
-                           const char *worker, const struct mark *mark)
+                           const char *worker, const struct worker_mark *mark)
 {
     pthread_mutex_lock(&writer->lock);
     append(writer, change, false);
-    struct mark *latest = map_get_text(&writer->open.marks, worker);
+    struct worker_mark *latest = map_get_text(&writer->open.marks, worker);
     if (!latest) {
         latest = xcalloc(1, sizeof *latest);
         map_put_text(&writer->open.marks, worker, latest);

@@ -10,7 +10,7 @@
 struct writer;
 
 /* A statement's parameter. Zeroed is NULL. */
-struct value {
+struct sql_value {
     enum {
         VALUE_NULL,
         VALUE_INTEGER,
@@ -20,19 +20,20 @@ struct value {
     const char *text;
 };
 
-static inline struct value integer_value(int64_t number)
+static inline struct sql_value integer_value(int64_t number)
 {
-    return (struct value){VALUE_INTEGER, number, NULL};
+    return (struct sql_value){VALUE_INTEGER, number, NULL};
 }
 
-static inline struct value text_value(const char *text)
+static inline struct sql_value text_value(const char *text)
 {
-    return text ? (struct value){VALUE_TEXT, (int64_t)strlen(text), text} : (struct value){0};
+    return text ? (struct sql_value){VALUE_TEXT, (int64_t)strlen(text), text}
+                : (struct sql_value){0};
 }
 
 /* How far a worker's messages are stored. It is committed together with them, which is what makes
  * a repeat recognisable after a crash. */
-struct mark {
+struct worker_mark {
     int64_t seq;
     char run[32];
 };
@@ -40,14 +41,14 @@ struct mark {
 struct writer_news {
     bool committed;
     uint64_t ticket;
-    struct map marks; /* worker id to struct mark; the caller frees them */
+    struct map marks; /* worker id to struct worker_mark; the caller frees them */
     bool failing;
     struct error failure;
 };
 
 struct db_change {
     size_t statement; /* an index into writer_start's table */
-    const struct value *values;
+    const struct sql_value *values;
     size_t value_count;
 };
 
@@ -60,7 +61,7 @@ void writer_stop(struct writer *writer);
 void writer_queue(struct writer *writer, const struct db_change *change);
 /* Queues a worker's message, which may need no change. Returns how many bytes are waiting. */
 size_t writer_queue_marked(struct writer *writer, const struct db_change *change,
-                           const char *worker, const struct mark *mark);
+                           const char *worker, const struct worker_mark *mark);
 /* Returns the ticket of the transaction that will hold everything queued so far. */
 uint64_t writer_hurry(struct writer *writer);
 

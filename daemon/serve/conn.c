@@ -168,12 +168,12 @@ static void flush(struct conn *conn)
 }
 
 /* Returns how much of the input it used. */
-static size_t take_turn(struct conn *conn, struct span input)
+static size_t take_turn(struct conn *conn, struct slice input)
 {
     int64_t start = clock_now(), now = start;
     size_t used = 0;
     while (!conn->why && !conn->paused) {
-        struct span rest = {input.data + used, input.length - used};
+        struct slice rest = {input.data + used, input.length - used};
         size_t length = conn->dialect->consume(conn, rest, now);
         used += length;
         if (length == 0 || used == input.length)
@@ -187,12 +187,12 @@ static size_t take_turn(struct conn *conn, struct span input)
     return used;
 }
 
-static void serve(struct conn *conn, struct span fresh)
+static void serve(struct conn *conn, struct slice fresh)
 {
     struct buf *input = &conn->input;
     if (input->length) {
         buf_append(input, fresh.data, fresh.length);
-        buf_consume(input, take_turn(conn, (struct span){input->data, input->length}));
+        buf_consume(input, take_turn(conn, (struct slice){input->data, input->length}));
         if (!input->length)
             buf_free(input);
     } else {
@@ -212,7 +212,7 @@ static void receive(struct conn *conn)
         return;
     ssize_t got = recv(conn->fd, conn->server->scratch, READ_SIZE, 0);
     if (got > 0)
-        serve(conn, (struct span){conn->server->scratch, (size_t)got});
+        serve(conn, (struct slice){conn->server->scratch, (size_t)got});
     else if (got == 0 && conn->finishing)
         conn_pause(conn, true);
     else if (got == 0)
@@ -304,7 +304,7 @@ static void serve_backlog(struct server *server)
     while (turns-- && (conn = TAILQ_FIRST(&server->backlog))) {
         set_backlogged(conn, false);
         if (conn->input.length)
-            serve(conn, (struct span){0});
+            serve(conn, (struct slice){0});
     }
 }
 

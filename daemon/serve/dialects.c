@@ -4,7 +4,7 @@
 #include "daemon/serve/loop.h"
 
 /* The length of the first line with its newline, or 0 if that has not arrived or is too far. */
-static size_t measure_line(struct conn *conn, struct span input, size_t limit)
+static size_t measure_line(struct conn *conn, struct slice input, size_t limit)
 {
     const char *end = memchr(input.data + conn->searched, '\n', input.length - conn->searched);
     size_t length = end ? (size_t)(end - input.data) : input.length;
@@ -16,7 +16,7 @@ static size_t measure_line(struct conn *conn, struct span input, size_t limit)
     return end ? length + 1 : 0;
 }
 
-static size_t consume_line(struct conn *conn, struct span input, int64_t now)
+static size_t consume_line(struct conn *conn, struct slice input, int64_t now)
 {
     const struct server_handlers *handlers = &conn->server->handlers;
     size_t length = measure_line(conn, input, conn->server->limits.line_bytes);
@@ -33,7 +33,7 @@ static void close_session(struct conn *conn, int64_t now)
 
 static const struct dialect control_dialect = {consume_line, close_session};
 
-static size_t consume_request(struct conn *conn, struct span input, int64_t now)
+static size_t consume_request(struct conn *conn, struct slice input, int64_t now)
 {
     struct c10d_request request;
     struct error err;
@@ -90,7 +90,7 @@ static enum handshake_result find_space(struct conn *conn, struct space **space,
     return HANDSHAKE_REFUSED;
 }
 
-static size_t consume_handshake(struct conn *conn, struct span input, int64_t now)
+static size_t consume_handshake(struct conn *conn, struct slice input, int64_t now)
 {
     if (!conn->handshake && !handshake_may_be_greeting(input.data, input.length)) {
         conn_refuse(conn, "not a pgstore greeting%s",
@@ -123,7 +123,7 @@ static size_t consume_handshake(struct conn *conn, struct span input, int64_t no
 
 const struct dialect handshake_dialect = {consume_handshake, free_handshake};
 
-static size_t consume_magic(struct conn *conn, struct span input, int64_t now)
+static size_t consume_magic(struct conn *conn, struct slice input, int64_t now)
 {
     static const char validate[] = {C10D_VALIDATE, '\xce', '\xf7', '\x85', '\x3c'};
     if (memcmp(input.data, validate, MIN_OF(input.length, sizeof validate)) != 0) {

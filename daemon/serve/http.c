@@ -113,7 +113,7 @@ static void answer(struct conn *conn, char *request_line, int64_t now)
     buf_free(&response.body);
 }
 
-static size_t consume_http(struct conn *conn, struct span input, int64_t now)
+static size_t consume_http(struct conn *conn, struct slice input, int64_t now)
 {
     if (conn->finishing)
         return input.length;

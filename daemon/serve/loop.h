@@ -24,7 +24,7 @@ union peer {
 /* What a connection speaks. A handshake is a dialect that ends by handing over to another. */
 struct dialect {
     /* Handles the first message and returns its length, or 0 if it has not all arrived. */
-    size_t (*consume)(struct conn *conn, struct span input, int64_t now);
+    size_t (*consume)(struct conn *conn, struct slice input, int64_t now);
     void (*closed)(struct conn *conn, int64_t now); /* may be NULL */
 };
 
@@ -38,7 +38,7 @@ struct conn {
         struct handshake *handshake;
         void *session;
         struct space *space; /* until a PyTorch client has shown the magic number */
-        struct client *client;
+        struct space_client *client;
     };
     union {
         struct c10d_parser parser;

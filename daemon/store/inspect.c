@@ -13,7 +13,7 @@ enum {
     NAMED_WAITERS = 8,
 };
 
-struct query {
+struct inspection {
     struct store *store;
     const cJSON *request;
     int64_t now;
@@ -22,7 +22,7 @@ struct query {
     struct error *err;
 };
 
-static void add_name(cJSON *object, const char *field, struct span name)
+static void add_name(cJSON *object, const char *field, struct slice name)
 {
     struct buf text = {0};
     text_append_printable(&text, name.data, name.length);
@@ -30,7 +30,7 @@ static void add_name(cJSON *object, const char *field, struct span name)
     buf_free(&text);
 }
 
-static void add_peer(cJSON *object, const struct client *client)
+static void add_peer(cJSON *object, const struct space_client *client)
 {
     struct address peer = {.port = client->port};
     char text[ADDRESS_TEXT_SIZE];
@@ -41,22 +41,22 @@ static void add_peer(cJSON *object, const struct client *client)
 }
 
 /* NULL once the list is full; the total still counts it. */
-static cJSON *add_row(struct query *query, const struct space *space)
+static cJSON *add_row(struct inspection *inspection, const struct space *space)
 {
-    if (query->total++ >= query->limit)
+    if (inspection->total++ >= inspection->limit)
         return NULL;
-    cJSON *row = json_add_object(query->list, NULL);
+    cJSON *row = json_add_object(inspection->list, NULL);
     json_add_text(row, "space", space->name);
     return row;
 }
 
-static int list_space(struct query *query, struct space *space)
+static int list_space(struct inspection *inspection, struct space *space)
 {
-    cJSON *row = add_row(query, space);
+    cJSON *row = add_row(inspection, space);
     if (!row)
         return 0;
     int64_t clients = 0, waiting = 0;
-    const struct client *client;
+    const struct space_client *client;
     TAILQ_FOREACH(client, &space->clients, in_space) {
         clients++;
         waiting += client->wait != NULL;
@@ -78,18 +78,19 @@ static char *wire_name(const struct space *space, const char *name)
     return xasprintf("%s%s", bare ? "/" : "", name);
 }
 
-static bool has_prefix(const struct entry *entry, const char *prefix)
+static bool has_prefix(const struct key_entry *entry, const char *prefix)
 {
     size_t length = strlen(prefix);
     return entry->name_length >= length && memcmp(entry->name, prefix, length) == 0;
 }
 
-static int list_keys(struct query *query, struct space *space)
+static int list_keys(struct inspection *inspection, struct space *space)
 {
-    char *prefix = wire_name(space, json_text(query->request, "prefix", ""));
+    char *prefix = wire_name(space, json_text(inspection->request, "prefix", ""));
     MAP_FOREACH(node, &space->entries) {
-        const struct entry *entry = map_value(node);
-        cJSON *row = entry_ready(entry) && has_prefix(entry, prefix) ? add_row(query, space) : NULL;
+        const struct key_entry *entry = map_value(node);
+        cJSON *row =
+            entry_ready(entry) && has_prefix(entry, prefix) ? add_row(inspection, space) : NULL;
         if (!row)
             continue;
         add_name(row, "key", entry_name(entry));
@@ -103,42 +104,43 @@ static int list_keys(struct query *query, struct space *space)
     return 0;
 }
 
-static const struct entry *first_missing(const struct wait *wait)
+static const struct key_entry *first_missing(const struct wait *wait)
 {
-    const struct watch *watch = wait->watches;
+    const struct key_watch *watch = wait->watches;
     while (!watch->entry)
         watch++;
     return watch->entry;
 }
 
-static int list_clients(struct query *query, struct space *space)
+static int list_clients(struct inspection *inspection, struct space *space)
 {
-    const struct client *client;
+    const struct space_client *client;
     TAILQ_FOREACH(client, &space->clients, in_space) {
-        cJSON *row = add_row(query, space);
+        cJSON *row = add_row(inspection, space);
         if (!row)
             continue;
         add_peer(row, client);
-        json_add_number(row, "connected", to_seconds(query->now - client->since));
+        json_add_number(row, "connected", to_seconds(inspection->now - client->since));
         if (client->job)
             add_name(row, "job", job_name(client->job));
         if (client->wait) {
             add_name(row, "key", entry_name(first_missing(client->wait)));
-            json_add_number(row, "waited", to_seconds(query->now - client->wait->since));
+            json_add_number(row, "waited", to_seconds(inspection->now - client->wait->since));
         }
     }
     return 0;
 }
 
 /* Covers the entry's watches of the kinds from `first` to `last`. */
-static void describe_waiters(struct query *query, cJSON *row, const struct entry *entry,
-                             enum watch_kind first, enum watch_kind last)
+static void describe_waiters(struct inspection *inspection, cJSON *row,
+                             const struct key_entry *entry, enum watch_kind first,
+                             enum watch_kind last)
 {
     add_name(row, "key", entry_name(entry));
     cJSON *named = json_add_array(row, "clients");
-    int64_t count = 0, earliest = query->now;
+    int64_t count = 0, earliest = inspection->now;
     for (enum watch_kind kind = first; kind <= last; kind++) {
-        const struct watch *watch;
+        const struct key_watch *watch;
         TAILQ_FOREACH(watch, &entry->watches[kind], next) {
             earliest = MIN_OF(earliest, watch->client->wait->since);
             if (count++ < NAMED_WAITERS)
@@ -146,25 +148,25 @@ static void describe_waiters(struct query *query, cJSON *row, const struct entry
         }
     }
     json_add_integer(row, "waiting", count);
-    json_add_number(row, "waited", to_seconds(query->now - earliest));
+    json_add_number(row, "waited", to_seconds(inspection->now - earliest));
 }
 
-static int list_waits(struct query *query, struct space *space)
+static int list_waits(struct inspection *inspection, struct space *space)
 {
     MAP_FOREACH(node, &space->entries) {
-        const struct entry *entry = map_value(node);
+        const struct key_entry *entry = map_value(node);
         bool awaited = !TAILQ_EMPTY(&entry->watches[WATCH_ALONE]) ||
                        !TAILQ_EMPTY(&entry->watches[WATCH_AMONG]);
-        cJSON *row = awaited ? add_row(query, space) : NULL;
+        cJSON *row = awaited ? add_row(inspection, space) : NULL;
         if (row) {
             json_add_text(row, "kind", "key");
-            describe_waiters(query, row, entry, WATCH_ALONE, WATCH_AMONG);
+            describe_waiters(inspection, row, entry, WATCH_ALONE, WATCH_AMONG);
         }
-        const struct watch *arrival = TAILQ_FIRST(&entry->watches[WATCH_BARRIER]);
-        row = arrival ? add_row(query, space) : NULL;
+        const struct key_watch *arrival = TAILQ_FIRST(&entry->watches[WATCH_BARRIER]);
+        row = arrival ? add_row(inspection, space) : NULL;
         if (row) {
             json_add_text(row, "kind", "barrier");
-            describe_waiters(query, row, entry, WATCH_BARRIER, WATCH_BARRIER);
+            describe_waiters(inspection, row, entry, WATCH_BARRIER, WATCH_BARRIER);
             json_add_integer(row, "arrived", strtoll(entry_value(entry).data, NULL, 10));
             json_add_integer(row, "size", arrival->client->wait->barrier_size);
         }
@@ -173,101 +175,103 @@ static int list_waits(struct query *query, struct space *space)
 }
 
 /* The caller frees it. */
-static char *requested_key(struct query *query, const struct space *space)
+static char *requested_key(struct inspection *inspection, const struct space *space)
 {
-    const char *key = json_text(query->request, "key", NULL);
+    const char *key = json_text(inspection->request, "key", NULL);
     if (key && strlen(key) < C10D_MAX_KEY)
         return wire_name(space, key);
-    error_set(query->err, "\"key\" must be text of under %d bytes", C10D_MAX_KEY);
+    error_set(inspection->err, "\"key\" must be text of under %d bytes", C10D_MAX_KEY);
     return NULL;
 }
 
-static struct entry *requested_entry(struct query *query, const struct space *space)
+static struct key_entry *requested_entry(struct inspection *inspection, const struct space *space)
 {
-    char *key = requested_key(query, space);
+    char *key = requested_key(inspection, space);
     if (!key)
         return NULL;
-    struct entry *entry = map_get_text(&space->entries, key);
+    struct key_entry *entry = map_get_text(&space->entries, key);
     if (!entry_ready(entry)) {
-        error_set(query->err, "key space %s has no key \"%s\"", space->name, key);
+        error_set(inspection->err, "key space %s has no key \"%s\"", space->name, key);
         entry = NULL;
     }
     free(key);
     return entry;
 }
 
-static int get_value(struct query *query, struct space *space)
+static int get_value(struct inspection *inspection, struct space *space)
 {
-    const struct entry *entry = requested_entry(query, space);
+    const struct key_entry *entry = requested_entry(inspection, space);
     if (!entry)
         return -1;
     if (!entry->value)
-        return error_set(query->err, "that is a queue of %u, not a value", entry->queue_length);
+        return error_set(inspection->err, "that is a queue of %u, not a value",
+                         entry->queue_length);
     char *encoded = base64_encode(entry->value, entry->value_length);
-    json_add_text(query->reply, "value", encoded);
+    json_add_text(inspection->reply, "value", encoded);
     free(encoded);
     return 0;
 }
 
-static int write_value(struct space *space, struct span name, struct span value, struct error *err)
+static int write_value(struct space *space, struct slice name, struct slice value,
+                       struct error *err)
 {
     struct growth growth = {0};
     growth_add_value(&growth, entry_find(space, name), name, value.length);
     if (space_check_room(space, growth, err) < 0)
         return -1;
-    struct entry *entry = entry_need(space, name);
+    struct key_entry *entry = entry_need(space, name);
     jobs_see_outside_write(space, entry);
     entry_set(space, entry, value);
     waits_value_written(entry);
     return 0;
 }
 
-static int set_value(struct query *query, struct space *space)
+static int set_value(struct inspection *inspection, struct space *space)
 {
-    char *key = requested_key(query, space);
+    char *key = requested_key(inspection, space);
     if (!key)
         return -1;
-    const char *encoded = json_text(query->request, "value", NULL);
+    const char *encoded = json_text(inspection->request, "value", NULL);
     struct buf value = {0};
     int status = encoded && base64_decode(encoded, &value) && value.length <= C10D_MAX_VALUE
-                     ? write_value(space, (struct span){key, strlen(key)},
-                                   (struct span){buf_text(&value), value.length}, query->err)
-                     : error_set(query->err, "\"value\" must be at most %d bytes, in base64",
+                     ? write_value(space, (struct slice){key, strlen(key)},
+                                   (struct slice){buf_text(&value), value.length}, inspection->err)
+                     : error_set(inspection->err, "\"value\" must be at most %d bytes, in base64",
                                  C10D_MAX_VALUE);
     buf_free(&value);
     free(key);
     return status;
 }
 
-static int delete_key(struct query *query, struct space *space)
+static int delete_key(struct inspection *inspection, struct space *space)
 {
-    struct entry *entry = requested_entry(query, space);
+    struct key_entry *entry = requested_entry(inspection, space);
     if (!entry)
         return -1;
     entry_clear(space, entry);
-    json_add_integer(query->reply, "removed", 1);
+    json_add_integer(inspection->reply, "removed", 1);
     return 0;
 }
 
-static int clear_keys(struct query *query, struct space *space)
+static int clear_keys(struct inspection *inspection, struct space *space)
 {
-    char *prefix = wire_name(space, json_text(query->request, "prefix", ""));
+    char *prefix = wire_name(space, json_text(inspection->request, "prefix", ""));
     int64_t removed = 0;
     MAP_FOREACH(node, &space->entries) {
-        struct entry *entry = map_value(node);
+        struct key_entry *entry = map_value(node);
         if (entry_ready(entry) && has_prefix(entry, prefix)) {
             entry_clear(space, entry);
             removed++;
         }
     }
     free(prefix);
-    json_add_integer(query->reply, "removed", removed);
+    json_add_integer(inspection->reply, "removed", removed);
     return 0;
 }
 
 static const struct action {
     const char *name;
-    int (*run)(struct query *query, struct space *space);
+    int (*run)(struct inspection *inspection, struct space *space);
     bool lists; /* in a field of the action's name, and over every space unless one is named */
 } actions[] = {
     {"spaces", list_space, .lists = true},
@@ -313,15 +317,15 @@ static struct space *choose_space(const struct store *store, const char *name, s
     return matches == 1 ? chosen : NULL;
 }
 
-static int run_action(const struct action *action, struct query *query)
+static int run_action(const struct action *action, struct inspection *inspection)
 {
-    const char *name = json_text(query->request, "space", NULL);
+    const char *name = json_text(inspection->request, "space", NULL);
     if (name || !action->lists) {
-        struct space *space = choose_space(query->store, name, query->err);
-        return space ? action->run(query, space) : -1;
+        struct space *space = choose_space(inspection->store, name, inspection->err);
+        return space ? action->run(inspection, space) : -1;
     }
-    MAP_FOREACH(node, &query->store->spaces)
-        action->run(query, map_value(node));
+    MAP_FOREACH(node, &inspection->store->spaces)
+        action->run(inspection, map_value(node));
     return 0;
 }
 
@@ -336,16 +340,16 @@ cJSON *store_answer(struct store *store, const cJSON *request, int64_t now, stru
         return NULL;
     }
     int64_t limit = json_integer(request, "limit", DEFAULT_LIMIT);
-    struct query query = {store,     request, now, json_object(), .limit = MIN_OF(limit, MAX_LIMIT),
-                          .err = err};
-    json_add_text(query.reply, "type", "reply");
+    struct inspection inspection = {
+        store, request, now, json_object(), .limit = MIN_OF(limit, MAX_LIMIT), .err = err};
+    json_add_text(inspection.reply, "type", "reply");
     if (action->lists)
-        query.list = json_add_array(query.reply, action->name);
-    if (run_action(action, &query) < 0) {
-        cJSON_Delete(query.reply);
+        inspection.list = json_add_array(inspection.reply, action->name);
+    if (run_action(action, &inspection) < 0) {
+        cJSON_Delete(inspection.reply);
         return NULL;
     }
     if (action->lists)
-        json_add_integer(query.reply, "total", query.total);
-    return query.reply;
+        json_add_integer(inspection.reply, "total", inspection.total);
+    return inspection.reply;
 }

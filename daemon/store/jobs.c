@@ -22,22 +22,22 @@ static const struct marker {
 };
 
 /* Every client that is given a world size adds 1 to it. */
-static const struct span worker_count = {"init/", sizeof "init/" - 1};
+static const struct slice worker_count = {"init/", sizeof "init/" - 1};
 
 /* A failing NCCL rank sets this to make the others dump their state and abort. It does so over a
  * connection that touches no other key, and would take every later job down too. */
-static const struct span abort_signal = {"/exception_dump", sizeof "/exception_dump" - 1};
+static const struct slice abort_signal = {"/exception_dump", sizeof "/exception_dump" - 1};
 
 /* One process may hold several connections, and open and close them as it makes groups. */
-struct process {
+struct torch_process {
     size_t clients;
     bool wrote; /* which tells a rank from an onlooker */
     char id[];
 };
 
-struct job {
+struct torch_job {
     struct owner owner;
-    LIST_HEAD(, client) clients;
+    LIST_HEAD(, space_client) clients;
     struct map processes;
     bool fixed_ranks, lost_a_rank;
     int64_t lost_at;
@@ -45,9 +45,9 @@ struct job {
     char name[];
 };
 
-struct span job_name(const struct job *job)
+struct slice job_name(const struct torch_job *job)
 {
-    return (struct span){job->name, job->name_length};
+    return (struct slice){job->name, job->name_length};
 }
 
 static const char *find(const char *from, const char *end, const char *text)
@@ -56,7 +56,7 @@ static const char *find(const char *from, const char *end, const char *text)
 }
 
 /* "/default_pg/0//cpu//0/3" and "/default_pg/x" are both of the job "/default_pg/". */
-static const struct marker *name_job(struct span key, struct span *name)
+static const struct marker *name_job(struct slice key, struct slice *name)
 {
     const char *end = key.data + key.length;
     for (const struct marker *marker = markers; marker < markers + COUNT_OF(markers); marker++) {
@@ -71,15 +71,16 @@ static const struct marker *name_job(struct span key, struct span *name)
             const char *slash = find(after, end, "/");
             name_end = slash ? slash : end;
         }
-        *name = (struct span){key.data, (size_t)(name_end - key.data)};
+        *name = (struct slice){key.data, (size_t)(name_end - key.data)};
         return marker;
     }
     return NULL;
 }
 
-static struct job *start_job(struct space *space, struct span name, const struct marker *marker)
+static struct torch_job *start_job(struct space *space, struct slice name,
+                                   const struct marker *marker)
 {
-    struct job *job = xcalloc(1, sizeof *job + name.length);
+    struct torch_job *job = xcalloc(1, sizeof *job + name.length);
     job->owner.is_job = true;
     job->fixed_ranks = marker->fixed_ranks;
     job->name_length = name.length;
@@ -88,16 +89,16 @@ static struct job *start_job(struct space *space, struct span name, const struct
     return job;
 }
 
-static void remove_key(struct space *space, struct span name)
+static void remove_key(struct space *space, struct slice name)
 {
-    struct entry *entry = entry_find(space, name);
+    struct key_entry *entry = entry_find(space, name);
     if (entry)
         entry_clear(space, entry);
 }
 
-static void end_job(struct space *space, struct job *job)
+static void end_job(struct space *space, struct torch_job *job)
 {
-    struct client *client;
+    struct space_client *client;
     LIST_FOREACH(client, &job->clients, in_job) {
         client->job = NULL;
         client->process = NULL;
@@ -118,9 +119,9 @@ static void hand_over(struct owner *from, struct owner *to)
         entry_set_owner(LIST_FIRST(&from->entries), to);
 }
 
-static void join(struct client *client, struct job *job, const char *process_id)
+static void join(struct space_client *client, struct torch_job *job, const char *process_id)
 {
-    struct process *process = map_get_text(&job->processes, process_id);
+    struct torch_process *process = map_get_text(&job->processes, process_id);
     if (!process) {
         size_t size = strlen(process_id) + 1;
         process = xcalloc(1, sizeof *process + size);
@@ -134,19 +135,20 @@ static void join(struct client *client, struct job *job, const char *process_id)
     hand_over(&client->owner, &job->owner);
 }
 
-static bool restarts(const struct client *client, const struct job *job, const char *process_id)
+static bool restarts(const struct space_client *client, const struct torch_job *job,
+                     const char *process_id)
 {
     return job->lost_a_rank && client->wrote && client->since >= job->lost_at &&
            !map_get_text(&job->processes, process_id);
 }
 
-void jobs_see_request(struct client *client, struct span key, bool writes)
+void jobs_see_request(struct space_client *client, struct slice key, bool writes)
 {
     struct space *space = client->space;
     client->wrote |= writes;
     if (space->kind != SPACE_TORCH || client->job)
         return;
-    struct span name;
+    struct slice name;
     const struct marker *marker = name_job(key, &name);
     if (!marker)
         return;
@@ -155,7 +157,7 @@ void jobs_see_request(struct client *client, struct span key, bool writes)
     char process_id[ADDRESS_TEXT_SIZE];
     snprintf(process_id, sizeof process_id, client->pid ? "%s pid %u" : "%s port %u", client->host,
              client->pid ? client->pid : (unsigned)client->port);
-    struct job *job = map_get(&space->jobs, name.data, name.length);
+    struct torch_job *job = map_get(&space->jobs, name.data, name.length);
     if (job && restarts(client, job, process_id)) {
         end_job(space, job);
         job = NULL;
@@ -163,11 +165,11 @@ void jobs_see_request(struct client *client, struct span key, bool writes)
     join(client, job ? job : start_job(space, name, marker), process_id);
 }
 
-void jobs_see_write(struct client *client, struct entry *entry)
+void jobs_see_write(struct space_client *client, struct key_entry *entry)
 {
     if (client->space->kind != SPACE_TORCH)
         return;
-    if (span_equal(entry_name(entry), worker_count)) {
+    if (slice_equal(entry_name(entry), worker_count)) {
         client->space->counted_clients += !client->counted;
         client->counted = true;
         return;
@@ -177,27 +179,27 @@ void jobs_see_write(struct client *client, struct entry *entry)
         entry_set_owner(entry, client->job ? &client->job->owner : &client->owner);
 }
 
-void jobs_see_outside_write(struct space *space, struct entry *entry)
+void jobs_see_outside_write(struct space *space, struct key_entry *entry)
 {
-    struct span name;
+    struct slice name;
     if (entry_ready(entry) || !name_job(entry_name(entry), &name))
         return;
-    struct job *job = map_get(&space->jobs, name.data, name.length);
+    struct torch_job *job = map_get(&space->jobs, name.data, name.length);
     if (job)
         entry_set_owner(entry, &job->owner);
 }
 
-bool jobs_will_remove(const struct space *space, const struct entry *entry)
+bool jobs_will_remove(const struct space *space, const struct key_entry *entry)
 {
-    struct span name = entry_name(entry);
-    if (span_equal(name, worker_count) || span_equal(name, abort_signal))
+    struct slice name = entry_name(entry);
+    if (slice_equal(name, worker_count) || slice_equal(name, abort_signal))
         return map_count(&space->jobs) > 0;
     return entry->owner && entry->owner->is_job;
 }
 
-static void leave(struct client *client, struct job *job, int64_t now)
+static void leave(struct space_client *client, struct torch_job *job, int64_t now)
 {
-    struct process *process = client->process;
+    struct torch_process *process = client->process;
     LIST_REMOVE(client, in_job);
     process->wrote |= client->wrote;
     if (--process->clients == 0) {
@@ -211,7 +213,7 @@ static void leave(struct client *client, struct job *job, int64_t now)
         end_job(client->space, job);
 }
 
-void jobs_see_departure(struct client *client, int64_t now)
+void jobs_see_departure(struct space_client *client, int64_t now)
 {
     struct space *space = client->space;
     hand_over(&client->owner, NULL);

@@ -8,8 +8,8 @@
 #include "daemon/store/jobs.h"
 #include "daemon/store/waits.h"
 
-struct call {
-    struct client *client;
+struct op_context {
+    struct space_client *client;
     struct space *space;
     const struct c10d_request *request;
     const char *cursor; /* the strings not yet taken */
@@ -17,72 +17,74 @@ struct call {
     struct error *err;
 };
 
-static struct span take(struct call *call)
+static struct slice take(struct op_context *context)
 {
-    return c10d_take_string(&call->cursor);
+    return c10d_take_string(&context->cursor);
 }
 
-static void reply_u8(const struct call *call, uint8_t value)
+static void reply_u8(const struct op_context *context, uint8_t value)
 {
-    client_reply(call->client, &value, sizeof value);
+    client_reply(context->client, &value, sizeof value);
 }
 
-static void reply_u64(const struct call *call, uint64_t value)
+static void reply_u64(const struct op_context *context, uint64_t value)
 {
     value = htole64(value);
-    client_reply(call->client, &value, sizeof value);
+    client_reply(context->client, &value, sizeof value);
 }
 
-static void reply_string(const struct call *call, struct span string)
+static void reply_string(const struct op_context *context, struct slice string)
 {
-    reply_u64(call, string.length);
-    client_reply(call->client, string.data, string.length);
+    reply_u64(context, string.length);
+    client_reply(context->client, string.data, string.length);
 }
 
 /* `found` is what entry_find gave. */
-static struct entry *open_for_writing(struct call *call, struct entry *found, struct span name)
+static struct key_entry *open_for_writing(struct op_context *context, struct key_entry *found,
+                                          struct slice name)
 {
-    struct entry *entry = found ? found : entry_need(call->space, name);
-    jobs_see_write(call->client, entry);
+    struct key_entry *entry = found ? found : entry_need(context->space, name);
+    jobs_see_write(context->client, entry);
     return entry;
 }
 
 /* Wakes nobody. NULL if there is no room. */
-static struct entry *put(struct call *call, struct entry *found, struct span name,
-                         struct span value)
+static struct key_entry *put(struct op_context *context, struct key_entry *found, struct slice name,
+                             struct slice value)
 {
     struct growth growth = {0};
     growth_add_value(&growth, found, name, value.length);
-    if (space_check_room(call->space, growth, call->err) < 0)
+    if (space_check_room(context->space, growth, context->err) < 0)
         return NULL;
-    struct entry *entry = open_for_writing(call, found, name);
-    entry_set(call->space, entry, value);
+    struct key_entry *entry = open_for_writing(context, found, name);
+    entry_set(context->space, entry, value);
     return entry;
 }
 
 /* NULL if there is no room for `bytes` more. */
-static struct entry *open_for_adding(struct call *call, struct span name, size_t bytes)
+static struct key_entry *open_for_adding(struct op_context *context, struct slice name,
+                                         size_t bytes)
 {
-    struct entry *found = entry_find(call->space, name);
+    struct key_entry *found = entry_find(context->space, name);
     struct growth growth = {0};
     growth_add(&growth, found, name, bytes);
-    if (space_check_room(call->space, growth, call->err) < 0)
+    if (space_check_room(context->space, growth, context->err) < 0)
         return NULL;
-    return open_for_writing(call, found, name);
+    return open_for_writing(context, found, name);
 }
 
 /* Counters are decimal text, read as strtoll reads it, and their sums wrap around. */
-static struct entry *count(struct call *call, int64_t delta, int64_t *total)
+static struct key_entry *count(struct op_context *context, int64_t delta, int64_t *total)
 {
-    struct span name = take(call);
-    struct entry *found = entry_find(call->space, name);
+    struct slice name = take(context);
+    struct key_entry *found = entry_find(context->space, name);
     int64_t before = 0;
     if (found && found->value) {
         char *end;
         errno = 0;
         before = strtoll(found->value, &end, 10);
         if (end == found->value || errno) {
-            error_set(call->err, "\"%.*s\" does not hold a 64-bit number",
+            error_set(context->err, "\"%.*s\" does not hold a 64-bit number",
                       (int)MIN_OF(name.length, 200), name.data);
             return NULL;
         }
@@ -90,191 +92,191 @@ static struct entry *count(struct call *call, int64_t delta, int64_t *total)
     *total = (int64_t)((uint64_t)before + (uint64_t)delta);
     char text[24];
     int length = snprintf(text, sizeof text, "%" PRId64, *total);
-    return put(call, found, name, (struct span){text, (size_t)length});
+    return put(context, found, name, (struct slice){text, (size_t)length});
 }
 
-static int op_validate(struct call *call)
+static int op_validate(struct op_context *context)
 {
-    if (call->client->validated)
-        return error_set(call->err, "sent twice");
-    if (call->request->number != C10D_MAGIC)
-        return error_set(call->err, "wrong magic number");
-    call->client->validated = true;
-    call->client->since = call->now;
+    if (context->client->validated)
+        return error_set(context->err, "sent twice");
+    if (context->request->number != C10D_MAGIC)
+        return error_set(context->err, "wrong magic number");
+    context->client->validated = true;
+    context->client->since = context->now;
     return 0;
 }
 
-static int op_ping(struct call *call)
+static int op_ping(struct op_context *context)
 {
-    call->client->pid = (uint32_t)call->request->number;
-    uint32_t echo = htole32(call->client->pid);
-    client_reply(call->client, &echo, sizeof echo);
+    context->client->pid = (uint32_t)context->request->number;
+    uint32_t echo = htole32(context->client->pid);
+    client_reply(context->client, &echo, sizeof echo);
     return 0;
 }
 
 /* SET is a MULTI_SET of one, and GET a MULTI_GET. */
-static int op_set(struct call *call)
+static int op_set(struct op_context *context)
 {
     struct growth growth = {0};
-    for (size_t i = 0; i < call->request->key_count; i++) {
-        struct span name = take(call);
-        growth_add_value(&growth, entry_find(call->space, name), name, take(call).length);
+    for (size_t i = 0; i < context->request->key_count; i++) {
+        struct slice name = take(context);
+        growth_add_value(&growth, entry_find(context->space, name), name, take(context).length);
     }
-    if (space_check_room(call->space, growth, call->err) < 0)
+    if (space_check_room(context->space, growth, context->err) < 0)
         return -1;
-    call->cursor = call->request->strings;
-    for (size_t i = 0; i < call->request->key_count; i++) {
-        struct entry *entry = open_for_writing(call, NULL, take(call));
-        entry_set(call->space, entry, take(call));
+    context->cursor = context->request->strings;
+    for (size_t i = 0; i < context->request->key_count; i++) {
+        struct key_entry *entry = open_for_writing(context, NULL, take(context));
+        entry_set(context->space, entry, take(context));
         waits_value_written(entry);
     }
     return 0;
 }
 
-static int op_get(struct call *call)
+static int op_get(struct op_context *context)
 {
-    for (size_t i = 0; i < call->request->key_count; i++)
-        reply_string(call, entry_value(entry_find(call->space, take(call))));
+    for (size_t i = 0; i < context->request->key_count; i++)
+        reply_string(context, entry_value(entry_find(context->space, take(context))));
     return 0;
 }
 
-static int op_compare_set(struct call *call)
+static int op_compare_set(struct op_context *context)
 {
-    struct span name = take(call), expected = take(call), desired = take(call);
-    struct entry *entry = entry_find(call->space, name);
-    struct span stored = entry_value(entry);
-    if (!span_equal(stored, expected)) {
-        reply_string(call, entry && entry->value ? stored : expected);
+    struct slice name = take(context), expected = take(context), desired = take(context);
+    struct key_entry *entry = entry_find(context->space, name);
+    struct slice stored = entry_value(entry);
+    if (!slice_equal(stored, expected)) {
+        reply_string(context, entry && entry->value ? stored : expected);
         return 0;
     }
-    entry = put(call, entry, name, desired);
+    entry = put(context, entry, name, desired);
     if (!entry)
         return -1;
-    reply_string(call, desired);
+    reply_string(context, desired);
     waits_value_written(entry);
     return 0;
 }
 
-static int op_add(struct call *call)
+static int op_add(struct op_context *context)
 {
     int64_t total;
-    struct entry *entry = count(call, call->request->number, &total);
+    struct key_entry *entry = count(context, context->request->number, &total);
     if (!entry)
         return -1;
-    reply_u64(call, (uint64_t)total);
+    reply_u64(context, (uint64_t)total);
     waits_value_written(entry);
     return 0;
 }
 
-static int op_append(struct call *call)
+static int op_append(struct op_context *context)
 {
-    struct span name = take(call), more = take(call);
-    if (entry_value(entry_find(call->space, name)).length + more.length > STORE_MAX_APPENDED)
-        return error_set(call->err, "the value would pass its limit of %d bytes",
+    struct slice name = take(context), more = take(context);
+    if (entry_value(entry_find(context->space, name)).length + more.length > STORE_MAX_APPENDED)
+        return error_set(context->err, "the value would pass its limit of %d bytes",
                          STORE_MAX_APPENDED);
-    struct entry *entry = open_for_adding(call, name, more.length);
+    struct key_entry *entry = open_for_adding(context, name, more.length);
     if (!entry)
         return -1;
-    entry_append(call->space, entry, more);
+    entry_append(context->space, entry, more);
     waits_value_written(entry);
     return 0;
 }
 
-static int op_delete(struct call *call)
+static int op_delete(struct op_context *context)
 {
-    struct entry *entry = entry_find(call->space, take(call));
+    struct key_entry *entry = entry_find(context->space, take(context));
     bool present = entry && entry->value;
     if (present)
-        entry_unset(call->space, entry);
-    reply_u64(call, present);
+        entry_unset(context->space, entry);
+    reply_u64(context, present);
     return 0;
 }
 
-static int op_check(struct call *call)
+static int op_check(struct op_context *context)
 {
     bool ready = true;
-    for (size_t i = 0; ready && i < call->request->key_count; i++)
-        ready = entry_ready(entry_find(call->space, take(call)));
-    reply_u8(call, ready ? C10D_READY : C10D_NOT_READY);
+    for (size_t i = 0; ready && i < context->request->key_count; i++)
+        ready = entry_ready(entry_find(context->space, take(context)));
+    reply_u8(context, ready ? C10D_READY : C10D_NOT_READY);
     return 0;
 }
 
-static int op_wait(struct call *call)
+static int op_wait(struct op_context *context)
 {
-    return waits_wait(call->client, call->request, call->now, call->err);
+    return waits_wait(context->client, context->request, context->now, context->err);
 }
 
-static int op_cancel_wait(struct call *call)
+static int op_cancel_wait(struct op_context *context)
 {
-    waits_cancel(call->client);
-    reply_u8(call, C10D_CANCELLED);
+    waits_cancel(context->client);
+    reply_u8(context, C10D_CANCELLED);
     return 0;
 }
 
-static int op_barrier(struct call *call)
+static int op_barrier(struct op_context *context)
 {
-    if (waits_check_idle(call->client, call->err) < 0)
+    if (waits_check_idle(context->client, context->err) < 0)
         return -1;
     int64_t arrived;
-    struct entry *entry = count(call, 1, &arrived);
+    struct key_entry *entry = count(context, 1, &arrived);
     if (!entry)
         return -1;
-    waits_join_barrier(call->client, entry, call->request->number, call->now);
-    if (arrived >= call->request->number)
+    waits_join_barrier(context->client, entry, context->request->number, context->now);
+    if (arrived >= context->request->number)
         waits_open_barrier(entry);
     return 0;
 }
 
-static int op_num_keys(struct call *call)
+static int op_num_keys(struct op_context *context)
 {
-    reply_u64(call, call->space->value_count);
+    reply_u64(context, context->space->value_count);
     return 0;
 }
 
-static int op_list_keys(struct call *call)
+static int op_list_keys(struct op_context *context)
 {
-    reply_u64(call, call->space->value_count);
-    MAP_FOREACH(node, &call->space->entries) {
-        const struct entry *entry = map_value(node);
+    reply_u64(context, context->space->value_count);
+    MAP_FOREACH(node, &context->space->entries) {
+        const struct key_entry *entry = map_value(node);
         if (entry->value)
-            reply_string(call, entry_name(entry));
+            reply_string(context, entry_name(entry));
     }
     return 0;
 }
 
-static int op_queue_push(struct call *call)
+static int op_queue_push(struct op_context *context)
 {
-    struct span name = take(call), item = take(call);
-    struct entry *entry = open_for_adding(call, name, sizeof(struct item) + item.length);
+    struct slice name = take(context), item = take(context);
+    struct key_entry *entry = open_for_adding(context, name, sizeof(struct item) + item.length);
     if (!entry)
         return -1;
-    entry_push(call->space, entry, item);
-    waits_item_pushed(entry, call->now);
+    entry_push(context->space, entry, item);
+    waits_item_pushed(entry, context->now);
     return 0;
 }
 
-static int op_queue_pop(struct call *call)
+static int op_queue_pop(struct op_context *context)
 {
-    struct entry *entry = entry_find(call->space, take(call));
-    reply_u64(call, entry ? entry->queue_length : 0);
+    struct key_entry *entry = entry_find(context->space, take(context));
+    reply_u64(context, entry ? entry->queue_length : 0);
     if (entry && entry->queue_length) {
         const struct item *item = STAILQ_FIRST(&entry->queue);
-        reply_string(call, (struct span){item->bytes, item->length});
-        entry_pop(call->space, entry);
+        reply_string(context, (struct slice){item->bytes, item->length});
+        entry_pop(context->space, entry);
     }
-    waits_end_reservation(call->client, call->now);
+    waits_end_reservation(context->client, context->now);
     return 0;
 }
 
-static int op_queue_len(struct call *call)
+static int op_queue_len(struct op_context *context)
 {
-    const struct entry *entry = entry_find(call->space, take(call));
-    reply_u64(call, entry ? entry->queue_length : 0);
+    const struct key_entry *entry = entry_find(context->space, take(context));
+    reply_u64(context, entry ? entry->queue_length : 0);
     return 0;
 }
 
 static const struct operation {
-    int (*run)(struct call *call);
+    int (*run)(struct op_context *context);
     bool writes;
 } operations[C10D_OP_COUNT] = {
     [C10D_VALIDATE] = {op_validate},
@@ -298,7 +300,7 @@ static const struct operation {
     [C10D_BARRIER] = {op_barrier, .writes = true},
 };
 
-int store_execute(struct client *client, const struct c10d_request *request, int64_t now,
+int store_execute(struct space_client *client, const struct c10d_request *request, int64_t now,
                   struct error *err)
 {
     if (!client->validated && request->op != C10D_VALIDATE)
@@ -310,6 +312,6 @@ int store_execute(struct client *client, const struct c10d_request *request, int
         const char *first = request->strings;
         jobs_see_request(client, c10d_take_string(&first), operation->writes);
     }
-    struct call call = {client, client->space, request, request->strings, now, err};
-    return operation->run(&call) < 0 ? error_wrap(err, "%s", c10d_op_name(request->op)) : 0;
+    struct op_context context = {client, client->space, request, request->strings, now, err};
+    return operation->run(&context) < 0 ? error_wrap(err, "%s", c10d_op_name(request->op)) : 0;
 }

@@ -10,17 +10,17 @@ enum {
 /* The name is held twice: here and in the table. */
 static size_t entry_cost(size_t name_length)
 {
-    return sizeof(struct entry) + ENTRY_OVERHEAD + 2 * name_length;
+    return sizeof(struct key_entry) + ENTRY_OVERHEAD + 2 * name_length;
 }
 
-struct entry *entry_find(const struct space *space, struct span name)
+struct key_entry *entry_find(const struct space *space, struct slice name)
 {
     return map_get(&space->entries, name.data, name.length);
 }
 
-struct entry *entry_need(struct space *space, struct span name)
+struct key_entry *entry_need(struct space *space, struct slice name)
 {
-    struct entry *entry = entry_find(space, name);
+    struct key_entry *entry = entry_find(space, name);
     if (entry)
         return entry;
     entry = xcalloc(1, sizeof *entry + name.length);
@@ -34,7 +34,7 @@ struct entry *entry_need(struct space *space, struct span name)
     return entry;
 }
 
-void entry_release(struct space *space, struct entry *entry)
+void entry_release(struct space *space, struct key_entry *entry)
 {
     if (entry_ready(entry))
         return;
@@ -49,7 +49,7 @@ void entry_release(struct space *space, struct entry *entry)
     free(entry);
 }
 
-void entry_set_owner(struct entry *entry, struct owner *owner)
+void entry_set_owner(struct key_entry *entry, struct owner *owner)
 {
     if (entry->owner)
         LIST_REMOVE(entry, owned);
@@ -58,7 +58,8 @@ void entry_set_owner(struct entry *entry, struct owner *owner)
         LIST_INSERT_HEAD(&owner->entries, entry, owned);
 }
 
-static void write_value(struct space *space, struct entry *entry, size_t offset, struct span bytes)
+static void write_value(struct space *space, struct key_entry *entry, size_t offset,
+                        struct slice bytes)
 {
     size_t length = offset + bytes.length;
     space->value_count += !entry->value;
@@ -74,17 +75,17 @@ static void write_value(struct space *space, struct entry *entry, size_t offset,
     entry->value_length = (uint32_t)length;
 }
 
-void entry_set(struct space *space, struct entry *entry, struct span value)
+void entry_set(struct space *space, struct key_entry *entry, struct slice value)
 {
     write_value(space, entry, 0, value);
 }
 
-void entry_append(struct space *space, struct entry *entry, struct span more)
+void entry_append(struct space *space, struct key_entry *entry, struct slice more)
 {
     write_value(space, entry, entry->value_length, more);
 }
 
-void entry_unset(struct space *space, struct entry *entry)
+void entry_unset(struct space *space, struct key_entry *entry)
 {
     space->value_count -= entry->value != NULL;
     space->bytes -= entry->value_length;
@@ -94,7 +95,7 @@ void entry_unset(struct space *space, struct entry *entry)
     entry_release(space, entry);
 }
 
-void entry_push(struct space *space, struct entry *entry, struct span bytes)
+void entry_push(struct space *space, struct key_entry *entry, struct slice bytes)
 {
     struct item *item = xcalloc(1, sizeof *item + bytes.length);
     memcpy(item->bytes, bytes.data, bytes.length);
@@ -104,7 +105,7 @@ void entry_push(struct space *space, struct entry *entry, struct span bytes)
     space->bytes += sizeof *item + item->length;
 }
 
-static void drop_first_item(struct space *space, struct entry *entry)
+static void drop_first_item(struct space *space, struct key_entry *entry)
 {
     struct item *item = STAILQ_FIRST(&entry->queue);
     STAILQ_REMOVE_HEAD(&entry->queue, next);
@@ -113,26 +114,27 @@ static void drop_first_item(struct space *space, struct entry *entry)
     free(item);
 }
 
-void entry_pop(struct space *space, struct entry *entry)
+void entry_pop(struct space *space, struct key_entry *entry)
 {
     drop_first_item(space, entry);
     entry_release(space, entry);
 }
 
-void entry_clear(struct space *space, struct entry *entry)
+void entry_clear(struct space *space, struct key_entry *entry)
 {
     while (!STAILQ_EMPTY(&entry->queue))
         drop_first_item(space, entry);
     entry_unset(space, entry);
 }
 
-void growth_add(struct growth *growth, const struct entry *entry, struct span name, size_t bytes)
+void growth_add(struct growth *growth, const struct key_entry *entry, struct slice name,
+                size_t bytes)
 {
     growth->keys += !entry;
     growth->bytes += bytes + (entry ? 0 : entry_cost(name.length));
 }
 
-void growth_add_value(struct growth *growth, const struct entry *entry, struct span name,
+void growth_add_value(struct growth *growth, const struct key_entry *entry, struct slice name,
                       size_t length)
 {
     size_t held = entry_value(entry).length;

@@ -40,7 +40,7 @@ struct space *store_find_space(const struct store *store, const char *name, enum
     return space && space->kind == kind ? space : NULL;
 }
 
-static void leave_space(struct client *client, int64_t now)
+static void leave_space(struct space_client *client, int64_t now)
 {
     waits_cancel(client);
     waits_end_reservation(client, now);
@@ -51,7 +51,7 @@ static void leave_space(struct client *client, int64_t now)
 
 void store_drop_space(struct space *space)
 {
-    struct client *client;
+    struct space_client *client;
     TAILQ_FOREACH(client, &space->clients, in_space)
         space->store->io.evict(client->conn, NULL);
     while (!TAILQ_EMPTY(&space->clients))
@@ -63,18 +63,18 @@ void store_drop_space(struct space *space)
     free(space);
 }
 
-struct client *store_attach(struct space *space, void *conn, const struct address *peer,
-                            int64_t now)
+struct space_client *store_attach(struct space *space, void *conn, const struct address *peer,
+                                  int64_t now)
 {
     size_t host_size = strlen(peer->host) + 1;
-    struct client *client = xcalloc(1, sizeof *client + host_size);
-    *client = (struct client){.space = space, .conn = conn, .since = now, .port = peer->port};
+    struct space_client *client = xcalloc(1, sizeof *client + host_size);
+    *client = (struct space_client){.space = space, .conn = conn, .since = now, .port = peer->port};
     memcpy(client->host, peer->host, host_size);
     TAILQ_INSERT_TAIL(&space->clients, client, in_space);
     return client;
 }
 
-void store_detach(struct client *client, int64_t now)
+void store_detach(struct space_client *client, int64_t now)
 {
     if (client->space)
         leave_space(client, now);
@@ -83,7 +83,7 @@ void store_detach(struct client *client, int64_t now)
 
 void store_tick(struct store *store, int64_t now)
 {
-    struct client *client;
+    struct space_client *client;
     while ((client = TAILQ_FIRST(&store->reserving)) && client->reserved_until <= now)
         waits_end_reservation(client, now);
 }

@@ -9,7 +9,7 @@
 
 struct store;
 struct space;
-struct client;
+struct space_client;
 
 /* `conn` is what store_attach was given. Neither may call back into the store. */
 struct store_io {
@@ -45,12 +45,12 @@ struct space *store_find_space(const struct store *store, const char *name, enum
 /* Evicts its clients. */
 void store_drop_space(struct space *space);
 
-struct client *store_attach(struct space *space, void *conn, const struct address *peer,
-                            int64_t now);
-void store_detach(struct client *client, int64_t now);
+struct space_client *store_attach(struct space *space, void *conn, const struct address *peer,
+                                  int64_t now);
+void store_detach(struct space_client *client, int64_t now);
 /* On failure nothing has changed, and the client must be closed: the protocol has no other way to
  * refuse. */
-int store_execute(struct client *client, const struct c10d_request *request, int64_t now,
+int store_execute(struct space_client *client, const struct c10d_request *request, int64_t now,
                   struct error *err);
 /* Call now and then. */
 void store_tick(struct store *store, int64_t now);

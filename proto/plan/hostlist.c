@@ -17,7 +17,7 @@ enum {
 
 static const char digits[] = "0123456789";
 
-struct parser {
+struct hostlist_parser {
     struct hostlist *hosts;
     struct map positions; /* name to index in `hosts` */
     size_t expanded;      /* repeats included, so that they cannot cost unbounded time */
@@ -47,7 +47,7 @@ int hostlist_check_name(const char *name, struct error *err)
                      name);
 }
 
-static int set_slots(struct parser *parser, const char *count)
+static int set_slots(struct hostlist_parser *parser, const char *count)
 {
     int64_t slots;
     if (units_parse_integer(count, 1, MOST_SLOTS, &slots, parser->err) < 0)
@@ -65,7 +65,7 @@ static int set_slots(struct parser *parser, const char *count)
     return 0;
 }
 
-static int add_host(struct parser *parser, const char *name)
+static int add_host(struct hostlist_parser *parser, const char *name)
 {
     if (hostlist_check_name(name, parser->err) < 0)
         return -1;
@@ -81,7 +81,7 @@ static int add_host(struct parser *parser, const char *name)
     return 0;
 }
 
-struct range {
+struct hostlist_range {
     long first, last;
     int width; /* of the first number as written, which pads them all */
 };
@@ -98,7 +98,7 @@ static bool read_number(const char **text, long *number, int *width)
 }
 
 /* Reads "7" or "01-64", up to the comma or bracket after it. */
-static int read_range(const char **text, struct range *range, struct error *err)
+static int read_range(const char **text, struct hostlist_range *range, struct error *err)
 {
     bool valid = read_number(text, &range->first, &range->width);
     int last_width = range->width;
@@ -117,7 +117,7 @@ static int read_range(const char **text, struct range *range, struct error *err)
 }
 
 /* Adds every name that starts with `prefix` and goes on as `pattern` says. */
-static int expand(struct parser *parser, const char *prefix, const char *pattern)
+static int expand(struct hostlist_parser *parser, const char *prefix, const char *pattern)
 {
     int literal = (int)strcspn(pattern, "[");
     char name[HOST_NAME_SIZE];
@@ -131,7 +131,7 @@ static int expand(struct parser *parser, const char *prefix, const char *pattern
     if (!close)
         return error_set(parser->err, "a [ is never closed");
     while (at++ != close) {
-        struct range range;
+        struct hostlist_range range;
         if (read_range(&at, &range, parser->err) < 0)
             return -1;
         for (long number = range.first; number <= range.last; number++) {
@@ -144,7 +144,7 @@ static int expand(struct parser *parser, const char *prefix, const char *pattern
 }
 
 /* `word` is a pattern with an optional ":SLOTS", or an attribute of the pattern before it. */
-static int parse_word(struct parser *parser, char *word)
+static int parse_word(struct hostlist_parser *parser, char *word)
 {
     if (starts_with(word, "slots="))
         return set_slots(parser, word + strlen("slots="));
@@ -177,7 +177,7 @@ static bool separates(char c)
     return c == ',' || isspace((unsigned char)c);
 }
 
-static int parse_line(struct parser *parser, char *line)
+static int parse_line(struct hostlist_parser *parser, char *line)
 {
     line[strcspn(line, "#")] = '\0';
     for (char *space; (space = strstr(line, "\xc2\xa0"));) /* no-break spaces, from pasted text */
@@ -205,7 +205,7 @@ static int parse_line(struct parser *parser, char *line)
 
 static int parse_lines(const char *text, bool numbered, struct hostlist *hosts, struct error *err)
 {
-    struct parser parser = {.hosts = hosts, .err = err};
+    struct hostlist_parser parser = {.hosts = hosts, .err = err};
     char *copy = xstrdup(text), *rest = copy;
     int status = 0;
     *hosts = (struct hostlist){0};

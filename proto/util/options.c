@@ -17,7 +17,7 @@ struct binding {
     bool given;
 };
 
-struct parser {
+struct option_parser {
     struct binding *bindings;
     size_t count;
     char *const *rest, *const *end; /* the arguments not read yet */
@@ -68,7 +68,7 @@ static int assign(struct binding *binding, const char *value, struct error *err)
 }
 
 /* `attached` is the value written in the same argument, or NULL. */
-static int take(struct parser *parser, struct binding *binding, const char *spelled,
+static int take(struct option_parser *parser, struct binding *binding, const char *spelled,
                 const char *attached, struct error *err)
 {
     const struct option_spec *spec = binding->spec;
@@ -82,7 +82,7 @@ static int take(struct parser *parser, struct binding *binding, const char *spel
     return assign(binding, value, err) < 0 ? error_wrap(err, "%s", spelled) : 0;
 }
 
-static int refuse_option(const struct parser *parser, const char *spelled, struct error *err)
+static int refuse_option(const struct option_parser *parser, const char *spelled, struct error *err)
 {
     struct strings names = {0};
     for (size_t i = 0; i < parser->count; i++)
@@ -93,7 +93,7 @@ static int refuse_option(const struct parser *parser, const char *spelled, struc
     return -1;
 }
 
-static int parse_option(struct parser *parser, const char *argument, struct error *err)
+static int parse_option(struct option_parser *parser, const char *argument, struct error *err)
 {
     bool is_long = argument[1] == '-';
     size_t length = is_long ? strcspn(argument, "=") : 2;
@@ -109,7 +109,7 @@ static int parse_option(struct parser *parser, const char *argument, struct erro
     return refuse_option(parser, is_long ? spelled : argument, err);
 }
 
-static int read_environment(struct parser *parser, struct error *err)
+static int read_environment(struct option_parser *parser, struct error *err)
 {
     for (size_t i = 0; i < parser->count; i++) {
         struct binding *binding = &parser->bindings[i];
@@ -121,8 +121,9 @@ static int read_environment(struct parser *parser, struct error *err)
     return 0;
 }
 
-static enum options_result parse_arguments(const struct command_line *line, struct parser *parser,
-                                           struct strings *operands, struct error *err)
+static enum options_result parse_arguments(const struct command_line *line,
+                                           struct option_parser *parser, struct strings *operands,
+                                           struct error *err)
 {
     size_t operand_count = 0;
     for (bool options_over = false; parser->rest < parser->end;) {
@@ -152,7 +153,7 @@ static enum options_result parse_arguments(const struct command_line *line, stru
 enum options_result options_parse(const struct command_line *line, int argc, char *const *argv,
                                   struct strings *operands, struct error *err)
 {
-    struct parser parser = {.rest = argv + (argc > 0), .end = argv + argc};
+    struct option_parser parser = {.rest = argv + (argc > 0), .end = argv + argc};
     for (const struct option_group *group = line->groups; group && group->specs; group++)
         for (const struct option_spec *spec = group->specs; spec->name; spec++)
             *ARRAY_PUSH(parser.bindings, parser.count) =

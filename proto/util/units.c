@@ -13,17 +13,17 @@
 static const double largest_size = 1e15;
 static const double longest_duration = 100 * 365 * 86400e9;
 
-struct unit {
+struct unit_suffix {
     const char *spellings; /* separated by spaces */
     double scale;
 };
 
-static const struct unit size_units[] = {
+static const struct unit_suffix size_units[] = {
     {"b byte bytes", 1},     {"k kb ki kib", 0x1p10}, {"m mb mi mib", 0x1p20},
     {"g gb gi gib", 0x1p30}, {"t tb ti tib", 0x1p40}, {0},
 };
 
-static const struct unit time_units[] = {
+static const struct unit_suffix time_units[] = {
     {"ns", 1},
     {"us µs μs", 1e3},
     {"ms msec", 1e6},
@@ -64,10 +64,10 @@ static bool read_number(const char **text, double *value)
     return length > 0 && *end == '\0' && isfinite(*value);
 }
 
-static const struct unit *read_unit(const char **text, const struct unit *units)
+static const struct unit_suffix *read_unit(const char **text, const struct unit_suffix *units)
 {
     size_t length = strcspn(*text, "0123456789. \t\r\n");
-    for (const struct unit *unit = units; length > 0 && unit->spellings; unit++) {
+    for (const struct unit_suffix *unit = units; length > 0 && unit->spellings; unit++) {
         for (const char *word = unit->spellings; *word; word += strspn(word, " ")) {
             size_t word_length = strcspn(word, " ");
             if (word_length == length && strncasecmp(word, *text, length) == 0) {
@@ -114,7 +114,7 @@ int units_parse_integer(const char *text, int64_t min, int64_t max, int64_t *val
 int units_parse_bytes(const char *text, int64_t *bytes, struct error *err)
 {
     const char *at = text;
-    const struct unit *unit = size_units;
+    const struct unit_suffix *unit = size_units;
     double number;
     if (!read_number(&at, &number) || number < 0 || (*at && !(unit = read_unit(&at, size_units))) ||
         *at)
@@ -133,7 +133,7 @@ int units_parse_duration(const char *text, int64_t *duration, struct error *err)
     const char *at = text;
     double total = 0, number;
     for (bool first = true; first || *at; first = false) {
-        const struct unit *unit = NULL;
+        const struct unit_suffix *unit = NULL;
         if (!read_number(&at, &number) || number < 0)
             return refuse(text, expected, err);
         bool bare = first && !*at;

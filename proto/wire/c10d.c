@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 /* Every request is: a count if `listed`; for each key, the key and its values; then a number. */
-static const struct layout {
+static const struct request_layout {
     const char *name;
     bool keyed, listed;
     uint8_t values_per_key, number_size;
@@ -35,8 +35,8 @@ enum {
 };
 
 /* Moves the parser past the strings that have arrived whole. Returns as c10d_parse does. */
-static int check_strings(struct c10d_parser *parser, const struct layout *layout, size_t key_count,
-                         struct span input, struct error *err)
+static int check_strings(struct c10d_parser *parser, const struct request_layout *layout,
+                         size_t key_count, struct slice input, struct error *err)
 {
     size_t per_key = 1 + (size_t)layout->values_per_key;
     for (; parser->strings_seen < key_count * per_key; parser->strings_seen++) {
@@ -74,7 +74,7 @@ int c10d_parse(struct c10d_parser *parser, const char *bytes, size_t length,
     uint8_t op = (uint8_t)bytes[0];
     if (op >= C10D_OP_COUNT)
         return error_set(err, "unknown operation %u", op);
-    const struct layout *layout = &layouts[op];
+    const struct request_layout *layout = &layouts[op];
     uint32_t header = layout->listed ? 1 + WORD : 1;
     if (length < header)
         return 0;
@@ -84,7 +84,7 @@ int c10d_parse(struct c10d_parser *parser, const char *bytes, size_t length,
                          key_count, C10D_MAX_COUNT);
 
     parser->offset = MAX_OF(parser->offset, header);
-    int status = check_strings(parser, layout, key_count, (struct span){bytes, length}, err);
+    int status = check_strings(parser, layout, key_count, (struct slice){bytes, length}, err);
     if (status <= 0)
         return status;
     size_t size = (size_t)parser->offset + layout->number_size;
@@ -101,9 +101,9 @@ int c10d_parse(struct c10d_parser *parser, const char *bytes, size_t length,
     return 1;
 }
 
-struct span c10d_take_string(const char **cursor)
+struct slice c10d_take_string(const char **cursor)
 {
-    struct span string = {*cursor + WORD, c10d_get_u64(*cursor)};
+    struct slice string = {*cursor + WORD, c10d_get_u64(*cursor)};
     *cursor = string.data + string.length;
     return string;
 }

@@ -46,12 +46,12 @@ enum {
     C10D_MAX_REQUEST = 64 << 20,
 };
 
-struct span {
+struct slice {
     const char *data;
     size_t length;
 };
 
-static inline bool span_equal(struct span a, struct span b)
+static inline bool slice_equal(struct slice a, struct slice b)
 {
     return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
 }
@@ -76,7 +76,7 @@ struct c10d_parser {
 int c10d_parse(struct c10d_parser *parser, const char *bytes, size_t length,
                struct c10d_request *request, struct error *err);
 /* Steps through the strings of a parsed request. */
-struct span c10d_take_string(const char **cursor);
+struct slice c10d_take_string(const char **cursor);
 const char *c10d_op_name(enum c10d_op op);
 
 uint64_t c10d_get_u64(const char *bytes);

@@ -126,7 +126,7 @@ static int finish_wait(struct store_client *client, const char *what, const char
 }
 
 static int write_value(struct store_client *client, enum c10d_op op, const char *key,
-                       struct span value, int64_t deadline, struct error *err)
+                       struct slice value, int64_t deadline, struct error *err)
 {
     if (value.length > C10D_MAX_VALUE)
         return error_set(err, "store key \"%s\": %zu bytes are over the limit of %d", key,
@@ -139,13 +139,13 @@ static int write_value(struct store_client *client, enum c10d_op op, const char 
 int store_client_set(struct store_client *client, const char *key, const void *value, size_t length,
                      int64_t deadline, struct error *err)
 {
-    return write_value(client, C10D_SET, key, (struct span){value, length}, deadline, err);
+    return write_value(client, C10D_SET, key, (struct slice){value, length}, deadline, err);
 }
 
 int store_client_append(struct store_client *client, const char *key, const void *value,
                         size_t length, int64_t deadline, struct error *err)
 {
-    return write_value(client, C10D_APPEND, key, (struct span){value, length}, deadline, err);
+    return write_value(client, C10D_APPEND, key, (struct slice){value, length}, deadline, err);
 }
 
 int store_client_get(struct store_client *client, const char *key, struct buf *value,

@@ -12,7 +12,7 @@ enum {
 };
 
 struct peer {
-    struct client *client;
+    struct space_client *client;
     struct buf received; /* so that every byte of a reply is read */
     bool evicted;
 };

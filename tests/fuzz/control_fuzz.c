@@ -77,7 +77,7 @@ static uint32_t next_run(void *arg)
     return ((struct rig *)arg)->runs++;
 }
 
-static void deliver(struct rig *rig, struct peer *peer, struct span line)
+static void deliver(struct rig *rig, struct peer *peer, struct slice line)
 {
     if (!peer->session)
         peer->session = scheduler_opened(rig->scheduler, peer, "10.0.0.1");
@@ -97,7 +97,7 @@ static void settle(struct rig *rig)
     }
 }
 
-static void shake_hands(struct rig *rig, struct span line)
+static void shake_hands(struct rig *rig, struct slice line)
 {
     struct buf out = {0};
     struct error err;
@@ -116,11 +116,11 @@ static void shake_hands(struct rig *rig, struct span line)
     buf_free(&out);
 }
 
-static void play(struct rig *rig, struct span line)
+static void play(struct rig *rig, struct slice line)
 {
     int kind = line.length ? *line.data : 0;
     if (kind >= '0' && kind < '0' + PEERS) {
-        deliver(rig, &rig->peers[kind - '0'], (struct span){line.data + 1, line.length - 1});
+        deliver(rig, &rig->peers[kind - '0'], (struct slice){line.data + 1, line.length - 1});
     } else if (kind >= '4' && kind < '4' + PEERS) {
         rig->peers[kind - '4'].closing = true;
     } else if (kind == 't' || kind == 'T') {
@@ -144,7 +144,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     const char *at = (const char *)data, *end = at + size, *newline;
     for (; at < end && (newline = memchr(at, '\n', (size_t)(end - at))); at = newline + 1)
-        play(&rig, (struct span){at, (size_t)(newline - at)});
+        play(&rig, (struct slice){at, (size_t)(newline - at)});
 
     scheduler_destroy(rig.scheduler);
     store_destroy(rig.store);

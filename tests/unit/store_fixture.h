@@ -11,7 +11,7 @@ enum {
 };
 
 struct peer {
-    struct client *client; /* NULL while disconnected */
+    struct space_client *client; /* NULL while disconnected */
     struct buf received;
     bool evicted;
 };

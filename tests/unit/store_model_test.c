@@ -301,8 +301,8 @@ static void compare_replies(struct fixture *f, struct model *m, int history, int
 {
     for (int who = 0; who < PEERS; who++) {
         struct buf *got = &f->peers[who].received, *expected = &m->clients[who].expected;
-        if (!span_equal((struct span){buf_text(got), got->length},
-                        (struct span){buf_text(expected), expected->length}))
+        if (!slice_equal((struct slice){buf_text(got), got->length},
+                         (struct slice){buf_text(expected), expected->length}))
             fail_msg("history %d, step %d: client %d got another reply", history, step, who);
         buf_free(got);
         buf_free(expected);

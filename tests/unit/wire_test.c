@@ -148,8 +148,8 @@ static void a_request_parses_only_once_it_is_whole(void **state)
                          length == bytes.length);
     assert_int_equal(request.size, bytes.length);
     for (size_t i = 0; i < COUNT_OF(strings); i++)
-        assert_true(span_equal(c10d_take_string(&request.strings),
-                               (struct span){strings[i], strlen(strings[i])}));
+        assert_true(slice_equal(c10d_take_string(&request.strings),
+                                (struct slice){strings[i], strlen(strings[i])}));
     buf_free(&bytes);
 }
 
