@@ -13,7 +13,6 @@
 
 /* For how long one connection is served before the others get their turn. */
 static const int64_t turn_length = MILLISECONDS(1);
-static const int64_t newcomer_interval = MILLISECONDS(2);
 enum {
     NEWCOMERS = 4
 };
@@ -206,7 +205,7 @@ static void serve(struct conn *conn, struct slice fresh)
 }
 
 /* Reads nothing while there is a backlog, so every request is run before the end of the stream. */
-static void receive(struct conn *conn)
+void conn_receive(struct conn *conn)
 {
     if (conn->why || conn->backlogged || conn->paused)
         return;
@@ -221,33 +220,14 @@ static void receive(struct conn *conn)
         conn_close(conn, strerror(errno));
 }
 
-/* One pass over thousands of busy workers takes tens of milliseconds, and a status request would
- * need a pass each for its accept, handshake and question. So a long pass stops now and then for
- * the newest connections. Event priorities would do that too, but would let them starve the rest.
- */
-static void serve_newcomers(struct server *server)
+void conns_serve_newest(struct server *server)
 {
-    listeners_accept(server);
     struct conn *conn = TAILQ_LAST(&server->all, conn_list);
     for (int i = 0; conn && i < NEWCOMERS; i++, conn = TAILQ_PREV(conn, conn_list, in_all)) {
         if (!conn->writable)
             flush(conn);
-        receive(conn);
+        conn_receive(conn);
     }
-}
-
-static void on_readable(evutil_socket_t fd, short what, void *arg)
-{
-    struct conn *conn = arg;
-    struct server *server = conn->server;
-    receive(conn);
-
-    int64_t now = clock_now();
-    if (server->newcomers_due && now < server->newcomers_due)
-        return;
-    if (server->newcomers_due)
-        serve_newcomers(server);
-    server->newcomers_due = clock_now() + newcomer_interval;
 }
 
 static void watch_input(struct conn *conn)
@@ -269,14 +249,14 @@ void conn_pause(struct conn *conn, bool paused)
 }
 
 struct conn *conn_create(struct server *server, int fd, const union peer *peer,
-                         const struct dialect *dialect, int64_t now)
+                         const struct dialect *dialect, event_callback_fn on_input, int64_t now)
 {
     struct conn *conn = xcalloc(1, sizeof *conn);
     *conn = (struct conn){.server = server, .dialect = dialect, .peer = *peer, .fd = fd};
     TAILQ_INSERT_TAIL(&server->all, conn, in_all);
     server->conn_count++;
     conn_start_probation(conn, now);
-    event_assign(&conn->readable, server->base, fd, EV_READ | EV_PERSIST, on_readable, conn);
+    event_assign(&conn->readable, server->base, fd, EV_READ | EV_PERSIST, on_input, conn);
     watch_input(conn);
     return conn;
 }

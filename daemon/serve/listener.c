@@ -1,4 +1,4 @@
-/* Listening sockets, and who is let in. */
+/* Listening sockets, who is let in, and how soon. */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -11,6 +11,8 @@
 enum {
     ACCEPTS_PER_TURN = 1024
 };
+
+static const int64_t newcomer_interval = MILLISECONDS(2);
 
 struct listener {
     struct server *server;
@@ -60,6 +62,8 @@ static void turn_away(struct listener *listener, int fd, const union peer *peer,
     close(fd);
 }
 
+static void on_input(evutil_socket_t fd, short what, void *arg);
+
 /* False when the turn is over: the place that was made is free only once the loop settles. */
 static bool welcome(struct listener *listener, int fd, const union peer *peer, int64_t now)
 {
@@ -77,7 +81,7 @@ static bool welcome(struct listener *listener, int fd, const union peer *peer, i
         turn_away(listener, fd, peer, why.text);
         return true;
     }
-    struct conn *conn = conn_create(server, fd, peer, listener->dialect, now);
+    struct conn *conn = conn_create(server, fd, peer, listener->dialect, on_input, now);
     if (listener->space)
         conn->space = listener->space;
     return !full;
@@ -108,11 +112,31 @@ static void on_readable(evutil_socket_t listening, short what, void *arg)
     }
 }
 
-void listeners_accept(struct server *server)
+static void accept_waiting(struct server *server)
 {
     for (size_t i = 0; i < server->listener_count; i++)
         if (!server->listeners[i]->resting)
             on_readable(server->listeners[i]->fd, EV_READ, server->listeners[i]);
+}
+
+/* One pass over thousands of busy workers takes tens of milliseconds, and a status request would
+ * need a pass each for its accept, handshake and question. So a long pass stops now and then for
+ * the newest connections. Event priorities would do that too, but would let them starve the rest.
+ */
+static void on_input(evutil_socket_t fd, short what, void *arg)
+{
+    struct conn *conn = arg;
+    struct server *server = conn->server;
+    conn_receive(conn);
+
+    int64_t now = clock_now();
+    if (server->newcomers_due && now < server->newcomers_due)
+        return;
+    if (server->newcomers_due) {
+        accept_waiting(server);
+        conns_serve_newest(server);
+    }
+    server->newcomers_due = clock_now() + newcomer_interval;
 }
 
 void listeners_resume(struct server *server)

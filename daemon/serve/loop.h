@@ -87,21 +87,23 @@ struct server {
     char scratch[READ_SIZE];
 };
 
-/* The connection starts on probation. */
+/* The connection starts on probation. `on_input` gets it as its argument, and calls conn_receive.
+ */
 struct conn *conn_create(struct server *server, int fd, const union peer *peer,
-                         const struct dialect *dialect, int64_t now);
+                         const struct dialect *dialect, event_callback_fn on_input, int64_t now);
+void conn_receive(struct conn *conn);
 void conn_start_probation(struct conn *conn, int64_t now);
 void conn_end_probation(struct conn *conn);
 void conn_write(struct conn *conn, const void *bytes, size_t length);
 /* conn_close, for a client that did wrong: the log says who and why. */
 void conn_refuse(struct conn *conn, const char *format, ...) PRINTF_LIKE(2);
+/* Sends and receives for the latest few connections, ahead of the loop. */
+void conns_serve_newest(struct server *server);
 /* Gives each backlogged connection one turn, sends what is queued, and frees the closed. */
 void conns_settle(struct server *server);
 
 void log_refusal(struct server *server, const union peer *peer, const char *why);
 void listeners_resume(struct server *server);
-/* Accepts whoever is waiting, ahead of the loop. */
-void listeners_accept(struct server *server);
 void listeners_destroy(struct server *server);
 
 static inline struct store_limits space_limits(const struct server *server)

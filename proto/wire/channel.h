@@ -1,7 +1,10 @@
 /* A client's buffered socket, with a deadline on every wait: what link and store_client share. */
 #pragma once
 
-#include "proto/wire/link.h"
+#include "proto/util/buf.h"
+#include "proto/wire/address.h"
+#include "proto/wire/key.h"
+#include "proto/wire/link_result.h"
 
 struct channel {
     int fd;

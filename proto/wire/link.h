@@ -5,15 +5,9 @@
 #include "proto/util/json.h"
 #include "proto/wire/address.h"
 #include "proto/wire/key.h"
+#include "proto/wire/link_result.h"
 
 struct link;
-
-enum link_result {
-    LINK_REFUSED = -2, /* wrong key or protocol: trying again will not help */
-    LINK_FAILED = -1,  /* unreachable, closed or garbled */
-    LINK_OK = 0,
-    LINK_TIMED_OUT = 1,
-};
 
 /* Connects, and proves the key both ways. Never LINK_TIMED_OUT: that is LINK_FAILED here. */
 enum link_result link_connect(const struct address *server, const struct key *key, int64_t deadline,
