@@ -32,11 +32,3 @@ const struct probe_spec *catalog_find(const char *name)
             return *probe;
     return NULL;
 }
-
-const struct table_spec *catalog_find_table(const struct probe_spec *probe, const char *name)
-{
-    for (const struct table_spec *table = probe->tables; table && table->name; table++)
-        if (streq(table->name, name))
-            return table;
-    return NULL;
-}

@@ -74,6 +74,5 @@ struct probe_spec {
 extern const struct probe_spec *const catalog[];
 
 void catalog_names(struct strings *names);
-/* Both give NULL for an unknown name. */
+/* NULL for an unknown name. */
 const struct probe_spec *catalog_find(const char *name);
-const struct table_spec *catalog_find_table(const struct probe_spec *probe, const char *name);
