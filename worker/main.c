@@ -4,11 +4,13 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "proto/plan/backends.h"
 #include "proto/plan/hostlist.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "proto/util/options.h"
 #include "worker/agent/agent.h"
+#include "worker/inventory/collect.h"
 #include "worker/rank/fault.h"
 #include "worker/rank/rank.h"
 #include "worker/rank/setup.h"
@@ -26,8 +28,6 @@ struct arguments {
 };
 
 #define FIELD(name) offsetof(struct arguments, name)
-
-static const char *const backends[] = {"cuda", "cpu", NULL};
 
 static const struct option_spec joining_options[] = {
     {"server", 0, OPTION_TEXT, FIELD(server), "HOST[:PORT]", "PGSTORE_SERVER",
@@ -50,7 +50,7 @@ static const struct option_spec rank_options[] = {
     {"ranks", 0, OPTION_INT, FIELD(config.ranks), "N", .min = 1, .max = MAX_RANKS,
      .help = "how many ranks (default: one for each visible GPU; 1 on cpu, or if a launcher starts "
              "several workers on the host)"},
-    {"backend", 0, OPTION_TEXT, FIELD(config.backend), "cuda|cpu", .choices = backends,
+    {"backend", 0, OPTION_TEXT, FIELD(config.backend), "cuda|cpu", .choices = backend_names,
      .help = "what the ranks run on (default: cuda)"},
     {"share-gpu", 0, OPTION_FLAG, FIELD(config.share_gpu), .help = "let ranks share a GPU"},
     {"nccl", 0, OPTION_TEXT, FIELD(config.nccl), "PATH",
@@ -66,7 +66,7 @@ static const struct role {
     int (*main)(void);
 } roles[] = {
     {ROLE_RANK, "pgworker-rank", rank_main},
-    {ROLE_SURVEY, "pgworker-survey", survey_main},
+    {ROLE_INVENTORY, "pgworker-facts", inventory_main},
 };
 
 static int choose_name(struct arguments *arguments, struct error *err)
@@ -105,7 +105,7 @@ static int complete_config(struct arguments *arguments, struct error *err)
         return error_set(err, "--server: no daemon listens on port 0");
     if (choose_name(arguments, err) < 0 || launcher_detect(&config->launcher, err) < 0)
         return -1;
-    if (!config->ranks && (streq(config->backend, "cpu") || config->launcher.local_size > 1))
+    if (!config->ranks && (!backend_on_gpus(config->backend) || config->launcher.local_size > 1))
         config->ranks = 1;
     if (config->once && !config->wait)
         config->wait = ONCE_WAIT;
@@ -114,7 +114,7 @@ static int complete_config(struct arguments *arguments, struct error *err)
 
 static void announce(const struct agent_config *config)
 {
-    const struct launcher *launcher = &config->launcher;
+    const struct launcher_info *launcher = &config->launcher;
     if (launcher->name && launcher->size)
         log_info("using %s's variables: worker %d of %d, and %d of %d on this host", launcher->name,
                  launcher->rank, launcher->size, launcher->local_rank, launcher->local_size);
@@ -127,7 +127,7 @@ static void announce(const struct agent_config *config)
 static int agent_main(int argc, char **argv)
 {
     struct arguments arguments = {
-        .config = {.pool = "default", .backend = "cuda"},
+        .config = {.pool = "default", .backend = backend_names[0]},
         .server = "localhost",
     };
     const struct option_group groups[] = {

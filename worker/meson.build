@@ -5,6 +5,7 @@ subdir('backend')
 subdir('pg')
 subdir('probes')
 subdir('rank')
+subdir('inventory')
 subdir('agent')
 
 worker = declare_dependency(

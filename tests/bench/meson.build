@@ -1,6 +1,6 @@
 executable('store_load', 'store_load.c', dependencies: proto)
 if have_cuda
-  executable('kernel_timing', 'kernel_timing.c', dependencies: [crew, worker])
+  executable('kernel_timing', 'kernel_timing.c', dependencies: [test_rank, worker])
 endif # have_cuda: the kernels' benchmark
 executable('localisation', 'localisation.c', dependencies: sim)
 if have_cuda # for the layer's benchmark

@@ -1,5 +1,5 @@
 seams = []
-foreach name : ['channel_follow', 'channel_supervise', 'future_wait', 'group_channel', 'work_wait']
+foreach name : ['communicator_follow', 'communicator_supervise', 'future_wait', 'group_communicator', 'work_wait']
   seams += '-Wl,--wrap=' + name
 endforeach
 

@@ -1,5 +1,5 @@
 if have_cuda
-  crew = declare_dependency(link_with: static_library('crew', 'crew.c', dependencies: worker))
-  executable('kernel_check', 'kernel_check.c', dependencies: [crew, worker])
-  executable('nccl_check', 'nccl_check.c', dependencies: [crew, worker])
+  test_rank = declare_dependency(link_with: static_library('test_rank', 'test_rank.c', dependencies: worker))
+  executable('kernel_check', 'kernel_check.c', dependencies: [test_rank, worker])
+  executable('nccl_check', 'nccl_check.c', dependencies: [test_rank, worker])
 endif # have_cuda: the backend's checks

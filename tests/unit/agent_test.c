@@ -95,7 +95,7 @@ static void faults_have_sensible_defaults(void **unused)
     assert_int_equal(parsed("delay=5ms").local, -1);
     assert_int_equal(parsed("delay=5ms").delay, MILLISECONDS(5));
     struct fault hang = parsed("hang-unless=NCCL_NVLS_ENABLE=0:probe=mapping");
-    assert_string_equal(hang.cure, "NCCL_NVLS_ENABLE=0");
+    assert_string_equal(hang.workaround, "NCCL_NVLS_ENABLE=0");
     assert_string_equal(hang.probe, "mapping");
 }
 

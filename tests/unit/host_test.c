@@ -52,7 +52,7 @@ static void the_innermost_whole_launcher_wins(void **unused)
         {"JOB_COMPLETION_INDEX=7", "Kubernetes 7/0 0/1"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct launcher found;
+        struct launcher_info found;
         struct error err;
         char text[64];
         set_environment(cases[i][0]);
@@ -72,7 +72,7 @@ static void senseless_variables_are_named(void **unused)
         {SRUN "SLURM_STEP_TASKS_PER_NODE=many", "SLURM_STEP_TASKS_PER_NODE"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct launcher found;
+        struct launcher_info found;
         struct error err;
         set_environment(cases[i][0]);
         assert_int_equal(launcher_detect(&found, &err), -1);

@@ -15,7 +15,7 @@
 #define BEAT_PERIOD SECONDS(1)
 #define TICK MILLISECONDS(100)
 #define CONNECT_TIMEOUT SECONDS(10)
-#define FAREWELL_TIMEOUT SECONDS(10) /* for the last acknowledgement, and for the ranks to go */
+#define EXIT_TIMEOUT SECONDS(10) /* for the last acknowledgement, and for the ranks to go */
 
 struct agent {
     const struct agent_config *config;
@@ -45,7 +45,7 @@ static void leave(struct agent *agent, int exit_status)
     if (agent->leaving)
         return;
     agent->leaving = true;
-    agent->leave_by = clock_now() + FAREWELL_TIMEOUT;
+    agent->leave_by = clock_now() + EXIT_TIMEOUT;
     agent->exit_status = exit_status;
     inventory_cancel(&agent->inventory);
     for (int i = 0; i < agent->slot_count; i++)
@@ -65,7 +65,7 @@ static void on_report(void *arg, cJSON *message)
     struct agent *agent = arg;
     const char *status = json_text(message, "status", NULL);
     if (agent->inventory.found && (streq(status, "ok") || streq(status, "skipped"))) {
-        inventory_hurry(&agent->inventory, clock_now() + agent->task_timeout / 2);
+        inventory_limit(&agent->inventory, clock_now() + agent->task_timeout / 2);
         json_add(agent->held_ends, NULL, message);
     } else {
         post(agent, message);
@@ -78,9 +78,9 @@ static void post_held_ends(struct agent *agent)
         post(agent, end);
 }
 
-static void tend_inventory(struct agent *agent)
+static void poll_inventory(struct agent *agent)
 {
-    cJSON *data = inventory_tend(&agent->inventory);
+    cJSON *data = inventory_poll(&agent->inventory);
     if (!data)
         return;
     cJSON *message = json_object();
@@ -193,7 +193,7 @@ static void on_task(struct agent *agent, const cJSON *task)
         int index = json_int(place, "local", -1);
         if (index >= 0 && index < agent->slot_count) {
             slot_assign(agent->slots[index], task, place);
-            slot_tend(agent->slots[index]);
+            slot_poll(agent->slots[index]);
         } else {
             log_warn("the daemon has a task for local rank %d, which this worker lacks", index);
         }
@@ -230,13 +230,13 @@ static void on_release(struct agent *agent, const cJSON *message)
 
 static const struct {
     const char *type;
-    void (*obey)(struct agent *agent, const cJSON *message);
-} orders[] = {
+    void (*handle)(struct agent *agent, const cJSON *message);
+} handlers[] = {
     {"ack", on_ack},         {"task", on_task},       {"poll", on_poll},       {"stop", on_stop},
     {"release", on_release}, {"welcome", on_welcome}, {"refused", on_refused},
 };
 
-static void lose_daemon(struct agent *agent, const struct error *err)
+static void on_daemon_lost(struct agent *agent, const struct error *err)
 {
     if (!agent->leaving)
         log_warn("lost the daemon: %s", err->text);
@@ -246,19 +246,19 @@ static void lose_daemon(struct agent *agent, const struct error *err)
     abandon_tasks(agent);
 }
 
-static void take_orders(struct agent *agent)
+static void take_messages(struct agent *agent)
 {
     struct error err;
     cJSON *message;
     enum link_result result;
     while ((result = uplink_receive(&agent->uplink, &message, &err)) == LINK_OK) {
-        for (size_t i = 0; i < COUNT_OF(orders); i++)
-            if (streq(orders[i].type, json_text(message, "type", NULL)))
-                orders[i].obey(agent, message);
+        for (size_t i = 0; i < COUNT_OF(handlers); i++)
+            if (streq(handlers[i].type, json_text(message, "type", NULL)))
+                handlers[i].handle(agent, message);
         cJSON_Delete(message);
     }
     if (result == LINK_FAILED)
-        lose_daemon(agent, &err);
+        on_daemon_lost(agent, &err);
 }
 
 static bool has_children(const struct agent *agent)
@@ -270,7 +270,7 @@ static bool has_children(const struct agent *agent)
 }
 
 /* When the worker gives up waiting, or INT64_MAX if it is not waiting. */
-static int64_t patience_ends(const struct agent *agent)
+static int64_t wait_ends(const struct agent *agent)
 {
     bool waiting = !agent->uplink.welcomed || (agent->config->once && !agent->run);
     return waiting && agent->config->wait ? agent->waiting_since + agent->config->wait : INT64_MAX;
@@ -282,8 +282,7 @@ static void reconnect(struct agent *agent)
     int64_t now = clock_now();
     if (agent->leaving || now < agent->uplink.next_attempt || has_children(agent))
         return;
-    int64_t deadline =
-        MIN_OF(now + CONNECT_TIMEOUT, MAX_OF(patience_ends(agent), now + SECONDS(1)));
+    int64_t deadline = MIN_OF(now + CONNECT_TIMEOUT, MAX_OF(wait_ends(agent), now + SECONDS(1)));
     enum link_result result = uplink_connect(&agent->uplink, deadline, &err);
     if (result == LINK_OK) {
         agent->owner.setup.server = agent->uplink.peer;
@@ -303,7 +302,7 @@ static void consider_leaving(struct agent *agent)
     if (signals_stop_request()) {
         log_info("stopping: %s", strsignal(signals_stop_request()));
         leave(agent, 128 + signals_stop_request());
-    } else if (clock_now() >= patience_ends(agent)) {
+    } else if (clock_now() >= wait_ends(agent)) {
         log_error("no %s %s within %s (see --wait)",
                   agent->uplink.welcomed ? "run came from" : "daemon answered at",
                   address_format(&agent->config->server, server),
@@ -317,19 +316,19 @@ static void take_turn(struct agent *agent)
     struct error err;
     consider_leaving(agent);
     if (agent->uplink.link)
-        take_orders(agent);
-    tend_inventory(agent);
+        take_messages(agent);
+    poll_inventory(agent);
     for (int i = 0; i < agent->slot_count; i++)
-        if (slot_tend(agent->slots[i]))
+        if (slot_poll(agent->slots[i]))
             agent->next_beat = 0;
     if (!agent->uplink.link)
         reconnect(agent);
     if (agent->uplink.welcomed && clock_now() >= agent->next_beat)
         send_beat(agent);
     if (agent->uplink.link && uplink_flush(&agent->uplink, &err) != LINK_OK) {
-        take_orders(agent); /* its last words may be the release */
+        take_messages(agent); /* its last words may be the release */
         if (agent->uplink.link)
-            lose_daemon(agent, &err);
+            on_daemon_lost(agent, &err);
     }
 }
 
@@ -344,19 +343,19 @@ static bool is_finished(const struct agent *agent)
 
 static void wait_for_work(const struct agent *agent)
 {
-    struct wakers wakers = {0};
+    struct pollset pollset = {0};
     int64_t deadline = clock_now() + (has_children(agent) ? TICK : BEAT_PERIOD);
     if (agent->uplink.welcomed)
         deadline = MIN_OF(deadline, agent->next_beat);
     if (!agent->leaving)
-        deadline = MIN_OF(deadline, patience_ends(agent));
+        deadline = MIN_OF(deadline, wait_ends(agent));
     if (!agent->leaving && !agent->uplink.link && !has_children(agent))
         deadline = MIN_OF(deadline, agent->uplink.next_attempt);
-    uplink_watch(&agent->uplink, &wakers);
-    inventory_watch(&agent->inventory, &wakers);
+    uplink_watch(&agent->uplink, &pollset);
+    inventory_watch(&agent->inventory, &pollset);
     for (int i = 0; i < agent->slot_count; i++)
-        slot_watch(agent->slots[i], &wakers);
-    signals_wait(&wakers, deadline);
+        slot_watch(agent->slots[i], &pollset);
+    signals_wait(&pollset, deadline);
 }
 
 /* A worker without a GPU still joins, with one rank, so that the run fails and says why. */

@@ -41,8 +41,8 @@ static bool arrange_descriptors(int *fds, int count)
 }
 
 /* /proc/self/exe is this very version, even if an upgrade has replaced the file. */
-static _Noreturn void become(const char *role, const struct strings *environment, pid_t agent,
-                             int output, int link, int board)
+static _Noreturn void exec_role(const char *role, const struct strings *environment, pid_t agent,
+                                int output, int link, int board)
 {
     int fds[] = {
         [STDIN_FILENO] = open("/dev/null", O_RDONLY | O_CLOEXEC),
@@ -69,7 +69,7 @@ int child_start(struct child *child, const char *role, const struct setup *setup
         pipe2(output, O_CLOEXEC) == 0 && fcntl(output[0], F_SETFL, O_NONBLOCK) == 0)
         pid = fork();
     if (pid == 0)
-        become(role, environment, agent, output[1], link[1], board_fd);
+        exec_role(role, environment, agent, output[1], link[1], board_fd);
     if (pid < 0) {
         error_errno(err, "cannot start a process");
         close(link[0]);

@@ -13,5 +13,5 @@ struct agent_config {
     int ranks;                 /* 0: one for each visible GPU */
     bool share_gpu, once;
     int64_t wait; /* for a daemon, and with `once` for a run; 0 for as long as it takes */
-    struct launcher launcher;
+    struct launcher_info launcher;
 };

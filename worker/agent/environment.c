@@ -59,21 +59,20 @@ static void bypass_configuration_file(struct strings *out)
     offer(out, "NCCL_CONF_FILE", "/dev/null");
 }
 
-int environment_build(const struct environment_wishes *wishes, struct strings *out,
-                      struct error *err)
+int environment_build(const struct env_request *request, struct strings *out, struct error *err)
 {
-    if (wishes->host_id)
-        offer(out, "NCCL_HOSTID", wishes->host_id);
-    if (take_task_variables(wishes->variables, out, err) < 0) {
+    if (request->host_id)
+        offer(out, "NCCL_HOSTID", request->host_id);
+    if (take_task_variables(request->variables, out, err) < 0) {
         strings_free(out);
         return -1;
     }
-    inherit(wishes->clean, out);
-    if (wishes->share_gpu) {
+    inherit(request->clean, out);
+    if (request->share_gpu) {
         offer(out, "NCCL_SOCKET_IFNAME", "lo");
         offer(out, "NCCL_IB_DISABLE", "1");
     }
-    if (wishes->clean)
+    if (request->clean)
         bypass_configuration_file(out);
     return 0;
 }

@@ -4,7 +4,7 @@
 #include "proto/util/json.h"
 #include "proto/util/text.h"
 
-struct environment_wishes {
+struct env_request {
     const cJSON *variables; /* the task's; may be NULL */
     bool clean;             /* without the worker's own NCCL tuning */
     bool share_gpu;         /* NCCL keeps to loopback sockets, unless told otherwise */
@@ -12,6 +12,5 @@ struct environment_wishes {
 };
 
 /* Fills `out` with NAME=VALUE. Fails if the task sets a variable that plans may not. */
-int environment_build(const struct environment_wishes *wishes, struct strings *out,
-                      struct error *err);
+int environment_build(const struct env_request *request, struct strings *out, struct error *err);
 bool environment_equal(const struct strings *a, const struct strings *b);

@@ -2,38 +2,39 @@
 
 #include <stdlib.h>
 
+#include "proto/plan/backends.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "worker/agent/environment.h"
 
 /* Without persistence mode, the driver of a large host takes tens of seconds to start. */
-#define SURVEY_TIMEOUT SECONDS(60)
+#define INVENTORY_TIMEOUT SECONDS(60)
 
 void inventory_start(struct inventory *inventory, const struct setup *setup)
 {
-    struct environment_wishes wishes = {
-        .share_gpu = setup->share_gpu && streq(setup->backend, "cuda"),
+    struct env_request request = {
+        .share_gpu = setup->share_gpu && backend_on_gpus(setup->backend),
     };
     struct strings environment = {0};
     struct error err;
     inventory_cancel(inventory);
     inventory->found = json_object();
-    inventory->deadline = clock_now() + SURVEY_TIMEOUT;
-    if (environment_build(&wishes, &environment, &err) < 0 ||
-        child_start(&inventory->child, ROLE_SURVEY, setup, &environment, -1, &err) < 0)
+    inventory->deadline = clock_now() + INVENTORY_TIMEOUT;
+    if (environment_build(&request, &environment, &err) < 0 ||
+        child_start(&inventory->child, ROLE_INVENTORY, setup, &environment, -1, &err) < 0)
         json_add_text(inventory->found, "error", err.text);
     strings_free(&environment);
 }
 
-void inventory_hurry(struct inventory *inventory, int64_t deadline)
+void inventory_limit(struct inventory *inventory, int64_t deadline)
 {
     inventory->deadline = MIN_OF(inventory->deadline, deadline);
 }
 
-void inventory_watch(const struct inventory *inventory, struct wakers *wakers)
+void inventory_watch(const struct inventory *inventory, struct pollset *pollset)
 {
     if (inventory->child.link)
-        wakers_add(wakers, link_fd(inventory->child.link), POLLIN);
+        pollset_add(pollset, link_fd(inventory->child.link), POLLIN);
 }
 
 static void take_messages(struct inventory *inventory)
@@ -51,7 +52,7 @@ static void take_messages(struct inventory *inventory)
     }
 }
 
-cJSON *inventory_tend(struct inventory *inventory)
+cJSON *inventory_poll(struct inventory *inventory)
 {
     cJSON *found = inventory->found;
     char how[64];
@@ -85,10 +86,10 @@ int inventory_count_devices(const struct setup *setup, struct error *err)
     struct inventory inventory = {0};
     cJSON *found;
     inventory_start(&inventory, setup);
-    while (!(found = inventory_tend(&inventory)) && !signals_stop_request()) {
-        struct wakers wakers = {0};
-        inventory_watch(&inventory, &wakers);
-        signals_wait(&wakers, clock_now() + MILLISECONDS(100));
+    while (!(found = inventory_poll(&inventory)) && !signals_stop_request()) {
+        struct pollset pollset = {0};
+        inventory_watch(&inventory, &pollset);
+        signals_wait(&pollset, clock_now() + MILLISECONDS(100));
     }
     int count = json_int(found, "device_count", -1);
     if (count < 0)

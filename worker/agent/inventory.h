@@ -13,10 +13,10 @@ struct inventory {
 
 void inventory_start(struct inventory *inventory, const struct setup *setup);
 /* Settles for what is known by then. */
-void inventory_hurry(struct inventory *inventory, int64_t deadline);
-void inventory_watch(const struct inventory *inventory, struct wakers *wakers);
+void inventory_limit(struct inventory *inventory, int64_t deadline);
+void inventory_watch(const struct inventory *inventory, struct pollset *pollset);
 /* Never blocks. Returns the outcome once, with "device_count" or else "error"; otherwise NULL. */
-cJSON *inventory_tend(struct inventory *inventory);
+cJSON *inventory_poll(struct inventory *inventory);
 void inventory_cancel(struct inventory *inventory);
 
 /* Blocks until the GPUs are counted, for a bounded time. */

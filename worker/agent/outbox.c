@@ -6,8 +6,8 @@ enum {
     FULL_BYTES = 32 << 20
 };
 
-struct letter {
-    struct letter *next;
+struct outbox_message {
+    struct outbox_message *next;
     int64_t seq;
     size_t length;
     char line[];
@@ -20,37 +20,37 @@ void outbox_add(struct outbox *outbox, cJSON *message)
     json_print(&line, message);
     cJSON_Delete(message);
 
-    struct letter *letter = xcalloc(1, sizeof *letter + line.length + 1);
-    letter->seq = outbox->last_seq;
-    letter->length = line.length;
-    memcpy(letter->line, line.data, line.length);
+    struct outbox_message *kept = xcalloc(1, sizeof *kept + line.length + 1);
+    kept->seq = outbox->last_seq;
+    kept->length = line.length;
+    memcpy(kept->line, line.data, line.length);
     buf_free(&line);
 
-    *(outbox->first ? &outbox->last->next : &outbox->first) = letter;
-    outbox->last = letter;
+    *(outbox->first ? &outbox->last->next : &outbox->first) = kept;
+    outbox->last = kept;
     if (!outbox->unsent)
-        outbox->unsent = letter;
-    outbox->bytes += letter->length;
+        outbox->unsent = kept;
+    outbox->bytes += kept->length;
 }
 
 const char *outbox_next(struct outbox *outbox)
 {
-    struct letter *letter = outbox->unsent;
-    if (!letter)
+    struct outbox_message *kept = outbox->unsent;
+    if (!kept)
         return NULL;
-    outbox->unsent = letter->next;
-    return letter->line;
+    outbox->unsent = kept->next;
+    return kept->line;
 }
 
 void outbox_acknowledge(struct outbox *outbox, int64_t seq)
 {
     while (outbox->first && outbox->first->seq <= seq) {
-        struct letter *letter = outbox->first;
-        outbox->first = letter->next;
-        if (outbox->unsent == letter)
-            outbox->unsent = letter->next;
-        outbox->bytes -= letter->length;
-        free(letter);
+        struct outbox_message *kept = outbox->first;
+        outbox->first = kept->next;
+        if (outbox->unsent == kept)
+            outbox->unsent = kept->next;
+        outbox->bytes -= kept->length;
+        free(kept);
     }
 }
 

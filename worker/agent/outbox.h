@@ -5,8 +5,8 @@
 
 /* Zeroed is empty. */
 struct outbox {
-    struct letter *first, *last;
-    struct letter *unsent; /* the first that the present connection has not carried */
+    struct outbox_message *first, *last;
+    struct outbox_message *unsent; /* the first that the present connection has not carried */
     int64_t last_seq;
     size_t bytes;
 };

@@ -10,9 +10,9 @@ static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static volatile sig_atomic_t stop_request, exit_at_once;
 static sigset_t handled, none;
 
-void wakers_add(struct wakers *wakers, int fd, short events)
+void pollset_add(struct pollset *pollset, int fd, short events)
 {
-    *ARRAY_PUSH(wakers->at, wakers->count) = (struct pollfd){.fd = fd, .events = events};
+    *ARRAY_PUSH(pollset->at, pollset->count) = (struct pollfd){.fd = fd, .events = events};
 }
 
 static void on_signal(int number)
@@ -42,16 +42,16 @@ void signals_install(void)
     sigprocmask(SIG_SETMASK, &handled, NULL);
 }
 
-void signals_wait(struct wakers *wakers, int64_t deadline)
+void signals_wait(struct pollset *pollset, int64_t deadline)
 {
     int64_t left = MAX_OF(deadline - clock_now(), 0);
     struct timespec timeout = {left / SECONDS(1), left % SECONDS(1)};
-    ppoll(wakers->at, wakers->count, &timeout, &none);
+    ppoll(pollset->at, pollset->count, &timeout, &none);
     /* With a descriptor ready, ppoll leaves signals pending, and a busy agent would never stop. */
     sigprocmask(SIG_SETMASK, &none, NULL);
     sigprocmask(SIG_SETMASK, &handled, NULL);
-    free(wakers->at);
-    *wakers = (struct wakers){0};
+    free(pollset->at);
+    *pollset = (struct pollset){0};
 }
 
 int signals_stop_request(void)

@@ -6,17 +6,17 @@
 #include "proto/util/base.h"
 
 /* Descriptors to wait on. Zeroed is empty. */
-struct wakers {
+struct pollset {
     struct pollfd *at;
     size_t count;
 };
 
-void wakers_add(struct wakers *wakers, int fd, short events);
+void pollset_add(struct pollset *pollset, int fd, short events);
 
 void signals_install(void);
 /* Returns when a descriptor is ready, a child has changed state, a signal came or the time is up.
- * Empties `wakers`. */
-void signals_wait(struct wakers *wakers, int64_t deadline);
+ * Empties `pollset`. */
+void signals_wait(struct pollset *pollset, int64_t deadline);
 /* The signal that asked the agent to stop, or 0. */
 int signals_stop_request(void);
 /* For a call that may block while there is nothing to clean up: such a signal ends the process. */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/plan/backends.h"
 #include "proto/plan/catalog.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
@@ -179,7 +180,7 @@ static void end_task(struct slot *slot, const char *status, const char *reason)
     slot->owner->report(slot->owner->arg, message);
 }
 
-static void dismiss(struct process *process, bool by_force)
+static void end_process(struct process *process, bool by_force)
 {
     if (!process->child.pid || process->killed || (process->leaving && !by_force))
         return;
@@ -202,7 +203,7 @@ static bool relay_message(struct slot *slot)
     } else if (streq(type, "end")) {
         end_task(slot, json_text(message, "status", "error"), json_text(message, "reason", NULL));
         if (slot->probe->own_processes && !slot->process.spent)
-            dismiss(&slot->process, false);
+            end_process(&slot->process, false);
     }
     cJSON_Delete(message);
     return message != NULL;
@@ -229,14 +230,14 @@ void slot_stop(struct slot *slot)
     finish_output(slot);
     slot->stage = STAGE_OUTSIDE;
     slot->death[0] = '\0';
-    dismiss(&slot->process, true);
+    end_process(&slot->process, true);
 }
 
 void slot_release(struct slot *slot)
 {
     slot->death[0] = '\0';
     if (slot->stage == STAGE_OUTSIDE)
-        dismiss(&slot->process, false);
+        end_process(&slot->process, false);
     else
         slot_stop(slot);
 }
@@ -244,16 +245,16 @@ void slot_release(struct slot *slot)
 static int choose_environment(struct slot *slot, struct error *err)
 {
     const struct setup *setup = &slot->owner->setup;
-    bool share_gpu = setup->share_gpu && streq(setup->backend, "cuda");
+    bool share_gpu = setup->share_gpu && backend_on_gpus(setup->backend);
     char *host_id = xasprintf("pgstore-%s-%d", slot->owner->worker_id, slot->index);
-    struct environment_wishes wishes = {
+    struct env_request request = {
         .variables = json_get(slot->task, "env"),
         .clean = json_flag(slot->task, "clean_env"),
         .share_gpu = share_gpu,
         .host_id = share_gpu && !slot->probe->true_host_id ? host_id : NULL,
     };
     strings_free(&slot->environment);
-    int status = environment_build(&wishes, &slot->environment, err);
+    int status = environment_build(&request, &slot->environment, err);
     free(host_id);
     return status;
 }
@@ -285,7 +286,7 @@ void slot_assign(struct slot *slot, const cJSON *task, const cJSON *place)
     if (!slot->probe || choose_environment(slot, &err) < 0)
         end_task(slot, "error", err.text);
     else if (!process_suits(slot))
-        dismiss(&slot->process, false);
+        end_process(&slot->process, false);
 }
 
 static int start_process(struct slot *slot, struct error *err)
@@ -348,7 +349,7 @@ static void check_heartbeat(struct slot *slot)
         process->frozen = true;
 }
 
-static void bury(struct slot *slot)
+static void on_process_exit(struct slot *slot)
 {
     struct process *process = &slot->process;
     char how[64];
@@ -364,10 +365,10 @@ static void bury(struct slot *slot)
     discard_process(slot);
 }
 
-static void hurry(struct slot *slot)
+static void escalate_kill(struct slot *slot)
 {
     if (!slot->process.killed) {
-        dismiss(&slot->process, true);
+        end_process(&slot->process, true);
         return;
     }
     log_warn("process %d does not die: it may be stuck in the GPU's driver",
@@ -376,25 +377,25 @@ static void hurry(struct slot *slot)
     discard_process(slot);
 }
 
-static void tend_process(struct slot *slot)
+static void poll_process(struct slot *slot)
 {
     struct process *process = &slot->process;
     relay_output(slot);
     while (!slot->owner->congested && relay_message(slot))
         continue;
     if (child_reap(&process->child))
-        bury(slot);
+        on_process_exit(slot);
     else if (slot->stage == STAGE_WORKING)
         check_heartbeat(slot);
     else if (process->leaving && clock_now() >= process->leave_by)
-        hurry(slot);
+        escalate_kill(slot);
 }
 
-bool slot_tend(struct slot *slot)
+bool slot_poll(struct slot *slot)
 {
     bool was_frozen = slot->process.frozen;
     if (slot_has_process(slot))
-        tend_process(slot);
+        poll_process(slot);
     if (slot->stage == STAGE_QUEUED && slot->death[0]) {
         end_task(slot, "died", slot->death);
         slot->death[0] = '\0';
@@ -404,12 +405,12 @@ bool slot_tend(struct slot *slot)
     return slot->process.frozen && !was_frozen;
 }
 
-void slot_watch(const struct slot *slot, struct wakers *wakers)
+void slot_watch(const struct slot *slot, struct pollset *pollset)
 {
     const struct child *child = &slot->process.child;
     if (child->link && !slot->owner->congested)
-        wakers_add(wakers, link_fd(child->link),
-                   link_unsent(child->link) ? POLLIN | POLLOUT : POLLIN);
+        pollset_add(pollset, link_fd(child->link),
+                    link_unsent(child->link) ? POLLIN | POLLOUT : POLLIN);
     if (child->pid && child->output >= 0)
-        wakers_add(wakers, child->output, POLLIN);
+        pollset_add(pollset, child->output, POLLIN);
 }

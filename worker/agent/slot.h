@@ -27,10 +27,10 @@ bool slot_had_task(const struct slot *slot, const char *run, int64_t task);
 void slot_stop(struct slot *slot);
 void slot_release(struct slot *slot);
 
-void slot_watch(const struct slot *slot, struct wakers *wakers);
+void slot_watch(const struct slot *slot, struct pollset *pollset);
 /* Does whatever is due, without blocking. Call it ten times a second or more while there is a
  * process. True if the daemon should hear of the rank's state at once. */
-bool slot_tend(struct slot *slot);
+bool slot_poll(struct slot *slot);
 bool slot_has_process(const struct slot *slot);
 /* The "rank state", or NULL outside a task. */
 cJSON *slot_state(const struct slot *slot);

@@ -104,11 +104,11 @@ void uplink_send(struct uplink *uplink, cJSON *message)
     cJSON_Delete(message);
 }
 
-void uplink_watch(const struct uplink *uplink, struct wakers *wakers)
+void uplink_watch(const struct uplink *uplink, struct pollset *pollset)
 {
     if (uplink->link)
-        wakers_add(wakers, link_fd(uplink->link),
-                   link_unsent(uplink->link) ? POLLIN | POLLOUT : POLLIN);
+        pollset_add(pollset, link_fd(uplink->link),
+                    link_unsent(uplink->link) ? POLLIN | POLLOUT : POLLIN);
 }
 
 enum link_result uplink_flush(struct uplink *uplink, struct error *err)

@@ -27,7 +27,7 @@ void uplink_free(struct uplink *uplink);
 
 /* For messages that are worthless once the connection is lost. Takes `message` over. */
 void uplink_send(struct uplink *uplink, cJSON *message);
-void uplink_watch(const struct uplink *uplink, struct wakers *wakers);
+void uplink_watch(const struct uplink *uplink, struct pollset *pollset);
 /* Neither blocks, and LINK_FAILED means that the daemon is lost. */
 enum link_result uplink_flush(struct uplink *uplink, struct error *err);
 enum link_result uplink_receive(struct uplink *uplink, cJSON **message, struct error *err);

@@ -8,14 +8,14 @@
 /* A family applies only if its rank, size and local rank are all set. That tells a launcher's task
  * from a shell that merely inherited some of them: a batch script has SLURM_PROCID but no step, and
  * srun sets PMI_RANK but no MPI_LOCALRANKID. */
-struct family {
+struct launcher_variables {
     const char *name;
     const char *rank, *size, *local_rank, *local_size;
     const char *node; /* if set, `local_size` lists every node's, and this one indexes it */
 };
 
 /* Innermost first. */
-static const struct family families[] = {
+static const struct launcher_variables launchers[] = {
     {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
     {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
      "OMPI_COMM_WORLD_LOCAL_SIZE"},
@@ -33,10 +33,10 @@ static bool is_set(const char *variable)
     return text && *text;
 }
 
-static bool applies(const struct family *family)
+static bool applies(const struct launcher_variables *variables)
 {
-    return is_set(family->rank) && (!family->size || is_set(family->size)) &&
-           (!family->local_rank || is_set(family->local_rank));
+    return is_set(variables->rank) && (!variables->size || is_set(variables->size)) &&
+           (!variables->local_rank || is_set(variables->local_rank));
 }
 
 /* An unset variable leaves `*value` alone. */
@@ -69,47 +69,49 @@ static int tasks_on_node(const char *list, long node)
     return 0;
 }
 
-static int read_local_size(const struct family *family, int *local_size, struct error *err)
+static int read_local_size(const struct launcher_variables *variables, int *local_size,
+                           struct error *err)
 {
     int node = 0;
-    if (!family->node || !is_set(family->local_size))
-        return read_number(family->local_size, 1, INT_MAX, local_size, err);
-    if (read_number(family->node, 0, INT_MAX, &node, err) < 0)
+    if (!variables->node || !is_set(variables->local_size))
+        return read_number(variables->local_size, 1, INT_MAX, local_size, err);
+    if (read_number(variables->node, 0, INT_MAX, &node, err) < 0)
         return -1;
-    const char *list = getenv(family->local_size);
+    const char *list = getenv(variables->local_size);
     *local_size = list ? tasks_on_node(list, node) : 0;
     if (!*local_size)
-        return error_set(err, "%s: \"%s\" has no count for node %d", family->local_size, list,
+        return error_set(err, "%s: \"%s\" has no count for node %d", variables->local_size, list,
                          node);
     return 0;
 }
 
-static int read_family(const struct family *family, struct launcher *launcher, struct error *err)
+static int read_variables(const struct launcher_variables *variables,
+                          struct launcher_info *launcher, struct error *err)
 {
     enum {
         MAX_LOCAL_RANK = 65535
     };
-    launcher->name = family->name;
-    if (read_number(family->size, 1, INT_MAX, &launcher->size, err) < 0 ||
-        read_number(family->rank, 0, launcher->size ? launcher->size - 1 : INT_MAX, &launcher->rank,
-                    err) < 0 ||
-        read_number(family->local_rank, 0, MAX_LOCAL_RANK, &launcher->local_rank, err) < 0 ||
-        read_local_size(family, &launcher->local_size, err) < 0)
-        return error_wrap(err, "%s's variables", family->name);
+    launcher->name = variables->name;
+    if (read_number(variables->size, 1, INT_MAX, &launcher->size, err) < 0 ||
+        read_number(variables->rank, 0, launcher->size ? launcher->size - 1 : INT_MAX,
+                    &launcher->rank, err) < 0 ||
+        read_number(variables->local_rank, 0, MAX_LOCAL_RANK, &launcher->local_rank, err) < 0 ||
+        read_local_size(variables, &launcher->local_size, err) < 0)
+        return error_wrap(err, "%s's variables", variables->name);
     launcher->local_size = MAX_OF(launcher->local_size, launcher->local_rank + 1);
     return 0;
 }
 
-int launcher_detect(struct launcher *launcher, struct error *err)
+int launcher_detect(struct launcher_info *launcher, struct error *err)
 {
-    *launcher = (struct launcher){.local_size = 1};
-    for (size_t i = 0; i < COUNT_OF(families); i++)
-        if (applies(&families[i]))
-            return read_family(&families[i], launcher, err);
+    *launcher = (struct launcher_info){.local_size = 1};
+    for (size_t i = 0; i < COUNT_OF(launchers); i++)
+        if (applies(&launchers[i]))
+            return read_variables(&launchers[i], launcher, err);
     return 0;
 }
 
-void launcher_describe(const struct launcher *launcher, cJSON *parent)
+void launcher_describe(const struct launcher_info *launcher, cJSON *parent)
 {
     if (!launcher->name)
         return;

@@ -3,13 +3,13 @@
 
 #include "proto/util/json.h"
 
-struct launcher {
+struct launcher_info {
     const char *name; /* NULL if there is none */
     int rank, size;   /* of workers; `size` is 0 if the launcher does not say */
     int local_rank, local_size;
 };
 
 /* Takes one launcher's variables, the innermost of nested ones. Fails if they make no sense. */
-int launcher_detect(struct launcher *launcher, struct error *err);
+int launcher_detect(struct launcher_info *launcher, struct error *err);
 /* Adds "launcher", if there is one. */
-void launcher_describe(const struct launcher *launcher, cJSON *parent);
+void launcher_describe(const struct launcher_info *launcher, cJSON *parent);

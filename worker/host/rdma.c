@@ -8,7 +8,7 @@
 
 #define RDMA_FOLDER "/sys/class/infiniband/"
 
-struct census {
+struct port_counts {
     double *rates; /* of the ports that are up, in Gb/s */
     size_t up;
     struct buf down;
@@ -32,7 +32,7 @@ static bool is_selected(const char *selection, const char *device, long port)
 }
 
 /* `folder` is RDMA_FOLDER "DEVICE/ports/NUMBER", and its state reads "4: ACTIVE". */
-static void count_port(const char *folder, const char *selection, struct census *census)
+static void count_port(const char *folder, const char *selection, struct port_counts *counts)
 {
     char text[ATTRIBUTE_SIZE];
     const char *name = folder + strlen(RDMA_FOLDER);
@@ -42,10 +42,10 @@ static void count_port(const char *folder, const char *selection, struct census 
         const char *state = attribute_read(text, "%s/state", folder);
         state += strspn(state, "0123456789: ");
         if (streq(state, "ACTIVE"))
-            *ARRAY_PUSH(census->rates, census->up) =
+            *ARRAY_PUSH(counts->rates, counts->up) =
                 strtod(attribute_read(text, "%s/rate", folder), NULL);
         else
-            buf_printf(&census->down, "%s%s:%ld is %s", census->down.length ? ", " : "", device,
+            buf_printf(&counts->down, "%s%s:%ld is %s", counts->down.length ? ", " : "", device,
                        port, *state ? state : "unreadable");
     }
     free(device);
@@ -56,16 +56,16 @@ static int faster_first(const void *a, const void *b)
     return (*(const double *)a < *(const double *)b) - (*(const double *)a > *(const double *)b);
 }
 
-static void describe_rates(struct census *census, cJSON *row)
+static void describe_rates(struct port_counts *counts, cJSON *row)
 {
     struct buf text = {0};
     double total = 0;
-    if (census->up)
-        qsort(census->rates, census->up, sizeof *census->rates, faster_first);
-    for (size_t first = 0, end = 0; first < census->up; first = end) {
-        while (end < census->up && census->rates[end] >= census->rates[first])
-            total += census->rates[end++];
-        buf_printf(&text, "%s%zu x %g Gb/s", first ? ", " : "", end - first, census->rates[first]);
+    if (counts->up)
+        qsort(counts->rates, counts->up, sizeof *counts->rates, faster_first);
+    for (size_t first = 0, end = 0; first < counts->up; first = end) {
+        while (end < counts->up && counts->rates[end] >= counts->rates[first])
+            total += counts->rates[end++];
+        buf_printf(&text, "%s%zu x %g Gb/s", first ? ", " : "", end - first, counts->rates[first]);
     }
     json_add_text(row, "rdma_rates", text.length ? text.data : "none");
     json_add_number(row, "rdma_total", total);
@@ -75,18 +75,18 @@ static void describe_rates(struct census *census, cJSON *row)
 void rdma_describe(const cJSON *settings, cJSON *row)
 {
     glob_t ports = {0};
-    struct census census = {0};
+    struct port_counts counts = {0};
     glob(RDMA_FOLDER "*/ports/*", 0, NULL, &ports);
     json_add_integer(row, "rdma_ports", (int64_t)ports.gl_pathc);
     if (strtol(json_text(settings, "NCCL_IB_DISABLE", "0"), NULL, 0) == 0) {
         for (size_t i = 0; i < ports.gl_pathc; i++)
-            count_port(ports.gl_pathv[i], json_text(settings, "NCCL_IB_HCA", ""), &census);
-        json_add_integer(row, "rdma_up", (int64_t)census.up);
-        describe_rates(&census, row);
-        json_add_text(row, "rdma_down", buf_text(&census.down));
+            count_port(ports.gl_pathv[i], json_text(settings, "NCCL_IB_HCA", ""), &counts);
+        json_add_integer(row, "rdma_up", (int64_t)counts.up);
+        describe_rates(&counts, row);
+        json_add_text(row, "rdma_down", buf_text(&counts.down));
     }
-    free(census.rates);
-    buf_free(&census.down);
+    free(counts.rates);
+    buf_free(&counts.down);
     globfree(&ports);
 }
 

@@ -4,12 +4,12 @@
 #include "proto/util/json.h"
 #include "worker/backend/interface.h"
 
-/* Listens on the interface, and adds to `card` what a peer needs to call. Returns the socket, to be
- * closed once all have called; it need not accept them. */
-int reach_listen(const struct interface *interface, cJSON *card, struct error *err);
+/* Listens on the interface, and adds to `contact` what a peer needs to call. Returns the socket, to
+ * be closed once all have called; it need not accept them. */
+int reach_listen(const struct interface *interface, cJSON *contact, struct error *err);
 
 struct reach_call {
-    const cJSON *card; /* from another host's reach_listen */
+    const cJSON *contact; /* from another host's reach_listen */
     bool reached;
     struct error why_not;
     int fd; /* private */

@@ -12,19 +12,19 @@ struct peer_offer {
 
 struct comm *group_connect(struct group *group, struct error *err)
 {
-    struct channel *channel = TAILQ_FIRST(&group->cache);
-    if (!channel) {
+    struct communicator *communicator = TAILQ_FIRST(&group->cache);
+    if (!communicator) {
         error_set(err, "rank %d is no member of group %s", group->pg->config.rank, group->name);
         return NULL;
     }
-    if (channel->comm)
-        return channel_check(channel, err) < 0 ? NULL : channel->comm;
+    if (communicator->comm)
+        return communicator_check(communicator, err) < 0 ? NULL : communicator->comm;
 
-    meeting_begin(group);
-    if (channel_connect(channel, err) < 0)
+    host_barrier_begin(group);
+    if (communicator_connect(communicator, err) < 0)
         return NULL;
-    meeting_end(group);
-    return channel->comm;
+    host_barrier_end(group);
+    return communicator->comm;
 }
 
 int group_launch(struct group *group, const struct collective *call, struct stream *stream,
@@ -32,20 +32,20 @@ int group_launch(struct group *group, const struct collective *call, struct stre
 {
     if (group->rank < 0)
         return 0;
-    struct channel *channel = group_channel(group, call, err);
-    return channel ? channel_call(channel, ROUTE_LIBRARY, call, stream, err) : -1;
+    struct communicator *communicator = group_communicator(group, call, err);
+    return communicator ? communicator_call(communicator, ROUTE_LIBRARY, call, stream, err) : -1;
 }
 
 int group_launch_peer(struct group *group, enum peer_kernel kernel, const struct collective *call,
                       struct stream *stream, struct error *err)
 {
-    struct channel *channel = TAILQ_FIRST(&group->cache);
-    if (!channel)
+    struct communicator *communicator = TAILQ_FIRST(&group->cache);
+    if (!communicator)
         return 0;
-    if (!channel->reducer)
+    if (!communicator->reducer)
         return error_set(err, "group %s has no peer memory", group->name);
-    return channel_call(channel, kernel == PEER_ONE_SHOT ? ROUTE_ONE_SHOT : ROUTE_TWO_SHOT, call,
-                        stream, err);
+    return communicator_call(
+        communicator, kernel == PEER_ONE_SHOT ? ROUTE_ONE_SHOT : ROUTE_TWO_SHOT, call, stream, err);
 }
 
 void *group_peer_memory(struct group *group)
@@ -56,14 +56,14 @@ void *group_peer_memory(struct group *group)
 
 int group_drain(struct group *group, struct stream *stream, struct error *err)
 {
-    struct channel *channel = TAILQ_FIRST(&group->cache);
+    struct communicator *communicator = TAILQ_FIRST(&group->cache);
 
-    if (channel && channel_await_stream(channel, stream, err) < 0)
+    if (communicator && communicator_await_stream(communicator, stream, err) < 0)
         return -1;
-    TAILQ_FOREACH(channel, &group->cache, in_group) {
-        if (channel_inspect(channel, err) < 0)
+    TAILQ_FOREACH(communicator, &group->cache, in_group) {
+        if (communicator_inspect(communicator, err) < 0)
             return -1;
-        channel_settle(channel);
+        communicator_settle(communicator);
     }
     return 0;
 }
@@ -92,7 +92,7 @@ static int open_peers(struct group *group, struct peer_reducer *reducer,
     const struct peer_ops *peers = group->pg->config.backend->peers;
     struct buf offers = {0};
 
-    bool met = meeting_pool(group, 0, mine, sizeof *mine, &offers, err) == 0;
+    bool met = host_barrier_gather(group, 0, mine, sizeof *mine, &offers, err) == 0;
     bool connected = met && map_peers(peers, reducer, mine, &offers, err) == 0;
     buf_free(&offers);
     if (!met)
@@ -107,9 +107,9 @@ static int open_peers(struct group *group, struct peer_reducer *reducer,
 int group_connect_peers(struct group *group, struct error *err)
 {
     const struct backend *backend = group->pg->config.backend;
-    struct channel *channel = TAILQ_FIRST(&group->cache);
+    struct communicator *communicator = TAILQ_FIRST(&group->cache);
 
-    if (!channel || channel->reducer)
+    if (!communicator || communicator->reducer)
         return 1;
     if (!backend->peers) {
         error_set(err, "the %s backend has no peer memory", backend->name);
@@ -127,9 +127,9 @@ int group_connect_peers(struct group *group, struct error *err)
     if (agreed == 1)
         agreed = open_peers(group, reducer, &mine, err);
     if (agreed == 1) {
-        pthread_mutex_lock(&channel->lock);
-        channel->reducer = reducer;
-        pthread_mutex_unlock(&channel->lock);
+        pthread_mutex_lock(&communicator->lock);
+        communicator->reducer = reducer;
+        pthread_mutex_unlock(&communicator->lock);
     } else if (reducer) {
         backend->peers->destroy(reducer);
     }

@@ -7,13 +7,13 @@
 #include "proto/util/clock.h"
 #include "worker/pg/watchdog.h"
 
-static struct channel *add_channel(struct group *group, int peer)
+static struct communicator *add_communicator(struct group *group, int peer)
 {
-    struct channel *channel = channel_create(&group->pg->config, &group->options, group->name,
-                                             group->rank, group_size(group), peer);
-    TAILQ_INSERT_TAIL(&group->cache, channel, in_group);
-    watchdog_add(group->pg->watchdog, channel);
-    return channel;
+    struct communicator *communicator = communicator_create(
+        &group->pg->config, &group->options, group->name, group->rank, group_size(group), peer);
+    TAILQ_INSERT_TAIL(&group->cache, communicator, in_group);
+    watchdog_add(group->pg->watchdog, communicator);
+    return communicator;
 }
 
 static struct group *add_group(struct pg *pg, const struct ranks *members,
@@ -34,8 +34,8 @@ static struct group *add_group(struct pg *pg, const struct ranks *members,
     if (group->rank >= 0) {
         char name[GROUP_NAME_SIZE + 8];
         snprintf(name, sizeof name, "%s/store", group->name);
-        add_channel(group, NO_PEER);
-        group->meeting_ledger = board_open_group(pg->config.board, name, group_size(group));
+        add_communicator(group, NO_PEER);
+        group->barriers_on_board = board_open_group(pg->config.board, name, group_size(group));
     }
     return group;
 }
@@ -94,7 +94,7 @@ struct group *group_split(struct pg *pg, int64_t colour, const struct group_opti
     char mine[16];
     int length = snprintf(mine, sizeof mine, "%d ", pg->config.rank);
 
-    if (meeting_pool(pg_world(pg), colour, mine, (size_t)length, &list, err) == 0) {
+    if (host_barrier_gather(pg_world(pg), colour, mine, (size_t)length, &list, err) == 0) {
         char *end;
         for (const char *at = buf_text(&list);; at = end) {
             long rank = strtol(at, &end, 10);
@@ -134,104 +134,105 @@ static bool involves_one_peer(const struct collective *call)
     return call->op == OP_SEND || call->op == OP_RECV;
 }
 
-static struct channel *find_channel(struct group *group, const struct collective *call)
+static struct communicator *find_communicator(struct group *group, const struct collective *call)
 {
     int peer = involves_one_peer(call) ? call->root : NO_PEER;
-    struct channel *channel;
+    struct communicator *communicator;
 
-    TAILQ_FOREACH(channel, &group->cache, in_group)
-        if (channel->peer == peer)
-            return channel;
+    TAILQ_FOREACH(communicator, &group->cache, in_group)
+        if (communicator->peer == peer)
+            return communicator;
     return NULL;
 }
 
-struct channel *group_channel(struct group *group, const struct collective *call, struct error *err)
+struct communicator *group_communicator(struct group *group, const struct collective *call,
+                                        struct error *err)
 {
     if (involves_one_peer(call) &&
         (call->root < 0 || call->root >= group_size(group) || call->root == group->rank)) {
         error_set(err, "rank %d of group %s has no peer %d", group->rank, group->name, call->root);
         return NULL;
     }
-    struct channel *channel = find_channel(group, call);
-    return channel ? channel : add_channel(group, call->root);
+    struct communicator *communicator = find_communicator(group, call);
+    return communicator ? communicator : add_communicator(group, call->root);
 }
 
 bool group_lookup(struct group *group, const struct collective *call, struct cache_entry *entry)
 {
-    struct channel *channel = find_channel(group, call);
+    struct communicator *communicator = find_communicator(group, call);
     struct error ignored;
 
-    if (!channel || !channel->comm)
+    if (!communicator || !communicator->comm)
         return false;
     *entry = (struct cache_entry){
-        .key = channel->key,
-        .comm = channel->comm,
-        .stream = channel->stream,
-        .failed = channel_check(channel, &ignored) < 0,
+        .key = communicator->key,
+        .comm = communicator->comm,
+        .stream = communicator->stream,
+        .failed = communicator_check(communicator, &ignored) < 0,
     };
     return true;
 }
 
 static int check_group(struct group *group, struct error *err)
 {
-    struct channel *channel;
+    struct communicator *communicator;
 
-    TAILQ_FOREACH(channel, &group->cache, in_group)
-        if (channel_check(channel, err) < 0)
+    TAILQ_FOREACH(communicator, &group->cache, in_group)
+        if (communicator_check(communicator, err) < 0)
             return -1;
     return 0;
 }
 
 /* Nobody lets go of a communicator before all are done with it: a peer would take the closed
  * connection for a fault, and a rank that skipped the last call would have left no trace. */
-static int wind_down(struct group *group, struct error *err)
+static int await_idle(struct group *group, struct error *err)
 {
     const struct backend *backend = group->pg->config.backend;
-    struct channel *channel;
+    struct communicator *communicator;
 
     board_phase(group->pg->config.board, "shutting down group %s", group->name);
-    TAILQ_FOREACH(channel, &group->cache, in_group) {
-        while (channel_supervise(channel))
+    TAILQ_FOREACH(communicator, &group->cache, in_group) {
+        while (communicator_supervise(communicator))
             backend->pause();
-        if (channel_check(channel, err) < 0)
+        if (communicator_check(communicator, err) < 0)
             return -1;
-        if (channel->reducer)
-            backend->peers->disconnect(channel->reducer);
+        if (communicator->reducer)
+            backend->peers->disconnect(communicator->reducer);
     }
     return group_host_barrier(group, err);
 }
 
 static void fail_group(struct group *group)
 {
-    struct channel *channel;
+    struct communicator *communicator;
     struct error cause;
 
     error_set(&cause, "group %s was aborted", group->name);
-    TAILQ_FOREACH(channel, &group->cache, in_group)
-        channel_fail(channel, &cause);
+    TAILQ_FOREACH(communicator, &group->cache, in_group)
+        communicator_fail(communicator, &cause);
 }
 
 static void begin_close(struct group *group)
 {
-    struct channel *channel;
+    struct communicator *communicator;
 
-    TAILQ_FOREACH(channel, &group->cache, in_group) {
-        watchdog_remove(group->pg->watchdog, channel);
-        channel_begin_close(channel);
+    TAILQ_FOREACH(communicator, &group->cache, in_group) {
+        watchdog_remove(group->pg->watchdog, communicator);
+        communicator_begin_close(communicator);
     }
 }
 
 static int finish_close(struct group *group, int64_t deadline, struct error *err)
 {
-    struct channel *channel;
+    struct communicator *communicator;
     int result = 0;
 
-    while ((channel = TAILQ_FIRST(&group->cache))) {
-        TAILQ_REMOVE(&group->cache, channel, in_group);
-        if (channel_finish_close(channel, deadline, err) < 0)
+    while ((communicator = TAILQ_FIRST(&group->cache))) {
+        TAILQ_REMOVE(&group->cache, communicator, in_group);
+        if (communicator_finish_close(communicator, deadline, err) < 0)
             result = -1;
     }
-    board_close_group(group->meeting_ledger);
+    board_close_group(group->barriers_on_board);
     TAILQ_REMOVE(&group->pg->groups, group, in_pg);
     ranks_free(&group->members);
     free(group);
@@ -251,7 +252,7 @@ static int end_groups(struct group *first, struct group *end, bool aborting, str
     for (group = first; group != end && !aborting && result == 0; group = TAILQ_NEXT(group, in_pg))
         result = check_group(group, err);
     for (group = first; group != end && !aborting && result == 0; group = TAILQ_NEXT(group, in_pg))
-        result = wind_down(group, err);
+        result = await_idle(group, err);
 
     aborting |= result < 0;
     board_phase(config->board, "%s communicators", aborting ? "aborting" : "destroying");

@@ -1,10 +1,10 @@
 worker_sources += files(
   'board.c',
-  'channel.c',
+  'communicator.c',
+  'completion.c',
   'direct.c',
   'group.c',
-  'meeting.c',
-  'progress.c',
+  'host_barrier.c',
   'teardown.c',
   'watchdog.c',
   'work.c',

@@ -9,25 +9,25 @@
 struct watchdog {
     const struct pg_config *config;
     pthread_t thread;
-    pthread_mutex_t lock; /* taken before any channel's */
+    pthread_mutex_t lock; /* taken before any communicator's */
     pthread_cond_t wake;
     bool stopping;
-    LIST_HEAD(, channel) channels;
+    LIST_HEAD(, communicator) communicators;
 };
 
-static void scan(struct channel *channel)
+static void scan(struct communicator *communicator)
 {
     struct error failure;
 
-    if (channel_check(channel, &failure) < 0)
+    if (communicator_check(communicator, &failure) < 0)
         return;
-    if (channel->options->blocking_wait) {
-        channel_reap(channel);
+    if (communicator->options->blocking_wait) {
+        communicator_reap(communicator);
         return;
     }
-    channel_supervise(channel);
+    communicator_supervise(communicator);
     /* Nobody may ever wait for that Work. */
-    if (channel_check(channel, &failure) < 0)
+    if (communicator_check(communicator, &failure) < 0)
         log_warn("watchdog: %s", failure.text);
 }
 
@@ -48,13 +48,13 @@ static void *watch(void *arg)
     struct watchdog *watchdog = arg;
     struct error err;
 
-    /* A device that cannot be opened fails the first query too, and with it the channel. */
+    /* A device that cannot be opened fails the first query too, and with it the communicator. */
     (void)watchdog->config->backend->open_device(watchdog->config->device, &err);
     pthread_mutex_lock(&watchdog->lock);
     while (rest(watchdog)) {
-        struct channel *channel;
-        LIST_FOREACH(channel, &watchdog->channels, in_watchdog)
-            scan(channel);
+        struct communicator *communicator;
+        LIST_FOREACH(communicator, &watchdog->communicators, in_watchdog)
+            scan(communicator);
     }
     pthread_mutex_unlock(&watchdog->lock);
     return NULL;
@@ -92,16 +92,16 @@ void watchdog_stop(struct watchdog *watchdog)
     free(watchdog);
 }
 
-void watchdog_add(struct watchdog *watchdog, struct channel *channel)
+void watchdog_add(struct watchdog *watchdog, struct communicator *communicator)
 {
     pthread_mutex_lock(&watchdog->lock);
-    LIST_INSERT_HEAD(&watchdog->channels, channel, in_watchdog);
+    LIST_INSERT_HEAD(&watchdog->communicators, communicator, in_watchdog);
     pthread_mutex_unlock(&watchdog->lock);
 }
 
-void watchdog_remove(struct watchdog *watchdog, struct channel *channel)
+void watchdog_remove(struct watchdog *watchdog, struct communicator *communicator)
 {
     pthread_mutex_lock(&watchdog->lock);
-    LIST_REMOVE(channel, in_watchdog);
+    LIST_REMOVE(communicator, in_watchdog);
     pthread_mutex_unlock(&watchdog->lock);
 }

@@ -2,7 +2,7 @@
  * communicators whose Work has failed or timed out, except in blocking_wait groups. */
 #pragma once
 
-#include "worker/pg/channel.h"
+#include "worker/pg/communicator.h"
 
 struct watchdog;
 
@@ -10,6 +10,6 @@ struct watchdog;
 struct watchdog *watchdog_start(const struct pg_config *config);
 /* Returns at once. */
 void watchdog_stop(struct watchdog *watchdog);
-void watchdog_add(struct watchdog *watchdog, struct channel *channel);
-/* On return the thread has let go of the channel. */
-void watchdog_remove(struct watchdog *watchdog, struct channel *channel);
+void watchdog_add(struct watchdog *watchdog, struct communicator *communicator);
+/* On return the thread has let go of the communicator. */
+void watchdog_remove(struct watchdog *watchdog, struct communicator *communicator);

@@ -10,14 +10,14 @@ struct work *group_enqueue(struct group *group, const struct collective *call,
     if (group->rank < 0)
         return &no_work;
 
-    struct channel *channel = group_channel(group, call, err);
-    struct stream *carrier = channel ? channel_follow(channel, stream, err) : NULL;
-    if (!carrier || channel_call(channel, ROUTE_LIBRARY, call, carrier, err) < 0)
+    struct communicator *communicator = group_communicator(group, call, err);
+    struct stream *carrier = communicator ? communicator_follow(communicator, stream, err) : NULL;
+    if (!carrier || communicator_call(communicator, ROUTE_LIBRARY, call, carrier, err) < 0)
         return NULL;
 
-    struct work *work = channel_track(channel, call, carrier, err);
+    struct work *work = communicator_track(communicator, call, carrier, err);
     if (!work) {
-        channel_fail(channel, err);
+        communicator_fail(communicator, err);
         return NULL;
     }
     work->blocking = group->options.blocking_wait;
@@ -64,34 +64,34 @@ int group_barrier(struct group *group, struct stream *stream, struct error *err)
 
 static bool is_pending(struct work *work)
 {
-    pthread_mutex_lock(&work->channel->lock);
+    pthread_mutex_lock(&work->communicator->lock);
     bool pending = work->pending;
-    pthread_mutex_unlock(&work->channel->lock);
+    pthread_mutex_unlock(&work->communicator->lock);
     return pending;
 }
 
 /* Makes no call to the device, so that a default wait costs only its fence. */
 static int known_failure(struct work *work, struct error *err)
 {
-    pthread_mutex_lock(&work->channel->lock);
+    pthread_mutex_lock(&work->communicator->lock);
     bool failed = work->failed;
-    pthread_mutex_unlock(&work->channel->lock);
-    return failed ? channel_check(work->channel, err) : 0;
+    pthread_mutex_unlock(&work->communicator->lock);
+    return failed ? communicator_check(work->communicator, err) : 0;
 }
 
 bool work_is_completed(struct work *work)
 {
-    if (!work->channel)
+    if (!work->communicator)
         return true;
-    channel_reap(work->channel);
+    communicator_reap(work->communicator);
     return !is_pending(work);
 }
 
 int work_check(struct work *work, struct error *err)
 {
-    if (!work->channel)
+    if (!work->communicator)
         return 0;
-    channel_reap(work->channel);
+    communicator_reap(work->communicator);
     return known_failure(work, err);
 }
 
@@ -99,24 +99,24 @@ static int order_after(struct work *work, struct stream *stream, struct error *e
 {
     if (known_failure(work, err) < 0)
         return -1;
-    return work->channel->config->backend->stream_wait(stream, work->end, err);
+    return work->communicator->config->backend->stream_wait(stream, work->end, err);
 }
 
 int work_wait(struct work *work, struct stream *stream, struct error *err)
 {
-    struct channel *channel = work->channel;
-    if (!channel)
+    struct communicator *communicator = work->communicator;
+    if (!communicator)
         return 0;
     if (order_after(work, stream, err) < 0)
         return -1;
 
-    while (work->blocking && channel_supervise(channel) && is_pending(work)) {
+    while (work->blocking && communicator_supervise(communicator) && is_pending(work)) {
         work->polls++;
-        channel->config->backend->pause();
+        communicator->config->backend->pause();
     }
     if (known_failure(work, err) < 0)
         return -1;
-    if (work->barrier && channel_await_stream(channel, stream, err) < 0)
+    if (work->barrier && communicator_await_stream(communicator, stream, err) < 0)
         return -1;
     return work->barrier ? work_check(work, err) : 0;
 }
@@ -128,8 +128,8 @@ uint64_t work_polls(const struct work *work)
 
 void work_release(struct work *work)
 {
-    if (work && work->channel)
-        channel_untrack(work);
+    if (work && work->communicator)
+        communicator_untrack(work);
 }
 
 struct future *work_future(struct work *work)
@@ -149,5 +149,5 @@ int future_device(const struct future *future)
 
 int future_wait(struct future *future, struct stream *stream, struct error *err)
 {
-    return future->work->channel ? order_after(future->work, stream, err) : 0;
+    return future->work->communicator ? order_after(future->work, stream, err) : 0;
 }

@@ -16,7 +16,7 @@ enum {
 };
 
 struct decode {
-    struct rig rig;
+    struct bench bench;
     const cJSON *lengths, *shapes;
     int dim, runs, warmup_runs;
     bool tracing;
@@ -25,7 +25,7 @@ struct decode {
     int64_t line;
 };
 
-struct outcome {
+struct decode_times {
     struct samples host;   /* all-reduce and barrier */
     struct samples device; /* the all-reduce alone, a batch at a time */
     int64_t wrong;
@@ -38,80 +38,81 @@ static size_t shape_count(const struct decode *decode, int shape, int length)
 }
 
 /* As torch.distributed's barrier is, ours is a tiny all-reduce by the library and a wait. */
-static int reduce_and_meet(struct rig *rig, const struct exercise *exercise, const char *label,
+static int reduce_and_meet(struct bench *bench, const struct bench_call *call, const char *label,
                            struct error *err)
 {
-    static const struct exercise barrier = {.op = OP_ALL_REDUCE, .kernel = KERNEL_LIBRARY};
-    rig->backend->range_push(label);
-    int status = rig_launch(rig, exercise, 0, err) < 0 ? -1 : rig_meet(rig, &barrier, err);
-    rig->backend->range_pop();
+    static const struct bench_call barrier = {.op = OP_ALL_REDUCE, .kernel = KERNEL_LIBRARY};
+    bench->backend->range_push(label);
+    int status = bench_launch(bench, call, 0, err) < 0 ? -1 : bench_barrier(bench, &barrier, err);
+    bench->backend->range_pop();
     return status;
 }
 
-static int count_wrong(struct decode *decode, const struct exercise *exercise,
-                       struct outcome *outcome, struct error *err)
+static int count_wrong(struct decode *decode, const struct bench_call *call,
+                       struct decode_times *outcome, struct error *err)
 {
     int64_t wrong = 0;
-    int status = verify_output(&decode->rig, exercise, decode->iteration, &wrong, err);
+    int status = verify_output(&decode->bench, call, decode->iteration, &wrong, err);
     outcome->wrong += wrong;
     return status;
 }
 
 /* Each run starts from new data, since repeated sums in place would overflow. */
-static int time_on_host(struct decode *decode, const struct exercise *exercise, const char *label,
-                        struct outcome *outcome, struct error *err)
+static int time_on_host(struct decode *decode, const struct bench_call *call, const char *label,
+                        struct decode_times *outcome, struct error *err)
 {
-    struct rig *rig = &decode->rig;
+    struct bench *bench = &decode->bench;
     for (int run = -decode->warmup_runs; run < decode->runs; run++) {
-        if (verify_prepare(rig, exercise, ++decode->iteration, err) < 0 || rig_drain(rig, err) < 0)
+        if (verify_prepare(bench, call, ++decode->iteration, err) < 0 ||
+            bench_drain(bench, err) < 0)
             return -1;
         bool timed = run >= 0 && !decode->tracing;
         int64_t start = timed ? clock_now() : 0;
-        if (reduce_and_meet(rig, exercise, label, err) < 0)
+        if (reduce_and_meet(bench, call, label, err) < 0)
             return -1;
         if (timed)
             samples_add(&outcome->host, to_microseconds(clock_now() - start));
-        if (count_wrong(decode, exercise, outcome, err) < 0)
+        if (count_wrong(decode, call, outcome, err) < 0)
             return -1;
     }
     return 0;
 }
 
 /* Out of place, so that a batch needs no refilling between its calls. */
-static int time_batches(struct decode *decode, struct exercise exercise, struct outcome *outcome,
+static int time_batches(struct decode *decode, struct bench_call call, struct decode_times *outcome,
                         struct error *err)
 {
-    struct rig *rig = &decode->rig;
-    exercise.in_place = false;
+    struct bench *bench = &decode->bench;
+    call.in_place = false;
     double estimate = samples_median(&outcome->host);
-    if (time_agree(rig, &estimate, err) < 0)
+    if (time_agree(bench, &estimate, err) < 0)
         return -1;
     int calls =
         (int)fmin(MIN_OF(decode->runs, BATCH_CALLS), 1 + TIME_LONGEST_UNATTENDED / estimate);
     for (int batch = 0; batch < MIN_OF(decode->runs / calls, MOST_BATCHES); batch++) {
         double time;
-        if (verify_prepare(rig, &exercise, ++decode->iteration, err) < 0 ||
-            time_on_device(rig, &exercise, calls, &time, err) < 0 ||
-            count_wrong(decode, &exercise, outcome, err) < 0)
+        if (verify_prepare(bench, &call, ++decode->iteration, err) < 0 ||
+            time_on_device(bench, &call, calls, &time, err) < 0 ||
+            count_wrong(decode, &call, outcome, err) < 0)
             return -1;
         samples_add(&outcome->device, time);
     }
     return 0;
 }
 
-static int measure(struct decode *decode, const struct exercise *exercise, int shape, int length,
-                   struct outcome *outcome, struct error *err)
+static int measure(struct decode *decode, const struct bench_call *call, int shape, int length,
+                   struct decode_times *outcome, struct error *err)
 {
     char label[LABEL_SIZE];
     snprintf(label, sizeof label, "all_reduce_%d, sequence length %d, %s", shape, length,
-             rig_kernel_name(&decode->rig, exercise));
-    board_phase(decode->rig.context->board, "%s", label);
-    if (time_on_host(decode, exercise, label, outcome, err) < 0)
+             bench_kernel_name(&decode->bench, call));
+    board_phase(decode->bench.context->board, "%s", label);
+    if (time_on_host(decode, call, label, outcome, err) < 0)
         return -1;
-    return decode->tracing ? 0 : time_batches(decode, *exercise, outcome, err);
+    return decode->tracing ? 0 : time_batches(decode, *call, outcome, err);
 }
 
-static void add_times(cJSON *row, struct outcome *chosen, struct outcome *library)
+static void add_times(cJSON *row, struct decode_times *chosen, struct decode_times *library)
 {
     speed_add_rounded(row, "mean", samples_mean(&chosen->host));
     speed_add_rounded(row, "median", samples_median(&chosen->host));
@@ -125,21 +126,21 @@ static void add_times(cJSON *row, struct outcome *chosen, struct outcome *librar
     speed_add_rounded(row, "nccl_device", samples_median(&library->device));
 }
 
-static cJSON *begin_line(struct decode *decode, const struct exercise *exercise, int shape,
+static cJSON *begin_line(struct decode *decode, const struct bench_call *call, int shape,
                          int length)
 {
-    cJSON *row = rig_row(&decode->rig);
+    cJSON *row = bench_row(&decode->bench);
     json_add_integer(row, "line", decode->line++);
     json_add_integer(row, "shape", shape);
     json_add_integer(row, "sequence_length", length);
-    json_add_integer(row, "bytes", (int64_t)rig_bytes(&decode->rig, exercise));
-    json_add_text(row, "kernel", rig_kernel_name(&decode->rig, exercise));
-    if (exercise->fallback)
-        json_add_text(row, "fallback", exercise->fallback);
+    json_add_integer(row, "bytes", (int64_t)bench_bytes(&decode->bench, call));
+    json_add_text(row, "kernel", bench_kernel_name(&decode->bench, call));
+    if (call->fallback)
+        json_add_text(row, "fallback", call->fallback);
     return row;
 }
 
-static void outcome_free(struct outcome *outcome)
+static void outcome_free(struct decode_times *outcome)
 {
     samples_free(&outcome->host);
     samples_free(&outcome->device);
@@ -147,25 +148,25 @@ static void outcome_free(struct outcome *outcome)
 
 static int measure_line(struct decode *decode, int shape, int length, struct error *err)
 {
-    struct probe_context *context = decode->rig.context;
-    const struct exercise by_library = {
+    struct probe_context *context = decode->bench.context;
+    const struct bench_call by_library = {
         .op = OP_ALL_REDUCE,
         .type = TYPE_BFLOAT16,
         .count = shape_count(decode, shape, length),
         .in_place = true,
     };
-    struct exercise exercise = by_library;
-    if (rig_choose_kernel(&decode->rig, &exercise, decode->kernel, err) < 0)
+    struct bench_call call = by_library;
+    if (bench_choose_kernel(&decode->bench, &call, decode->kernel, err) < 0)
         return -1;
 
-    bool ours = exercise.kernel != KERNEL_LIBRARY;
-    struct outcome chosen = {0};
-    struct outcome library = {0};
-    int status = measure(decode, &exercise, shape, length, &chosen, err);
+    bool ours = call.kernel != KERNEL_LIBRARY;
+    struct decode_times chosen = {0};
+    struct decode_times library = {0};
+    int status = measure(decode, &call, shape, length, &chosen, err);
     if (status == 0 && ours)
         status = measure(decode, &by_library, shape, length, &library, err);
     if (status == 0) {
-        cJSON *row = begin_line(decode, &exercise, shape, length);
+        cJSON *row = begin_line(decode, &call, shape, length);
         if (!decode->tracing)
             add_times(row, &chosen, ours ? &library : &chosen);
         json_add_integer(row, "wrong", chosen.wrong + library.wrong);
@@ -186,10 +187,10 @@ static int measure_all(struct decode *decode, struct error *err)
         cJSON_ArrayForEach(shape, decode->shapes) {
             if (measure_line(decode, shape->valueint, length->valueint, err) < 0)
                 return -1;
-            board_progress(decode->rig.context->board, decode->line, total);
+            board_progress(decode->bench.context->board, decode->line, total);
         }
     }
-    return rig_drain(&decode->rig, err);
+    return bench_drain(&decode->bench, err);
 }
 
 static size_t largest_bytes(const struct decode *decode)
@@ -204,7 +205,7 @@ static size_t largest_bytes(const struct decode *decode)
     return count * data_type_size(TYPE_BFLOAT16);
 }
 
-static enum probe_result run(struct probe_context *context, struct error *err)
+static enum probe_result decode_run(struct probe_context *context, struct error *err)
 {
     const cJSON *params = context->params;
     struct decode decode = {
@@ -217,7 +218,8 @@ static enum probe_result run(struct probe_context *context, struct error *err)
         .kernel = name_index(kernel_names, json_text(params, "kernel", "auto")),
     };
     int64_t room;
-    if (rig_open(&decode.rig, context, NULL, err) < 0 || rig_room(&decode.rig, &room, err) < 0)
+    if (bench_open(&decode.bench, context, NULL, err) < 0 ||
+        bench_room(&decode.bench, &room, err) < 0)
         return PROBE_FAILED;
     size_t bytes = largest_bytes(&decode);
     if (bytes > (size_t)room) {
@@ -225,10 +227,10 @@ static enum probe_result run(struct probe_context *context, struct error *err)
                   (size_t)room);
         return PROBE_SKIPPED;
     }
-    if (rig_allocate(&decode.rig, bytes, false, err) < 0 || measure_all(&decode, err) < 0)
+    if (bench_allocate(&decode.bench, bytes, false, err) < 0 || measure_all(&decode, err) < 0)
         return PROBE_FAILED;
-    rig_close(&decode.rig);
+    bench_close(&decode.bench);
     return PROBE_DONE;
 }
 
-const struct probe decode_probe = {.name = "decode", .run = run};
+const struct probe decode_probe = {.name = "decode", .run = decode_run};

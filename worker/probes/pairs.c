@@ -18,7 +18,7 @@ enum {
 static const int64_t LONG_CALL = MILLISECONDS(100);
 static const int64_t LONGEST_BATCH = MILLISECONDS(250);
 
-struct batch {
+struct pair_batch {
     int64_t bytes;
     int64_t calls; /* 0 ends the test */
 };
@@ -85,7 +85,7 @@ static int launch_timed(struct pair_test *test, const struct collective *call, i
     return test->backend->event_record(test->end, stream, err);
 }
 
-static int run_batch(struct pair_test *test, const struct batch *batch, int64_t *elapsed,
+static int run_batch(struct pair_test *test, const struct pair_batch *batch, int64_t *elapsed,
                      struct error *err)
 {
     const struct backend *backend = test->backend;
@@ -114,21 +114,23 @@ static int run_batch(struct pair_test *test, const struct batch *batch, int64_t 
 }
 
 /* Counts the batch that took `elapsed`, unless it only showed that calls can grow. */
-static struct batch plan_next(struct pair_test *test, const struct batch *last, int64_t elapsed)
+static struct pair_batch plan_next(struct pair_test *test, const struct pair_batch *last,
+                                   int64_t elapsed)
 {
     int64_t per_call = MAX_OF(elapsed / last->calls, 1);
     if (test->calls == 0 && last->bytes < test->max_bytes && per_call < LONG_CALL)
-        return (struct batch){MIN_OF(last->bytes * GROWTH, test->max_bytes), 1};
+        return (struct pair_batch){MIN_OF(last->bytes * GROWTH, test->max_bytes), 1};
 
     test->bytes = last->bytes;
     test->calls += last->calls;
     test->elapsed += MAX_OF(elapsed, 1);
     int64_t missing = MIN_OF(test->duration - test->elapsed, LONGEST_BATCH);
-    return (struct batch){last->bytes, missing > 0 ? MIN_OF(missing / per_call + 1, MAX_CALLS) : 0};
+    return (struct pair_batch){last->bytes,
+                               missing > 0 ? MIN_OF(missing / per_call + 1, MAX_CALLS) : 0};
 }
 
 /* Replaces every rank's plan with rank 0's. */
-static int agree(struct pair_test *test, struct batch *batch, struct error *err)
+static int agree(struct pair_test *test, struct pair_batch *batch, struct error *err)
 {
     struct probe_context *context = test->context;
     int64_t deadline = clock_now() + context->timeout;
@@ -162,7 +164,7 @@ static void report_speed(const struct pair_test *test)
     context->emit(context, "pair", row);
 }
 
-static enum probe_result run(struct probe_context *context, struct error *err)
+static enum probe_result pairs_run(struct probe_context *context, struct error *err)
 {
     struct pair_test test = {
         .context = context,
@@ -174,7 +176,7 @@ static enum probe_result run(struct probe_context *context, struct error *err)
     board_phase(context->board, "pair test");
     if (acquire(&test, err) < 0)
         return PROBE_FAILED;
-    for (struct batch batch = {MIN_OF(FIRST_BYTES, test.max_bytes), 1}; batch.calls > 0;) {
+    for (struct pair_batch batch = {MIN_OF(FIRST_BYTES, test.max_bytes), 1}; batch.calls > 0;) {
         int64_t elapsed;
         if (run_batch(&test, &batch, &elapsed, err) < 0)
             return PROBE_FAILED;
@@ -189,4 +191,4 @@ static enum probe_result run(struct probe_context *context, struct error *err)
     return PROBE_DONE;
 }
 
-const struct probe pairs_probe = {.name = "pairs", .run = run};
+const struct probe pairs_probe = {.name = "pairs", .run = pairs_run};

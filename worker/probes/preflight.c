@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/plan/backends.h"
 #include "proto/util/clock.h"
 #include "worker/host/gpu.h"
 #include "worker/host/launcher.h"
@@ -17,9 +18,9 @@
 struct preflight {
     struct probe_context *context;
     bool on_gpus;
-    bool speaks_for_host;
-    struct board_group *meetings;
-    uint64_t meeting_count;
+    bool leads_host;
+    struct board_group *barriers;
+    uint64_t barrier_count;
     cJSON *rank_row;
     const cJSON *settings;
     struct interface interface; /* NCCL's choice; nameless if it has none */
@@ -30,20 +31,20 @@ static int64_t deadline(const struct preflight *preflight)
     return clock_now() + preflight->context->timeout;
 }
 
-/* Meetings go on the board as calls do, so that a rank that a sick driver holds up is named. */
-static void begin_meeting(struct preflight *preflight)
+/* Barriers go on the board as calls do, so that a rank that a sick driver holds up is named. */
+static void begin_barrier(struct preflight *preflight)
 {
     static const struct collective no_data = {.op = OP_ALL_REDUCE, .type = TYPE_UINT8};
-    board_enqueued(preflight->meetings, ++preflight->meeting_count, &no_data);
+    board_enqueued(preflight->barriers, ++preflight->barrier_count, &no_data);
 }
 
-static int end_meeting(struct preflight *preflight, const char *name, struct error *err)
+static int end_barrier(struct preflight *preflight, const char *name, struct error *err)
 {
     const struct probe_context *context = preflight->context;
     board_phase(context->board, "waiting for the other ranks");
     if (store_client_barrier(context->store, name, context->size, deadline(preflight), err) < 0)
         return -1;
-    board_completed(preflight->meetings, preflight->meeting_count);
+    board_completed(preflight->barriers, preflight->barrier_count);
     return 0;
 }
 
@@ -51,7 +52,7 @@ static void describe_rank(struct preflight *preflight)
 {
     const struct probe_context *context = preflight->context;
     cJSON *row = preflight->rank_row, *origins = json_object();
-    struct launcher launcher;
+    struct launcher_info launcher;
     struct error ignored;
     json_add_integer(row, "rank", context->world_rank);
     json_add_text(row, "hostname", context->host);
@@ -96,42 +97,42 @@ static void choose_interface(struct preflight *preflight)
     json_add_text(row, "address_scope", network_address_scope(&chosen->socket_address));
 }
 
-static int elect_speaker(struct preflight *preflight, struct error *err)
+static int elect_host_leader(struct preflight *preflight, struct error *err)
 {
     int64_t arrivals;
-    char *key = xasprintf("preflight/speaker/%d", preflight->context->host_index);
+    char *key = xasprintf("preflight/leader/%d", preflight->context->host_index);
     int status =
         store_client_add(preflight->context->store, key, 1, &arrivals, deadline(preflight), err);
-    preflight->speaks_for_host = status == 0 && arrivals == 1;
+    preflight->leads_host = status == 0 && arrivals == 1;
     free(key);
     return status;
 }
 
-static char *card_key(int host_index)
+static char *contact_key(int host_index)
 {
-    return xasprintf("preflight/card/%d", host_index);
+    return xasprintf("preflight/contact/%d", host_index);
 }
 
-/* A host that cannot listen still publishes a card, or its peers would wait for one. */
-static int publish_card(struct preflight *preflight, int *listener, struct error *err)
+/* A host that cannot listen still publishes a contact, or its peers would wait for one. */
+static int publish_contact(struct preflight *preflight, int *listener, struct error *err)
 {
     const struct probe_context *context = preflight->context;
-    cJSON *card = json_object();
+    cJSON *contact = json_object();
     struct error why_not;
-    json_add_integer(card, "rank", context->world_rank);
-    json_add_text(card, "host", context->host);
+    json_add_integer(contact, "rank", context->world_rank);
+    json_add_text(contact, "host", context->host);
     if (preflight->interface.name[0] &&
-        (*listener = reach_listen(&preflight->interface, card, &why_not)) < 0)
+        (*listener = reach_listen(&preflight->interface, contact, &why_not)) < 0)
         json_add_text(preflight->rank_row, "interface_error", why_not.text);
 
     struct buf text = {0};
-    char *key = card_key(context->host_index);
-    json_print(&text, card);
+    char *key = contact_key(context->host_index);
+    json_print(&text, contact);
     int status =
         store_client_set(context->store, key, text.data, text.length, deadline(preflight), err);
     free(key);
     buf_free(&text);
-    cJSON_Delete(card);
+    cJSON_Delete(contact);
     return status;
 }
 
@@ -147,25 +148,25 @@ static void choose_peers(const struct probe_context *context, struct ranks *peer
     }
 }
 
-static cJSON *fetch_card(struct preflight *preflight, int host_index, struct error *err)
+static cJSON *fetch_contact(struct preflight *preflight, int host_index, struct error *err)
 {
     struct buf text = {0};
-    char *key = card_key(host_index);
-    cJSON *card = NULL;
+    char *key = contact_key(host_index);
+    cJSON *contact = NULL;
     if (store_client_get(preflight->context->store, key, &text, deadline(preflight), err) == 0)
-        card = json_parse(buf_text(&text), text.length, err);
+        contact = json_parse(buf_text(&text), text.length, err);
     free(key);
     buf_free(&text);
-    return card;
+    return contact;
 }
 
 static void report_call(struct probe_context *context, const struct reach_call *call)
 {
     cJSON *row = json_object();
     json_add_text(row, "from", context->host);
-    json_add_text(row, "to", json_text(call->card, "host", ""));
-    json_add_integer(row, "to_rank", json_int(call->card, "rank", -1));
-    json_add_text(row, "address", json_text(call->card, "address", ""));
+    json_add_text(row, "to", json_text(call->contact, "host", ""));
+    json_add_integer(row, "to_rank", json_int(call->contact, "rank", -1));
+    json_add_text(row, "address", json_text(call->contact, "address", ""));
     json_add_flag(row, "reached", call->reached);
     json_add_text(row, "error", call->why_not.text);
     context->emit(context, "preflight_paths", row);
@@ -177,15 +178,15 @@ static int call_peers(struct preflight *preflight, struct error *err)
     struct ranks peers = {0};
     choose_peers(context, &peers);
     struct reach_call *calls = xcalloc(peers.count + 1, sizeof *calls);
-    cJSON *cards = json_array();
+    cJSON *contacts = json_array();
     size_t count = 0;
     int status = 0;
     for (size_t i = 0; i < peers.count && status == 0; i++) {
-        cJSON *card = fetch_card(preflight, peers.at[i], err);
-        if (!card)
+        cJSON *contact = fetch_contact(preflight, peers.at[i], err);
+        if (!contact)
             status = -1;
-        else if (json_get(json_add(cards, NULL, card), "port"))
-            calls[count++].card = card;
+        else if (json_get(json_add(contacts, NULL, contact), "port"))
+            calls[count++].contact = contact;
     }
     /* The daemon must not take this wait for a hang. */
     int64_t patience = from_seconds(json_number(context->params, "connect_timeout", 0));
@@ -194,27 +195,27 @@ static int call_peers(struct preflight *preflight, struct error *err)
     reach_call_all(calls, count, give_up);
     for (size_t i = 0; i < count; i++)
         report_call(context, &calls[i]);
-    cJSON_Delete(cards);
+    cJSON_Delete(contacts);
     free(calls);
     ranks_free(&peers);
     return status;
 }
 
 /* After this, no process of an earlier step is left on any GPU to be taken for another job. */
-static int meet_peers(struct preflight *preflight, struct error *err)
+static int reach_peers(struct preflight *preflight, struct error *err)
 {
     const struct probe_context *context = preflight->context;
     int listener = -1;
     board_phase(context->board, "waiting for the other hosts' addresses");
-    begin_meeting(preflight);
-    int status = elect_speaker(preflight, err);
-    bool calling = preflight->speaks_for_host && context->host_count > 1;
+    begin_barrier(preflight);
+    int status = elect_host_leader(preflight, err);
+    bool calling = preflight->leads_host && context->host_count > 1;
     if (calling)
-        status = publish_card(preflight, &listener, err);
+        status = publish_contact(preflight, &listener, err);
     if (calling && status == 0 && listener >= 0)
         status = call_peers(preflight, err);
     if (status == 0)
-        status = end_meeting(preflight, "preflight/called", err);
+        status = end_barrier(preflight, "preflight/called", err);
     if (listener >= 0)
         close(listener);
     return status;
@@ -291,25 +292,25 @@ static void inspect_devices(struct preflight *preflight)
         nvml->shutdown();
 }
 
-static enum probe_result run(struct probe_context *context, struct error *err)
+static enum probe_result preflight_run(struct probe_context *context, struct error *err)
 {
     struct preflight preflight = {
         .context = context,
-        .on_gpus = streq(context->backend->name, "cuda"),
-        .meetings = board_open_group(context->board, "preflight", context->size),
+        .on_gpus = backend_on_gpus(context->backend->name),
+        .barriers = board_open_group(context->board, "preflight", context->size),
         .rank_row = json_object(),
     };
     describe_rank(&preflight);
     choose_interface(&preflight);
     network_describe_own_name(context->host, preflight.rank_row);
-    if (meet_peers(&preflight, err) < 0) {
+    if (reach_peers(&preflight, err) < 0) {
         cJSON_Delete(preflight.rank_row);
         return PROBE_FAILED;
     }
     inspect_devices(&preflight);
     context->emit(context, "preflight_ranks", preflight.rank_row);
-    begin_meeting(&preflight);
-    return end_meeting(&preflight, "preflight/done", err) < 0 ? PROBE_FAILED : PROBE_DONE;
+    begin_barrier(&preflight);
+    return end_barrier(&preflight, "preflight/done", err) < 0 ? PROBE_FAILED : PROBE_DONE;
 }
 
-const struct probe preflight_probe = {.name = "preflight", .run = run};
+const struct probe preflight_probe = {.name = "preflight", .run = preflight_run};

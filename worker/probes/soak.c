@@ -13,8 +13,8 @@ static const int64_t longest_stretch = SECONDS(10);
 
 /* Running sums, because a soak may last for days. */
 struct soak {
-    struct rig rig;
-    struct exercise exercise;
+    struct bench bench;
+    struct bench_call call;
     int64_t start, duration;
     int64_t iterations; /* asked for; 0 if the duration decides */
     int64_t min_iterations;
@@ -24,17 +24,17 @@ struct soak {
 
 static int iterate(struct soak *soak, struct error *err)
 {
-    struct rig *rig = &soak->rig;
-    struct exercise *exercise = &soak->exercise;
+    struct bench *bench = &soak->bench;
+    struct bench_call *call = &soak->call;
     uint64_t iteration = (uint64_t)soak->done;
-    if (collective_has_root(exercise->op))
-        exercise->root = (int)(soak->done % rig->size);
+    if (collective_has_root(call->op))
+        call->root = (int)(soak->done % bench->size);
 
     double time;
     int64_t wrong;
-    if (verify_prepare(rig, exercise, iteration, err) < 0 || rig_drain(rig, err) < 0 ||
-        time_single(rig, exercise, 0, &time, err) < 0 ||
-        verify_output(rig, exercise, iteration, &wrong, err) < 0)
+    if (verify_prepare(bench, call, iteration, err) < 0 || bench_drain(bench, err) < 0 ||
+        time_single(bench, call, 0, &time, err) < 0 ||
+        verify_output(bench, call, iteration, &wrong, err) < 0)
         return -1;
     soak->done++;
     soak->wrong += wrong;
@@ -44,9 +44,10 @@ static int iterate(struct soak *soak, struct error *err)
     soak->slowest = fmax(soak->slowest, time);
 
     if (soak->iterations)
-        board_progress(rig->context->board, soak->done, soak->iterations);
+        board_progress(bench->context->board, soak->done, soak->iterations);
     else
-        board_progress(rig->context->board, MIN_OF(clock_now() - soak->start, soak->duration) >> 20,
+        board_progress(bench->context->board,
+                       MIN_OF(clock_now() - soak->start, soak->duration) >> 20,
                        soak->duration >> 20);
     return 0;
 }
@@ -64,13 +65,13 @@ static int agree_on_stretch(struct soak *soak, int64_t *stretch, struct error *e
     int64_t each = elapsed / soak->done + 1;
     *stretch = left > 0 ? MIN_OF(MIN_OF(left / 2, longest_stretch) / each + 1, 4 * soak->done) : 0;
     *stretch = MAX_OF(*stretch, soak->min_iterations - soak->done);
-    return rig_follow_first(&soak->rig, stretch, err);
+    return bench_follow_first(&soak->bench, stretch, err);
 }
 
 static int keep_going(struct soak *soak, struct error *err)
 {
     double first_use;
-    if (time_single(&soak->rig, &soak->exercise, 0, &first_use, err) < 0)
+    if (time_single(&soak->bench, &soak->call, 0, &first_use, err) < 0)
         return -1;
     soak->start = clock_now();
     for (;;) {
@@ -78,7 +79,7 @@ static int keep_going(struct soak *soak, struct error *err)
         if (agree_on_stretch(soak, &stretch, err) < 0)
             return -1;
         if (stretch == 0)
-            return rig_drain(&soak->rig, err);
+            return bench_drain(&soak->bench, err);
         while (stretch-- > 0)
             if (iterate(soak, err) < 0)
                 return -1;
@@ -87,71 +88,71 @@ static int keep_going(struct soak *soak, struct error *err)
 
 static void report(const struct soak *soak)
 {
-    const struct rig *rig = &soak->rig;
-    const struct exercise *exercise = &soak->exercise;
-    size_t bytes = rig_bytes(rig, exercise);
+    const struct bench *bench = &soak->bench;
+    const struct bench_call *call = &soak->call;
+    size_t bytes = bench_bytes(bench, call);
     double mean = soak->time_sum / (double)soak->done;
     double variance = fmax(soak->square_sum / (double)soak->done - mean * mean, 0);
-    cJSON *row = rig_row(rig);
-    json_add_text(row, "op", collective_op_names[exercise->op]);
-    json_add_text(row, "type", data_type_names[exercise->type]);
+    cJSON *row = bench_row(bench);
+    json_add_text(row, "op", collective_op_names[call->op]);
+    json_add_text(row, "type", data_type_names[call->type]);
     json_add_integer(row, "bytes", (int64_t)bytes);
-    json_add_text(row, "kernel", rig_kernel_name(rig, exercise));
+    json_add_text(row, "kernel", bench_kernel_name(bench, call));
     json_add_integer(row, "iterations", soak->done);
     speed_add_rounded(row, "duration", to_seconds(clock_now() - soak->start));
-    speed_add(row, false, mean, (double)bytes, collective_bus_factor(exercise->op, rig->size));
+    speed_add(row, false, mean, (double)bytes, collective_bus_factor(call->op, bench->size));
     speed_add_rounded(row, "max", soak->slowest);
     speed_add_rounded(row, "spread", sqrt(variance) / mean);
     json_add_integer(row, "wrong", soak->wrong);
     json_add_integer(row, "wrong_iterations", soak->wrong_iterations);
-    if (exercise->fallback)
-        json_add_text(row, "fallback", exercise->fallback);
-    rig->context->emit(rig->context, "soak", row);
+    if (call->fallback)
+        json_add_text(row, "fallback", call->fallback);
+    bench->context->emit(bench->context, "soak", row);
 }
 
 static int set_up(struct soak *soak, struct error *err)
 {
-    struct rig *rig = &soak->rig;
-    struct exercise *exercise = &soak->exercise;
-    const cJSON *params = rig->context->params;
+    struct bench *bench = &soak->bench;
+    struct bench_call *call = &soak->call;
+    const cJSON *params = bench->context->params;
     int64_t room;
-    if (rig_room(rig, &room, err) < 0)
+    if (bench_room(bench, &room, err) < 0)
         return -1;
     size_t bytes = (size_t)MIN_OF(json_integer(params, "bytes", 0), room);
     /* A soak of no elements would pass whatever the hardware does. */
-    exercise->count = MAX_OF(collective_count(exercise->op, exercise->type, bytes, rig->size), 1);
+    call->count = MAX_OF(collective_count(call->op, call->type, bytes, bench->size), 1);
 
     char size[UNITS_TEXT_SIZE];
-    bytes = rig_bytes(rig, exercise);
-    board_phase(rig->context->board, "%s, %s", collective_op_names[exercise->op],
+    bytes = bench_bytes(bench, call);
+    board_phase(bench->context->board, "%s, %s", collective_op_names[call->op],
                 units_format_bytes((int64_t)bytes, size));
-    if (rig_allocate(rig, bytes, false, err) < 0)
+    if (bench_allocate(bench, bytes, false, err) < 0)
         return -1;
-    return rig_choose_kernel(rig, exercise,
-                             name_index(kernel_names, json_text(params, "kernel", "")), err);
+    return bench_choose_kernel(bench, call,
+                               name_index(kernel_names, json_text(params, "kernel", "")), err);
 }
 
-static enum probe_result run(struct probe_context *context, struct error *err)
+static enum probe_result soak_run(struct probe_context *context, struct error *err)
 {
     const cJSON *params = context->params;
     struct soak soak = {
-        .exercise.op = name_index(collective_op_names, json_text(params, "op", "")),
-        .exercise.type = name_index(data_type_names, json_text(params, "type", "")),
-        .exercise.reduction = name_index(reduction_names, json_text(params, "reduction", "")),
+        .call.op = name_index(collective_op_names, json_text(params, "op", "")),
+        .call.type = name_index(data_type_names, json_text(params, "type", "")),
+        .call.reduction = name_index(reduction_names, json_text(params, "reduction", "")),
         .duration = from_seconds(json_number(params, "duration", 0)),
         .iterations = json_integer(params, "iterations", 0),
         .min_iterations = json_integer(params, "min_iterations", 0),
     };
-    if (rig_open(&soak.rig, context, NULL, err) < 0)
+    if (bench_open(&soak.bench, context, NULL, err) < 0)
         return PROBE_FAILED;
-    int usable = rig_has_type(&soak.rig, soak.exercise.op, soak.exercise.type, err);
+    int usable = bench_has_type(&soak.bench, soak.call.op, soak.call.type, err);
     if (usable == 0)
         return PROBE_SKIPPED;
     if (usable < 0 || set_up(&soak, err) < 0 || keep_going(&soak, err) < 0)
         return PROBE_FAILED;
     report(&soak);
-    rig_close(&soak.rig);
+    bench_close(&soak.bench);
     return PROBE_DONE;
 }
 
-const struct probe soak_probe = {.name = "soak", .run = run};
+const struct probe soak_probe = {.name = "soak", .run = soak_run};

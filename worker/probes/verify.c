@@ -5,9 +5,9 @@ enum {
     SPOILT_BYTE = 0xa5,
 };
 
-bool verify_applies(const struct exercise *exercise)
+bool verify_applies(const struct bench_call *call)
 {
-    return !exercise->in_place || (exercise->op != OP_ALLTOALL && exercise->op != OP_SENDRECV);
+    return !call->in_place || (call->op != OP_ALLTOALL && call->op != OP_SENDRECV);
 }
 
 static bool gathers(enum collective_op op)
@@ -21,85 +21,87 @@ static bool scatters(enum collective_op op)
 }
 
 /* Data that is only moved is made as for a maximum, the pattern that uses every bit. */
-static struct pattern own_pattern(const struct rig *rig, const struct exercise *exercise,
+static struct pattern own_pattern(const struct bench *bench, const struct bench_call *call,
                                   uint64_t iteration)
 {
     return (struct pattern){
-        .type = exercise->type,
-        .reduction = collective_reduces(exercise->op) ? exercise->reduction : REDUCE_MAX,
-        .size = rig->size,
-        .rank = rig->rank,
+        .type = call->type,
+        .reduction = collective_reduces(call->op) ? call->reduction : REDUCE_MAX,
+        .size = bench->size,
+        .rank = bench->rank,
         .iteration = iteration,
     };
 }
 
-int verify_prepare(struct rig *rig, const struct exercise *exercise, uint64_t iteration,
+int verify_prepare(struct bench *bench, const struct bench_call *call, uint64_t iteration,
                    struct error *err)
 {
-    size_t bytes = rig_bytes(rig, exercise);
+    size_t bytes = bench_bytes(bench, call);
     if (bytes == 0)
         return 0;
-    struct collective call = rig_call(rig, exercise, 0);
-    struct pattern pattern = own_pattern(rig, exercise, iteration);
-    size_t count = bytes / data_type_size(call.type);
-    if (gathers(call.op)) {
-        count = call.count;
-        pattern.offset = (size_t)rig->rank * call.count;
+    struct collective collective = bench_collective(bench, call, 0);
+    struct pattern pattern = own_pattern(bench, call, iteration);
+    size_t count = bytes / data_type_size(collective.type);
+    if (gathers(collective.op)) {
+        count = collective.count;
+        pattern.offset = (size_t)bench->rank * collective.count;
     }
-    char *output = rig_buffers(rig, exercise)->recv;
-    if (rig->backend->set(output, SPOILT_BYTE, bytes, rig->stream, err) < 0)
+    char *output = bench_buffers(bench, call)->recv;
+    if (bench->backend->set(output, SPOILT_BYTE, bytes, bench->stream, err) < 0)
         return -1;
-    return rig->backend->fill((void *)call.send, count, &pattern, rig->stream, err);
+    return bench->backend->fill((void *)collective.send, count, &pattern, bench->stream, err);
 }
 
 /* Whose input share number `share` of the output must equal. */
-static int source_of(const struct rig *rig, const struct collective *call, int share)
+static int source_of(const struct bench *bench, const struct collective *collective, int share)
 {
-    if (collective_reduces(call->op))
+    if (collective_reduces(collective->op))
         return PATTERN_REDUCED;
-    if (call->op == OP_BROADCAST || call->op == OP_SCATTER)
-        return call->root;
-    return call->op == OP_SENDRECV ? (rig->rank + rig->size - 1) % rig->size : share;
+    if (collective->op == OP_BROADCAST || collective->op == OP_SCATTER)
+        return collective->root;
+    return collective->op == OP_SENDRECV ? (bench->rank + bench->size - 1) % bench->size : share;
 }
 
-static int enqueue_comparison(struct rig *rig, const struct collective *call,
+static int enqueue_comparison(struct bench *bench, const struct collective *collective,
                               struct pattern pattern, struct error *err)
 {
-    if ((call->op == OP_REDUCE || call->op == OP_GATHER) && rig->rank != call->root)
+    if ((collective->op == OP_REDUCE || collective->op == OP_GATHER) &&
+        bench->rank != collective->root)
         return 0;
-    int shares = gathers(call->op) || call->op == OP_ALLTOALL ? rig->size : 1;
-    bool from_own_share = scatters(call->op) || call->op == OP_ALLTOALL;
+    int shares = gathers(collective->op) || collective->op == OP_ALLTOALL ? bench->size : 1;
+    bool from_own_share = scatters(collective->op) || collective->op == OP_ALLTOALL;
     for (int share = 0; share < shares; share++) {
-        pattern.rank = source_of(rig, call, share);
-        pattern.offset = (size_t)(from_own_share ? rig->rank : share) * call->count;
-        const char *output =
-            (char *)call->recv + (size_t)share * call->count * data_type_size(call->type);
-        if (rig->backend->verify(output, call->count, &pattern, rig->found, rig->stream, err) < 0)
+        pattern.rank = source_of(bench, collective, share);
+        pattern.offset = (size_t)(from_own_share ? bench->rank : share) * collective->count;
+        const char *output = (char *)collective->recv +
+                             (size_t)share * collective->count * data_type_size(collective->type);
+        if (bench->backend->verify(output, collective->count, &pattern, bench->found, bench->stream,
+                                   err) < 0)
             return -1;
     }
     return 0;
 }
 
-int verify_output(struct rig *rig, const struct exercise *exercise, uint64_t iteration,
+int verify_output(struct bench *bench, const struct bench_call *call, uint64_t iteration,
                   int64_t *wrong, struct error *err)
 {
-    struct collective call = rig_call(rig, exercise, 0);
-    if (call.count &&
-        enqueue_comparison(rig, &call, own_pattern(rig, exercise, iteration), err) < 0)
+    struct collective collective = bench_collective(bench, call, 0);
+    if (collective.count &&
+        enqueue_comparison(bench, &collective, own_pattern(bench, call, iteration), err) < 0)
         return -1;
 
     /* A copy to the host may block, so the bounded wait comes first. */
     struct mismatches found;
-    if (rig_drain(rig, err) < 0 ||
-        rig->backend->copy(&found, rig->found, sizeof found, rig->stream, err) < 0 ||
-        rig->backend->stream_synchronize(rig->stream, err) < 0)
+    if (bench_drain(bench, err) < 0 ||
+        bench->backend->copy(&found, bench->found, sizeof found, bench->stream, err) < 0 ||
+        bench->backend->stream_synchronize(bench->stream, err) < 0)
         return -1;
     *wrong = (int64_t)found.count;
     if (found.count == 0)
         return 0;
-    if (rig->wrong_reports < MOST_REPORTS) {
-        rig->wrong_reports++;
-        probe_report_wrong(rig->context, &call, &found);
+    if (bench->wrong_reports < MOST_REPORTS) {
+        bench->wrong_reports++;
+        probe_report_wrong(bench->context, &collective, &found);
     }
-    return rig->backend->set(rig->found, 0, sizeof found, rig->stream, err);
+    return bench->backend->set(bench->found, 0, sizeof found, bench->stream, err);
 }

@@ -39,9 +39,9 @@ static int parse_kind(char *text, struct fault *fault, struct error *err)
         return text ? units_parse_duration(text, &fault->delay, err) : 0;
     if (kind != FAULT_HANG_UNLESS)
         return text ? error_set(err, "%s takes no value; its options follow a colon", name) : 0;
-    if (!text || !*text || *text == '=' || strlen(text) >= sizeof fault->cure)
+    if (!text || !*text || *text == '=' || strlen(text) >= sizeof fault->workaround)
         return error_set(err, "name a variable, as in hang-unless=NCCL_P2P_DISABLE");
-    text_copy(fault->cure, sizeof fault->cure, text);
+    text_copy(fault->workaround, sizeof fault->workaround, text);
     return 0;
 }
 

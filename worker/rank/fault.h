@@ -14,7 +14,7 @@ enum fault_kind {
 
 struct fault {
     enum fault_kind kind;
-    char cure[128]; /* hang-unless: "NAME" or "NAME=VALUE" */
+    char workaround[128]; /* hang-unless: "NAME" or "NAME=VALUE" */
     int64_t delay;
     int rank, local;   /* in the run and in the worker; -1 for any */
     const char *probe; /* NULL for any */

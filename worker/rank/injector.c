@@ -90,8 +90,8 @@ static bool before_call(void *arg, struct collective *call, struct stream *strea
     struct injector *injector = arg;
     const struct fault *fault = &injector->fault;
     int64_t since_first = ++injector->calls - fault->call;
-    if (since_first >= 0 && since_first % fault->every == 0 && injector->strikes < fault->times) {
-        injector->strikes++;
+    if (since_first >= 0 && since_first % fault->every == 0 && injector->injected < fault->times) {
+        injector->injected++;
         effects[fault->kind](injector, call, stream);
     }
     return true;
@@ -106,13 +106,13 @@ static void after_call(void *arg, const struct collective *call, struct stream *
     injector->flipped = false;
 }
 
-static bool is_cured(const char *cure)
+static bool has_workaround(const char *workaround)
 {
-    size_t length = strcspn(cure, "=");
-    char *name = xstrndup(cure, length);
+    size_t length = strcspn(workaround, "=");
+    char *name = xstrndup(workaround, length);
     const char *value = getenv(name);
     free(name);
-    return value && (!cure[length] || streq(value, cure + length + 1));
+    return value && (!workaround[length] || streq(value, workaround + length + 1));
 }
 
 const struct pg_hooks *injector_hooks(struct injector *injector, const char *probe, int index,
@@ -122,7 +122,7 @@ const struct pg_hooks *injector_hooks(struct injector *injector, const char *pro
     if ((fault->rank >= 0 && fault->rank != context->world_rank) ||
         (fault->local >= 0 && fault->local != index) ||
         (fault->probe && !streq(fault->probe, probe)) ||
-        (fault->kind == FAULT_HANG_UNLESS && is_cured(fault->cure)))
+        (fault->kind == FAULT_HANG_UNLESS && has_workaround(fault->workaround)))
         return NULL;
     injector->context = context;
     injector->hooks = (struct pg_hooks){injector, before_call, after_call};

@@ -9,7 +9,7 @@ struct injector {
     struct fault fault;
     const struct probe_context *context;
     struct pg_hooks hooks;
-    int64_t calls, strikes;
+    int64_t calls, injected;
     bool flipped; /* the call under way has a bit to flip back */
     size_t bit;
 };

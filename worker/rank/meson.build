@@ -3,5 +3,4 @@ worker_sources += files(
   'injector.c',
   'rank.c',
   'setup.c',
-  'survey.c',
 )

@@ -13,7 +13,7 @@
 
 #define BEAT_PERIOD MILLISECONDS(100)
 
-struct rank {
+struct rank_process {
     struct probe_context context; /* first, so that emit can find the rest */
     struct link *agent;
     struct board *board;
@@ -34,7 +34,7 @@ static void *keep_beating(void *board)
     return NULL;
 }
 
-static int start_heartbeat(struct rank *rank, struct error *err)
+static int start_heartbeat(struct rank_process *rank, struct error *err)
 {
     pthread_t thread;
     rank->board = board_attach(CHILD_BOARD_FD, err);
@@ -49,7 +49,7 @@ static int start_heartbeat(struct rank *rank, struct error *err)
 }
 
 /* Waits while the agent's outbox is full: the agent ends this process if that goes on too long. */
-static void tell_agent(struct rank *rank, cJSON *message)
+static void tell_agent(struct rank_process *rank, cJSON *message)
 {
     struct error err;
     enum link_result result = LINK_TIMED_OUT;
@@ -62,7 +62,7 @@ static void tell_agent(struct rank *rank, cJSON *message)
 }
 
 /* NULL once the agent has closed the link. */
-static cJSON *next_task(struct rank *rank)
+static cJSON *next_task(struct rank_process *rank)
 {
     struct error err;
     cJSON *task = NULL;
@@ -78,10 +78,10 @@ static void emit(struct probe_context *context, const char *table, cJSON *data)
     json_add_text(message, "type", "row");
     json_add_text(message, "table", table);
     json_add(message, "data", data);
-    tell_agent((struct rank *)context, message);
+    tell_agent((struct rank_process *)context, message);
 }
 
-static void prepare_context(struct rank *rank, const cJSON *task)
+static void prepare_context(struct rank_process *rank, const cJSON *task)
 {
     const struct setup *setup = &rank->setup;
     struct probe_context *context = &rank->context;
@@ -106,7 +106,7 @@ static void prepare_context(struct rank *rank, const cJSON *task)
     };
 }
 
-static int connect_store(struct rank *rank, const cJSON *task, struct error *err)
+static int connect_store(struct rank_process *rank, const cJSON *task, struct error *err)
 {
     const struct setup *setup = &rank->setup;
     struct probe_context *context = &rank->context;
@@ -121,7 +121,7 @@ static int connect_store(struct rank *rank, const cJSON *task, struct error *err
 }
 
 /* A launcher that binds one GPU to each task shows it as device 0, whatever the local rank. */
-static int open_device(struct rank *rank, const struct probe *probe, struct error *err)
+static int open_device(struct rank_process *rank, const struct probe *probe, struct error *err)
 {
     const struct backend *backend = rank->context.backend;
     board_phase(rank->board, "loading the %s backend", backend->name);
@@ -138,7 +138,7 @@ static int open_device(struct rank *rank, const struct probe *probe, struct erro
     return 0;
 }
 
-static int prepare_groups(struct rank *rank, const struct probe *probe, struct error *err)
+static int prepare_groups(struct rank_process *rank, const struct probe *probe, struct error *err)
 {
     struct probe_context *context = &rank->context;
     if (rank->device < 0 && open_device(rank, probe, err) < 0)
@@ -163,7 +163,7 @@ static int prepare_groups(struct rank *rank, const struct probe *probe, struct e
     return 0;
 }
 
-static enum probe_result run_on_device(struct rank *rank, const struct probe *probe,
+static enum probe_result run_on_device(struct rank_process *rank, const struct probe *probe,
                                        const char *step, struct error *err)
 {
     struct probe_context *context = &rank->context;
@@ -184,7 +184,7 @@ static enum probe_result run_on_device(struct rank *rank, const struct probe *pr
     return result;
 }
 
-static enum probe_result run_task(struct rank *rank, const cJSON *task, struct error *err)
+static enum probe_result run_task(struct rank_process *rank, const cJSON *task, struct error *err)
 {
     const char *name = json_text(task, "probe", ""), *step = json_text(task, "step", name);
     const struct probe *probe = probe_find(name);
@@ -213,7 +213,7 @@ static enum probe_result run_task(struct rank *rank, const cJSON *task, struct e
     return result;
 }
 
-static void report_end(struct rank *rank, enum probe_result result, const struct error *err)
+static void report_end(struct rank_process *rank, enum probe_result result, const struct error *err)
 {
     cJSON *message = json_object();
     json_add_text(message, "type", "end");
@@ -229,7 +229,7 @@ static void report_end(struct rank *rank, enum probe_result result, const struct
     tell_agent(rank, message);
 }
 
-static void serve(struct rank *rank)
+static void serve(struct rank_process *rank)
 {
     for (cJSON *task; (task = next_task(rank)); cJSON_Delete(task)) {
         struct error err = {""};
@@ -246,7 +246,7 @@ static void serve(struct rank *rank)
 
 int rank_main(void)
 {
-    struct rank rank = {.device = -1};
+    struct rank_process rank = {.device = -1};
     struct error err;
     setvbuf(stdout, NULL, _IOLBF, 0);
     cJSON *setup = setup_receive(&rank.agent, &rank.setup, &err);

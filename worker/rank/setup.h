@@ -6,7 +6,7 @@
 #include "proto/wire/link.h"
 
 #define ROLE_RANK "--rank-process"
-#define ROLE_SURVEY "--survey-process"
+#define ROLE_INVENTORY "--inventory-process"
 
 enum {
     CHILD_LINK_FD = 3,
@@ -20,7 +20,7 @@ struct setup {
     const char *host, *backend;
     const char *nccl, *inject; /* may be NULL */
     bool share_gpu;
-    int ranks;            /* how many the worker has; 0 asks a survey only to count devices */
+    int ranks;            /* how many the worker has; 0 asks the inventory only to count devices */
     int first_local_rank; /* the host's number for the first of them */
     int index;            /* which of them this process is */
 };

@@ -7,12 +7,12 @@ enum {
     SEGMENT_BYTES = 512 * 1024
 };
 
-struct team {
+struct cpu_group {
     struct mesh *mesh;
     int rank, size;
     char *incoming, *outgoing; /* SEGMENT_BYTES each */
 };
 
 /* Runs the collectives among `calls` in order, and then all the sends and receives at once. */
-int team_run(const struct team *team, const struct collective *calls, size_t count,
-             struct error *err);
+int cpu_group_run(const struct cpu_group *group, const struct collective *calls, size_t count,
+                  struct error *err);

@@ -5,20 +5,20 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-struct id {
+struct bootstrap_id {
     uint64_t secret;
     union socket_address root;
 };
-_Static_assert(sizeof(struct id) <= COMM_ID_SIZE, "the id must fit");
+_Static_assert(sizeof(struct bootstrap_id) <= COMM_ID_SIZE, "the id must fit");
 
 /* The listeners of the ids made here and not yet used. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct door *unused;
+static struct acceptor *unused;
 static size_t unused_count;
 
-static struct id read_id(const unsigned char bytes[COMM_ID_SIZE])
+static struct bootstrap_id read_id(const unsigned char bytes[COMM_ID_SIZE])
 {
-    struct id id;
+    struct bootstrap_id id;
     memcpy(&id, bytes, sizeof id);
     return id;
 }
@@ -31,32 +31,32 @@ uint64_t bootstrap_secret(const unsigned char id[COMM_ID_SIZE])
 int bootstrap_make_id(const struct interface *interface, unsigned char id[COMM_ID_SIZE],
                       struct error *err)
 {
-    struct id made = {0};
+    struct bootstrap_id made = {0};
     if (getrandom(&made.secret, sizeof made.secret, 0) < 0)
         return error_errno(err, "cannot make a communicator id");
-    struct door door;
-    if (door_open(&door, interface, made.secret, err) < 0) {
-        door_close(&door);
+    struct acceptor acceptor;
+    if (acceptor_open(&acceptor, interface, made.secret, err) < 0) {
+        acceptor_close(&acceptor);
         return -1;
     }
-    made.root = door.address;
+    made.root = acceptor.address;
     memset(id, 0, COMM_ID_SIZE);
     memcpy(id, &made, sizeof made);
 
     pthread_mutex_lock(&lock);
-    *ARRAY_PUSH(unused, unused_count) = door;
+    *ARRAY_PUSH(unused, unused_count) = acceptor;
     pthread_mutex_unlock(&lock);
     return 0;
 }
 
-static bool take_door(uint64_t secret, struct door *door)
+static bool take_acceptor(uint64_t secret, struct acceptor *acceptor)
 {
     bool found = false;
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < unused_count && !found; i++) {
         found = unused[i].secret == secret;
         if (found) {
-            *door = unused[i];
+            *acceptor = unused[i];
             unused[i] = unused[--unused_count];
         }
     }
@@ -64,36 +64,36 @@ static bool take_door(uint64_t secret, struct door *door)
     return found;
 }
 
-static int check_in(const struct caller *caller, int size, int *fds, struct error *err)
+static int check_in(const struct incoming *incoming, int size, int *fds, struct error *err)
 {
-    int rank = caller->hello.rank;
-    if (caller->hello.size == size && rank > 0 && rank < size && fds[rank] < 0) {
-        fds[rank] = caller->fd;
+    int rank = incoming->hello.rank;
+    if (incoming->hello.size == size && rank > 0 && rank < size && fds[rank] < 0) {
+        fds[rank] = incoming->fd;
         return 0;
     }
-    close(caller->fd);
-    if (caller->hello.size != size)
+    close(incoming->fd);
+    if (incoming->hello.size != size)
         return error_set(err, "rank %d expects %d ranks, and rank 0 expects %d", rank,
-                         caller->hello.size, size);
+                         incoming->hello.size, size);
     return error_set(err, "rank %d of %d has already checked in", rank, size);
 }
 
-static int collect(struct door *door, int size, int *fds, union socket_address *listeners,
+static int collect(struct acceptor *acceptor, int size, int *fds, union socket_address *listeners,
                    int64_t deadline, struct error *err)
 {
     for (int missing = size - 1; missing > 0;) {
-        struct caller caller;
-        int admitted = door_admit(door, &caller, err);
-        if (admitted < 0 || (admitted && check_in(&caller, size, fds, err) < 0))
+        struct incoming incoming;
+        int admitted = acceptor_take(acceptor, &incoming, err);
+        if (admitted < 0 || (admitted && check_in(&incoming, size, fds, err) < 0))
             return -1;
         if (admitted) {
-            listeners[caller.hello.rank] = caller.hello.listener;
+            listeners[incoming.hello.rank] = incoming.hello.listener;
             missing--;
             continue;
         }
-        struct watch watch = {0};
-        door_watch(door, &watch);
-        if (!watch_wait(&watch, deadline)) {
+        struct poll_list polled = {0};
+        acceptor_watch(acceptor, &polled);
+        if (!poll_list_wait(&polled, deadline)) {
             int first = 1;
             while (fds[first] >= 0)
                 first++;
@@ -107,15 +107,15 @@ static int collect(struct door *door, int size, int *fds, union socket_address *
 static int serve(const struct hello *self, union socket_address *listeners, int64_t deadline,
                  struct error *err)
 {
-    struct door door;
-    if (!take_door(self->secret, &door))
+    struct acceptor acceptor;
+    if (!take_acceptor(self->secret, &acceptor))
         return error_set(err, "the id was not made by rank 0, or has been used before");
     size_t size = (size_t)self->size;
     int *fds = xcalloc(size, sizeof *fds);
     memset(fds, -1, size * sizeof *fds);
 
     listeners[0] = self->listener;
-    int status = collect(&door, self->size, fds, listeners, deadline, err);
+    int status = collect(&acceptor, self->size, fds, listeners, deadline, err);
     for (size_t rank = 1; rank < size; rank++) {
         if (status == 0 &&
             socket_send_all(fds[rank], listeners, size * sizeof *listeners, deadline, err) < 0)
@@ -124,7 +124,7 @@ static int serve(const struct hello *self, union socket_address *listeners, int6
             close(fds[rank]);
     }
     free(fds);
-    door_close(&door);
+    acceptor_close(&acceptor);
     return status;
 }
 

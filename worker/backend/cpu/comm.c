@@ -9,8 +9,8 @@
 #include "worker/backend/cpu/bootstrap.h"
 #include "worker/backend/cpu/stream.h"
 
-struct comm {
-    struct team team;
+struct cpu_comm {
+    struct cpu_group group;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     uint64_t issued, started, finished; /* launches */
@@ -20,9 +20,9 @@ struct comm {
 };
 
 /* The calls that one batch makes on one communicator and stream. */
-struct launch {
-    struct job job;
-    struct comm *comm;
+struct cpu_launch {
+    struct stream_job job;
+    struct cpu_comm *comm;
     struct stream *stream;
     uint64_t ticket;
     struct collective *calls;
@@ -31,7 +31,7 @@ struct launch {
 
 static _Thread_local struct {
     int depth;
-    struct launch **launches;
+    struct cpu_launch **launches;
     size_t count;
 } batch;
 
@@ -91,13 +91,13 @@ struct comm *cpu_comm_create(const unsigned char id[COMM_ID_SIZE], int rank, int
     if (size > 1)
         note_transport(&interface);
 
-    struct comm *comm = xcalloc(1, sizeof *comm);
-    comm->team =
-        (struct team){mesh, rank, size, xcalloc(1, SEGMENT_BYTES), xcalloc(1, SEGMENT_BYTES)};
+    struct cpu_comm *comm = xcalloc(1, sizeof *comm);
+    comm->group =
+        (struct cpu_group){mesh, rank, size, xcalloc(1, SEGMENT_BYTES), xcalloc(1, SEGMENT_BYTES)};
     comm->holders = 1;
     pthread_mutex_init(&comm->lock, NULL);
     pthread_cond_init(&comm->changed, NULL);
-    return comm;
+    return (struct comm *)comm;
 }
 
 unsigned cpu_comm_creations(void)
@@ -105,28 +105,28 @@ unsigned cpu_comm_creations(void)
     return creations;
 }
 
-static void unlock_and_drop(struct comm *comm)
+static void unlock_and_drop(struct cpu_comm *comm)
 {
     bool last = --comm->holders == 0;
     pthread_cond_broadcast(&comm->changed);
     pthread_mutex_unlock(&comm->lock);
     if (!last)
         return;
-    mesh_destroy(comm->team.mesh);
-    free(comm->team.incoming);
-    free(comm->team.outgoing);
+    mesh_destroy(comm->group.mesh);
+    free(comm->group.incoming);
+    free(comm->group.outgoing);
     pthread_cond_destroy(&comm->changed);
     pthread_mutex_destroy(&comm->lock);
     free(comm);
 }
 
 /* Called and returns with the lock held. */
-static void perform(struct comm *comm, const struct launch *launch)
+static void perform(struct cpu_comm *comm, const struct cpu_launch *launch)
 {
     struct error err;
     comm->started++;
     pthread_mutex_unlock(&comm->lock);
-    int status = team_run(&comm->team, launch->calls, launch->count, &err);
+    int status = cpu_group_run(&comm->group, launch->calls, launch->count, &err);
     pthread_mutex_lock(&comm->lock);
     comm->finished++;
     if (status < 0) {
@@ -136,10 +136,10 @@ static void perform(struct comm *comm, const struct launch *launch)
     }
 }
 
-static void run_launch(struct job *job)
+static void run_launch(struct stream_job *job)
 {
-    struct launch *launch = (struct launch *)job;
-    struct comm *comm = launch->comm;
+    struct cpu_launch *launch = (struct cpu_launch *)job;
+    struct cpu_comm *comm = launch->comm;
     pthread_mutex_lock(&comm->lock);
     while (!comm->aborted && (comm->failed || comm->finished != launch->ticket))
         pthread_cond_wait(&comm->changed, &comm->lock);
@@ -151,14 +151,14 @@ static void run_launch(struct job *job)
     free(launch->calls);
 }
 
-static struct launch *launch_in_batch(struct comm *comm, struct stream *stream)
+static struct cpu_launch *launch_in_batch(struct cpu_comm *comm, struct stream *stream)
 {
     for (size_t i = 0; i < batch.count; i++)
         if (batch.launches[i]->comm == comm && batch.launches[i]->stream == stream)
             return batch.launches[i];
 
-    struct launch *launch = xcalloc(1, sizeof *launch);
-    *launch = (struct launch){.job.run = run_launch, .comm = comm, .stream = stream};
+    struct cpu_launch *launch = xcalloc(1, sizeof *launch);
+    *launch = (struct cpu_launch){.job.run = run_launch, .comm = comm, .stream = stream};
     pthread_mutex_lock(&comm->lock);
     comm->holders++;
     launch->ticket = comm->issued++;
@@ -167,15 +167,16 @@ static struct launch *launch_in_batch(struct comm *comm, struct stream *stream)
     return launch;
 }
 
-int cpu_comm_enqueue(struct comm *comm, const struct collective *call, struct stream *stream,
+int cpu_comm_enqueue(struct comm *opaque, const struct collective *call, struct stream *stream,
                      struct error *err)
 {
+    struct cpu_comm *comm = (struct cpu_comm *)opaque;
     bool names_rank = collective_has_root(call->op) || call->op == OP_SEND || call->op == OP_RECV;
-    if (names_rank && (call->root < 0 || call->root >= comm->team.size))
+    if (names_rank && (call->root < 0 || call->root >= comm->group.size))
         return error_set(err, "%s: there is no rank %d among %d", collective_op_names[call->op],
-                         call->root, comm->team.size);
+                         call->root, comm->group.size);
     cpu_comm_batch_begin();
-    struct launch *launch = launch_in_batch(comm, stream);
+    struct cpu_launch *launch = launch_in_batch(comm, stream);
     *ARRAY_PUSH(launch->calls, launch->count) = *call;
     return cpu_comm_batch_end(err);
 }
@@ -199,8 +200,9 @@ int cpu_comm_batch_end(struct error *err)
     return 0;
 }
 
-int cpu_comm_check(struct comm *comm, struct error *err)
+int cpu_comm_check(struct comm *opaque, struct error *err)
 {
+    struct cpu_comm *comm = (struct cpu_comm *)opaque;
     pthread_mutex_lock(&comm->lock);
     bool failed = comm->failed;
     if (failed)
@@ -209,11 +211,12 @@ int cpu_comm_check(struct comm *comm, struct error *err)
     return failed ? -1 : 0;
 }
 
-void cpu_comm_abort(struct comm *comm)
+void cpu_comm_abort(struct comm *opaque)
 {
+    struct cpu_comm *comm = (struct cpu_comm *)opaque;
     if (!comm)
         return;
-    mesh_interrupt(comm->team.mesh);
+    mesh_interrupt(comm->group.mesh);
     pthread_mutex_lock(&comm->lock);
     comm->aborted = true;
     /* Afterwards nothing touches the callers' buffers. */
@@ -222,15 +225,16 @@ void cpu_comm_abort(struct comm *comm)
     unlock_and_drop(comm);
 }
 
-int cpu_comm_destroy(struct comm *comm, struct error *err)
+int cpu_comm_destroy(struct comm *opaque, struct error *err)
 {
+    struct cpu_comm *comm = (struct cpu_comm *)opaque;
     if (!comm)
         return 0;
     pthread_mutex_lock(&comm->lock);
     while (comm->finished != comm->issued && !comm->failed)
         pthread_cond_wait(&comm->changed, &comm->lock);
     pthread_mutex_unlock(&comm->lock);
-    int status = cpu_comm_check(comm, err);
-    cpu_comm_abort(comm);
+    int status = cpu_comm_check(opaque, err);
+    cpu_comm_abort(opaque);
     return status;
 }

@@ -21,42 +21,42 @@ union block {
     uint64_t of64[BLOCK];
 };
 
-PORTABLE void generate_sums(union block *block, struct recipe recipe, enum data_type type,
-                            bool reduced)
+PORTABLE void generate_sums(union block *block, struct pattern_constants constants,
+                            enum data_type type, bool reduced)
 {
-    recipe.type = type;
-    recipe.reduction = REDUCE_SUM;
-    recipe.reduced = reduced;
+    constants.type = type;
+    constants.reduction = REDUCE_SUM;
+    constants.reduced = reduced;
     for (size_t i = 0; i < BLOCK; i++)
-        element_store(type, block, i, pattern_element(&recipe, i));
+        element_store(type, block, i, pattern_element(&constants, i));
 }
 
-VECTORISED static void generate(union block *block, struct recipe recipe, size_t first,
-                                size_t count)
+VECTORISED static void generate(union block *block, struct pattern_constants constants,
+                                size_t first, size_t count)
 {
-    recipe.offset += first;
-    bool sums = recipe.reduction == REDUCE_SUM;
-    if (sums && recipe.type == TYPE_FLOAT && recipe.reduced)
-        generate_sums(block, recipe, TYPE_FLOAT, true);
-    else if (sums && recipe.type == TYPE_FLOAT)
-        generate_sums(block, recipe, TYPE_FLOAT, false);
-    else if (sums && recipe.type == TYPE_BFLOAT16 && recipe.reduced)
-        generate_sums(block, recipe, TYPE_BFLOAT16, true);
-    else if (sums && recipe.type == TYPE_BFLOAT16)
-        generate_sums(block, recipe, TYPE_BFLOAT16, false);
+    constants.offset += first;
+    bool sums = constants.reduction == REDUCE_SUM;
+    if (sums && constants.type == TYPE_FLOAT && constants.reduced)
+        generate_sums(block, constants, TYPE_FLOAT, true);
+    else if (sums && constants.type == TYPE_FLOAT)
+        generate_sums(block, constants, TYPE_FLOAT, false);
+    else if (sums && constants.type == TYPE_BFLOAT16 && constants.reduced)
+        generate_sums(block, constants, TYPE_BFLOAT16, true);
+    else if (sums && constants.type == TYPE_BFLOAT16)
+        generate_sums(block, constants, TYPE_BFLOAT16, false);
     else
         for (size_t i = 0; i < count; i++)
-            element_store(recipe.type, block, i, pattern_element(&recipe, i));
+            element_store(constants.type, block, i, pattern_element(&constants, i));
 }
 
 void compute_fill(void *memory, size_t count, const struct pattern *pattern)
 {
-    struct recipe recipe = pattern_recipe(pattern);
-    size_t width = data_type_size(recipe.type);
+    struct pattern_constants constants = pattern_constants(pattern);
+    size_t width = data_type_size(constants.type);
     for (size_t first = 0; first < count; first += BLOCK) {
         union block block;
         size_t length = MIN_OF(BLOCK, count - first);
-        generate(&block, recipe, first, length);
+        generate(&block, constants, first, length);
         memcpy((char *)memory + first * width, &block, length * width);
     }
 }
@@ -64,18 +64,18 @@ void compute_fill(void *memory, size_t count, const struct pattern *pattern)
 void compute_verify(const void *memory, size_t count, const struct pattern *pattern,
                     struct mismatches *found)
 {
-    struct recipe recipe = pattern_recipe(pattern);
-    size_t width = data_type_size(recipe.type);
+    struct pattern_constants constants = pattern_constants(pattern);
+    size_t width = data_type_size(constants.type);
     for (size_t first = 0; first < count; first += BLOCK) {
         union block block;
         size_t length = MIN_OF(BLOCK, count - first);
-        generate(&block, recipe, first, length);
+        generate(&block, constants, first, length);
         if (memcmp((const char *)memory + first * width, &block, length * width) == 0)
             continue;
         for (size_t i = 0; i < length; i++) {
-            uint64_t actual = element_load(recipe.type, memory, first + i);
-            if (actual != element_load(recipe.type, &block, i) && found->count++ == 0)
-                describe_mismatch(found, &recipe, first + i, actual);
+            uint64_t actual = element_load(constants.type, memory, first + i);
+            if (actual != element_load(constants.type, &block, i) && found->count++ == 0)
+                describe_mismatch(found, &constants, first + i, actual);
         }
     }
 }

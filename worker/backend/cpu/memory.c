@@ -14,8 +14,8 @@ struct allocation {
 };
 
 /* The arguments of any job below. */
-struct chore {
-    struct job job;
+struct memory_job {
+    struct stream_job job;
     void *to;
     const void *from;
     size_t amount;
@@ -74,89 +74,90 @@ static bool is_device_memory(const void *memory)
 }
 
 /* The first `snapshot_bytes` at `from` are read now rather than when the chore runs. */
-static int submit(struct stream *stream, const struct chore *arguments, size_t snapshot_bytes)
+static int submit(struct stream *stream, const struct memory_job *arguments, size_t snapshot_bytes)
 {
-    struct chore *chore = xcalloc(1, sizeof *chore + snapshot_bytes);
-    *chore = *arguments;
+    struct memory_job *arguments = xcalloc(1, sizeof *arguments + snapshot_bytes);
+    *arguments = *arguments;
     if (snapshot_bytes > 0)
-        chore->from = memcpy(chore->snapshot, arguments->from, snapshot_bytes);
-    cpu_stream_submit(stream, &chore->job);
+        arguments->from = memcpy(arguments->snapshot, arguments->from, snapshot_bytes);
+    cpu_stream_submit(stream, &arguments->job);
     return 0;
 }
 
-static void run_copy(struct job *job)
+static void run_copy(struct stream_job *job)
 {
-    const struct chore *chore = (struct chore *)job;
-    memmove(chore->to, chore->from, chore->amount);
+    const struct memory_job *arguments = (struct memory_job *)job;
+    memmove(arguments->to, arguments->from, arguments->amount);
 }
 
 int cpu_copy(void *to, const void *from, size_t bytes, struct stream *stream, struct error *err)
 {
     if (bytes == 0)
         return 0;
-    struct chore chore = {.job.run = run_copy, .to = to, .from = from, .amount = bytes};
-    submit(stream, &chore, is_device_memory(from) ? 0 : bytes);
+    struct memory_job arguments = {.job.run = run_copy, .to = to, .from = from, .amount = bytes};
+    submit(stream, &arguments, is_device_memory(from) ? 0 : bytes);
     return is_device_memory(to) ? 0 : cpu_stream_synchronize(stream, err);
 }
 
-static void run_set(struct job *job)
+static void run_set(struct stream_job *job)
 {
-    const struct chore *chore = (struct chore *)job;
-    memset(chore->to, chore->byte, chore->amount);
+    const struct memory_job *arguments = (struct memory_job *)job;
+    memset(arguments->to, arguments->byte, arguments->amount);
 }
 
 int cpu_set(void *memory, int byte, size_t bytes, struct stream *stream, struct error *err)
 {
-    struct chore chore = {.job.run = run_set, .to = memory, .byte = byte, .amount = bytes};
-    return bytes > 0 ? submit(stream, &chore, 0) : 0;
+    struct memory_job arguments = {.job.run = run_set, .to = memory, .byte = byte, .amount = bytes};
+    return bytes > 0 ? submit(stream, &arguments, 0) : 0;
 }
 
-static void run_fill(struct job *job)
+static void run_fill(struct stream_job *job)
 {
-    const struct chore *chore = (struct chore *)job;
-    compute_fill(chore->to, chore->amount, &chore->pattern);
+    const struct memory_job *arguments = (struct memory_job *)job;
+    compute_fill(arguments->to, arguments->amount, &arguments->pattern);
 }
 
 int cpu_fill(void *memory, size_t count, const struct pattern *pattern, struct stream *stream,
              struct error *err)
 {
-    struct chore chore = {.job.run = run_fill, .to = memory, .amount = count, .pattern = *pattern};
-    return submit(stream, &chore, 0);
+    struct memory_job arguments = {
+        .job.run = run_fill, .to = memory, .amount = count, .pattern = *pattern};
+    return submit(stream, &arguments, 0);
 }
 
-static void run_verify(struct job *job)
+static void run_verify(struct stream_job *job)
 {
-    const struct chore *chore = (struct chore *)job;
-    compute_verify(chore->from, chore->amount, &chore->pattern, chore->to);
+    const struct memory_job *arguments = (struct memory_job *)job;
+    compute_verify(arguments->from, arguments->amount, &arguments->pattern, arguments->to);
 }
 
 int cpu_verify(const void *memory, size_t count, const struct pattern *pattern,
                struct mismatches *found, struct stream *stream, struct error *err)
 {
-    struct chore chore = {
+    struct memory_job arguments = {
         .job.run = run_verify, .to = found, .from = memory, .amount = count, .pattern = *pattern};
-    return submit(stream, &chore, 0);
+    return submit(stream, &arguments, 0);
 }
 
-static void run_flip_bit(struct job *job)
+static void run_flip_bit(struct stream_job *job)
 {
-    const struct chore *chore = (struct chore *)job;
-    ((uint8_t *)chore->to)[chore->amount / 8] ^= (uint8_t)(1U << chore->amount % 8);
+    const struct memory_job *arguments = (struct memory_job *)job;
+    ((uint8_t *)arguments->to)[arguments->amount / 8] ^= (uint8_t)(1U << arguments->amount % 8);
 }
 
 int cpu_flip_bit(void *memory, size_t bit, struct stream *stream, struct error *err)
 {
-    struct chore chore = {.job.run = run_flip_bit, .to = memory, .amount = bit};
-    return submit(stream, &chore, 0);
+    struct memory_job arguments = {.job.run = run_flip_bit, .to = memory, .amount = bit};
+    return submit(stream, &arguments, 0);
 }
 
-static void run_spin(struct job *job)
+static void run_spin(struct stream_job *job)
 {
-    clock_sleep(((struct chore *)job)->duration);
+    clock_sleep(((struct memory_job *)job)->duration);
 }
 
 int cpu_spin(int64_t duration, struct stream *stream, struct error *err)
 {
-    struct chore chore = {.job.run = run_spin, .duration = duration};
-    return duration > 0 ? submit(stream, &chore, 0) : 0;
+    struct memory_job arguments = {.job.run = run_spin, .duration = duration};
+    return duration > 0 ? submit(stream, &arguments, 0) : 0;
 }

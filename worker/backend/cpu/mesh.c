@@ -9,24 +9,24 @@
 #include "worker/backend/cpu/bootstrap.h"
 
 /* How long a receiver waits for a sender's connection before it looks whether the sender lives. */
-#define KNOCK_INTERVAL MILLISECONDS(250)
+#define SENDER_CHECK_INTERVAL MILLISECONDS(250)
 
-struct channel {
+struct mesh_connection {
     int fd;
     uint64_t blocked_in; /* the pass in which a transfer last had to wait for it */
 };
 
-struct peer {
-    struct channel out, in;
+struct mesh_peer {
+    struct mesh_connection out, in;
     size_t hello_sent;
     bool gone;
 };
 
 struct mesh {
     struct hello self;
-    struct door door;
+    struct acceptor acceptor;
     union socket_address *listeners;
-    struct peer *peers;
+    struct mesh_peer *peers;
     uint64_t pass;
     atomic_bool interrupted;
     int wake_fd;
@@ -48,8 +48,8 @@ struct mesh *mesh_create(const struct interface *interface, const unsigned char 
     for (int i = 0; i < size; i++)
         mesh->peers[i].in.fd = mesh->peers[i].out.fd = -1;
 
-    int status = door_open(&mesh->door, interface, mesh->self.secret, err);
-    mesh->self.listener = mesh->door.address;
+    int status = acceptor_open(&mesh->acceptor, interface, mesh->self.secret, err);
+    mesh->self.listener = mesh->acceptor.address;
     mesh->wake_fd = eventfd(0, EFD_CLOEXEC);
     if (mesh->wake_fd < 0)
         status = error_errno(err, "eventfd");
@@ -72,7 +72,7 @@ void mesh_destroy(struct mesh *mesh)
         close_if_open(mesh->peers[i].out.fd);
         close_if_open(mesh->peers[i].in.fd);
     }
-    door_close(&mesh->door);
+    acceptor_close(&mesh->acceptor);
     close_if_open(mesh->wake_fd);
     free(mesh->peers);
     free(mesh->listeners);
@@ -92,7 +92,7 @@ static enum progress after_failed_call(struct error *err)
 
 static enum progress connect_out(struct mesh *mesh, int rank, struct error *err)
 {
-    struct peer *peer = &mesh->peers[rank];
+    struct mesh_peer *peer = &mesh->peers[rank];
     if (peer->out.fd < 0)
         peer->out.fd = socket_dial(&mesh->listeners[rank], err);
     if (peer->out.fd < 0)
@@ -109,39 +109,40 @@ static enum progress connect_out(struct mesh *mesh, int rank, struct error *err)
 
 static enum progress connect_in(struct mesh *mesh, int rank, struct error *err)
 {
-    struct caller caller;
+    struct incoming incoming;
     int admitted = 1;
-    while (mesh->peers[rank].in.fd < 0 && (admitted = door_admit(&mesh->door, &caller, err)) > 0) {
-        int from = caller.hello.rank;
+    while (mesh->peers[rank].in.fd < 0 &&
+           (admitted = acceptor_take(&mesh->acceptor, &incoming, err)) > 0) {
+        int from = incoming.hello.rank;
         if (from >= 0 && from < mesh->self.size && mesh->peers[from].in.fd < 0)
-            mesh->peers[from].in.fd = caller.fd;
+            mesh->peers[from].in.fd = incoming.fd;
         else
-            close(caller.fd);
+            close(incoming.fd);
     }
     return admitted;
 }
 
 static size_t total_length(const struct transfer *transfer)
 {
-    return transfer->length ? sizeof transfer->envelope + transfer->length : 0;
+    return transfer->length ? sizeof transfer->header + transfer->length : 0;
 }
 
 static ssize_t move_bytes(int fd, struct transfer *transfer)
 {
-    struct envelope *envelope = transfer->sending ? &transfer->envelope : &transfer->received;
-    size_t of_envelope = MIN_OF(transfer->moved, sizeof *envelope);
-    size_t of_data = transfer->moved - of_envelope;
+    struct message_header *header = transfer->sending ? &transfer->header : &transfer->received;
+    size_t of_header = MIN_OF(transfer->moved, sizeof *header);
+    size_t of_data = transfer->moved - of_header;
     struct iovec parts[] = {
-        {(char *)envelope + of_envelope, sizeof *envelope - of_envelope},
+        {(char *)header + of_header, sizeof *header - of_header},
         {(char *)transfer->data + of_data, transfer->length - of_data},
     };
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)};
     return transfer->sending ? sendmsg(fd, &message, MSG_NOSIGNAL) : recvmsg(fd, &message, 0);
 }
 
-static int refuse_envelope(const struct transfer *transfer, struct error *err)
+static int refuse_header(const struct transfer *transfer, struct error *err)
 {
-    const struct envelope *theirs = &transfer->received, *ours = &transfer->envelope;
+    const struct message_header *theirs = &transfer->received, *ours = &transfer->header;
     if (theirs->op > OP_RECV || theirs->type > TYPE_F8E5M2)
         return error_set(err, "the message is garbled");
     bool alike =
@@ -154,25 +155,25 @@ static int refuse_envelope(const struct transfer *transfer, struct error *err)
 }
 
 static enum progress advance(struct mesh *mesh, struct transfer *transfer,
-                             const struct channel *channel, struct error *err)
+                             const struct mesh_connection *connection, struct error *err)
 {
     enum progress connected =
         (transfer->sending ? connect_out : connect_in)(mesh, transfer->peer, err);
     if (connected != DONE)
         return connected;
-    ssize_t moved = move_bytes(channel->fd, transfer);
+    ssize_t moved = move_bytes(connection->fd, transfer);
     if (moved < 0)
         return after_failed_call(err);
     if (moved == 0)
         return error_set(err, "connection closed by remote peer");
     transfer->moved += (size_t)moved;
     if (!transfer->sending && transfer->moved >= sizeof transfer->received &&
-        memcmp(&transfer->received, &transfer->envelope, sizeof transfer->received) != 0)
-        return refuse_envelope(transfer, err);
+        memcmp(&transfer->received, &transfer->header, sizeof transfer->received) != 0)
+        return refuse_header(transfer, err);
     return transfer->moved == total_length(transfer) ? DONE : BLOCKED;
 }
 
-static int blame(const struct mesh *mesh, const struct transfer *transfer, struct error *err)
+static int name_peer(const struct mesh *mesh, const struct transfer *transfer, struct error *err)
 {
     char text[ADDRESS_TEXT_SIZE];
     return error_wrap(err, "%s group rank %d at %s",
@@ -180,9 +181,9 @@ static int blame(const struct mesh *mesh, const struct transfer *transfer, struc
                       socket_address_text(&mesh->listeners[transfer->peer], text));
 }
 
-static struct channel *channel_of(struct mesh *mesh, const struct transfer *transfer)
+static struct mesh_connection *connection_of(struct mesh *mesh, const struct transfer *transfer)
 {
-    struct peer *peer = &mesh->peers[transfer->peer];
+    struct mesh_peer *peer = &mesh->peers[transfer->peer];
     return transfer->sending ? &peer->out : &peer->in;
 }
 
@@ -197,14 +198,14 @@ static enum progress advance_all(struct mesh *mesh, struct transfer *transfers, 
     enum progress overall = DONE;
     mesh->pass++;
     for (struct transfer *transfer = transfers; transfer < transfers + count; transfer++) {
-        struct channel *channel = channel_of(mesh, transfer);
-        if (!is_pending(transfer) || channel->blocked_in == mesh->pass)
+        struct mesh_connection *connection = connection_of(mesh, transfer);
+        if (!is_pending(transfer) || connection->blocked_in == mesh->pass)
             continue;
-        enum progress progress = advance(mesh, transfer, channel, err);
+        enum progress progress = advance(mesh, transfer, connection, err);
         if (progress == FAILED)
-            return blame(mesh, transfer, err);
+            return name_peer(mesh, transfer, err);
         if (progress == BLOCKED) {
-            channel->blocked_in = mesh->pass;
+            connection->blocked_in = mesh->pass;
             overall = BLOCKED;
         }
     }
@@ -212,10 +213,10 @@ static enum progress advance_all(struct mesh *mesh, struct transfer *transfers, 
 }
 
 /* A sender that died before it connected is noticed by connecting to it. It fails only at the next
- * knock, because one that merely finished may have a connection still on its way here. */
-static int knock(struct mesh *mesh, int rank, struct error *err)
+ * check, because one that merely finished may have a connection still on its way here. */
+static int check_sender(struct mesh *mesh, int rank, struct error *err)
 {
-    struct peer *peer = &mesh->peers[rank];
+    struct mesh_peer *peer = &mesh->peers[rank];
     if (peer->gone)
         return error_set(err, "the peer is gone or cannot be reached");
     bool refused = connect_out(mesh, rank, err) == FAILED;
@@ -226,22 +227,22 @@ static int knock(struct mesh *mesh, int rank, struct error *err)
 static int await_progress(struct mesh *mesh, const struct transfer *transfers, size_t count,
                           struct error *err)
 {
-    struct watch watch = {0};
+    struct poll_list polled = {0};
     const struct transfer *unconnected = NULL;
-    watch_add(&watch, mesh->wake_fd, POLLIN);
+    poll_list_add(&polled, mesh->wake_fd, POLLIN);
     for (const struct transfer *transfer = transfers; transfer < transfers + count; transfer++) {
-        int fd = channel_of(mesh, transfer)->fd;
+        int fd = connection_of(mesh, transfer)->fd;
         if (is_pending(transfer) && fd >= 0)
-            watch_add(&watch, fd, transfer->sending ? POLLOUT : POLLIN);
+            poll_list_add(&polled, fd, transfer->sending ? POLLOUT : POLLIN);
         else if (is_pending(transfer) && !unconnected)
             unconnected = transfer;
     }
     if (unconnected)
-        door_watch(&mesh->door, &watch);
-    if (watch_wait(&watch, clock_now() + (unconnected ? KNOCK_INTERVAL : SECONDS(60))))
+        acceptor_watch(&mesh->acceptor, &polled);
+    if (poll_list_wait(&polled, clock_now() + (unconnected ? SENDER_CHECK_INTERVAL : SECONDS(60))))
         return 0;
-    if (unconnected && knock(mesh, unconnected->peer, err) < 0)
-        return blame(mesh, unconnected, err);
+    if (unconnected && check_sender(mesh, unconnected->peer, err) < 0)
+        return name_peer(mesh, unconnected, err);
     return 0;
 }
 

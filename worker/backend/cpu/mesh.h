@@ -8,7 +8,7 @@
 struct mesh;
 
 /* Goes before every message, so that ranks in different calls fail rather than mix their data. */
-struct envelope {
+struct message_header {
     uint64_t count; /* of the whole call */
     uint8_t op, type, reduction, unused;
     int32_t root;
@@ -19,10 +19,10 @@ struct transfer {
     bool sending;
     void *data;
     size_t length; /* nothing travels if it is 0 */
-    struct envelope envelope;
+    struct message_header header;
 
     size_t moved; /* the mesh's own, and zero at first */
-    struct envelope received;
+    struct message_header received;
 };
 
 struct mesh *mesh_create(const struct interface *interface, const unsigned char id[COMM_ID_SIZE],

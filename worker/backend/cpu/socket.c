@@ -11,16 +11,16 @@ enum {
     SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC
 };
 
-void watch_add(struct watch *watch, int fd, short events)
+void poll_list_add(struct poll_list *polled, int fd, short events)
 {
-    *ARRAY_PUSH(watch->at, watch->count) = (struct pollfd){.fd = fd, .events = events};
+    *ARRAY_PUSH(polled->at, polled->count) = (struct pollfd){.fd = fd, .events = events};
 }
 
-bool watch_wait(struct watch *watch, int64_t deadline)
+bool poll_list_wait(struct poll_list *polled, int64_t deadline)
 {
-    int ready = poll(watch->at, watch->count, clock_poll_timeout(deadline));
-    free(watch->at);
-    *watch = (struct watch){0};
+    int ready = poll(polled->at, polled->count, clock_poll_timeout(deadline));
+    free(polled->at);
+    *polled = (struct poll_list){0};
     return ready != 0;
 }
 
@@ -36,64 +36,65 @@ const char *socket_address_text(const union socket_address *address, char text[A
     return address_format(&numeric, text);
 }
 
-int door_open(struct door *door, const struct interface *interface, uint64_t secret,
-              struct error *err)
+int acceptor_open(struct acceptor *acceptor, const struct interface *interface, uint64_t secret,
+                  struct error *err)
 {
-    *door = (struct door){.secret = secret, .address = interface->socket_address};
-    socklen_t length = sizeof door->address;
-    door->fd = socket(door->address.any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
-    if (door->fd < 0 || bind(door->fd, &door->address.any, length) < 0 ||
-        listen(door->fd, SOMAXCONN) < 0 || getsockname(door->fd, &door->address.any, &length) < 0)
+    *acceptor = (struct acceptor){.secret = secret, .address = interface->socket_address};
+    socklen_t length = sizeof acceptor->address;
+    acceptor->fd = socket(acceptor->address.any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+    if (acceptor->fd < 0 || bind(acceptor->fd, &acceptor->address.any, length) < 0 ||
+        listen(acceptor->fd, SOMAXCONN) < 0 ||
+        getsockname(acceptor->fd, &acceptor->address.any, &length) < 0)
         return error_errno(err, "cannot listen on %s (%s)", interface->address, interface->name);
     return 0;
 }
 
-void door_close(struct door *door)
+void acceptor_close(struct acceptor *acceptor)
 {
-    if (door->fd >= 0)
-        close(door->fd);
-    for (size_t i = 0; i < door->caller_count; i++)
-        close(door->callers[i].fd);
-    free(door->callers);
-    *door = (struct door){.fd = -1};
+    if (acceptor->fd >= 0)
+        close(acceptor->fd);
+    for (size_t i = 0; i < acceptor->unidentified_count; i++)
+        close(acceptor->unidentified[i].fd);
+    free(acceptor->unidentified);
+    *acceptor = (struct acceptor){.fd = -1};
 }
 
 /* 1 once the whole hello is there, 0 until then, and -1 if it never will be. */
-static int hear(struct caller *caller)
+static int receive_hello(struct incoming *incoming)
 {
-    ssize_t got = recv(caller->fd, (char *)&caller->hello + caller->received,
-                       sizeof caller->hello - caller->received, 0);
+    ssize_t got = recv(incoming->fd, (char *)&incoming->hello + incoming->received,
+                       sizeof incoming->hello - incoming->received, 0);
     if (got <= 0)
         return got < 0 && socket_would_block() ? 0 : -1;
-    caller->received += (size_t)got;
-    return caller->received == sizeof caller->hello;
+    incoming->received += (size_t)got;
+    return incoming->received == sizeof incoming->hello;
 }
 
-int door_admit(struct door *door, struct caller *admitted, struct error *err)
+int acceptor_take(struct acceptor *acceptor, struct incoming *admitted, struct error *err)
 {
-    for (int fd; (fd = accept4(door->fd, NULL, NULL, SOCKET_FLAGS)) >= 0;)
-        ARRAY_PUSH(door->callers, door->caller_count)->fd = fd;
+    for (int fd; (fd = accept4(acceptor->fd, NULL, NULL, SOCKET_FLAGS)) >= 0;)
+        ARRAY_PUSH(acceptor->unidentified, acceptor->unidentified_count)->fd = fd;
     if (!socket_would_block() && errno != ECONNABORTED)
         return error_errno(err, "cannot accept a connection");
 
-    for (size_t i = door->caller_count; i-- > 0;) {
-        int heard = hear(&door->callers[i]);
-        if (heard == 0)
+    for (size_t i = acceptor->unidentified_count; i-- > 0;) {
+        int complete = receive_hello(&acceptor->unidentified[i]);
+        if (complete == 0)
             continue;
-        *admitted = door->callers[i];
-        door->callers[i] = door->callers[--door->caller_count];
-        if (heard > 0 && admitted->hello.secret == door->secret)
+        *admitted = acceptor->unidentified[i];
+        acceptor->unidentified[i] = acceptor->unidentified[--acceptor->unidentified_count];
+        if (complete > 0 && admitted->hello.secret == acceptor->secret)
             return 1;
         close(admitted->fd);
     }
     return 0;
 }
 
-void door_watch(const struct door *door, struct watch *watch)
+void acceptor_watch(const struct acceptor *acceptor, struct poll_list *polled)
 {
-    watch_add(watch, door->fd, POLLIN);
-    for (size_t i = 0; i < door->caller_count; i++)
-        watch_add(watch, door->callers[i].fd, POLLIN);
+    poll_list_add(polled, acceptor->fd, POLLIN);
+    for (size_t i = 0; i < acceptor->unidentified_count; i++)
+        poll_list_add(polled, acceptor->unidentified[i].fd, POLLIN);
 }
 
 int socket_dial(const union socket_address *address, struct error *err)
@@ -116,9 +117,9 @@ static int await_socket(int fd, short events, int64_t deadline, struct error *er
 {
     if (!socket_would_block())
         return error_errno(err, "the connection failed");
-    struct watch watch = {0};
-    watch_add(&watch, fd, events);
-    return watch_wait(&watch, deadline) ? 0 : error_set(err, "timed out");
+    struct poll_list polled = {0};
+    poll_list_add(&polled, fd, events);
+    return poll_list_wait(&polled, deadline) ? 0 : error_set(err, "timed out");
 }
 
 int socket_send_all(int fd, const void *bytes, size_t length, int64_t deadline, struct error *err)

@@ -14,38 +14,38 @@ struct hello {
     union socket_address listener;
 };
 
-struct caller {
+struct incoming {
     int fd;
     size_t received;
     struct hello hello;
 };
 
 /* A listener, and the connections that have yet to say who they are. */
-struct door {
+struct acceptor {
     int fd;
     uint64_t secret;
     union socket_address address;
-    struct caller *callers;
-    size_t caller_count;
+    struct incoming *unidentified;
+    size_t unidentified_count;
 };
 
 /* What to sleep on. Zeroed is empty. */
-struct watch {
+struct poll_list {
     struct pollfd *at;
     size_t count;
 };
 
-void watch_add(struct watch *watch, int fd, short events);
+void poll_list_add(struct poll_list *polled, int fd, short events);
 /* Sleeps until something is ready, then empties the list. False if the deadline came first. */
-bool watch_wait(struct watch *watch, int64_t deadline);
+bool poll_list_wait(struct poll_list *polled, int64_t deadline);
 
-/* Listens on a free port. After a failure, too, the door can be closed. */
-int door_open(struct door *door, const struct interface *interface, uint64_t secret,
-              struct error *err);
-void door_close(struct door *door);
-/* Never blocks. 1 with the next caller who knows the secret, 0 if there is none yet, or -1. */
-int door_admit(struct door *door, struct caller *admitted, struct error *err);
-void door_watch(const struct door *door, struct watch *watch);
+/* Listens on a free port. After a failure, too, the acceptor can be closed. */
+int acceptor_open(struct acceptor *acceptor, const struct interface *interface, uint64_t secret,
+                  struct error *err);
+void acceptor_close(struct acceptor *acceptor);
+/* Never blocks. 1 with the next connection that knows the secret, 0 if there is none yet, or -1. */
+int acceptor_take(struct acceptor *acceptor, struct incoming *admitted, struct error *err);
+void acceptor_watch(const struct acceptor *acceptor, struct poll_list *polled);
 
 /* Starts to connect: a failure may show only when the socket is used. */
 int socket_dial(const union socket_address *address, struct error *err);

@@ -12,24 +12,24 @@ struct stream {
     LIST_ENTRY(stream) link;
     pthread_t thread;
     pthread_cond_t has_work;
-    struct job *first, **end; /* the first stays queued while it runs */
+    struct stream_job *first, **end; /* the first stays queued while it runs */
     bool high_priority, closing;
 };
 
 /* One recording of an event. It outlives the event if a stream still needs it. */
-struct mark {
+struct event_mark {
     unsigned holders;
     int64_t reached_at; /* 0 until then */
 };
 
 struct event {
     bool timed;
-    struct mark *latest;
+    struct event_mark *latest;
 };
 
 struct mark_job {
-    struct job job;
-    struct mark *mark;
+    struct stream_job job;
+    struct event_mark *mark;
 };
 
 /* One lock guards all streams, events and marks: none is held for more than a few stores. */
@@ -50,7 +50,7 @@ static void *run_stream(void *arg)
     struct stream *stream = arg;
     pthread_mutex_lock(&lock);
     while (stream->first || !stream->closing) {
-        struct job *job = stream->first;
+        struct stream_job *job = stream->first;
         if (!job) {
             pthread_cond_wait(&stream->has_work, &lock);
             continue;
@@ -69,14 +69,14 @@ static void *run_stream(void *arg)
     return NULL;
 }
 
-static void append(struct stream *stream, struct job *job)
+static void append(struct stream *stream, struct stream_job *job)
 {
     job->next = NULL;
     *stream->end = job;
     stream->end = &job->next;
 }
 
-void cpu_stream_submit(struct stream *stream, struct job *job)
+void cpu_stream_submit(struct stream *stream, struct stream_job *job)
 {
     pthread_mutex_lock(&lock);
     append(stream, job);
@@ -84,15 +84,15 @@ void cpu_stream_submit(struct stream *stream, struct job *job)
     pthread_cond_signal(&stream->has_work);
 }
 
-static void drop_mark(struct mark *mark)
+static void drop_mark(struct event_mark *mark)
 {
     if (mark && --mark->holders == 0)
         free(mark);
 }
 
-static void reach_mark(struct job *job)
+static void reach_mark(struct stream_job *job)
 {
-    struct mark *mark = ((struct mark_job *)job)->mark;
+    struct event_mark *mark = ((struct mark_job *)job)->mark;
     pthread_mutex_lock(&lock);
     mark->reached_at = clock_now();
     drop_mark(mark);
@@ -100,21 +100,22 @@ static void reach_mark(struct job *job)
     pthread_mutex_unlock(&lock);
 }
 
-static void await_and_drop(struct mark *mark)
+static void await_and_drop(struct event_mark *mark)
 {
     while (!mark->reached_at)
         pthread_cond_wait(&advanced, &lock);
     drop_mark(mark);
 }
 
-static void await_mark(struct job *job)
+static void await_mark(struct stream_job *job)
 {
     pthread_mutex_lock(&lock);
     await_and_drop(((struct mark_job *)job)->mark);
     pthread_mutex_unlock(&lock);
 }
 
-static void append_mark_job(struct stream *stream, void (*run)(struct job *), struct mark *mark)
+static void append_mark_job(struct stream *stream, void (*run)(struct stream_job *),
+                            struct event_mark *mark)
 {
     struct mark_job *job = xcalloc(1, sizeof *job);
     *job = (struct mark_job){.job.run = run, .mark = mark};
@@ -124,9 +125,9 @@ static void append_mark_job(struct stream *stream, void (*run)(struct job *), st
 }
 
 /* The caller holds the mark. An idle stream is there already, and its thread sleeps on. */
-static struct mark *mark_end_of(struct stream *stream)
+static struct event_mark *mark_end_of(struct stream *stream)
 {
-    struct mark *mark = xcalloc(1, sizeof *mark);
+    struct event_mark *mark = xcalloc(1, sizeof *mark);
     mark->holders = 1;
     if (stream->first)
         append_mark_job(stream, reach_mark, mark);
@@ -137,7 +138,7 @@ static struct mark *mark_end_of(struct stream *stream)
 
 int cpu_synchronize(struct error *err)
 {
-    struct mark **marks = NULL;
+    struct event_mark **marks = NULL;
     size_t count = 0;
     struct stream *stream;
 

@@ -4,12 +4,12 @@
 #include "worker/backend/backend.h"
 
 /* The first member of a struct from the heap, which the stream frees once `run` has returned. */
-struct job {
-    void (*run)(struct job *job);
-    struct job *next;
+struct stream_job {
+    void (*run)(struct stream_job *job);
+    struct stream_job *next;
 };
 
-void cpu_stream_submit(struct stream *stream, struct job *job);
+void cpu_stream_submit(struct stream *stream, struct stream_job *job);
 /* Waits for what all streams hold now. */
 int cpu_synchronize(struct error *err);
 

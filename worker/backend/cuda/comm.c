@@ -13,7 +13,7 @@ enum {
     SYMMETRIC_WINDOW = 1 /* NCCL_WIN_COLL_SYMMETRIC */
 };
 
-struct comm {
+struct cuda_comm {
     ncclComm_t handle;
     int rank, size;
 };
@@ -33,7 +33,7 @@ int cuda_comm_make_id(unsigned char id[COMM_ID_SIZE], struct error *err)
     return status;
 }
 
-static void comm_free(struct comm *comm)
+static void comm_free(struct cuda_comm *comm)
 {
     living--;
     free(comm);
@@ -45,15 +45,15 @@ struct comm *cuda_comm_create(const unsigned char id[COMM_ID_SIZE], int rank, in
     creations++;
     if (living++ == 0)
         debug_log_forget_transport();
-    struct comm *comm = xcalloc(1, sizeof *comm);
+    struct cuda_comm *comm = xcalloc(1, sizeof *comm);
     *comm = (struct comm){.rank = rank, .size = size};
     ncclUniqueId unique;
     memcpy(&unique, id, sizeof unique);
     if (nccl_check(nccl.CommInitRank(&comm->handle, size, unique, rank), "ncclCommInitRank", err)) {
-        cuda_comm_abort(comm);
+        cuda_comm_abort((struct comm *)comm);
         return NULL;
     }
-    return comm;
+    return (struct comm *)comm;
 }
 
 unsigned cuda_comm_creations(void)
@@ -62,7 +62,7 @@ unsigned cuda_comm_creations(void)
 }
 
 /* All-to-all, gather, scatter and the ring shift, as sends and receives in one group. */
-static ncclResult_t exchange(const struct comm *comm, const struct collective *call,
+static ncclResult_t exchange(const struct cuda_comm *comm, const struct collective *call,
                              cudaStream_t stream)
 {
     bool shift = call->op == OP_SENDRECV, gather = call->op == OP_GATHER;
@@ -85,7 +85,7 @@ static ncclResult_t exchange(const struct comm *comm, const struct collective *c
     return result == ncclSuccess ? ended : result;
 }
 
-static ncclResult_t issue(const struct comm *comm, const struct collective *call,
+static ncclResult_t issue(const struct cuda_comm *comm, const struct collective *call,
                           cudaStream_t stream)
 {
     const void *send = call->send;
@@ -145,9 +145,10 @@ int cuda_comm_check_type(enum collective_op op, enum data_type type, struct erro
     return nccl_require(NCCL_MOVES_FP8_ANYWHERE, err);
 }
 
-int cuda_comm_enqueue(struct comm *comm, const struct collective *call, struct stream *stream,
+int cuda_comm_enqueue(struct comm *opaque, const struct collective *call, struct stream *stream,
                       struct error *err)
 {
+    struct cuda_comm *comm = (struct cuda_comm *)opaque;
     const char *name = collective_op_names[call->op];
     if (call->type >= TYPE_F8E4M3 && nccl_require(NCCL_HAS_FP8, err) < 0)
         return -1;
@@ -166,16 +167,18 @@ int cuda_comm_batch_end(struct error *err)
     return nccl_check(nccl.GroupEnd(), "ncclGroupEnd", err);
 }
 
-int cuda_comm_check(struct comm *comm, struct error *err)
+int cuda_comm_check(struct comm *opaque, struct error *err)
 {
+    struct cuda_comm *comm = (struct cuda_comm *)opaque;
     ncclResult_t state = ncclSuccess;
     if (nccl_check(nccl.CommGetAsyncError(comm->handle, &state), "ncclCommGetAsyncError", err) < 0)
         return -1;
     return nccl_check(state, "NCCL", err);
 }
 
-void cuda_comm_abort(struct comm *comm)
+void cuda_comm_abort(struct comm *opaque)
 {
+    struct cuda_comm *comm = (struct cuda_comm *)opaque;
     if (!comm)
         return;
     if (comm->handle)
@@ -183,13 +186,14 @@ void cuda_comm_abort(struct comm *comm)
     comm_free(comm);
 }
 
-int cuda_comm_destroy(struct comm *comm, struct error *err)
+int cuda_comm_destroy(struct comm *opaque, struct error *err)
 {
+    struct cuda_comm *comm = (struct cuda_comm *)opaque;
     if (!comm)
         return 0;
     /* Destroying a failed communicator would leave this thread inside an NCCL group. */
-    if (cuda_comm_check(comm, err) < 0) {
-        cuda_comm_abort(comm);
+    if (cuda_comm_check(opaque, err) < 0) {
+        cuda_comm_abort(opaque);
         return -1;
     }
     int status = nccl_check(nccl.CommDestroy(comm->handle), "ncclCommDestroy", err);
@@ -198,9 +202,10 @@ int cuda_comm_destroy(struct comm *comm, struct error *err)
     return status;
 }
 
-void *cuda_comm_register(struct comm *comm, void *memory, size_t bytes, bool symmetric,
+void *cuda_comm_register(struct comm *opaque, void *memory, size_t bytes, bool symmetric,
                          struct error *err)
 {
+    struct cuda_comm *comm = (struct cuda_comm *)opaque;
     if (nccl_require(symmetric ? NCCL_HAS_WINDOWS : NCCL_HAS_REGISTRATION, err) < 0)
         return NULL;
     void *handle = NULL;
@@ -214,8 +219,9 @@ void *cuda_comm_register(struct comm *comm, void *memory, size_t bytes, bool sym
     return registration;
 }
 
-void cuda_comm_deregister(struct comm *comm, void *registration)
+void cuda_comm_deregister(struct comm *opaque, void *registration)
 {
+    struct cuda_comm *comm = (struct cuda_comm *)opaque;
     struct registration *known = registration;
     if (known && known->handle && comm)
         (known->symmetric ? nccl.CommWindowDeregister : nccl.CommDeregister)(comm->handle,

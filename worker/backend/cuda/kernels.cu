@@ -10,27 +10,27 @@ static __device__ size_t first_index()
     return size_t{blockIdx.x} * THREADS + threadIdx.x;
 }
 
-static __global__ void pgstore_fill(void *memory, size_t count, struct recipe recipe)
+static __global__ void pgstore_fill(void *memory, size_t count, struct pattern_constants constants)
 {
     for (size_t i = first_index(); i < count; i += gridDim.x * THREADS)
-        element_store(recipe.type, memory, i, pattern_element(&recipe, i));
+        element_store(constants.type, memory, i, pattern_element(&constants, i));
 }
 
-static __global__ void pgstore_verify(const void *memory, size_t count, struct recipe recipe,
-                                      struct mismatches *found)
+static __global__ void pgstore_verify(const void *memory, size_t count,
+                                      struct pattern_constants constants, struct mismatches *found)
 {
     unsigned long long wrong = 0;
     size_t index = 0;
     uint64_t bits = 0;
     for (size_t i = first_index(); i < count; i += gridDim.x * THREADS) {
-        uint64_t actual = element_load(recipe.type, memory, i);
-        if (actual != pattern_element(&recipe, i) && wrong++ == 0) {
+        uint64_t actual = element_load(constants.type, memory, i);
+        if (actual != pattern_element(&constants, i) && wrong++ == 0) {
             index = i;
             bits = actual;
         }
     }
     if (wrong > 0 && atomicAdd(reinterpret_cast<unsigned long long *>(&found->count), wrong) == 0)
-        describe_mismatch(found, &recipe, index, bits);
+        describe_mismatch(found, &constants, index, bits);
 }
 
 static __global__ void pgstore_flip_bit(uint8_t *memory, size_t bit)
@@ -76,14 +76,14 @@ cudaError_t launch_fill(void *memory, size_t count, const struct pattern *patter
                         cudaStream_t stream)
 {
     return launch(pgstore_fill, blocks_for(count), THREADS, stream, memory, count,
-                  pattern_recipe(pattern));
+                  pattern_constants(pattern));
 }
 
 cudaError_t launch_verify(const void *memory, size_t count, const struct pattern *pattern,
                           struct mismatches *found, cudaStream_t stream)
 {
     return launch(pgstore_verify, blocks_for(count), THREADS, stream, memory, count,
-                  pattern_recipe(pattern), found);
+                  pattern_constants(pattern), found);
 }
 
 cudaError_t launch_flip_bit(void *memory, size_t bit, cudaStream_t stream)

@@ -50,7 +50,7 @@ DEVICE bool is_full(Pack pack)
 }
 
 /* Bounds one wait. Host memory is far away, so it looks there only now and then. */
-struct Patience {
+struct WaitLimit {
     uint32_t polls = 0;
     int64_t deadline = 0;
 
@@ -157,7 +157,7 @@ template <int RANKS> struct Slots {
     /* Replaces each peer's pack with the one it sent, and empties the slots again. */
     __device__ bool receive(Pack (&packs)[RANKS]) const
     {
-        for (Patience patience;;) {
+        for (WaitLimit wait_limit;;) {
             uint32_t missing = 0;
             FOR_EACH_RANK(rank)
                 if (rank != call.rank)
@@ -166,7 +166,7 @@ template <int RANKS> struct Slots {
                 missing |= (rank != call.rank && !is_full(packs[rank])) << rank;
             if (!missing)
                 break;
-            if (!patience.lasts(call, missing))
+            if (!wait_limit.lasts(call, missing))
                 return false;
         }
         let_next_kernel_launch();
@@ -245,7 +245,7 @@ template <int RANKS> KERNEL void pgstore_two_shot(const __grid_constant__ peer_l
 
 /* Waits until this block has got here in every rank. With `publish`, what it stored in peers'
  * memory is visible to them afterwards; without, they learn only that earlier kernels ended. */
-DEVICE bool meet(const peer_launch &call, uint32_t meeting, bool publish)
+DEVICE bool meet(const peer_launch &call, uint32_t barrier_number, bool publish)
 {
     bool ok = true;
     if (publish)
@@ -255,15 +255,17 @@ DEVICE bool meet(const peer_launch &call, uint32_t meeting, bool publish)
         uint32_t *ours = &call.own->counters.arrivals[blockIdx.x][threadIdx.x];
         if (publish)
             asm volatile("fence.acq_rel.sys;" ::: "memory");
-        asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(theirs), "r"(meeting) : "memory");
+        asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(theirs), "r"(barrier_number)
+                     : "memory");
         uint32_t reached;
-        Patience patience;
+        WaitLimit wait_limit;
         do {
             asm volatile("ld.acquire.sys.global.u32 %0, [%1];"
                          : "=r"(reached)
                          : "l"(ours)
                          : "memory");
-        } while (int32_t(reached - meeting) < 0 && (ok = patience.lasts(call, 1U << threadIdx.x)));
+        } while (int32_t(reached - barrier_number) < 0 &&
+                 (ok = wait_limit.lasts(call, 1U << threadIdx.x)));
     }
     return __syncthreads_and(ok);
 }

@@ -8,12 +8,12 @@
 #include "worker/backend/cuda/runtime.h"
 
 /* What a rank tells the others. */
-struct card {
+struct peer_handle {
     cudaIpcMemHandle_t memory;
     cudaUUID_t gpu;
     int multiprocessors;
 };
-_Static_assert(sizeof(struct card) <= PEER_HANDLE_SIZE, "the card must fit");
+_Static_assert(sizeof(struct peer_handle) <= PEER_HANDLE_SIZE, "the handle must fit");
 
 struct peer_reducer {
     struct peer_launch common;
@@ -91,20 +91,20 @@ static int allocate(struct peer_launch *common, struct error *err)
     return cuda_stream_synchronize(stream, err);
 }
 
-static int write_card(struct workspace *own, unsigned char handle[PEER_HANDLE_SIZE],
-                      struct error *err)
+static int write_exported(struct workspace *own, unsigned char handle[PEER_HANDLE_SIZE],
+                          struct error *err)
 {
-    struct card card = {0};
+    struct peer_handle exported = {0};
     int ordinal;
     struct cudaDeviceProp device;
-    if (cuda_check(cudaIpcGetMemHandle(&card.memory, own), "cudaIpcGetMemHandle", err) < 0 ||
+    if (cuda_check(cudaIpcGetMemHandle(&exported.memory, own), "cudaIpcGetMemHandle", err) < 0 ||
         cuda_check(cudaGetDevice(&ordinal), "cudaGetDevice", err) < 0 ||
         cuda_check(cudaGetDeviceProperties(&device, ordinal), "cudaGetDeviceProperties", err) < 0)
         return -1;
-    card.gpu = device.uuid;
-    card.multiprocessors = device.multiProcessorCount;
+    exported.gpu = device.uuid;
+    exported.multiprocessors = device.multiProcessorCount;
     memset(handle, 0, PEER_HANDLE_SIZE);
-    memcpy(handle, &card, sizeof card);
+    memcpy(handle, &exported, sizeof exported);
     return 0;
 }
 
@@ -127,7 +127,7 @@ static struct peer_reducer *create(int rank, int size, int64_t timeout,
         .lane_packs = INBOX_BYTES / PACK_BYTES / (size * WARP_THREADS) * WARP_THREADS,
     };
     if (load_kernels(reducer, err) < 0 || allocate(&reducer->common, err) < 0 ||
-        write_card(reducer->common.own, handle, err) < 0) {
+        write_exported(reducer->common.own, handle, err) < 0) {
         destroy(reducer);
         return NULL;
     }
@@ -136,14 +136,14 @@ static struct peer_reducer *create(int rank, int size, int64_t timeout,
 
 /* Blocks wait for their peers', so all must be resident together, also where ranks share a GPU.
  * Every rank arrives at the same number. */
-static unsigned count_blocks(const struct card *cards, int size)
+static unsigned count_blocks(const struct peer_handle *exports, int size)
 {
     int blocks = PEER_MAX_BLOCKS;
     for (int rank = 0; rank < size; rank++) {
         int sharers = 1;
         for (int other = rank + 1; other < size; other++)
-            sharers += memcmp(&cards[rank].gpu, &cards[other].gpu, sizeof cards->gpu) == 0;
-        blocks = MIN_OF(blocks, cards[rank].multiprocessors / sharers);
+            sharers += memcmp(&exports[rank].gpu, &exports[other].gpu, sizeof exports->gpu) == 0;
+        blocks = MIN_OF(blocks, exports[rank].multiprocessors / sharers);
     }
     return (unsigned)MAX_OF(blocks, 1);
 }
@@ -152,17 +152,17 @@ static int connect_peers(struct peer_reducer *reducer, const unsigned char *hand
                          struct error *err)
 {
     struct peer_launch *common = &reducer->common;
-    struct card cards[PEER_MAX_RANKS];
+    struct peer_handle exports[PEER_MAX_RANKS];
     for (int rank = 0; rank < common->size; rank++) {
-        memcpy(&cards[rank], handles + (size_t)rank * PEER_HANDLE_SIZE, sizeof *cards);
+        memcpy(&exports[rank], handles + (size_t)rank * PEER_HANDLE_SIZE, sizeof *exports);
         void *mapped = common->own;
-        if (rank != common->rank && cuda_check(cudaIpcOpenMemHandle(&mapped, cards[rank].memory,
+        if (rank != common->rank && cuda_check(cudaIpcOpenMemHandle(&mapped, exports[rank].memory,
                                                                     cudaIpcMemLazyEnablePeerAccess),
                                                "cudaIpcOpenMemHandle", err) < 0)
             return error_wrap(err, "cannot map the memory of rank %d", rank);
         common->workspaces[rank] = mapped;
     }
-    reducer->blocks = count_blocks(cards, common->size);
+    reducer->blocks = count_blocks(exports, common->size);
     return 0;
 }
 

@@ -51,7 +51,7 @@ static void report(struct probe_context *context, const struct device_info *devi
     context->emit(context, "duplicate_gpu", row);
 }
 
-static enum probe_result run(struct probe_context *context, struct error *err)
+static enum probe_result duplicate_gpu_run(struct probe_context *context, struct error *err)
 {
     struct device_info device;
     struct error failure;
@@ -87,6 +87,6 @@ static enum probe_result run(struct probe_context *context, struct error *err)
 
 const struct probe duplicate_gpu_probe = {
     .name = "duplicate-gpu",
-    .run = run,
+    .run = duplicate_gpu_run,
     .on_first_device = true,
 };

@@ -7,52 +7,52 @@
 #include <stdlib.h>
 
 #include "proto/util/clock.h"
-#include "worker/probes/held.h"
 #include "worker/probes/probes.h"
+#include "worker/probes/process_group/held_stream.h"
 
 enum {
     MAX_CALL_SPANS = 2000 /* on one rank's timeline; the counts and the kernels have no limit */
 };
 
 /* A kernel, a call, or an unbroken run of polling calls on one thread. */
-struct span {
+struct trace_span {
     bool is_kernel, polls;
     char *name;
     uint32_t lane;
     int64_t start, end, count;
 };
 
-struct kernels {
+struct kernel_counts {
     int count;
     struct ranks streams;
 };
 
-struct tally {
-    struct kernels library, spin;
+struct trace_summary {
+    struct kernel_counts library, spin;
     int64_t calls[TRACED_CALLS];
-    struct span *spans;
+    struct trace_span *spans;
     size_t span_count, call_spans;
 };
 
-static struct span *latest_call_on(struct tally *tally, uint32_t lane)
+static struct trace_span *latest_call_on(struct trace_summary *summary, uint32_t lane)
 {
-    for (size_t i = tally->span_count; i-- > 0;)
-        if (!tally->spans[i].is_kernel && tally->spans[i].lane == lane)
-            return &tally->spans[i];
+    for (size_t i = summary->span_count; i-- > 0;)
+        if (!summary->spans[i].is_kernel && summary->spans[i].lane == lane)
+            return &summary->spans[i];
     return NULL;
 }
 
-static void add_span(struct tally *tally, const struct trace_record *record)
+static void add_span(struct trace_summary *summary, const struct trace_record *record)
 {
     bool polls = !record->is_kernel && strstr(record->name, "Query");
-    struct span *latest = polls ? latest_call_on(tally, record->lane) : NULL;
+    struct trace_span *latest = polls ? latest_call_on(summary, record->lane) : NULL;
     int64_t end = record->start + record->elapsed;
 
     if (latest && latest->polls) {
         latest->end = MAX_OF(latest->end, end);
         latest->count++;
-    } else if (record->is_kernel || tally->call_spans++ < MAX_CALL_SPANS) {
-        *ARRAY_PUSH(tally->spans, tally->span_count) = (struct span){
+    } else if (record->is_kernel || summary->call_spans++ < MAX_CALL_SPANS) {
+        *ARRAY_PUSH(summary->spans, summary->span_count) = (struct trace_span){
             .is_kernel = record->is_kernel,
             .polls = polls,
             .name = xstrdup(record->name),
@@ -66,31 +66,31 @@ static void add_span(struct tally *tally, const struct trace_record *record)
 
 static void count_record(void *arg, const struct trace_record *record)
 {
-    struct tally *tally = arg;
+    struct trace_summary *summary = arg;
 
-    add_span(tally, record);
+    add_span(summary, record);
     if (!record->is_kernel) {
         for (int i = 0; i < TRACED_CALLS; i++)
-            tally->calls[i] += starts_with(record->name, traced_call_names[i]);
+            summary->calls[i] += starts_with(record->name, traced_call_names[i]);
         return;
     }
     /* The library's kernel names differ between versions, and all of them start alike. */
-    struct kernels *kind = strstr(record->name, "nccl")   ? &tally->library
-                           : strstr(record->name, "spin") ? &tally->spin
-                                                          : NULL;
+    struct kernel_counts *kind = strstr(record->name, "nccl")   ? &summary->library
+                                 : strstr(record->name, "spin") ? &summary->spin
+                                                                : NULL;
     if (kind) {
         kind->count++;
         ranks_add(&kind->streams, (int)record->lane);
     }
 }
 
-static void free_tally(struct tally *tally)
+static void free_tally(struct trace_summary *summary)
 {
-    for (size_t i = 0; i < tally->span_count; i++)
-        free(tally->spans[i].name);
-    free(tally->spans);
-    ranks_free(&tally->library.streams);
-    ranks_free(&tally->spin.streams);
+    for (size_t i = 0; i < summary->span_count; i++)
+        free(summary->spans[i].name);
+    free(summary->spans);
+    ranks_free(&summary->library.streams);
+    ranks_free(&summary->spin.streams);
 }
 
 static void add_streams(cJSON *row, const char *column, const struct ranks *streams)
@@ -104,40 +104,41 @@ static void add_streams(cJSON *row, const char *column, const struct ranks *stre
 }
 
 static void report_streams(struct probe_context *context, const struct device_info *device,
-                           const struct tally *tally, const struct held_faults *faults)
+                           const struct trace_summary *summary,
+                           const struct held_stream_faults *faults)
 {
     cJSON *row = json_object();
     bool disjoint = true;
 
-    for (size_t i = 0; i < tally->spin.streams.count; i++)
-        disjoint &= ranks_find(&tally->library.streams, tally->spin.streams.at[i]) < 0;
+    for (size_t i = 0; i < summary->spin.streams.count; i++)
+        disjoint &= ranks_find(&summary->library.streams, summary->spin.streams.at[i]) < 0;
     json_add_textf(row, "device", "%s (%d)", device->name, device->ordinal);
-    json_add_integer(row, "nccl_kernel_count", tally->library.count);
-    json_add_integer(row, "sleep_kernel_count", tally->spin.count);
-    add_streams(row, "nccl_streams", &tally->library.streams);
-    add_streams(row, "current_sleep_streams", &tally->spin.streams);
+    json_add_integer(row, "nccl_kernel_count", summary->library.count);
+    json_add_integer(row, "sleep_kernel_count", summary->spin.count);
+    add_streams(row, "nccl_streams", &summary->library.streams);
+    add_streams(row, "current_sleep_streams", &summary->spin.streams);
     json_add_integer(row, "streams_disjoint", disjoint);
     json_add_integer(row, "rank", context->world_rank);
     json_add_integer(row, "correct", !faults->wrong);
     context->emit(context, "stream_summary", row);
 }
 
-static void report_calls(struct probe_context *context, const struct tally *tally)
+static void report_calls(struct probe_context *context, const struct trace_summary *summary)
 {
     for (int i = 0; i < TRACED_CALLS; i++) {
         cJSON *row = json_object();
         json_add_text(row, "api", traced_call_names[i]);
-        json_add_integer(row, "calls", tally->calls[i]);
+        json_add_integer(row, "calls", summary->calls[i]);
         json_add_integer(row, "rank", context->world_rank);
         context->emit(context, "cuda_api_calls", row);
     }
 }
 
-static void report_timeline(struct probe_context *context, const struct tally *tally,
+static void report_timeline(struct probe_context *context, const struct trace_summary *summary,
                             int64_t origin)
 {
-    for (size_t i = 0; i < tally->span_count; i++) {
-        const struct span *span = &tally->spans[i];
+    for (size_t i = 0; i < summary->span_count; i++) {
+        const struct trace_span *span = &summary->spans[i];
         cJSON *row = json_object();
 
         json_add_integer(row, "rank", context->world_rank);
@@ -169,7 +170,8 @@ static int agree_on_origin(struct probe_context *context, int64_t *origin, struc
     return result;
 }
 
-static int run_traced_cycle(struct held *held, struct held_faults *faults, struct error *err)
+static int run_traced_cycle(struct held_stream *held, struct held_stream_faults *faults,
+                            struct error *err)
 {
     struct probe_context *context = held->context;
     const struct backend *backend = context->backend;
@@ -177,12 +179,12 @@ static int run_traced_cycle(struct held *held, struct held_faults *faults, struc
     int64_t hold = backend->cycles_to_time(json_integer(context->params, "sleep_cycles", 0));
 
     if (group_barrier(world, context->stream, err) < 0 ||
-        held_spin(held, hold, context->stream, err) < 0 || held_refill(held, err) < 0)
+        held_stream_spin(held, hold, context->stream, err) < 0 || held_stream_refill(held, err) < 0)
         return -1;
     struct work *work = group_enqueue(world, &held->call, context->stream, err);
     if (!work || work_wait(work, context->stream, err) < 0 ||
         backend->synchronize(err) < 0 || /* bounded by the watchdog */
-        held_finish(held, work, err) < 0 || held_judge(held, faults, err) < 0 ||
+        held_stream_finish(held, work, err) < 0 || held_stream_judge(held, faults, err) < 0 ||
         group_barrier(world, context->stream, err) < 0)
         return -1;
     return backend->synchronize(err);
@@ -192,7 +194,7 @@ static int run_traced_cycle(struct held *held, struct held_faults *faults, struc
 static int start_tracing(struct probe_context *context, struct error *err)
 {
     const struct trace_ops *tracer = context->backend->tracer;
-    struct tally unwanted = {0};
+    struct trace_summary unwanted = {0};
     struct error ignored;
 
     bool started = tracer->start(err) == 0;
@@ -204,49 +206,51 @@ static int start_tracing(struct probe_context *context, struct error *err)
     return agreed;
 }
 
-static int trace(struct probe_context *context, struct held *held, struct error *err)
+static int trace(struct probe_context *context, struct held_stream *held, struct error *err)
 {
     const struct backend *backend = context->backend;
     struct device_info device;
-    struct tally tally = {0};
-    struct held_faults faults = {0};
+    struct trace_summary summary = {0};
+    struct held_stream_faults faults = {0};
     int64_t origin = 0;
 
     backend->range_push("traced cycle");
     int result = run_traced_cycle(held, &faults, err);
     backend->range_pop();
-    if (result < 0 || backend->tracer->stop(count_record, &tally, err) < 0 ||
+    if (result < 0 || backend->tracer->stop(count_record, &summary, err) < 0 ||
         backend->describe_device(context->device, &device, err) < 0 ||
         agree_on_origin(context, &origin, err) < 0) {
         result = -1;
     } else {
-        report_streams(context, &device, &tally, &faults);
-        report_calls(context, &tally);
-        report_timeline(context, &tally, origin);
+        report_streams(context, &device, &summary, &faults);
+        report_calls(context, &summary);
+        report_timeline(context, &summary, origin);
     }
-    free_tally(&tally);
+    free_tally(&summary);
     return result;
 }
 
-static enum probe_result run(struct probe_context *context, struct error *err)
+static enum probe_result stream_trace_run(struct probe_context *context, struct error *err)
 {
     struct group *world = pg_world(context->pg);
-    struct held held;
+    struct held_stream held;
 
     if (!context->backend->tracer) {
         error_set(err, "the %s backend has no CUPTI tracing", context->backend->name);
         return PROBE_SKIPPED;
     }
     /* The warm-up keeps the communicator's set-up out of the trace. */
-    if (held_open(&held, context, (size_t)json_integer(context->params, "bytes", 0), err) < 0 ||
-        held_warm_up(&held, world, err) < 0 || group_barrier(world, context->stream, err) < 0)
+    if (held_stream_open(&held, context, (size_t)json_integer(context->params, "bytes", 0), err) <
+            0 ||
+        held_stream_warm_up(&held, world, err) < 0 ||
+        group_barrier(world, context->stream, err) < 0)
         return PROBE_FAILED;
 
     int tracing = start_tracing(context, err);
     if (tracing < 0 || (tracing && trace(context, &held, err) < 0))
         return PROBE_FAILED;
-    held_close(&held);
+    held_stream_close(&held);
     return tracing ? PROBE_DONE : PROBE_SKIPPED;
 }
 
-const struct probe stream_trace_probe = {.name = "stream-trace", .run = run};
+const struct probe stream_trace_probe = {.name = "stream-trace", .run = stream_trace_run};

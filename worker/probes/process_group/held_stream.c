@@ -1,16 +1,16 @@
-#include "worker/probes/held.h"
+#include "worker/probes/process_group/held_stream.h"
 
 #include "proto/util/clock.h"
 
 /* A host that is still late after a hold this long is blocked, not busy. */
 static const int64_t long_enough = SECONDS(1);
 
-static int drain(const struct held *held, struct error *err)
+static int drain(const struct held_stream *held, struct error *err)
 {
     return group_drain(pg_world(held->context->pg), held->context->stream, err);
 }
 
-static struct pattern pattern_of(const struct held *held, int rank, uint64_t round)
+static struct pattern pattern_of(const struct held_stream *held, int rank, uint64_t round)
 {
     return (struct pattern){
         .type = held->call.type,
@@ -21,11 +21,12 @@ static struct pattern pattern_of(const struct held *held, int rank, uint64_t rou
     };
 }
 
-int held_open(struct held *held, struct probe_context *context, size_t bytes, struct error *err)
+int held_stream_open(struct held_stream *held, struct probe_context *context, size_t bytes,
+                     struct error *err)
 {
     const struct backend *backend = context->backend;
 
-    *held = (struct held){
+    *held = (struct held_stream){
         .context = context,
         .call = {.op = OP_ALL_REDUCE,
                  .count = bytes / sizeof(float),
@@ -39,12 +40,12 @@ int held_open(struct held *held, struct probe_context *context, size_t bytes, st
     held->end = held->start ? backend->event_create(true, err) : NULL;
     if (!held->end || backend->set(held->call.recv, 0, bytes, context->stream, err) < 0 ||
         backend->set(held->found, 0, sizeof *held->found, context->stream, err) < 0 ||
-        held_refill(held, err) < 0)
+        held_stream_refill(held, err) < 0)
         return -1;
     return drain(held, err);
 }
 
-void held_close(struct held *held)
+void held_stream_close(struct held_stream *held)
 {
     const struct backend *backend = held->context->backend;
 
@@ -55,7 +56,8 @@ void held_close(struct held *held)
     backend->release(held->input);
 }
 
-int held_spin(struct held *held, int64_t duration, struct stream *stream, struct error *err)
+int held_stream_spin(struct held_stream *held, int64_t duration, struct stream *stream,
+                     struct error *err)
 {
     const struct backend *backend = held->context->backend;
 
@@ -65,13 +67,13 @@ int held_spin(struct held *held, int64_t duration, struct stream *stream, struct
     return backend->event_record(held->end, stream, err);
 }
 
-bool held_is_spinning(const struct held *held)
+bool held_stream_is_spinning(const struct held_stream *held)
 {
     struct error sticky;
     return held->context->backend->event_query(held->end, &sticky) == READY_NOT_YET;
 }
 
-int held_refill(struct held *held, struct error *err)
+int held_stream_refill(struct held_stream *held, struct error *err)
 {
     const struct probe_context *context = held->context;
     struct pattern pattern = pattern_of(held, context->rank, ++held->round);
@@ -79,7 +81,7 @@ int held_refill(struct held *held, struct error *err)
     return context->backend->fill(held->input, held->call.count, &pattern, context->stream, err);
 }
 
-static int compare(struct held *held, int rank, uint64_t round, struct stream *stream,
+static int compare(struct held_stream *held, int rank, uint64_t round, struct stream *stream,
                    struct error *err)
 {
     struct pattern expected = pattern_of(held, rank, round);
@@ -88,13 +90,13 @@ static int compare(struct held *held, int rank, uint64_t round, struct stream *s
                                           stream, err);
 }
 
-int held_read(struct held *held, struct stream *stream, struct error *err)
+int held_stream_read(struct held_stream *held, struct stream *stream, struct error *err)
 {
     held->read_early = true;
     return compare(held, PATTERN_REDUCED, held->round, stream, err);
 }
 
-int held_finish(struct held *held, struct work *work, struct error *err)
+int held_stream_finish(struct held_stream *held, struct work *work, struct error *err)
 {
     int64_t deadline = clock_now() + held->context->timeout;
 
@@ -109,7 +111,7 @@ int held_finish(struct held *held, struct work *work, struct error *err)
 }
 
 /* Takes what the comparisons so far have found, and clears it. */
-static int collect(struct held *held, struct mismatches *found, struct error *err)
+static int collect(struct held_stream *held, struct mismatches *found, struct error *err)
 {
     const struct backend *backend = held->context->backend;
     struct stream *stream = held->context->stream;
@@ -120,15 +122,16 @@ static int collect(struct held *held, struct mismatches *found, struct error *er
     return backend->stream_synchronize(stream, err);
 }
 
-int held_compare(struct held *held, int rank, uint64_t round, struct mismatches *found,
-                 struct error *err)
+int held_stream_compare(struct held_stream *held, int rank, uint64_t round,
+                        struct mismatches *found, struct error *err)
 {
     if (compare(held, rank, round, held->context->stream, err) < 0)
         return -1;
     return collect(held, found, err);
 }
 
-int held_judge(struct held *held, struct held_faults *faults, struct error *err)
+int held_stream_judge(struct held_stream *held, struct held_stream_faults *faults,
+                      struct error *err)
 {
     bool read_early = held->read_early;
     struct mismatches fresh;
@@ -140,7 +143,7 @@ int held_judge(struct held *held, struct held_faults *faults, struct error *err)
     if (read_early && fresh.count == 0)
         return 0;
 
-    if (held_compare(held, PATTERN_REDUCED, held->round, &fresh, err) < 0)
+    if (held_stream_compare(held, PATTERN_REDUCED, held->round, &fresh, err) < 0)
         return -1;
     if (fresh.count == 0) {
         faults->unordered |= read_early;
@@ -148,7 +151,7 @@ int held_judge(struct held *held, struct held_faults *faults, struct error *err)
     }
 
     faults->wrong = true;
-    if (held_compare(held, PATTERN_REDUCED, held->round - 1, &stale, err) < 0)
+    if (held_stream_compare(held, PATTERN_REDUCED, held->round - 1, &stale, err) < 0)
         return -1;
     if (stale.count < fresh.count)
         faults->unfenced = true;
@@ -157,28 +160,29 @@ int held_judge(struct held *held, struct held_faults *faults, struct error *err)
     return 0;
 }
 
-int held_warm_up(struct held *held, struct group *group, struct error *err)
+int held_stream_warm_up(struct held_stream *held, struct group *group, struct error *err)
 {
     struct mismatches found;
 
-    if (held_refill(held, err) < 0 || drain(held, err) < 0)
+    if (held_stream_refill(held, err) < 0 || drain(held, err) < 0)
         return -1;
     struct work *work = group_enqueue(group, &held->call, held->context->stream, err);
-    if (!work || held_finish(held, work, err) < 0 ||
-        held_compare(held, PATTERN_REDUCED, held->round, &found, err) < 0)
+    if (!work || held_stream_finish(held, work, err) < 0 ||
+        held_stream_compare(held, PATTERN_REDUCED, held->round, &found, err) < 0)
         return -1;
     if (found.count)
         probe_report_wrong(held->context, &held->call, &found);
     return 0;
 }
 
-int held_repeat(struct held *held, bool overtaken, int64_t duration, struct error *err)
+int held_stream_repeat(struct held_stream *held, bool overtaken, int64_t duration,
+                       struct error *err)
 {
     /* The longer hold must leave room within the time that the task may go without progress. */
     int64_t longest = MIN_OF(long_enough, held->context->task_timeout / HELD_GROWTH / 2);
 
-    held->hopeless |= overtaken && duration >= longest;
+    held->always_overtaken |= overtaken && duration >= longest;
     int agreed = group_host_agree(pg_world(held->context->pg),
-                                  overtaken && !held->hopeless ? "overtaken" : NULL, err);
+                                  overtaken && !held->always_overtaken ? "overtaken" : NULL, err);
     return agreed < 0 ? -1 : !agreed;
 }

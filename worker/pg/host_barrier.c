@@ -9,23 +9,23 @@ enum {
     KEY_SIZE = GROUP_NAME_SIZE + 64
 };
 
-int64_t meeting_begin(struct group *group)
+int64_t host_barrier_begin(struct group *group)
 {
     static const struct collective no_data = {.op = OP_ALL_REDUCE, .type = TYPE_UINT8};
 
-    board_enqueued(group->meeting_ledger, ++group->meetings, &no_data);
+    board_enqueued(group->barriers_on_board, ++group->host_barriers, &no_data);
     /* A short limit on the group's Work says nothing about how far its members may drift apart. */
     return clock_now() + MAX_OF(group->options.timeout, group->pg->config.timeout);
 }
 
-void meeting_end(struct group *group)
+void host_barrier_end(struct group *group)
 {
-    board_completed(group->meeting_ledger, group->meetings);
+    board_completed(group->barriers_on_board, group->host_barriers);
 }
 
-static const char *meeting_key(const struct group *group, const char *use, char key[KEY_SIZE])
+static const char *barrier_key(const struct group *group, const char *use, char key[KEY_SIZE])
 {
-    snprintf(key, KEY_SIZE, "%s/%s/%" PRIu64, use, group->name, group->meetings);
+    snprintf(key, KEY_SIZE, "%s/%s/%" PRIu64, use, group->name, group->host_barriers);
     return key;
 }
 
@@ -33,16 +33,16 @@ static int await_members(struct group *group, int64_t deadline, struct error *er
 {
     char key[KEY_SIZE];
 
-    if (store_client_barrier(group->pg->config.store, meeting_key(group, "barrier", key),
-                             group_size(group), deadline, err) < 0)
+    if (store_client_barrier(group->pg->config.store, barrier_key(group, "barrier", key),
+                             (int)group->members.count, deadline, err) < 0)
         return error_wrap(err, "waiting for the members of group %s", group->name);
-    meeting_end(group);
+    host_barrier_end(group);
     return 0;
 }
 
 int group_host_barrier(struct group *group, struct error *err)
 {
-    return group->rank < 0 ? 0 : await_members(group, meeting_begin(group), err);
+    return group->rank < 0 ? 0 : await_members(group, host_barrier_begin(group), err);
 }
 
 int group_host_agree(struct group *group, const char *objection, struct error *err)
@@ -51,13 +51,13 @@ int group_host_agree(struct group *group, const char *objection, struct error *e
         return 1;
 
     struct store_client *store = group->pg->config.store;
-    int64_t deadline = meeting_begin(group);
+    int64_t deadline = host_barrier_begin(group);
     struct buf first = {0};
     bool objected = objection != NULL;
     char key[KEY_SIZE];
     int result = 0;
 
-    meeting_key(group, "objection", key);
+    barrier_key(group, "objection", key);
     if (objection)
         result = store_client_compare_set(
             store, key, "", *objection ? objection : "no reason given", &first, deadline, err);
@@ -73,16 +73,16 @@ int group_host_agree(struct group *group, const char *objection, struct error *e
     return result < 0 ? -1 : !objected;
 }
 
-int meeting_pool(struct group *group, int64_t topic, const void *mine, size_t length,
-                 struct buf *all, struct error *err)
+int host_barrier_gather(struct group *group, int64_t topic, const void *mine, size_t length,
+                        struct buf *all, struct error *err)
 {
     struct store_client *store = group->pg->config.store;
-    int64_t deadline = meeting_begin(group);
+    int64_t deadline = host_barrier_begin(group);
     char use[32];
     char key[KEY_SIZE];
 
     snprintf(use, sizeof use, "pool/%" PRId64, topic);
-    meeting_key(group, use, key);
+    barrier_key(group, use, key);
     if (store_client_append(store, key, mine, length, deadline, err) < 0 ||
         await_members(group, deadline, err) < 0)
         return -1;

@@ -2,27 +2,27 @@
 #include "proto/plan/probes/comm_cache.h"
 
 #include "proto/util/clock.h"
-#include "worker/probes/held.h"
 #include "worker/probes/probes.h"
+#include "worker/probes/process_group/held_stream.h"
 
-struct experiment {
+struct comm_cache_test {
     struct probe_context *context;
-    struct held held;
+    struct held_stream held;
     struct group *groups[CACHE_GROUPS];
     unsigned earlier_creations; /* by earlier steps in this process */
 };
 
-static int run_cycle(struct experiment *experiment, enum cache_group which, int cycle,
+static int run_cycle(struct comm_cache_test *test, enum cache_group which, int cycle,
                      struct error *err)
 {
-    struct probe_context *context = experiment->context;
+    struct probe_context *context = test->context;
     const struct backend *backend = context->backend;
-    struct group *group = experiment->groups[which];
-    struct held *held = &experiment->held;
-    struct held_faults faults = {0};
+    struct group *group = test->groups[which];
+    struct held_stream *held = &test->held;
+    struct held_stream_faults faults = {0};
     struct cache_entry entry;
 
-    if (held_refill(held, err) < 0 || group_drain(group, context->stream, err) < 0)
+    if (held_stream_refill(held, err) < 0 || group_drain(group, context->stream, err) < 0)
         return -1;
 
     unsigned before = backend->comm_creations();
@@ -36,7 +36,8 @@ static int run_cycle(struct experiment *experiment, enum cache_group which, int 
         result = backend->synchronize(err); /* bounded by the watchdog */
     int64_t synchronized = clock_now();
     backend->range_pop();
-    if (result < 0 || held_finish(held, work, err) < 0 || held_judge(held, &faults, err) < 0)
+    if (result < 0 || held_stream_finish(held, work, err) < 0 ||
+        held_stream_judge(held, &faults, err) < 0)
         return -1;
     unsigned after = backend->comm_creations();
 
@@ -54,8 +55,8 @@ static int run_cycle(struct experiment *experiment, enum cache_group which, int 
     json_add_number(row, "wait_us", to_microseconds(waited - enqueued));
     json_add_number(row, "device_sync_us", to_microseconds(synchronized - waited));
     json_add_integer(row, "correct", !faults.wrong);
-    json_add_integer(row, "creations_before", before - experiment->earlier_creations);
-    json_add_integer(row, "creations_after", after - experiment->earlier_creations);
+    json_add_integer(row, "creations_before", before - test->earlier_creations);
+    json_add_integer(row, "creations_after", after - test->earlier_creations);
     json_add_integer(row, "stream_priority", priority);
     json_add_integer(row, "includes_startup", before == 0 && after > 0);
     context->emit(context, "communicator_cache_runtime", row);
@@ -73,9 +74,9 @@ static int make_groups(struct pg *pg, struct group *groups[CACHE_GROUPS], struct
     return groups[CACHE_STANDARD] && groups[CACHE_HIGH_PRIORITY] ? 0 : -1;
 }
 
-static enum probe_result run(struct probe_context *context, struct error *err)
+static enum probe_result comm_cache_run(struct probe_context *context, struct error *err)
 {
-    struct experiment experiment = {
+    struct comm_cache_test test = {
         .context = context,
         .earlier_creations = context->backend->comm_creations(),
     };
@@ -83,16 +84,16 @@ static enum probe_result run(struct probe_context *context, struct error *err)
     int first = name_index(cache_group_names, json_text(context->params, "first", "world"));
     size_t bytes = (size_t)json_integer(context->params, "bytes", 0);
 
-    if (make_groups(context->pg, experiment.groups, err) < 0 ||
-        held_open(&experiment.held, context, bytes, err) < 0)
+    if (make_groups(context->pg, test.groups, err) < 0 ||
+        held_stream_open(&test.held, context, bytes, err) < 0)
         return PROBE_FAILED;
     for (int done = 0; done < CACHE_GROUPS * cycles; done++) {
         board_progress(context->board, done, (int64_t)CACHE_GROUPS * cycles);
-        if (run_cycle(&experiment, (first + done / cycles) % CACHE_GROUPS, done % cycles, err) < 0)
+        if (run_cycle(&test, (first + done / cycles) % CACHE_GROUPS, done % cycles, err) < 0)
             return PROBE_FAILED;
     }
-    held_close(&experiment.held);
+    held_stream_close(&test.held);
     return PROBE_DONE;
 }
 
-const struct probe comm_cache_probe = {.name = "comm-cache", .run = run};
+const struct probe comm_cache_probe = {.name = "comm-cache", .run = comm_cache_run};

@@ -115,7 +115,7 @@ static cJSON *describe_rank(const struct probe_context *context, const struct de
     return row;
 }
 
-static enum probe_result run(struct probe_context *context, struct error *err)
+static enum probe_result mapping_run(struct probe_context *context, struct error *err)
 {
     const struct backend *backend = context->backend;
     int pair_start = context->rank - context->rank % 2;
@@ -150,4 +150,4 @@ static enum probe_result run(struct probe_context *context, struct error *err)
     return PROBE_DONE;
 }
 
-const struct probe mapping_probe = {.name = "mapping", .run = run};
+const struct probe mapping_probe = {.name = "mapping", .run = mapping_run};

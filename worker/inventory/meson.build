@@ -1,0 +1,1 @@
+worker_sources += files('collect.c')
