@@ -1,5 +1,6 @@
 proto_sources = []
 subdir('util')
+subdir('board')
 subdir('wire')
 subdir('plan')
 subdir('model')

@@ -77,7 +77,7 @@ static int set_up(struct bench *bench, int rank, struct error *err)
 
     if (backend->load(&(struct backend_config){0}, err) < 0 || backend->open_device(0, err) < 0)
         return -1;
-    struct board *board = board_create(&board_fd, err);
+    struct board *board = board_create(&board_fd);
     void *buffer = backend->allocate(BYTES, false, err);
     bench->caller = backend->stream_create(false, err);
     if (!board || !buffer || !bench->caller ||

@@ -1,7 +1,8 @@
 #include <unistd.h>
 
+#include "proto/plan/collective.h"
 #include "tests/unit/unit.h"
-#include "worker/pg/board.h"
+#include "worker/agent/board_state.h"
 
 /* Two mappings of one board, as a rank and its agent have. */
 struct sides {
@@ -9,16 +10,15 @@ struct sides {
     cJSON *state;
 };
 
-static const struct collective small = {.op = OP_ALL_REDUCE, .count = 4, .type = TYPE_FLOAT};
-static const struct collective large = {.op = OP_ALL_GATHER, .count = 99, .type = TYPE_HALF};
+static const struct board_call small = {.op = OP_ALL_REDUCE, .count = 4, .type = TYPE_FLOAT};
+static const struct board_call large = {.op = OP_ALL_GATHER, .count = 99, .type = TYPE_HALF};
 
 static int open_sides(void **fixture)
 {
     static struct sides sides;
-    struct error err;
     int fd;
-    sides = (struct sides){.agent = board_create(&fd, &err)};
-    sides.rank = board_attach(fd, &err);
+    sides = (struct sides){.agent = board_create(&fd)};
+    sides.rank = board_attach(fd);
     close(fd);
     *fixture = &sides;
     return sides.rank ? 0 : -1;
@@ -37,7 +37,7 @@ static const cJSON *look(struct sides *sides)
 {
     cJSON_Delete(sides->state);
     sides->state = json_object();
-    board_describe(sides->agent, sides->state);
+    board_state_describe(sides->agent, sides->state);
     return sides->state;
 }
 

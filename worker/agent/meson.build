@@ -1,5 +1,6 @@
 worker_sources += files(
   'agent.c',
+  'board_state.c',
   'child.c',
   'environment.c',
   'inventory.c',

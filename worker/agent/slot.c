@@ -2,7 +2,7 @@
  * and preflight would take the old one for another job. */
 #include "worker/agent/slot.h"
 
-#include <stdio.h>
+#include <assert.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,10 +10,10 @@
 #include "proto/plan/catalog.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "worker/agent/board_state.h"
 #include "worker/agent/child.h"
 #include "worker/agent/environment.h"
 #include "worker/agent/transcript.h"
-#include "worker/pg/board.h"
 
 #define EXIT_GRACE SECONDS(3)         /* from being asked to exit until being killed */
 #define KILL_GRACE SECONDS(5)         /* from then until being given up as stuck in the kernel */
@@ -31,17 +31,25 @@ enum stage {
     STAGE_WORKING,
 };
 
+enum process_state {
+    PROCESS_NONE,
+    PROCESS_RUNNING,
+    PROCESS_FROZEN,  /* in a task, and its heartbeat has stood still for too long */
+    PROCESS_FAILED,  /* in its last task: good for no other */
+    PROCESS_EXITING, /* asked to */
+    PROCESS_KILLED,
+    PROCESS_DIED, /* gone between tasks, which the next task has yet to report */
+};
+
 struct process {
+    enum process_state state;
     struct child child;
     struct board *board;
     struct strings environment;
-    bool spent;   /* good for no further task */
-    bool leaving; /* asked to exit, or killed */
-    bool killed;
-    int64_t leave_by;
     uint64_t beats;
     int64_t checked_at, still_for;
-    bool frozen;
+    int64_t gone_by;    /* while it is exiting or killed */
+    struct error death; /* once it has died */
 };
 
 struct slot {
@@ -53,7 +61,6 @@ struct slot {
     struct strings environment; /* that a queued task wants */
     struct transcript transcript;
     struct process process;
-    char death[96]; /* how its process ended between tasks, until the next task can say so */
 };
 
 struct slot *slot_create(const struct slot_owner *owner, int index)
@@ -62,6 +69,16 @@ struct slot *slot_create(const struct slot_owner *owner, int index)
     slot->owner = owner;
     slot->index = index;
     return slot;
+}
+
+static bool is_alive(const struct process *process)
+{
+    return process->state == PROCESS_RUNNING || process->state == PROCESS_FROZEN;
+}
+
+static bool is_ending(const struct process *process)
+{
+    return process->state == PROCESS_EXITING || process->state == PROCESS_KILLED;
 }
 
 static void discard_process(struct slot *slot)
@@ -106,8 +123,8 @@ cJSON *slot_state(const struct slot *slot)
         return state;
     }
     json_add_integer(state, "pid", slot->process.child.pid);
-    json_add_flag(state, "frozen", slot->process.frozen);
-    board_describe(slot->process.board, state);
+    json_add_flag(state, "frozen", slot->process.state == PROCESS_FROZEN);
+    board_state_describe(slot->process.board, state);
     if (slot->transcript.warning[0] && !slot->probe->provokes_errors)
         json_add_text(state, "warning", slot->transcript.warning);
     return state;
@@ -172,24 +189,27 @@ static void end_task(struct slot *slot, const char *status, const char *reason)
     if (reason)
         json_add_text(message, "reason", reason);
     json_add(message, "state", slot_state(slot));
-    if (!streq(status, "ok") && !streq(status, "skipped")) {
+    bool failed = !streq(status, "ok") && !streq(status, "skipped");
+    if (failed)
         log_warn("rank %d: %s", json_int(slot->task, "rank", -1), reason ? reason : status);
-        slot->process.spent = slot_has_process(slot);
-    }
+    if (is_alive(&slot->process))
+        slot->process.state = failed ? PROCESS_FAILED : PROCESS_RUNNING;
     slot->stage = STAGE_OUTSIDE;
     slot->owner->report(slot->owner->arg, message);
 }
 
+/* A process that has failed has nothing left to put in order. */
 static void end_process(struct process *process, bool by_force)
 {
-    if (!process->child.pid || process->killed || (process->leaving && !by_force))
+    by_force |= process->state == PROCESS_FAILED;
+    if (!process->child.pid || process->state == PROCESS_KILLED ||
+        (process->state == PROCESS_EXITING && !by_force))
         return;
     if (by_force)
         child_kill(&process->child);
     child_hang_up(&process->child);
-    process->leaving = true;
-    process->killed = by_force;
-    process->leave_by = clock_now() + (by_force ? KILL_GRACE : EXIT_GRACE);
+    process->state = by_force ? PROCESS_KILLED : PROCESS_EXITING;
+    process->gone_by = clock_now() + (by_force ? KILL_GRACE : EXIT_GRACE);
 }
 
 /* False if there was no message. */
@@ -202,7 +222,7 @@ static bool relay_message(struct slot *slot)
                    cJSON_DetachItemFromObjectCaseSensitive(message, "data"));
     } else if (streq(type, "end")) {
         end_task(slot, json_text(message, "status", "error"), json_text(message, "reason", NULL));
-        if (slot->probe->own_processes && !slot->process.spent)
+        if (slot->probe->own_processes && is_alive(&slot->process))
             end_process(&slot->process, false);
     }
     cJSON_Delete(message);
@@ -219,6 +239,12 @@ static void report_death(struct slot *slot)
         end_task(slot, "died", child_describe_end(&slot->process.child, how, sizeof how));
 }
 
+static void forget_death(struct slot *slot)
+{
+    if (slot->process.state == PROCESS_DIED)
+        discard_process(slot);
+}
+
 void slot_stop(struct slot *slot)
 {
     /* A death that made the peers fail, and so caused this order, must not pass for our doing. */
@@ -229,13 +255,13 @@ void slot_stop(struct slot *slot)
         continue;
     finish_output(slot);
     slot->stage = STAGE_OUTSIDE;
-    slot->death[0] = '\0';
+    forget_death(slot);
     end_process(&slot->process, true);
 }
 
 void slot_release(struct slot *slot)
 {
-    slot->death[0] = '\0';
+    forget_death(slot);
     if (slot->stage == STAGE_OUTSIDE)
         end_process(&slot->process, false);
     else
@@ -262,7 +288,8 @@ static int choose_environment(struct slot *slot, struct error *err)
 /* A probe without a device gets a process that has no context, and no variable set by a library. */
 static bool process_suits(const struct slot *slot)
 {
-    return !slot->process.spent && !slot->probe->own_processes && !slot->probe->without_device &&
+    return is_alive(&slot->process) && !slot->probe->own_processes &&
+           !slot->probe->without_device &&
            environment_equal(&slot->process.environment, &slot->environment);
 }
 
@@ -295,11 +322,12 @@ static int start_process(struct slot *slot, struct error *err)
     struct setup setup = slot->owner->setup;
     int board_fd;
     setup.index = slot->index;
-    process->board = board_create(&board_fd, err);
+    process->board = board_create(&board_fd);
     if (!process->board)
-        return -1;
+        return error_errno(err, "cannot create the board");
     int status = child_start(&process->child, ROLE_RANK, &setup, &slot->environment, board_fd, err);
     close(board_fd);
+    process->state = PROCESS_RUNNING;
     process->environment = slot->environment;
     slot->environment = (struct strings){0};
     if (status < 0)
@@ -321,6 +349,7 @@ static void start_task(struct slot *slot)
     board_phase(process->board, "starting");
     process->checked_at = clock_now();
     process->still_for = 0;
+    assert(process->state == PROCESS_RUNNING);
     slot->stage = STAGE_WORKING;
     child_send(&process->child, slot->task);
 }
@@ -337,7 +366,7 @@ static void check_heartbeat(struct slot *slot)
     if (beats != process->beats) {
         process->beats = beats;
         process->still_for = 0;
-        process->frozen = false;
+        process->state = PROCESS_RUNNING;
     }
     if (process->child.link && process->still_for < STILL_AFTER)
         return;
@@ -346,28 +375,30 @@ static void check_heartbeat(struct slot *slot)
     if (activity == CHILD_DYING)
         report_death(slot);
     else if (process->still_for >= (trying ? STARVED_AFTER : FROZEN_AFTER))
-        process->frozen = true;
+        process->state = PROCESS_FROZEN;
 }
 
 static void on_process_exit(struct slot *slot)
 {
     struct process *process = &slot->process;
     char how[64];
-    bool in_task = slot->stage == STAGE_WORKING;
+    bool idle = slot->stage != STAGE_WORKING && process->state == PROCESS_RUNNING;
+    bool exiting = process->state == PROCESS_EXITING, clean = process->child.status == 0;
+    child_describe_end(&process->child, how, sizeof how);
     report_death(slot);
     finish_output(slot);
-    if (!in_task && !process->spent && !process->killed && process->child.status != 0) {
-        child_describe_end(&process->child, how, sizeof how);
-        log_warn("local rank %d %s outside a task", slot->index, how);
-        if (!process->leaving)
-            snprintf(slot->death, sizeof slot->death, "%s before this task", how);
-    }
     discard_process(slot);
+    if (!clean && (idle || exiting))
+        log_warn("local rank %d %s outside a task", slot->index, how);
+    if (!clean && idle) {
+        process->state = PROCESS_DIED;
+        error_set(&process->death, "%s before this task", how);
+    }
 }
 
 static void escalate_kill(struct slot *slot)
 {
-    if (!slot->process.killed) {
+    if (slot->process.state == PROCESS_EXITING) {
         end_process(&slot->process, true);
         return;
     }
@@ -387,22 +418,22 @@ static void poll_process(struct slot *slot)
         on_process_exit(slot);
     else if (slot->stage == STAGE_WORKING)
         check_heartbeat(slot);
-    else if (process->leaving && clock_now() >= process->leave_by)
+    else if (is_ending(process) && clock_now() >= process->gone_by)
         escalate_kill(slot);
 }
 
 bool slot_poll(struct slot *slot)
 {
-    bool was_frozen = slot->process.frozen;
+    bool was_frozen = slot->process.state == PROCESS_FROZEN;
     if (slot_has_process(slot))
         poll_process(slot);
-    if (slot->stage == STAGE_QUEUED && slot->death[0]) {
-        end_task(slot, "died", slot->death);
-        slot->death[0] = '\0';
-    } else if (slot->stage == STAGE_QUEUED && !slot->process.leaving) {
+    if (slot->stage == STAGE_QUEUED && slot->process.state == PROCESS_DIED) {
+        end_task(slot, "died", slot->process.death.text);
+        discard_process(slot);
+    } else if (slot->stage == STAGE_QUEUED && !is_ending(&slot->process)) {
         start_task(slot);
     }
-    return slot->process.frozen && !was_frozen;
+    return slot->process.state == PROCESS_FROZEN && !was_frozen;
 }
 
 void slot_watch(const struct slot *slot, struct pollset *pollset)

@@ -122,7 +122,7 @@ static int enter_library(struct communicator *communicator, const struct collect
         return -1;
 
     /* A send and its receive are one call to whoever compares the members' boards. */
-    struct collective published = *call;
+    struct board_call published = {call->op, call->type, call->count};
     if (communicator->peer != NO_PEER)
         published.op = OP_SENDRECV;
     board_enqueued(communicator->on_board, communicator->enqueued, &published);

@@ -11,7 +11,7 @@ enum {
 
 int64_t host_barrier_begin(struct group *group)
 {
-    static const struct collective no_data = {.op = OP_ALL_REDUCE, .type = TYPE_UINT8};
+    static const struct board_call no_data = {.op = OP_ALL_REDUCE, .type = TYPE_UINT8};
 
     board_enqueued(group->barriers_on_board, ++group->host_barriers, &no_data);
     /* A short limit on the group's Work says nothing about how far its members may drift apart. */

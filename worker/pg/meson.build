@@ -1,5 +1,4 @@
 worker_sources += files(
-  'board.c',
   'communicator.c',
   'completion.c',
   'direct.c',

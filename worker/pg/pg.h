@@ -3,9 +3,10 @@
  * The caller keeps buffers alive until their Work has completed. */
 #pragma once
 
+#include "proto/board/board.h"
 #include "proto/plan/ranks.h"
 #include "proto/wire/store_client.h"
-#include "worker/pg/board.h"
+#include "worker/backend/backend.h"
 
 enum {
     PG_WATCHDOG_PERIOD_MS = 100

@@ -34,7 +34,7 @@ static int64_t deadline(const struct preflight *preflight)
 /* Barriers go on the board as calls do, so that a rank that a sick driver holds up is named. */
 static void begin_barrier(struct preflight *preflight)
 {
-    static const struct collective no_data = {.op = OP_ALL_REDUCE, .type = TYPE_UINT8};
+    static const struct board_call no_data = {.op = OP_ALL_REDUCE, .type = TYPE_UINT8};
     board_enqueued(preflight->barriers, ++preflight->barrier_count, &no_data);
 }
 

@@ -37,9 +37,9 @@ static void *keep_beating(void *board)
 static int start_heartbeat(struct rank_process *rank, struct error *err)
 {
     pthread_t thread;
-    rank->board = board_attach(CHILD_BOARD_FD, err);
+    rank->board = board_attach(CHILD_BOARD_FD);
     if (!rank->board)
-        return -1;
+        return error_errno(err, "cannot map the board");
     close(CHILD_BOARD_FD);
     int failure = pthread_create(&thread, NULL, keep_beating, rank->board);
     if (failure)

@@ -76,79 +76,79 @@ static bool is_device_memory(const void *memory)
 /* The first `snapshot_bytes` at `from` are read now rather than when the chore runs. */
 static int submit(struct stream *stream, const struct memory_job *arguments, size_t snapshot_bytes)
 {
-    struct memory_job *arguments = xcalloc(1, sizeof *arguments + snapshot_bytes);
-    *arguments = *arguments;
+    struct memory_job *own = xcalloc(1, sizeof *own + snapshot_bytes);
+    *own = *arguments;
     if (snapshot_bytes > 0)
-        arguments->from = memcpy(arguments->snapshot, arguments->from, snapshot_bytes);
-    cpu_stream_submit(stream, &arguments->job);
+        own->from = memcpy(own->snapshot, arguments->from, snapshot_bytes);
+    cpu_stream_submit(stream, &own->job);
     return 0;
 }
 
 static void run_copy(struct stream_job *job)
 {
-    const struct memory_job *arguments = (struct memory_job *)job;
-    memmove(arguments->to, arguments->from, arguments->amount);
+    const struct memory_job *own = (struct memory_job *)job;
+    memmove(own->to, own->from, own->amount);
 }
 
 int cpu_copy(void *to, const void *from, size_t bytes, struct stream *stream, struct error *err)
 {
     if (bytes == 0)
         return 0;
-    struct memory_job arguments = {.job.run = run_copy, .to = to, .from = from, .amount = bytes};
-    submit(stream, &arguments, is_device_memory(from) ? 0 : bytes);
+    struct memory_job own = {.job.run = run_copy, .to = to, .from = from, .amount = bytes};
+    submit(stream, &own, is_device_memory(from) ? 0 : bytes);
     return is_device_memory(to) ? 0 : cpu_stream_synchronize(stream, err);
 }
 
 static void run_set(struct stream_job *job)
 {
-    const struct memory_job *arguments = (struct memory_job *)job;
-    memset(arguments->to, arguments->byte, arguments->amount);
+    const struct memory_job *own = (struct memory_job *)job;
+    memset(own->to, own->byte, own->amount);
 }
 
 int cpu_set(void *memory, int byte, size_t bytes, struct stream *stream, struct error *err)
 {
-    struct memory_job arguments = {.job.run = run_set, .to = memory, .byte = byte, .amount = bytes};
-    return bytes > 0 ? submit(stream, &arguments, 0) : 0;
+    struct memory_job own = {.job.run = run_set, .to = memory, .byte = byte, .amount = bytes};
+    return bytes > 0 ? submit(stream, &own, 0) : 0;
 }
 
 static void run_fill(struct stream_job *job)
 {
-    const struct memory_job *arguments = (struct memory_job *)job;
-    compute_fill(arguments->to, arguments->amount, &arguments->pattern);
+    const struct memory_job *own = (struct memory_job *)job;
+    compute_fill(own->to, own->amount, &own->pattern);
 }
 
 int cpu_fill(void *memory, size_t count, const struct pattern *pattern, struct stream *stream,
              struct error *err)
 {
-    struct memory_job arguments = {
+    struct memory_job own = {
         .job.run = run_fill, .to = memory, .amount = count, .pattern = *pattern};
-    return submit(stream, &arguments, 0);
+    return submit(stream, &own, 0);
 }
 
 static void run_verify(struct stream_job *job)
 {
-    const struct memory_job *arguments = (struct memory_job *)job;
-    compute_verify(arguments->from, arguments->amount, &arguments->pattern, arguments->to);
+    const struct memory_job *own = (struct memory_job *)job;
+    compute_verify(own->from, own->amount, &own->pattern, own->to);
 }
 
 int cpu_verify(const void *memory, size_t count, const struct pattern *pattern,
                struct mismatches *found, struct stream *stream, struct error *err)
 {
-    struct memory_job arguments = {
+    struct memory_job own = {
         .job.run = run_verify, .to = found, .from = memory, .amount = count, .pattern = *pattern};
-    return submit(stream, &arguments, 0);
+    return submit(stream, &own, 0);
 }
 
 static void run_flip_bit(struct stream_job *job)
 {
-    const struct memory_job *arguments = (struct memory_job *)job;
-    ((uint8_t *)arguments->to)[arguments->amount / 8] ^= (uint8_t)(1U << arguments->amount % 8);
+    const struct memory_job *own = (struct memory_job *)job;
+    ((uint8_t *)own->to)[own->amount / 8] ^= (uint8_t)(1U << own->amount % 8);
 }
 
 int cpu_flip_bit(void *memory, size_t bit, struct stream *stream, struct error *err)
 {
-    struct memory_job arguments = {.job.run = run_flip_bit, .to = memory, .amount = bit};
-    return submit(stream, &arguments, 0);
+    struct memory_job own = {.job.run = run_flip_bit, .to = memory, .amount = bit};
+    return submit(stream, &own, 0);
 }
 
 static void run_spin(struct stream_job *job)
@@ -158,6 +158,6 @@ static void run_spin(struct stream_job *job)
 
 int cpu_spin(int64_t duration, struct stream *stream, struct error *err)
 {
-    struct memory_job arguments = {.job.run = run_spin, .duration = duration};
-    return duration > 0 ? submit(stream, &arguments, 0) : 0;
+    struct memory_job own = {.job.run = run_spin, .duration = duration};
+    return duration > 0 ? submit(stream, &own, 0) : 0;
 }

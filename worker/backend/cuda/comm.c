@@ -46,7 +46,7 @@ struct comm *cuda_comm_create(const unsigned char id[COMM_ID_SIZE], int rank, in
     if (living++ == 0)
         debug_log_forget_transport();
     struct cuda_comm *comm = xcalloc(1, sizeof *comm);
-    *comm = (struct comm){.rank = rank, .size = size};
+    *comm = (struct cuda_comm){.rank = rank, .size = size};
     ncclUniqueId unique;
     memcpy(&unique, id, sizeof unique);
     if (nccl_check(nccl.CommInitRank(&comm->handle, size, unique, rank), "ncclCommInitRank", err)) {
