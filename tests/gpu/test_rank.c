@@ -59,10 +59,10 @@ int test_rank_run(int size, void (*work)(struct test_rank *self))
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED || size < 1 || size > PEER_MAX_RANKS)
         return EXIT_USAGE;
-    pthread_barrierattr_t shared;
-    pthread_barrierattr_init(&shared);
-    pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-    pthread_barrier_init(&shared->barrier, &shared, (unsigned)size);
+    pthread_barrierattr_t attributes;
+    pthread_barrierattr_init(&attributes);
+    pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_barrier_init(&shared->barrier, &attributes, (unsigned)size);
 
     for (int rank = 0; rank < size; rank++) {
         pid_t child = fork();

@@ -173,8 +173,8 @@ int communicator_call(struct communicator *communicator, enum route route,
 
     if (communicator->peer != NO_PEER)
         made.root = 1 - communicator->rank;
-    if (hooks && hooks->before && !hooks->before(hooks->arg, &made, stream))
-        return 0;
+    if (hooks && hooks->before)
+        hooks->before(hooks->arg, &made, stream);
     if (enter_library(communicator, &made, err) < 0 ||
         leave_library(communicator, launch(communicator, route, &made, stream, err), err) < 0)
         return -1;

@@ -17,11 +17,11 @@ struct group;
 struct work;
 struct future;
 
-/* Lets rehearsed faults in, around every call. `before` runs ahead of the board's entry, may change
- * the call or block, and returns false to drop it. Both run on the stream that carries the call. */
+/* Lets rehearsed faults in, around every call. `before` runs ahead of the board's entry, and may
+ * change the call or block. Both run on the stream that carries the call. */
 struct pg_hooks {
     void *arg;
-    bool (*before)(void *arg, struct collective *call, struct stream *stream);
+    void (*before)(void *arg, struct collective *call, struct stream *stream);
     void (*after)(void *arg, const struct collective *call, struct stream *stream);
 };
 

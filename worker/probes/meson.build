@@ -5,6 +5,7 @@ worker_sources += files(
   'pairs.c',
   'preflight.c',
   'probe.c',
+  'probes.c',
   'soak.c',
   'timing.c',
   'verify.c',

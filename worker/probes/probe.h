@@ -45,9 +45,6 @@ struct probe {
     bool on_first_device; /* every rank opens device 0 */
 };
 
-/* NULL for an unknown name. */
-const struct probe *probe_find(const char *name);
-
 /* Reports wrong data in the "wrong" table, from which the daemon traces its source. */
 void probe_report_wrong(struct probe_context *context, const struct collective *call,
                         const struct mismatches *found);

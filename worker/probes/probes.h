@@ -2,6 +2,7 @@
 #pragma once
 
 #include "worker/probes/probe.h"
+
 extern const struct probe collective_probe;
 extern const struct probe decode_probe;
 extern const struct probe soak_probe;
@@ -14,3 +15,6 @@ extern const struct probe work_wait_probe;
 extern const struct probe contracts_probe;
 extern const struct probe stream_trace_probe;
 extern const struct probe preflight_probe;
+
+/* NULL for an unknown name. */
+const struct probe *probe_find(const char *name);

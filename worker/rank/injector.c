@@ -85,7 +85,7 @@ static void (*const effects[])(struct injector *, struct collective *, struct st
     [FAULT_DELAY] = delay,     [FAULT_CRASH] = crash, [FAULT_HANG_UNLESS] = hang,
 };
 
-static bool before_call(void *arg, struct collective *call, struct stream *stream)
+static void before_call(void *arg, struct collective *call, struct stream *stream)
 {
     struct injector *injector = arg;
     const struct fault *fault = &injector->fault;
@@ -94,7 +94,6 @@ static bool before_call(void *arg, struct collective *call, struct stream *strea
         injector->injected++;
         effects[fault->kind](injector, call, stream);
     }
-    return true;
 }
 
 /* A flipped bit spoils one call, not every later one that sends the same buffer. */

@@ -8,6 +8,7 @@
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "worker/host/settings.h"
+#include "worker/probes/probes.h"
 #include "worker/rank/injector.h"
 #include "worker/rank/setup.h"
 

@@ -84,7 +84,7 @@ static void count_record(void *arg, const struct trace_record *record)
     }
 }
 
-static void free_tally(struct trace_summary *summary)
+static void free_summary(struct trace_summary *summary)
 {
     for (size_t i = 0; i < summary->span_count; i++)
         free(summary->spans[i].name);
@@ -201,7 +201,7 @@ static int start_tracing(struct probe_context *context, struct error *err)
     int agreed = group_host_agree(pg_world(context->pg), started ? NULL : err->text, err);
     if (started && agreed != 1) {
         tracer->stop(count_record, &unwanted, &ignored);
-        free_tally(&unwanted);
+        free_summary(&unwanted);
     }
     return agreed;
 }
@@ -226,7 +226,7 @@ static int trace(struct probe_context *context, struct held_stream *held, struct
         report_calls(context, &summary);
         report_timeline(context, &summary, origin);
     }
-    free_tally(&summary);
+    free_summary(&summary);
     return result;
 }
 
