@@ -56,7 +56,8 @@ static const struct option_spec rank_options[] = {
     {"nccl", 0, OPTION_TEXT, FIELD(config.nccl), "PATH",
      .help = "the NCCL library (default: the Python or conda environment's, else the system's)"},
     {"inject", 0, OPTION_TEXT, FIELD(config.inject), "FAULT",
-     .help = "rehearse a fault: corrupt, skip, mismatch, delay, crash or hang-unless=VARIABLE, "
+     .help = "rehearse a fault: corrupt, skip, mismatch, delay, crash, slow-start=TIME or "
+             "hang-unless=VARIABLE, "
              "with options as in corrupt:rank=1,every=200"},
     {NULL},
 };

@@ -1,4 +1,4 @@
-/* The rank's thread is the only writer of everything but the counters, which are atomic. It
+/* The rank's thread is the only writer of all that is not atomic. It
  * brackets its writes with a version, odd while it writes, so that the agent can take a consistent
  * copy without a lock that a stopped rank might hold.
  *
@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -25,6 +26,7 @@ struct board_group {
     uint64_t opened; /* its place in the order of opening, from 1; 0 for an unused slot */
     bool closed;
     _Atomic uint64_t completed, returned;
+    _Atomic int64_t busy_since; /* the last completion, or the enqueue that ended being idle */
     struct board_series latest;
     uint64_t series_count;
     struct board_series series[BOARD_SERIES]; /* a ring */
@@ -34,9 +36,28 @@ struct board {
     _Atomic uint64_t beats, progress, version;
     char phase[BOARD_PHASE_SIZE];
     int64_t done, total;
+    _Atomic int64_t beat_at;
+    _Atomic uint64_t traffic;
+
+    _Atomic uint32_t activity;
+    int64_t activity_since, setup_time;
+    _Atomic int64_t connected_at; /* when connecting last ended */
+    uint8_t connected;
+
+    /* Any thread may complete calls, so their timing has a version of its own. */
+    _Atomic uint64_t timing_version, call_bytes;
+    _Atomic int64_t call_time;
+
     uint64_t groups_opened;
     struct board_group groups[BOARD_GROUPS];
 };
+
+static int64_t monotonic_now(void)
+{
+    struct timespec now = {0};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
 
 static void begin_write(struct board *board)
 {
@@ -78,6 +99,48 @@ void board_progress(struct board *board, int64_t done, int64_t total)
     board->total = total;
     end_write(board);
     count_progress(board);
+}
+
+void board_advance(struct board *board)
+{
+    if (board)
+        count_progress(board);
+}
+
+enum board_activity board_set_activity(struct board *board, enum board_activity activity)
+{
+    enum board_activity before = board ? board->activity : activity;
+    if (before == activity)
+        return before;
+    int64_t now = monotonic_now(), lasted = now - board->activity_since;
+    begin_write(board);
+    if ((before == BOARD_STARTING || before == BOARD_CONNECTING) && lasted > board->setup_time)
+        board->setup_time = lasted;
+    if (before == BOARD_CONNECTING)
+        board->connected_at = now;
+    board->activity_since = now;
+    board->activity = activity;
+    count_progress(board);
+    end_write(board);
+    return before;
+}
+
+void board_end_connecting(struct board *board)
+{
+    if (board && board->activity == BOARD_CONNECTING)
+        board_set_activity(board, BOARD_WORKING);
+}
+
+void board_set_waiting(struct board *board, bool waiting)
+{
+    if (board && board->activity == (waiting ? BOARD_WORKING : BOARD_WAITING))
+        board_set_activity(board, waiting ? BOARD_WAITING : BOARD_WORKING);
+}
+
+void board_set_connected(struct board *board)
+{
+    if (board)
+        board->connected = 1;
 }
 
 /* A closed group stays for as long as there is room: it shows that this rank finished what a peer
@@ -136,6 +199,8 @@ void board_enqueued(struct board_group *group, uint64_t number, const struct boa
 {
     if (!group)
         return;
+    if (group->latest.last <= atomic_load_explicit(&group->completed, memory_order_relaxed))
+        atomic_store_explicit(&group->busy_since, monotonic_now(), memory_order_relaxed);
     begin_write(group->board);
     group->latest = (struct board_series){number, number, *call};
     remember(group, &group->latest);
@@ -148,22 +213,72 @@ void board_returned(struct board_group *group)
         atomic_store_explicit(&group->returned, group->latest.last, memory_order_relaxed);
 }
 
-void board_completed(struct board_group *group, uint64_t number)
+/* Returns how many calls were not known to have completed. */
+static uint64_t complete(struct board_group *group, uint64_t number)
 {
-    if (!group)
-        return;
     uint64_t known = atomic_load(&group->completed);
     while (known < number)
         if (atomic_compare_exchange_weak(&group->completed, &known, number)) {
             count_progress(group->board);
-            return;
+            return number - known;
         }
+    return 0;
+}
+
+void board_completed(struct board_group *group, uint64_t number)
+{
+    if (group)
+        complete(group, number);
+}
+
+/* Of two threads that publish at once, either has an answer as recent as the other's. */
+static void publish_timing(struct board *board, int64_t time, uint64_t bytes)
+{
+    uint64_t version = atomic_load(&board->timing_version);
+    if (version % 2 ||
+        !atomic_compare_exchange_strong(&board->timing_version, &version, version + 1))
+        return;
+    atomic_store_explicit(&board->call_time, time > 0 ? time : 1, memory_order_release);
+    atomic_store_explicit(&board->call_bytes, bytes, memory_order_release);
+    atomic_store_explicit(&board->timing_version, version + 2, memory_order_release);
+}
+
+void board_completed_calls(struct board_group *group, uint64_t number, uint64_t bytes)
+{
+    if (!group)
+        return;
+    struct board *board = group->board;
+    /* Read first: once the calls count as completed, an enqueue may move it. */
+    int64_t start = group->busy_since;
+    uint64_t calls = complete(group, number);
+    if (!calls)
+        return;
+    int64_t now = monotonic_now();
+    atomic_store_explicit(&group->busy_since, now, memory_order_relaxed);
+    if (board->activity == BOARD_CONNECTING)
+        return;
+    if (start < board->connected_at)
+        start = board->connected_at;
+    publish_timing(board, (now - start) / (int64_t)calls, bytes);
 }
 
 void board_beat(struct board *board)
 {
+    if (!board)
+        return;
+    board->beat_at = monotonic_now();
+    atomic_fetch_add_explicit(&board->beats, 1, memory_order_relaxed);
+}
+
+uint64_t board_progress_count(const struct board *board)
+{
+    return atomic_load_explicit(&board->progress, memory_order_relaxed);
+}
+
+void board_set_traffic(struct board *board, uint64_t bytes)
+{
     if (board)
-        atomic_fetch_add_explicit(&board->beats, 1, memory_order_relaxed);
+        board->traffic = bytes;
 }
 
 struct board *board_attach(int fd)
@@ -194,8 +309,11 @@ void board_detach(struct board *board)
         munmap(board, sizeof *board);
 }
 
-void board_reset(struct board *board)
+void board_reset(struct board *board, int64_t since)
 {
+    board->activity = BOARD_STARTING;
+    board->activity_since = since;
+    board->setup_time = board->call_time = 0;
     board->phase[0] = '\0';
     board->done = board->total = 0;
     for (size_t i = 0; i < BOARD_GROUPS; i++)
@@ -247,6 +365,17 @@ static void read_group(const struct board_group *group, struct board_group_snaps
     list_finished(group, out);
 }
 
+static void read_timing(const struct board *board, struct board_snapshot *out)
+{
+    for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
+        uint64_t version = atomic_load(&board->timing_version);
+        out->call_time = board->call_time;
+        out->call_bytes = board->call_bytes;
+        if (version % 2 == 0 && version == atomic_load(&board->timing_version))
+            return;
+    }
+}
+
 static void read_once(const struct board *board, struct board_snapshot *out)
 {
     memset(out, 0, sizeof *out);
@@ -254,6 +383,14 @@ static void read_once(const struct board *board, struct board_snapshot *out)
     out->progress = board->progress;
     out->done = board->done;
     out->total = board->total;
+    uint32_t activity = board->activity;
+    out->activity = activity < BOARD_WORKING ? activity : BOARD_WORKING;
+    out->connected = board->connected != 0;
+    out->setup_time = board->setup_time;
+    out->traffic = board->traffic;
+    int64_t beat_at = board->beat_at;
+    out->since_beat = beat_at > 0 ? monotonic_now() - beat_at : INT64_MAX;
+    read_timing(board, out);
     for (size_t i = 0; i < BOARD_GROUPS; i++)
         if (board->groups[i].opened)
             read_group(&board->groups[i], &out->groups[out->group_count++]);

@@ -19,6 +19,14 @@ enum {
     BOARD_PHASE_SIZE = 160,
 };
 
+/* What kind of thing the rank is doing, which decides how long it may take. */
+enum board_activity {
+    BOARD_STARTING,
+    BOARD_CONNECTING,
+    BOARD_WAITING, /* for its peers, through the store */
+    BOARD_WORKING,
+};
+
 /* The board gives `op` and `type` no meaning. */
 struct board_call {
     uint32_t op, type;
@@ -36,6 +44,17 @@ void board_phase(struct board *board, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 /* How far the probe has come, in units of its choice. Counts as progress. */
 void board_progress(struct board *board, int64_t done, int64_t total);
+/* Progress that neither those two nor a completed call would show. */
+void board_advance(struct board *board);
+
+/* Returns the activity before it. A change counts as progress. */
+enum board_activity board_set_activity(struct board *board, enum board_activity activity);
+/* Turns connecting into working. Cheap enough for every call. */
+void board_end_connecting(struct board *board);
+/* Turns working into waiting, and back. A wait while starting or connecting is part of that. */
+void board_set_waiting(struct board *board, bool waiting);
+/* The process has created a communicator. It outlasts board_reset. */
+void board_set_connected(struct board *board);
 
 /* `name` must mean the same group on every member, and no other within the task. NULL when the
  * board is full, which the other calls accept. */
@@ -47,9 +66,14 @@ void board_enqueued(struct board_group *group, uint64_t number, const struct boa
 void board_returned(struct board_group *group);
 /* Every call up to `number` has finished. Counts as progress. Safe from the watchdog's thread. */
 void board_completed(struct board_group *group, uint64_t number);
+/* The same for calls that moved data, which it times. `bytes` is the size of call `number`. */
+void board_completed_calls(struct board_group *group, uint64_t number, uint64_t bytes);
 
 /* The rank's heartbeat thread calls this. It shows that the process runs, not that it advances. */
 void board_beat(struct board *board);
+uint64_t board_progress_count(const struct board *board);
+/* The bytes that the process has received from the network. Safe from any thread. */
+void board_set_traffic(struct board *board, uint64_t bytes);
 
 /* The agent's side. None of it blocks, or trusts the rank, which may stop at any instruction. */
 
@@ -58,8 +82,9 @@ void board_beat(struct board *board);
 struct board *board_create(int *fd);
 struct board *board_attach(int fd);
 void board_detach(struct board *board);
-/* Forgets the last task's phase and groups. Only while the rank is between tasks. */
-void board_reset(struct board *board);
+/* Forgets the last task, and has the rank starting the next `since` a time on CLOCK_MONOTONIC. Only
+ * while the rank is between tasks. */
+void board_reset(struct board *board, int64_t since);
 uint64_t board_beats(const struct board *board);
 
 struct board_group_snapshot {
@@ -74,11 +99,19 @@ struct board_group_snapshot {
     size_t pending_count, finished_count;
 };
 
-/* Over 100 KB. Its text is terminated and its counts are in range, whatever the rank wrote. */
+/* Over 100 KB. Its text is terminated and its counts are in range, whatever the rank wrote.
+ * Times are nanoseconds. */
 struct board_snapshot {
     char phase[BOARD_PHASE_SIZE];
     uint64_t progress;
     int64_t done, total;
+    enum board_activity activity;
+    bool connected;
+    int64_t setup_time; /* the longest stretch of starting or of connecting that has ended */
+    int64_t call_time;  /* for each of the calls that last completed together; 0 if none has */
+    uint64_t call_bytes;
+    uint64_t traffic;   /* 0 if unknown */
+    int64_t since_beat; /* INT64_MAX before the first */
     struct board_group_snapshot groups[BOARD_GROUPS];
     size_t group_count;
 };

@@ -1,7 +1,9 @@
 #include "proto/wire/store_client.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
+#include "proto/util/clock.h"
 #include "proto/wire/c10d.h"
 #include "proto/wire/channel.h"
 
@@ -14,14 +16,30 @@ struct store_client {
     /* Replies carry no request id, so each call notes what it leaves unread when its deadline
      * passes, and the next call skips that. */
     int abandoned_waits;
-    bool out_of_step; /* any other reply was abandoned: the connection is of no more use */
+    bool out_of_step;        /* any other reply was abandoned: the connection is of no more use */
+    enum error_code failure; /* why it was */
+    void (*notify)(void *arg, bool waiting);
+    void *notify_arg;
 };
+
+/* A connection that fails in time and without an errno was closed. */
+static void classify(enum link_result result, struct error *err)
+{
+    if (err->code == ERROR_OTHER)
+        err->code = result == LINK_TIMED_OUT ? ERROR_TIMEOUT : ERROR_PEER;
+}
 
 struct store_client *store_client_connect(const struct address *server, const struct key *key,
                                           const char *space, int64_t deadline, struct error *err)
 {
     struct channel channel;
-    if (channel_open(&channel, server, key, space, deadline, err) != LINK_OK)
+    errno = 0;
+    enum link_result result = channel_open(&channel, server, key, space, deadline, err);
+    if (result == LINK_FAILED && err->code == ERROR_OTHER)
+        err->code = error_code_of_errno(errno);
+    if (result == LINK_FAILED)
+        classify(clock_now() >= deadline ? LINK_TIMED_OUT : result, err);
+    if (result != LINK_OK)
         return NULL;
     struct store_client *client = xcalloc(1, sizeof *client);
     client->channel = channel;
@@ -35,6 +53,13 @@ void store_client_close(struct store_client *client)
     if (client)
         channel_close(&client->channel);
     free(client);
+}
+
+void store_client_observe(struct store_client *client, void (*notify)(void *arg, bool waiting),
+                          void *arg)
+{
+    client->notify = notify;
+    client->notify_arg = arg;
 }
 
 void store_client_local_address(const struct store_client *client, struct address *address)
@@ -72,15 +97,23 @@ static enum link_result exchange(struct store_client *client, size_t length, int
                                  const char **reply, struct error *err)
 {
     if (client->out_of_step) {
-        error_set(err, "an earlier request failed");
+        error_coded(err, client->failure, "an earlier request failed");
         return LINK_FAILED;
     }
+    if (length && client->notify)
+        client->notify(client->notify_arg, true);
     enum link_result result = channel_flush(&client->channel, deadline, err);
     if (result == LINK_OK && length)
         result = skip_abandoned_waits(client, deadline, err);
     if (result == LINK_OK)
         result = channel_read(&client->channel, length, deadline, reply, err);
     client->out_of_step = result != LINK_OK;
+    if (result != LINK_OK) {
+        classify(result, err);
+        client->failure = err->code;
+    } else if (client->notify) {
+        client->notify(client->notify_arg, false);
+    }
     return result;
 }
 
@@ -122,7 +155,7 @@ static int finish_wait(struct store_client *client, const char *what, const char
     channel_flush(&client->channel, deadline, err);
     client->abandoned_waits++;
     client->out_of_step = false;
-    return error_set(err, "timed out waiting for %s \"%s\"", what, key);
+    return error_coded(err, ERROR_TIMEOUT, "timed out waiting for %s \"%s\"", what, key);
 }
 
 static int write_value(struct store_client *client, enum c10d_op op, const char *key,

@@ -90,8 +90,9 @@ static int set_up(struct bench *bench, int rank, struct error *err)
                                               .board = board,
                                               .rank = rank,
                                               .size = RANKS,
-                                              .timeout = SECONDS(60)});
-    return set_up_direct_side(bench, rank, err);
+                                              .timeout = SECONDS(60)},
+                          err);
+    return bench->pg ? set_up_direct_side(bench, rank, err) : -1;
 }
 
 /* The two sides take turns call by call, so that drift favours neither. */

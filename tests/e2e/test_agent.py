@@ -1,9 +1,12 @@
 """One pgworker against a scripted daemon: what it reports, and what becomes of its ranks."""
 
 import contextlib
+import operator
 import os
+import resource
 import signal
 import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -35,7 +38,11 @@ def test_a_death_is_reported_with_its_signal_and_the_rank_is_replaced(cluster, d
 
     end = session.hear("end")
     assert (end["rank"], end["status"], end["reason"]) == (11, "died", "ended with SIGKILL")
-    assert end["state"]["phase"] == "connecting to the store"
+    assert end["code"] == "killed"
+    assert (end["state"]["phase"], end["state"]["activity"]) == (
+        "connecting to the store",
+        "starting",
+    )
     assert alive(survivor["pid"])
 
     session.tell("stop", run="r1", task=1)
@@ -76,9 +83,10 @@ def test_a_stopped_rank_is_frozen_and_a_waiting_one_is_not(cluster, daemon):
     os.kill(stopped, signal.SIGSTOP)
     beat = session.hear("beat", lambda beat: any(state["frozen"] for state in beat["ranks"]))
     assert [state["frozen"] for state in beat["ranks"]] == [False, True]
+    assert not beat["ranks"][1]["beating"]
 
     os.kill(stopped, signal.SIGCONT)
-    session.hear("beat", lambda beat: not beat["ranks"][1]["frozen"])
+    session.hear("beat", lambda beat: beat["ranks"][1]["beating"] > beat["ranks"][1]["frozen"])
 
 
 def test_what_a_rank_prints_is_stored_and_its_first_warning_is_evidence(cluster, daemon):
@@ -91,7 +99,121 @@ def test_what_a_rank_prints_is_stored_and_its_first_warning_is_evidence(cluster,
 
     row = session.hear("row", lambda row: "fallout" in row["data"]["text"])
     assert (row["table"], row["rank"], row["data"]["text"]) == ("log", 10, printed)
-    assert session.hear("beat")["ranks"][0]["warning"] == "the cause"
+    (state,) = session.hear("beat")["ranks"]
+    assert (state["warning"], state["warnings"]) == ("the cause", ["the cause", "the fallout"])
+
+
+def soak(**params):
+    usual = {"op": "all_reduce", "type": "float", "reduction": "sum", "kernel": "nccl"}
+    return {"probe": "soak", "params": usual | {"bytes": 4096, "iterations": 3} | params}
+
+
+def run_task(daemon, session, task, ranks=1, **fields):
+    session.assign(task, ranks, **fields)
+    daemon.share_store(ranks)
+    return [session.hear("end") for _ in range(ranks)]
+
+
+def test_a_slow_start_is_connecting_and_no_part_of_a_calls_time(cluster, daemon):
+    cluster.start_worker("node1", "--inject", "slow-start=3s", ranks=2)
+    session = daemon.welcome()
+    session.assign(1, 2, **soak())
+    daemon.share_store(2)
+    state = session.state(lambda state: state["activity"] == "connecting")
+    assert not state["connected"]
+    assert "call_time" not in state
+    for end in [session.hear("end") for _ in range(2)]:
+        state = end["state"]
+        assert (end["status"], state["connected"], state["call_bytes"]) == ("ok", True, 4096)
+        assert 0 < state["call_time"] < 3 <= state["setup_time"]
+        assert "code" not in end
+    assert run_task(daemon, session, 2, 2, **soak())[0]["state"]["setup_time"] < 3
+
+
+def test_a_task_can_ask_for_new_processes(cluster, daemon):
+    cluster.start_worker("node1")
+    session = daemon.welcome()
+    first = run_task(daemon, session, 1, **soak())[0]["state"]
+    session.assign(2, **soak())
+    (state,) = session.waiting_ranks(2)
+    assert (state["pid"], state["connected"], "call_time" in state) == (first["pid"], True, False)
+    daemon.share_store(1)
+    session.hear("end")
+    session.assign(3, fresh=True, **soak())
+    (state,) = session.waiting_ranks(3)
+    assert state["pid"] != first["pid"]
+    assert not state["connected"]
+
+
+def test_a_rank_waits_for_its_peers_as_long_as_its_patience(cluster, daemon):
+    cluster.start_worker("node1")
+    session = daemon.welcome()
+    (end,) = run_task(daemon, session, 1, size=2, patience=2, **soak())
+    assert (end["status"], end["code"], end["state"]["activity"]) == ("error", "timeout", "waiting")
+
+
+def test_a_crash_and_the_peer_that_it_leaves_have_their_codes(cluster, daemon):
+    cluster.start_worker("node1", "--inject", "crash:call=2", ranks=2)
+    ends = run_task(daemon, daemon.welcome(), 1, 2, **soak())
+    assert {end["rank"]: end["code"] for end in ends} == {10: "crashed", 11: "peer"}
+
+
+@pytest.mark.parametrize("limit", ["1:1", "1:100"])
+def test_running_out_of_cpu_time_is_a_limit(cluster, daemon, limit):
+    cluster.start_worker("node1", prefix=["prlimit", f"--cpu={limit}", "--core=0"])
+    (end,) = run_task(daemon, daemon.welcome(), 1, **soak(bytes=1 << 20, iterations=10**9))
+    assert (end["status"], end["code"]) == ("died", "limit")
+
+
+def test_a_rank_that_cannot_start_for_want_of_descriptors_is_a_limit(cluster, daemon):
+    cluster.start_worker("node1", ranks=16, prefix=["prlimit", "--nofile=24:24"])
+    session = daemon.welcome()
+    session.assign(1, 16)
+    session.hear("end", lambda end: end["rank"] == 25)
+    assert {message["code"] for message in session.heard if message["type"] == "end"} == {"limit"}
+
+
+@pytest.mark.parametrize("spare", range(1, 7))
+def test_running_out_of_descriptors_in_a_task_is_a_limit(cluster, daemon, spare):
+    cluster.start_worker("node1", ranks=4)
+    session = daemon.welcome()
+    session.assign(1, 4, **soak(op="alltoall"))
+    pid = session.waiting_ranks(1)[0]["pid"]
+    limit = len(os.listdir(f"/proc/{pid}/fd")) + spare
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, limit))
+    daemon.share_store(4)
+    assert session.hear("end", lambda end: end["rank"] == 10)["code"] == "limit"
+
+
+def test_traffic_rises_within_a_slow_call_and_stops_with_its_link(net_cluster):
+    hosts = net_cluster.use_network(2)
+    with contextlib.closing(ScriptedDaemon(net_cluster)) as daemon:
+        sessions = []
+        for host in hosts:
+            net_cluster.network.throttle(host, "5mbit")
+            net_cluster.start_worker(host.name)
+            sessions.append(daemon.welcome())
+        for i, session in enumerate(sessions):
+            place = {"local": 0, "rank": i, "task_rank": i, "rail": 0}
+            usual = {"run": "r1", "task": 1, "space": "s", "timeout": 300, "size": 2}
+            session.tell("task", ranks=[place], **usual | soak(bytes=64 << 20))
+        daemon.share_store(2)
+
+        def after(earlier, condition):
+            return sessions[0].state(lambda state: condition(state.get("traffic", 0), earlier))
+
+        first = state = after(1 << 20, operator.gt)
+        for _ in range(5):
+            state = after(state["traffic"], operator.gt)
+        assert (state["progress"], state["activity"]) == (first["progress"], "working")
+
+        net_cluster.network.cut(*hosts)
+        since = {}
+
+        def has_stood_still(traffic, seconds):
+            return time.monotonic() - since.setdefault(traffic, time.monotonic()) > seconds
+
+        assert after(2, has_stood_still)["progress"] == first["progress"]
 
 
 def test_rows_are_sent_again_until_they_are_acknowledged(cluster, daemon):

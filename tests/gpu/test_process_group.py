@@ -98,3 +98,19 @@ def test_a_broken_layer_is_caught(gpu_cluster, name, more):
 def test_the_whole_plan_under_mps(mps_cluster, tmp_path):
     """Last, because MPS keeps the GPU until the module ends."""
     check_whole_plan(mps_cluster, tmp_path / "out", cycles=5)
+
+
+def test_subgroups_work_with_a_communicator_id_in_nccls_file(gpu_cluster, tmp_path):
+    settings = tmp_path / "nccl.conf"
+    settings.write_text("NCCL_COMM_ID=127.0.0.1:1\nNCCL_BUFFSIZE=2097152\n")
+    gpu_cluster.env |= {
+        "NCCL_CONF_FILE": settings,
+        "NCCL_DEBUG": "INFO",
+        "NCCL_DEBUG_SUBSYS": "ENV",
+        "NCCL_DEBUG_FILE": tmp_path / "log.%p",
+    }
+    halves = {"probe": "collective", "split": "MOD 2", "min_bytes": "4K", "max_bytes": "4K"}
+    check_passed(gpu_cluster.run_local([{"probe": "mapping"}, halves]))
+    log = "".join(path.read_text() for path in tmp_path.glob("log.*"))
+    assert "NCCL_BUFFSIZE set by environment to 2097152" in log
+    assert "NCCL_COMM_ID" not in log

@@ -1,11 +1,19 @@
-/* The parts of the agent that do no I/O. */
+/* The parts of the agent and the rank that need no daemon. */
+#include <errno.h>
+#include <netinet/in.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "proto/util/clock.h"
 #include "tests/unit/unit.h"
+#include "worker/agent/child.h"
 #include "worker/agent/outbox.h"
 #include "worker/agent/transcript.h"
 #include "worker/rank/fault.h"
+#include "worker/rank/traffic.h"
 
 static void the_outbox_sends_again_what_was_not_acknowledged(void **unused)
 {
@@ -54,7 +62,7 @@ static void a_transcript_yields_whole_lines_and_the_first_warning(void **unused)
     assert_string_equal(buf_text(&ready), "one\n\n");
     feed(&transcript, "RN cause\nh:1:2 [0] a.cc:4 NCCL WARN fallout\nbad \xff", &ready);
     transcript_finish(&transcript, &ready);
-    assert_string_equal(transcript.warning, "cause");
+    assert_string_equal(transcript.warnings[0], "cause");
     assert_contains(ready.data, "fallout\nbad \xef\xbf\xbd\n");
     buf_free(&ready);
 }
@@ -74,8 +82,87 @@ static void a_flood_keeps_its_two_ends(void **unused)
     assert_true(starts_with(ready.data, "first\n"));
     assert_contains(ready.data, " bytes left out]\n");
     assert_string_equal(ready.data + ready.length - 5, "last\n");
-    assert_string_equal(transcript.warning, "buried");
+    assert_string_equal(transcript.warnings[0], "buried");
     buf_free(&ready);
+}
+
+static void the_first_and_the_latest_distinct_warnings_are_kept(void **unused)
+{
+    struct transcript transcript = {0};
+    struct buf ready = {0}, kept = {0};
+    for (const char *letter = "aabcdefghijkbk"; *letter; letter++) {
+        feed(&transcript, "a.cc:1 NCCL WARN ", &ready);
+        feed(&transcript, (char[]){*letter, '\n', '\0'}, &ready);
+    }
+    transcript_finish(&transcript, &ready);
+    for (size_t i = 0; i < transcript.warning_count; i++)
+        buf_puts(&kept, transcript.warnings[i]);
+    assert_string_equal(buf_text(&kept), "abcdhijk");
+    buf_free(&ready);
+    buf_free(&kept);
+}
+
+static void each_way_to_end_has_its_code(void **unused)
+{
+    static const struct {
+        struct child child;
+        enum error_code code;
+    } cases[] = {
+        {{.status = SIGSEGV}, ERROR_CRASHED},
+        {{.status = SIGABRT, .out_of_cpu_time = true}, ERROR_CRASHED},
+        {{.status = SIGTERM}, ERROR_KILLED},
+        {{.status = SIGKILL}, ERROR_KILLED},
+        {{.status = SIGKILL, .out_of_cpu_time = true}, ERROR_LIMIT},
+        {{.status = SIGXCPU}, ERROR_LIMIT},
+        {{.status = SIGXFSZ}, ERROR_LIMIT},
+        {{.status = W_EXITCODE(CHILD_EXIT_LIMIT + EMFILE, 0)}, ERROR_LIMIT},
+        {{.status = W_EXITCODE(127, 0)}, ERROR_OTHER},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct error how;
+        child_explain_end(&cases[i].child, &how);
+        assert_int_equal(how.code, cases[i].code);
+    }
+}
+
+/* Leaves the two ends of a new loopback connection in `ends`, after `count` bytes have crossed. */
+static void connect_and_send(int ends[2], size_t count)
+{
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr *any = (struct sockaddr *)&address;
+    char bytes[1000] = "";
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    assert_int_equal(bind(listener, any, sizeof address) || listen(listener, 1) ||
+                         getsockname(listener, any, &(socklen_t){sizeof address}),
+                     0);
+    ends[0] = socket(AF_INET, SOCK_STREAM, 0);
+    assert_int_equal(connect(ends[0], any, sizeof address), 0);
+    ends[1] = accept(listener, NULL, NULL);
+    close(listener);
+    assert_int_equal(write(ends[0], bytes, count), count);
+    assert_int_equal(recv(ends[1], bytes, count, MSG_WAITALL), count);
+}
+
+static void traffic_outlasts_its_sockets_and_needs_no_descriptor(void **unused)
+{
+    struct traffic traffic = {0};
+    struct rlimit usual;
+    int ends[2];
+    getrlimit(RLIMIT_NOFILE, &usual);
+    uint64_t expected = traffic_sample(&traffic);
+    for (size_t count = 300; count <= 900; count += 300) {
+        connect_and_send(ends, count);
+        expected += count;
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, usual.rlim_max});
+        uint64_t first = traffic_sample(&traffic);
+        setrlimit(RLIMIT_NOFILE, &usual);
+        assert_int_equal(first, expected);
+        assert_int_equal(traffic_sample(&traffic), expected);
+        close(ends[0]);
+        close(ends[1]);
+    }
+    assert_int_equal(traffic_sample(&traffic), expected);
+    traffic_free(&traffic);
 }
 
 static struct fault parsed(const char *text)
@@ -94,6 +181,8 @@ static void faults_have_sensible_defaults(void **unused)
     assert_int_equal(parsed("corrupt:rank=1,every=200").call, 200);
     assert_int_equal(parsed("delay=5ms").local, -1);
     assert_int_equal(parsed("delay=5ms").delay, MILLISECONDS(5));
+    assert_int_equal(parsed("slow-start=90s").local, -1);
+    assert_int_equal(parsed("slow-start=90s").delay, SECONDS(90));
     struct fault hang = parsed("hang-unless=NCCL_NVLS_ENABLE=0:probe=mapping");
     assert_string_equal(hang.workaround, "NCCL_NVLS_ENABLE=0");
     assert_string_equal(hang.probe, "mapping");
@@ -109,6 +198,7 @@ static void bad_faults_are_explained(void **unused)
         {"skip:rnak=1", "\"rank\""},
         {"skip:every=0", "every"},
         {"skip:call", "needs a value"},
+        {"slow-start", "give a time"},
         {"delay=soon", "soon"},
         {"crash:probe=maping", "\"mapping\""},
     };
@@ -127,6 +217,9 @@ int main(void)
         cmocka_unit_test(the_outbox_is_full_until_acknowledged),
         cmocka_unit_test(a_transcript_yields_whole_lines_and_the_first_warning),
         cmocka_unit_test(a_flood_keeps_its_two_ends),
+        cmocka_unit_test(the_first_and_the_latest_distinct_warnings_are_kept),
+        cmocka_unit_test(each_way_to_end_has_its_code),
+        cmocka_unit_test(traffic_outlasts_its_sockets_and_needs_no_descriptor),
         cmocka_unit_test(faults_have_sensible_defaults),
         cmocka_unit_test(bad_faults_are_explained),
     };

@@ -6,6 +6,7 @@
 
 #include "proto/util/file.h"
 #include "tests/unit/unit.h"
+#include "worker/backend/cuda/codes.h"
 #include "worker/backend/cuda/debug_log.h"
 #include "worker/backend/cuda/library.h"
 #include "worker/backend/cuda/peers.h"
@@ -60,6 +61,29 @@ static void errors_say_what_is_wrong(void **state)
     assert_string_equal(err.text, "init: invalid usage: Duplicate GPU detected");
 }
 
+static void errors_have_codes(void **state)
+{
+    assert_int_equal(nccl_load(old_nccl, &err), 0);
+    assert_int_equal(nccl_check((ncclResult_t)6, "all_reduce", &err), -1);
+    assert_int_equal(err.code, ERROR_PEER);
+    assert_int_equal(code_of_cuda_error(cudaErrorLaunchFailure), ERROR_DEVICE);
+    assert_int_equal(code_of_cuda_error(cudaErrorInvalidValue), ERROR_OTHER);
+    assert_int_equal(code_of_nccl_warning("Cuda failure 'misaligned address'"), ERROR_DEVICE);
+    assert_int_equal(code_of_nccl_warning("socket failed: Too many open files"), ERROR_LIMIT);
+    assert_int_equal(code_of_nccl_warning("Cuda failure 'unrecognized error code'"), ERROR_OTHER);
+}
+
+static void a_file_sets_everything_but_the_communicators_id(void **state)
+{
+    ncclUniqueId id;
+    unsetenv("NCCL_COMM_ID");
+    unsetenv("NCCL_BUFFSIZE");
+    assert_int_equal(nccl_load(old_nccl, &err), 0);
+    assert_int_equal(nccl.GetUniqueId(&id), ncclSuccess);
+    assert_null(getenv("NCCL_COMM_ID"));
+    assert_true(streq(getenv("NCCL_BUFFSIZE"), "65536"));
+}
+
 static void the_user_gets_the_log_level_they_asked_for(void **state)
 {
     setenv("NCCL_DEBUG", "WARN", true);
@@ -104,6 +128,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_file_a_folder_and_a_prefix_all_serve),
         cmocka_unit_test(the_python_environment_comes_before_the_system),
         cmocka_unit_test(errors_say_what_is_wrong),
+        cmocka_unit_test(errors_have_codes),
+        cmocka_unit_test(a_file_sets_everything_but_the_communicators_id),
         cmocka_unit_test(the_user_gets_the_log_level_they_asked_for),
         cmocka_unit_test(our_kernels_obey_a_ban_on_peer_access),
     };

@@ -51,7 +51,8 @@ static int set_up(void **state)
                                                  .rank = i,
                                                  .size = SIZE,
                                                  .host = i / 2,
-                                                 .timeout = SECONDS(60)});
+                                                 .timeout = SECONDS(60)},
+                             &err);
     }
     return 0;
 }

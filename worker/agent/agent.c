@@ -5,6 +5,7 @@
 #include <sodium.h>
 #include <stdlib.h>
 
+#include "proto/model/rank_state.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "proto/util/units.h"
@@ -92,6 +93,18 @@ static void poll_inventory(struct agent *agent)
     agent->inventory_sent = true;
 }
 
+/* To the daemon the rank is still in its task, and it takes as long as the driver does to start. */
+static cJSON *state_while_held(const cJSON *end)
+{
+    struct rank_state state = rank_state_from_json(json_get(end, "state"));
+    state.activity = ACTIVITY_STARTING;
+    free(state.phase);
+    state.phase = xstrdup("waiting for the host's inventory");
+    cJSON *json = rank_state_to_json(&state);
+    rank_state_free(&state);
+    return json;
+}
+
 static void send_beat(struct agent *agent)
 {
     cJSON *beat = json_object(), *state;
@@ -100,6 +113,9 @@ static void send_beat(struct agent *agent)
     for (int i = 0; i < agent->slot_count; i++)
         if ((state = slot_state(agent->slots[i])))
             json_add(ranks, NULL, state);
+    const cJSON *end;
+    cJSON_ArrayForEach(end, agent->held_ends)
+        json_add(ranks, NULL, state_while_held(end));
     uplink_send(&agent->uplink, beat);
     agent->next_beat = clock_now() + BEAT_PERIOD;
 }

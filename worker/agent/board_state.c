@@ -2,56 +2,60 @@
 
 #include <stdlib.h>
 
-#include "proto/plan/collective.h"
+#include "proto/util/clock.h"
 
-static const char *name_at(const char *const *names, uint32_t index)
+#define BEATING_WITHIN MILLISECONDS(300)
+
+static const enum activity activities[] = {
+    [BOARD_STARTING] = ACTIVITY_STARTING,
+    [BOARD_CONNECTING] = ACTIVITY_CONNECTING,
+    [BOARD_WAITING] = ACTIVITY_WAITING,
+    [BOARD_WORKING] = ACTIVITY_WORKING,
+};
+
+static struct call to_call(const struct board_series *series)
 {
-    for (uint32_t i = 0; names[i]; i++)
-        if (i == index)
-            return names[i];
-    return "unknown";
+    return (struct call){
+        .number = (int64_t)series->first,
+        .through = (int64_t)series->last,
+        .op = (int)series->call.op,
+        .type = (int)series->call.type,
+        .count = (int64_t)series->call.count,
+    };
 }
 
-static void describe_call(cJSON *out, const struct board_series *series)
+static struct group_state to_group(const struct board_group_snapshot *from)
 {
-    json_add_integer(out, "number", (int64_t)series->first);
-    json_add_text(out, "op", name_at(collective_op_names, series->call.op));
-    json_add_integer(out, "count", (int64_t)series->call.count);
-    json_add_text(out, "type", name_at(data_type_names, series->call.type));
+    struct group_state group = {
+        .name = xstrdup(from->name),
+        .size = from->size,
+        .completed = (int64_t)from->completed,
+        .enqueued = to_call(&from->enqueued),
+        .in_call = from->in_call,
+    };
+    for (size_t i = 0; i < from->pending_count; i++)
+        *ARRAY_PUSH(group.pending, group.pending_count) = to_call(&from->pending[i]);
+    for (size_t i = 0; i < from->finished_count; i++)
+        *ARRAY_PUSH(group.finished, group.finished_count) = to_call(&from->finished[i]);
+    return group;
 }
 
-static void describe_series(cJSON *list, const struct board_series *series, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        cJSON *call = json_add_object(list, NULL);
-        describe_call(call, &series[i]);
-        json_add_integer(call, "through", (int64_t)series[i].last);
-    }
-}
-
-static void describe_group(cJSON *out, const struct board_group_snapshot *group)
-{
-    json_add_text(out, "name", group->name);
-    json_add_integer(out, "size", group->size);
-    json_add_integer(out, "completed", (int64_t)group->completed);
-    if (group->enqueued.last)
-        describe_call(json_add_object(out, "enqueued"), &group->enqueued);
-    if (group->in_call)
-        json_add_flag(out, "in_call", true);
-    describe_series(json_add_array(out, "pending"), group->pending, group->pending_count);
-    describe_series(json_add_array(out, "finished"), group->finished, group->finished_count);
-}
-
-void board_state_describe(const struct board *board, cJSON *state)
+void board_state_fill(const struct board *board, struct rank_state *state)
 {
     struct board_snapshot *snapshot = xcalloc(1, sizeof *snapshot);
     board_read(board, snapshot);
-    json_add_text(state, "phase", snapshot->phase);
-    json_add_integer(state, "progress", (int64_t)snapshot->progress);
-    json_add_integer(state, "done", snapshot->done);
-    json_add_integer(state, "total", snapshot->total);
-    cJSON *groups = json_add_array(state, "groups");
+    state->beating = snapshot->since_beat <= BEATING_WITHIN;
+    state->activity = activities[snapshot->activity];
+    state->phase = xstrdup(snapshot->phase);
+    state->progress = (int64_t)snapshot->progress;
+    state->done = snapshot->done;
+    state->total = snapshot->total;
+    state->traffic = (int64_t)snapshot->traffic;
+    state->connected = snapshot->connected;
+    state->setup_time = snapshot->setup_time;
+    state->call_time = snapshot->call_time;
+    state->call_bytes = (int64_t)snapshot->call_bytes;
     for (size_t i = 0; i < snapshot->group_count; i++)
-        describe_group(json_add_object(groups, NULL), &snapshot->groups[i]);
+        *ARRAY_PUSH(state->groups, state->group_count) = to_group(&snapshot->groups[i]);
     free(snapshot);
 }

@@ -1,7 +1,8 @@
-/* The part of a rank state (docs/protocol.md) that comes from the rank's board. */
+/* The part of a rank's state that comes from its board. */
 #pragma once
 
 #include "proto/board/board.h"
-#include "proto/util/json.h"
+#include "proto/model/rank_state.h"
 
-void board_state_describe(const struct board *board, cJSON *state);
+/* `state` must have no phase and no groups yet. */
+void board_state_fill(const struct board *board, struct rank_state *state);

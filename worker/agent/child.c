@@ -7,7 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "proto/util/file.h"
@@ -15,7 +17,6 @@
 
 enum {
     READ_SIZE = 65536,
-    FIRST_SPARE_FD = 10,
     /* Fields of /proc/PID/stat, counted from the one after the command's name. */
     STAT_STATE = 0,
     STAT_FLAGS = 6,
@@ -28,11 +29,17 @@ static struct {
     size_t count;
 } discarded;
 
-/* Gives `fds[i]` the number i. They are moved out of the way first, since the two sets overlap. */
+/* Of the ways in which starting a process fails. */
+static bool is_limit(int number)
+{
+    return number == EAGAIN || error_code_of_errno(number) == ERROR_LIMIT;
+}
+
+/* Gives `fds[i]` the number i. Those that are in the way are moved first. */
 static bool arrange_descriptors(int *fds, int count)
 {
     for (int i = 0; i < count; i++)
-        if ((fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, FIRST_SPARE_FD)) < 0)
+        if (fds[i] < count && (fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, count)) < 0)
             return false;
     for (int i = 0; i < count; i++)
         if (dup2(fds[i], i) < 0)
@@ -53,11 +60,12 @@ static _Noreturn void exec_role(const char *role, const struct strings *environm
     };
     char *arguments[] = {"pgworker", (char *)role, NULL}, *empty[] = {NULL};
     signals_reset();
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == agent &&
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == agent && fds[STDIN_FILENO] >= 0 &&
         arrange_descriptors(fds, CHILD_BOARD_FD + (board >= 0)))
         execve("/proc/self/exe", arguments, environment->at ? environment->at : empty);
-    dprintf(STDERR_FILENO, "cannot execute /proc/self/exe: %s\n", strerror(errno));
-    _exit(127);
+    int cause = errno;
+    dprintf(STDERR_FILENO, "cannot execute /proc/self/exe: %s\n", strerror(cause));
+    _exit(is_limit(cause) ? CHILD_EXIT_LIMIT + cause : 127);
 }
 
 int child_start(struct child *child, const char *role, const struct setup *setup,
@@ -72,6 +80,8 @@ int child_start(struct child *child, const char *role, const struct setup *setup
         exec_role(role, environment, agent, output[1], link[1], board_fd);
     if (pid < 0) {
         error_errno(err, "cannot start a process");
+        if (is_limit(errno))
+            err->code = ERROR_LIMIT;
         close(link[0]);
         close(output[0]);
     }
@@ -133,10 +143,26 @@ void child_kill(struct child *child)
         kill(child->pid, SIGKILL);
 }
 
+/* For a process that has not been reaped. The kernel holds the limit against the time that it
+ * charged by ticks, which on a busy host differs from the exact one; that clock's id is the exact
+ * clock's with the lowest two bits clear. */
+static bool is_out_of_cpu_time(pid_t pid)
+{
+    struct rlimit limit;
+    struct timespec used;
+    clockid_t exact;
+    return prlimit(pid, RLIMIT_CPU, NULL, &limit) == 0 && clock_getcpuclockid(pid, &exact) == 0 &&
+           clock_gettime(exact & ~3, &used) == 0 && (rlim_t)used.tv_sec >= limit.rlim_max;
+}
+
 bool child_reap(struct child *child)
 {
-    if (child->pid && !child->reaped)
-        child->reaped = waitpid(child->pid, &child->status, WNOHANG) == child->pid;
+    siginfo_t ended = {0};
+    if (!child->pid || child->reaped ||
+        waitid(P_PID, (id_t)child->pid, &ended, WEXITED | WNOHANG | WNOWAIT) < 0 || !ended.si_pid)
+        return child->reaped;
+    child->out_of_cpu_time = is_out_of_cpu_time(child->pid);
+    child->reaped = waitpid(child->pid, &child->status, WNOHANG) == child->pid;
     return child->reaped;
 }
 
@@ -171,8 +197,10 @@ enum child_activity child_inspect(struct child *child)
         return CHILD_DYING;
     snprintf(path, sizeof path, "/proc/%d/stat", (int)child->pid);
     enum child_activity activity = inspect_thread(path, &status);
-    if (activity == CHILD_DYING)
+    if (activity == CHILD_DYING) {
         child->status = status;
+        child->out_of_cpu_time = is_out_of_cpu_time(child->pid);
+    }
 
     glob_t threads;
     snprintf(path, sizeof path, "/proc/%d/task/*/stat", (int)child->pid);
@@ -197,15 +225,36 @@ static const char *signal_name(int number)
     return (size_t)number < COUNT_OF(names) ? names[number] : NULL;
 }
 
-const char *child_describe_end(const struct child *child, char *text, size_t size)
+static enum error_code code_of_signal(int number)
 {
-    if (!WIFSIGNALED(child->status))
-        snprintf(text, size, "exited with status %d", WEXITSTATUS(child->status));
-    else if (signal_name(WTERMSIG(child->status)))
-        snprintf(text, size, "ended with %s", signal_name(WTERMSIG(child->status)));
+    switch (number) {
+    case SIGXCPU:
+    case SIGXFSZ:
+        return ERROR_LIMIT;
+    case SIGSEGV:
+    case SIGBUS:
+    case SIGILL:
+    case SIGFPE:
+    case SIGABRT:
+        return ERROR_CRASHED;
+    default:
+        return ERROR_KILLED;
+    }
+}
+
+void child_explain_end(const struct child *child, struct error *how)
+{
+    int number = WTERMSIG(child->status), status = WEXITSTATUS(child->status);
+    if (!WIFSIGNALED(child->status) && is_limit(status - CHILD_EXIT_LIMIT))
+        error_coded(how, ERROR_LIMIT, "reached a limit (%s)", strerror(status - CHILD_EXIT_LIMIT));
+    else if (!WIFSIGNALED(child->status))
+        error_set(how, "exited with status %d", status);
+    else if (number == SIGKILL && child->out_of_cpu_time)
+        error_coded(how, ERROR_LIMIT, "ended with SIGKILL at its limit of CPU time");
+    else if (signal_name(number))
+        error_coded(how, code_of_signal(number), "ended with %s", signal_name(number));
     else
-        snprintf(text, size, "ended with signal %d", WTERMSIG(child->status));
-    return text;
+        error_coded(how, code_of_signal(number), "ended with signal %d", number);
 }
 
 void child_discard(struct child *child)

@@ -12,7 +12,8 @@ struct child {
     struct link *link; /* NULL once hung up */
     int output;        /* its standard output and error; -1 at their end */
     bool reaped;
-    int status; /* as from waitpid, once reaped or seen dying */
+    int status;           /* as from waitpid, once reaped or seen dying */
+    bool out_of_cpu_time; /* likewise */
 };
 
 enum child_activity {
@@ -39,8 +40,8 @@ bool child_reap(struct child *child);
 /* What the kernel says it is doing. A process takes a while to give a GPU back, and can be reaped
  * only after that; this sees it die sooner. */
 enum child_activity child_inspect(struct child *child);
-/* "ended with SIGKILL", "exited with status 1" */
-const char *child_describe_end(const struct child *child, char *text, size_t size);
+/* "ended with SIGKILL" or "exited with status 1", with the code that it deserves. */
+void child_explain_end(const struct child *child, struct error *how);
 /* Kills it if need be and leaves `child` zeroed, without waiting. */
 void child_discard(struct child *child);
 /* Reaps discarded children, and returns how many are left. */

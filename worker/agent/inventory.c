@@ -55,15 +55,16 @@ static void take_messages(struct inventory *inventory)
 cJSON *inventory_poll(struct inventory *inventory)
 {
     cJSON *found = inventory->found;
-    char how[64];
+    struct error how;
     if (!found)
         return NULL;
     bool gone = child_reap(&inventory->child);
     take_messages(inventory);
     if (!json_get(found, "device_count") && !json_get(found, "error")) {
+        child_explain_end(&inventory->child, &how);
         if (gone)
             json_add_textf(found, "error", "the process that asks the driver for its GPUs %s",
-                           child_describe_end(&inventory->child, how, sizeof how));
+                           how.text);
         else if (clock_now() >= inventory->deadline)
             json_add_text(found, "error", "the driver did not list its GPUs in time");
         else

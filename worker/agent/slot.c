@@ -57,6 +57,7 @@ struct slot {
     int index;
     enum stage stage;
     cJSON *task; /* the last one assigned, as the rank gets it */
+    int64_t assigned_at;
     const struct probe_spec *probe;
     struct strings environment; /* that a queued task wants */
     struct transcript transcript;
@@ -115,19 +116,23 @@ cJSON *slot_state(const struct slot *slot)
 {
     if (slot->stage == STAGE_OUTSIDE)
         return NULL;
-    cJSON *state = json_object();
-    json_add_integer(state, "rank", json_integer(slot->task, "rank", -1));
-    json_add_integer(state, "task", json_integer(slot->task, "task", -1));
+    struct rank_state state = {
+        .rank = json_int(slot->task, "rank", -1),
+        .task = json_int(slot->task, "task", -1),
+    };
     if (slot->stage == STAGE_QUEUED) {
-        json_add_text(state, "phase", "waiting for a process");
-        return state;
+        state.activity = ACTIVITY_STARTING;
+        state.phase = xstrdup("waiting for a process");
+    } else {
+        state.pid = slot->process.child.pid;
+        state.frozen = slot->process.state == PROCESS_FROZEN;
+        board_state_fill(slot->process.board, &state);
+        for (size_t i = 0; i < slot->transcript.warning_count && !slot->probe->provokes_errors; i++)
+            strings_addf(&state.warnings, "%s", slot->transcript.warnings[i]);
     }
-    json_add_integer(state, "pid", slot->process.child.pid);
-    json_add_flag(state, "frozen", slot->process.state == PROCESS_FROZEN);
-    board_state_describe(slot->process.board, state);
-    if (slot->transcript.warning[0] && !slot->probe->provokes_errors)
-        json_add_text(state, "warning", slot->transcript.warning);
-    return state;
+    cJSON *json = rank_state_to_json(&state);
+    rank_state_free(&state);
+    return json;
 }
 
 static cJSON *begin_report(const struct slot *slot, const char *type)
@@ -181,17 +186,20 @@ static void finish_output(struct slot *slot)
     deliver_lines(slot, &lines);
 }
 
-static void end_task(struct slot *slot, const char *status, const char *reason)
+/* `why` may be NULL for a success. */
+static void end_task(struct slot *slot, const char *status, const struct error *why)
 {
+    bool failed = !streq(status, "ok") && !streq(status, "skipped");
     finish_output(slot);
     cJSON *message = begin_report(slot, "end");
     json_add_text(message, "status", status);
-    if (reason)
-        json_add_text(message, "reason", reason);
-    json_add(message, "state", slot_state(slot));
-    bool failed = !streq(status, "ok") && !streq(status, "skipped");
+    if (why)
+        json_add_text(message, "reason", why->text);
     if (failed)
-        log_warn("rank %d: %s", json_int(slot->task, "rank", -1), reason ? reason : status);
+        json_add_text(message, "code", error_code_names[why ? why->code : ERROR_OTHER]);
+    json_add(message, "state", slot_state(slot));
+    if (failed)
+        log_warn("rank %d: %s", json_int(slot->task, "rank", -1), why ? why->text : status);
     if (is_alive(&slot->process))
         slot->process.state = failed ? PROCESS_FAILED : PROCESS_RUNNING;
     slot->stage = STAGE_OUTSIDE;
@@ -221,7 +229,11 @@ static bool relay_message(struct slot *slot)
         report_row(slot, json_text(message, "table", ""),
                    cJSON_DetachItemFromObjectCaseSensitive(message, "data"));
     } else if (streq(type, "end")) {
-        end_task(slot, json_text(message, "status", "error"), json_text(message, "reason", NULL));
+        const char *reason = json_text(message, "reason", NULL);
+        int code = name_index(error_code_names, json_text(message, "code", NULL));
+        struct error why;
+        error_coded(&why, MAX_OF(code, ERROR_OTHER), "%s", reason ? reason : "");
+        end_task(slot, json_text(message, "status", "error"), reason ? &why : NULL);
         if (slot->probe->own_processes && is_alive(&slot->process))
             end_process(&slot->process, false);
     }
@@ -232,11 +244,12 @@ static bool relay_message(struct slot *slot)
 /* What it sent before it died comes first, and may well be its "end". */
 static void report_death(struct slot *slot)
 {
-    char how[64];
+    struct error how;
     while (relay_message(slot))
         continue;
+    child_explain_end(&slot->process.child, &how);
     if (slot->stage == STAGE_WORKING)
-        end_task(slot, "died", child_describe_end(&slot->process.child, how, sizeof how));
+        end_task(slot, "died", &how);
 }
 
 static void forget_death(struct slot *slot)
@@ -288,8 +301,8 @@ static int choose_environment(struct slot *slot, struct error *err)
 /* A probe without a device gets a process that has no context, and no variable set by a library. */
 static bool process_suits(const struct slot *slot)
 {
-    return is_alive(&slot->process) && !slot->probe->own_processes &&
-           !slot->probe->without_device &&
+    return is_alive(&slot->process) && !json_flag(slot->task, "fresh") &&
+           !slot->probe->own_processes && !slot->probe->without_device &&
            environment_equal(&slot->process.environment, &slot->environment);
 }
 
@@ -304,6 +317,7 @@ void slot_assign(struct slot *slot, const cJSON *task, const cJSON *place)
     for (size_t i = 0; i < COUNT_OF(own_fields); i++)
         json_set(slot->task, own_fields[i], cJSON_CreateNumber(json_int(place, own_fields[i], 0)));
     slot->stage = STAGE_QUEUED;
+    slot->assigned_at = clock_now();
 
     struct error err;
     const char *probe = json_text(task, "probe", "");
@@ -311,7 +325,7 @@ void slot_assign(struct slot *slot, const cJSON *task, const cJSON *place)
     if (!slot->probe)
         error_set(&err, "pgworker %s has no probe \"%s\"", PGSTORE_VERSION, probe);
     if (!slot->probe || choose_environment(slot, &err) < 0)
-        end_task(slot, "error", err.text);
+        end_task(slot, "error", &err);
     else if (!process_suits(slot))
         end_process(&slot->process, false);
 }
@@ -340,12 +354,12 @@ static void start_task(struct slot *slot)
     struct process *process = &slot->process;
     struct error err;
     if (!slot_has_process(slot) && start_process(slot, &err) < 0) {
-        end_task(slot, "error", err.text);
+        end_task(slot, "error", &err);
         return;
     }
     finish_output(slot);
-    slot->transcript.warning[0] = '\0';
-    board_reset(process->board);
+    slot->transcript.warning_count = 0;
+    board_reset(process->board, slot->assigned_at);
     board_phase(process->board, "starting");
     process->checked_at = clock_now();
     process->still_for = 0;
@@ -381,18 +395,18 @@ static void check_heartbeat(struct slot *slot)
 static void on_process_exit(struct slot *slot)
 {
     struct process *process = &slot->process;
-    char how[64];
+    struct error how;
     bool idle = slot->stage != STAGE_WORKING && process->state == PROCESS_RUNNING;
     bool exiting = process->state == PROCESS_EXITING, clean = process->child.status == 0;
-    child_describe_end(&process->child, how, sizeof how);
+    child_explain_end(&process->child, &how);
     report_death(slot);
     finish_output(slot);
     discard_process(slot);
     if (!clean && (idle || exiting))
-        log_warn("local rank %d %s outside a task", slot->index, how);
+        log_warn("local rank %d %s outside a task", slot->index, how.text);
     if (!clean && idle) {
         process->state = PROCESS_DIED;
-        error_set(&process->death, "%s before this task", how);
+        error_coded(&process->death, how.code, "%s before this task", how.text);
     }
 }
 
@@ -428,7 +442,7 @@ bool slot_poll(struct slot *slot)
     if (slot_has_process(slot))
         poll_process(slot);
     if (slot->stage == STAGE_QUEUED && slot->process.state == PROCESS_DIED) {
-        end_task(slot, "died", slot->process.death.text);
+        end_task(slot, "died", &slot->process.death);
         discard_process(slot);
     } else if (slot->stage == STAGE_QUEUED && !is_ending(&slot->process)) {
         start_task(slot);

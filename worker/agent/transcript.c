@@ -2,12 +2,24 @@
 
 #include "proto/util/text.h"
 
+/* The first ones tend to hold the cause, and the latest what ended the task. */
 static void notice_warning(struct transcript *transcript, const char *line)
 {
     static const char marker[] = "NCCL WARN ";
-    const char *found = transcript->warning[0] ? NULL : strstr(line, marker);
+    const size_t kept = MAX_WARNINGS / 2;
+    const char *found = strstr(line, marker);
+    char warning[TRANSCRIPT_WARNING_SIZE] = "";
     if (found)
-        text_copy(transcript->warning, sizeof transcript->warning, found + strlen(marker));
+        text_copy(warning, sizeof warning, found + strlen(marker));
+    if (!*warning)
+        return;
+    for (size_t i = 0; i < transcript->warning_count; i++)
+        if (streq(transcript->warnings[i], warning))
+            return;
+    if (transcript->warning_count == MAX_WARNINGS)
+        memmove(&transcript->warnings[kept], &transcript->warnings[kept + 1],
+                (--transcript->warning_count - kept) * sizeof warning);
+    memcpy(transcript->warnings[transcript->warning_count++], warning, sizeof warning);
 }
 
 static void trim_tail(struct transcript *transcript)

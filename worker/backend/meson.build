@@ -11,5 +11,6 @@ worker_sources += files(
   'cpu/stream.c',
   'cuda/transports.c',
   'interface.c',
+  'thread.c',
 )
 subdir('cuda')

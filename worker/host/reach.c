@@ -86,7 +86,7 @@ static int dial(const cJSON *contact, struct error *err)
     int fd = socket(target.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0 && (connect(fd, &target.any, size_of(&target)) == 0 || errno == EINPROGRESS))
         return fd;
-    error_set(err, "%s", strerror(errno));
+    error_coded(err, error_code_of_errno(errno), "%s", strerror(errno));
     if (fd >= 0)
         close(fd);
     return -1;
@@ -104,7 +104,7 @@ static void await_answer(struct reach_call *call, int64_t deadline)
         getsockopt(call->fd, SOL_SOCKET, SO_ERROR, &cause, &size);
     call->reached = cause == 0;
     if (cause)
-        error_set(&call->why_not, "%s", strerror(cause));
+        error_coded(&call->why_not, error_code_of_errno(cause), "%s", strerror(cause));
     close(call->fd);
 }
 

@@ -72,8 +72,11 @@ int communicator_connect(struct communicator *communicator, struct error *err)
     unsigned char id[COMM_ID_SIZE];
     struct comm *comm = NULL;
 
+    board_set_activity(config->board, BOARD_CONNECTING);
     board_phase(config->board, "creating the communicator of group %s", communicator->name);
     config->backend->range_push("create communicator");
+    if (config->hooks && config->hooks->before_connect)
+        config->hooks->before_connect(config->hooks->arg);
     if (share_id(communicator, id, deadline, err) == 0)
         comm =
             config->backend->comm_create(id, communicator->rank, communicator->size, deadline, err);
@@ -86,6 +89,7 @@ int communicator_connect(struct communicator *communicator, struct error *err)
     pthread_mutex_lock(&communicator->lock);
     communicator->comm = comm;
     pthread_mutex_unlock(&communicator->lock);
+    board_set_connected(config->board);
     board_phase(config->board, "communicating in group %s", communicator->name);
     return 0;
 }
@@ -116,6 +120,7 @@ static int enter_library(struct communicator *communicator, const struct collect
     } else {
         communicator->in_library = true;
         communicator->enqueued++;
+        communicator->enqueued_bytes = data_bytes(call);
     }
     pthread_mutex_unlock(&communicator->lock);
     if (failed)
@@ -142,6 +147,8 @@ static int leave_library(struct communicator *communicator, int result, struct e
     pthread_mutex_unlock(&communicator->lock);
     if (result < 0)
         communicator_fail(communicator, err);
+    else
+        board_end_connecting(communicator->config->board);
     return result;
 }
 
@@ -152,6 +159,9 @@ static int launch(struct communicator *communicator, enum route route,
     int result;
 
     if (route == ROUTE_LIBRARY) {
+        if (!communicator->library_used)
+            board_set_activity(communicator->config->board, BOARD_CONNECTING);
+        communicator->library_used = true;
         if (!communicator->comm && communicator_connect(communicator, err) < 0)
             return -1;
         result = backend->comm_enqueue(communicator->comm, call, stream, err);
@@ -228,7 +238,7 @@ int communicator_finish_close(struct communicator *communicator, int64_t deadlin
         closed = teardown_finish(communicator->teardown, deadline, err);
     if (closed != READY_NOT_YET && communicator->stream &&
         !idle_by(communicator->config->backend, communicator->stream, deadline)) {
-        error_set(err, "its stream is still busy");
+        error_coded(err, ERROR_TIMEOUT, "its stream is still busy");
         closed = READY_NOT_YET;
     }
     if (closed != READY_NOT_YET)

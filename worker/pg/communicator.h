@@ -40,6 +40,11 @@ struct work {
 
 TAILQ_HEAD(work_queue, work);
 
+static inline uint64_t data_bytes(const struct collective *call)
+{
+    return call->count * data_type_size(call->type);
+}
+
 /* Which kernels carry a call. */
 enum route {
     ROUTE_LIBRARY,
@@ -57,6 +62,7 @@ struct communicator {
     struct board_group *on_board;
     struct stream *stream; /* these two appear with the first fenced call */
     struct event *fence;
+    bool library_used; /* the library connects its transports in the first call */
     SLIST_HEAD(, work) works;
     TAILQ_ENTRY(communicator) in_group;
     LIST_ENTRY(communicator) in_watchdog;
@@ -69,6 +75,7 @@ struct communicator {
     bool failed;
     struct error failure;
     uint64_t enqueued, completed;
+    uint64_t enqueued_bytes; /* of the last call */
     struct work_queue pending, spare;
 };
 

@@ -21,14 +21,6 @@ static void retire(struct communicator *communicator, struct work *work)
         TAILQ_INSERT_HEAD(&communicator->spare, work, queue);
 }
 
-static void complete_up_to(struct communicator *communicator, uint64_t number)
-{
-    if (number > communicator->completed) {
-        communicator->completed = number;
-        board_completed(communicator->on_board, number);
-    }
-}
-
 /* An aborted kernel just returns and fires its event, so the Work is marked first. */
 static void fail(struct communicator *communicator, const struct error *cause)
 {
@@ -98,12 +90,17 @@ static void reap(struct communicator *communicator)
         return;
 
     bool all = succeeded(communicator, newest);
+    uint64_t before = communicator->completed, bytes = 0;
     struct work *work;
     while ((work = TAILQ_FIRST(&communicator->pending)) &&
            (all || (work != newest && succeeded(communicator, work)))) {
-        complete_up_to(communicator, work->number);
+        communicator->completed = MAX_OF(communicator->completed, work->number);
+        bytes = data_bytes(&work->call);
         retire(communicator, work);
     }
+    /* All at once, or the later ones would seem to have taken no time. */
+    if (communicator->completed > before)
+        board_completed_calls(communicator->on_board, communicator->completed, bytes);
 }
 
 static bool overdue(int64_t start, int64_t timeout, struct error *cause)
@@ -114,8 +111,8 @@ static bool overdue(int64_t start, int64_t timeout, struct error *cause)
 
     char passed[UNITS_TEXT_SIZE];
     char limit[UNITS_TEXT_SIZE];
-    error_set(cause, "timed out after %s, with a limit of %s",
-              units_format_duration(elapsed, passed), units_format_duration(timeout, limit));
+    error_coded(cause, ERROR_TIMEOUT, "timed out after %s, with a limit of %s",
+                units_format_duration(elapsed, passed), units_format_duration(timeout, limit));
     return true;
 }
 
@@ -236,8 +233,11 @@ void communicator_settle(struct communicator *communicator)
 {
     pthread_mutex_lock(&communicator->lock);
     reap(communicator);
-    if (!communicator->failed && TAILQ_EMPTY(&communicator->pending))
-        complete_up_to(communicator, communicator->enqueued);
+    if (!communicator->failed && TAILQ_EMPTY(&communicator->pending)) {
+        communicator->completed = communicator->enqueued;
+        board_completed_calls(communicator->on_board, communicator->completed,
+                              communicator->enqueued_bytes);
+    }
     pthread_mutex_unlock(&communicator->lock);
 }
 

@@ -120,6 +120,8 @@ int group_connect_peers(struct group *group, struct error *err)
         return 0;
     }
 
+    struct board *board = group->pg->config.board;
+    enum board_activity before = board_set_activity(board, BOARD_CONNECTING);
     struct peer_offer mine = {.rank = (uint32_t)group->rank, .host = group->pg->config.host};
     struct peer_reducer *reducer = backend->peers->create(group->rank, group_size(group),
                                                           group->options.timeout, mine.handle, err);
@@ -133,5 +135,7 @@ int group_connect_peers(struct group *group, struct error *err)
     } else if (reducer) {
         backend->peers->destroy(reducer);
     }
+    if (agreed >= 0)
+        board_set_activity(board, before);
     return agreed;
 }

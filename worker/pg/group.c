@@ -40,13 +40,17 @@ static struct group *add_group(struct pg *pg, const struct ranks *members,
     return group;
 }
 
-struct pg *pg_create(const struct pg_config *config)
+struct pg *pg_create(const struct pg_config *config, struct error *err)
 {
     struct pg *pg = xcalloc(1, sizeof *pg);
     struct ranks everyone = {0};
 
     pg->config = *config;
-    pg->watchdog = watchdog_start(&pg->config);
+    pg->watchdog = watchdog_start(&pg->config, err);
+    if (!pg->watchdog) {
+        free(pg);
+        return NULL;
+    }
     TAILQ_INIT(&pg->groups);
     ranks_add(&everyone, 0);
     for (int rank = 1; rank < config->size; rank++)
@@ -248,6 +252,7 @@ static int end_groups(struct group *first, struct group *end, bool aborting, str
     struct group *group;
     struct error later;
     int result = 0;
+    enum board_activity before = board_set_activity(config->board, BOARD_CONNECTING);
 
     for (group = first; group != end && !aborting && result == 0; group = TAILQ_NEXT(group, in_pg))
         result = check_group(group, err);
@@ -267,6 +272,8 @@ static int end_groups(struct group *first, struct group *end, bool aborting, str
         if (finish_close(group, deadline, result < 0 ? &later : err) < 0)
             result = -1;
     }
+    if (result == 0)
+        board_set_activity(config->board, before);
     return result;
 }
 

@@ -21,6 +21,7 @@ struct future;
  * change the call or block. Both run on the stream that carries the call. */
 struct pg_hooks {
     void *arg;
+    void (*before_connect)(void *arg); /* ahead of creating a communicator; may block */
     void (*before)(void *arg, struct collective *call, struct stream *stream);
     void (*after)(void *arg, const struct collective *call, struct stream *stream);
 };
@@ -43,7 +44,7 @@ struct group_options {
 };
 
 /* Creates the world group, and no communicator. */
-struct pg *pg_create(const struct pg_config *config);
+struct pg *pg_create(const struct pg_config *config, struct error *err);
 /* Shuts the remaining groups down in order of creation, or aborts them all if one has failed.
  * Always frees, and takes NULL. */
 int pg_destroy(struct pg *pg, struct error *err);

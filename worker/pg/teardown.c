@@ -56,8 +56,8 @@ enum readiness teardown_finish(struct teardown *teardown, int64_t deadline, stru
 {
     if (teardown->threaded && !joined_by(teardown->thread, deadline)) {
         pthread_detach(teardown->thread);
-        error_set(err, "timed out %s the communicator",
-                  teardown->aborting ? "aborting" : "destroying");
+        error_coded(err, ERROR_TIMEOUT, "timed out %s the communicator",
+                    teardown->aborting ? "aborting" : "destroying");
         return READY_NOT_YET;
     }
     enum readiness outcome = teardown->result < 0 ? READY_FAILED : READY;

@@ -5,6 +5,7 @@
 
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "worker/backend/thread.h"
 
 struct watchdog {
     const struct pg_config *config;
@@ -60,7 +61,14 @@ static void *watch(void *arg)
     return NULL;
 }
 
-struct watchdog *watchdog_start(const struct pg_config *config)
+static void watchdog_free(struct watchdog *watchdog)
+{
+    pthread_cond_destroy(&watchdog->wake);
+    pthread_mutex_destroy(&watchdog->lock);
+    free(watchdog);
+}
+
+struct watchdog *watchdog_start(const struct pg_config *config, struct error *err)
 {
     struct watchdog *watchdog = xcalloc(1, sizeof *watchdog);
     pthread_condattr_t monotonic;
@@ -72,10 +80,9 @@ struct watchdog *watchdog_start(const struct pg_config *config)
     pthread_cond_init(&watchdog->wake, &monotonic);
     pthread_condattr_destroy(&monotonic);
 
-    int error = pthread_create(&watchdog->thread, NULL, watch, watchdog);
-    if (error) {
-        log_error("cannot start the watchdog's thread: %s", strerror(error));
-        abort();
+    if (thread_start(&watchdog->thread, watch, watchdog, "the watchdog", err) < 0) {
+        watchdog_free(watchdog);
+        return NULL;
     }
     return watchdog;
 }
@@ -87,9 +94,7 @@ void watchdog_stop(struct watchdog *watchdog)
     pthread_cond_signal(&watchdog->wake);
     pthread_mutex_unlock(&watchdog->lock);
     pthread_join(watchdog->thread, NULL);
-    pthread_cond_destroy(&watchdog->wake);
-    pthread_mutex_destroy(&watchdog->lock);
-    free(watchdog);
+    watchdog_free(watchdog);
 }
 
 void watchdog_add(struct watchdog *watchdog, struct communicator *communicator)

@@ -6,8 +6,8 @@
 
 struct watchdog;
 
-/* `config` must outlive it. Ends the process if no thread can be had, as the allocators do. */
-struct watchdog *watchdog_start(const struct pg_config *config);
+/* `config` must outlive it. */
+struct watchdog *watchdog_start(const struct pg_config *config, struct error *err);
 /* Returns at once. */
 void watchdog_stop(struct watchdog *watchdog);
 void watchdog_add(struct watchdog *watchdog, struct communicator *communicator);

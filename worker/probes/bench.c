@@ -179,8 +179,10 @@ static int try_peers(struct bench *bench, struct error *err)
     if (bench->peers_tried)
         return 0;
     int connected = group_connect_peers(bench->group, &bench->no_peers);
-    if (connected < 0)
-        return error_set(err, "%s", bench->no_peers.text);
+    if (connected < 0) {
+        *err = bench->no_peers;
+        return -1;
+    }
     bench->peers_tried = true;
     if (connected) {
         char *memory = group_peer_memory(bench->group);

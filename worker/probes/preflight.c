@@ -23,12 +23,29 @@ struct preflight {
     uint64_t barrier_count;
     cJSON *rank_row;
     const cJSON *settings;
+    struct error limit; /* has ERROR_LIMIT once one has kept it from finding something out */
     struct interface interface; /* NCCL's choice; nameless if it has none */
 };
 
 static int64_t deadline(const struct preflight *preflight)
 {
     return clock_now() + preflight->context->timeout;
+}
+
+/* A limit of this process says nothing about the host, so it fails the rank and is no fact. */
+static void note_failure(struct preflight *preflight, const char *field, const struct error *why)
+{
+    if (why->code == ERROR_LIMIT)
+        preflight->limit = *why;
+    json_add_text(preflight->rank_row, field, why->text);
+}
+
+static int check_limit(const struct preflight *preflight, struct error *err)
+{
+    if (preflight->limit.code != ERROR_LIMIT)
+        return 0;
+    *err = preflight->limit;
+    return -1;
 }
 
 /* Barriers go on the board as calls do, so that a rank that a sick driver holds up is named. */
@@ -89,7 +106,7 @@ static void choose_interface(struct preflight *preflight)
         *chosen = to_daemon;
     } else if (interface_select(selection, chosen, &err) < 0) {
         *chosen = (struct interface){0};
-        json_add_text(row, "interface_error", err.text);
+        note_failure(preflight, "interface_error", &err);
         return;
     }
     json_add_text(row, "interface", chosen->name);
@@ -123,7 +140,7 @@ static int publish_contact(struct preflight *preflight, int *listener, struct er
     json_add_text(contact, "host", context->host);
     if (preflight->interface.name[0] &&
         (*listener = reach_listen(&preflight->interface, contact, &why_not)) < 0)
-        json_add_text(preflight->rank_row, "interface_error", why_not.text);
+        note_failure(preflight, "interface_error", &why_not);
 
     struct buf text = {0};
     char *key = contact_key(context->host_index);
@@ -190,10 +207,17 @@ static int call_peers(struct preflight *preflight, struct error *err)
     }
     /* The daemon must not take this wait for a hang. */
     int64_t patience = from_seconds(json_number(context->params, "connect_timeout", 0));
-    int64_t give_up = clock_now() + MIN_OF(patience, context->task_timeout * 3 / 4);
+    int64_t give_up =
+        clock_now() + MIN_OF(patience, MIN_OF(context->task_timeout, context->timeout) * 3 / 4);
     board_phase(context->board, "calling %zu other hosts", count);
+    board_set_waiting(context->board, true);
     reach_call_all(calls, count, give_up);
+    board_set_waiting(context->board, false);
     for (size_t i = 0; i < count; i++)
+        if (calls[i].why_not.code == ERROR_LIMIT)
+            status = error_coded(err, ERROR_LIMIT, "cannot call another host: %s",
+                                 calls[i].why_not.text);
+    for (size_t i = 0; i < count && status == 0; i++)
         report_call(context, &calls[i]);
     cJSON_Delete(contacts);
     free(calls);
@@ -234,7 +258,7 @@ static bool find_real_gpu(struct preflight *preflight, struct device_info *gpu)
     struct library_info library = {0};
     struct error err = {"no usable GPU: none is visible"};
     if (backend->load(context->backend_config, &err) < 0) {
-        json_add_text(preflight->rank_row, "load_error", err.text);
+        note_failure(preflight, "load_error", &err);
         return false;
     }
     backend->describe_library(&library);
@@ -242,7 +266,7 @@ static bool find_real_gpu(struct preflight *preflight, struct device_info *gpu)
     int count = backend->device_count(&err);
     if (count > 0 && backend->describe_device(context->local_rank % count, gpu, &err) == 0)
         return true;
-    json_add_text(preflight->rank_row, "gpu_error", err.text);
+    note_failure(preflight, "gpu_error", &err);
     return false;
 }
 
@@ -256,7 +280,7 @@ static bool find_would_be_gpu(struct preflight *preflight, const struct nvml *nv
     if (library_identify(named, &library, &err) == 0)
         describe_library(preflight, &library);
     else if (named)
-        json_add_text(preflight->rank_row, "load_error", err.text);
+        note_failure(preflight, "load_error", &err);
     return nvml && gpu_predict(nvml, preflight->context->local_rank, gpu);
 }
 
@@ -276,10 +300,11 @@ static void report_gpu(struct preflight *preflight, const struct nvml *nvml,
     context->emit(context, "preflight_gpus", row);
 }
 
-static void inspect_devices(struct preflight *preflight)
+static int inspect_devices(struct preflight *preflight, struct error *err)
 {
     struct nvml library;
     struct device_info gpu = {0};
+    board_set_activity(preflight->context->board, BOARD_STARTING);
     board_phase(preflight->context->board, "asking the driver about the GPU");
     const struct nvml *nvml = nvml_open(&library) ? &library : NULL;
     if (nvml)
@@ -290,6 +315,8 @@ static void inspect_devices(struct preflight *preflight)
         report_gpu(preflight, nvml, &gpu);
     if (nvml)
         nvml->shutdown();
+    board_set_activity(preflight->context->board, BOARD_WORKING);
+    return check_limit(preflight, err);
 }
 
 static enum probe_result preflight_run(struct probe_context *context, struct error *err)
@@ -303,11 +330,12 @@ static enum probe_result preflight_run(struct probe_context *context, struct err
     describe_rank(&preflight);
     choose_interface(&preflight);
     network_describe_own_name(context->host, preflight.rank_row);
-    if (reach_peers(&preflight, err) < 0) {
+    board_set_activity(context->board, BOARD_WORKING);
+    if (check_limit(&preflight, err) < 0 || reach_peers(&preflight, err) < 0 ||
+        inspect_devices(&preflight, err) < 0) {
         cJSON_Delete(preflight.rank_row);
         return PROBE_FAILED;
     }
-    inspect_devices(&preflight);
     context->emit(context, "preflight_ranks", preflight.rank_row);
     begin_barrier(&preflight);
     return end_barrier(&preflight, "preflight/done", err) < 0 ? PROBE_FAILED : PROBE_DONE;

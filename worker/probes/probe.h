@@ -15,7 +15,7 @@ struct probe_context {
     int rail;                   /* position among this host's ranks in the run */
     const char *host;
     bool shares_gpu;
-    int64_t timeout; /* for any one wait; longer than the daemon's, which must see a hang intact */
+    int64_t timeout;      /* for any one wait: the task's patience */
     int64_t task_timeout; /* the daemon's: how long the task may go without progress */
 
     const struct backend *backend;
@@ -23,7 +23,8 @@ struct probe_context {
     struct store_client *store; /* a key space private to the task */
     struct board *board;
 
-    /* For a probe without_device, the backend is not even loaded, and only `device` is set. */
+    /* For a probe without_device, the backend is not even loaded, and only `device` is set. The
+     * board shows it starting until it says otherwise. */
     int device;
     struct stream *stream;
     struct pg *pg;

@@ -35,7 +35,10 @@ static int keep_up(struct bench *bench, double *in_flight, double work, struct e
     if (*in_flight < TIME_LONGEST_UNATTENDED)
         return 0;
     *in_flight = 0;
-    return bench_drain(bench, err);
+    if (bench_drain(bench, err) < 0)
+        return -1;
+    board_advance(bench->context->board); /* replaying a graph completes no numbered call */
+    return 0;
 }
 
 /* Does what the blocking mode asks for after an iteration, and adds up the time not to count. */

@@ -10,8 +10,8 @@
 #include "proto/util/units.h"
 
 /* Indexed by enum fault_kind. */
-static const char *const kinds[] = {"corrupt", "skip",        "mismatch", "delay",
-                                    "crash",   "hang-unless", NULL};
+static const char *const kinds[] = {"corrupt", "skip",        "mismatch",   "delay",
+                                    "crash",   "hang-unless", "slow-start", NULL};
 
 static const struct fault_option {
     const char *name;
@@ -35,7 +35,9 @@ static int parse_kind(char *text, struct fault *fault, struct error *err)
     if (kind < 0)
         return error_unknown(err, "fault", name, kinds, sizeof *kinds);
     fault->kind = (enum fault_kind)kind;
-    if (kind == FAULT_DELAY)
+    if (kind == FAULT_SLOW_START && !text)
+        return error_set(err, "give a time, as in slow-start=90s");
+    if (kind == FAULT_DELAY || kind == FAULT_SLOW_START)
         return text ? units_parse_duration(text, &fault->delay, err) : 0;
     if (kind != FAULT_HANG_UNLESS)
         return text ? error_set(err, "%s takes no value; its options follow a colon", name) : 0;
@@ -95,7 +97,8 @@ int fault_parse(const char *text, struct fault *fault, struct error *err)
     if (!fault->call)
         fault->call = fault->every;
     /* Slowness and hangs usually belong to a whole host, and the other faults to one rank. */
-    bool whole_host = fault->kind == FAULT_DELAY || fault->kind == FAULT_HANG_UNLESS;
+    bool whole_host = fault->kind == FAULT_DELAY || fault->kind == FAULT_HANG_UNLESS ||
+                      fault->kind == FAULT_SLOW_START;
     if (!whole_host && fault->rank < 0 && fault->local < 0)
         fault->local = 0;
     return status;

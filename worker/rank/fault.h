@@ -10,6 +10,7 @@ enum fault_kind {
     FAULT_DELAY,
     FAULT_CRASH,
     FAULT_HANG_UNLESS,
+    FAULT_SLOW_START,
 };
 
 struct fault {

@@ -105,6 +105,13 @@ static void after_call(void *arg, const struct collective *call, struct stream *
     injector->flipped = false;
 }
 
+static void slow_start(void *arg)
+{
+    struct injector *injector = arg;
+    if (injector->injected++ == 0)
+        clock_sleep(injector->fault.delay);
+}
+
 static bool has_workaround(const char *workaround)
 {
     size_t length = strcspn(workaround, "=");
@@ -124,6 +131,9 @@ const struct pg_hooks *injector_hooks(struct injector *injector, const char *pro
         (fault->kind == FAULT_HANG_UNLESS && has_workaround(fault->workaround)))
         return NULL;
     injector->context = context;
-    injector->hooks = (struct pg_hooks){injector, before_call, after_call};
+    if (fault->kind == FAULT_SLOW_START)
+        injector->hooks = (struct pg_hooks){injector, .before_connect = slow_start};
+    else
+        injector->hooks = (struct pg_hooks){injector, .before = before_call, .after = after_call};
     return &injector->hooks;
 }

@@ -1,6 +1,8 @@
 worker_sources += files(
   'fault.c',
+  'heartbeat.c',
   'injector.c',
   'rank.c',
   'setup.c',
+  'traffic.c',
 )

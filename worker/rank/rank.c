@@ -1,6 +1,7 @@
 #include "worker/rank/rank.h"
 
-#include <pthread.h>
+#include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -9,10 +10,9 @@
 #include "proto/util/log.h"
 #include "worker/host/settings.h"
 #include "worker/probes/probes.h"
+#include "worker/rank/heartbeat.h"
 #include "worker/rank/injector.h"
 #include "worker/rank/setup.h"
-
-#define BEAT_PERIOD MILLISECONDS(100)
 
 struct rank_process {
     struct probe_context context; /* first, so that emit can find the rest */
@@ -26,27 +26,26 @@ struct rank_process {
     unsigned tasks_begun;
 };
 
-static void *keep_beating(void *board)
+/* The allocators abort when memory runs out, which is a limit and no crash. */
+static void on_abort(int number)
 {
-    for (;;) {
-        board_beat(board);
-        clock_sleep(BEAT_PERIOD);
-    }
-    return NULL;
+    if (errno == ENOMEM)
+        _exit(CHILD_EXIT_LIMIT + ENOMEM);
+    raise(number);
 }
 
-static int start_heartbeat(struct rank_process *rank, struct error *err)
+static int prepare_process(struct rank_process *rank, struct error *err)
 {
-    pthread_t thread;
+    sigaction(SIGABRT, &(struct sigaction){.sa_handler = on_abort, .sa_flags = SA_RESETHAND}, NULL);
     rank->board = board_attach(CHILD_BOARD_FD);
     if (!rank->board)
         return error_errno(err, "cannot map the board");
     close(CHILD_BOARD_FD);
-    int failure = pthread_create(&thread, NULL, keep_beating, rank->board);
-    if (failure)
-        return error_set(err, "cannot start a thread: %s", strerror(failure));
-    pthread_detach(thread);
-    return 0;
+    if (heartbeat_start(rank->board, err) < 0)
+        return -1;
+    /* The backend takes NCCL's log over, and relays what these variables ask for. */
+    settings_export("NCCL_DEBUG");
+    return rank->setup.inject ? fault_parse(rank->setup.inject, &rank->injector.fault, err) : 0;
 }
 
 /* Waits while the agent's outbox is full: the agent ends this process if that goes on too long. */
@@ -87,6 +86,7 @@ static void prepare_context(struct rank_process *rank, const cJSON *task)
     const struct setup *setup = &rank->setup;
     struct probe_context *context = &rank->context;
     int64_t task_timeout = from_seconds(json_number(task, "timeout", 0));
+    int64_t patience = from_seconds(json_number(task, "patience", 0));
     *context = (struct probe_context){
         .params = json_get(task, "params"),
         .rank = json_int(task, "task_rank", 0),
@@ -98,13 +98,18 @@ static void prepare_context(struct rank_process *rank, const cJSON *task)
         .rail = json_int(task, "rail", 0),
         .host = setup->host,
         .shares_gpu = setup->share_gpu,
-        .timeout = 2 * task_timeout + SECONDS(10),
+        .timeout = patience > 0 ? patience : 2 * task_timeout + SECONDS(10),
         .task_timeout = task_timeout,
         .backend_config = &rank->backend_config,
         .board = rank->board,
         .device = setup->first_local_rank + setup->index,
         .emit = emit,
     };
+}
+
+static void show_waiting(void *board, bool waiting)
+{
+    board_set_waiting(board, waiting);
 }
 
 static int connect_store(struct rank_process *rank, const cJSON *task, struct error *err)
@@ -116,6 +121,7 @@ static int connect_store(struct rank_process *rank, const cJSON *task, struct er
                                           clock_now() + context->timeout, err);
     if (!context->store)
         return error_wrap(err, "connecting to the store");
+    store_client_observe(context->store, show_waiting, rank->board);
     store_client_local_address(context->store, &rank->local_address);
     rank->backend_config = (struct backend_config){setup->nccl, rank->local_address.host};
     return 0;
@@ -160,8 +166,8 @@ static int prepare_groups(struct rank_process *rank, const struct probe *probe, 
     };
     if (rank->setup.inject)
         config.hooks = injector_hooks(&rank->injector, probe->name, rank->setup.index, context);
-    context->pg = pg_create(&config);
-    return 0;
+    context->pg = pg_create(&config, err);
+    return context->pg ? 0 : -1;
 }
 
 static enum probe_result run_on_device(struct rank_process *rank, const struct probe *probe,
@@ -170,6 +176,7 @@ static enum probe_result run_on_device(struct rank_process *rank, const struct p
     struct probe_context *context = &rank->context;
     if (prepare_groups(rank, probe, err) < 0)
         return PROBE_FAILED;
+    board_set_activity(rank->board, BOARD_WORKING);
     board_phase(rank->board, "%s", probe->name);
     context->backend->range_push(step);
     enum probe_result result = probe->run(context, err);
@@ -180,7 +187,7 @@ static enum probe_result run_on_device(struct rank_process *rank, const struct p
     struct error shutdown;
     board_phase(rank->board, "shutting the groups down");
     if (pg_destroy(context->pg, &shutdown) < 0)
-        return error_set(err, "shutting the groups down: %s", shutdown.text);
+        return error_coded(err, shutdown.code, "shutting the groups down: %s", shutdown.text);
     context->backend->stream_destroy(context->stream);
     return result;
 }
@@ -209,6 +216,7 @@ static enum probe_result run_task(struct rank_process *rank, const cJSON *task, 
         spec->without_device ? probe->run(context, err) : run_on_device(rank, probe, step, err);
     if (result != PROBE_FAILED) {
         store_client_close(context->store);
+        board_set_activity(rank->board, BOARD_WORKING);
         board_phase(rank->board, "finished");
     }
     return result;
@@ -224,17 +232,20 @@ static void report_end(struct rank_process *rank, enum probe_result result, cons
                                             : "error");
     if (result != PROBE_DONE)
         json_add_text(message, "reason", err->text);
-    if (result == PROBE_FAILED)
+    if (result == PROBE_FAILED) {
+        json_add_text(message, "code", error_code_names[err->code]);
         log_error("%s", err->text);
+    }
     fflush(stdout);
     tell_agent(rank, message);
 }
 
-static void serve(struct rank_process *rank)
+/* A process that is `unusable` gives that as the end of its first task. */
+static void serve(struct rank_process *rank, const struct error *unusable)
 {
     for (cJSON *task; (task = next_task(rank)); cJSON_Delete(task)) {
-        struct error err = {""};
-        enum probe_result result = run_task(rank, task, &err);
+        struct error err = unusable ? *unusable : (struct error){""};
+        enum probe_result result = unusable ? PROBE_FAILED : run_task(rank, task, &err);
         report_end(rank, result, &err);
         if (result == PROBE_FAILED) {
             /* Leaving now would break the peers' connections, and bury this error under theirs.
@@ -255,16 +266,8 @@ int rank_main(void)
         log_error("%s", err.text);
         return EXIT_USAGE;
     }
-    int status = start_heartbeat(&rank, &err);
-    /* The backend takes NCCL's log over, and relays what these variables ask for. */
-    settings_export("NCCL_DEBUG");
-    if (status == 0 && rank.setup.inject)
-        status = fault_parse(rank.setup.inject, &rank.injector.fault, &err);
-    if (status == 0)
-        serve(&rank);
-    else
-        log_error("%s", err.text);
+    serve(&rank, prepare_process(&rank, &err) < 0 ? &err : NULL);
     link_close(rank.agent);
     cJSON_Delete(setup);
-    return status == 0 ? EXIT_PASS : EXIT_FAIL;
+    return EXIT_PASS;
 }

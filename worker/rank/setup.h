@@ -11,6 +11,8 @@
 enum {
     CHILD_LINK_FD = 3,
     CHILD_BOARD_FD = 4,
+    /* A child that a limit keeps from even reporting exits with this plus the errno. */
+    CHILD_EXIT_LIMIT = 64,
 };
 
 /* The text is borrowed. */

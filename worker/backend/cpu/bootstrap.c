@@ -97,8 +97,9 @@ static int collect(struct acceptor *acceptor, int size, int *fds, union socket_a
             int first = 1;
             while (fds[first] >= 0)
                 first++;
-            return error_set(err, "timed out waiting for %d of %d ranks, the first being rank %d",
-                             missing, size, first);
+            return error_coded(err, ERROR_TIMEOUT,
+                               "timed out waiting for %d of %d ranks, the first being rank %d",
+                               missing, size, first);
         }
     }
     return 0;

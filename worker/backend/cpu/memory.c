@@ -41,7 +41,7 @@ void *cpu_allocate(size_t bytes, bool shareable, struct error *err)
 {
     void *memory = could_fit(bytes) ? malloc(MAX_OF(bytes, 1)) : NULL;
     if (!memory) {
-        error_set(err, "cannot allocate %zu bytes: out of memory", bytes);
+        error_coded(err, ERROR_LIMIT, "cannot allocate %zu bytes: out of memory", bytes);
         return NULL;
     }
     pthread_mutex_lock(&lock);

@@ -20,6 +20,7 @@ struct mesh_peer {
     struct mesh_connection out, in;
     size_t hello_sent;
     bool gone;
+    enum error_code gone_code;
 };
 
 struct mesh {
@@ -165,7 +166,7 @@ static enum progress advance(struct mesh *mesh, struct transfer *transfer,
     if (moved < 0)
         return after_failed_call(err);
     if (moved == 0)
-        return error_set(err, "connection closed by remote peer");
+        return error_coded(err, ERROR_PEER, "connection closed by remote peer");
     transfer->moved += (size_t)moved;
     if (!transfer->sending && transfer->moved >= sizeof transfer->received &&
         memcmp(&transfer->received, &transfer->header, sizeof transfer->received) != 0)
@@ -218,8 +219,11 @@ static int check_sender(struct mesh *mesh, int rank, struct error *err)
 {
     struct mesh_peer *peer = &mesh->peers[rank];
     if (peer->gone)
-        return error_set(err, "the peer is gone or cannot be reached");
+        return error_coded(err, peer->gone_code, "the peer is gone or cannot be reached");
     bool refused = connect_out(mesh, rank, err) == FAILED;
+    if (refused && err->code == ERROR_LIMIT)
+        return -1;
+    peer->gone_code = refused ? err->code : ERROR_PEER;
     peer->gone = refused || poll(&(struct pollfd){.fd = peer->out.fd, .events = POLLIN}, 1, 0) > 0;
     return 0;
 }

@@ -119,7 +119,7 @@ static int await_socket(int fd, short events, int64_t deadline, struct error *er
         return error_errno(err, "the connection failed");
     struct poll_list polled = {0};
     poll_list_add(&polled, fd, events);
-    return poll_list_wait(&polled, deadline) ? 0 : error_set(err, "timed out");
+    return poll_list_wait(&polled, deadline) ? 0 : error_coded(err, ERROR_TIMEOUT, "timed out");
 }
 
 int socket_send_all(int fd, const void *bytes, size_t length, int64_t deadline, struct error *err)
@@ -139,7 +139,7 @@ int socket_receive_all(int fd, void *bytes, size_t length, int64_t deadline, str
     for (size_t done = 0; done < length;) {
         ssize_t got = recv(fd, (char *)bytes + done, length - done, 0);
         if (got == 0)
-            return error_set(err, "connection closed by remote peer");
+            return error_coded(err, ERROR_PEER, "connection closed by remote peer");
         if (got > 0)
             done += (size_t)got;
         else if (await_socket(fd, POLLIN, deadline, err) < 0)

@@ -1,12 +1,12 @@
 #include "worker/backend/cpu/stream.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <time.h>
 
 #include "proto/util/clock.h"
+#include "worker/backend/thread.h"
 
 struct stream {
     LIST_ENTRY(stream) link;
@@ -158,9 +158,7 @@ struct stream *cpu_stream_create(bool high_priority, struct error *err)
     stream->high_priority = high_priority;
     stream->end = &stream->first;
     pthread_cond_init(&stream->has_work, NULL);
-    errno = pthread_create(&stream->thread, NULL, run_stream, stream);
-    if (errno) {
-        error_errno(err, "cannot start a stream's thread");
+    if (thread_start(&stream->thread, run_stream, stream, "a stream", err) < 0) {
         free(stream);
         return NULL;
     }

@@ -21,7 +21,7 @@ static atomic_int open_ordinal = -1;
 
 static int load(const struct backend_config *config, struct error *err)
 {
-    /* The first overrides what a communicator asks for; the second gives all the same id. */
+    /* The first overrides what a communicator asks for; for the second, see comm_id.c. */
     setenv("NCCL_COMM_BLOCKING", "1", true);
     unsetenv("NCCL_COMM_ID");
     return debug_log_capture(err) < 0 ? -1 : nccl_load(config->nccl_path, err);

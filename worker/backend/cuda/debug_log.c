@@ -13,6 +13,7 @@
 
 #include "proto/util/log.h"
 #include "worker/backend/cuda/transports.h"
+#include "worker/backend/thread.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int log_fd = -1;
@@ -145,9 +146,8 @@ int debug_log_capture(struct error *err)
     redirect_to(path);
 
     pthread_t thread;
-    errno = pthread_create(&thread, NULL, follow, NULL);
-    if (errno)
-        return error_errno(err, "cannot start a thread for NCCL's log");
+    if (thread_start(&thread, follow, NULL, "NCCL's log", err) < 0)
+        return -1;
     pthread_detach(thread);
     return 0;
 }

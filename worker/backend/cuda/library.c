@@ -7,10 +7,13 @@
 #include <sys/stat.h>
 
 #include "proto/util/text.h"
+#include "worker/backend/cuda/codes.h"
 #include "worker/backend/cuda/debug_log.h"
 
 #define SONAME "libnccl.so.2"
 #define SYMBOL(name) "nccl" #name, offsetof(struct nccl, name)
+
+#define REMOTE_ERROR ((ncclResult_t)6) /* ncclRemoteError, since NCCL 2.13 */
 
 struct nccl nccl;
 
@@ -169,7 +172,12 @@ int nccl_check(ncclResult_t result, const char *what, struct error *err)
     const char *summary = nccl.GetErrorString(result), *advice = strstr(summary, " (run with");
     int length = advice ? (int)(advice - summary) : (int)strlen(summary);
     const char *warning = nccl.GetLastError ? nccl.GetLastError(NULL) : "";
-    error_set(err, "%s: %.*s%s%s", what, length, summary, *warning ? ": " : "", warning);
+    /* The warning is the process's latest, which only these two results are sure to have left. */
+    bool quotes = result == ncclSystemError || result == ncclUnhandledCudaError;
+    enum error_code code = result == REMOTE_ERROR ? ERROR_PEER
+                           : quotes               ? code_of_nccl_warning(warning)
+                                                  : ERROR_OTHER;
+    error_coded(err, code, "%s: %.*s%s%s", what, length, summary, *warning ? ": " : "", warning);
     debug_log_flush();
     return -1;
 }

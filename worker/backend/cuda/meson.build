@@ -116,7 +116,9 @@ worker_needs += declare_dependency(
   dependencies: [cudart, threads, cc.find_library('rt', required: false)],
 )
 worker_sources += files(
+  'codes.c',
   'comm.c',
+  'comm_id.c',
   'cuda.c',
   'debug_log.c',
   'library.c',

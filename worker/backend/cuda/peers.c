@@ -176,9 +176,9 @@ static int check(struct peer_reducer *reducer, struct error *err)
     const struct peer_launch *common = &reducer->common;
     uint32_t missing = common->signals->missing;
     if (missing)
-        return error_set(err,
-                         "the all-reduce kernel timed out after %g s waiting for group rank %d",
-                         to_seconds(common->timeout), ffs((int)missing) - 1);
+        return error_coded(err, ERROR_TIMEOUT,
+                           "the all-reduce kernel timed out after %g s waiting for group rank %d",
+                           to_seconds(common->timeout), ffs((int)missing) - 1);
     return common->signals->abort ? error_set(err, "the all-reduce kernel was aborted") : 0;
 }
 

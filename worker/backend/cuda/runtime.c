@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "worker/backend/cuda/codes.h"
 #include "worker/backend/cuda/library.h"
 
 /* What came from NCCL's allocator, and must go back to it. */
@@ -14,8 +15,8 @@ int cuda_check(cudaError_t result, const char *what, struct error *err)
     if (result == cudaSuccess)
         return 0;
     cudaGetLastError(); /* or the next launch would report it again */
-    return error_set(err, "%s: %s (%s)", what, cudaGetErrorString(result),
-                     cudaGetErrorName(result));
+    return error_coded(err, code_of_cuda_error(result), "%s: %s (%s)", what,
+                       cudaGetErrorString(result), cudaGetErrorName(result));
 }
 
 void *cuda_allocate(size_t bytes, bool shareable, struct error *err)

@@ -16,7 +16,7 @@ static bool is_aborted(struct contract_test *test, struct group *group)
 
 static bool timed_out(int result, const struct error *failure)
 {
-    return result < 0 && strstr(failure->text, "timed out");
+    return result < 0 && failure->code == ERROR_TIMEOUT;
 }
 
 static void leave_to_watchdog(struct contract_test *test, struct group *group, struct work *work)

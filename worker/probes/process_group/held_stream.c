@@ -102,7 +102,7 @@ int held_stream_finish(struct held_stream *held, struct work *work, struct error
 
     while (!work_is_completed(work)) {
         if (clock_now() > deadline)
-            return error_set(err, "timed out waiting for a Work to end");
+            return error_coded(err, ERROR_TIMEOUT, "timed out waiting for a Work to end");
         held->context->backend->pause();
     }
     int result = work_check(work, err);

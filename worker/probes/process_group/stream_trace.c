@@ -197,7 +197,9 @@ static int start_tracing(struct probe_context *context, struct error *err)
     struct trace_summary unwanted = {0};
     struct error ignored;
 
+    enum board_activity before = board_set_activity(context->board, BOARD_STARTING);
     bool started = tracer->start(err) == 0;
+    board_set_activity(context->board, before);
     int agreed = group_host_agree(pg_world(context->pg), started ? NULL : err->text, err);
     if (started && agreed != 1) {
         tracer->stop(count_record, &unwanted, &ignored);

@@ -1,0 +1,21 @@
+/* How many bytes this process's TCP sockets have received, whichever library owns them. It opens
+ * no descriptor, so it works at the limit too. */
+#pragma once
+
+#include "proto/util/base.h"
+
+struct socket_count {
+    uint64_t identity, bytes;
+};
+
+/* Zeroed is new. */
+struct traffic {
+    struct socket_count *sockets; /* by descriptor, as last seen */
+    size_t count;
+    uint64_t total;
+};
+
+/* Never falls, though it misses what a socket got between the last sample and being closed. Stays 0
+ * where the kernel does not count. */
+uint64_t traffic_sample(struct traffic *traffic);
+void traffic_free(struct traffic *traffic);
