@@ -257,8 +257,9 @@ void board_completed_calls(struct board_group *group, uint64_t number, uint64_t 
     atomic_store_explicit(&group->busy_since, now, memory_order_relaxed);
     if (board->activity == BOARD_CONNECTING)
         return;
-    if (start < board->connected_at)
-        start = board->connected_at;
+    int64_t connected_at = atomic_load(&board->connected_at);
+    if (start < connected_at)
+        start = connected_at;
     publish_timing(board, (now - start) / (int64_t)calls, bytes);
 }
 

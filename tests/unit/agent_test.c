@@ -145,7 +145,7 @@ static void connect_and_send(int ends[2], size_t count)
 
 static void traffic_outlasts_its_sockets_and_needs_no_descriptor(void **unused)
 {
-    struct traffic traffic = {0};
+    struct traffic_counter traffic = {0};
     struct rlimit usual;
     int ends[2];
     getrlimit(RLIMIT_NOFILE, &usual);

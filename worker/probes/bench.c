@@ -14,12 +14,12 @@ enum {
     KEY_SIZE = 48,
 };
 
-static int64_t deadline(const struct bench *bench)
+static int64_t deadline(const struct bench_state *bench)
 {
     return clock_now() + bench->context->timeout;
 }
 
-int bench_follow_first(struct bench *bench, int64_t *value, struct error *err)
+int bench_follow_first(struct bench_state *bench, int64_t *value, struct error *err)
 {
     struct store_client *store = bench->context->store;
     char key[KEY_SIZE];
@@ -38,7 +38,7 @@ int bench_follow_first(struct bench *bench, int64_t *value, struct error *err)
 }
 
 /* Only rank 0 reads the offers, so the traffic grows with the ranks and not with their square. */
-int bench_agree_on_least(struct bench *bench, int64_t *value, struct error *err)
+int bench_agree_on_least(struct bench_state *bench, int64_t *value, struct error *err)
 {
     struct probe_context *context = bench->context;
     char key[KEY_SIZE];
@@ -60,7 +60,7 @@ int bench_agree_on_least(struct bench *bench, int64_t *value, struct error *err)
     return status < 0 ? -1 : bench_follow_first(bench, value, err);
 }
 
-static int join_group(struct bench *bench, const struct split *split, struct error *err)
+static int join_group(struct bench_state *bench, const struct split *split, struct error *err)
 {
     struct probe_context *context = bench->context;
     bool divided = split && split->kind != SPLIT_NONE;
@@ -80,7 +80,7 @@ static int join_group(struct bench *bench, const struct split *split, struct err
     return 0;
 }
 
-static void name_library(struct bench *bench)
+static void name_library(struct bench_state *bench)
 {
     struct library_info library = {0};
     bench->backend->describe_library(&library);
@@ -88,11 +88,11 @@ static void name_library(struct bench *bench)
               library.path[0] ? kernel_names[KERNEL_LIBRARY] : bench->backend->name);
 }
 
-int bench_open(struct bench *bench, struct probe_context *context, const struct split *split,
+int bench_open(struct bench_state *bench, struct probe_context *context, const struct split *split,
                struct error *err)
 {
-    *bench =
-        (struct bench){.context = context, .backend = context->backend, .stream = context->stream};
+    *bench = (struct bench_state){
+        .context = context, .backend = context->backend, .stream = context->stream};
     name_library(bench);
     /* The barrier keeps a late starter out of the others' creation time. */
     if (join_group(bench, split, err) < 0 || group_host_barrier(pg_world(context->pg), err) < 0)
@@ -103,7 +103,7 @@ int bench_open(struct bench *bench, struct probe_context *context, const struct 
     return bench->comm ? 0 : -1;
 }
 
-int bench_room(struct bench *bench, int64_t *bytes, struct error *err)
+int bench_room(struct bench_state *bench, int64_t *bytes, struct error *err)
 {
     const struct probe_context *context = bench->context;
     struct device_info device = {0};
@@ -114,13 +114,13 @@ int bench_room(struct bench *bench, int64_t *bytes, struct error *err)
     return bench_agree_on_least(bench, bytes, err);
 }
 
-static void *allocate_zeroed(struct bench *bench, size_t bytes, struct error *err)
+static void *allocate_zeroed(struct bench_state *bench, size_t bytes, struct error *err)
 {
     void *memory = bench->backend->allocate(bytes, false, err);
     return memory && bench->backend->set(memory, 0, bytes, bench->stream, err) == 0 ? memory : NULL;
 }
 
-int bench_allocate(struct bench *bench, size_t capacity, bool shareable, struct error *err)
+int bench_allocate(struct bench_state *bench, size_t capacity, bool shareable, struct error *err)
 {
     bench->own.capacity = MAX_OF(capacity, (size_t)TOKEN_BYTES);
     bench->own.send = bench->backend->allocate(bench->own.capacity, shareable, err);
@@ -133,7 +133,7 @@ int bench_allocate(struct bench *bench, size_t capacity, bool shareable, struct 
     return bench->found ? 0 : -1;
 }
 
-int bench_register(struct bench *bench, bool symmetric, struct error *err)
+int bench_register(struct bench_state *bench, bool symmetric, struct error *err)
 {
     char *buffers[] = {bench->own.send, bench->own.recv};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
@@ -145,7 +145,7 @@ int bench_register(struct bench *bench, bool symmetric, struct error *err)
     return 0;
 }
 
-void bench_close(struct bench *bench)
+void bench_close(struct bench_state *bench)
 {
     for (size_t i = 0; i < COUNT_OF(bench->registrations); i++)
         if (bench->registrations[i])
@@ -156,7 +156,7 @@ void bench_close(struct bench *bench)
             bench->backend->release(memories[i]);
 }
 
-int bench_has_type(struct bench *bench, enum collective_op op, enum data_type type,
+int bench_has_type(struct bench_state *bench, enum collective_op op, enum data_type type,
                    struct error *err)
 {
     if (!bench->backend->comm_check_type)
@@ -165,7 +165,7 @@ int bench_has_type(struct bench *bench, enum collective_op op, enum data_type ty
     return group_host_agree(pg_world(bench->context->pg), lacks ? err->text : NULL, err);
 }
 
-static const char *why_no_own_kernel(const struct bench *bench, const struct bench_call *call)
+static const char *why_no_own_kernel(const struct bench_state *bench, const struct bench_call *call)
 {
     if (call->op != OP_ALL_REDUCE)
         return "the one-shot and two-shot kernels only do all_reduce";
@@ -174,7 +174,7 @@ static const char *why_no_own_kernel(const struct bench *bench, const struct ben
     return bench->backend->peers->refuses(bench->size, call->type, call->reduction);
 }
 
-static int try_peers(struct bench *bench, struct error *err)
+static int try_peers(struct bench_state *bench, struct error *err)
 {
     if (bench->peers_tried)
         return 0;
@@ -193,8 +193,8 @@ static int try_peers(struct bench *bench, struct error *err)
     return 0;
 }
 
-int bench_choose_kernel(struct bench *bench, struct bench_call *call, enum kernel_choice wanted,
-                        struct error *err)
+int bench_choose_kernel(struct bench_state *bench, struct bench_call *call,
+                        enum kernel_choice wanted, struct error *err)
 {
     size_t bytes = bench_bytes(bench, call);
     if (wanted == KERNEL_AUTO && bytes > TWO_SHOT_LIMIT)
@@ -215,24 +215,25 @@ int bench_choose_kernel(struct bench *bench, struct bench_call *call, enum kerne
     return 0;
 }
 
-const char *bench_kernel_name(const struct bench *bench, const struct bench_call *call)
+const char *bench_kernel_name(const struct bench_state *bench, const struct bench_call *call)
 {
     return call->kernel == KERNEL_LIBRARY ? bench->library : kernel_names[call->kernel];
 }
 
-size_t bench_bytes(const struct bench *bench, const struct bench_call *call)
+size_t bench_bytes(const struct bench_state *bench, const struct bench_call *call)
 {
     return collective_bytes(call->op, call->type, call->count, bench->size);
 }
 
-const struct bench_buffers *bench_buffers(const struct bench *bench, const struct bench_call *call)
+const struct bench_buffers *bench_buffers(const struct bench_state *bench,
+                                          const struct bench_call *call)
 {
     bool fits = bench_bytes(bench, call) <= bench->shared.capacity;
     return call->kernel == KERNEL_TWO_SHOT && fits ? &bench->shared : &bench->own;
 }
 
 /* Moving through the buffers, as nccl-tests does, keeps small sizes out of the cache. */
-struct collective bench_collective(const struct bench *bench, const struct bench_call *call,
+struct collective bench_collective(const struct bench_state *bench, const struct bench_call *call,
                                    uint64_t slot)
 {
     const struct bench_buffers *buffers = bench_buffers(bench, call);
@@ -258,7 +259,7 @@ struct collective bench_collective(const struct bench *bench, const struct bench
     };
 }
 
-static int launch(struct bench *bench, enum kernel_choice kernel,
+static int launch(struct bench_state *bench, enum kernel_choice kernel,
                   const struct collective *collective, struct error *err)
 {
     if (kernel == KERNEL_LIBRARY)
@@ -268,21 +269,21 @@ static int launch(struct bench *bench, enum kernel_choice kernel,
                              bench->stream, err);
 }
 
-int bench_launch(struct bench *bench, const struct bench_call *call, uint64_t slot,
+int bench_launch(struct bench_state *bench, const struct bench_call *call, uint64_t slot,
                  struct error *err)
 {
     struct collective collective = bench_collective(bench, call, slot);
     return launch(bench, call->kernel, &collective, err);
 }
 
-int bench_drain(struct bench *bench, struct error *err)
+int bench_drain(struct bench_state *bench, struct error *err)
 {
     return group_drain(bench->group, bench->stream, err);
 }
 
 /* The operation under test serves if nobody can finish it alone. That opens no other connections,
  * and works under an NCCL_ALGO that has no all-reduce. */
-int bench_barrier(struct bench *bench, const struct bench_call *call, struct error *err)
+int bench_barrier(struct bench_state *bench, const struct bench_call *call, struct error *err)
 {
     bool needs_everyone = !collective_has_root(call->op) && call->op != OP_SENDRECV;
     struct collective token = {
@@ -295,7 +296,7 @@ int bench_barrier(struct bench *bench, const struct bench_call *call, struct err
     return launch(bench, call->kernel, &token, err) < 0 ? -1 : bench_drain(bench, err);
 }
 
-int bench_barrier_all(struct bench *bench, const struct bench_call *call, struct error *err)
+int bench_barrier_all(struct bench_state *bench, const struct bench_call *call, struct error *err)
 {
     struct group *world = pg_world(bench->context->pg);
     if (bench->group != world && group_host_barrier(world, err) < 0)
@@ -303,7 +304,7 @@ int bench_barrier_all(struct bench *bench, const struct bench_call *call, struct
     return bench_barrier(bench, call, err);
 }
 
-cJSON *bench_row(const struct bench *bench)
+cJSON *bench_row(const struct bench_state *bench)
 {
     cJSON *row = json_object();
     json_add_integer(row, "rank", bench->context->world_rank);

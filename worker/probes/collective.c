@@ -38,7 +38,7 @@ struct choice_range {
 };
 
 struct collective_test {
-    struct bench bench;
+    struct bench_state bench;
     struct sweep sweep;
     int64_t size_count, line, line_count;
     struct choice_range types;
@@ -107,7 +107,7 @@ static int fit_iters(struct collective_test *test, struct size_plan *plan, doubl
 static int check(struct collective_test *test, const struct bench_call *call, int64_t *wrong,
                  struct error *err)
 {
-    struct bench *bench = &test->bench;
+    struct bench_state *bench = &test->bench;
     *wrong = -1;
     for (int i = 0; i < test->sweep.checks && verify_applies(call); i++) {
         uint64_t iteration = ++test->iteration;
@@ -127,7 +127,7 @@ static int check(struct collective_test *test, const struct bench_call *call, in
 static int measure_placement(struct collective_test *test, const struct bench_call *call,
                              struct size_plan *plan, struct placement *placement, struct error *err)
 {
-    struct bench *bench = &test->bench;
+    struct bench_state *bench = &test->bench;
     const struct sweep *sweep = &test->sweep;
     double estimate;
     if (verify_prepare(bench, call, 0, err) < 0 || bench_drain(bench, err) < 0 ||
@@ -171,7 +171,7 @@ static int sample_latency(struct collective_test *test, const struct bench_call 
 
 static cJSON *begin_line(struct collective_test *test, const struct bench_call *call, int cycle)
 {
-    const struct bench *bench = &test->bench;
+    const struct bench_state *bench = &test->bench;
     enum collective_op op = call->op;
     cJSON *row = bench_row(bench);
     json_add_integer(row, "group", bench->colour);
@@ -189,8 +189,9 @@ static cJSON *begin_line(struct collective_test *test, const struct bench_call *
     return row;
 }
 
-static void add_placement(cJSON *row, const struct bench *bench, const struct bench_call *call,
-                          bool in_place, const struct placement *placement)
+static void add_placement(cJSON *row, const struct bench_state *bench,
+                          const struct bench_call *call, bool in_place,
+                          const struct placement *placement)
 {
     speed_add(row, in_place, placement->time, (double)bench_bytes(bench, call),
               collective_bus_factor(call->op, bench->size));
@@ -319,7 +320,7 @@ static int run_sweeps(struct collective_test *test, struct error *err)
 
 static int report_member(const struct collective_test *test, struct error *err)
 {
-    const struct bench *bench = &test->bench;
+    const struct bench_state *bench = &test->bench;
     struct device_info device = {0};
     struct library_info library = {0};
     if (bench->backend->describe_device(bench->context->device, &device, err) < 0)
@@ -342,7 +343,7 @@ static int report_member(const struct collective_test *test, struct error *err)
 /* Last, because the library goes on choosing transports as the sizes grow. */
 static void report_setup(const struct collective_test *test)
 {
-    const struct bench *bench = &test->bench;
+    const struct bench_state *bench = &test->bench;
     struct transport_info chosen = {0};
     bench->backend->describe_transport(&chosen);
     cJSON *row = bench_row(bench);
@@ -357,7 +358,7 @@ static void report_setup(const struct collective_test *test)
 
 static int set_up_buffers(struct collective_test *test, struct error *err)
 {
-    struct bench *bench = &test->bench;
+    struct bench_state *bench = &test->bench;
     struct sweep *sweep = &test->sweep;
     int64_t room;
     if (bench_room(bench, &room, err) < 0)
@@ -375,7 +376,7 @@ static int set_up_buffers(struct collective_test *test, struct error *err)
 
 static int time_first_use(struct collective_test *test, struct error *err)
 {
-    struct bench *bench = &test->bench;
+    struct bench_state *bench = &test->bench;
     struct bench_call smallest = {
         .op = test->sweep.op,
         .type = test->types.first,
@@ -406,7 +407,7 @@ static int choose_types(struct collective_test *test, struct error *err)
 static int check_applies(const struct collective_test *test, struct error *err)
 {
     const struct sweep *sweep = &test->sweep;
-    const struct bench *bench = &test->bench;
+    const struct bench_state *bench = &test->bench;
     if (sweep->graph_launches && !bench->backend->graphs)
         return error_set(err, "the %s backend has no graphs", bench->backend->name);
     if (sweep->registration != REGISTER_NONE && !bench->backend->comm_register)

@@ -16,7 +16,7 @@ enum {
 };
 
 struct decode {
-    struct bench bench;
+    struct bench_state bench;
     const cJSON *lengths, *shapes;
     int dim, runs, warmup_runs;
     bool tracing;
@@ -38,8 +38,8 @@ static size_t shape_count(const struct decode *decode, int shape, int length)
 }
 
 /* As torch.distributed's barrier is, ours is a tiny all-reduce by the library and a wait. */
-static int reduce_and_meet(struct bench *bench, const struct bench_call *call, const char *label,
-                           struct error *err)
+static int reduce_and_meet(struct bench_state *bench, const struct bench_call *call,
+                           const char *label, struct error *err)
 {
     static const struct bench_call barrier = {.op = OP_ALL_REDUCE, .kernel = KERNEL_LIBRARY};
     bench->backend->range_push(label);
@@ -61,7 +61,7 @@ static int count_wrong(struct decode *decode, const struct bench_call *call,
 static int time_on_host(struct decode *decode, const struct bench_call *call, const char *label,
                         struct decode_times *outcome, struct error *err)
 {
-    struct bench *bench = &decode->bench;
+    struct bench_state *bench = &decode->bench;
     for (int run = -decode->warmup_runs; run < decode->runs; run++) {
         if (verify_prepare(bench, call, ++decode->iteration, err) < 0 ||
             bench_drain(bench, err) < 0)
@@ -82,7 +82,7 @@ static int time_on_host(struct decode *decode, const struct bench_call *call, co
 static int time_batches(struct decode *decode, struct bench_call call, struct decode_times *outcome,
                         struct error *err)
 {
-    struct bench *bench = &decode->bench;
+    struct bench_state *bench = &decode->bench;
     call.in_place = false;
     double estimate = samples_median(&outcome->host);
     if (time_agree(bench, &estimate, err) < 0)

@@ -13,7 +13,7 @@ static const int64_t longest_stretch = SECONDS(10);
 
 /* Running sums, because a soak may last for days. */
 struct soak {
-    struct bench bench;
+    struct bench_state bench;
     struct bench_call call;
     int64_t start, duration;
     int64_t iterations; /* asked for; 0 if the duration decides */
@@ -24,7 +24,7 @@ struct soak {
 
 static int iterate(struct soak *soak, struct error *err)
 {
-    struct bench *bench = &soak->bench;
+    struct bench_state *bench = &soak->bench;
     struct bench_call *call = &soak->call;
     uint64_t iteration = (uint64_t)soak->done;
     if (collective_has_root(call->op))
@@ -88,7 +88,7 @@ static int keep_going(struct soak *soak, struct error *err)
 
 static void report(const struct soak *soak)
 {
-    const struct bench *bench = &soak->bench;
+    const struct bench_state *bench = &soak->bench;
     const struct bench_call *call = &soak->call;
     size_t bytes = bench_bytes(bench, call);
     double mean = soak->time_sum / (double)soak->done;
@@ -112,7 +112,7 @@ static void report(const struct soak *soak)
 
 static int set_up(struct soak *soak, struct error *err)
 {
-    struct bench *bench = &soak->bench;
+    struct bench_state *bench = &soak->bench;
     struct bench_call *call = &soak->call;
     const cJSON *params = bench->context->params;
     int64_t room;

@@ -5,8 +5,8 @@
 /* More than the host needs to launch a call. */
 static const int64_t launch_allowance = MICROSECONDS(25);
 
-int time_single(struct bench *bench, const struct bench_call *call, uint64_t slot, double *time,
-                struct error *err)
+int time_single(struct bench_state *bench, const struct bench_call *call, uint64_t slot,
+                double *time, struct error *err)
 {
     int64_t start = clock_now();
     if (bench_launch(bench, call, slot, err) < 0 || bench_drain(bench, err) < 0)
@@ -15,7 +15,7 @@ int time_single(struct bench *bench, const struct bench_call *call, uint64_t slo
     return 0;
 }
 
-static int launch_iteration(struct bench *bench, const struct bench_call *call,
+static int launch_iteration(struct bench_state *bench, const struct bench_call *call,
                             const struct timing_loop *loop, int iteration, struct error *err)
 {
     uint64_t slot = (uint64_t)iteration * (uint64_t)loop->agg_iters;
@@ -29,7 +29,7 @@ static int launch_iteration(struct bench *bench, const struct bench_call *call,
 }
 
 /* Adds `work` to what is in flight, and waits if that has become too much. */
-static int keep_up(struct bench *bench, double *in_flight, double work, struct error *err)
+static int keep_up(struct bench_state *bench, double *in_flight, double work, struct error *err)
 {
     *in_flight += work;
     if (*in_flight < TIME_LONGEST_UNATTENDED)
@@ -42,7 +42,7 @@ static int keep_up(struct bench *bench, double *in_flight, double work, struct e
 }
 
 /* Does what the blocking mode asks for after an iteration, and adds up the time not to count. */
-static int block(struct bench *bench, const struct bench_call *call, enum blocking blocking,
+static int block(struct bench_state *bench, const struct bench_call *call, enum blocking blocking,
                  int64_t *untimed, struct error *err)
 {
     if (bench_drain(bench, err) < 0)
@@ -58,7 +58,8 @@ static int block(struct bench *bench, const struct bench_call *call, enum blocki
 
 /* Our barrier is a collective, and calls that follow one at once find the library still awake.
  * After nccl-tests' barrier it is idle, and small sizes read up to a tenth slower. */
-static int start_from_rest(struct bench *bench, const struct bench_call *call, struct error *err)
+static int start_from_rest(struct bench_state *bench, const struct bench_call *call,
+                           struct error *err)
 {
     if (bench_barrier_all(bench, call, err) < 0)
         return -1;
@@ -67,7 +68,7 @@ static int start_from_rest(struct bench *bench, const struct bench_call *call, s
     return 0;
 }
 
-static int time_launches(struct bench *bench, const struct bench_call *call,
+static int time_launches(struct bench_state *bench, const struct bench_call *call,
                          const struct timing_loop *loop, int64_t *elapsed, struct error *err)
 {
     if (start_from_rest(bench, call, err) < 0)
@@ -89,7 +90,7 @@ static int time_launches(struct bench *bench, const struct bench_call *call,
     return status;
 }
 
-static struct graph *capture(struct bench *bench, const struct bench_call *call,
+static struct graph *capture(struct bench_state *bench, const struct bench_call *call,
                              const struct timing_loop *loop, struct error *err)
 {
     const struct graph_ops *graphs = bench->backend->graphs;
@@ -102,7 +103,7 @@ static struct graph *capture(struct bench *bench, const struct bench_call *call,
 }
 
 /* Destroys the graph, unless a failure may have left it running. */
-static int replay(struct bench *bench, struct graph *graph, const struct timing_loop *loop,
+static int replay(struct bench_state *bench, struct graph *graph, const struct timing_loop *loop,
                   int64_t *elapsed, struct error *err)
 {
     double in_flight = 0;
@@ -119,7 +120,7 @@ static int replay(struct bench *bench, struct graph *graph, const struct timing_
     return 0;
 }
 
-static int time_graph(struct bench *bench, const struct bench_call *call,
+static int time_graph(struct bench_state *bench, const struct bench_call *call,
                       const struct timing_loop *loop, int64_t *elapsed, struct error *err)
 {
     struct graph *graph = capture(bench, call, loop, err);
@@ -128,7 +129,7 @@ static int time_graph(struct bench *bench, const struct bench_call *call,
     return replay(bench, graph, loop, elapsed, err);
 }
 
-int time_pipelined(struct bench *bench, const struct bench_call *call,
+int time_pipelined(struct bench_state *bench, const struct bench_call *call,
                    const struct timing_loop *loop, double *time, struct error *err)
 {
     int64_t elapsed = 0;
@@ -139,7 +140,7 @@ int time_pipelined(struct bench *bench, const struct bench_call *call,
     return status;
 }
 
-int run_in_graph(struct bench *bench, const struct bench_call *call, struct error *err)
+int run_in_graph(struct bench_state *bench, const struct bench_call *call, struct error *err)
 {
     const struct timing_loop once = {.iters = 1, .agg_iters = 1, .graph_launches = 1};
     int64_t elapsed;
@@ -149,7 +150,7 @@ int run_in_graph(struct bench *bench, const struct bench_call *call, struct erro
 
 /* The spin holds the device while the host fills the queue, and the call after it brings the
  * ranks into step, so that the events enclose nothing but the collectives. */
-static int enqueue_between(struct bench *bench, const struct bench_call *call, int calls,
+static int enqueue_between(struct bench_state *bench, const struct bench_call *call, int calls,
                            struct event *start, struct event *end, struct error *err)
 {
     if (bench->backend->spin(launch_allowance * (calls + 1), bench->stream, err) < 0 ||
@@ -162,8 +163,8 @@ static int enqueue_between(struct bench *bench, const struct bench_call *call, i
     return bench->backend->event_record(end, bench->stream, err);
 }
 
-int time_on_device(struct bench *bench, const struct bench_call *call, int calls, double *time,
-                   struct error *err)
+int time_on_device(struct bench_state *bench, const struct bench_call *call, int calls,
+                   double *time, struct error *err)
 {
     const struct backend *backend = bench->backend;
     struct event *start = backend->event_create(true, err);
@@ -178,7 +179,7 @@ int time_on_device(struct bench *bench, const struct bench_call *call, int calls
     return 0;
 }
 
-int time_agree(struct bench *bench, double *time, struct error *err)
+int time_agree(struct bench_state *bench, double *time, struct error *err)
 {
     int64_t nanoseconds = (int64_t)(*time * 1e3) + 1;
     int status = bench_follow_first(bench, &nanoseconds, err);

@@ -17,18 +17,18 @@ struct timing_loop {
 };
 
 /* One call and the wait for it, on the host's clock. */
-int time_single(struct bench *bench, const struct bench_call *call, uint64_t slot, double *time,
-                struct error *err);
+int time_single(struct bench_state *bench, const struct bench_call *call, uint64_t slot,
+                double *time, struct error *err);
 /* nccl-tests' measure: calls back to back and one wait, on the host's clock. Lines up first. */
-int time_pipelined(struct bench *bench, const struct bench_call *call,
+int time_pipelined(struct bench_state *bench, const struct bench_call *call,
                    const struct timing_loop *loop, double *time, struct error *err);
 /* `calls` back to back on the device's clock, without the host's cost of launching them. */
-int time_on_device(struct bench *bench, const struct bench_call *call, int calls, double *time,
-                   struct error *err);
+int time_on_device(struct bench_state *bench, const struct bench_call *call, int calls,
+                   double *time, struct error *err);
 /* Runs one call from a graph of its own, and waits for it. */
-int run_in_graph(struct bench *bench, const struct bench_call *call, struct error *err);
+int run_in_graph(struct bench_state *bench, const struct bench_call *call, struct error *err);
 
 /* Replaces `time` on every rank of the task by rank 0's, which is then never 0. */
-int time_agree(struct bench *bench, double *time, struct error *err);
+int time_agree(struct bench_state *bench, double *time, struct error *err);
 /* The deviation as a fraction of the mean; NaN for too few samples. */
 double time_spread(const struct samples *times);

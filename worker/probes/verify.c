@@ -21,7 +21,7 @@ static bool scatters(enum collective_op op)
 }
 
 /* Data that is only moved is made as for a maximum, the pattern that uses every bit. */
-static struct pattern own_pattern(const struct bench *bench, const struct bench_call *call,
+static struct pattern own_pattern(const struct bench_state *bench, const struct bench_call *call,
                                   uint64_t iteration)
 {
     return (struct pattern){
@@ -33,7 +33,7 @@ static struct pattern own_pattern(const struct bench *bench, const struct bench_
     };
 }
 
-int verify_prepare(struct bench *bench, const struct bench_call *call, uint64_t iteration,
+int verify_prepare(struct bench_state *bench, const struct bench_call *call, uint64_t iteration,
                    struct error *err)
 {
     size_t bytes = bench_bytes(bench, call);
@@ -53,7 +53,8 @@ int verify_prepare(struct bench *bench, const struct bench_call *call, uint64_t 
 }
 
 /* Whose input share number `share` of the output must equal. */
-static int source_of(const struct bench *bench, const struct collective *collective, int share)
+static int source_of(const struct bench_state *bench, const struct collective *collective,
+                     int share)
 {
     if (collective_reduces(collective->op))
         return PATTERN_REDUCED;
@@ -62,7 +63,7 @@ static int source_of(const struct bench *bench, const struct collective *collect
     return collective->op == OP_SENDRECV ? (bench->rank + bench->size - 1) % bench->size : share;
 }
 
-static int enqueue_comparison(struct bench *bench, const struct collective *collective,
+static int enqueue_comparison(struct bench_state *bench, const struct collective *collective,
                               struct pattern pattern, struct error *err)
 {
     if ((collective->op == OP_REDUCE || collective->op == OP_GATHER) &&
@@ -82,7 +83,7 @@ static int enqueue_comparison(struct bench *bench, const struct collective *coll
     return 0;
 }
 
-int verify_output(struct bench *bench, const struct bench_call *call, uint64_t iteration,
+int verify_output(struct bench_state *bench, const struct bench_call *call, uint64_t iteration,
                   int64_t *wrong, struct error *err)
 {
     struct collective collective = bench_collective(bench, call, 0);

@@ -7,8 +7,8 @@
 /* False where the library promises nothing: alltoall and sendrecv in place. */
 bool verify_applies(const struct bench_call *call);
 /* Enqueues the filling of the input, and the spoiling of what an earlier call left as output. */
-int verify_prepare(struct bench *bench, const struct bench_call *call, uint64_t iteration,
+int verify_prepare(struct bench_state *bench, const struct bench_call *call, uint64_t iteration,
                    struct error *err);
 /* Waits for the stream, counts the wrong elements, and reports the first few bad calls. */
-int verify_output(struct bench *bench, const struct bench_call *call, uint64_t iteration,
+int verify_output(struct bench_state *bench, const struct bench_call *call, uint64_t iteration,
                   int64_t *wrong, struct error *err);

@@ -15,7 +15,7 @@ enum {
 
 static void *keep_beating(void *board)
 {
-    struct traffic traffic = {0};
+    struct traffic_counter traffic = {0};
     uint64_t progress = 0, still = 0;
     for (;;) {
         board_beat(board);

@@ -12,7 +12,7 @@ enum {
     LONGEST_GAP = 2048
 };
 
-static void count_socket(struct traffic *traffic, int fd, uint64_t bytes)
+static void count_socket(struct traffic_counter *traffic, int fd, uint64_t bytes)
 {
     uint64_t identity = 0;
     getsockopt(fd, SOL_SOCKET, SO_COOKIE, &identity, &(socklen_t){sizeof identity});
@@ -24,7 +24,7 @@ static void count_socket(struct traffic *traffic, int fd, uint64_t bytes)
     *last = (struct socket_count){identity, bytes};
 }
 
-uint64_t traffic_sample(struct traffic *traffic)
+uint64_t traffic_sample(struct traffic_counter *traffic)
 {
     for (int fd = 0, last_open = (int)traffic->count; fd < last_open + LONGEST_GAP; fd++) {
         struct tcp_info info = {0}; /* an old kernel fills in only the start */
@@ -37,8 +37,8 @@ uint64_t traffic_sample(struct traffic *traffic)
     return traffic->total;
 }
 
-void traffic_free(struct traffic *traffic)
+void traffic_free(struct traffic_counter *traffic)
 {
     free(traffic->sockets);
-    *traffic = (struct traffic){0};
+    *traffic = (struct traffic_counter){0};
 }

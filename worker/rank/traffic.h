@@ -9,7 +9,7 @@ struct socket_count {
 };
 
 /* Zeroed is new. */
-struct traffic {
+struct traffic_counter {
     struct socket_count *sockets; /* by descriptor, as last seen */
     size_t count;
     uint64_t total;
@@ -17,5 +17,5 @@ struct traffic {
 
 /* Never falls, though it misses what a socket got between the last sample and being closed. Stays 0
  * where the kernel does not count. */
-uint64_t traffic_sample(struct traffic *traffic);
-void traffic_free(struct traffic *traffic);
+uint64_t traffic_sample(struct traffic_counter *traffic);
+void traffic_free(struct traffic_counter *traffic);
