@@ -249,7 +249,7 @@ void board_completed_calls(struct board_group *group, uint64_t number, uint64_t 
         return;
     struct board *board = group->board;
     /* Read first: once the calls count as completed, an enqueue may move it. */
-    int64_t start = group->busy_since;
+    int64_t start = atomic_load(&group->busy_since);
     uint64_t calls = complete(group, number);
     if (!calls)
         return;
@@ -314,7 +314,8 @@ void board_reset(struct board *board, int64_t since)
 {
     board->activity = BOARD_STARTING;
     board->activity_since = since;
-    board->setup_time = board->call_time = 0;
+    board->setup_time = 0;
+    board->call_time = 0;
     board->phase[0] = '\0';
     board->done = board->total = 0;
     for (size_t i = 0; i < BOARD_GROUPS; i++)
@@ -359,7 +360,7 @@ static void read_group(const struct board_group *group, struct board_group_snaps
 {
     memcpy(out->name, group->name, sizeof out->name - 1);
     out->size = group->size;
-    out->completed = group->completed;
+    out->completed = atomic_load(&group->completed);
     out->enqueued = group->latest;
     out->in_call = out->enqueued.last > group->returned && out->enqueued.last > out->completed;
     list_pending(group, out);
@@ -370,8 +371,8 @@ static void read_timing(const struct board *board, struct board_snapshot *out)
 {
     for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
         uint64_t version = atomic_load(&board->timing_version);
-        out->call_time = board->call_time;
-        out->call_bytes = board->call_bytes;
+        out->call_time = atomic_load(&board->call_time);
+        out->call_bytes = atomic_load(&board->call_bytes);
         if (version % 2 == 0 && version == atomic_load(&board->timing_version))
             return;
     }
@@ -381,15 +382,15 @@ static void read_once(const struct board *board, struct board_snapshot *out)
 {
     memset(out, 0, sizeof *out);
     memcpy(out->phase, board->phase, sizeof out->phase - 1);
-    out->progress = board->progress;
+    out->progress = atomic_load(&board->progress);
     out->done = board->done;
     out->total = board->total;
-    uint32_t activity = board->activity;
+    uint32_t activity = atomic_load(&board->activity);
     out->activity = activity < BOARD_WORKING ? activity : BOARD_WORKING;
     out->connected = board->connected != 0;
     out->setup_time = board->setup_time;
-    out->traffic = board->traffic;
-    int64_t beat_at = board->beat_at;
+    out->traffic = atomic_load(&board->traffic);
+    int64_t beat_at = atomic_load(&board->beat_at);
     out->since_beat = beat_at > 0 ? monotonic_now() - beat_at : INT64_MAX;
     read_timing(board, out);
     for (size_t i = 0; i < BOARD_GROUPS; i++)
