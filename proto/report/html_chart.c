@@ -19,7 +19,7 @@ enum {
     MOST_DOTS = 64,
 };
 
-struct line {
+struct chart_line {
     const char *column, *label; /* NULL ends a list */
 };
 
@@ -27,7 +27,7 @@ struct chart {
     const char *title, *unit;
     bool logarithmic;
     void (*label_tick)(struct buf *out, double height);
-    const struct line *lines;
+    const struct chart_line *lines;
 };
 
 static void label_number(struct buf *out, double number)
@@ -48,9 +48,9 @@ static void label_time(struct buf *out, double power)
 
 static const struct chart charts[] = {
     {"Bus bandwidth", "GB/s", false, label_number,
-     (const struct line[]){{"busbw", "out of place"}, {"in_place_busbw", "in place"}, {0}}},
+     (const struct chart_line[]){{"busbw", "out of place"}, {"in_place_busbw", "in place"}, {0}}},
     {"Latency", "us", true, label_time,
-     (const struct line[]){
+     (const struct chart_line[]){
          {"time", "pipelined"}, {"p50", "single call, median"}, {"p99", "p99"}, {0}}},
 };
 
@@ -102,7 +102,7 @@ static bool value_axis(const struct chart *chart, const struct sweep_points *poi
                        struct axis *axis)
 {
     double low = INFINITY, high = -INFINITY;
-    for (const struct line *line = chart->lines; line->column; line++) {
+    for (const struct chart_line *line = chart->lines; line->column; line++) {
         for (size_t i = 0; i < points->count; i++) {
             low = fmin(low, height_of(chart, points->at[i], line->column));
             high = fmax(high, height_of(chart, points->at[i], line->column));
@@ -150,7 +150,7 @@ static void draw_dot(struct buf *out, const struct chart *chart, const cJSON *fi
 }
 
 /* Whether the line has any point. */
-static bool draw_line(struct buf *out, const struct chart *chart, const struct line *line,
+static bool draw_line(struct buf *out, const struct chart *chart, const struct chart_line *line,
                       const struct sweep_points *points, const struct axis *x, const struct axis *y)
 {
     struct buf path = {0};
@@ -184,7 +184,7 @@ static void draw_chart(struct buf *out, const struct chart *chart, const char *n
                WIDTH, HEIGHT, chart->title);
     draw_axes(out, chart, &x, &y);
     struct buf legend = {0};
-    for (const struct line *line = chart->lines; line->column; line++)
+    for (const struct chart_line *line = chart->lines; line->column; line++)
         if (draw_line(out, chart, line, points, &x, &y))
             buf_printf(&legend, "<span><i class=c%td></i>%s</span>", line - chart->lines,
                        line->label);

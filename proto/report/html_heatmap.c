@@ -40,13 +40,13 @@ static const struct source {
     {"rank_pair_bandwidth", "rank_a", "rank_b", "ranks"},
 };
 
-struct pair {
+struct heat_cell {
     char *a, *b;
     double busbw;
 };
 
 struct heat_map {
-    struct pair *pairs; /* slowest first */
+    struct heat_cell *pairs; /* slowest first */
     size_t pair_count;
     struct strings names; /* in natural order */
     double median;
@@ -68,7 +68,7 @@ static int compare_names(const void *left, const void *right)
 
 static int compare_pairs(const void *left, const void *right)
 {
-    const struct pair *a = left, *b = right;
+    const struct heat_cell *a = left, *b = right;
     return (a->busbw > b->busbw) - (a->busbw < b->busbw);
 }
 
@@ -80,8 +80,8 @@ static void gather(struct heat_map *map, const cJSON *step, const struct source 
     cJSON_ArrayForEach(figure, json_get(step, "figures")) {
         if (!overview_is_figure_of(figure, source->table))
             continue;
-        struct pair pair = {name_of(figure, source->a), name_of(figure, source->b),
-                            json_number(figure, "busbw", 0)};
+        struct heat_cell pair = {name_of(figure, source->a), name_of(figure, source->b),
+                                 json_number(figure, "busbw", 0)};
         *ARRAY_PUSH(map->pairs, map->pair_count) = pair;
         map_put_text(&seen, pair.a, map);
         map_put_text(&seen, pair.b, map);
@@ -123,7 +123,7 @@ static size_t shade_of(const struct heat_map *map, double busbw)
     return shade;
 }
 
-static void draw_cell(struct buf *out, const struct heat_map *map, const struct pair *pair,
+static void draw_cell(struct buf *out, const struct heat_map *map, const struct heat_cell *pair,
                       size_t row, size_t column)
 {
     double x = map->margin + (double)column * map->cell_size;
@@ -145,7 +145,7 @@ static void draw_cell(struct buf *out, const struct heat_map *map, const struct 
 static void draw_cells(struct buf *out, const struct heat_map *map)
 {
     bool *drawn = xcalloc(map->cells * map->cells, sizeof *drawn);
-    for (const struct pair *pair = map->pairs; pair < map->pairs + map->pair_count; pair++) {
+    for (const struct heat_cell *pair = map->pairs; pair < map->pairs + map->pair_count; pair++) {
         size_t a = cell_of(map, pair->a), b = cell_of(map, pair->b);
         if (drawn[a * map->cells + b])
             continue;
@@ -193,7 +193,7 @@ static void list_slowest(struct buf *out, const struct heat_map *map)
     grid_add_column(&grid, "busbw", "GB/s", true);
     grid_add_column(&grid, "of median", NULL, true);
     for (size_t i = 0; i < map->pair_count && i < SLOWEST_LISTED; i++) {
-        const struct pair *pair = &map->pairs[i];
+        const struct heat_cell *pair = &map->pairs[i];
         struct buf speed = {0};
         grid_format_number(&speed, pair->busbw);
         strings_addf(&grid.cells, "%s and %s", pair->a, pair->b);

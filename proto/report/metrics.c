@@ -11,7 +11,7 @@
 #include "proto/util/map.h"
 
 /* Prometheus refuses a scrape in which a family is split or a series is repeated. */
-struct family {
+struct metric_family {
     char *help;
     struct map series; /* from the labels' text to a double */
 };
@@ -23,7 +23,7 @@ struct label {
 #define LABELS(...) ((const struct label[]){__VA_ARGS__, {0}})
 
 /* Metrics are in base units. */
-static const struct unit {
+static const struct metric_unit {
     const char *name, *suffix;
     double factor;
 } units[] = {
@@ -57,7 +57,7 @@ static void append_label(struct buf *labels, const char *name, const char *value
 static double *series_of(struct map *families, const char *name, const char *help,
                          const char *labels)
 {
-    struct family *family = map_get_text(families, name);
+    struct metric_family *family = map_get_text(families, name);
     if (!family) {
         family = xcalloc(1, sizeof *family);
         family->help = xstrdup(help);
@@ -143,9 +143,9 @@ static void add_findings(struct map *families, const cJSON *status)
 }
 
 /* A column's unit may be part of its name, as in "mean (us)". */
-static const struct unit *unit_of(const struct column_spec *column)
+static const struct metric_unit *unit_of(const struct column_spec *column)
 {
-    static const struct unit none = {"", "", 1};
+    static const struct metric_unit none = {"", "", 1};
     for (size_t i = 0; i < COUNT_OF(units); i++) {
         char *spelled = xasprintf(" (%s)", units[i].name);
         bool matches = streq(column->unit, units[i].name) || strstr(column->name, spelled);
@@ -160,7 +160,7 @@ static void add_figure(struct map *families, const cJSON *step, const struct tab
                        const struct column_spec *measured, const cJSON *figure)
 {
     struct buf name = {0}, labels = {0};
-    const struct unit *unit = unit_of(measured);
+    const struct metric_unit *unit = unit_of(measured);
     /* To Prometheus, "summary" names a type of metric. */
     const char *summary = strstr(table->name, "_summary");
     append_name(&name, table->name,
@@ -210,7 +210,7 @@ static void add_steps(struct map *families, const cJSON *status)
     }
 }
 
-static void print_family(struct buf *out, const char *name, struct family *family)
+static void print_family(struct buf *out, const char *name, struct metric_family *family)
 {
     buf_printf(out, "# HELP pgstore_%s %s\n# TYPE pgstore_%s gauge\n", name, family->help, name);
     MAP_FOREACH(entry, &family->series) {
@@ -222,7 +222,7 @@ static void print_family(struct buf *out, const char *name, struct family *famil
 
 static void free_family(void *arg)
 {
-    struct family *family = arg;
+    struct metric_family *family = arg;
     map_clear(&family->series, free);
     free(family->help);
     free(family);

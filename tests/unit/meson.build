@@ -13,7 +13,7 @@ unit_tests = {
   'hostlist': proto,
   'util': proto,
   'units': proto,
-  'render': pgctl,
+  'output': pgctl,
   'cpu_backend': worker,
   'pattern': worker,
   'pg': [worker, daemon],

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "proto/util/log.h"
-#include "tools/pgctl/record.h"
+#include "tools/pgctl/run_source.h"
 
 /* Where a host or GPU was in one run. */
-struct part {
+struct appearance {
     bool took_part;
     const char *host; /* NULL for a GPU that was not there */
     int rank;         /* -1 for a whole host */
@@ -33,7 +33,7 @@ static bool has_number(const cJSON *array, int number)
     return false;
 }
 
-static struct part find_part(const cJSON *result, const struct history_filter *filter)
+static struct appearance find_part(const cJSON *result, const struct history_filter *filter)
 {
     const cJSON *worker;
     cJSON_ArrayForEach(worker, json_get(result, "inventory")) {
@@ -41,20 +41,20 @@ static struct part find_part(const cJSON *result, const struct history_filter *f
         if (filter->host && !streq(host, filter->host))
             continue;
         if (!filter->gpu)
-            return (struct part){true, host, -1};
+            return (struct appearance){true, host, -1};
         int index = 0;
         const cJSON *device;
         cJSON_ArrayForEach(device, json_get(worker, "devices")) {
             const cJSON *rank = cJSON_GetArrayItem(json_get(worker, "ranks"), index++);
             if (strcasecmp(json_text(device, "uuid", ""), filter->gpu) == 0)
-                return (struct part){true, host, rank ? rank->valueint : -1};
+                return (struct appearance){true, host, rank ? rank->valueint : -1};
         }
     }
     /* A host that never joined has a record all the same. */
-    return (struct part){false, filter->gpu ? NULL : filter->host, -1};
+    return (struct appearance){false, filter->gpu ? NULL : filter->host, -1};
 }
 
-static bool accuses(const cJSON *finding, struct part part)
+static bool accuses(const cJSON *finding, struct appearance part)
 {
     const cJSON *ranks = json_get(finding, "ranks");
     return has_text(json_get(finding, "hosts"), part.host) &&
@@ -67,7 +67,7 @@ static cJSON *summarize(const cJSON *result, const struct history_filter *filter
     static const char *const fields[] = {"run",     "pool",  "state",      "verdict", "backend",
                                          "started", "ended", "world_size", "tested",  "exclude"};
     bool of_part = filter->host || filter->gpu;
-    struct part part = find_part(result, filter);
+    struct appearance part = find_part(result, filter);
     cJSON *run = json_object();
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         if (json_get(result, fields[i]))
@@ -89,11 +89,11 @@ static cJSON *summarize(const cJSON *result, const struct history_filter *filter
 /* NULL if there is no run to list there. */
 static cJSON *read_run(const char *folder, const struct history_filter *filter)
 {
-    char *path = xasprintf("%s/" RECORD_RESULT_FILE, folder);
+    char *path = xasprintf("%s/" RESULT_FILE, folder);
     cJSON *run = NULL;
     if (access(path, F_OK) == 0) {
         struct error err;
-        cJSON *result = record_read_result(path, &err);
+        cJSON *result = run_source_read_result(path, &err);
         if (result)
             run = summarize(result, filter);
         else

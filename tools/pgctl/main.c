@@ -5,7 +5,7 @@
 #include "proto/util/error.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
-#include "tools/pgctl/commands.h"
+#include "tools/pgctl/cmd/commands.h"
 
 static const struct command {
     const char *name;

@@ -50,7 +50,7 @@ static bool reap(struct children *children)
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
         for (size_t i = 0; i < children->count; i++)
             if (children->at[i].pid == pid && !children->at[i].ended)
-                children->at[i] = (struct child){pid, true, status};
+                children->at[i] = (struct launched_process){pid, true, status};
     return pid == 0;
 }
 
@@ -107,7 +107,7 @@ void children_free(struct children *children, int64_t grace)
     *children = (struct children){0};
 }
 
-void child_describe_end(struct buf *out, const struct child *child)
+void child_describe_end(struct buf *out, const struct launched_process *child)
 {
     if (WIFSIGNALED(child->status))
         buf_printf(out, "was ended by signal %d", WTERMSIG(child->status));

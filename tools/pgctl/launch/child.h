@@ -12,7 +12,7 @@ enum {
     EXIT_NOT_EXECUTED = 127
 };
 
-struct child {
+struct launched_process {
     pid_t pid;
     bool ended;
     int status; /* as from wait(2) */
@@ -20,7 +20,7 @@ struct child {
 
 /* Zeroed is empty. Children are known by their position. */
 struct children {
-    struct child *at;
+    struct launched_process *at;
     size_t count;
 };
 
@@ -41,7 +41,7 @@ void children_end(struct children *children, size_t first, int64_t grace);
 void children_free(struct children *children, int64_t grace);
 
 /* "exited with status 2", "was ended by signal 9" */
-void child_describe_end(struct buf *out, const struct child *child);
+void child_describe_end(struct buf *out, const struct launched_process *child);
 /* The program of that name beside pgctl, or else the bare name, for PATH. The caller frees it. */
 char *child_find_sibling(const char *name);
 bool child_is_on_path(const char *name);

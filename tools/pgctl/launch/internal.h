@@ -54,5 +54,5 @@ void launch_add_worker_flags(const struct launch *launch, int ranks, struct stri
 /* Appends shell code that sets $worker to pgworker: where it is here, or else on PATH. */
 void launch_script_find_worker(struct buf *script);
 /* Fails with `what`, how the child ended if it has, and what the log says about it. */
-int launch_blame(const struct launch *launch, const char *what, const struct child *child,
-                 struct error *err);
+int launch_blame(const struct launch *launch, const char *what,
+                 const struct launched_process *child, struct error *err);

@@ -17,82 +17,9 @@
 static const int64_t GRACE = SECONDS(5);
 
 enum {
-    LINES_QUOTED = 4,
     LARGEST_KEY_FILE = 4096,
     MOST_REASONS = 3,
 };
-
-void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv)
-{
-    const struct launch_options *options = launch->options;
-    strings_add(argv, "--once");
-    strings_add(argv, "--key-file=-");
-    strings_addf(argv, "--pool=%s", launch->pool);
-    strings_addf(argv, "--wait=%.0f", to_seconds(launch->wait + SECONDS(30)));
-    if (ranks > 0)
-        strings_addf(argv, "--ranks=%d", ranks);
-    if (options->backend)
-        strings_addf(argv, "--backend=%s", options->backend);
-    if (options->share_gpu)
-        strings_add(argv, "--share-gpu");
-    if (options->nccl)
-        strings_addf(argv, "--nccl=%s", options->nccl);
-    if (options->inject)
-        strings_addf(argv, "--inject=%s", options->inject);
-}
-
-void launch_script_find_worker(struct buf *script)
-{
-    char *program = child_find_sibling("pgworker");
-    buf_puts(script, "worker=");
-    text_append_shell_word(script, program);
-    buf_puts(script, "; [ -x \"$worker\" ] || worker=pgworker; ");
-    free(program);
-}
-
-void launch_read_log(const struct launch *launch, struct buf *out)
-{
-    const size_t piece = 1 << 16;
-    ssize_t got;
-    for (off_t at = 0; (got = pread(launch->log, buf_reserve(out, piece), piece, at)) > 0;
-         at += got)
-        buf_commit(out, (size_t)got);
-    buf_commit(out, 0);
-}
-
-/* The first few lines that speak of an error, or if none does, the last few. */
-static void quote_log(struct buf *out, const struct launch *launch)
-{
-    struct buf log = {0};
-    struct strings lines = {0}, errors = {0};
-    launch_read_log(launch, &log);
-    char *rest = log.data;
-    for (char *line; (line = strsep(&rest, "\n"));)
-        if (line[strspn(line, "-= ")])
-            strings_add(strcasestr(line, "error") ? &errors : &lines, text_trim(line));
-    const struct strings *chosen = errors.count > 0 ? &errors : &lines;
-    size_t count = MIN_OF(chosen->count, LINES_QUOTED);
-    size_t first = errors.count > 0 ? 0 : lines.count - count;
-    for (size_t i = first; i < first + count; i++)
-        buf_printf(out, "%s%s", i == first ? ": " : " / ", chosen->at[i]);
-    strings_free(&lines);
-    strings_free(&errors);
-    buf_free(&log);
-}
-
-int launch_blame(const struct launch *launch, const char *what, const struct child *child,
-                 struct error *err)
-{
-    struct buf text = {0};
-    if (child->ended)
-        child_describe_end(&text, child);
-    else
-        buf_puts(&text, "did not report in time");
-    quote_log(&text, launch);
-    error_set(err, "%s %s", what, buf_text(&text));
-    buf_free(&text);
-    return -1;
-}
 
 static int open_channels(struct launch *launch, struct error *err)
 {
@@ -216,7 +143,7 @@ static cJSON *fetch_workers(struct client *client, struct error *err)
 
 static int failure_status(const struct launch *launch)
 {
-    const struct child *child = &launch->children.at[launch->first_worker];
+    const struct launched_process *child = &launch->children.at[launch->first_worker];
     int code = child->ended && WIFEXITED(child->status) ? WEXITSTATUS(child->status) : -1;
     return code == EXIT_USAGE || code == EXIT_NOT_EXECUTED ? EXIT_USAGE : EXIT_INCONCLUSIVE;
 }

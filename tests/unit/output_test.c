@@ -1,0 +1,138 @@
+#include "tests/unit/unit.h"
+
+#include "proto/report/describe.h"
+#include "proto/report/metrics.h"
+#include "tools/pgctl/output/csv.h"
+#include "tools/pgctl/output/manifest.h"
+#include "tools/pgctl/output/markdown.h"
+#include "tools/pgctl/output/table.h"
+#include "tools/pgctl/output/trace.h"
+
+/* JSON with ' for ". */
+static cJSON *parse(const char *source)
+{
+    struct buf text = {0};
+    for (; *source; source++)
+        buf_append(&text, *source == '\'' ? "\"" : source, 1);
+    struct error err;
+    cJSON *value = json_parse(text.data, text.length, &err);
+    if (!value)
+        fail_msg("%s", err.text);
+    buf_free(&text);
+    return value;
+}
+
+static void expect_part(void (*render)(struct buf *, const cJSON *), const char *source,
+                        const char *part)
+{
+    cJSON *document = parse(source);
+    struct buf out = {0};
+    render(&out, document);
+    assert_contains(buf_text(&out), part);
+    buf_free(&out);
+    cJSON_Delete(document);
+}
+
+static void render_csv(struct buf *out, const cJSON *data)
+{
+    const struct table_spec table = {.columns = (const struct column_spec[]){{"a"}, {"b"}, {0}}};
+    csv_heading(out, &table);
+    csv_row(out, &table, data, NULL);
+}
+
+static void csv_keeps_numbers_and_disarms_text(void **state)
+{
+    expect_part(render_csv, "{'a': 8589934592, 'b': -0.125}", "a,b\n8589934592,-0.125\n");
+    expect_part(render_csv, "{'b': [0, 2]}", "a,b\n,\"[0,2]\"\n");
+    expect_part(render_csv, "{'a': 'x\\'y', 'b': 'one\\ntwo'}", "\n\"x\"\"y\",one\\x0atwo\n");
+    expect_part(render_csv, "{'a': '=1+1', 'b': ' @SUM(A1)'}", "\n'=1+1,' @SUM(A1)\n");
+    expect_part(render_csv, "{'a': '-1', 'b': '-1+1'}", "\n-1,'-1+1\n");
+}
+
+static void files_keep_a_name_on_its_line(void **state)
+{
+    const char *result = "{'run': 'r', 'steps': [{'name': 'a|<b>\\n# [c](d) all_reduce _e_'}],"
+                         " 'inventory': [{'host': 'h', 'nccl': {'sha256': 'f\\nexclude=g'}}]}";
+    expect_part(markdown_render, result, "| a\\|\\<b\\>\\\\x0a\\# \\[c\\](d) all_reduce \\_e\\_ |");
+    expect_part(manifest_render, result, "\nnccl.sha256=f\\x0aexclude=g\n");
+}
+
+static void metrics_escape_labels_and_never_repeat_a_series(void **state)
+{
+    const char *status = "{'run': 'r', 'exclude': 'gpu[1-2]', 'findings': ["
+                         "{'kind': 'dead', 'severity': 'fail', 'hosts': ['a\\'} 1\\n']},"
+                         "{'kind': 'dead', 'severity': 'fail'}]}";
+    expect_part(metrics_render, status, "\npgstore_findings{kind=\"dead\",severity=\"fail\"} 2\n#");
+    expect_part(metrics_render, status, "{host=\"a\\\"} 1\\\\x0a\",kind=\"dead\"");
+    expect_part(metrics_render, status, "\npgstore_host_excluded{host=\"gpu2\"} 1\n");
+}
+
+static void time_left_counts_the_steps_to_come(void **state)
+{
+    expect_part(describe_progress,
+                "{'progress': {'step': 's', 'step_index': 1, 'step_count': 3, 'fraction': 0.25,"
+                " 'elapsed': 30, 'step_elapsed': 10}}",
+                "s (step 2 of 3), 25%, about 60 s left");
+    expect_part(describe_progress,
+                "{'progress': {'step': 's', 'step_count': 1, 'round': 2, 'round_count': 10,"
+                " 'fraction': 0.5, 'elapsed': 5, 'step_elapsed': 5}}",
+                "25%, about 15 s left");
+}
+
+static void a_narrow_terminal_wraps_text_and_never_a_number(void **state)
+{
+    struct grid grid = {0};
+    grid_add_column(&grid, "hosts", NULL, false);
+    grid_add_column(&grid, "median_time_taken", "us", true);
+    grid_add_column(&grid, "more", NULL, true);
+    grid_add(&grid, "gpü[001-099,101-199,201-512]");
+    grid_add(&grid, "1234567.89");
+    grid_add(&grid, "1");
+    struct terminal terminal = {.width = 36};
+    table_draw(&terminal, &grid, GRID_FITTED);
+    assert_string_equal(buf_text(&terminal.text), "  hosts                     median\n"
+                                                  "                        time_taken\n"
+                                                  "                                us\n"
+                                                  "  gpü[001-099,101-199,  1234567.89\n"
+                                                  "  201-512]\n"
+                                                  "  and 1 more column\n");
+    buf_free(&terminal.text);
+    grid_free(&grid);
+}
+
+static void render_trace(struct buf *out, const cJSON *rows)
+{
+    struct trace trace = {0};
+    const cJSON *row;
+    cJSON_ArrayForEach(row, rows)
+        trace_add(&trace, out, row);
+    trace_finish(&trace, out);
+    struct error err;
+    cJSON *document = json_parse(out->data, out->length, &err);
+    assert_true(cJSON_IsArray(json_get(document, "traceEvents")));
+    cJSON_Delete(document);
+}
+
+static void a_trace_gives_each_rank_and_lane_a_track(void **state)
+{
+    const char *rows = "[{'rank': 0, 'host': 'a', 'data': {'lane': 'stream 7'}},"
+                       " {'rank': 1, 'host': 'b', 'data': {'lane': 'stream 7', 'name': 'k',"
+                       "  'kind': 'nccl', 'start_us': 1.5, 'duration_us': 2}}]";
+    expect_part(render_trace, rows, "\"pid\":2,\"tid\":0,\"args\":{\"name\":\"rank 1 on b\"}");
+    expect_part(render_trace, rows, "\"pid\":2,\"tid\":2,\"args\":{\"name\":\"stream 7\"}");
+    expect_part(render_trace, rows,
+                "\"name\":\"k\",\"pid\":2,\"tid\":2,\"cat\":\"nccl\",\"ts\":1.5,\"dur\":2}");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(csv_keeps_numbers_and_disarms_text),
+        cmocka_unit_test(files_keep_a_name_on_its_line),
+        cmocka_unit_test(metrics_escape_labels_and_never_repeat_a_series),
+        cmocka_unit_test(time_left_counts_the_steps_to_come),
+        cmocka_unit_test(a_narrow_terminal_wraps_text_and_never_a_number),
+        cmocka_unit_test(a_trace_gives_each_rank_and_lane_a_track),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,122 @@
+/* pgctl bench: one collective, asked for and printed as nccl-tests does it. */
+#include <unistd.h>
+
+#include "proto/util/log.h"
+#include "tools/pgctl/bench_flags.h"
+#include "tools/pgctl/cli.h"
+#include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/output/bench_json.h"
+#include "tools/pgctl/output/summary.h"
+#include "tools/pgctl/run_client.h"
+
+struct bench_view {
+    struct run_client_options options;
+    struct bench_flags flags;
+    const char *json_path;
+    struct bench_table table;
+    int argc;
+    char **argv;
+};
+
+static const struct option_spec own_specs[] = {
+    {"timeout", 'T', OPTION_DURATION, offsetof(struct bench_view, options.timeout), "TIME",
+     .help = "give up after this long without progress; never off"},
+    {"output_file", 'J', OPTION_TEXT, offsetof(struct bench_view, json_path), "FILE",
+     .help = "also write nccl-tests' JSON, with each rank's and each group's figures"},
+    {0},
+};
+
+static void print_progress(void *arg, const cJSON *status)
+{
+    struct bench_view *bench = arg;
+    struct buf text = {0};
+    bench_table_update(&bench->table, status, &text);
+    cli_print(&text);
+}
+
+/* On standard error, where the programs that read the table do not look. */
+static void explain(const cJSON *result)
+{
+    struct terminal terminal = terminal_open(STDERR_FILENO);
+    summary_draw_findings(&terminal, result);
+    fputs(buf_text(&terminal.text), stderr);
+    buf_free(&terminal.text);
+
+    const char *verdict = json_text(result, "verdict", "inconclusive");
+    const cJSON *step = cJSON_GetArrayItem(json_get(result, "steps"), 0);
+    const char *reason = json_text(step, "reason", json_text(result, "reason", NULL));
+    if (!streq(verdict, "pass"))
+        log_info("verdict: %s%s%s", verdict, reason ? ": " : "", reason ? reason : "");
+}
+
+static int print_end(void *arg, const struct run_source *source, struct error *err)
+{
+    struct bench_view *bench = arg;
+    struct buf text = {0};
+    bench_table_update(&bench->table, source->result, &text);
+    bench_table_finish(&bench->table, source->result, &text);
+    if (bench->options.json) {
+        buf_free(&text);
+        cli_print_json(source->result);
+    } else {
+        cli_print(&text);
+        explain(source->result);
+    }
+    if (!bench->json_path)
+        return 0;
+    return bench_json_write(bench->json_path, &bench->table, source, bench->argc, bench->argv, err);
+}
+
+static struct plan *make_plan(const struct bench_view *bench, const char *collective,
+                              struct error *err)
+{
+    if (bench->json_path && bench_json_check(bench->json_path, err) < 0) {
+        error_wrap(err, "-J");
+        return NULL;
+    }
+    struct plan_overrides overrides = run_client_overrides(&bench->options);
+    struct plan *plan = bench_flags_plan(&bench->flags, collective, err);
+    return plan ? plan_override(plan, &overrides, err) : NULL;
+}
+
+static int run(struct bench_view *bench, const char *collective)
+{
+    struct error err;
+    struct plan *plan = make_plan(bench, collective, &err);
+    if (!plan)
+        return cli_fail_result(EXIT_USAGE, &err, bench->options.json);
+    bench_table_init(&bench->table, plan->steps[0].params);
+    const struct run_client_view view = {bench, print_progress, print_end};
+    int status = run_client_execute(&bench->options, plan, bench->argc, bench->argv, &view);
+    plan_destroy(plan);
+    return status;
+}
+
+int bench_command(int argc, char **argv)
+{
+    struct bench_view bench = {.options = run_client_options_default(), .argc = argc, .argv = argv};
+    bench_flags_init(&bench.flags);
+    const struct option_group groups[] = {
+        {"The benchmark", bench.flags.specs, &bench.flags},
+        {"The benchmark", own_specs, &bench},
+        RUN_CLIENT_OPTION_GROUPS(&bench.options),
+        {0},
+    };
+    const struct command_line line = {
+        .usage = "pgctl bench COLLECTIVE [OPTION]...",
+        .summary = "Times and verifies one collective, with the flags and the output of "
+                   "nccl-tests. COLLECTIVE is all_reduce, all_gather, reduce_scatter, broadcast, "
+                   "reduce, alltoall, sendrecv, gather or scatter.",
+        .groups = groups,
+        .min_operands = 1,
+        .max_operands = 1,
+        .epilogue = "Example: pgctl bench all_reduce -b 8 -e 8G -f 2 --hosts 'gpu[01-04]'",
+    };
+    struct strings operands = {0};
+    int status;
+    if (cli_parse_result(&line, argc, argv, &operands, &status))
+        status = run(&bench, operands.at[0]);
+    strings_free(&operands);
+    run_client_options_free(&bench.options);
+    return status;
+}

@@ -1,0 +1,47 @@
+#include "proto/util/log.h"
+#include "tools/pgctl/cli.h"
+#include "tools/pgctl/client.h"
+#include "tools/pgctl/cmd/commands.h"
+
+static int cancel(struct client *client, const char *name, struct error *err)
+{
+    cJSON *status = client_status(client, name, 0, err);
+    if (!status)
+        return -1;
+    const char *verdict = json_text(status, "verdict", NULL);
+    cJSON *request = client_request(client, "cancel");
+    json_add_text(request, "run", name);
+    cJSON *reply = client_call(client, request, err);
+    if (reply && verdict)
+        log_info("run %s had already ended: %s", name, verdict);
+    else if (reply)
+        log_info("cancelled run %s", name);
+    int outcome = reply ? 0 : -1;
+    cJSON_Delete(reply);
+    cJSON_Delete(status);
+    return outcome;
+}
+
+int cancel_command(int argc, char **argv)
+{
+    struct client_options options = {0};
+    const struct command_line line = {
+        .usage = "pgctl cancel RUN [OPTION]...",
+        .summary = "Stops a run. Its rows are kept, and its workers are free for the next.",
+        .groups = (const struct option_group[]){{NULL, client_option_specs, &options}, {0}},
+        .min_operands = 1,
+        .max_operands = 1,
+    };
+    struct strings operands = {0};
+    int status;
+    if (!cli_parse(&line, argc, argv, &operands, &status))
+        return status;
+    struct client client;
+    struct error err;
+    status = EXIT_PASS;
+    if (client_init(&client, &options, &err) < 0 || cancel(&client, operands.at[0], &err) < 0)
+        status = cli_fail(client.failure, &err);
+    client_close(&client);
+    strings_free(&operands);
+    return status;
+}

@@ -1,0 +1,125 @@
+#include <unistd.h>
+
+#include "proto/report/describe.h"
+#include "proto/util/log.h"
+#include "tools/pgctl/cli.h"
+#include "tools/pgctl/client.h"
+#include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/history.h"
+#include "tools/pgctl/output/table.h"
+
+struct runs_options {
+    struct history_filter filter;
+    bool json;
+    struct client_options client;
+};
+
+#define FIELD(name) .offset = offsetof(struct runs_options, name)
+static const struct option_spec specs[] = {
+    {"host", .kind = OPTION_TEXT, FIELD(filter.host), .argument = "NAME",
+     .help = "the runs that this host was in, and the findings against it"},
+    {"gpu", .kind = OPTION_TEXT, FIELD(filter.gpu), .argument = "UUID",
+     .help = "the same for a GPU"},
+    {"limit", .kind = OPTION_INT, FIELD(filter.limit), .argument = "N", .min = 1,
+     .help = "at most this many (default: 20)"},
+    {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print them as JSON"},
+    {0},
+};
+
+/* "dead gpu03, slow_path gpu[01-02]" */
+static void add_findings(struct grid *grid, const cJSON *run)
+{
+    struct buf text = {0};
+    const cJSON *finding;
+    cJSON_ArrayForEach(finding, json_get(run, "findings")) {
+        if (streq(json_text(finding, "severity", NULL), "note"))
+            continue;
+        buf_printf(&text, "%s%s", text.length ? ", " : "", json_text(finding, "kind", "?"));
+        if (cJSON_GetArraySize(json_get(finding, "hosts")) > 0)
+            buf_puts(&text, " ");
+        describe_hosts(&text, json_get(finding, "hosts"));
+    }
+    grid_take(grid, &text);
+}
+
+static void print_runs(const cJSON *runs)
+{
+    static const char *const columns[] = {"run",     "pool",  "plan",   "verdict",
+                                          "backend", "ranks", "folder", "findings"};
+    struct grid grid = {0};
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+        grid_add_column(&grid, columns[i], NULL, streq(columns[i], "ranks"));
+    const cJSON *run;
+    cJSON_ArrayForEach(run, runs) {
+        const char *pool = json_text(run, "pool", "");
+        grid_add(&grid, json_text(run, "run", "?"));
+        grid_add(&grid, streq(pool, "default") ? "" : pool);
+        grid_add(&grid, json_text(run, "plan", ""));
+        grid_add(&grid, describe_outcome(run));
+        grid_add(&grid, json_text(run, "backend", ""));
+        grid_add_count(&grid, json_int(run, "world_size", 0));
+        const char *folder = json_text(run, "folder", "");
+        grid_add(&grid, strstr(folder, json_text(run, "run", "?")) ? "" : folder);
+        add_findings(&grid, run);
+    }
+    grid_drop_empty_columns(&grid);
+    struct terminal terminal = terminal_open(STDOUT_FILENO);
+    table_draw(&terminal, &grid, GRID_WHOLE);
+    cli_print(&terminal.text);
+    grid_free(&grid);
+}
+
+/* These two print their own errors. */
+static cJSON *ask_daemon(const struct runs_options *options, int *status)
+{
+    cJSON *request = json_object();
+    json_add_text(request, "type", "runs");
+    json_add_integer(request, "limit", options->filter.limit);
+    if (options->filter.host)
+        json_add_text(request, "host", options->filter.host);
+    if (options->filter.gpu)
+        json_add_text(request, "gpu", options->filter.gpu);
+    cJSON *reply = client_ask(&options->client, request, status);
+    cJSON *runs = cJSON_DetachItemFromObjectCaseSensitive(reply, "runs");
+    cJSON_Delete(reply);
+    return runs;
+}
+
+static cJSON *read_folder(const struct runs_options *options, const char *folder, int *status)
+{
+    struct error err;
+    struct history_filter filter = options->filter;
+    filter.pool = options->client.pool;
+    cJSON *runs = history_read(folder, &filter, &err);
+    *status = runs ? EXIT_PASS : cli_fail(EXIT_USAGE, &err);
+    return runs;
+}
+
+int runs_command(int argc, char **argv)
+{
+    struct runs_options options = {.filter.limit = 20};
+    const struct command_line line = {
+        .usage = "pgctl runs [DIR] [OPTION]...",
+        .summary = "Lists runs, newest first: the daemon's, or those saved in the folders under "
+                   "DIR, such as pgstore-results.",
+        .groups = (const struct option_group[]){{NULL, specs, &options},
+                                                {NULL, client_option_specs, &options.client},
+                                                {0}},
+        .max_operands = 1,
+    };
+    struct strings operands = {0};
+    int status;
+    if (!cli_parse(&line, argc, argv, &operands, &status))
+        return status;
+    cJSON *runs = operands.count ? read_folder(&options, operands.at[0], &status)
+                                 : ask_daemon(&options, &status);
+    if (runs && options.json)
+        cli_print_json(runs);
+    else if (cJSON_GetArraySize(runs) > 0)
+        print_runs(runs);
+    else if (runs)
+        log_info("no run found");
+    cJSON_Delete(runs);
+    strings_free(&operands);
+    return status;
+}

@@ -1,0 +1,142 @@
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/report/result.h"
+#include "proto/util/clock.h"
+#include "tools/pgctl/cli.h"
+#include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/interrupt.h"
+#include "tools/pgctl/output/progress.h"
+#include "tools/pgctl/output/summary.h"
+#include "tools/pgctl/run_source.h"
+
+static const int64_t WATCH_INTERVAL = MILLISECONDS(500);
+static const int64_t WATCH_PATIENCE = SECONDS(120);
+
+struct status_options {
+    bool json, watch, check, strict;
+    struct client_options client;
+};
+
+#define FIELD(name) .offset = offsetof(struct status_options, name)
+static const struct option_spec specs[] = {
+    {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print the result as JSON"},
+    {"watch", .kind = OPTION_FLAG, FIELD(watch),
+     .help = "keep it up to date until the run is done"},
+    {"check", .kind = OPTION_FLAG, FIELD(check), .help = "exit as `pgctl run` would"},
+    {"strict", .kind = OPTION_FLAG, FIELD(strict),
+     .help = "with --check, exit with 1 on a warning or a skip"},
+    {0},
+};
+
+static bool is_done(const cJSON *status)
+{
+    return streq(json_text(status, "state", NULL), "done");
+}
+
+/* Draws over the last frame, which had `lines`, and returns how many this one has. */
+static size_t draw_frame(const cJSON *status, size_t lines)
+{
+    struct terminal terminal = terminal_open(STDOUT_FILENO);
+    summary_draw(&terminal, status, SUMMARY_VERDICT_FIRST);
+    struct buf frame = {0};
+    if (lines > 0)
+        buf_printf(&frame, "\r\033[%zuA", lines);
+    const char *rest = buf_text(&terminal.text);
+    for (lines = 0; *rest && lines + 1 < terminal.height; lines++) {
+        int length = (int)strcspn(rest, "\n");
+        buf_printf(&frame, "\033[K%.*s\n", length, rest);
+        rest += length + 1;
+    }
+    buf_puts(&frame, "\033[J");
+    cli_print(&frame);
+    buf_free(&terminal.text);
+    return lines;
+}
+
+static int watch(struct run_source *source, const char *run, bool framed, struct error *err)
+{
+    struct progress progress = {0};
+    size_t lines = 0;
+    int status = 0;
+    interrupt_catch();
+    source->client->patience = WATCH_PATIENCE;
+    while (status == 0 && !is_done(source->result) && !interrupted()) {
+        if (framed)
+            lines = draw_frame(source->result, lines);
+        else
+            progress_show(&progress, source->result);
+        /* Stay with one run, though the pool may get a later one. */
+        const char *seen = json_text(source->result, "run", run);
+        if (!seen)
+            interrupt_pause(WATCH_INTERVAL);
+        cJSON *next = client_status(source->client, seen, seen ? WATCH_INTERVAL : 0, err);
+        if (next) {
+            cJSON_Delete(source->result);
+            source->result = next;
+        } else {
+            status = source->client->failure;
+        }
+    }
+    progress_clear(&progress);
+    if (lines > 0)
+        printf("\r\033[%zuA\033[J", lines);
+    return status;
+}
+
+/* On a terminal, what matters most must not scroll out of sight. */
+static void print_summary(struct terminal *terminal, const cJSON *status)
+{
+    summary_draw(terminal, status, SUMMARY_VERDICT_FIRST);
+    size_t lines = 0;
+    for (const char *at = buf_text(&terminal->text); *at; at++)
+        lines += *at == '\n';
+    if (terminal->live && lines >= terminal->height) {
+        buf_free(&terminal->text);
+        summary_draw(terminal, status, SUMMARY_VERDICT_LAST);
+    }
+    cli_print(&terminal->text);
+}
+
+static int show(const struct status_options *options, const char *run)
+{
+    struct terminal terminal = terminal_open(STDOUT_FILENO);
+    struct client client = {0};
+    struct run_source source;
+    struct error err;
+    int status = run_source_open(&source, run, &options->client, &client, &err);
+    if (status == 0 && options->watch && source.client)
+        status = watch(&source, run, terminal.live && !options->json, &err);
+    if (status != 0) {
+        cli_fail_result(status, &err, options->json);
+    } else if (options->json) {
+        cli_print_json(source.result);
+    } else {
+        print_summary(&terminal, source.result);
+    }
+    if (status == 0 && (options->check || options->strict))
+        status = result_exit_status(source.result, options->strict);
+    run_source_close(&source);
+    client_close(&client);
+    return status;
+}
+
+int status_command(int argc, char **argv)
+{
+    struct status_options options = {0};
+    const struct command_line line = {
+        .usage = "pgctl status [RUN|DIR] [OPTION]...",
+        .summary = "Shows a run, by default the pool's latest: its findings, the workers, the step "
+                   "under way and the figures so far.",
+        .groups = (const struct option_group[]){{NULL, specs, &options},
+                                                {NULL, client_option_specs, &options.client},
+                                                {0}},
+        .max_operands = 1,
+    };
+    struct strings operands = {0};
+    int status;
+    if (cli_parse_result(&line, argc, argv, &operands, &status))
+        status = show(&options, cli_operand(&operands, 0));
+    strings_free(&operands);
+    return status;
+}

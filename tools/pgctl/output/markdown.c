@@ -1,0 +1,146 @@
+#include "tools/pgctl/output/markdown.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "proto/report/describe.h"
+#include "proto/report/overview.h"
+
+enum {
+    MOST_FIGURES = 100
+};
+
+/* Text never starts a line here, so only inline markup needs escaping. */
+static void append_text(struct buf *out, const char *text)
+{
+    struct buf line = {0};
+    text_append_printable(&line, text, strlen(text));
+    for (size_t i = 0; i < line.length; i++) {
+        char c = line.data[i];
+        bool within_word = i > 0 && isalnum((unsigned char)line.data[i - 1]) &&
+                           isalnum((unsigned char)line.data[i + 1]);
+        if (strchr("\\`*[]<>|&~$#", c) || (c == '_' && !within_word))
+            buf_puts(out, "\\");
+        buf_append(out, &c, 1);
+    }
+    buf_free(&line);
+}
+
+static void append_described(struct buf *out, void (*describe)(struct buf *, const cJSON *),
+                             const cJSON *subject)
+{
+    struct buf text = {0};
+    describe(&text, subject);
+    append_text(out, buf_text(&text));
+    buf_free(&text);
+}
+
+static void append_item(struct buf *out, const char *name, const char *text)
+{
+    if (!*text)
+        return;
+    buf_printf(out, "- %s: ", name);
+    append_text(out, text);
+    buf_puts(out, "\n");
+}
+
+static void append_grid(struct buf *out, const struct grid *grid)
+{
+    for (size_t i = 0; i < grid->column_count; i++) {
+        const struct grid_column *column = &grid->columns[i];
+        buf_printf(out, "| %s ", column->name);
+        if (*grid_unit(column))
+            buf_printf(out, "(%s) ", column->unit);
+    }
+    buf_puts(out, "|\n");
+    for (size_t i = 0; i < grid->column_count; i++)
+        buf_puts(out, grid->columns[i].numeric ? "|--:" : "|---");
+    buf_puts(out, "|\n");
+    for (size_t row = 0; row < grid_row_count(grid); row++) {
+        for (size_t i = 0; i < grid->column_count; i++) {
+            buf_puts(out, "| ");
+            append_text(out, grid_cell(grid, row, i));
+            buf_puts(out, " ");
+        }
+        buf_puts(out, "|\n");
+    }
+    if (grid->omitted > 0)
+        buf_printf(out, "\nThe CSV file has %zu more.\n", grid->omitted);
+}
+
+/* Frees the grid. */
+static void append_section(struct buf *out, const char *heading, struct grid *grid)
+{
+    if (grid_row_count(grid) > 0) {
+        buf_puts(out, "\n## ");
+        append_text(out, heading);
+        buf_puts(out, "\n\n");
+        append_grid(out, grid);
+    }
+    grid_free(grid);
+}
+
+static void append_finding(struct buf *out, const cJSON *finding)
+{
+    buf_puts(out, "\n### ");
+    append_text(out, json_text(finding, "severity", "note"));
+    buf_puts(out, ": ");
+    append_text(out, json_text(finding, "kind", "?"));
+    buf_puts(out, " ");
+    append_described(out, describe_accused, finding);
+    buf_puts(out, "\n\n");
+    append_item(out, "Step", json_text(finding, "step", ""));
+    append_item(out, "Evidence", json_text(finding, "evidence", ""));
+    const cJSON *endpoint;
+    cJSON_ArrayForEach(endpoint, json_get(finding, "endpoints")) {
+        struct buf text = {0};
+        describe_endpoint(&text, endpoint);
+        append_item(out, "At", buf_text(&text));
+        buf_free(&text);
+    }
+    append_item(out, "Ranks kept waiting", json_text(finding, "waiting", ""));
+    append_item(out, "Advice", json_text(finding, "advice", ""));
+}
+
+static void append_verdict(struct buf *out, const cJSON *result)
+{
+    buf_puts(out, "# ");
+    append_described(out, describe_run, result);
+    buf_puts(out, "\n\n**");
+    append_text(out, describe_outcome(result));
+    buf_puts(out, "**: ");
+    append_described(out, describe_conclusion, result);
+    buf_puts(out, "\n\n");
+    struct grid facts = {0};
+    overview_facts(&facts, result);
+    for (size_t row = 0; row < grid_row_count(&facts); row++)
+        append_item(out, grid_cell(&facts, row, 0), grid_cell(&facts, row, 1));
+    grid_free(&facts);
+    append_item(out, "Command", json_text(result, "command", ""));
+}
+
+void markdown_render(struct buf *out, const cJSON *result)
+{
+    append_verdict(out, result);
+    const cJSON **findings = describe_sort_findings(result);
+    if (findings[0])
+        buf_puts(out, "\n## Findings\n");
+    for (size_t i = 0; findings[i]; i++)
+        append_finding(out, findings[i]);
+    free(findings);
+
+    struct grid grid = {0};
+    overview_steps(&grid, result);
+    append_section(out, "Steps", &grid);
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(result, "steps")) {
+        for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+            char *heading = xasprintf("%s: %s", json_text(step, "name", "?"), table->name);
+            overview_figures(&grid, step, table, MOST_FIGURES);
+            append_section(out, heading, &grid);
+            free(heading);
+        }
+    }
+    overview_inventory(&grid, result);
+    append_section(out, "Inventory", &grid);
+}

@@ -1,0 +1,190 @@
+#include "tools/pgctl/output/summary.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "proto/report/describe.h"
+#include "proto/report/overview.h"
+#include "tools/pgctl/output/table.h"
+
+enum {
+    MOST_FINDINGS = 20,
+    MOST_ENDPOINTS = 4,
+    MOST_WORKER_ROWS = 12,
+    MOST_FIGURES = 32,
+    BAR_WIDTH = 12,
+    FINDING_INDENT = 8,
+};
+
+static void draw_badge(struct terminal *terminal, const char *word)
+{
+    char *upper = xstrdup(word);
+    for (char *at = upper; *at; at++)
+        *at = (char)toupper((unsigned char)*at);
+    terminal_write(terminal, terminal_style_of(word), upper);
+    terminal_pad(terminal, 2);
+    free(upper);
+}
+
+void summary_draw_progress(struct terminal *terminal, const cJSON *status)
+{
+    size_t room = terminal->width - 1;
+    if (streq(json_text(status, "state", NULL), "running")) {
+        int filled = (int)(describe_fraction_done(status) * BAR_WIDTH);
+        buf_puts(&terminal->text, "[");
+        for (int i = 0; i < BAR_WIDTH; i++)
+            buf_puts(&terminal->text, i < filled ? "#" : ".");
+        buf_puts(&terminal->text, "] ");
+        room -= BAR_WIDTH + 3;
+    }
+    struct buf text = {0};
+    describe_progress(&text, status);
+    terminal_write_cut(terminal, STYLE_PLAIN, buf_text(&text), room);
+    buf_free(&text);
+}
+
+static void draw_verdict(struct terminal *terminal, const cJSON *result)
+{
+    struct buf line = {0}, conclusion = {0};
+    describe_run(&line, result);
+    describe_conclusion(&conclusion, result);
+    if (conclusion.length > 0)
+        buf_printf(&line, ": %s", buf_text(&conclusion));
+    if (terminal->text.length > 0)
+        terminal_newline(terminal);
+    draw_badge(terminal, describe_outcome(result));
+    terminal_wrap(terminal, 2, buf_text(&line));
+    buf_free(&line);
+    buf_free(&conclusion);
+
+    if (streq(json_text(result, "state", NULL), "running")) {
+        summary_draw_progress(terminal, result);
+        terminal_newline(terminal);
+    }
+    struct grid facts = {0};
+    overview_facts(&facts, result);
+    table_draw_facts(terminal, &facts, 2);
+    grid_free(&facts);
+}
+
+static void draw_detail(struct terminal *terminal, const char *label, const char *text)
+{
+    if (!*text)
+        return;
+    terminal_pad(terminal, FINDING_INDENT);
+    terminal_write(terminal, STYLE_DIM, label);
+    terminal_wrap(terminal, FINDING_INDENT, text);
+}
+
+static void draw_endpoints(struct terminal *terminal, const cJSON *endpoints)
+{
+    /* A whole host's devices say no more than its name does. */
+    if (cJSON_GetArraySize(endpoints) > MOST_ENDPOINTS)
+        return;
+    const cJSON *endpoint;
+    cJSON_ArrayForEach(endpoint, endpoints) {
+        struct buf text = {0};
+        describe_endpoint(&text, endpoint);
+        draw_detail(terminal, "At: ", buf_text(&text));
+        buf_free(&text);
+    }
+}
+
+static void draw_finding(struct terminal *terminal, const cJSON *finding)
+{
+    terminal_pad(terminal, 2);
+    draw_badge(terminal, json_text(finding, "severity", "note"));
+    terminal_write(terminal, STYLE_BOLD, json_text(finding, "kind", "?"));
+    terminal_pad(terminal, 2);
+    struct buf subject = {0};
+    describe_accused(&subject, finding);
+    if (json_text(finding, "step", NULL))
+        buf_printf(&subject, "%sin step %s", subject.length ? ", " : "",
+                   json_text(finding, "step", ""));
+    terminal_wrap(terminal, FINDING_INDENT, buf_text(&subject));
+    buf_free(&subject);
+
+    draw_detail(terminal, "", json_text(finding, "evidence", ""));
+    draw_endpoints(terminal, json_get(finding, "endpoints"));
+    draw_detail(terminal, "Ranks kept waiting: ", json_text(finding, "waiting", ""));
+    draw_detail(terminal, "Advice: ", json_text(finding, "advice", ""));
+}
+
+void summary_draw_findings(struct terminal *terminal, const cJSON *result)
+{
+    const cJSON **findings = describe_sort_findings(result);
+    if (findings[0])
+        terminal_heading(terminal, "Findings");
+    size_t count = 0;
+    for (; findings[count]; count++)
+        if (count < MOST_FINDINGS)
+            draw_finding(terminal, findings[count]);
+    if (count > MOST_FINDINGS)
+        buf_printf(&terminal->text, "  and %zu more: see --json or `pgctl report`\n",
+                   count - MOST_FINDINGS);
+    free(findings);
+}
+
+/* Frees the grid. */
+static void draw_section(struct terminal *terminal, const char *heading, struct grid *grid)
+{
+    if (grid_row_count(grid) > 0) {
+        terminal_heading(terminal, heading);
+        table_draw(terminal, grid, GRID_FITTED);
+    }
+    grid_free(grid);
+}
+
+static void draw_steps(struct terminal *terminal, const cJSON *result)
+{
+    struct grid grid = {0};
+    overview_steps(&grid, result);
+    draw_section(terminal, "Steps", &grid);
+}
+
+static void draw_workers(struct terminal *terminal, const cJSON *status)
+{
+    if (!json_get(status, "workers"))
+        return;
+    struct grid grid = {0};
+    overview_workers(&grid, status);
+    grid_limit(&grid, MOST_WORKER_ROWS);
+    if (grid_row_count(&grid) == 0)
+        terminal_heading(terminal, "No worker is connected");
+    draw_section(terminal, "Workers", &grid);
+}
+
+static void draw_step_figures(struct terminal *terminal, const cJSON *step)
+{
+    for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+        struct grid grid = {0};
+        overview_figures(&grid, step, table, MOST_FIGURES);
+        char *heading = xasprintf("%s: %s", json_text(step, "name", "?"), table->name);
+        draw_section(terminal, heading, &grid);
+        free(heading);
+    }
+}
+
+/* The step under way comes first, where a screen has room for it. */
+static void draw_figures(struct terminal *terminal, const cJSON *result)
+{
+    const char *name = json_text(json_get(result, "progress"), "step", NULL);
+    const cJSON *current = overview_find_step(result, name), *step;
+    draw_step_figures(terminal, current);
+    cJSON_ArrayForEach(step, json_get(result, "steps"))
+        if (step != current)
+            draw_step_figures(terminal, step);
+}
+
+void summary_draw(struct terminal *terminal, const cJSON *result, enum summary_order order)
+{
+    typedef void section(struct terminal *, const cJSON *);
+    static section *const sections[][6] = {
+        [SUMMARY_VERDICT_FIRST] = {draw_verdict, summary_draw_findings, draw_workers, draw_steps,
+                                   draw_figures},
+        [SUMMARY_VERDICT_LAST] = {draw_figures, draw_steps, draw_workers, summary_draw_findings,
+                                  draw_verdict},
+    };
+    for (section *const *draw = sections[order]; *draw; draw++)
+        (*draw)(terminal, result);
+}

@@ -1,0 +1,309 @@
+#include "tools/pgctl/run_client.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/plan/hostlist.h"
+#include "proto/report/compare.h"
+#include "proto/report/result.h"
+#include "proto/util/clock.h"
+#include "proto/util/log.h"
+#include "proto/util/units.h"
+#include "tools/pgctl/cli.h"
+#include "tools/pgctl/interrupt.h"
+#include "tools/pgctl/out_dir.h"
+#include "tools/pgctl/output/progress.h"
+#include "tools/pgctl/output/summary.h"
+
+static const int64_t CANCEL_TIMEOUT = SECONDS(15);
+/* The daemon answers the moment the run is done, so this only paces the progress line. */
+static const int64_t STATUS_INTERVAL = MILLISECONDS(400);
+
+struct run_client {
+    const struct run_client_options *options;
+    const struct run_client_view *view;
+    int64_t wait;
+    cJSON *request;
+    struct client client;
+    struct launch *launch;
+    char *run;
+    struct run_source source;
+    struct progress progress;
+    struct error err;
+};
+
+static void add_command(cJSON *request, int argc, char **argv)
+{
+    struct buf command = {0};
+    buf_puts(&command, "pgctl");
+    for (int i = 0; i < argc; i++) {
+        buf_puts(&command, " ");
+        text_append_shell_word(&command, argv[i]);
+    }
+    json_add_text(request, "command", buf_text(&command));
+    buf_free(&command);
+}
+
+static int add_expectation(cJSON *request, const char *who, struct error *err)
+{
+    if (!who[strspn(who, "+-0123456789")]) {
+        int64_t ranks;
+        if (units_parse_integer(who, 1, INT32_MAX, &ranks, err) < 0)
+            return -1;
+        json_add_integer(request, "expect", ranks);
+        return 0;
+    }
+    struct hostlist hosts = {0};
+    int status = hostlist_load(who, &hosts, err);
+    cJSON *names = json_add_array(request, "expect");
+    for (size_t i = 0; i < hosts.count; i++)
+        json_add_text(names, NULL, hosts.at[i].name);
+    hostlist_free(&hosts);
+    return status;
+}
+
+static int add_baseline(struct run_client *self)
+{
+    struct client client = {0};
+    struct run_source source;
+    int status = run_source_open_run(&source, self->options->baseline, &self->options->client,
+                                     &client, &self->err);
+    if (status == 0)
+        json_add(self->request, "baseline", compare_make_baseline(source.result));
+    else
+        error_wrap(&self->err, "--baseline");
+    run_source_close(&source);
+    client_close(&client);
+    return status;
+}
+
+/* This and the stages below give 0, or an exit status with `err` set. */
+static int prepare(struct run_client *self, const struct plan *plan, int argc, char **argv)
+{
+    const struct run_client_options *options = self->options;
+    if (launch_check(&options->launch, &options->client, &self->err) < 0)
+        return EXIT_USAGE;
+    cJSON *request = self->request = json_object();
+    char token[KEY_TEXT_SIZE];
+    key_generate_text(token);
+    json_add_text(request, "type", "submit");
+    json_add_text(request, "token", token);
+    json_add(request, "plan", plan_to_json(plan));
+    json_add_flag(request, "strict", options->strict);
+    json_add_flag(request, "allow_busy", options->allow_busy);
+    add_command(request, argc, argv);
+    if (options->expect && add_expectation(request, options->expect, &self->err) < 0) {
+        error_wrap(&self->err, "--expect");
+        return EXIT_USAGE;
+    }
+    int status = options->baseline ? add_baseline(self) : 0;
+    if (status != 0)
+        return status;
+    if (options->out && out_dir_prepare(options->out, &self->err) < 0) {
+        error_wrap(&self->err, "--out");
+        return EXIT_USAGE;
+    }
+    return 0;
+}
+
+/* The run is submitted once nobody more can be hoped for, so a failed ssh costs no waiting. */
+static int start_workers(struct run_client *self)
+{
+    const struct run_client_options *options = self->options;
+    struct client *client = &self->client;
+    int64_t deadline = clock_now() + self->wait;
+    self->launch = launch_start(&options->launch, &options->client, self->wait, client, &self->err);
+    if (!self->launch)
+        return client->failure;
+    if (!options->quiet && !options->launch.local)
+        log_info("starting the workers");
+    cJSON *expect =
+        launch_gather(self->launch, client, deadline, options->expect != NULL, &self->err);
+    if (!expect)
+        return client->failure;
+    json_add_number(self->request, "waited", to_seconds(self->wait - (deadline - clock_now())));
+    self->wait = options->expect ? MAX_OF(deadline - clock_now(), 0) : 0;
+    if (options->expect)
+        cJSON_Delete(expect);
+    else
+        json_add(self->request, "expect", expect);
+    return 0;
+}
+
+static int connect_to_daemon(struct run_client *self)
+{
+    struct client *client = &self->client;
+    if (client_init(client, &self->options->client, &self->err) < 0)
+        return client->failure;
+    /* No daemon at the start is an error; one that goes away later is waited for. */
+    cJSON *status = client_status(client, NULL, 0, &self->err);
+    int failure = status ? 0 : client->failure;
+    cJSON_Delete(status);
+    return failure;
+}
+
+static int submit(struct run_client *self)
+{
+    const struct run_client_options *options = self->options;
+    struct client *client = &self->client;
+    if (!self->launch || client_server_was_typed(&options->client))
+        client->patience = options->reconnect;
+    if (client->pool)
+        json_add_text(self->request, "pool", client->pool);
+    json_add_number(self->request, "wait", to_seconds(self->wait));
+    cJSON *reply = client_call(client, json_copy(self->request), &self->err);
+    if (!reply)
+        return client->failure;
+    self->run = xstrdup(json_text(reply, "run", ""));
+    cJSON_Delete(reply);
+    if (!options->quiet)
+        log_info("run %s", self->run);
+    return 0;
+}
+
+static void show_progress(struct run_client *self, const cJSON *status)
+{
+    const struct run_client_view *view = self->view;
+    if (view->progress && !self->options->json)
+        view->progress(view->arg, status);
+    else if (!self->options->quiet)
+        progress_show(&self->progress, status);
+}
+
+/* A refusal means that the run has just ended, and a lost daemon shows at the next request. */
+static void cancel(struct run_client *self)
+{
+    progress_clear(&self->progress);
+    log_info("cancelling run %s", self->run);
+    cJSON *request = client_request(&self->client, "cancel");
+    json_add_text(request, "run", self->run);
+    cJSON_Delete(client_call(&self->client, request, &self->err));
+}
+
+static int follow(struct run_client *self)
+{
+    int64_t give_up = INT64_MAX;
+    while (clock_now() < give_up) {
+        if (interrupted() && give_up == INT64_MAX) {
+            cancel(self);
+            give_up = clock_now() + CANCEL_TIMEOUT;
+        }
+        cJSON *status = client_status(&self->client, self->run, STATUS_INTERVAL, &self->err);
+        if (!status) {
+            error_wrap(&self->err, "run %s", self->run);
+            return EXIT_INCONCLUSIVE;
+        }
+        if (streq(json_text(status, "state", NULL), "done")) {
+            if (self->launch)
+                launch_amend(self->launch, status);
+            cJSON_DeleteItemFromObjectCaseSensitive(status, "workers");
+            self->source = (struct run_source){.result = status, .client = &self->client};
+            return 0;
+        }
+        show_progress(self, status);
+        cJSON_Delete(status);
+    }
+    error_set(&self->err, "run %s was cancelled, but has not ended", self->run);
+    return EXIT_INCONCLUSIVE;
+}
+
+/* From then on the source is the folder, and needs no daemon. */
+static int save(struct run_client *self)
+{
+    const char *out = self->options->out;
+    if (!out && !self->launch)
+        return 0;
+    char *folder = out ? xstrdup(out) : out_dir_choose(self->run);
+    struct buf log = {0};
+    if (self->launch)
+        launch_read_log(self->launch, &log);
+    int status =
+        out_dir_save(folder, &self->source, self->launch ? buf_text(&log) : NULL, &self->err);
+    buf_free(&log);
+    if (status < 0) {
+        free(folder);
+        return error_wrap(&self->err, "the results are not saved");
+    }
+    self->source.folder = folder;
+    return 0;
+}
+
+static int print(struct run_client *self)
+{
+    const struct run_client_view *view = self->view;
+    if (view->print)
+        return view->print(view->arg, &self->source, &self->err);
+    if (self->options->json) {
+        cli_print_json(self->source.result);
+        return 0;
+    }
+    struct terminal terminal = terminal_open(STDOUT_FILENO);
+    summary_draw(&terminal, self->source.result, SUMMARY_VERDICT_LAST);
+    cli_print(&terminal.text);
+    return 0;
+}
+
+static void stop_workers(struct run_client *self)
+{
+    if (!self->launch)
+        return;
+    client_close(&self->client);
+    launch_stop(self->launch, self->source.result != NULL);
+    self->launch = NULL;
+    self->client.pool = NULL;
+}
+
+/* A verdict that could not be delivered whole does not count as a pass. */
+static int conclude(struct run_client *self)
+{
+    int status = result_exit_status(self->source.result, self->options->strict);
+    int undelivered = status == EXIT_PASS ? EXIT_INCONCLUSIVE : status;
+    if (save(self) < 0)
+        status = cli_fail(undelivered, &self->err);
+    /* Printing can wait on a pager for ever, and should not keep processes waiting with it. */
+    if (self->source.folder)
+        stop_workers(self);
+    if (print(self) < 0)
+        status = cli_fail(undelivered, &self->err);
+    if (self->source.folder)
+        log_info("saved in %s", self->source.folder);
+    return status;
+}
+
+static int execute(struct run_client *self)
+{
+    interrupt_catch();
+    /* Whoever reads our output may go away; the run must still be cancelled or saved. */
+    signal(SIGPIPE, SIG_IGN);
+    int status =
+        launch_wanted(&self->options->launch) ? start_workers(self) : connect_to_daemon(self);
+    if (status == 0)
+        status = submit(self);
+    if (status == 0)
+        status = follow(self);
+    progress_clear(&self->progress);
+    return status;
+}
+
+int run_client_execute(const struct run_client_options *options, const struct plan *plan, int argc,
+                       char **argv, const struct run_client_view *view)
+{
+    static const struct run_client_view plain_view;
+    struct run_client self = {
+        .options = options,
+        .view = view ? view : &plain_view,
+        .wait = options->wait,
+    };
+    int status = prepare(&self, plan, argc, argv);
+    if (status == 0)
+        status = execute(&self);
+    status = status == 0 ? conclude(&self) : cli_fail_result(status, &self.err, options->json);
+
+    stop_workers(&self);
+    client_close(&self.client);
+    run_source_close(&self.source);
+    cJSON_Delete(self.request);
+    free(self.run);
+    return status;
+}

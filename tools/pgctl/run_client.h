@@ -1,0 +1,46 @@
+/* What `run` and `bench` share: launch, submit, follow, cancel on Ctrl-C, save, print. */
+#pragma once
+
+#include "proto/plan/plan.h"
+#include "tools/pgctl/launch/launch.h"
+#include "tools/pgctl/run_source.h"
+
+struct run_client_options {
+    struct strings assignments; /* --set */
+    int64_t timeout;
+    const char *expect, *out, *baseline;
+    int64_t wait, reconnect;
+    bool json, strict, allow_busy, quiet;
+    struct client_options client;
+    struct launch_options launch;
+};
+
+extern const struct option_spec run_client_option_specs[];
+
+/* The rows of a list of option groups that fill in a struct run_client_options. */
+#define RUN_CLIENT_OPTION_GROUPS(options)                                            \
+    {"The run", run_client_option_specs, (options)},                                 \
+        {"Starting workers", launch_option_specs, &(options)->launch},               \
+        {"For the workers started", launch_worker_option_specs, &(options)->launch}, \
+    {                                                                                \
+        "The daemon", client_option_specs, &(options)->client                        \
+    }
+
+struct run_client_options run_client_options_default(void);
+void run_client_options_free(struct run_client_options *options);
+/* --set and --timeout, for plan_load. Borrows from `options`. */
+struct plan_overrides run_client_overrides(const struct run_client_options *options);
+
+/* How a command shows its run. With --json, `print` alone is called, and prints the document. */
+struct run_client_view {
+    void *arg;
+    /* Optional: gets each status while the run goes on, in place of the progress line. */
+    void (*progress)(void *arg, const cJSON *status);
+    /* Prints the run, once it is over, to standard output. NULL prints what `status` would. */
+    int (*print)(void *arg, const struct run_source *source, struct error *err);
+};
+
+/* Does the whole run, reports its own errors, and returns the exit status. `argv` is the
+ * command's, which the result records. `view` may be NULL. */
+int run_client_execute(const struct run_client_options *options, const struct plan *plan, int argc,
+                       char **argv, const struct run_client_view *view);

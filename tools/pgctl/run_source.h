@@ -1,0 +1,36 @@
+/* A run's result and rows, from the daemon or from an --out folder. */
+#pragma once
+
+#include "tools/pgctl/client.h"
+
+/* Where launched runs are saved, each under its id, unless --out says otherwise. */
+#define RESULTS_FOLDER "./pgstore-results"
+#define RESULT_FILE "result.json"
+#define ROWS_FILE "rows.jsonl"
+
+/* Zeroed may be closed. */
+struct run_source {
+    cJSON *result;
+    char *folder;          /* where the rows are; if NULL, they are with */
+    struct client *client; /* borrowed */
+};
+
+/* `name` is a folder, its result.json, a run's id (in the default folder, else with the daemon),
+ * or NULL for the pool's latest run. Sets up `client`, which must start zeroed, only if it is
+ * needed. Gives 0 or an exit status. */
+int run_source_open(struct run_source *source, const char *name,
+                    const struct client_options *options, struct client *client, struct error *err);
+/* The same, but fails if there has been no run. */
+int run_source_open_run(struct run_source *source, const char *name,
+                        const struct client_options *options, struct client *client,
+                        struct error *err);
+void run_source_close(struct run_source *source);
+cJSON *run_source_read_result(const char *path, struct error *err);
+
+/* `row` is as in the reply to a "rows" request, and is valid during the call. */
+typedef void row_visitor(void *arg, const cJSON *row);
+
+/* Visits the rows of `step` (NULL: of every step) in the order stored, superseded ones too. A run
+ * can have millions, so they are never all in memory. */
+int run_source_visit_rows(const struct run_source *source, const char *step, row_visitor *visit,
+                          void *arg, struct error *err);
