@@ -90,6 +90,10 @@ struct result {
     cJSON *plan, *inventory, *workers;
 };
 
+#define RESULT_FOREACH_STEP(step, result)                  \
+    for (const struct step_result *step = (result)->steps; \
+         step && step < (result)->steps + (result)->step_count; step++)
+
 /* Refers to the result's own JSON, so delete it first. */
 cJSON *result_to_json(const struct result *result);
 /* Takes any JSON at all, and leaves its verdict, `exclude` and `avoid` as they were decided. */
