@@ -19,7 +19,16 @@ enum {
 
 static void render_page(struct buf *out, const cJSON *status)
 {
-    page_render(out, status, &(struct page_options){.refresh_seconds = REFRESH_SECONDS});
+    struct result result = result_from_json(status);
+    page_render(out, &result, &(struct page_options){.refresh_seconds = REFRESH_SECONDS});
+    result_free(&result);
+}
+
+static void render_metrics(struct buf *out, const cJSON *status)
+{
+    struct result result = result_from_json(status);
+    metrics_render(out, &result);
+    result_free(&result);
 }
 
 static void render_json(struct buf *out, const cJSON *status)
@@ -34,7 +43,7 @@ static const struct route {
 } routes[] = {
     {"/", "text/html; charset=utf-8", render_page},
     {"/result.json", "application/json", render_json},
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", metrics_render},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", render_metrics},
 };
 
 struct response {

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "proto/report/describe.h"
 #include "proto/report/overview.h"
 #include "proto/util/map.h"
 #include "proto/util/stats.h"
@@ -77,19 +78,20 @@ static void add_change(struct series *series, const cJSON *old, const cJSON *fig
     };
 }
 
-static void match_figures(struct series *series, const cJSON *old_step, const cJSON *step)
+static void match_figures(struct series *series, const struct step_result *old_step,
+                          const struct step_result *step)
 {
     struct map old_figures = {0};
     struct buf key = {0};
     cJSON *figure;
-    cJSON_ArrayForEach(figure, json_get(old_step, "figures")) {
+    cJSON_ArrayForEach(figure, old_step->figures) {
         if (!overview_is_figure_of(figure, series->table->name))
             continue;
         append_key(&key, series->table, figure);
         map_put(&old_figures, key.data, key.length, figure);
         buf_free(&key);
     }
-    cJSON_ArrayForEach(figure, json_get(step, "figures")) {
+    cJSON_ArrayForEach(figure, step->figures) {
         if (!overview_is_figure_of(figure, series->table->name))
             continue;
         append_key(&key, series->table, figure);
@@ -104,43 +106,43 @@ static bool is_compared(const struct column_spec *column)
     return column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER);
 }
 
-static void copy_compared_figures(cJSON *figures, const cJSON *step)
+static void copy_compared_figures(cJSON *figures, const struct step_result *step)
 {
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         bool wanted = false;
         for (const struct column_spec *column = table->columns; column->name; column++)
             wanted |= is_compared(column);
         const cJSON *figure;
-        cJSON_ArrayForEach(figure, json_get(step, "figures"))
+        cJSON_ArrayForEach(figure, step->figures)
             if (wanted && overview_is_figure_of(figure, table->name))
                 json_add(figures, NULL, json_copy(figure));
     }
 }
 
-cJSON *compare_make_baseline(const cJSON *result)
+cJSON *compare_make_baseline(const struct result *result)
 {
     cJSON *baseline = json_object();
-    json_add_text(baseline, "run", json_text(result, "run", NULL));
-    json_add_text(baseline, "backend", json_text(result, "backend", NULL));
-    json_add_integer(baseline, "world_size", json_int(result, "world_size", 0));
+    json_add_text(baseline, "run", result->run);
+    json_add_text(baseline, "backend", result->backend);
+    json_add_integer(baseline, "world_size", result->world_size);
     cJSON *steps = json_add_array(baseline, "steps");
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps")) {
+    RESULT_FOREACH_STEP(step, result) {
         cJSON *copy = json_add_object(steps, NULL);
-        json_add_text(copy, "name", json_text(step, "name", NULL));
-        json_add_text(copy, "probe", json_text(step, "probe", NULL));
+        json_add_text(copy, "name", step->name);
+        json_add_text(copy, "probe", step->probe);
         copy_compared_figures(json_add_array(copy, "figures"), step);
     }
     return baseline;
 }
 
-static void compare_step(struct comparison *comparison, const cJSON *old_step, const cJSON *step)
+static void compare_step(struct comparison *comparison, const struct step_result *old_step,
+                         const struct step_result *step)
 {
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         for (const struct column_spec *column = table->columns; column->name; column++) {
             if (!is_compared(column))
                 continue;
-            struct series series = {json_text(step, "name", ""), table, column};
+            struct series series = {known_or(step->name, ""), table, column};
             match_figures(&series, old_step, step);
             if (series.count > 0)
                 *ARRAY_PUSH(comparison->series, comparison->count) = series;
@@ -186,20 +188,19 @@ static void estimate_noise(struct comparison *comparison)
     }
 }
 
-int compare_results(const cJSON *baseline, const cJSON *result, struct comparison *comparison,
-                    struct error *err)
+int compare_results(const struct result *baseline, const struct result *result,
+                    struct comparison *comparison, struct error *err)
 {
     *comparison = (struct comparison){0};
-    const char *old_backend = json_text(baseline, "backend", "no");
-    const char *backend = json_text(result, "backend", "no");
-    int old_size = json_int(baseline, "world_size", 0), size = json_int(result, "world_size", 0);
+    const char *old_backend = known_or(baseline->backend, "no");
+    const char *backend = known_or(result->backend, "no");
+    int old_size = baseline->world_size, size = result->world_size;
     if (!streq(old_backend, backend) || old_size != size)
         return error_set(err, "a run on %d %s ranks cannot be compared with one on %d %s ranks",
                          size, backend, old_size, old_backend);
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps")) {
-        const cJSON *old_step = overview_find_step(baseline, json_text(step, "name", NULL));
-        if (streq(json_text(old_step, "probe", NULL), json_text(step, "probe", NULL)))
+    RESULT_FOREACH_STEP(step, result) {
+        const struct step_result *old_step = result_find_step(baseline, step->name);
+        if (old_step && streq(old_step->probe, step->probe))
             compare_step(comparison, old_step, step);
     }
     if (comparison->count == 0)
@@ -256,35 +257,29 @@ static void describe_regression(struct buf *out, const struct series *series, co
 }
 
 /* A whole run that is slower accuses no host. */
-static void add_finding(cJSON *findings, const struct series *series, const char *baseline)
+void compare_add_regressions(const struct comparison *comparison, const char *baseline_run,
+                             struct findings *findings)
 {
-    struct buf evidence = {0};
-    describe_regression(&evidence, series, baseline);
-    cJSON *finding = json_add_object(findings, NULL);
-    json_add_text(finding, "kind", "regression");
-    json_add_text(finding, "step", series->step);
-    json_add_text(finding, "severity", "fail");
-    json_add_text(finding, "scope", "job");
-    json_add_array(finding, "hosts");
-    json_add_array(finding, "ranks");
-    json_add_text(finding, "waiting", "");
-    json_add_text(finding, "evidence", buf_text(&evidence));
-    json_add_text(finding, "advice",
-                  "Diff the two runs' manifest.txt for a changed driver, NCCL or setting; "
-                  "`pgctl run locate` finds a slow host or link.");
-    json_add_text(finding, "baseline", baseline);
-    buf_free(&evidence);
-}
-
-size_t compare_find_regressions(const cJSON *baseline, const cJSON *result, cJSON *findings)
-{
-    struct comparison comparison;
-    struct error ignored;
-    compare_results(baseline, result, &comparison, &ignored);
-    size_t compared = comparison.figures;
-    for (size_t i = 0; i < comparison.count; i++)
-        if (has_regressed(&comparison.series[i]))
-            add_finding(findings, &comparison.series[i], json_text(baseline, "run", "?"));
-    comparison_free(&comparison);
-    return compared;
+    baseline_run = known_or(baseline_run, "?");
+    cJSON *details = json_object();
+    json_add_text(details, "baseline", baseline_run);
+    for (size_t i = 0; i < comparison->count; i++) {
+        const struct series *series = &comparison->series[i];
+        if (!has_regressed(series))
+            continue;
+        const struct finding_draft draft = {
+            FINDING_REGRESSION,
+            SEVERITY_FAIL,
+            SCOPE_JOB,
+            .step = series->step,
+            .advice = "Diff the two runs' manifest.txt for a changed driver, NCCL or setting; "
+                      "`pgctl run locate` finds a slow host or link.",
+            .details = details,
+        };
+        struct buf evidence = {0};
+        describe_regression(&evidence, series, baseline_run);
+        findings_add(findings, &draft, "%s", buf_text(&evidence));
+        buf_free(&evidence);
+    }
+    cJSON_Delete(details);
 }

@@ -1,6 +1,7 @@
 /* One run's figures against another's. */
 #pragma once
 
+#include "proto/model/result.h"
 #include "proto/plan/catalog.h"
 
 /* One figure in both runs. */
@@ -28,16 +29,17 @@ struct comparison {
     double typical_noise;
 };
 
-/* A copy of only what a comparison reads: the rest of a result can be many megabytes. */
-cJSON *compare_make_baseline(const cJSON *result);
+/* A document, for result_from_json, with only what a comparison reads: the rest of a result can be
+ * many megabytes. */
+cJSON *compare_make_baseline(const struct result *result);
 
-/* Fails, saying why, if the two result documents have no figure that can be compared. */
-int compare_results(const cJSON *baseline, const cJSON *result, struct comparison *comparison,
-                    struct error *err);
+/* Fails, saying why, if the two results have no figure that can be compared. */
+int compare_results(const struct result *baseline, const struct result *result,
+                    struct comparison *comparison, struct error *err);
 void comparison_free(struct comparison *comparison);
 bool change_is_slower(const struct change *change);
 bool change_is_faster(const struct change *change);
 
-/* Appends a "regression" finding wherever `result` is slower than `baseline` beyond the noise, and
- * returns how many figures could be compared. Both are result documents. */
-size_t compare_find_regressions(const cJSON *baseline, const cJSON *result, cJSON *findings);
+/* Adds a `regression` wherever the later run is slower beyond the noise. */
+void compare_add_regressions(const struct comparison *comparison, const char *baseline_run,
+                             struct findings *findings);

@@ -5,7 +5,6 @@
 #include <time.h>
 
 #include "proto/plan/hostlist.h"
-#include "proto/plan/ranks.h"
 
 enum tone describe_tone(const char *word)
 {
@@ -32,9 +31,16 @@ enum tone describe_tone(const char *word)
     return TONE_NEUTRAL;
 }
 
-const char *describe_outcome(const cJSON *result)
+const char *describe_outcome(const struct result *result)
 {
-    return json_text(result, "verdict", json_text(result, "state", "unknown"));
+    return result->verdict == VERDICT_NONE ? result_state_names[result->state]
+                                           : verdict_names[result->verdict];
+}
+
+const char *describe_step_outcome(const struct step_result *step)
+{
+    return step->verdict == VERDICT_NONE ? step_state_names[step->state]
+                                         : verdict_names[step->verdict];
 }
 
 void describe_count(struct buf *out, int64_t count, const char *noun)
@@ -42,48 +48,43 @@ void describe_count(struct buf *out, int64_t count, const char *noun)
     buf_printf(out, "%lld %s%s", (long long)count, noun, count == 1 ? "" : "s");
 }
 
-void describe_run(struct buf *out, const cJSON *result)
+void describe_run(struct buf *out, const struct result *result)
 {
-    if (!json_text(result, "run", NULL)) {
-        buf_printf(out, "no run yet in pool %s", json_text(result, "pool", "default"));
+    if (!result->run) {
+        buf_printf(out, "no run yet in pool %s", known_or(result->pool, "default"));
         return;
     }
-    buf_puts(out, json_text(json_get(result, "plan"), "name", "plan"));
-    int ranks = json_int(result, "world_size", 0);
+    buf_puts(out, json_text(result->plan, "name", "plan"));
+    int ranks = result->world_size;
     if (ranks > 0)
-        buf_printf(out, " on %d %s rank%s", ranks, json_text(result, "backend", "unknown"),
+        buf_printf(out, " on %d %s rank%s", ranks, known_or(result->backend, "unknown"),
                    ranks == 1 ? "" : "s");
 }
 
-static const char *separator(const struct buf *out, size_t start)
+static void add_tally(struct buf *out, size_t start, int64_t count, const char *noun)
 {
-    return out->length > start ? ", " : "";
+    if (count == 0)
+        return;
+    buf_puts(out, out->length > start ? ", " : "");
+    describe_count(out, count, noun);
 }
 
-static void add_tally(struct buf *out, size_t start, const cJSON *array, const char *key,
-                      const char *value, const char *noun)
+void describe_conclusion(struct buf *out, const struct result *result)
 {
-    int count = 0;
-    const cJSON *item;
-    cJSON_ArrayForEach(item, array)
-        count += streq(json_text(item, key, NULL), value);
-    if (count > 0) {
-        buf_puts(out, separator(out, start));
-        describe_count(out, count, noun);
-    }
-}
+    int64_t findings[SEVERITY_FAIL + 1] = {0}, skipped = 0;
+    for (size_t i = 0; i < result->findings.count; i++)
+        findings[result->findings.at[i].severity]++;
+    RESULT_FOREACH_STEP(step, result)
+        skipped += step->verdict == VERDICT_SKIPPED;
 
-void describe_conclusion(struct buf *out, const cJSON *result)
-{
     size_t start = out->length;
-    const cJSON *findings = json_get(result, "findings");
-    buf_puts(out, json_text(result, "reason", ""));
-    add_tally(out, start, findings, "severity", "fail", "failure");
-    add_tally(out, start, findings, "severity", "warn", "warning");
-    add_tally(out, start, findings, "severity", "note", "note");
-    if (out->length == start && json_text(result, "verdict", NULL))
+    buf_puts(out, known_or(result->reason, ""));
+    add_tally(out, start, findings[SEVERITY_FAIL], "failure");
+    add_tally(out, start, findings[SEVERITY_WARN], "warning");
+    add_tally(out, start, findings[SEVERITY_NOTE], "note");
+    if (out->length == start && result->verdict != VERDICT_NONE)
         buf_puts(out, "no findings");
-    add_tally(out, start, json_get(result, "steps"), "verdict", "skipped", "skipped step");
+    add_tally(out, start, skipped, "skipped step");
 }
 
 void describe_seconds(struct buf *out, double seconds)
@@ -105,54 +106,53 @@ static double clamp_fraction(double fraction)
 }
 
 /* Rounds past those planned follow up on what was found, and nobody can say how many there are. */
-static bool is_following_up(const cJSON *progress)
+static bool is_following_up(const struct run_progress *progress)
 {
-    return json_number(progress, "round", 0) >= json_number(progress, "round_count", 1);
+    return progress->round >= progress->round_count;
 }
 
-static double step_fraction(const cJSON *progress)
+static double step_fraction(const struct run_progress *progress)
 {
-    double rounds =
-        json_number(progress, "round", 0) + clamp_fraction(json_number(progress, "fraction", 0));
-    return clamp_fraction(rounds / fmax(json_number(progress, "round_count", 1), 1));
+    double rounds = progress->round + clamp_fraction(progress->fraction);
+    return clamp_fraction(rounds / fmax(progress->round_count, 1));
 }
 
-double describe_fraction_done(const cJSON *result)
+double describe_fraction_done(const struct result *result)
 {
-    const cJSON *progress = json_get(result, "progress");
+    const struct run_progress *progress = &result->progress;
     double within = step_fraction(progress);
-    double steps = fmax(json_number(progress, "step_count", 1), 1);
-    return clamp_fraction((json_number(progress, "step_index", 0) + within) / steps);
+    double steps = fmax(progress->step_count, 1);
+    return clamp_fraction((progress->step_index + within) / steps);
 }
 
 /* This step at its present pace, and each later one as long as the average so far. Negative if
  * unknown. */
-static double seconds_left(const cJSON *progress)
+static double seconds_left(const struct run_progress *progress)
 {
     double fraction = step_fraction(progress);
-    double spent = json_number(progress, "step_elapsed", 0);
+    double spent = progress->step_elapsed;
     if (fraction < 0.02 || spent < 0.5)
         return -1;
     double in_step = spent * (1 - fraction) / fraction;
-    double begun = fmax(json_number(progress, "step_index", 0), 0) + 1;
-    double average = (json_number(progress, "elapsed", spent) + in_step) / begun;
-    return in_step + average * fmax(json_number(progress, "step_count", 0) - begun, 0);
+    double begun = fmax(progress->step_index, 0) + 1;
+    double average = (progress->elapsed + in_step) / begun;
+    return in_step + average * fmax(progress->step_count - begun, 0);
 }
 
-void describe_progress(struct buf *out, const cJSON *result)
+void describe_progress(struct buf *out, const struct result *result)
 {
-    const cJSON *progress = json_get(result, "progress");
-    if (!json_text(progress, "step", NULL)) {
-        buf_puts(out, json_text(result, "reason", describe_outcome(result)));
+    const struct run_progress *progress = &result->progress;
+    if (!progress->step) {
+        buf_puts(out, known_or(result->reason, describe_outcome(result)));
         return;
     }
-    buf_printf(out, "%s (step %.0f of %d)", json_text(progress, "step", ""),
-               json_number(progress, "step_index", 0) + 1, json_int(progress, "step_count", 1));
-    const char *purpose = json_text(progress, "purpose", "");
+    buf_printf(out, "%s (step %.0f of %d)", progress->step, progress->step_index + 1.0,
+               progress->step_count);
+    const char *purpose = known_or(progress->purpose, "");
     if (*purpose)
         buf_printf(out, ", %s", purpose);
     if (is_following_up(progress)) {
-        buf_printf(out, ", round %.0f", json_number(progress, "round", 0) + 1);
+        buf_printf(out, ", round %.0f", progress->round + 1.0);
         return;
     }
     if (step_fraction(progress) >= 0.01)
@@ -173,85 +173,58 @@ static double parse_time(const char *text)
     return rest ? (double)timegm(&fields) + (*rest == '.' ? strtod(rest, NULL) : 0) : NAN;
 }
 
-double describe_end_time(const cJSON *result)
+double describe_end_time(const struct result *result)
 {
-    return parse_time(json_text(result, "ended", ""));
+    return parse_time(known_or(result->ended, ""));
 }
 
-double describe_seconds_taken(const cJSON *result)
+double describe_seconds_taken(const struct result *result)
 {
-    double taken = describe_end_time(result) - parse_time(json_text(result, "started", ""));
-    return isnan(taken) ? json_number(json_get(result, "progress"), "elapsed", -1) : taken;
+    double so_far = result->progress.step ? result->progress.elapsed : -1;
+    double taken = describe_end_time(result) - parse_time(known_or(result->started, ""));
+    return isnan(taken) ? so_far : taken;
 }
 
-void describe_hosts(struct buf *out, const cJSON *names)
+void describe_hosts(struct buf *out, const struct strings *names)
 {
-    struct strings list = {0};
-    const cJSON *name;
-    cJSON_ArrayForEach(name, names)
-        if (cJSON_IsString(name))
-            strings_add(&list, name->valuestring);
-    if (list.count > 0)
-        hostlist_format(out, (const char *const *)list.at, list.count);
-    strings_free(&list);
+    if (names->count > 0)
+        hostlist_format(out, (const char *const *)names->at, names->count);
 }
 
-void describe_ranks(struct buf *out, const cJSON *numbers)
-{
-    struct ranks set = {0};
-    const cJSON *number;
-    cJSON_ArrayForEach(number, numbers)
-        if (cJSON_IsNumber(number) && number->valuedouble >= 0 && number->valuedouble < 1e9)
-            ranks_add(&set, number->valueint);
-    ranks_format(out, &set);
-    ranks_free(&set);
-}
-
-void describe_accused(struct buf *out, const cJSON *finding)
+void describe_accused(struct buf *out, const struct finding *finding)
 {
     size_t start = out->length;
-    describe_hosts(out, json_get(finding, "hosts"));
-    const cJSON *ranks = json_get(finding, "ranks");
-    int count = cJSON_GetArraySize(ranks);
-    if (count == 0)
+    describe_hosts(out, &finding->hosts);
+    if (finding->ranks.count == 0)
         return;
-    buf_printf(out, "%s(rank%s ", out->length > start ? " " : "", count == 1 ? "" : "s");
-    describe_ranks(out, ranks);
+    buf_puts(out, out->length > start ? " (" : "(");
+    ranks_name(out, &finding->ranks);
     buf_puts(out, ")");
 }
 
-void describe_endpoint(struct buf *out, const cJSON *endpoint)
+void describe_endpoint(struct buf *out, const struct endpoint *endpoint)
 {
-    static const char *const fields[] = {"uuid", "pci", "interface"};
+    const char *const names[] = {endpoint->uuid, endpoint->pci, endpoint->interface};
     struct buf device = {0};
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        if (*json_text(endpoint, fields[i], ""))
-            buf_printf(&device, ", %s", json_text(endpoint, fields[i], ""));
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (names[i] && *names[i])
+            buf_printf(&device, ", %s", names[i]);
     if (device.length == 0)
         return;
-    buf_puts(out, json_text(endpoint, "host", "?"));
-    if (json_int(endpoint, "rank", -1) >= 0)
-        buf_printf(out, " rank %d", json_int(endpoint, "rank", 0));
+    buf_puts(out, known_or(endpoint->host, "?"));
+    if (endpoint->rank >= 0)
+        buf_printf(out, " rank %d", endpoint->rank);
     buf_puts(out, buf_text(&device));
     buf_free(&device);
 }
 
-static int gravity(const cJSON *finding)
+const struct finding **describe_sort_findings(const struct findings *findings)
 {
-    const char *severity = json_text(finding, "severity", NULL);
-    return streq(severity, "fail") ? 2 : streq(severity, "warn");
-}
-
-const cJSON **describe_sort_findings(const cJSON *result)
-{
-    const cJSON *findings = json_get(result, "findings");
-    const cJSON **sorted = xcalloc((size_t)cJSON_GetArraySize(findings) + 1, sizeof(cJSON *));
+    const struct finding **sorted = xcalloc(findings->count + 1, sizeof(struct finding *));
     size_t count = 0;
-    for (int level = 2; level >= 0; level--) {
-        const cJSON *finding;
-        cJSON_ArrayForEach(finding, findings)
-            if (gravity(finding) == level)
-                sorted[count++] = finding;
-    }
+    for (int severity = SEVERITY_FAIL; severity >= SEVERITY_NOTE; severity--)
+        for (size_t i = 0; i < findings->count; i++)
+            if ((int)findings->at[i].severity == severity)
+                sorted[count++] = &findings->at[i];
     return sorted;
 }

@@ -1,8 +1,8 @@
-/* The parts of a result in words, so that the terminal, summary.md and the page agree. Every
- * function takes any JSON at all: a result may come from a file. None escapes anything. */
+/* The parts of a result in words, so that the terminal, summary.md and the page agree. A result
+ * may come from a file, and so may lack anything. Nothing is escaped here. */
 #pragma once
 
-#include "proto/util/json.h"
+#include "proto/model/result.h"
 
 enum tone {
     TONE_NEUTRAL,
@@ -12,34 +12,39 @@ enum tone {
     TONE_ACTIVE,
 };
 
+static inline const char *known_or(const char *text, const char *fallback)
+{
+    return text ? text : fallback;
+}
+
 /* How a verdict, a severity or a state should look. */
 enum tone describe_tone(const char *word);
-/* The verdict, or the state until there is one. Serves for a result and for a step. */
-const char *describe_outcome(const cJSON *result);
+/* The verdict, or the state until there is one. */
+const char *describe_outcome(const struct result *result);
+const char *describe_step_outcome(const struct step_result *step);
 /* "check on 32 cuda ranks" */
-void describe_run(struct buf *out, const cJSON *result);
+void describe_run(struct buf *out, const struct result *result);
 /* "2 failures, 1 warning", "no findings", or why there is no verdict. */
-void describe_conclusion(struct buf *out, const cJSON *result);
+void describe_conclusion(struct buf *out, const struct result *result);
 /* "collective (step 3 of 4), 40%, about 12 s left" */
-void describe_progress(struct buf *out, const cJSON *result);
+void describe_progress(struct buf *out, const struct result *result);
 /* From 0 to 1. */
-double describe_fraction_done(const cJSON *result);
+double describe_fraction_done(const struct result *result);
 /* Seconds from start to end, or so far; negative if unknown. */
-double describe_seconds_taken(const cJSON *result);
+double describe_seconds_taken(const struct result *result);
 /* Seconds since the epoch; NaN until the run is done. */
-double describe_end_time(const cJSON *result);
+double describe_end_time(const struct result *result);
 /* "41 s", "3 min 20 s" */
 void describe_seconds(struct buf *out, double seconds);
 /* "1 rank", "2 ranks" */
 void describe_count(struct buf *out, int64_t count, const char *noun);
 
-/* Fold an array of names, or of ranks, into ranges. */
-void describe_hosts(struct buf *out, const cJSON *names);
-void describe_ranks(struct buf *out, const cJSON *numbers);
+/* "gpu[01-04]" */
+void describe_hosts(struct buf *out, const struct strings *names);
 /* "gpu03 (rank 17)" */
-void describe_accused(struct buf *out, const cJSON *finding);
+void describe_accused(struct buf *out, const struct finding *finding);
 /* "gpu03 rank 17, GPU-1a2b, 0000:3b:00.0, mlx5_0"; nothing if no device is known. */
-void describe_endpoint(struct buf *out, const cJSON *endpoint);
+void describe_endpoint(struct buf *out, const struct endpoint *endpoint);
 
 /* The findings, gravest first, in a NULL-terminated array that the caller frees. */
-const cJSON **describe_sort_findings(const cJSON *result);
+const struct finding **describe_sort_findings(const struct findings *findings);

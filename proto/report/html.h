@@ -1,6 +1,7 @@
 /* The pieces of the page. Nothing from a result reaches it except through html_text. */
 #pragma once
 
+#include "proto/model/result.h"
 #include "proto/report/grid.h"
 
 /* Safe between tags and in a quoted attribute. */
@@ -12,7 +13,7 @@ const char *html_class_of(const char *word);
 void html_grid(struct buf *out, const struct grid *grid);
 
 /* Each appends a figure for the step, or nothing if it has no such measurements. */
-void html_size_charts(struct buf *out, const cJSON *step);
-void html_heat_map(struct buf *out, const cJSON *step);
+void html_size_charts(struct buf *out, const struct step_result *step);
+void html_heat_map(struct buf *out, const struct step_result *step);
 /* `spans` is an array of the rows of the table "trace", or NULL. */
 void html_timeline(struct buf *out, const cJSON *spans);

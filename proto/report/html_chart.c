@@ -204,12 +204,12 @@ static void name_sweep(struct buf *name, const cJSON *figure)
         buf_printf(name, ", cycle %d", json_int(figure, "cycle", 0));
 }
 
-void html_size_charts(struct buf *out, const cJSON *step)
+void html_size_charts(struct buf *out, const struct step_result *step)
 {
     struct sweep_points sweeps[MOST_SWEEPS] = {0};
     struct map by_name = {0};
     const cJSON *figure;
-    cJSON_ArrayForEach(figure, json_get(step, "figures")) {
+    cJSON_ArrayForEach(figure, step->figures) {
         if (!overview_is_figure_of(figure, "collective_summary") || isnan(size_of(figure)))
             continue;
         struct buf name = {0};

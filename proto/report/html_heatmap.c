@@ -72,12 +72,13 @@ static int compare_pairs(const void *left, const void *right)
     return (a->busbw > b->busbw) - (a->busbw < b->busbw);
 }
 
-static void gather(struct heat_map *map, const cJSON *step, const struct source *source)
+static void gather(struct heat_map *map, const struct step_result *step,
+                   const struct source *source)
 {
     struct map seen = {0};
     struct samples speeds = {0};
     const cJSON *figure;
-    cJSON_ArrayForEach(figure, json_get(step, "figures")) {
+    cJSON_ArrayForEach(figure, step->figures) {
         if (!overview_is_figure_of(figure, source->table))
             continue;
         struct heat_cell pair = {name_of(figure, source->a), name_of(figure, source->b),
@@ -225,7 +226,7 @@ static void draw(struct buf *out, struct heat_map *map, const char *noun)
     buf_puts(out, "</figure>\n");
 }
 
-void html_heat_map(struct buf *out, const cJSON *step)
+void html_heat_map(struct buf *out, const struct step_result *step)
 {
     bool drawn = false;
     for (size_t i = 0; i < COUNT_OF(sources) && !drawn; i++) {

@@ -1,6 +1,5 @@
 proto_sources += embed.process('page.css')
 proto_sources += files(
-  'result.c',
   'compare.c',
   'describe.c',
   'grid.c',

@@ -5,7 +5,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "proto/plan/hostlist.h"
 #include "proto/report/describe.h"
 #include "proto/report/overview.h"
 #include "proto/util/map.h"
@@ -83,32 +82,32 @@ static double *gauge(struct map *families, const char *name, const char *help,
     return value;
 }
 
-static void add_workers(struct map *families, const cJSON *status)
+static void add_workers(struct map *families, const struct result *status)
 {
     static const char *const states[] = {"idle", "running", "silent", "lost", "unusable"};
     static const char help[] = "Workers, by state.";
     for (size_t i = 0; i < COUNT_OF(states); i++)
         gauge(families, "workers", help, LABELS({"state", states[i]}));
     const cJSON *worker;
-    cJSON_ArrayForEach(worker, json_get(status, "workers"))
+    cJSON_ArrayForEach(worker, status->workers)
         *gauge(families, "workers", help, LABELS({"state", json_text(worker, "state", "")})) += 1;
 }
 
-static void add_run(struct map *families, const cJSON *status)
+static void add_run(struct map *families, const struct result *status)
 {
     static const char *const outcomes[] = {"idle", "waiting", "running",     "pass",
                                            "warn", "fail",    "inconclusive"};
     for (size_t i = 0; i < COUNT_OF(outcomes); i++)
         *gauge(families, "run_outcome", "1 for the latest run's verdict, or else its state.",
                LABELS({"outcome", outcomes[i]})) = streq(describe_outcome(status), outcomes[i]);
-    if (!json_text(status, "run", NULL))
+    if (!status->run)
         return;
     *gauge(families, "run_info", "The latest run.",
-           LABELS({"run", json_text(status, "run", "")}, {"pool", json_text(status, "pool", "")},
-                  {"plan", json_text(json_get(status, "plan"), "name", "")},
-                  {"backend", json_text(status, "backend", "")})) = 1;
-    *gauge(families, "run_ranks", "Ranks in the run.", NULL) = json_number(status, "world_size", 0);
-    bool done = streq(json_text(status, "state", NULL), "done");
+           LABELS({"run", status->run}, {"pool", known_or(status->pool, "")},
+                  {"plan", json_text(status->plan, "name", "")},
+                  {"backend", known_or(status->backend, "")})) = 1;
+    *gauge(families, "run_ranks", "Ranks in the run.", NULL) = status->world_size;
+    bool done = status->state == RESULT_DONE;
     *gauge(families, "run_progress_ratio", "How much of the run is done.", NULL) =
         done ? 1 : describe_fraction_done(status);
     if (describe_seconds_taken(status) >= 0)
@@ -119,27 +118,21 @@ static void add_run(struct map *families, const cJSON *status)
             describe_end_time(status);
 }
 
-static void add_findings(struct map *families, const cJSON *status)
+static void add_findings(struct map *families, const struct result *status)
 {
-    const cJSON *finding;
-    cJSON_ArrayForEach(finding, json_get(status, "findings")) {
-        struct label kind = {"kind", json_text(finding, "kind", "")};
-        struct label severity = {"severity", json_text(finding, "severity", "")};
+    for (size_t i = 0; i < status->findings.count; i++) {
+        const struct finding *finding = &status->findings.at[i];
+        struct label kind = {"kind", finding_kind_name(finding)};
+        struct label severity = {"severity", severity_names[finding->severity]};
         *gauge(families, "findings", "The run's findings.", LABELS(kind, severity)) += 1;
-        const cJSON *host;
-        cJSON_ArrayForEach(host, json_get(finding, "hosts"))
-            if (cJSON_IsString(host))
-                *gauge(families, "host_findings", "The findings that accuse a host.",
-                       LABELS({"host", host->valuestring}, kind, severity)) += 1;
+        for (size_t j = 0; j < finding->hosts.count; j++)
+            *gauge(families, "host_findings", "The findings that accuse a host.",
+                   LABELS({"host", finding->hosts.at[j]}, kind, severity)) += 1;
     }
 
-    struct hostlist excluded = {0};
-    struct error ignored;
-    hostlist_parse(json_text(status, "exclude", ""), &excluded, &ignored);
-    for (size_t i = 0; i < excluded.count; i++)
+    for (size_t i = 0; i < status->exclude.count; i++)
         *gauge(families, "host_excluded", "1 for a host with a confirmed failure.",
-               LABELS({"host", excluded.at[i].name})) = 1;
-    hostlist_free(&excluded);
+               LABELS({"host", status->exclude.at[i]})) = 1;
 }
 
 /* A column's unit may be part of its name, as in "mean (us)". */
@@ -156,8 +149,9 @@ static const struct metric_unit *unit_of(const struct column_spec *column)
     return &none;
 }
 
-static void add_figure(struct map *families, const cJSON *step, const struct table_spec *table,
-                       const struct column_spec *measured, const cJSON *figure)
+static void add_figure(struct map *families, const struct step_result *step,
+                       const struct table_spec *table, const struct column_spec *measured,
+                       const cJSON *figure)
 {
     struct buf name = {0}, labels = {0};
     const struct metric_unit *unit = unit_of(measured);
@@ -168,7 +162,7 @@ static void add_figure(struct map *families, const cJSON *step, const struct tab
     buf_puts(&name, "_");
     append_name(&name, measured->name, strcspn(measured->name, " "));
     buf_puts(&name, unit->suffix);
-    append_label(&labels, "step", json_text(step, "name", ""));
+    append_label(&labels, "step", known_or(step->name, ""));
     for (const struct column_spec *column = table->columns; column->name; column++) {
         /* Every cycle would start new series; the last one's figure stands. */
         if (!(column->flags & COLUMN_KEY) || streq(column->name, "cycle"))
@@ -185,26 +179,26 @@ static void add_figure(struct map *families, const cJSON *step, const struct tab
 }
 
 /* The figures exported are those by which runs are compared. */
-static void add_table(struct map *families, const cJSON *step, const struct table_spec *table)
+static void add_table(struct map *families, const struct step_result *step,
+                      const struct table_spec *table)
 {
     for (const struct column_spec *column = table->columns; column->name; column++) {
         if (!(column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER)))
             continue;
         const cJSON *figure;
-        cJSON_ArrayForEach(figure, json_get(step, "figures"))
+        cJSON_ArrayForEach(figure, step->figures)
             if (overview_is_figure_of(figure, table->name) &&
                 cJSON_IsNumber(json_get(figure, column->name)))
                 add_figure(families, step, table, column, figure);
     }
 }
 
-static void add_steps(struct map *families, const cJSON *status)
+static void add_steps(struct map *families, const struct result *status)
 {
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(status, "steps")) {
+    RESULT_FOREACH_STEP(step, status) {
         *gauge(families, "step_outcome", "1 for each step's verdict, or else its state.",
-               LABELS({"step", json_text(step, "name", "")}, {"outcome", describe_outcome(step)})) =
-            1;
+               LABELS({"step", known_or(step->name, "")},
+                      {"outcome", describe_step_outcome(step)})) = 1;
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
             add_table(families, step, table);
     }
@@ -228,7 +222,7 @@ static void free_family(void *arg)
     free(family);
 }
 
-void metrics_render(struct buf *out, const cJSON *status)
+void metrics_render(struct buf *out, const struct result *status)
 {
     struct map families = {0};
     add_workers(&families, status);

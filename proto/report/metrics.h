@@ -1,6 +1,6 @@
 /* A status document in Prometheus's text format, version 0.0.4. */
 #pragma once
 
-#include "proto/util/json.h"
+#include "proto/model/result.h"
 
-void metrics_render(struct buf *out, const cJSON *status);
+void metrics_render(struct buf *out, const struct result *status);

@@ -15,42 +15,49 @@ static void add_fact(struct grid *grid, const char *name, const char *value)
     grid_add(grid, value);
 }
 
-void overview_facts(struct grid *grid, const cJSON *result)
+static void add_hosts_fact(struct grid *grid, const char *name, const struct strings *hosts)
+{
+    struct buf text = {0};
+    describe_hosts(&text, hosts);
+    add_fact(grid, name, buf_text(&text));
+    buf_free(&text);
+}
+
+void overview_facts(struct grid *grid, const struct result *result)
 {
     grid_add_column(grid, "", NULL, false);
     grid_add_column(grid, "", NULL, false);
-    add_fact(grid, "Run", json_text(result, "run", ""));
-    add_fact(grid, "Started", json_text(result, "started", ""));
+    add_fact(grid, "Run", known_or(result->run, ""));
+    add_fact(grid, "Started", known_or(result->started, ""));
     struct buf text = {0};
     if (describe_seconds_taken(result) >= 0)
         describe_seconds(&text, describe_seconds_taken(result));
-    add_fact(grid, json_text(result, "ended", NULL) ? "Took" : "Elapsed", buf_text(&text));
+    add_fact(grid, result->ended ? "Took" : "Elapsed", buf_text(&text));
     buf_free(&text);
-    add_fact(grid, "Tested", json_text(result, "tested", ""));
-    add_fact(grid, "Untested", json_text(result, "untested", ""));
-    add_fact(grid, "Exclude", json_text(result, "exclude", ""));
-    const cJSON *injected;
-    cJSON_ArrayForEach(injected, json_get(result, "injected"))
-        buf_printf(&text, "%s%s on %s", text.length ? "; " : "", json_text(injected, "fault", "?"),
-                   json_text(injected, "host", "?"));
+    add_hosts_fact(grid, "Tested", &result->tested);
+    add_hosts_fact(grid, "Untested", &result->untested);
+    add_hosts_fact(grid, "Exclude", &result->exclude);
+    for (size_t i = 0; i < result->injected_count; i++)
+        buf_printf(&text, "%s%s on %s", text.length ? "; " : "",
+                   known_or(result->injected[i].fault, "?"),
+                   known_or(result->injected[i].host, "?"));
     add_fact(grid, "Injected", buf_text(&text));
     buf_free(&text);
 }
 
-void overview_steps(struct grid *grid, const cJSON *result)
+void overview_steps(struct grid *grid, const struct result *result)
 {
     grid_add_column(grid, "step", NULL, false);
     grid_add_column(grid, "outcome", NULL, false);
     grid_add_column(grid, "rows", NULL, true);
     grid_add_column(grid, "reason", NULL, false);
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps")) {
-        grid_add(grid, json_text(step, "name", "?"));
-        bool unreached =
-            json_text(result, "verdict", NULL) && streq(describe_outcome(step), "pending");
-        grid_add(grid, unreached ? "not run" : describe_outcome(step));
-        grid_add_count(grid, json_integer(step, "rows", 0));
-        grid_add(grid, json_text(step, "reason", ""));
+    RESULT_FOREACH_STEP(step, result) {
+        grid_add(grid, known_or(step->name, "?"));
+        bool unreached = result->verdict != VERDICT_NONE && step->verdict == VERDICT_NONE &&
+                         step->state == STEP_PENDING;
+        grid_add(grid, unreached ? "not run" : describe_step_outcome(step));
+        grid_add_count(grid, step->rows);
+        grid_add(grid, known_or(step->reason, ""));
     }
     grid_drop_empty_columns(grid);
 }
@@ -141,12 +148,12 @@ static int worker_urgency(const char *state)
     return streq(state, "running") ? 1 : 2;
 }
 
-void overview_workers(struct grid *grid, const cJSON *status)
+void overview_workers(struct grid *grid, const struct result *status)
 {
     add_crowd_columns(grid, (const char *const[]){"state", "backend", "detail", NULL});
     struct crowds crowds = {0};
     const cJSON *worker;
-    cJSON_ArrayForEach(worker, json_get(status, "workers")) {
+    cJSON_ArrayForEach(worker, status->workers) {
         const char *state = json_text(worker, "state", "?");
         struct strings traits = {0};
         strings_add(&traits, state);
@@ -167,13 +174,13 @@ static void add_trait(struct strings *traits, const cJSON *value)
     buf_free(&text);
 }
 
-void overview_inventory(struct grid *grid, const cJSON *result)
+void overview_inventory(struct grid *grid, const struct result *result)
 {
     add_crowd_columns(grid,
                       (const char *const[]){"device", "driver", "CUDA", "NCCL", "kernel", NULL});
     struct crowds crowds = {0};
     const cJSON *worker;
-    cJSON_ArrayForEach(worker, json_get(result, "inventory")) {
+    cJSON_ArrayForEach(worker, result->inventory) {
         struct strings traits = {0};
         add_trait(&traits, json_get(cJSON_GetArrayItem(json_get(worker, "devices"), 0), "name"));
         add_trait(&traits, json_get(worker, "driver"));
@@ -186,14 +193,14 @@ void overview_inventory(struct grid *grid, const cJSON *result)
     crowds_finish(&crowds, grid);
 }
 
-void overview_devices(struct grid *grid, const cJSON *result)
+void overview_devices(struct grid *grid, const struct result *result)
 {
     static const char *const columns[] = {"rank", "host", "ordinal",  "name",
                                           "uuid", "pci",  "interface"};
     for (size_t i = 0; i < COUNT_OF(columns); i++)
         grid_add_column(grid, columns[i], NULL, false);
     const cJSON *worker;
-    cJSON_ArrayForEach(worker, json_get(result, "inventory")) {
+    cJSON_ArrayForEach(worker, result->inventory) {
         const cJSON *rank = cJSON_GetArrayItem(json_get(worker, "ranks"), 0);
         const cJSON *device;
         cJSON_ArrayForEach(device, json_get(worker, "devices")) {
@@ -210,25 +217,16 @@ void overview_devices(struct grid *grid, const cJSON *result)
     grid_drop_empty_columns(grid);
 }
 
-const struct table_spec *overview_step_tables(const cJSON *step)
+const struct table_spec *overview_step_tables(const struct step_result *step)
 {
     static const struct table_spec none[1];
-    const struct probe_spec *probe = catalog_find(json_text(step, "probe", ""));
+    const struct probe_spec *probe = catalog_find(known_or(step->probe, ""));
     return probe && probe->tables ? probe->tables : none;
 }
 
 bool overview_is_figure_of(const cJSON *figure, const char *table)
 {
     return streq(json_text(figure, "table", NULL), table);
-}
-
-const cJSON *overview_find_step(const cJSON *result, const char *name)
-{
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps"))
-        if (streq(json_text(step, "name", NULL), name))
-            return step;
-    return NULL;
 }
 
 struct ranked_figure {
@@ -262,14 +260,14 @@ static double merit_of(const cJSON *figure, const struct column_spec *column)
     return -json_number(figure, column->name, INFINITY);
 }
 
-void overview_figures(struct grid *grid, const cJSON *step, const struct table_spec *table,
-                      size_t limit)
+void overview_figures(struct grid *grid, const struct step_result *step,
+                      const struct table_spec *table, size_t limit)
 {
     const struct column_spec *merit = merit_column(table);
     struct ranked_figure *figures = NULL;
     size_t count = 0;
     const cJSON *figure;
-    cJSON_ArrayForEach(figure, json_get(step, "figures"))
+    cJSON_ArrayForEach(figure, step->figures)
         if (overview_is_figure_of(figure, table->name))
             *ARRAY_PUSH(figures, count) =
                 (struct ranked_figure){figure, merit ? merit_of(figure, merit) : 0};

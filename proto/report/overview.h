@@ -2,23 +2,22 @@
  * Every function fills an empty grid. */
 #pragma once
 
+#include "proto/model/result.h"
 #include "proto/report/grid.h"
 
 /* The run's id, times, hosts and so on: one name and one value a row. */
-void overview_facts(struct grid *grid, const cJSON *result);
-void overview_steps(struct grid *grid, const cJSON *result);
+void overview_facts(struct grid *grid, const struct result *result);
+void overview_steps(struct grid *grid, const struct result *result);
 /* Worst first. */
-void overview_workers(struct grid *grid, const cJSON *status);
+void overview_workers(struct grid *grid, const struct result *status);
 /* The rarest make-up first, since that is the one to look at. */
-void overview_inventory(struct grid *grid, const cJSON *result);
-void overview_devices(struct grid *grid, const cJSON *result);
+void overview_inventory(struct grid *grid, const struct result *result);
+void overview_devices(struct grid *grid, const struct result *result);
 /* The shown columns of one of a step's figure tables. If a table of hosts has more than `limit`
  * rows, the slowest are kept. */
-void overview_figures(struct grid *grid, const cJSON *step, const struct table_spec *table,
-                      size_t limit);
+void overview_figures(struct grid *grid, const struct step_result *step,
+                      const struct table_spec *table, size_t limit);
 
 /* A step's tables, ending with a zeroed row. A probe that this version lacks has none. */
-const struct table_spec *overview_step_tables(const cJSON *step);
+const struct table_spec *overview_step_tables(const struct step_result *step);
 bool overview_is_figure_of(const cJSON *figure, const char *table);
-/* NULL if the result has no such step. */
-const cJSON *overview_find_step(const cJSON *result, const char *name);

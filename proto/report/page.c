@@ -15,15 +15,15 @@ enum {
     MOST_ROWS_OPEN = 12,
 };
 
-static void append_described(struct buf *out, void (*describe)(struct buf *, const cJSON *),
-                             const cJSON *subject)
+static void append_described(struct buf *out, void (*describe)(struct buf *, const struct result *),
+                             const struct result *result)
 {
     struct buf text = {0};
-    describe(&text, subject);
+    describe(&text, result);
     html_take(out, &text);
 }
 
-static void append_head(struct buf *out, const cJSON *result, int refresh_seconds)
+static void append_head(struct buf *out, const struct result *result, int refresh_seconds)
 {
     buf_puts(out, "<!DOCTYPE html>\n<html lang=en>\n<head>\n<meta charset=utf-8>\n"
                   "<meta name=viewport content='width=device-width, initial-scale=1'>\n"
@@ -55,7 +55,7 @@ static void append_term(struct buf *out, const char *name, const char *text)
     buf_puts(out, "</dd>\n");
 }
 
-static void append_verdict(struct buf *out, const cJSON *result)
+static void append_verdict(struct buf *out, const struct result *result)
 {
     buf_puts(out, "<header>");
     append_badge(out, describe_outcome(result));
@@ -64,7 +64,7 @@ static void append_verdict(struct buf *out, const cJSON *result)
     buf_puts(out, "</h1><p>");
     append_described(out, describe_conclusion, result);
     buf_puts(out, "</p></div></header>\n");
-    if (streq(json_text(result, "state", NULL), "running")) {
+    if (result->state == RESULT_RUNNING) {
         buf_printf(out, "<progress value=%.3f></progress><p>", describe_fraction_done(result));
         append_described(out, describe_progress, result);
         buf_puts(out, "</p>\n");
@@ -81,13 +81,12 @@ static void append_verdict(struct buf *out, const cJSON *result)
     grid_free(&facts);
 }
 
-static void append_endpoints(struct buf *out, const cJSON *endpoints)
+static void append_endpoints(struct buf *out, const struct finding *finding)
 {
     int count = 0;
-    const cJSON *endpoint;
-    cJSON_ArrayForEach(endpoint, endpoints) {
+    for (size_t i = 0; i < finding->endpoint_count; i++) {
         struct buf text = {0};
-        describe_endpoint(&text, endpoint);
+        describe_endpoint(&text, &finding->endpoints[i]);
         if (text.length > 0 && ++count <= MOST_ENDPOINTS) {
             buf_puts(out, count == 1 ? "<dt>At</dt><dd>" : "<br>");
             html_text(out, buf_text(&text));
@@ -100,29 +99,32 @@ static void append_endpoints(struct buf *out, const cJSON *endpoints)
         buf_puts(out, "</dd>\n");
 }
 
-static void append_finding(struct buf *out, const cJSON *finding)
+static void append_finding(struct buf *out, const struct finding *finding)
 {
-    const char *severity = json_text(finding, "severity", "note");
+    const char *severity = severity_names[finding->severity];
     buf_printf(out, "<article class='finding %s'><h3>", html_class_of(severity));
     append_badge(out, severity);
-    html_text(out, json_text(finding, "kind", "?"));
+    html_text(out, finding_kind_name(finding));
     struct buf accused = {0};
     describe_accused(&accused, finding);
     buf_puts(out, accused.length ? ": " : "");
     html_take(out, &accused);
     buf_puts(out, "</h3>\n<p>");
-    html_text(out, json_text(finding, "evidence", ""));
+    html_text(out, finding->evidence);
     buf_puts(out, "</p>\n<dl>");
-    append_term(out, "Step", json_text(finding, "step", ""));
-    append_endpoints(out, json_get(finding, "endpoints"));
-    append_term(out, "Ranks kept waiting", json_text(finding, "waiting", ""));
-    append_term(out, "Advice", json_text(finding, "advice", ""));
+    append_term(out, "Step", known_or(finding->step, ""));
+    append_endpoints(out, finding);
+    struct buf waiting = {0};
+    ranks_format(&waiting, &finding->waiting);
+    append_term(out, "Ranks kept waiting", buf_text(&waiting));
+    buf_free(&waiting);
+    append_term(out, "Advice", finding->advice);
     buf_puts(out, "</dl></article>\n");
 }
 
-static void append_findings(struct buf *out, const cJSON *result)
+static void append_findings(struct buf *out, const struct result *result)
 {
-    const cJSON **findings = describe_sort_findings(result);
+    const struct finding **findings = describe_sort_findings(&result->findings);
     if (findings[0])
         buf_puts(out, "<h2>Findings</h2>\n");
     size_t count = 0;
@@ -145,8 +147,8 @@ static void append_section(struct buf *out, const char *heading, struct buf *bod
     buf_free(body);
 }
 
-static void append_overview(struct buf *out, void (*fill)(struct grid *, const cJSON *),
-                            const cJSON *result)
+static void append_overview(struct buf *out, void (*fill)(struct grid *, const struct result *),
+                            const struct result *result)
 {
     struct grid grid = {0};
     fill(&grid, result);
@@ -166,7 +168,7 @@ static void append_folded(struct buf *out, const char *name, struct grid *grid, 
     grid_free(grid);
 }
 
-static void append_tables(struct buf *out, const cJSON *step, bool open)
+static void append_tables(struct buf *out, const struct step_result *step, bool open)
 {
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         struct grid grid = {0};
@@ -176,20 +178,19 @@ static void append_tables(struct buf *out, const cJSON *step, bool open)
 }
 
 /* The steps that have pictures go to `pictured`, and the others to `plain`. */
-static void sort_steps(struct buf *pictured, struct buf *plain, const cJSON *result)
+static void sort_steps(struct buf *pictured, struct buf *plain, const struct result *result)
 {
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps")) {
+    RESULT_FOREACH_STEP(step, result) {
         struct buf body = {0};
         html_size_charts(&body, step);
         html_heat_map(&body, step);
         bool has_picture = body.length > 0;
         append_tables(&body, step, !has_picture);
-        append_section(has_picture ? pictured : plain, json_text(step, "name", "?"), &body);
+        append_section(has_picture ? pictured : plain, known_or(step->name, "?"), &body);
     }
 }
 
-static void append_inventory(struct buf *out, const cJSON *result)
+static void append_inventory(struct buf *out, const struct result *result)
 {
     append_overview(out, overview_inventory, result);
     struct grid devices = {0};
@@ -198,17 +199,17 @@ static void append_inventory(struct buf *out, const cJSON *result)
     append_folded(out, "devices", &devices, false);
 }
 
-static void append_recipe(struct buf *out, const cJSON *result)
+static void append_recipe(struct buf *out, const struct result *result)
 {
-    if (json_text(result, "command", NULL)) {
+    if (result->command) {
         buf_puts(out, "<pre id=command>");
-        html_text(out, json_text(result, "command", ""));
+        html_text(out, result->command);
         buf_puts(out, "</pre>\n");
     }
-    if (!cJSON_IsObject(json_get(result, "plan")))
+    if (!result->plan)
         return;
     struct buf plan = {0};
-    json_print_indented(&plan, json_get(result, "plan"));
+    json_print_indented(&plan, result->plan);
     buf_puts(out, "<details><summary>The plan, for pgctl run FILE</summary><pre id=plan>");
     char *rest = plan.data;
     for (const char *line; (line = strsep(&rest, "\n"));) {
@@ -221,7 +222,7 @@ static void append_recipe(struct buf *out, const cJSON *result)
     buf_free(&plan);
 }
 
-void page_render(struct buf *out, const cJSON *result, const struct page_options *options)
+void page_render(struct buf *out, const struct result *result, const struct page_options *options)
 {
     static const struct page_options defaults;
     options = options ? options : &defaults;
@@ -245,6 +246,6 @@ void page_render(struct buf *out, const cJSON *result, const struct page_options
     append_section(out, "To reproduce", &body);
 
     buf_puts(out, "<footer>pgstore ");
-    html_text(out, json_text(result, "version", PGSTORE_VERSION));
+    html_text(out, known_or(result->version, PGSTORE_VERSION));
     buf_puts(out, "</footer>\n</body>\n</html>\n");
 }

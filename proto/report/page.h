@@ -1,7 +1,7 @@
 /* A result as one self-contained HTML page: no script, and nothing loaded from elsewhere. */
 #pragma once
 
-#include "proto/util/json.h"
+#include "proto/model/result.h"
 
 struct page_options {
     const cJSON *trace;  /* the `data` of rows of the table "trace", for the timeline; or NULL */
@@ -9,4 +9,4 @@ struct page_options {
 };
 
 /* `options` may be NULL. */
-void page_render(struct buf *out, const cJSON *result, const struct page_options *options);
+void page_render(struct buf *out, const struct result *result, const struct page_options *options);

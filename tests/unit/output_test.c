@@ -33,6 +33,19 @@ static void expect_part(void (*render)(struct buf *, const cJSON *), const char 
     cJSON_Delete(document);
 }
 
+static void expect_shown(void (*render)(struct buf *, const struct result *), const char *source,
+                         const char *part)
+{
+    cJSON *document = parse(source);
+    struct result result = result_from_json(document);
+    struct buf out = {0};
+    render(&out, &result);
+    assert_contains(buf_text(&out), part);
+    buf_free(&out);
+    result_free(&result);
+    cJSON_Delete(document);
+}
+
 static void render_csv(struct buf *out, const cJSON *data)
 {
     const struct table_spec table = {.columns = (const struct column_spec[]){{"a"}, {"b"}, {0}}};
@@ -53,8 +66,9 @@ static void files_keep_a_name_on_its_line(void **state)
 {
     const char *result = "{'run': 'r', 'steps': [{'name': 'a|<b>\\n# [c](d) all_reduce _e_'}],"
                          " 'inventory': [{'host': 'h', 'nccl': {'sha256': 'f\\nexclude=g'}}]}";
-    expect_part(markdown_render, result, "| a\\|\\<b\\>\\\\x0a\\# \\[c\\](d) all_reduce \\_e\\_ |");
-    expect_part(manifest_render, result, "\nnccl.sha256=f\\x0aexclude=g\n");
+    expect_shown(markdown_render, result,
+                 "| a\\|\\<b\\>\\\\x0a\\# \\[c\\](d) all_reduce \\_e\\_ |");
+    expect_shown(manifest_render, result, "\nnccl.sha256=f\\x0aexclude=g\n");
 }
 
 static void metrics_escape_labels_and_never_repeat_a_series(void **state)
@@ -62,21 +76,22 @@ static void metrics_escape_labels_and_never_repeat_a_series(void **state)
     const char *status = "{'run': 'r', 'exclude': 'gpu[1-2]', 'findings': ["
                          "{'kind': 'dead', 'severity': 'fail', 'hosts': ['a\\'} 1\\n']},"
                          "{'kind': 'dead', 'severity': 'fail'}]}";
-    expect_part(metrics_render, status, "\npgstore_findings{kind=\"dead\",severity=\"fail\"} 2\n#");
-    expect_part(metrics_render, status, "{host=\"a\\\"} 1\\\\x0a\",kind=\"dead\"");
-    expect_part(metrics_render, status, "\npgstore_host_excluded{host=\"gpu2\"} 1\n");
+    expect_shown(metrics_render, status,
+                 "\npgstore_findings{kind=\"dead\",severity=\"fail\"} 2\n#");
+    expect_shown(metrics_render, status, "{host=\"a\\\"} 1\\\\x0a\",kind=\"dead\"");
+    expect_shown(metrics_render, status, "\npgstore_host_excluded{host=\"gpu2\"} 1\n");
 }
 
 static void time_left_counts_the_steps_to_come(void **state)
 {
-    expect_part(describe_progress,
-                "{'progress': {'step': 's', 'step_index': 1, 'step_count': 3, 'fraction': 0.25,"
-                " 'elapsed': 30, 'step_elapsed': 10}}",
-                "s (step 2 of 3), 25%, about 60 s left");
-    expect_part(describe_progress,
-                "{'progress': {'step': 's', 'step_count': 1, 'round': 2, 'round_count': 10,"
-                " 'fraction': 0.5, 'elapsed': 5, 'step_elapsed': 5}}",
-                "25%, about 15 s left");
+    expect_shown(describe_progress,
+                 "{'progress': {'step': 's', 'step_index': 1, 'step_count': 3, 'fraction': 0.25,"
+                 " 'elapsed': 30, 'step_elapsed': 10}}",
+                 "s (step 2 of 3), 25%, about 60 s left");
+    expect_shown(describe_progress,
+                 "{'progress': {'step': 's', 'step_count': 1, 'round': 2, 'round_count': 10,"
+                 " 'fraction': 0.5, 'elapsed': 5, 'step_elapsed': 5}}",
+                 "25%, about 15 s left");
 }
 
 static void a_narrow_terminal_wraps_text_and_never_a_number(void **state)

@@ -1,6 +1,6 @@
 #include "tools/pgctl/cli.h"
 
-#include "proto/report/result.h"
+#include "proto/model/verdict.h"
 #include "proto/util/log.h"
 
 int cli_fail(int status, const struct error *err)
@@ -27,21 +27,12 @@ void cli_print_json(const cJSON *document)
 int cli_fail_result(int status, const struct error *err, bool json)
 {
     if (json) {
-        cJSON *result = json_object();
-        json_add_integer(result, "format", RESULT_FORMAT);
-        json_add_text(result, "run", NULL);
-        json_add_text(result, "state", "done");
-        json_add_text(result, "verdict", "inconclusive");
-        json_add_text(result, "reason", err->text);
-        json_add_text(result, "backend", NULL);
-        json_add_integer(result, "world_size", 0);
-        json_add_text(result, "tested", "");
-        json_add_text(result, "untested", "");
-        json_add_text(result, "exclude", "");
-        json_add_array(result, "steps");
-        json_add_array(result, "findings");
-        cli_print_json(result);
-        cJSON_Delete(result);
+        struct result result = {.state = RESULT_DONE};
+        verdict_decide(&result, err->text);
+        cJSON *document = result_to_json(&result);
+        cli_print_json(document);
+        cJSON_Delete(document);
+        result_free(&result);
     }
     return cli_fail(status, err);
 }

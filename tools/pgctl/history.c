@@ -8,81 +8,42 @@
 #include "proto/util/log.h"
 #include "tools/pgctl/run_source.h"
 
-/* Where a host or GPU was in one run. */
-struct appearance {
-    bool took_part;
-    const char *host; /* NULL for a GPU that was not there */
-    int rank;         /* -1 for a whole host */
-};
-
-static bool has_text(const cJSON *array, const char *text)
+static bool has_gpu(const cJSON *worker, const char *uuid)
 {
-    const cJSON *item;
-    cJSON_ArrayForEach(item, array)
-        if (streq(cJSON_GetStringValue(item), text))
+    const cJSON *device;
+    cJSON_ArrayForEach(device, json_get(worker, "devices"))
+        if (strcasecmp(json_text(device, "uuid", ""), uuid) == 0)
             return true;
     return false;
 }
 
-static bool has_number(const cJSON *array, int number)
-{
-    const cJSON *item;
-    cJSON_ArrayForEach(item, array)
-        if (cJSON_IsNumber(item) && item->valueint == number)
-            return true;
-    return false;
-}
-
-static struct appearance find_part(const cJSON *result, const struct history_filter *filter)
+/* Where the filter's host or GPU was in the run; NULL if it took no part. */
+static const char *find_host(const struct result *result, const struct history_filter *filter)
 {
     const cJSON *worker;
-    cJSON_ArrayForEach(worker, json_get(result, "inventory")) {
+    cJSON_ArrayForEach(worker, result->inventory) {
         const char *host = json_text(worker, "host", "");
-        if (filter->host && !streq(host, filter->host))
-            continue;
-        if (!filter->gpu)
-            return (struct appearance){true, host, -1};
-        int index = 0;
-        const cJSON *device;
-        cJSON_ArrayForEach(device, json_get(worker, "devices")) {
-            const cJSON *rank = cJSON_GetArrayItem(json_get(worker, "ranks"), index++);
-            if (strcasecmp(json_text(device, "uuid", ""), filter->gpu) == 0)
-                return (struct appearance){true, host, rank ? rank->valueint : -1};
-        }
+        if ((!filter->host || streq(host, filter->host)) &&
+            (!filter->gpu || has_gpu(worker, filter->gpu)))
+            return host;
     }
-    /* A host that never joined has a record all the same. */
-    return (struct appearance){false, filter->gpu ? NULL : filter->host, -1};
-}
-
-static bool accuses(const cJSON *finding, struct appearance part)
-{
-    const cJSON *ranks = json_get(finding, "ranks");
-    return has_text(json_get(finding, "hosts"), part.host) &&
-           (part.rank < 0 || cJSON_GetArraySize(ranks) == 0 || has_number(ranks, part.rank));
+    return NULL;
 }
 
 /* NULL if the filter leaves the run out. */
-static cJSON *summarize(const cJSON *result, const struct history_filter *filter)
+static cJSON *summarize(const struct result *result, const struct history_filter *filter)
 {
-    static const char *const fields[] = {"run",     "pool",  "state",      "verdict", "backend",
-                                         "started", "ended", "world_size", "tested",  "exclude"};
-    bool of_part = filter->host || filter->gpu;
-    struct appearance part = find_part(result, filter);
-    cJSON *run = json_object();
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        if (json_get(result, fields[i]))
-            json_add(run, fields[i], json_copy(json_get(result, fields[i])));
-    json_add_text(run, "plan", json_text(json_get(result, "plan"), "name", NULL));
-    cJSON *findings = json_add_array(run, "findings");
-    const cJSON *finding;
-    cJSON_ArrayForEach(finding, json_get(result, "findings"))
-        if (!of_part || accuses(finding, part))
-            json_add(findings, NULL, json_copy(finding));
-
-    bool in_pool = !filter->pool || streq(json_text(result, "pool", NULL), filter->pool);
-    if (in_pool && (!of_part || part.took_part || findings->child))
-        return run;
-    cJSON_Delete(run);
+    const char *host = find_host(result, filter);
+    if ((filter->pool && !streq(result->pool, filter->pool)) || (filter->gpu && !host))
+        return NULL;
+    cJSON *summary = result_summary(result);
+    if (!filter->host && !filter->gpu)
+        return summary;
+    result_narrow_summary(summary, host ? host : filter->host, filter->gpu);
+    /* A host that never joined has a record all the same. */
+    if (host || cJSON_GetArraySize(json_get(summary, "findings")) > 0)
+        return summary;
+    cJSON_Delete(summary);
     return NULL;
 }
 
@@ -93,12 +54,12 @@ static cJSON *read_run(const char *folder, const struct history_filter *filter)
     cJSON *run = NULL;
     if (access(path, F_OK) == 0) {
         struct error err;
-        cJSON *result = run_source_read_result(path, &err);
-        if (result)
-            run = summarize(result, filter);
+        struct run_source source = {0};
+        if (run_source_read(&source, path, &err) == 0)
+            run = summarize(&source.result, filter);
         else
             log_warn("%s", err.text);
-        cJSON_Delete(result);
+        run_source_close(&source);
     }
     if (run)
         json_add_text(run, "folder", folder);

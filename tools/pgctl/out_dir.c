@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/report/describe.h"
 #include "proto/report/overview.h"
 #include "proto/report/page.h"
 #include "proto/util/file.h"
@@ -47,12 +48,12 @@ struct output {
     struct buf pending;
     bool begun;
     struct lines held; /* of a table: they follow what is pending, once all are there */
-    const cJSON *step; /* of a log: whose lines came last */
+    const struct step_result *step; /* of a log: whose lines came last */
 };
 
 struct saver {
     const char *path;
-    const cJSON *result;
+    const struct result *result;
     struct map outputs; /* by file name */
     struct trace trace;
     cJSON *spans;
@@ -60,42 +61,40 @@ struct saver {
     int status;
 };
 
-static int count_steps_with(const cJSON *result, const char *name)
+static int count_steps_with(const struct result *result, const char *name)
 {
     int count = 0;
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps"))
+    RESULT_FOREACH_STEP(step, result)
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
             count += streq(table->name, name);
     return count;
 }
 
-static char *csv_name(const cJSON *result, const cJSON *step, const struct table_spec *table)
+static char *csv_name(const struct result *result, const struct step_result *step,
+                      const struct table_spec *table)
 {
     if (count_steps_with(result, table->name) == 1)
         return xasprintf("%s.csv", table->name);
-    char *name = xasprintf("%s.%s.csv", json_text(step, "name", ""), table->name);
+    char *name = xasprintf("%s.%s.csv", known_or(step->name, ""), table->name);
     for (char *slash = name; (slash = strchr(slash, '/'));)
         *slash = '_';
     return name;
 }
 
-static int count_ranks(const cJSON *result)
+static int count_ranks(const struct result *result)
 {
-    int ranks = json_int(result, "world_size", 0);
-    return MIN_OF(ranks, MOST_RANKS);
+    return MIN_OF(result->world_size, MOST_RANKS);
 }
 
 /* The files that one run may have and the next may lack. */
-static void list_files(const cJSON *result, struct strings *names)
+static void list_files(const struct result *result, struct strings *names)
 {
     strings_add(names, TRACE_FILE);
     strings_add(names, WRONG_FILE);
     strings_add(names, LAUNCH_LOG_FILE);
     for (int rank = 0; rank < count_ranks(result); rank++)
         strings_addf(names, RANK_LOG_FILE, rank);
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps")) {
+    RESULT_FOREACH_STEP(step, result) {
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
             char *name = csv_name(result, step, table);
             strings_add(names, name);
@@ -201,10 +200,10 @@ static void append_printable_lines(struct buf *out, const char *text)
 static void save_log_row(struct saver *saver, const cJSON *row)
 {
     struct output *log = rank_log(saver, json_int(row, "rank", 0));
-    const cJSON *step = overview_find_step(saver->result, json_text(row, "step", NULL));
+    const struct step_result *step = result_find_step(saver->result, json_text(row, "step", NULL));
     if (step && step != log->step) {
-        char *line = xasprintf("# step %s, on %s", json_text(step, "name", "?"),
-                               json_text(row, "host", "?"));
+        char *line =
+            xasprintf("# step %s, on %s", known_or(step->name, "?"), json_text(row, "host", "?"));
         append_printable_line(&log->pending, line, strlen(line));
         free(line);
     }
@@ -222,7 +221,9 @@ static struct buf *csv_output(struct saver *saver, const char *name, const struc
 
 static void save_table_row(struct saver *saver, const cJSON *row)
 {
-    const cJSON *step = overview_find_step(saver->result, json_text(row, "step", NULL));
+    const struct step_result *step = result_find_step(saver->result, json_text(row, "step", NULL));
+    if (!step)
+        return;
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         if (table->source != TABLE_ROWS || !streq(table->name, json_text(row, "table", NULL)))
             continue;
@@ -257,7 +258,7 @@ static void save_row(void *arg, const cJSON *row)
 }
 
 /* Every table gets its file, if only for the heading: scripts need not ask whether it exists. */
-static void save_figures(struct saver *saver, const cJSON *step)
+static void save_figures(struct saver *saver, const struct step_result *step)
 {
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         if (streq(table->name, "trace"))
@@ -265,7 +266,7 @@ static void save_figures(struct saver *saver, const cJSON *step)
         char *name = csv_name(saver->result, step, table);
         struct buf *out = csv_output(saver, name, table);
         const cJSON *figure;
-        cJSON_ArrayForEach(figure, json_get(step, "figures"))
+        cJSON_ArrayForEach(figure, step->figures)
             if (overview_is_figure_of(figure, table->name))
                 csv_row(out, table, figure, NULL);
         free(name);
@@ -274,8 +275,7 @@ static void save_figures(struct saver *saver, const cJSON *step)
 
 static void save_documents(struct saver *saver, const char *launch_log)
 {
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(saver->result, "steps"))
+    RESULT_FOREACH_STEP(step, saver->result)
         save_figures(saver, step);
     output_named(saver, ROWS_FILE);
     for (int rank = 0; rank < count_ranks(saver->result); rank++)
@@ -290,11 +290,11 @@ static void save_documents(struct saver *saver, const char *launch_log)
                 &(struct page_options){.trace = saver->spans});
 }
 
-static int save_result(const char *folder, const cJSON *result, struct error *err)
+static int save_result(const char *folder, const cJSON *document, struct error *err)
 {
     char *path = xasprintf("%s/" RESULT_FILE, folder);
     struct buf text = {0};
-    json_print_indented(&text, result);
+    json_print_indented(&text, document);
     buf_puts(&text, "\n");
     int status = file_replace(path, text.data, text.length, 0644, err);
     buf_free(&text);
@@ -307,9 +307,9 @@ static void remove_earlier_run(const char *folder)
     struct error absent;
     struct strings names = {0};
     char *aside = xasprintf("%s/" OLD_RESULT_FILE, folder);
-    cJSON *old = run_source_read_result(aside, &absent);
-    if (old)
-        list_files(old, &names);
+    struct run_source old = {0};
+    if (run_source_read(&old, aside, &absent) == 0)
+        list_files(&old.result, &names);
     strings_add(&names, OLD_RESULT_FILE);
     for (size_t i = 0; i < names.count; i++) {
         char *path = xasprintf("%s/%s", folder, names.at[i]);
@@ -317,7 +317,7 @@ static void remove_earlier_run(const char *folder)
         free(path);
     }
     strings_free(&names);
-    cJSON_Delete(old);
+    run_source_close(&old);
     free(aside);
 }
 
@@ -336,7 +336,7 @@ int out_dir_save(const char *path, const struct run_source *source, const char *
     if (clear_folder(path, err) < 0)
         return -1;
     struct saver saver = {
-        .path = path, .result = source->result, .spans = json_array(), .err = err};
+        .path = path, .result = &source->result, .spans = json_array(), .err = err};
     if (run_source_visit_rows(source, NULL, save_row, &saver, err) < 0)
         saver.status = -1;
     save_documents(&saver, launch_log);
@@ -344,5 +344,5 @@ int out_dir_save(const char *path, const struct run_source *source, const char *
         finish(&saver, map_key(entry, NULL), map_value(entry));
     map_clear(&saver.outputs, free);
     cJSON_Delete(saver.spans);
-    return saver.status < 0 ? -1 : save_result(path, source->result, err);
+    return saver.status < 0 ? -1 : save_result(path, source->document, err);
 }

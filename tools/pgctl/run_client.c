@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/model/verdict.h"
 #include "proto/plan/hostlist.h"
 #include "proto/report/compare.h"
-#include "proto/report/result.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "proto/util/units.h"
@@ -70,7 +70,7 @@ static int add_baseline(struct run_client *self)
     int status = run_source_open_run(&source, self->options->baseline, &self->options->client,
                                      &client, &self->err);
     if (status == 0)
-        json_add(self->request, "baseline", compare_make_baseline(source.result));
+        json_add(self->request, "baseline", compare_make_baseline(&source.result));
     else
         error_wrap(&self->err, "--baseline");
     run_source_close(&source);
@@ -162,7 +162,7 @@ static int submit(struct run_client *self)
     return 0;
 }
 
-static void show_progress(struct run_client *self, const cJSON *status)
+static void show_progress(struct run_client *self, const struct result *status)
 {
     const struct run_client_view *view = self->view;
     if (view->progress && !self->options->json)
@@ -181,6 +181,15 @@ static void cancel(struct run_client *self)
     cJSON_Delete(client_call(&self->client, request, &self->err));
 }
 
+static void keep_result(struct run_client *self, cJSON *document)
+{
+    if (self->launch)
+        launch_amend(self->launch, document);
+    cJSON_DeleteItemFromObjectCaseSensitive(document, "workers");
+    run_source_take(&self->source, document);
+    self->source.client = &self->client;
+}
+
 static int follow(struct run_client *self)
 {
     int64_t give_up = INT64_MAX;
@@ -194,14 +203,15 @@ static int follow(struct run_client *self)
             error_wrap(&self->err, "run %s", self->run);
             return EXIT_INCONCLUSIVE;
         }
-        if (streq(json_text(status, "state", NULL), "done")) {
-            if (self->launch)
-                launch_amend(self->launch, status);
-            cJSON_DeleteItemFromObjectCaseSensitive(status, "workers");
-            self->source = (struct run_source){.result = status, .client = &self->client};
+        struct result now = result_from_json(status);
+        bool done = now.state == RESULT_DONE;
+        if (!done)
+            show_progress(self, &now);
+        result_free(&now);
+        if (done) {
+            keep_result(self, status);
             return 0;
         }
-        show_progress(self, status);
         cJSON_Delete(status);
     }
     error_set(&self->err, "run %s was cancelled, but has not ended", self->run);
@@ -235,11 +245,11 @@ static int print(struct run_client *self)
     if (view->print)
         return view->print(view->arg, &self->source, &self->err);
     if (self->options->json) {
-        cli_print_json(self->source.result);
+        cli_print_json(self->source.document);
         return 0;
     }
     struct terminal terminal = terminal_open(STDOUT_FILENO);
-    summary_draw(&terminal, self->source.result, SUMMARY_VERDICT_LAST);
+    summary_draw(&terminal, &self->source.result, SUMMARY_VERDICT_LAST);
     cli_print(&terminal.text);
     return 0;
 }
@@ -249,7 +259,7 @@ static void stop_workers(struct run_client *self)
     if (!self->launch)
         return;
     client_close(&self->client);
-    launch_stop(self->launch, self->source.result != NULL);
+    launch_stop(self->launch, self->source.document != NULL);
     self->launch = NULL;
     self->client.pool = NULL;
 }
@@ -257,7 +267,7 @@ static void stop_workers(struct run_client *self)
 /* A verdict that could not be delivered whole does not count as a pass. */
 static int conclude(struct run_client *self)
 {
-    int status = result_exit_status(self->source.result, self->options->strict);
+    int status = verdict_exit_status(&self->source.result, self->options->strict);
     int undelivered = status == EXIT_PASS ? EXIT_INCONCLUSIVE : status;
     if (save(self) < 0)
         status = cli_fail(undelivered, &self->err);

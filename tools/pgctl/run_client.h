@@ -35,7 +35,7 @@ struct plan_overrides run_client_overrides(const struct run_client_options *opti
 struct run_client_view {
     void *arg;
     /* Optional: gets each status while the run goes on, in place of the progress line. */
-    void (*progress)(void *arg, const cJSON *status);
+    void (*progress)(void *arg, const struct result *status);
     /* Prints the run, once it is over, to standard output. NULL prints what `status` would. */
     int (*print)(void *arg, const struct run_source *source, struct error *err);
 };

@@ -5,15 +5,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/report/result.h"
 #include "proto/util/file.h"
 
 static const size_t LARGEST_RESULT = (size_t)1 << 30;
 
-static int check_result(const cJSON *result, struct error *err)
+static int check_format(const cJSON *document, struct error *err)
 {
-    int format = json_int(result, "format", 0);
-    if (format < 1 || !cJSON_IsArray(json_get(result, "steps")))
+    int format = json_int(document, "format", 0);
+    if (format < 1 || !cJSON_IsArray(json_get(document, "steps")))
         return error_set(err, "not a pgstore result");
     if (format > RESULT_FORMAT)
         return error_set(err, "it has format %d, and this pgctl reads format %d", format,
@@ -21,30 +20,38 @@ static int check_result(const cJSON *result, struct error *err)
     return 0;
 }
 
-cJSON *run_source_read_result(const char *path, struct error *err)
+void run_source_take(struct run_source *source, cJSON *document)
+{
+    cJSON_Delete(source->document);
+    result_free(&source->result);
+    source->document = document;
+    source->result = result_from_json(document);
+}
+
+int run_source_read(struct run_source *source, const char *path, struct error *err)
 {
     struct buf text = {0};
-    cJSON *result = NULL;
-    if (file_read_text(path, LARGEST_RESULT, &text, err) == 0) {
-        result = json_parse(buf_text(&text), text.length, err);
-        if (!result || check_result(result, err) < 0) {
-            error_wrap(err, "%s", path);
-            cJSON_Delete(result);
-            result = NULL;
-        }
-    }
+    int status = file_read_text(path, LARGEST_RESULT, &text, err);
+    cJSON *document = status == 0 ? json_parse(buf_text(&text), text.length, err) : NULL;
     buf_free(&text);
-    return result;
+    if (status < 0)
+        return -1;
+    if (!document || check_format(document, err) < 0) {
+        cJSON_Delete(document);
+        return error_wrap(err, "%s", path);
+    }
+    run_source_take(source, document);
+    return 0;
 }
 
 static int open_saved(struct run_source *source, const char *name, bool is_folder,
                       struct error *err)
 {
     char *path = is_folder ? xasprintf("%s/" RESULT_FILE, name) : xstrdup(name);
-    source->result = run_source_read_result(path, err);
+    int status = run_source_read(source, path, err);
     source->folder = xstrdup(dirname(path));
     free(path);
-    return source->result ? 0 : EXIT_USAGE;
+    return status == 0 ? 0 : EXIT_USAGE;
 }
 
 /* A run's id has neither a slash nor a dot. */
@@ -57,9 +64,10 @@ static int ask_daemon(struct run_source *source, const char *run,
                       const struct client_options *options, struct client *client,
                       struct error *err)
 {
-    if (client->server.port != 0 || client_init(client, options, err) == 0)
-        source->result = client_status(client, run, 0, err);
-    if (source->result) {
+    bool ready = client->server.port != 0 || client_init(client, options, err) == 0;
+    cJSON *document = ready ? client_status(client, run, 0, err) : NULL;
+    if (document) {
+        run_source_take(source, document);
         source->client = client;
         return 0;
     }
@@ -97,7 +105,7 @@ int run_source_open_run(struct run_source *source, const char *name,
                         struct error *err)
 {
     int status = run_source_open(source, name, options, client, err);
-    if (status != 0 || json_text(source->result, "run", NULL))
+    if (status != 0 || source->result.run)
         return status;
     if (source->folder)
         error_set(err, "%s holds no run", name);
@@ -108,7 +116,8 @@ int run_source_open_run(struct run_source *source, const char *name,
 
 void run_source_close(struct run_source *source)
 {
-    cJSON_Delete(source->result);
+    cJSON_Delete(source->document);
+    result_free(&source->result);
     free(source->folder);
     *source = (struct run_source){0};
 }
@@ -153,7 +162,7 @@ static int visit_stored_rows(const struct run_source *source, const char *step, 
     cJSON *after = NULL;
     do {
         cJSON *request = client_request(source->client, "rows");
-        json_add_text(request, "run", json_text(source->result, "run", ""));
+        json_add_text(request, "run", source->result.run ? source->result.run : "");
         if (step)
             json_add_text(request, "step", step);
         if (after)

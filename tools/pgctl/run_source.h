@@ -1,6 +1,7 @@
 /* A run's result and rows, from the daemon or from an --out folder. */
 #pragma once
 
+#include "proto/model/result.h"
 #include "tools/pgctl/client.h"
 
 /* Where launched runs are saved, each under its id, unless --out says otherwise. */
@@ -10,7 +11,8 @@
 
 /* Zeroed may be closed. */
 struct run_source {
-    cJSON *result;
+    cJSON *document; /* as it came, with any fields that this release does not know */
+    struct result result;
     char *folder;          /* where the rows are; if NULL, they are with */
     struct client *client; /* borrowed */
 };
@@ -25,7 +27,9 @@ int run_source_open_run(struct run_source *source, const char *name,
                         const struct client_options *options, struct client *client,
                         struct error *err);
 void run_source_close(struct run_source *source);
-cJSON *run_source_read_result(const char *path, struct error *err);
+/* These two replace the document and the result, and say nothing about where the rows are. */
+int run_source_read(struct run_source *source, const char *path, struct error *err);
+void run_source_take(struct run_source *source, cJSON *document);
 
 /* `row` is as in the reply to a "rows" request, and is valid during the call. */
 typedef void row_visitor(void *arg, const cJSON *row);

@@ -1,6 +1,7 @@
 /* pgctl bench: one collective, asked for and printed as nccl-tests does it. */
 #include <unistd.h>
 
+#include "proto/report/describe.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/bench_flags.h"
 #include "tools/pgctl/cli.h"
@@ -26,7 +27,7 @@ static const struct option_spec own_specs[] = {
     {0},
 };
 
-static void print_progress(void *arg, const cJSON *status)
+static void print_progress(void *arg, const struct result *status)
 {
     struct bench_view *bench = arg;
     struct buf text = {0};
@@ -35,32 +36,32 @@ static void print_progress(void *arg, const cJSON *status)
 }
 
 /* On standard error, where the programs that read the table do not look. */
-static void explain(const cJSON *result)
+static void explain(const struct result *result)
 {
     struct terminal terminal = terminal_open(STDERR_FILENO);
-    summary_draw_findings(&terminal, result);
+    summary_draw_findings(&terminal, &result->findings);
     fputs(buf_text(&terminal.text), stderr);
     buf_free(&terminal.text);
 
-    const char *verdict = json_text(result, "verdict", "inconclusive");
-    const cJSON *step = cJSON_GetArrayItem(json_get(result, "steps"), 0);
-    const char *reason = json_text(step, "reason", json_text(result, "reason", NULL));
-    if (!streq(verdict, "pass"))
-        log_info("verdict: %s%s%s", verdict, reason ? ": " : "", reason ? reason : "");
+    bool step_explains = result->step_count > 0 && result->steps[0].reason;
+    const char *reason = step_explains ? result->steps[0].reason : result->reason;
+    if (result->verdict != VERDICT_PASS)
+        log_info("verdict: %s%s%s", describe_outcome(result), reason ? ": " : "",
+                 known_or(reason, ""));
 }
 
 static int print_end(void *arg, const struct run_source *source, struct error *err)
 {
     struct bench_view *bench = arg;
     struct buf text = {0};
-    bench_table_update(&bench->table, source->result, &text);
-    bench_table_finish(&bench->table, source->result, &text);
+    bench_table_update(&bench->table, &source->result, &text);
+    bench_table_finish(&bench->table, &source->result, &text);
     if (bench->options.json) {
         buf_free(&text);
-        cli_print_json(source->result);
+        cli_print_json(source->document);
     } else {
         cli_print(&text);
-        explain(source->result);
+        explain(&source->result);
     }
     if (!bench->json_path)
         return 0;

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proto/report/result.h"
+#include "proto/model/verdict.h"
+#include "proto/report/describe.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/output/summary.h"
@@ -62,18 +63,26 @@ static void draw_series(struct terminal *terminal, const struct series *series)
     grid_free(&grid);
 }
 
-static void print_comparison(const struct comparison *comparison, const cJSON *document)
+/* Run B against run A. */
+struct compared_runs {
+    const struct result *baseline, *result;
+    struct comparison comparison;
+    struct findings regressions;
+};
+
+static void print_comparison(const struct compared_runs *runs)
 {
+    const struct comparison *comparison = &runs->comparison;
     struct terminal terminal = terminal_open(STDOUT_FILENO);
     for (size_t i = 0; i < comparison->count; i++)
         draw_series(&terminal, &comparison->series[i]);
-    summary_draw_findings(&terminal, document);
-    bool passed = streq(json_text(document, "verdict", NULL), "pass");
-    char *line = xasprintf("B (%s) is %s than A (%s), in %d figures of the %s backend, whose noise "
-                           "is typically %.0f%%",
-                           json_text(document, "run", "?"), passed ? "no slower" : "slower",
-                           json_text(document, "baseline", "?"), json_int(document, "compared", 0),
-                           json_text(document, "backend", "?"), 100 * comparison->typical_noise);
+    summary_draw_findings(&terminal, &runs->regressions);
+    bool passed = runs->regressions.count == 0;
+    char *line = xasprintf(
+        "B (%s) is %s than A (%s), in %zu figures of the %s backend, whose noise "
+        "is typically %.0f%%",
+        runs->result->run, passed ? "no slower" : "slower", runs->baseline->run,
+        comparison->figures, known_or(runs->result->backend, "?"), 100 * comparison->typical_noise);
     terminal_newline(&terminal);
     terminal_write(&terminal, passed ? STYLE_GOOD : STYLE_BAD, passed ? "PASS  " : "FAIL  ");
     terminal_wrap(&terminal, 2, line);
@@ -97,50 +106,55 @@ static void add_figures(cJSON *figures, const struct series *series)
     }
 }
 
+static void print_json(const struct compared_runs *runs)
+{
+    cJSON *document = json_object();
+    json_add_text(document, "baseline", runs->baseline->run);
+    json_add_text(document, "run", runs->result->run);
+    json_add_text(document, "backend", runs->result->backend);
+    json_add(document, "findings", findings_to_json(&runs->regressions));
+    json_add_integer(document, "compared", (int64_t)runs->comparison.figures);
+    json_add_text(document, "verdict",
+                  verdict_names[runs->regressions.count > 0 ? VERDICT_FAIL : VERDICT_PASS]);
+    cJSON *figures = json_add_array(document, "figures");
+    for (size_t i = 0; i < runs->comparison.count; i++)
+        add_figures(figures, &runs->comparison.series[i]);
+    cli_print_json(document);
+    cJSON_Delete(document);
+}
+
 /* What a failed or cancelled run never got to measure may be just what is slow. */
-static int check_complete(const cJSON *baseline, const cJSON *result, size_t compared,
-                          struct error *err)
+static int check_complete(const struct result *baseline, const struct result *result,
+                          size_t compared, struct error *err)
 {
     struct comparison whole;
     compare_results(baseline, baseline, &whole, err);
     size_t figures = whole.figures;
     comparison_free(&whole);
-    if (compared >= figures || result_exit_status(result, false) == EXIT_PASS)
+    if (compared >= figures || verdict_exit_status(result, false) == EXIT_PASS)
         return 0;
     return error_set(
         err,
         "run %s did not pass, and has only %zu of the other's %zu figures; those are no slower",
-        json_text(result, "run", "?"), compared, figures);
+        result->run, compared, figures);
 }
 
-static int compare(const cJSON *baseline, const cJSON *result, bool json)
+static int compare(const struct result *baseline, const struct result *result, bool json)
 {
-    struct comparison comparison;
+    struct compared_runs runs = {baseline, result};
     struct error err;
-    if (compare_results(baseline, result, &comparison, &err) < 0)
+    if (compare_results(baseline, result, &runs.comparison, &err) < 0)
         return cli_fail_result(EXIT_INCONCLUSIVE, &err, json);
-    cJSON *document = json_object();
-    json_add_text(document, "baseline", json_text(baseline, "run", NULL));
-    json_add_text(document, "run", json_text(result, "run", NULL));
-    json_add_text(document, "backend", json_text(result, "backend", NULL));
-    cJSON *findings = json_add_array(document, "findings");
-    json_add_integer(document, "compared",
-                     (int64_t)compare_find_regressions(baseline, result, findings));
-    bool regressed = cJSON_GetArraySize(findings) > 0;
-    json_add_text(document, "verdict", regressed ? "fail" : "pass");
-    int status = regressed ? EXIT_FAIL : EXIT_PASS;
-    if (!regressed && check_complete(baseline, result, comparison.figures, &err) < 0) {
+    compare_add_regressions(&runs.comparison, baseline->run, &runs.regressions);
+    int status = runs.regressions.count > 0 ? EXIT_FAIL : EXIT_PASS;
+    if (status == EXIT_PASS && check_complete(baseline, result, runs.comparison.figures, &err) < 0)
         status = cli_fail_result(EXIT_INCONCLUSIVE, &err, json);
-    } else if (json) {
-        cJSON *figures = json_add_array(document, "figures");
-        for (size_t i = 0; i < comparison.count; i++)
-            add_figures(figures, &comparison.series[i]);
-        cli_print_json(document);
-    } else {
-        print_comparison(&comparison, document);
-    }
-    cJSON_Delete(document);
-    comparison_free(&comparison);
+    else if (json)
+        print_json(&runs);
+    else
+        print_comparison(&runs);
+    findings_free(&runs.regressions);
+    comparison_free(&runs.comparison);
     return status;
 }
 
@@ -169,7 +183,7 @@ int compare_command(int argc, char **argv)
     status = run_source_open_run(&a, operands.at[0], &options.client, &client, &err);
     if (status == 0)
         status = run_source_open_run(&b, operands.at[1], &options.client, &client, &err);
-    status = status == 0 ? compare(a.result, b.result, options.json)
+    status = status == 0 ? compare(&a.result, &b.result, options.json)
                          : cli_fail_result(status, &err, options.json);
     run_source_close(&a);
     run_source_close(&b);

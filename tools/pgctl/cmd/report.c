@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/report/describe.h"
 #include "proto/report/overview.h"
 #include "proto/report/page.h"
 #include "proto/util/file.h"
@@ -25,12 +26,11 @@ static const struct option_spec specs[] = {
 static cJSON *collect_trace(const struct run_source *source)
 {
     cJSON *spans = json_array();
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(source->result, "steps")) {
+    RESULT_FOREACH_STEP(step, &source->result) {
         struct error err;
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
             if (streq(table->name, "trace") &&
-                run_source_visit_rows(source, json_text(step, "name", ""), trace_collect, spans,
+                run_source_visit_rows(source, known_or(step->name, ""), trace_collect, spans,
                                       &err) < 0)
                 log_warn("the report has no timeline: %s", err.text);
     }
@@ -54,7 +54,7 @@ static int deliver(const struct run_source *source, const char *path, struct err
 {
     cJSON *spans = collect_trace(source);
     struct buf page = {0};
-    page_render(&page, source->result, &(struct page_options){.trace = spans});
+    page_render(&page, &source->result, &(struct page_options){.trace = spans});
     cJSON_Delete(spans);
     if (!path && isatty(STDOUT_FILENO))
         path = "report.html";

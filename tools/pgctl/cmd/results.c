@@ -94,13 +94,13 @@ static int feed_rows(struct printer *printer, const struct run_source *source, c
     return status;
 }
 
-static int feed(struct printer *printer, const struct run_source *source, const cJSON *step,
-                struct error *err)
+static int feed(struct printer *printer, const struct run_source *source,
+                const struct step_result *step, struct error *err)
 {
     if (printer->table->source == TABLE_ROWS)
-        return feed_rows(printer, source, json_text(step, "name", ""), err);
+        return feed_rows(printer, source, known_or(step->name, ""), err);
     const cJSON *figure;
-    cJSON_ArrayForEach(figure, json_get(step, "figures"))
+    cJSON_ArrayForEach(figure, step->figures)
         if (overview_is_figure_of(figure, printer->table->name))
             printer->add(printer, figure, NULL);
     return 0;
@@ -115,8 +115,8 @@ static bool has_shown_column(const struct table_spec *table)
 }
 
 static int print_table(const struct results_options *options, const struct run_source *source,
-                       const cJSON *step, const struct table_spec *table, bool *printed,
-                       struct error *err)
+                       const struct step_result *step, const struct table_spec *table,
+                       bool *printed, struct error *err)
 {
     struct printer printer = {table, add_as_json};
     if (streq(options->format, "jsonl"))
@@ -139,7 +139,7 @@ static int print_table(const struct results_options *options, const struct run_s
     if (grid_row_count(&printer.grid) > 0) {
         struct terminal terminal = terminal_open(STDOUT_FILENO);
         fputs("\n", stdout);
-        char *heading = xasprintf("%s: %s", json_text(step, "name", "?"), table->name);
+        char *heading = xasprintf("%s: %s", known_or(step->name, "?"), table->name);
         terminal_heading(&terminal, heading);
         table_draw(&terminal, &printer.grid, GRID_WHOLE);
         cli_print(&terminal.text);
@@ -149,12 +149,12 @@ static int print_table(const struct results_options *options, const struct run_s
     return status;
 }
 
-static bool is_step_chosen(const struct results_options *options, const cJSON *step)
+static bool is_step_chosen(const struct results_options *options, const struct step_result *step)
 {
-    return !options->step || streq(json_text(step, "name", NULL), options->step);
+    return !options->step || streq(step->name, options->step);
 }
 
-static bool is_table_chosen(const struct results_options *options, const cJSON *step,
+static bool is_table_chosen(const struct results_options *options, const struct step_result *step,
                             const struct table_spec *table)
 {
     if (options->table)
@@ -166,13 +166,12 @@ static bool is_table_chosen(const struct results_options *options, const cJSON *
     return has_shown_column(table);
 }
 
-static int check_choices(const struct results_options *options, const cJSON *result,
+static int check_choices(const struct results_options *options, const struct result *result,
                          struct error *err)
 {
     struct strings steps = {0}, tables = {0};
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps")) {
-        strings_add(&steps, json_text(step, "name", "?"));
+    RESULT_FOREACH_STEP(step, result) {
+        strings_add(&steps, known_or(step->name, "?"));
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
             if (is_step_chosen(options, step))
                 strings_add(&tables, table->name);
@@ -190,12 +189,12 @@ static int check_choices(const struct results_options *options, const cJSON *res
     return status;
 }
 
-static void print_title(const cJSON *result)
+static void print_title(const struct result *result)
 {
     struct terminal terminal = terminal_open(STDOUT_FILENO);
     struct buf title = {0};
     describe_run(&title, result);
-    buf_printf(&title, ", run %s", json_text(result, "run", "?"));
+    buf_printf(&title, ", run %s", known_or(result->run, "?"));
     terminal_wrap(&terminal, 2, buf_text(&title));
     cli_print(&terminal.text);
     buf_free(&title);
@@ -208,9 +207,8 @@ static int print_tables(const struct results_options *options, const struct run_
         return run_source_visit_rows(source, options->step, visit_any_row, NULL, err);
     bool printed = !options->format || streq(options->format, "table");
     if (printed)
-        print_title(source->result);
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(source->result, "steps"))
+        print_title(&source->result);
+    RESULT_FOREACH_STEP(step, &source->result)
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
             if (is_step_chosen(options, step) && is_table_chosen(options, step, table) &&
                 print_table(options, source, step, table, &printed, err) < 0)
@@ -224,7 +222,7 @@ static int show(const struct results_options *options, const char *name)
     struct run_source source;
     struct error err;
     int status = run_source_open_run(&source, name, &options->client, &client, &err);
-    if (status == 0 && check_choices(options, source.result, &err) < 0)
+    if (status == 0 && check_choices(options, &source.result, &err) < 0)
         status = EXIT_USAGE;
     if (status == 0 && print_tables(options, &source, &err) < 0)
         status = source.client ? client.failure : EXIT_USAGE;

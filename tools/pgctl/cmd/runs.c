@@ -27,19 +27,34 @@ static const struct option_spec specs[] = {
 };
 
 /* "dead gpu03, slow_path gpu[01-02]" */
-static void add_findings(struct grid *grid, const cJSON *run)
+static void add_findings(struct grid *grid, const struct findings *findings)
 {
     struct buf text = {0};
-    const cJSON *finding;
-    cJSON_ArrayForEach(finding, json_get(run, "findings")) {
-        if (streq(json_text(finding, "severity", NULL), "note"))
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *finding = &findings->at[i];
+        if (finding->severity == SEVERITY_NOTE)
             continue;
-        buf_printf(&text, "%s%s", text.length ? ", " : "", json_text(finding, "kind", "?"));
-        if (cJSON_GetArraySize(json_get(finding, "hosts")) > 0)
+        buf_printf(&text, "%s%s", text.length ? ", " : "", finding_kind_name(finding));
+        if (finding->hosts.count > 0)
             buf_puts(&text, " ");
-        describe_hosts(&text, json_get(finding, "hosts"));
+        describe_hosts(&text, &finding->hosts);
     }
     grid_take(grid, &text);
+}
+
+static void add_run(struct grid *grid, const cJSON *summary)
+{
+    struct result result = result_from_json(summary);
+    const char *run = known_or(result.run, "?"), *folder = json_text(summary, "folder", "");
+    grid_add(grid, run);
+    grid_add(grid, streq(result.pool, "default") ? "" : known_or(result.pool, ""));
+    grid_add(grid, json_text(summary, "plan", ""));
+    grid_add(grid, describe_outcome(&result));
+    grid_add(grid, known_or(result.backend, ""));
+    grid_add_count(grid, result.world_size);
+    grid_add(grid, strstr(folder, run) ? "" : folder);
+    add_findings(grid, &result.findings);
+    result_free(&result);
 }
 
 static void print_runs(const cJSON *runs)
@@ -49,19 +64,9 @@ static void print_runs(const cJSON *runs)
     struct grid grid = {0};
     for (size_t i = 0; i < COUNT_OF(columns); i++)
         grid_add_column(&grid, columns[i], NULL, streq(columns[i], "ranks"));
-    const cJSON *run;
-    cJSON_ArrayForEach(run, runs) {
-        const char *pool = json_text(run, "pool", "");
-        grid_add(&grid, json_text(run, "run", "?"));
-        grid_add(&grid, streq(pool, "default") ? "" : pool);
-        grid_add(&grid, json_text(run, "plan", ""));
-        grid_add(&grid, describe_outcome(run));
-        grid_add(&grid, json_text(run, "backend", ""));
-        grid_add_count(&grid, json_int(run, "world_size", 0));
-        const char *folder = json_text(run, "folder", "");
-        grid_add(&grid, strstr(folder, json_text(run, "run", "?")) ? "" : folder);
-        add_findings(&grid, run);
-    }
+    const cJSON *summary;
+    cJSON_ArrayForEach(summary, runs)
+        add_run(&grid, summary);
     grid_drop_empty_columns(&grid);
     struct terminal terminal = terminal_open(STDOUT_FILENO);
     table_draw(&terminal, &grid, GRID_WHOLE);

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proto/report/result.h"
+#include "proto/model/verdict.h"
 #include "proto/util/clock.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
@@ -29,13 +29,8 @@ static const struct option_spec specs[] = {
     {0},
 };
 
-static bool is_done(const cJSON *status)
-{
-    return streq(json_text(status, "state", NULL), "done");
-}
-
 /* Draws over the last frame, which had `lines`, and returns how many this one has. */
-static size_t draw_frame(const cJSON *status, size_t lines)
+static size_t draw_frame(const struct result *status, size_t lines)
 {
     struct terminal terminal = terminal_open(STDOUT_FILENO);
     summary_draw(&terminal, status, SUMMARY_VERDICT_FIRST);
@@ -61,22 +56,20 @@ static int watch(struct run_source *source, const char *run, bool framed, struct
     int status = 0;
     interrupt_catch();
     source->client->patience = WATCH_PATIENCE;
-    while (status == 0 && !is_done(source->result) && !interrupted()) {
+    while (status == 0 && source->result.state != RESULT_DONE && !interrupted()) {
         if (framed)
-            lines = draw_frame(source->result, lines);
+            lines = draw_frame(&source->result, lines);
         else
-            progress_show(&progress, source->result);
+            progress_show(&progress, &source->result);
         /* Stay with one run, though the pool may get a later one. */
-        const char *seen = json_text(source->result, "run", run);
+        const char *seen = source->result.run ? source->result.run : run;
         if (!seen)
             interrupt_pause(WATCH_INTERVAL);
         cJSON *next = client_status(source->client, seen, seen ? WATCH_INTERVAL : 0, err);
-        if (next) {
-            cJSON_Delete(source->result);
-            source->result = next;
-        } else {
+        if (next)
+            run_source_take(source, next);
+        else
             status = source->client->failure;
-        }
     }
     progress_clear(&progress);
     if (lines > 0)
@@ -85,7 +78,7 @@ static int watch(struct run_source *source, const char *run, bool framed, struct
 }
 
 /* On a terminal, what matters most must not scroll out of sight. */
-static void print_summary(struct terminal *terminal, const cJSON *status)
+static void print_summary(struct terminal *terminal, const struct result *status)
 {
     summary_draw(terminal, status, SUMMARY_VERDICT_FIRST);
     size_t lines = 0;
@@ -110,12 +103,12 @@ static int show(const struct status_options *options, const char *run)
     if (status != 0) {
         cli_fail_result(status, &err, options->json);
     } else if (options->json) {
-        cli_print_json(source.result);
+        cli_print_json(source.document);
     } else {
-        print_summary(&terminal, source.result);
+        print_summary(&terminal, &source.result);
     }
     if (status == 0 && (options->check || options->strict))
-        status = result_exit_status(source.result, options->strict);
+        status = verdict_exit_status(&source.result, options->strict);
     run_source_close(&source);
     client_close(&client);
     return status;

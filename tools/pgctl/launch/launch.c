@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/report/result.h"
+#include "proto/model/verdict.h"
 #include "proto/util/clock.h"
 #include "proto/util/file.h"
 #include "tools/pgctl/interrupt.h"
@@ -235,8 +235,10 @@ void launch_amend(const struct launch *launch, cJSON *status)
         if (streq(json_text(finding, "kind", NULL), "absent"))
             explain_absence(launch, finding);
 
-    char *reason =
-        result_exit_status(status, false) == EXIT_PASS ? name_untested(launch, status) : NULL;
+    struct result result = result_from_json(status);
+    bool passed = verdict_exit_status(&result, false) == EXIT_PASS;
+    result_free(&result);
+    char *reason = passed ? name_untested(launch, status) : NULL;
     if (!reason)
         return;
     json_set(status, "verdict", cJSON_CreateString("inconclusive"));

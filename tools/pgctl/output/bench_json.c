@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/report/describe.h"
 #include "proto/util/log.h"
 #include "proto/util/text.h"
 
@@ -146,7 +147,8 @@ static void add_figures(cJSON *document, const cJSON *figures)
     }
 }
 
-static void add_outcome(cJSON *document, const struct bench_table *table, const cJSON *result)
+static void add_outcome(cJSON *document, const struct bench_table *table,
+                        const struct result *result)
 {
     cJSON *bounds = json_add_object(document, "out_of_bounds");
     json_add_integer(bounds, "count", table->failed_checks);
@@ -160,19 +162,20 @@ static void add_outcome(cJSON *document, const struct bench_table *table, const 
         add_truth(average, "okay", !table->too_slow);
 
     cJSON *errors = json_add_array(document, "errors");
-    const cJSON *finding;
-    cJSON_ArrayForEach(finding, json_get(result, "findings"))
-        if (streq(json_text(finding, "severity", NULL), "fail"))
-            json_add_textf(errors, NULL, "%s: %s", json_text(finding, "kind", ""),
-                           json_text(finding, "evidence", ""));
-    add_time(document, "end_time", json_text(result, "ended", ""));
+    for (size_t i = 0; i < result->findings.count; i++) {
+        const struct finding *finding = &result->findings.at[i];
+        if (finding->severity == SEVERITY_FAIL)
+            json_add_textf(errors, NULL, "%s: %s", finding_kind_name(finding), finding->evidence);
+    }
+    add_time(document, "end_time", known_or(result->ended, ""));
 }
 
-static cJSON *describe(const struct bench_table *table, const cJSON *result, int argc, char **argv)
+static cJSON *describe(const struct bench_table *table, const struct result *result, int argc,
+                       char **argv)
 {
     cJSON *document = json_object();
     json_add_integer(document, "version", FILE_VERSION);
-    add_time(document, "start_time", json_text(result, "started", ""));
+    add_time(document, "start_time", known_or(result->started, ""));
     cJSON *args = json_add_array(document, "args");
     json_add_text(args, NULL, "pgctl");
     for (int i = 0; i < argc; i++)
@@ -181,8 +184,7 @@ static cJSON *describe(const struct bench_table *table, const cJSON *result, int
     /* Only NCCL's own settings: the rest of an environment may hold secrets. */
     cJSON *env = json_add_array(document, "env");
     const cJSON *setting;
-    const cJSON *settings =
-        json_get(cJSON_GetArrayItem(json_get(result, "inventory"), 0), "settings");
+    const cJSON *settings = json_get(cJSON_GetArrayItem(result->inventory, 0), "settings");
     cJSON_ArrayForEach(setting, settings)
         if (setting->string && cJSON_IsString(setting))
             json_add_textf(env, NULL, "%s=%s", setting->string, setting->valuestring);
@@ -190,9 +192,9 @@ static cJSON *describe(const struct bench_table *table, const cJSON *result, int
     add_config(document, &table->sweep, bench_figures(result));
     add_figures(document, bench_figures(result));
     add_outcome(document, table, result);
-    copy_field(document, "run", result, "run");
-    copy_field(document, "backend", result, "backend");
-    copy_field(document, "verdict", result, "verdict");
+    json_add_text(document, "run", result->run);
+    json_add_text(document, "backend", result->backend);
+    json_add_text(document, "verdict", describe_outcome(result));
     return document;
 }
 
@@ -240,7 +242,7 @@ int bench_json_write(const char *path, const struct bench_table *table,
     }
     int status = file ? 0 : error_errno(err, "cannot write %s", name);
     if (file) {
-        cJSON *document = describe(table, source->result, argc, argv);
+        cJSON *document = describe(table, &source->result, argc, argv);
         status = write_document(file, document, source, err);
         cJSON_Delete(document);
         bool failed = ferror(file);

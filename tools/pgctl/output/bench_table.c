@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "proto/report/describe.h"
 #include "proto/util/text.h"
 
 void bench_table_init(struct bench_table *table, const cJSON *params)
@@ -15,9 +16,9 @@ void bench_table_init(struct bench_table *table, const cJSON *params)
     sweep_read(params, &table->sweep, &checked_already);
 }
 
-const cJSON *bench_figures(const cJSON *result)
+const cJSON *bench_figures(const struct result *result)
 {
-    return json_get(cJSON_GetArrayItem(json_get(result, "steps"), 0), "figures");
+    return result->step_count > 0 ? result->steps[0].figures : NULL;
 }
 
 bool bench_figure_is(const cJSON *figure, const char *table)
@@ -83,11 +84,11 @@ static void put_settings(struct buf *out, const struct sweep *sweep, int64_t max
         buf_printf(out, "# Blocking Enabled: %s\n", blocking_names[sweep->blocking]);
 }
 
-static void put_heading(struct buf *out, const struct sweep *sweep, const cJSON *result,
+static void put_heading(struct buf *out, const struct sweep *sweep, const struct result *result,
                         const cJSON *first_rank)
 {
     buf_puts(out, "# pgstore version " PGSTORE_VERSION " backend=");
-    put_text(out, 0, json_text(result, "backend", ""));
+    put_text(out, 0, known_or(result->backend, ""));
     buf_printf(out, " nccl-library=%d\n", json_int(first_rank, "nccl_version", 0));
     buf_printf(out, "# Collective test starting: %s_perf\n", collective_op_names[sweep->op]);
     put_settings(out, sweep, json_integer(first_rank, "max_bytes", 0));
@@ -172,20 +173,20 @@ static void put_line(struct bench_table *table, struct buf *out, const cJSON *li
 }
 
 /* A table on the ranks that were left is no clean bill for the cluster that was asked about. */
-static void heed_findings(struct bench_table *table, const cJSON *result)
+static void heed_findings(struct bench_table *table, const struct result *result)
 {
-    const cJSON *finding;
-    cJSON_ArrayForEach(finding, json_get(result, "findings")) {
-        if (!streq(json_text(finding, "severity", NULL), "fail"))
+    for (size_t i = 0; i < result->findings.count; i++) {
+        const struct finding *finding = &result->findings.at[i];
+        if (finding->severity != SEVERITY_FAIL)
             continue;
-        if (streq(json_text(finding, "kind", NULL), "regression"))
+        if (finding->kind == FINDING_REGRESSION)
             table->too_slow = true;
         else if (table->failed_checks == 0)
             table->complete = false;
     }
 }
 
-void bench_table_update(struct bench_table *table, const cJSON *result, struct buf *out)
+void bench_table_update(struct bench_table *table, const struct result *result, struct buf *out)
 {
     const cJSON *figure;
     const cJSON *first_rank = NULL;
@@ -230,7 +231,8 @@ static void put_group(struct buf *out, const cJSON *group)
     buf_puts(out, "\n");
 }
 
-void bench_table_finish(const struct bench_table *table, const cJSON *result, struct buf *out)
+void bench_table_finish(const struct bench_table *table, const struct result *result,
+                        struct buf *out)
 {
     if (!table->complete)
         return;

@@ -4,6 +4,7 @@
  * "FAILED" and "out-of-place" stand only where nccl-tests puts them. */
 #pragma once
 
+#include "proto/model/result.h"
 #include "proto/plan/sweep.h"
 
 struct bench_table {
@@ -20,13 +21,14 @@ struct bench_table {
 
 void bench_table_init(struct bench_table *table, const cJSON *params);
 /* Appends what `result` has that is new. An attempt on other ranks gets a heading of its own. */
-void bench_table_update(struct bench_table *table, const cJSON *result, struct buf *out);
+void bench_table_update(struct bench_table *table, const struct result *result, struct buf *out);
 /* Appends the footer, but only to a complete table: a sweep that broke off is never "OK". */
-void bench_table_finish(const struct bench_table *table, const cJSON *result, struct buf *out);
+void bench_table_finish(const struct bench_table *table, const struct result *result,
+                        struct buf *out);
 
 double bench_table_mean(const struct bench_table *table);
 /* The figures of the result's only step. */
-const cJSON *bench_figures(const cJSON *result);
+const cJSON *bench_figures(const struct result *result);
 bool bench_figure_is(const cJSON *figure, const char *table);
 /* As nccl-tests has them: "sum" also for sendrecv, and a PCI address as "0000:1a:00". */
 const char *bench_redop(const cJSON *line);

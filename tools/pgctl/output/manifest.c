@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "proto/report/describe.h"
-#include "proto/report/grid.h"
 
 static void append_line(struct buf *out, const char *prefix, const char *name, const char *value)
 {
@@ -11,6 +10,20 @@ static void append_line(struct buf *out, const char *prefix, const char *name, c
     text_append_printable(out, line, strlen(line));
     buf_puts(out, "\n");
     free(line);
+}
+
+static void append_text(struct buf *out, const char *name, const char *text)
+{
+    if (text)
+        append_line(out, "", name, text);
+}
+
+static void append_hosts(struct buf *out, const char *name, const struct strings *hosts)
+{
+    struct buf text = {0};
+    describe_hosts(&text, hosts);
+    append_text(out, name, buf_text(&text));
+    buf_free(&text);
 }
 
 static void append_value(struct buf *out, const char *prefix, const char *name, const cJSON *value)
@@ -47,14 +60,15 @@ static void append_section(struct buf *out, const char *kind, const char *name)
     buf_puts(out, "]\n");
 }
 
-static void append_steps(struct buf *out, const cJSON *result)
+static void append_steps(struct buf *out, const struct result *result)
 {
-    const cJSON *planned = cJSON_GetArrayItem(json_get(json_get(result, "plan"), "steps"), 0);
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps")) {
-        append_section(out, "step", json_text(step, "name", "?"));
-        append_line(out, "", "outcome", describe_outcome(step));
-        append_fields(out, step, (const char *const[]){"probe", "reason", "rows", NULL});
+    const cJSON *planned = cJSON_GetArrayItem(json_get(result->plan, "steps"), 0);
+    RESULT_FOREACH_STEP(step, result) {
+        append_section(out, "step", known_or(step->name, "?"));
+        append_text(out, "outcome", describe_step_outcome(step));
+        append_text(out, "probe", step->probe);
+        append_text(out, "reason", step->reason);
+        buf_printf(out, "rows=%lld\n", (long long)step->rows);
         append_fields(out, planned, (const char *const[]){"clean_env", NULL});
         append_members(out, "env.", json_get(planned, "env"));
         planned = planned ? planned->next : NULL;
@@ -64,10 +78,12 @@ static void append_steps(struct buf *out, const cJSON *result)
 static void append_worker(struct buf *out, const cJSON *worker)
 {
     append_section(out, "host", json_text(worker, "host", "?"));
-    struct buf ranks = {0};
-    describe_ranks(&ranks, json_get(worker, "ranks"));
-    append_line(out, "", "ranks", buf_text(&ranks));
-    buf_free(&ranks);
+    struct ranks ranks = {0};
+    ranks_from_json(&ranks, json_get(worker, "ranks"));
+    buf_puts(out, "ranks=");
+    ranks_format(out, &ranks);
+    buf_puts(out, "\n");
+    ranks_free(&ranks);
     append_fields(out, worker, (const char *const[]){"kernel", "driver", "cuda", NULL});
     append_members(out, "nccl.", json_get(worker, "nccl"));
     append_members(out, "env.", json_get(worker, "settings"));
@@ -80,18 +96,27 @@ static void append_worker(struct buf *out, const cJSON *worker)
     }
 }
 
-void manifest_render(struct buf *out, const cJSON *result)
+void manifest_render(struct buf *out, const struct result *result)
 {
-    append_fields(out, result,
-                  (const char *const[]){"run", "verdict", "reason", "started", "ended", "backend",
-                                        "world_size", "tested", "untested", "exclude", "command",
-                                        NULL});
-    append_value(out, "", "plan", json_get(json_get(result, "plan"), "name"));
-    append_value(out, "", "pgstore_version", json_get(result, "version"));
-    const cJSON *item;
-    cJSON_ArrayForEach(item, json_get(result, "injected"))
-        append_value(out, "injected.", json_text(item, "host", "?"), json_get(item, "fault"));
+    append_text(out, "run", result->run);
+    if (result->verdict != VERDICT_NONE)
+        append_text(out, "verdict", verdict_names[result->verdict]);
+    append_text(out, "reason", result->reason);
+    append_text(out, "started", result->started);
+    append_text(out, "ended", result->ended);
+    append_text(out, "backend", result->backend);
+    buf_printf(out, "world_size=%d\n", result->world_size);
+    append_hosts(out, "tested", &result->tested);
+    append_hosts(out, "untested", &result->untested);
+    append_hosts(out, "exclude", &result->exclude);
+    append_text(out, "command", result->command);
+    append_value(out, "", "plan", json_get(result->plan, "name"));
+    append_text(out, "pgstore_version", result->version);
+    for (size_t i = 0; i < result->injected_count; i++)
+        append_line(out, "injected.", known_or(result->injected[i].host, "?"),
+                    known_or(result->injected[i].fault, "?"));
     append_steps(out, result);
-    cJSON_ArrayForEach(item, json_get(result, "inventory"))
-        append_worker(out, item);
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, result->inventory)
+        append_worker(out, worker);
 }

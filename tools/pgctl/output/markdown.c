@@ -26,11 +26,11 @@ static void append_text(struct buf *out, const char *text)
     buf_free(&line);
 }
 
-static void append_described(struct buf *out, void (*describe)(struct buf *, const cJSON *),
-                             const cJSON *subject)
+static void append_described(struct buf *out, void (*describe)(struct buf *, const struct result *),
+                             const struct result *result)
 {
     struct buf text = {0};
-    describe(&text, subject);
+    describe(&text, result);
     append_text(out, buf_text(&text));
     buf_free(&text);
 }
@@ -80,29 +80,32 @@ static void append_section(struct buf *out, const char *heading, struct grid *gr
     grid_free(grid);
 }
 
-static void append_finding(struct buf *out, const cJSON *finding)
+static void append_finding(struct buf *out, const struct finding *finding)
 {
     buf_puts(out, "\n### ");
-    append_text(out, json_text(finding, "severity", "note"));
+    append_text(out, severity_names[finding->severity]);
     buf_puts(out, ": ");
-    append_text(out, json_text(finding, "kind", "?"));
+    append_text(out, finding_kind_name(finding));
     buf_puts(out, " ");
-    append_described(out, describe_accused, finding);
+    struct buf text = {0};
+    describe_accused(&text, finding);
+    append_text(out, buf_text(&text));
+    buf_free(&text);
     buf_puts(out, "\n\n");
-    append_item(out, "Step", json_text(finding, "step", ""));
-    append_item(out, "Evidence", json_text(finding, "evidence", ""));
-    const cJSON *endpoint;
-    cJSON_ArrayForEach(endpoint, json_get(finding, "endpoints")) {
-        struct buf text = {0};
-        describe_endpoint(&text, endpoint);
+    append_item(out, "Step", known_or(finding->step, ""));
+    append_item(out, "Evidence", finding->evidence);
+    for (size_t i = 0; i < finding->endpoint_count; i++) {
+        describe_endpoint(&text, &finding->endpoints[i]);
         append_item(out, "At", buf_text(&text));
         buf_free(&text);
     }
-    append_item(out, "Ranks kept waiting", json_text(finding, "waiting", ""));
-    append_item(out, "Advice", json_text(finding, "advice", ""));
+    ranks_format(&text, &finding->waiting);
+    append_item(out, "Ranks kept waiting", buf_text(&text));
+    buf_free(&text);
+    append_item(out, "Advice", finding->advice);
 }
 
-static void append_verdict(struct buf *out, const cJSON *result)
+static void append_verdict(struct buf *out, const struct result *result)
 {
     buf_puts(out, "# ");
     append_described(out, describe_run, result);
@@ -116,13 +119,13 @@ static void append_verdict(struct buf *out, const cJSON *result)
     for (size_t row = 0; row < grid_row_count(&facts); row++)
         append_item(out, grid_cell(&facts, row, 0), grid_cell(&facts, row, 1));
     grid_free(&facts);
-    append_item(out, "Command", json_text(result, "command", ""));
+    append_item(out, "Command", known_or(result->command, ""));
 }
 
-void markdown_render(struct buf *out, const cJSON *result)
+void markdown_render(struct buf *out, const struct result *result)
 {
     append_verdict(out, result);
-    const cJSON **findings = describe_sort_findings(result);
+    const struct finding **findings = describe_sort_findings(&result->findings);
     if (findings[0])
         buf_puts(out, "\n## Findings\n");
     for (size_t i = 0; findings[i]; i++)
@@ -132,10 +135,9 @@ void markdown_render(struct buf *out, const cJSON *result)
     struct grid grid = {0};
     overview_steps(&grid, result);
     append_section(out, "Steps", &grid);
-    const cJSON *step;
-    cJSON_ArrayForEach(step, json_get(result, "steps")) {
+    RESULT_FOREACH_STEP(step, result) {
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
-            char *heading = xasprintf("%s: %s", json_text(step, "name", "?"), table->name);
+            char *heading = xasprintf("%s: %s", known_or(step->name, "?"), table->name);
             overview_figures(&grid, step, table, MOST_FIGURES);
             append_section(out, heading, &grid);
             free(heading);

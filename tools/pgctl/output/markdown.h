@@ -1,6 +1,6 @@
 /* summary.md: a result to paste into a ticket. */
 #pragma once
 
-#include "proto/util/json.h"
+#include "proto/model/result.h"
 
-void markdown_render(struct buf *out, const cJSON *result);
+void markdown_render(struct buf *out, const struct result *result);

@@ -18,28 +18,25 @@ void progress_clear(struct progress *progress)
 }
 
 /* Localising can take minutes more, so what is known is said at once. */
-static void tell_findings(struct progress *progress, const cJSON *status)
+static void tell_findings(struct progress *progress, const struct result *status)
 {
-    int index = 0;
-    const cJSON *finding;
-    cJSON_ArrayForEach(finding, json_get(status, "findings")) {
-        if (index++ < progress->findings_told)
-            continue;
+    for (size_t i = progress->findings_told; i < status->findings.count; i++) {
+        const struct finding *finding = &status->findings.at[i];
         struct buf accused = {0};
         describe_accused(&accused, finding);
         progress_clear(progress);
-        log_info("found: %s %s", json_text(finding, "kind", "?"), buf_text(&accused));
+        log_info("found: %s %s", finding_kind_name(finding), buf_text(&accused));
         buf_free(&accused);
     }
-    progress->findings_told = index;
+    progress->findings_told = status->findings.count;
 }
 
-static void log_progress(struct progress *progress, const cJSON *status)
+static void log_progress(struct progress *progress, const struct result *status)
 {
-    const cJSON *now = json_get(status, "progress");
+    const struct run_progress *now = &status->progress;
     char stage[sizeof progress->stage];
-    snprintf(stage, sizeof stage, "%s %s %s", json_text(status, "state", ""),
-             json_text(now, "step", ""), json_text(now, "purpose", ""));
+    snprintf(stage, sizeof stage, "%s %s %s", result_state_names[status->state],
+             known_or(now->step, ""), known_or(now->purpose, ""));
     if (streq(stage, progress->stage) && clock_now() - progress->logged_at < LOG_INTERVAL)
         return;
     text_copy(progress->stage, sizeof progress->stage, stage);
@@ -50,7 +47,7 @@ static void log_progress(struct progress *progress, const cJSON *status)
     buf_free(&text);
 }
 
-void progress_show(struct progress *progress, const cJSON *status)
+void progress_show(struct progress *progress, const struct result *status)
 {
     tell_findings(progress, status);
     struct terminal terminal = terminal_open(STDERR_FILENO);

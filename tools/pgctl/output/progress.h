@@ -2,16 +2,16 @@
  * each change worth logging. */
 #pragma once
 
-#include "proto/util/json.h"
+#include "proto/model/result.h"
 
 /* Zeroed is fresh. */
 struct progress {
     bool drawn;
     char stage[256];
     int64_t logged_at;
-    int findings_told;
+    size_t findings_told;
 };
 
-void progress_show(struct progress *progress, const cJSON *status);
+void progress_show(struct progress *progress, const struct result *status);
 /* Erases the line, before anything else is printed. */
 void progress_clear(struct progress *progress);

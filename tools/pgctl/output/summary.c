@@ -26,10 +26,10 @@ static void draw_badge(struct terminal *terminal, const char *word)
     free(upper);
 }
 
-void summary_draw_progress(struct terminal *terminal, const cJSON *status)
+void summary_draw_progress(struct terminal *terminal, const struct result *status)
 {
     size_t room = terminal->width - 1;
-    if (streq(json_text(status, "state", NULL), "running")) {
+    if (status->state == RESULT_RUNNING) {
         int filled = (int)(describe_fraction_done(status) * BAR_WIDTH);
         buf_puts(&terminal->text, "[");
         for (int i = 0; i < BAR_WIDTH; i++)
@@ -43,7 +43,7 @@ void summary_draw_progress(struct terminal *terminal, const cJSON *status)
     buf_free(&text);
 }
 
-static void draw_verdict(struct terminal *terminal, const cJSON *result)
+static void draw_verdict(struct terminal *terminal, const struct result *result)
 {
     struct buf line = {0}, conclusion = {0};
     describe_run(&line, result);
@@ -57,7 +57,7 @@ static void draw_verdict(struct terminal *terminal, const cJSON *result)
     buf_free(&line);
     buf_free(&conclusion);
 
-    if (streq(json_text(result, "state", NULL), "running")) {
+    if (result->state == RESULT_RUNNING) {
         summary_draw_progress(terminal, result);
         terminal_newline(terminal);
     }
@@ -76,43 +76,44 @@ static void draw_detail(struct terminal *terminal, const char *label, const char
     terminal_wrap(terminal, FINDING_INDENT, text);
 }
 
-static void draw_endpoints(struct terminal *terminal, const cJSON *endpoints)
+static void draw_endpoints(struct terminal *terminal, const struct finding *finding)
 {
     /* A whole host's devices say no more than its name does. */
-    if (cJSON_GetArraySize(endpoints) > MOST_ENDPOINTS)
+    if (finding->endpoint_count > MOST_ENDPOINTS)
         return;
-    const cJSON *endpoint;
-    cJSON_ArrayForEach(endpoint, endpoints) {
+    for (size_t i = 0; i < finding->endpoint_count; i++) {
         struct buf text = {0};
-        describe_endpoint(&text, endpoint);
+        describe_endpoint(&text, &finding->endpoints[i]);
         draw_detail(terminal, "At: ", buf_text(&text));
         buf_free(&text);
     }
 }
 
-static void draw_finding(struct terminal *terminal, const cJSON *finding)
+static void draw_finding(struct terminal *terminal, const struct finding *finding)
 {
     terminal_pad(terminal, 2);
-    draw_badge(terminal, json_text(finding, "severity", "note"));
-    terminal_write(terminal, STYLE_BOLD, json_text(finding, "kind", "?"));
+    draw_badge(terminal, severity_names[finding->severity]);
+    terminal_write(terminal, STYLE_BOLD, finding_kind_name(finding));
     terminal_pad(terminal, 2);
     struct buf subject = {0};
     describe_accused(&subject, finding);
-    if (json_text(finding, "step", NULL))
-        buf_printf(&subject, "%sin step %s", subject.length ? ", " : "",
-                   json_text(finding, "step", ""));
+    if (finding->step)
+        buf_printf(&subject, "%sin step %s", subject.length ? ", " : "", finding->step);
     terminal_wrap(terminal, FINDING_INDENT, buf_text(&subject));
     buf_free(&subject);
 
-    draw_detail(terminal, "", json_text(finding, "evidence", ""));
-    draw_endpoints(terminal, json_get(finding, "endpoints"));
-    draw_detail(terminal, "Ranks kept waiting: ", json_text(finding, "waiting", ""));
-    draw_detail(terminal, "Advice: ", json_text(finding, "advice", ""));
+    draw_detail(terminal, "", finding->evidence);
+    draw_endpoints(terminal, finding);
+    struct buf waiting = {0};
+    ranks_format(&waiting, &finding->waiting);
+    draw_detail(terminal, "Ranks kept waiting: ", buf_text(&waiting));
+    buf_free(&waiting);
+    draw_detail(terminal, "Advice: ", finding->advice);
 }
 
-void summary_draw_findings(struct terminal *terminal, const cJSON *result)
+void summary_draw_findings(struct terminal *terminal, const struct findings *list)
 {
-    const cJSON **findings = describe_sort_findings(result);
+    const struct finding **findings = describe_sort_findings(list);
     if (findings[0])
         terminal_heading(terminal, "Findings");
     size_t count = 0;
@@ -125,6 +126,11 @@ void summary_draw_findings(struct terminal *terminal, const cJSON *result)
     free(findings);
 }
 
+static void draw_findings(struct terminal *terminal, const struct result *result)
+{
+    summary_draw_findings(terminal, &result->findings);
+}
+
 /* Frees the grid. */
 static void draw_section(struct terminal *terminal, const char *heading, struct grid *grid)
 {
@@ -135,16 +141,16 @@ static void draw_section(struct terminal *terminal, const char *heading, struct 
     grid_free(grid);
 }
 
-static void draw_steps(struct terminal *terminal, const cJSON *result)
+static void draw_steps(struct terminal *terminal, const struct result *result)
 {
     struct grid grid = {0};
     overview_steps(&grid, result);
     draw_section(terminal, "Steps", &grid);
 }
 
-static void draw_workers(struct terminal *terminal, const cJSON *status)
+static void draw_workers(struct terminal *terminal, const struct result *status)
 {
-    if (!json_get(status, "workers"))
+    if (!status->workers)
         return;
     struct grid grid = {0};
     overview_workers(&grid, status);
@@ -154,35 +160,35 @@ static void draw_workers(struct terminal *terminal, const cJSON *status)
     draw_section(terminal, "Workers", &grid);
 }
 
-static void draw_step_figures(struct terminal *terminal, const cJSON *step)
+static void draw_step_figures(struct terminal *terminal, const struct step_result *step)
 {
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         struct grid grid = {0};
         overview_figures(&grid, step, table, MOST_FIGURES);
-        char *heading = xasprintf("%s: %s", json_text(step, "name", "?"), table->name);
+        char *heading = xasprintf("%s: %s", known_or(step->name, "?"), table->name);
         draw_section(terminal, heading, &grid);
         free(heading);
     }
 }
 
 /* The step under way comes first, where a screen has room for it. */
-static void draw_figures(struct terminal *terminal, const cJSON *result)
+static void draw_figures(struct terminal *terminal, const struct result *result)
 {
-    const char *name = json_text(json_get(result, "progress"), "step", NULL);
-    const cJSON *current = overview_find_step(result, name), *step;
-    draw_step_figures(terminal, current);
-    cJSON_ArrayForEach(step, json_get(result, "steps"))
+    const struct step_result *current = result_find_step(result, result->progress.step);
+    if (current)
+        draw_step_figures(terminal, current);
+    RESULT_FOREACH_STEP(step, result)
         if (step != current)
             draw_step_figures(terminal, step);
 }
 
-void summary_draw(struct terminal *terminal, const cJSON *result, enum summary_order order)
+void summary_draw(struct terminal *terminal, const struct result *result, enum summary_order order)
 {
-    typedef void section(struct terminal *, const cJSON *);
+    typedef void section(struct terminal *, const struct result *);
     static section *const sections[][6] = {
-        [SUMMARY_VERDICT_FIRST] = {draw_verdict, summary_draw_findings, draw_workers, draw_steps,
+        [SUMMARY_VERDICT_FIRST] = {draw_verdict, draw_findings, draw_workers, draw_steps,
                                    draw_figures},
-        [SUMMARY_VERDICT_LAST] = {draw_figures, draw_steps, draw_workers, summary_draw_findings,
+        [SUMMARY_VERDICT_LAST] = {draw_figures, draw_steps, draw_workers, draw_findings,
                                   draw_verdict},
     };
     for (section *const *draw = sections[order]; *draw; draw++)

@@ -1,7 +1,7 @@
 /* A result, or a status document, on the terminal. */
 #pragma once
 
-#include "proto/util/json.h"
+#include "proto/model/result.h"
 #include "tools/pgctl/output/terminal.h"
 
 enum summary_order {
@@ -9,8 +9,8 @@ enum summary_order {
     SUMMARY_VERDICT_LAST,  /* what a run leaves above the prompt */
 };
 
-void summary_draw(struct terminal *terminal, const cJSON *result, enum summary_order order);
-/* Draws the `findings` of any document, under a heading; nothing if there are none. */
-void summary_draw_findings(struct terminal *terminal, const cJSON *result);
+void summary_draw(struct terminal *terminal, const struct result *result, enum summary_order order);
+/* Under a heading; nothing if there are none. */
+void summary_draw_findings(struct terminal *terminal, const struct findings *list);
 /* One line, without its end: a bar, the step under way, the time left. */
-void summary_draw_progress(struct terminal *terminal, const cJSON *status);
+void summary_draw_progress(struct terminal *terminal, const struct result *status);
