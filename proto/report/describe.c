@@ -191,10 +191,25 @@ void describe_hosts(struct buf *out, const struct strings *names)
         hostlist_format(out, (const char *const *)names->at, names->count);
 }
 
+void describe_parts(struct buf *out, const struct finding *finding)
+{
+    size_t start = out->length;
+    for (size_t i = 0; i < finding->part_count; i++) {
+        /* Hosts and GPUs are told by the finding's hosts and ranks. */
+        const struct part_name *part = &finding->parts[i];
+        if (part->kind != PART_HOST && part->kind != PART_GPU)
+            buf_printf(out, "%s%s %s", out->length > start ? ", " : "", part_kind_names[part->kind],
+                       part->name);
+    }
+    if (out->length > start && finding->hosts.count > 0)
+        buf_puts(out, " on ");
+    describe_hosts(out, &finding->hosts);
+}
+
 void describe_accused(struct buf *out, const struct finding *finding)
 {
     size_t start = out->length;
-    describe_hosts(out, &finding->hosts);
+    describe_parts(out, finding);
     if (finding->ranks.count == 0)
         return;
     buf_puts(out, out->length > start ? " (" : "(");

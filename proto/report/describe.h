@@ -41,7 +41,9 @@ void describe_count(struct buf *out, int64_t count, const char *noun);
 
 /* "gpu[01-04]" */
 void describe_hosts(struct buf *out, const struct strings *names);
-/* "gpu03 (rank 17)" */
+/* "gpu03", "rail 1 on gpu[01-04]", "switch leaf2"; nothing if it accuses nobody. */
+void describe_parts(struct buf *out, const struct finding *finding);
+/* The same with their ranks: "gpu03 (rank 17)" */
 void describe_accused(struct buf *out, const struct finding *finding);
 /* "gpu03 rank 17, GPU-1a2b, 0000:3b:00.0, mlx5_0"; nothing if no device is known. */
 void describe_endpoint(struct buf *out, const struct endpoint *endpoint);

@@ -131,8 +131,11 @@ static void add_findings(struct map *families, const struct result *status)
     }
 
     for (size_t i = 0; i < status->exclude.count; i++)
-        *gauge(families, "host_excluded", "1 for a host with a confirmed failure.",
+        *gauge(families, "host_excluded", "1 for a host with a confirmed failure, to be drained.",
                LABELS({"host", status->exclude.at[i]})) = 1;
+    for (size_t i = 0; i < status->avoid.count; i++)
+        *gauge(families, "host_avoided", "1 for a host that the next job should start without.",
+               LABELS({"host", status->avoid.at[i]})) = 1;
 }
 
 /* A column's unit may be part of its name, as in "mean (us)". */

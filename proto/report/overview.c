@@ -23,6 +23,24 @@ static void add_hosts_fact(struct grid *grid, const char *name, const struct str
     buf_free(&text);
 }
 
+static void add_what_to_do(struct grid *grid, const struct result *result)
+{
+    struct buf exclude = {0}, avoid = {0};
+    describe_hosts(&exclude, &result->exclude);
+    describe_hosts(&avoid, &result->avoid);
+    if (exclude.length > 0) {
+        grid_add(grid, "Exclude");
+        strings_addf(&grid->cells, "%s (drain %s)", buf_text(&exclude),
+                     result->exclude.count == 1 ? "it" : "them");
+    }
+    if (avoid.length > 0 && !streq(buf_text(&avoid), buf_text(&exclude))) {
+        grid_add(grid, "Avoid");
+        strings_addf(&grid->cells, "%s (start the next job elsewhere)", buf_text(&avoid));
+    }
+    buf_free(&exclude);
+    buf_free(&avoid);
+}
+
 void overview_facts(struct grid *grid, const struct result *result)
 {
     grid_add_column(grid, "", NULL, false);
@@ -36,7 +54,7 @@ void overview_facts(struct grid *grid, const struct result *result)
     buf_free(&text);
     add_hosts_fact(grid, "Tested", &result->tested);
     add_hosts_fact(grid, "Untested", &result->untested);
-    add_hosts_fact(grid, "Exclude", &result->exclude);
+    add_what_to_do(grid, result);
     for (size_t i = 0; i < result->injected_count; i++)
         buf_printf(&text, "%s%s on %s", text.length ? "; " : "",
                    known_or(result->injected[i].fault, "?"),
@@ -45,11 +63,34 @@ void overview_facts(struct grid *grid, const struct result *result)
     buf_free(&text);
 }
 
+void overview_consequences(struct grid *grid, const struct finding *finding)
+{
+    grid_add_column(grid, "", NULL, false);
+    grid_add_column(grid, "", NULL, false);
+    add_hosts_fact(grid, "Hosts affected", &finding->affected);
+    struct buf waiting = {0};
+    ranks_format(&waiting, &finding->waiting);
+    add_fact(grid, "Ranks kept waiting", buf_text(&waiting));
+    buf_free(&waiting);
+    add_fact(grid, "Advice", finding->advice);
+}
+
+/* Rounded up, so that it never claims more than the step could see. */
+static void add_sensitivity(struct grid *grid, double sensitivity)
+{
+    if (sensitivity > 0)
+        strings_addf(&grid->cells, "%.0f%% slower",
+                     fmax(ceil(100 * fmin(sensitivity, 1) - 1e-6), 1));
+    else
+        grid_add(grid, "");
+}
+
 void overview_steps(struct grid *grid, const struct result *result)
 {
     grid_add_column(grid, "step", NULL, false);
     grid_add_column(grid, "outcome", NULL, false);
     grid_add_column(grid, "rows", NULL, true);
+    grid_add_column(grid, "sensitivity", NULL, true);
     grid_add_column(grid, "reason", NULL, false);
     RESULT_FOREACH_STEP(step, result) {
         grid_add(grid, known_or(step->name, "?"));
@@ -57,6 +98,7 @@ void overview_steps(struct grid *grid, const struct result *result)
                          step->state == STEP_PENDING;
         grid_add(grid, unreached ? "not run" : describe_step_outcome(step));
         grid_add_count(grid, step->rows);
+        add_sensitivity(grid, step->sensitivity);
         grid_add(grid, known_or(step->reason, ""));
     }
     grid_drop_empty_columns(grid);

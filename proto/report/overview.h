@@ -7,6 +7,8 @@
 
 /* The run's id, times, hosts and so on: one name and one value a row. */
 void overview_facts(struct grid *grid, const struct result *result);
+/* Likewise for a finding: who else suffers from it, and what to do. */
+void overview_consequences(struct grid *grid, const struct finding *finding);
 void overview_steps(struct grid *grid, const struct result *result);
 /* Worst first. */
 void overview_workers(struct grid *grid, const struct result *status);

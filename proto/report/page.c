@@ -114,11 +114,11 @@ static void append_finding(struct buf *out, const struct finding *finding)
     buf_puts(out, "</p>\n<dl>");
     append_term(out, "Step", known_or(finding->step, ""));
     append_endpoints(out, finding);
-    struct buf waiting = {0};
-    ranks_format(&waiting, &finding->waiting);
-    append_term(out, "Ranks kept waiting", buf_text(&waiting));
-    buf_free(&waiting);
-    append_term(out, "Advice", finding->advice);
+    struct grid rest = {0};
+    overview_consequences(&rest, finding);
+    for (size_t row = 0; row < grid_row_count(&rest); row++)
+        append_term(out, grid_cell(&rest, row, 0), grid_cell(&rest, row, 1));
+    grid_free(&rest);
     buf_puts(out, "</dl></article>\n");
 }
 

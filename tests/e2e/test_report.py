@@ -147,6 +147,67 @@ def test_a_part_s_record_across_saved_runs(cluster):
     assert record("--gpu", "gpu-2-1") == [("first", "silent")]
 
 
+def shown(cluster, result):
+    """The terminal's text and the page's, each with single spaces."""
+    (cluster.folder / "shown.json").write_text(json.dumps(result))
+    terminal = cluster.pgctl("status", "shown.json").stdout
+    page = Page(cluster.pgctl("report", "shown.json").stdout.replace("<", " <")).text
+    return [" ".join(text.split()) for text in (terminal, page)]
+
+
+def test_avoid_is_shown_unless_it_repeats_exclude(cluster):
+    result = troubled(HOSTS[:4])
+    for text in shown(cluster, result | {"avoid": "gpu[003-004]"}):
+        assert "Exclude gpu003 (drain it) Avoid gpu[003-004] (start the next job elsewhere)" in text
+    for text in shown(cluster, result | {"exclude": "", "avoid": "gpu003"}):
+        assert "Avoid gpu003 (start" in text and "drain" not in text
+    for text in shown(cluster, result | {"avoid": "gpu003"}) + shown(cluster, result):
+        assert "Exclude gpu003" in text and "Avoid" not in text
+
+
+def test_the_list_of_runs_has_avoid(cluster):
+    (cluster.folder / "saved").mkdir()
+    save(
+        cluster.folder / "saved/new", troubled(HOSTS[:4]) | {"avoid": "gpu[003-004]", "ended": "2"}
+    )
+    save(cluster.folder / "saved/old", troubled(HOSTS[:4]) | {"ended": "1"})
+    runs = cluster.pgctl("runs", "saved", "--json").json
+    assert [run["avoid"] for run in runs] == ["gpu[003-004]", "gpu003"]
+
+
+def test_json_keeps_what_this_release_does_not_know(cluster):
+    result = troubled(HOSTS[:4]) | {"later": {"field": 1}}
+    result["steps"] = [{"name": "new", "verdict": "undreamt of", "later": 2}]
+    assert cluster.pgctl("status", save(cluster.folder / "new", result), "--json").json == result
+
+
+def test_a_step_says_what_it_would_have_seen(cluster):
+    result = made_up_result(HOSTS[:4])
+    assert all("sensitivity" not in text for text in shown(cluster, result))
+    for sensitivity, words in ((0.07, "7% slower"), (0.071, "8% slower"), (0.001, "1% slower")):
+        result["steps"][1]["sensitivity"] = sensitivity
+        for text in shown(cluster, result):
+            assert f"sensitivity collective pass 0 pairs pass 0 {words}" in text
+
+
+def test_parts_of_the_fabric_are_named_with_the_hosts_behind_them(cluster):
+    rail = {"kind": "slow_rail", "severity": "fail", "hosts": HOSTS[:2], "ranks": [1, 9]}
+    rail |= {"parts": [{"kind": "rail", "name": "1"}]}
+    switch = {"kind": "slow_fabric", "severity": "fail", "affected": "gpu[003-004]"}
+    switch |= {"parts": [{"kind": "switch", "name": "leaf2"}]}
+    for text in shown(cluster, made_up_result(HOSTS[:4], findings=[rail, switch])):
+        assert re.search(r"slow_rail:? rail 1 on gpu\[001-002\] \(ranks 1,9\)", text)
+        assert re.search(r"slow_fabric:? switch leaf2 Hosts affected:? gpu\[003-004\]", text)
+
+
+def test_unjudged_reads_well_without_an_accused(cluster):
+    unjudged = {"kind": "unjudged", "severity": "warn", "step": "pairs", "hosts": [], "ranks": []}
+    unjudged |= {"evidence": "one pair has no peer", "advice": "Add a host."}
+    terminal, page = shown(cluster, made_up_result(HOSTS[:2], verdict="warn", findings=[unjudged]))
+    assert "WARN unjudged in step pairs one pair has no peer Advice: Add a host." in terminal
+    assert "warn unjudged one pair has no peer Step pairs Advice Add a host." in page
+
+
 def compare(cluster, figures, before=None, **fields):
     for name, result in (
         ("a", made_up_result(HOSTS[:4], before)),

@@ -94,6 +94,25 @@ static void time_left_counts_the_steps_to_come(void **state)
                  "25%, about 15 s left");
 }
 
+static void every_file_says_whom_to_drain_and_whom_to_avoid(void **state)
+{
+    const char *result = "{'run': 'r', 'exclude': 'a', 'avoid': 'a,b'}";
+    expect_shown(markdown_render, result,
+                 "- Exclude: a (drain it)\n- Avoid: a,b (start the next job elsewhere)\n");
+    expect_shown(manifest_render, result, "\nexclude=a\navoid=a,b\n");
+    expect_shown(manifest_render, "{'run': 'r'}", "\nexclude=\navoid=\n");
+    expect_shown(metrics_render, result, "\npgstore_host_excluded{host=\"a\"} 1\n#");
+    expect_shown(metrics_render, result,
+                 "\npgstore_host_avoided{host=\"a\"} 1\npgstore_host_avoided{host=\"b\"} 1\n");
+}
+
+static void a_finding_that_accuses_nobody_has_a_bare_heading(void **state)
+{
+    expect_shown(markdown_render,
+                 "{'findings': [{'kind': 'unjudged', 'severity': 'warn', 'step': 'pairs'}]}",
+                 "\n### warn: unjudged\n\n- Step: pairs\n");
+}
+
 static void a_narrow_terminal_wraps_text_and_never_a_number(void **state)
 {
     struct grid grid = {0};
@@ -146,6 +165,8 @@ int main(void)
         cmocka_unit_test(files_keep_a_name_on_its_line),
         cmocka_unit_test(metrics_escape_labels_and_never_repeat_a_series),
         cmocka_unit_test(time_left_counts_the_steps_to_come),
+        cmocka_unit_test(every_file_says_whom_to_drain_and_whom_to_avoid),
+        cmocka_unit_test(a_finding_that_accuses_nobody_has_a_bare_heading),
         cmocka_unit_test(a_narrow_terminal_wraps_text_and_never_a_number),
         cmocka_unit_test(a_trace_gives_each_rank_and_lane_a_track),
     };

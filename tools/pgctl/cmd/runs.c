@@ -35,9 +35,10 @@ static void add_findings(struct grid *grid, const struct findings *findings)
         if (finding->severity == SEVERITY_NOTE)
             continue;
         buf_printf(&text, "%s%s", text.length ? ", " : "", finding_kind_name(finding));
-        if (finding->hosts.count > 0)
-            buf_puts(&text, " ");
-        describe_hosts(&text, &finding->hosts);
+        struct buf parts = {0};
+        describe_parts(&parts, finding);
+        buf_printf(&text, "%s%s", parts.length ? " " : "", buf_text(&parts));
+        buf_free(&parts);
     }
     grid_take(grid, &text);
 }
@@ -87,6 +88,11 @@ static cJSON *ask_daemon(const struct runs_options *options, int *status)
     cJSON *reply = client_ask(&options->client, request, status);
     cJSON *runs = cJSON_DetachItemFromObjectCaseSensitive(reply, "runs");
     cJSON_Delete(reply);
+    /* The daemon hands out summaries as they were stored, some from before `avoid`. */
+    cJSON *summary;
+    cJSON_ArrayForEach(summary, runs)
+        if (cJSON_IsObject(summary) && !json_get(summary, "avoid"))
+            json_add_text(summary, "avoid", json_text(summary, "exclude", ""));
     return runs;
 }
 

@@ -69,6 +69,8 @@ static void append_steps(struct buf *out, const struct result *result)
         append_text(out, "probe", step->probe);
         append_text(out, "reason", step->reason);
         buf_printf(out, "rows=%lld\n", (long long)step->rows);
+        if (step->sensitivity > 0)
+            buf_printf(out, "sensitivity=%.3g\n", step->sensitivity);
         append_fields(out, planned, (const char *const[]){"clean_env", NULL});
         append_members(out, "env.", json_get(planned, "env"));
         planned = planned ? planned->next : NULL;
@@ -109,6 +111,7 @@ void manifest_render(struct buf *out, const struct result *result)
     append_hosts(out, "tested", &result->tested);
     append_hosts(out, "untested", &result->untested);
     append_hosts(out, "exclude", &result->exclude);
+    append_hosts(out, "avoid", &result->avoid);
     append_text(out, "command", result->command);
     append_value(out, "", "plan", json_get(result->plan, "name"));
     append_text(out, "pgstore_version", result->version);

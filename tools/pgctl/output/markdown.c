@@ -86,9 +86,9 @@ static void append_finding(struct buf *out, const struct finding *finding)
     append_text(out, severity_names[finding->severity]);
     buf_puts(out, ": ");
     append_text(out, finding_kind_name(finding));
-    buf_puts(out, " ");
     struct buf text = {0};
     describe_accused(&text, finding);
+    buf_puts(out, text.length ? " " : "");
     append_text(out, buf_text(&text));
     buf_free(&text);
     buf_puts(out, "\n\n");
@@ -99,10 +99,11 @@ static void append_finding(struct buf *out, const struct finding *finding)
         append_item(out, "At", buf_text(&text));
         buf_free(&text);
     }
-    ranks_format(&text, &finding->waiting);
-    append_item(out, "Ranks kept waiting", buf_text(&text));
-    buf_free(&text);
-    append_item(out, "Advice", finding->advice);
+    struct grid rest = {0};
+    overview_consequences(&rest, finding);
+    for (size_t row = 0; row < grid_row_count(&rest); row++)
+        append_item(out, grid_cell(&rest, row, 0), grid_cell(&rest, row, 1));
+    grid_free(&rest);
 }
 
 static void append_verdict(struct buf *out, const struct result *result)

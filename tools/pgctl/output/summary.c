@@ -73,6 +73,7 @@ static void draw_detail(struct terminal *terminal, const char *label, const char
         return;
     terminal_pad(terminal, FINDING_INDENT);
     terminal_write(terminal, STYLE_DIM, label);
+    terminal_write(terminal, STYLE_DIM, *label ? ": " : "");
     terminal_wrap(terminal, FINDING_INDENT, text);
 }
 
@@ -84,7 +85,7 @@ static void draw_endpoints(struct terminal *terminal, const struct finding *find
     for (size_t i = 0; i < finding->endpoint_count; i++) {
         struct buf text = {0};
         describe_endpoint(&text, &finding->endpoints[i]);
-        draw_detail(terminal, "At: ", buf_text(&text));
+        draw_detail(terminal, "At", buf_text(&text));
         buf_free(&text);
     }
 }
@@ -104,11 +105,11 @@ static void draw_finding(struct terminal *terminal, const struct finding *findin
 
     draw_detail(terminal, "", finding->evidence);
     draw_endpoints(terminal, finding);
-    struct buf waiting = {0};
-    ranks_format(&waiting, &finding->waiting);
-    draw_detail(terminal, "Ranks kept waiting: ", buf_text(&waiting));
-    buf_free(&waiting);
-    draw_detail(terminal, "Advice: ", finding->advice);
+    struct grid rest = {0};
+    overview_consequences(&rest, finding);
+    for (size_t row = 0; row < grid_row_count(&rest); row++)
+        draw_detail(terminal, grid_cell(&rest, row, 0), grid_cell(&rest, row, 1));
+    grid_free(&rest);
 }
 
 void summary_draw_findings(struct terminal *terminal, const struct findings *list)
