@@ -1,10 +1,17 @@
 #include "tests/unit/unit.h"
 
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "proto/report/describe.h"
 #include "proto/report/metrics.h"
+#include "proto/util/log.h"
 #include "tools/pgctl/output/csv.h"
 #include "tools/pgctl/output/manifest.h"
 #include "tools/pgctl/output/markdown.h"
+#include "tools/pgctl/output/progress.h"
+#include "tools/pgctl/output/summary.h"
 #include "tools/pgctl/output/table.h"
 #include "tools/pgctl/output/trace.h"
 
@@ -113,6 +120,70 @@ static void a_finding_that_accuses_nobody_has_a_bare_heading(void **state)
                  "\n### warn: unjudged\n\n- Step: pairs\n");
 }
 
+static struct result parse_result(const char *source)
+{
+    cJSON *document = parse(source);
+    struct result result = result_from_json(document);
+    cJSON_Delete(document);
+    return result;
+}
+
+/* Shows a status, and checks the lines logged that start with `prefix`, less that prefix. */
+static void expect_logged(struct progress *progress, const char *source, const char *prefix,
+                          const char *expected)
+{
+    struct result status = parse_result(source);
+    int log = memfd_create("log", 0), saved = dup(STDERR_FILENO);
+    assert_true(log >= 0 && saved >= 0);
+    log_init("pgctl", false);
+    dup2(log, STDERR_FILENO);
+    progress_show(progress, &status);
+    dup2(saved, STDERR_FILENO);
+    char text[4096] = "", *rest = text;
+    assert_true(pread(log, text, sizeof text - 1, 0) >= 0);
+    struct buf lines = {0};
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        if (starts_with(line, prefix))
+            buf_printf(&lines, "%s\n", line + strlen(prefix));
+    assert_string_equal(buf_text(&lines), expected);
+    buf_free(&lines);
+    result_free(&status);
+    close(log);
+    close(saved);
+}
+
+#define FAILURE(kind, fields) "{'kind': '" kind "', 'severity': 'fail', " fields "}"
+#define PATH(a, b) FAILURE("slow_path", "'scope': 'path', 'hosts': ['" a "', '" b "']")
+#define ABSENT_C FAILURE("absent", "'hosts': ['c']")
+#define DEAD_A FAILURE("dead", "'hosts': ['a'], 'ranks': [0], 'evidence': 'it crashed'")
+#define DEAD_B FAILURE("dead", "'hosts': ['b'], 'ranks': [1]")
+
+static void each_finding_is_announced_once(void **state)
+{
+    static const struct {
+        const char *findings, *announced;
+    } polls[] = {
+        {ABSENT_C, "absent c\n"},
+        {DEAD_A "," ABSENT_C, "dead a (rank 0)\n"},
+        {FAILURE("dead", "'hosts': ['a'], 'ranks': [0], 'scope': 'host', 'evidence': 'twice'"), ""},
+        {DEAD_B, "dead b (rank 1)\n"},
+        {FAILURE("dead", "'hosts': ['a', 'b'], 'ranks': [0, 1]") "," ABSENT_C, ""},
+        {FAILURE("dead", "'hosts': ['a'], 'ranks': [0, 2]"), "dead a (ranks 0,2)\n"},
+        {PATH("a", "b") "," PATH("a", "c"), "slow_path a,b\nslow_path a,c\n"},
+        {PATH("b", "c") "," PATH("a", "b"), "slow_path b,c\n"},
+        {"{'kind': 'unjudged', 'severity': 'note', 'step': 'pairs'}", ""},
+        {"{'kind': 'unjudged', 'severity': 'warn', 'step': 'pairs'}", "unjudged in step pairs\n"},
+        {"{'kind': 'unjudged', 'severity': 'warn', 'step': 'pairs'}", ""},
+    };
+    struct progress progress = {0};
+    for (size_t i = 0; i < COUNT_OF(polls); i++) {
+        char *status = xasprintf("{'findings': [%s]}", polls[i].findings);
+        expect_logged(&progress, status, "pgctl: found: ", polls[i].announced);
+        free(status);
+    }
+    progress_finish(&progress);
+}
+
 static void a_narrow_terminal_wraps_text_and_never_a_number(void **state)
 {
     struct grid grid = {0};
@@ -167,6 +238,7 @@ int main(void)
         cmocka_unit_test(time_left_counts_the_steps_to_come),
         cmocka_unit_test(every_file_says_whom_to_drain_and_whom_to_avoid),
         cmocka_unit_test(a_finding_that_accuses_nobody_has_a_bare_heading),
+        cmocka_unit_test(each_finding_is_announced_once),
         cmocka_unit_test(a_narrow_terminal_wraps_text_and_never_a_number),
         cmocka_unit_test(a_trace_gives_each_rank_and_lane_a_track),
     };

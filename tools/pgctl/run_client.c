@@ -292,7 +292,7 @@ static int execute(struct run_client *self)
         status = submit(self);
     if (status == 0)
         status = follow(self);
-    progress_clear(&self->progress);
+    progress_finish(&self->progress);
     return status;
 }
 

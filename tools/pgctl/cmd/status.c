@@ -71,7 +71,7 @@ static int watch(struct run_source *source, const char *run, bool framed, struct
         else
             status = source->client->failure;
     }
-    progress_clear(&progress);
+    progress_finish(&progress);
     if (lines > 0)
         printf("\r\033[%zuA\033[J", lines);
     return status;

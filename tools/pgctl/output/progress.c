@@ -1,6 +1,7 @@
 #include "tools/pgctl/output/progress.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "proto/report/describe.h"
@@ -17,29 +18,82 @@ void progress_clear(struct progress *progress)
     progress->drawn = false;
 }
 
-/* Localising can take minutes more, so what is known is said at once. */
-static void tell_findings(struct progress *progress, const struct result *status)
+void progress_finish(struct progress *progress)
 {
-    for (size_t i = progress->findings_told; i < status->findings.count; i++) {
-        const struct finding *finding = &status->findings.at[i];
-        struct buf accused = {0};
-        describe_accused(&accused, finding);
+    progress_clear(progress);
+    map_clear(&progress->told, NULL);
+    text_replace(&progress->stage, NULL);
+}
+
+/* Notes that this kind of finding has been made about `subject`, which it frees. True the first
+ * time. */
+static bool note_subject(struct progress *progress, const struct finding *finding, char *subject)
+{
+    char *key = xasprintf("%s %s", finding_kind_name(finding), subject);
+    bool first = !map_put_text(&progress->told, key, progress);
+    free(key);
+    free(subject);
+    return first;
+}
+
+/* Until a run ends, its findings are inserted, reworded, merged and withdrawn. What lasts is a
+ * finding's kind and whom it accuses, so one is news if its kind is new for any of them. */
+static bool is_news(struct progress *progress, const struct finding *finding)
+{
+    const struct ranks *ranks = &finding->ranks;
+    const struct strings *hosts = &finding->hosts;
+    bool news = false;
+    for (size_t i = 0; i < ranks->count; i++)
+        news |= note_subject(progress, finding, xasprintf("rank %d", ranks->at[i]));
+    for (size_t i = 0; i < hosts->count; i++)
+        news |= note_subject(progress, finding, xasprintf("host %s", hosts->at[i]));
+    /* Both ends of a new path may be known from other paths. */
+    if (finding->scope == SCOPE_PATH && hosts->count == 2)
+        news |=
+            note_subject(progress, finding, xasprintf("hosts %s %s", hosts->at[0], hosts->at[1]));
+    else if (finding->scope == SCOPE_PATH && ranks->count == 2)
+        news |=
+            note_subject(progress, finding, xasprintf("ranks %d %d", ranks->at[0], ranks->at[1]));
+    if (ranks->count > 0 || hosts->count > 0)
+        return news;
+
+    for (size_t i = 0; i < finding->part_count; i++)
+        news |= note_subject(
+            progress, finding,
+            xasprintf("%s %s", part_kind_names[finding->parts[i].kind], finding->parts[i].name));
+    if (finding->part_count > 0)
+        return news;
+    return note_subject(progress, finding, xasprintf("step %s", known_or(finding->step, "")));
+}
+
+/* Localising can take minutes more, so what is known is said at once. */
+static void tell_findings(struct progress *progress, const struct findings *findings)
+{
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *finding = &findings->at[i];
+        if (finding->severity == SEVERITY_NOTE || !is_news(progress, finding))
+            continue;
+        struct buf subject = {0};
+        describe_accused(&subject, finding);
+        if (subject.length == 0 && finding->step)
+            buf_printf(&subject, "in step %s", finding->step);
         progress_clear(progress);
-        log_info("found: %s %s", finding_kind_name(finding), buf_text(&accused));
-        buf_free(&accused);
+        log_info("found: %s%s%s", finding_kind_name(finding), subject.length ? " " : "",
+                 buf_text(&subject));
+        buf_free(&subject);
     }
-    progress->findings_told = status->findings.count;
 }
 
 static void log_progress(struct progress *progress, const struct result *status)
 {
     const struct run_progress *now = &status->progress;
-    char stage[sizeof progress->stage];
-    snprintf(stage, sizeof stage, "%s %s %s", result_state_names[status->state],
-             known_or(now->step, ""), known_or(now->purpose, ""));
-    if (streq(stage, progress->stage) && clock_now() - progress->logged_at < LOG_INTERVAL)
+    char *stage = xasprintf("%d %d %s %s", status->state, now->diagnosing, known_or(now->step, ""),
+                            known_or(now->purpose, ""));
+    bool changed = !streq(stage, progress->stage);
+    free(progress->stage);
+    progress->stage = stage;
+    if (!changed && clock_now() - progress->logged_at < LOG_INTERVAL)
         return;
-    text_copy(progress->stage, sizeof progress->stage, stage);
     progress->logged_at = clock_now();
     struct buf text = {0};
     describe_progress(&text, status);
@@ -49,7 +103,7 @@ static void log_progress(struct progress *progress, const struct result *status)
 
 void progress_show(struct progress *progress, const struct result *status)
 {
-    tell_findings(progress, status);
+    tell_findings(progress, &status->findings);
     struct terminal terminal = terminal_open(STDERR_FILENO);
     if (!terminal.live) {
         log_progress(progress, status);

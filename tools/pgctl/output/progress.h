@@ -3,15 +3,18 @@
 #pragma once
 
 #include "proto/model/result.h"
+#include "proto/util/map.h"
 
 /* Zeroed is fresh. */
 struct progress {
     bool drawn;
-    char stage[256];
+    char *stage; /* what was last logged, less its figures */
     int64_t logged_at;
-    size_t findings_told;
+    struct map told; /* the kinds of finding announced, each with one of its subjects */
 };
 
 void progress_show(struct progress *progress, const struct result *status);
 /* Erases the line, before anything else is printed. */
 void progress_clear(struct progress *progress);
+/* Erases the line, and frees what it holds. */
+void progress_finish(struct progress *progress);
