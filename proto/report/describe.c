@@ -146,6 +146,14 @@ void describe_progress(struct buf *out, const struct result *result)
         buf_puts(out, known_or(result->reason, describe_outcome(result)));
         return;
     }
+    /* Nobody knows how long a diagnosis takes, and its purpose names the step. */
+    if (progress->diagnosing) {
+        if (progress->purpose && *progress->purpose)
+            buf_puts(out, progress->purpose);
+        else
+            buf_printf(out, "tracing a fault in %s", progress->step);
+        return;
+    }
     buf_printf(out, "%s (step %.0f of %d)", progress->step, progress->step_index + 1.0,
                progress->step_count);
     const char *purpose = known_or(progress->purpose, "");

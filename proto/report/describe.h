@@ -26,7 +26,7 @@ const char *describe_step_outcome(const struct step_result *step);
 void describe_run(struct buf *out, const struct result *result);
 /* "2 failures, 1 warning", "no findings", or why there is no verdict. */
 void describe_conclusion(struct buf *out, const struct result *result);
-/* "collective (step 3 of 4), 40%, about 12 s left" */
+/* "collective (step 3 of 4), 40%, about 12 s left", or what is hung and what is being tried. */
 void describe_progress(struct buf *out, const struct result *result);
 /* From 0 to 1. */
 double describe_fraction_done(const struct result *result);

@@ -65,7 +65,10 @@ static void append_verdict(struct buf *out, const struct result *result)
     append_described(out, describe_conclusion, result);
     buf_puts(out, "</p></div></header>\n");
     if (result->state == RESULT_RUNNING) {
-        buf_printf(out, "<progress value=%.3f></progress><p>", describe_fraction_done(result));
+        buf_puts(out, "<progress");
+        if (!result->progress.diagnosing)
+            buf_printf(out, " value=%.3f", describe_fraction_done(result));
+        buf_puts(out, "></progress><p>");
         append_described(out, describe_progress, result);
         buf_puts(out, "</p>\n");
     }

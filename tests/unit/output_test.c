@@ -6,6 +6,7 @@
 
 #include "proto/report/describe.h"
 #include "proto/report/metrics.h"
+#include "proto/report/page.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/output/csv.h"
 #include "tools/pgctl/output/manifest.h"
@@ -184,6 +185,42 @@ static void each_finding_is_announced_once(void **state)
     progress_finish(&progress);
 }
 
+#define DIAGNOSING(purpose)                                                                \
+    "{'state': 'running', 'progress': {'step': 'soak', 'step_count': 5, 'round_count': 9," \
+    " 'fraction': 0.5, 'step_elapsed': 60, 'diagnosing': true, 'purpose': '" purpose "'}}"
+#define HUNG "soak hung in all_reduce 187 of 4 KiB; "
+
+static void render_live_line(struct buf *out, const struct result *status)
+{
+    struct terminal terminal = {.width = 80};
+    summary_draw_progress(&terminal, status);
+    assert_true(terminal_text_width(buf_text(&terminal.text)) < terminal.width);
+    buf_printf(out, "<%s>", buf_text(&terminal.text));
+    buf_free(&terminal.text);
+}
+
+static void render_page(struct buf *out, const struct result *status)
+{
+    page_render(out, status, NULL);
+}
+
+static void a_diagnosis_shows_its_purpose_and_no_estimate(void **state)
+{
+    const char *pairs = DIAGNOSING(HUNG "testing pairs of hosts");
+    const char *wordy = DIAGNOSING(HUNG "every pair of hosts passed, so trying NCCL_P2P_DISABLE=1");
+    expect_shown(render_live_line, pairs, "<" HUNG "testing pairs of hosts>");
+    expect_shown(render_live_line, wordy, "<soak hung in all_reduce 187 of 4 KiB;...");
+    expect_shown(render_live_line, wordy, " so trying NCCL_P2P_DISABLE=1>");
+    expect_shown(render_live_line, DIAGNOSING(""), "<tracing a fault in soak>");
+    expect_shown(render_page, pairs, "<progress></progress><p>" HUNG "testing pairs of hosts</p>");
+
+    struct progress progress = {0};
+    expect_logged(&progress, pairs, "pgctl: ", HUNG "testing pairs of hosts\n");
+    expect_logged(&progress, DIAGNOSING(HUNG "testing b alone"),
+                  "pgctl: ", HUNG "testing b alone\n");
+    progress_finish(&progress);
+}
+
 static void a_narrow_terminal_wraps_text_and_never_a_number(void **state)
 {
     struct grid grid = {0};
@@ -239,6 +276,7 @@ int main(void)
         cmocka_unit_test(every_file_says_whom_to_drain_and_whom_to_avoid),
         cmocka_unit_test(a_finding_that_accuses_nobody_has_a_bare_heading),
         cmocka_unit_test(each_finding_is_announced_once),
+        cmocka_unit_test(a_diagnosis_shows_its_purpose_and_no_estimate),
         cmocka_unit_test(a_narrow_terminal_wraps_text_and_never_a_number),
         cmocka_unit_test(a_trace_gives_each_rank_and_lane_a_track),
     };

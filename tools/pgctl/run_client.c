@@ -165,9 +165,13 @@ static int submit(struct run_client *self)
 static void show_progress(struct run_client *self, const struct result *status)
 {
     const struct run_client_view *view = self->view;
-    if (view->progress && !self->options->json)
+    bool own_view = view->progress && !self->options->json;
+    if (own_view) {
+        progress_clear(&self->progress);
         view->progress(view->arg, status);
-    else if (!self->options->quiet)
+    }
+    /* A command's own view stands still during a diagnosis, and would not say why. */
+    if (!self->options->quiet && (!own_view || status->progress.diagnosing))
         progress_show(&self->progress, status);
 }
 

@@ -29,7 +29,8 @@ static void draw_badge(struct terminal *terminal, const char *word)
 void summary_draw_progress(struct terminal *terminal, const struct result *status)
 {
     size_t room = terminal->width - 1;
-    if (status->state == RESULT_RUNNING) {
+    bool diagnosing = status->progress.diagnosing;
+    if (status->state == RESULT_RUNNING && !diagnosing) {
         int filled = (int)(describe_fraction_done(status) * BAR_WIDTH);
         buf_puts(&terminal->text, "[");
         for (int i = 0; i < BAR_WIDTH; i++)
@@ -39,7 +40,11 @@ void summary_draw_progress(struct terminal *terminal, const struct result *statu
     }
     struct buf text = {0};
     describe_progress(&text, status);
-    terminal_write_cut(terminal, STYLE_PLAIN, buf_text(&text), room);
+    /* A diagnosis starts with what is hung, and ends with what is being tried. */
+    if (diagnosing)
+        terminal_write_ends(terminal, buf_text(&text), room);
+    else
+        terminal_write_cut(terminal, STYLE_PLAIN, buf_text(&text), room);
     buf_free(&text);
 }
 

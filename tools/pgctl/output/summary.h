@@ -12,5 +12,5 @@ enum summary_order {
 void summary_draw(struct terminal *terminal, const struct result *result, enum summary_order order);
 /* Under a heading; nothing if there are none. */
 void summary_draw_findings(struct terminal *terminal, const struct findings *list);
-/* One line, without its end: a bar, the step under way, the time left. */
+/* One line, without its end: a bar, the step under way and the time left, or a diagnosis. */
 void summary_draw_progress(struct terminal *terminal, const struct result *status);

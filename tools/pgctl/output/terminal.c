@@ -104,6 +104,16 @@ size_t terminal_write_cut(struct terminal *terminal, enum style style, const cha
     return MIN_OF(needed, width);
 }
 
+void terminal_write_ends(struct terminal *terminal, const char *text, size_t width)
+{
+    char *shown = printable(text);
+    size_t needed = count_characters(shown, strlen(shown));
+    size_t tail = needed > width ? width / 2 : 0;
+    terminal_write_cut(terminal, STYLE_PLAIN, text, width - tail);
+    buf_puts(&terminal->text, shown + skip_characters(shown, needed - tail));
+    free(shown);
+}
+
 void terminal_write(struct terminal *terminal, enum style style, const char *text)
 {
     terminal_write_cut(terminal, style, text, SIZE_MAX);

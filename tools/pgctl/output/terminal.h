@@ -31,6 +31,8 @@ void terminal_write(struct terminal *terminal, enum style style, const char *tex
 /* At most `width` columns, ending in "..." if cut. Returns how many it took. */
 size_t terminal_write_cut(struct terminal *terminal, enum style style, const char *text,
                           size_t width);
+/* At most `width` columns, with "..." in place of the middle if cut. */
+void terminal_write_ends(struct terminal *terminal, const char *text, size_t width);
 /* Fills lines from the cursor on, indents the further ones, and ends the last. */
 void terminal_wrap(struct terminal *terminal, size_t indent, const char *text);
 /* Where the cursor is on its line, from 0. */
