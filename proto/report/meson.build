@@ -10,4 +10,5 @@ proto_sources += files(
   'metrics.c',
   'overview.c',
   'page.c',
+  'rehearsal.c',
 )

@@ -5,6 +5,7 @@
 
 #include "proto/plan/hostlist.h"
 #include "proto/report/describe.h"
+#include "proto/report/rehearsal.h"
 #include "proto/util/map.h"
 
 static void add_fact(struct grid *grid, const char *name, const char *value)
@@ -41,6 +42,22 @@ static void add_what_to_do(struct grid *grid, const struct result *result)
     buf_free(&avoid);
 }
 
+static void add_injected(struct grid *grid, const struct result *result)
+{
+    struct rehearsals rehearsals = rehearsals_list(result);
+    struct buf text = {0};
+    for (size_t i = 0; i < rehearsals.count; i++) {
+        const struct rehearsal *rehearsal = &rehearsals.at[i];
+        buf_printf(&text, "%s%s", i > 0 ? "; " : "", rehearsal->fault);
+        if (!rehearsal->unplaced)
+            buf_puts(&text, rehearsal->hosts.count > 0 ? " on " : " on no host");
+        describe_hosts(&text, &rehearsal->hosts);
+    }
+    add_fact(grid, "Injected", buf_text(&text));
+    buf_free(&text);
+    rehearsals_free(&rehearsals);
+}
+
 void overview_facts(struct grid *grid, const struct result *result)
 {
     grid_add_column(grid, "", NULL, false);
@@ -55,12 +72,7 @@ void overview_facts(struct grid *grid, const struct result *result)
     add_hosts_fact(grid, "Tested", &result->tested);
     add_hosts_fact(grid, "Untested", &result->untested);
     add_what_to_do(grid, result);
-    for (size_t i = 0; i < result->injected_count; i++)
-        buf_printf(&text, "%s%s on %s", text.length ? "; " : "",
-                   known_or(result->injected[i].fault, "?"),
-                   known_or(result->injected[i].host, "?"));
-    add_fact(grid, "Injected", buf_text(&text));
-    buf_free(&text);
+    add_injected(grid, result);
 }
 
 void overview_consequences(struct grid *grid, const struct finding *finding)

@@ -208,6 +208,20 @@ def test_unjudged_reads_well_without_an_accused(cluster):
     assert "warn unjudged one pair has no peer Step pairs Advice Add a host." in page
 
 
+def test_an_injected_fault_is_shown_once_where_it_can_strike(cluster):
+    for fault, fields, words in [
+        ("crash:rank=9", {}, "crash:rank=9 on gpu002"),
+        ("corrupt:every=2, rank=0", {}, "corrupt:every=2, rank=0 on gpu001"),
+        ("crash:local=1", {}, "crash:local=1 on gpu[001-003]"),
+        ("hang-unless=rank=1", {}, "hang-unless=rank=1 on gpu[001-003]"),
+        ("crash:rank=24", {}, "crash:rank=24 on no host"),
+        ("crash:rank=9", {"inventory": []}, "crash:rank=9"),
+    ]:
+        injected = [{"host": host, "fault": fault} for host in HOSTS[:3] * 2]
+        for text in shown(cluster, made_up_result(HOSTS[:4], injected=injected, **fields)):
+            assert re.search("Injected (.*?) (Steps|collective)", text)[1] == words
+
+
 def compare(cluster, figures, before=None, **fields):
     for name, result in (
         ("a", made_up_result(HOSTS[:4], before)),

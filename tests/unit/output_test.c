@@ -221,6 +221,14 @@ static void a_diagnosis_shows_its_purpose_and_no_estimate(void **state)
     progress_finish(&progress);
 }
 
+static void the_manifest_has_a_fault_where_it_can_strike(void **state)
+{
+    expect_shown(manifest_render,
+                 "{'version': 'v', 'inventory': [{'host': 'b', 'ranks': [1]}], 'injected': ["
+                 "{'host': 'a', 'fault': 'crash:rank=1'}, {'host': 'b', 'fault': 'crash:rank=1'}]}",
+                 "=v\ninjected.b=crash:rank=1\n\n");
+}
+
 static void a_narrow_terminal_wraps_text_and_never_a_number(void **state)
 {
     struct grid grid = {0};
@@ -277,6 +285,7 @@ int main(void)
         cmocka_unit_test(a_finding_that_accuses_nobody_has_a_bare_heading),
         cmocka_unit_test(each_finding_is_announced_once),
         cmocka_unit_test(a_diagnosis_shows_its_purpose_and_no_estimate),
+        cmocka_unit_test(the_manifest_has_a_fault_where_it_can_strike),
         cmocka_unit_test(a_narrow_terminal_wraps_text_and_never_a_number),
         cmocka_unit_test(a_trace_gives_each_rank_and_lane_a_track),
     };

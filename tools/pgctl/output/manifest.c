@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "proto/report/describe.h"
+#include "proto/report/rehearsal.h"
 
 static void append_line(struct buf *out, const char *prefix, const char *name, const char *value)
 {
@@ -60,6 +61,19 @@ static void append_section(struct buf *out, const char *kind, const char *name)
     buf_puts(out, "]\n");
 }
 
+static void append_injected(struct buf *out, const struct result *result)
+{
+    struct rehearsals rehearsals = rehearsals_list(result);
+    for (size_t i = 0; i < rehearsals.count; i++) {
+        const struct rehearsal *rehearsal = &rehearsals.at[i];
+        for (size_t j = 0; j < rehearsal->hosts.count; j++)
+            append_line(out, "injected.", rehearsal->hosts.at[j], rehearsal->fault);
+        if (rehearsal->hosts.count == 0)
+            append_text(out, "injected", rehearsal->fault);
+    }
+    rehearsals_free(&rehearsals);
+}
+
 static void append_steps(struct buf *out, const struct result *result)
 {
     const cJSON *planned = cJSON_GetArrayItem(json_get(result->plan, "steps"), 0);
@@ -115,9 +129,7 @@ void manifest_render(struct buf *out, const struct result *result)
     append_text(out, "command", result->command);
     append_value(out, "", "plan", json_get(result->plan, "name"));
     append_text(out, "pgstore_version", result->version);
-    for (size_t i = 0; i < result->injected_count; i++)
-        append_line(out, "injected.", known_or(result->injected[i].host, "?"),
-                    known_or(result->injected[i].fault, "?"));
+    append_injected(out, result);
     append_steps(out, result);
     const cJSON *worker;
     cJSON_ArrayForEach(worker, result->inventory)
