@@ -1,6 +1,6 @@
 #!/bin/bash
-# Checks a job's nodes, then runs its command. If a node is at fault, the job goes back into the
-# queue without it.
+# Checks a job's nodes, then runs its command. If the check names nodes to avoid, the job goes back
+# into the queue without them, even if the check passed on the rest.
 #
 #   sbatch --nodes=8 --gpus-per-node=8 pgstore-check.sbatch srun python train.py
 #
@@ -17,28 +17,33 @@ read -ra check <<<"${PGSTORE_CHECK:-check}"
 
 # One worker on each node takes all of the job's GPUs there, and outlives its failing peers.
 launcher="srun --ntasks=$SLURM_JOB_NUM_NODES --ntasks-per-node=1 --kill-on-bad-exit=0"
+# Job ids come round again, and a check that cannot start writes no manifest of its own.
+rm -f "$out/manifest.txt"
 status=0
 pgctl run "${check[@]}" --launcher "$launcher" --expect "$SLURM_JOB_NODELIST" --out "$out" ||
     status=$?
-if ((status == 0)); then
-    exec "${@:-true}"
-fi
 
-# Other nodes will not cure the job's own settings, or a check that could not run.
-exclude=
-if ((status == 1)); then
-    exclude=$(sed -n 's/^exclude=//p' "$out/manifest.txt")
+# It is empty where other nodes would not help, as with the job's own settings.
+avoid=
+if [[ -e $out/manifest.txt ]]; then
+    avoid=$(sed -n 's/^avoid=//p' "$out/manifest.txt")
 fi
-if [[ -z $exclude ]] || ((restarts >= ${PGSTORE_REQUEUES:-3})); then
+if [[ -z $avoid ]] || ((restarts >= ${PGSTORE_REQUEUES:-3})); then
+    if ((status == 0)); then
+        if [[ -n $avoid ]]; then
+            echo "pgstore-check: no requeue is left, so the job starts despite $avoid; see $out" >&2
+        fi
+        exec "${@:-true}"
+    fi
     echo "pgstore-check: the job is not started; see $out" >&2
     exit "$status"
 fi
 
 earlier=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%x)
-echo "pgstore-check: requeueing without $exclude; see $out" >&2
+echo "pgstore-check: requeueing without $avoid; see $out" >&2
 
 # Only a pending job's nodes can be changed, and making it pending signals this script.
 trap '' TERM
 scontrol requeuehold "$SLURM_JOB_ID"
-scontrol update JobId="$SLURM_JOB_ID" ExcNodeList="${earlier:+$earlier,}$exclude"
+scontrol update JobId="$SLURM_JOB_ID" ExcNodeList="${earlier:+$earlier,}$avoid"
 scontrol release "$SLURM_JOB_ID"
