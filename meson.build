@@ -51,11 +51,15 @@ subdir('worker')
 subdir('tools/pgctl')
 
 # Side by side in the build folder, as they are once installed: pgctl starts the other two.
-programs = {
-  'pgstored': executable('pgstored', 'daemon/main.c', dependencies: daemon, install: true),
-  'pgworker': executable('pgworker', 'worker/main.c', dependencies: worker, install: true),
-  'pgctl': executable('pgctl', 'tools/pgctl/main.c', dependencies: pgctl, install: true),
+programs = {}
+foreach name, program : {
+  'pgstored': {'main': 'daemon/main.c', 'needs': daemon},
+  'pgworker': {'main': 'worker/main.c', 'needs': worker},
+  'pgctl': {'main': 'tools/pgctl/main.c', 'needs': pgctl},
 }
+  sources = [program['main'], commit_source]
+  programs += {name: executable(name, sources, dependencies: program['needs'], install: true)}
+endforeach
 
 subdir('configs')
 subdir('docs')

@@ -10,6 +10,7 @@
 #include "proto/util/log.h"
 #include "proto/util/options.h"
 #include "worker/agent/agent.h"
+#include "worker/backend/backend.h"
 #include "worker/inventory/collect.h"
 #include "worker/rank/fault.h"
 #include "worker/rank/rank.h"
@@ -125,6 +126,16 @@ static void announce(const struct agent_config *config)
         log_warn("rehearsing a fault: %s", config->inject);
 }
 
+static void print_backends(void)
+{
+    fputs("backends:", stdout);
+    struct error not_built;
+    for (const char *const *name = backend_names; *name; name++)
+        if (backend_find(*name, &not_built))
+            printf(" %s", *name);
+    puts("");
+}
+
 static int agent_main(int argc, char **argv)
 {
     struct arguments arguments = {
@@ -140,6 +151,7 @@ static int agent_main(int argc, char **argv)
         .usage = "pgworker [OPTION]...",
         .summary = "Offer this host's GPUs to a pgstored, and run the probes that it assigns.",
         .groups = groups,
+        .print_features = print_backends,
     };
     struct error err;
     log_init("pgworker", false);

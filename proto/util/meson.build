@@ -13,4 +13,18 @@ proto_sources += files(
   'stats.c',
   'text.c',
   'units.c',
+  'version.c',
 )
+
+# Naming .git keeps an unpacked release from taking the commit of a repository around it.
+git = find_program('git', required: false)
+git_dir = meson.project_source_root() / '.git'
+commit_source = []
+if git.found() and fs.exists(git_dir)
+  commit_source = vcs_tag(
+    command: [git.full_path(), '--git-dir=' + git_dir, 'rev-parse', '--short', 'HEAD'],
+    fallback: '',
+    input: 'commit.c.in',
+    output: 'commit.c',
+  )
+endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "proto/util/units.h"
+#include "proto/util/version.h"
 
 enum {
     HELP_COLUMN = 30,
@@ -139,7 +140,9 @@ static enum options_result parse_arguments(const struct command_line *line,
             options_print_help(line, stdout);
             return OPTIONS_ANSWERED;
         } else if (streq(argument, "--version")) {
-            printf("%.*s %s\n", (int)strcspn(line->usage, " "), line->usage, PGSTORE_VERSION);
+            version_print(line->usage);
+            if (line->print_features)
+                line->print_features();
             return OPTIONS_ANSWERED;
         } else if (parse_option(parser, argument, err) < 0) {
             return OPTIONS_BAD;

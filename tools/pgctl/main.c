@@ -4,6 +4,7 @@
 
 #include "proto/util/error.h"
 #include "proto/util/log.h"
+#include "proto/util/version.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
 
@@ -58,7 +59,7 @@ static int answer(int argc, char **argv)
         return EXIT_USAGE;
     }
     if (streq(argv[0], "--version")) {
-        puts("pgctl " PGSTORE_VERSION);
+        version_print("pgctl");
         return EXIT_PASS;
     }
     if (!streq(argv[0], "help") && !streq(argv[0], "--help") && !streq(argv[0], "-h"))

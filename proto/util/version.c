@@ -1,0 +1,14 @@
+#include "proto/util/version.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* Only the three programs link the real one, so that a commit relinks nothing else. */
+__attribute__((weak)) const char *version_commit = "";
+
+void version_print(const char *usage)
+{
+    printf("%.*s %s\n", (int)strcspn(usage, " "), usage, PGSTORE_VERSION);
+    if (*version_commit)
+        printf("commit: %s\n", version_commit);
+}

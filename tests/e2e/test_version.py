@@ -1,0 +1,28 @@
+"""--version, of all three programs."""
+
+import re
+import shutil
+
+import pytest
+from harness import BUILD, ROOT
+
+
+@pytest.mark.parametrize("command", ["pgstored", "pgworker", "pgctl", "pgctl run"])
+def test_the_version_comes_first_and_then_the_commit(cluster, command):
+    program, *arguments = command.split()
+    first, *rest = cluster.call(BUILD / program, *arguments, "--version").stdout.splitlines()
+    assert re.fullmatch(rf"{program} \d+\.\d+\.\d+", first)
+    commit = dict(line.split(": ") for line in rest).get("commit")
+    if shutil.which("git") and (ROOT / ".git").exists():
+        # HEAD may have moved on since the build.
+        kind = cluster.call("git", f"--git-dir={ROOT / '.git'}", "cat-file", "-t", str(commit))
+        assert kind.stdout == "commit\n", kind
+    else:
+        assert commit is None
+
+
+def test_the_worker_lists_the_backends_built_in(cluster):
+    worker = BUILD / "pgworker"
+    has_cuda = b"ncclCommInitRank" in worker.read_bytes()
+    last = cluster.call(worker, "--version").stdout.splitlines()[-1]
+    assert last == ("backends: cuda cpu" if has_cuda else "backends: cpu")
