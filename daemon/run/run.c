@@ -314,17 +314,16 @@ static void save_parts(const struct run *run, const struct result *result)
         storage->add_part(storage->arg, run->name, run->members->untested.at[i], NULL);
 }
 
-static int compare_with_baseline(struct result *result, const cJSON *baseline, struct error *err)
+static int compare_with_baseline(struct result *result, const cJSON *json, struct error *err)
 {
+    struct result baseline = result_from_json(json);
     struct comparison comparison;
-    cJSON *json = result_to_json(result), *regressions = json_array();
-    result->baseline = text_dup(json_text(baseline, "run", NULL));
-    int status = compare_results(baseline, json, &comparison, err);
+    result->baseline = text_dup(baseline.run);
+    int status = compare_results(&baseline, result, &comparison, err);
+    if (status == 0)
+        compare_add_regressions(&comparison, baseline.run, &result->findings);
     comparison_free(&comparison);
-    compare_find_regressions(baseline, json, regressions);
-    findings_from_json(&result->findings, regressions);
-    cJSON_Delete(regressions);
-    cJSON_Delete(json);
+    result_free(&baseline);
     return status < 0 ? error_wrap(err, "the baseline could not be used") : 0;
 }
 
