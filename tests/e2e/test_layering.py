@@ -44,7 +44,7 @@ LAYERS = {
         "rank": "backend host probes",
         "inventory": "backend host rank",
         "agent": "host rank",  # it must answer when a GPU hangs
-        ".": "rank inventory agent",
+        ".": "backend rank inventory agent",
     },
     "tools/pgctl": {
         "interrupt": "",

@@ -89,7 +89,7 @@ int communicator_connect(struct communicator *communicator, struct error *err)
     pthread_mutex_lock(&communicator->lock);
     communicator->comm = comm;
     pthread_mutex_unlock(&communicator->lock);
-    board_set_connected(config->board);
+    board_end_connecting(config->board);
     board_phase(config->board, "communicating in group %s", communicator->name);
     return 0;
 }
@@ -147,9 +147,21 @@ static int leave_library(struct communicator *communicator, int result, struct e
     pthread_mutex_unlock(&communicator->lock);
     if (result < 0)
         communicator_fail(communicator, err);
-    else
-        board_end_connecting(communicator->config->board);
     return result;
+}
+
+/* NCCL connects its transports only now, so this is still part of creating the communicator. */
+static int enqueue_first(struct communicator *communicator, const struct collective *call,
+                         struct stream *stream, struct error *err)
+{
+    const struct pg_config *config = communicator->config;
+    communicator->library_used = true;
+    board_set_activity(config->board, BOARD_CONNECTING);
+    if (config->backend->comm_enqueue(communicator->comm, call, stream, err) < 0)
+        return -1;
+    board_end_connecting(config->board);
+    board_set_connected(config->board);
+    return 0;
 }
 
 static int launch(struct communicator *communicator, enum route route,
@@ -159,12 +171,11 @@ static int launch(struct communicator *communicator, enum route route,
     int result;
 
     if (route == ROUTE_LIBRARY) {
-        if (!communicator->library_used)
-            board_set_activity(communicator->config->board, BOARD_CONNECTING);
-        communicator->library_used = true;
         if (!communicator->comm && communicator_connect(communicator, err) < 0)
             return -1;
-        result = backend->comm_enqueue(communicator->comm, call, stream, err);
+        result = communicator->library_used
+                     ? backend->comm_enqueue(communicator->comm, call, stream, err)
+                     : enqueue_first(communicator, call, stream, err);
     } else {
         enum peer_kernel kernel = route == ROUTE_ONE_SHOT ? PEER_ONE_SHOT : PEER_TWO_SHOT;
         result = backend->peers->all_reduce(communicator->reducer, kernel, call, stream, err);
