@@ -62,17 +62,24 @@ static bool stopped_midway(const struct rank_state *state, const struct group_st
            waiter->completed <= own->completed;
 }
 
+static bool needs_no_peer(const struct rank_state *state)
+{
+    return state->activity == ACTIVITY_STARTING || state->activity == ACTIVITY_WORKING;
+}
+
 static bool is_behind(const struct rank_outcome *rank, size_t size,
                       const struct group_state *waiter)
 {
     const struct group_state *own = rank_state_group(&rank->state, waiter->name);
+    if (rank->state.activity == ACTIVITY_CONNECTING || rank->state.activity == ACTIVITY_WAITING)
+        return false;
     if (rank_state_pending(&rank->state))
         return own && stopped_midway(&rank->state, own, waiter);
     if (own)
         return own->enqueued.number < waiter->pending->number;
     /* It never opened the group, and only a group of everyone is known to include it. */
-    return rank->fate == FATE_UNFINISHED && (size_t)waiter->size == size &&
-           waiter->pending->number == 1;
+    return rank->fate == FATE_UNFINISHED && needs_no_peer(&rank->state) &&
+           (size_t)waiter->size == size && waiter->pending->number == 1;
 }
 
 static void describe_awaited(struct buf *out, const struct rank_state *state,
@@ -84,14 +91,12 @@ static void describe_awaited(struct buf *out, const struct rank_state *state,
     buf_printf(out, "%s %" PRId64, call_name(call ? call : waiter->pending), number);
 }
 
-/* Before any collective, only the phase tells a rank that waits from one that is stuck. */
 static bool is_stuck_before_calls(const struct rank_outcome *rank)
 {
     for (size_t i = 0; i < rank->state.group_count; i++)
         if (rank->state.groups[i].enqueued.number > 0)
             return false;
-    return rank->fate == FATE_UNFINISHED && rank->state.phase &&
-           !starts_with(rank->state.phase, "waiting");
+    return rank->fate == FATE_UNFINISHED && needs_no_peer(&rank->state);
 }
 
 static bool find_stuck_before_calls(const struct rank_outcome *ranks, size_t size,
@@ -113,7 +118,7 @@ bool calls_find_behind(const struct rank_outcome *ranks, size_t size, struct ran
     if (map_count(&waiters) == 0 && find_stuck_before_calls(ranks, size, behind))
         buf_puts(awaited, "the next phase");
     for (size_t i = 0; i < size; i++) {
-        if (!ranks[i].state.phase || ranks[i].fate == FATE_ERROR)
+        if (ranks[i].fate == FATE_ERROR)
             continue;
         MAP_FOREACH(entry, &waiters) {
             if (!is_behind(&ranks[i], size, map_value(entry)))

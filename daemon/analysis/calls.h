@@ -19,7 +19,8 @@ enum rank_fate {
 /* What became of one rank. All is borrowed. */
 struct rank_outcome {
     enum rank_fate fate;
-    const char *reason;      /* may be NULL */
+    const char *reason; /* may be NULL */
+    enum error_code code;
     struct rank_state state; /* the last that its agent sent */
     int64_t at;              /* when the daemon learnt of the fate */
 };

@@ -19,6 +19,10 @@
 #include "daemon/analysis/known_errors.h"
 #include "proto/util/units.h"
 
+enum {
+    ODD_CALLS_DESCRIBED = 6
+};
+
 /* The fates that need no interpretation. */
 static const struct loss {
     enum finding_kind kind;
@@ -43,10 +47,16 @@ static const struct rank_outcome *outcome_of(const struct hang_evidence *hang, i
     return &hang->outcomes[ranks_find(hang->ranks, rank)];
 }
 
+/* To be killed for going over a limit is an error of the job's, and no loss. */
+static enum rank_fate fate_of(const struct rank_outcome *rank)
+{
+    return rank->fate == FATE_DIED && rank->code == ERROR_LIMIT ? FATE_ERROR : rank->fate;
+}
+
 static void select_fate(const struct hang_evidence *hang, enum rank_fate fate, struct ranks *ranks)
 {
     for (size_t i = 0; i < hang->ranks->count; i++)
-        if (hang->outcomes[i].fate == fate)
+        if (fate_of(&hang->outcomes[i]) == fate)
             ranks_add(ranks, hang->ranks->at[i]);
 }
 
@@ -68,7 +78,19 @@ static void select_victims(const struct hang_evidence *hang, const struct ranks 
 
 static const char *warning_of(const struct rank_outcome *rank)
 {
-    return rank->state.warnings.count > 0 ? rank->state.warnings.at[0] : NULL;
+    return known_error_best_warning(&rank->state.warnings);
+}
+
+/* A limit is certain. Otherwise NCCL's warning is the better guide, as its error texts are vague.
+ */
+static const struct known_error *known_error_of(const struct rank_outcome *rank)
+{
+    const struct known_error *known = NULL;
+    if (rank->code != ERROR_LIMIT)
+        known = known_error_find(warning_of(rank));
+    if (rank->code != ERROR_LIMIT && !known && rank->fate == FATE_ERROR)
+        known = known_error_find(rank->reason);
+    return known ? known : known_error_of_code(rank->code);
 }
 
 static const char *message_of(const struct rank_outcome *rank)
@@ -80,7 +102,7 @@ static const char *message_of(const struct rank_outcome *rank)
 
 static bool only_follows_a_peer(const struct rank_outcome *rank)
 {
-    const struct known_error *known = known_error_find(message_of(rank));
+    const struct known_error *known = known_error_of(rank);
     return known && known->blame == BLAME_PEER;
 }
 
@@ -100,7 +122,7 @@ static const struct known_error *quote_first_message(const struct hang_evidence 
     }
     if (!first)
         return NULL;
-    const struct known_error *known = known_error_find(message_of(first));
+    const struct known_error *known = known_error_of(first);
     buf_printf(out, "; rank %d reported \"%s\"", hang->ranks->at[first - ranks], message_of(first));
     if (known)
         buf_printf(out, ", which usually means %s", known->meaning);
@@ -131,6 +153,14 @@ static void accuse(const struct hang_evidence *hang, struct findings *findings,
     ranks_free(&victims);
 }
 
+static const char *cause_of_loss(const struct rank_outcome *rank)
+{
+    if (rank->fate == FATE_LOST)
+        return "worker_lost";
+    return rank->code == ERROR_CRASHED || rank->code == ERROR_KILLED ? error_code_names[rank->code]
+                                                                     : NULL;
+}
+
 static void report_loss(const struct hang_evidence *hang, struct findings *findings,
                         const struct loss *loss, const struct ranks *accused, enum scope scope)
 {
@@ -145,12 +175,14 @@ static void report_loss(const struct hang_evidence *hang, struct findings *findi
         buf_puts(&evidence, ": the worker's connection to the daemon closed");
     quote_first_message(hang, &evidence);
 
-    const char *shared = "It befell every rank at once, so look for what they share: the job's "
-                         "limits, the libraries, or the daemon's own network.";
+    const char *shared =
+        "It happened to every rank at once, so look for what they share: the job's "
+        "limits, the libraries, or the daemon's own network.";
     accuse(hang, findings,
            (struct finding_draft){.kind = loss->kind,
                                   .scope = scope,
                                   .ranks = accused,
+                                  .cause = cause_of_loss(first),
                                   .advice = scope == SCOPE_JOB ? shared : loss->advice},
            &evidence);
 }
@@ -176,22 +208,50 @@ static void name_loss(const struct hang_evidence *hang, struct findings *finding
     ranks_free(&hosts);
 }
 
-/* NCCL's own error text is vague, so its warning is the better guide. */
-static const struct known_error *known_error_of(const struct rank_outcome *rank)
+/* An NVLink error shows in every process that touches the link, which may be on other hosts. It is
+ * a host's own if no other has it, and there were others, or could not be, to have had it. */
+static bool nvlink_error_is_local(const struct hang_evidence *hang, const struct cluster *cluster)
 {
-    const struct known_error *known = known_error_find(warning_of(rank));
-    return known ? known : known_error_find(rank->reason);
+    struct ranks reporters = {0};
+    for (size_t i = 0; i < hang->ranks->count; i++) {
+        const struct known_error *known = known_error_of(&hang->outcomes[i]);
+        if (known && known->blame == BLAME_NVLINK)
+            ranks_add(&reporters, hang->ranks->at[i]);
+    }
+    bool local = cluster_count_hosts(cluster, &reporters) == 1 &&
+                 (cluster_count_hosts(cluster, hang->ranks) != 2 || cluster->host_count == 2);
+    ranks_free(&reporters);
+    return local;
 }
 
-/* An unknown error is the rank's own if it has never made a call that a peer could spoil. */
-static bool failed_by_itself(const struct rank_outcome *rank)
+/* An unknown error is the rank's own if it was in nothing that a peer could spoil. */
+static bool failed_by_itself(const struct rank_outcome *rank, bool nvlink_is_local)
 {
-    if (rank->fate != FATE_ERROR)
+    if (fate_of(rank) != FATE_ERROR)
         return false;
     const struct known_error *known = known_error_of(rank);
-    if (known)
-        return known->blame == BLAME_DEVICE || known->blame == BLAME_SETTINGS;
-    return !rank_state_pending(&rank->state);
+    if (!known)
+        return !rank_state_pending(&rank->state);
+    return known->blame == BLAME_NVLINK
+               ? nvlink_is_local
+               : known->blame != BLAME_NETWORK && known->blame != BLAME_PEER;
+}
+
+static struct finding_draft draft_for_error(const struct known_error *known)
+{
+    if (!known)
+        return (struct finding_draft){FINDING_CONFIG,
+                                      .advice = "Put right what the message names, and run again."};
+    struct finding_draft draft = {FINDING_CONFIG, .cause = known->cause, .advice = known->advice};
+    if (known->blame == BLAME_HARDWARE || known->blame == BLAME_NVLINK ||
+        known->blame == BLAME_GPU_WORK) {
+        draft.kind = FINDING_HARDWARE;
+        draft.part = PART_GPU;
+        draft.confirmed = known->blame != BLAME_GPU_WORK;
+    }
+    if (draft.kind == FINDING_HARDWARE || known->blame == BLAME_SERVICE)
+        draft.scope = SCOPE_HOST;
+    return draft;
 }
 
 static void report_error(const struct hang_evidence *hang, struct findings *findings, int accused,
@@ -199,22 +259,20 @@ static void report_error(const struct hang_evidence *hang, struct findings *find
 {
     const struct rank_outcome *rank = outcome_of(hang, accused);
     const struct known_error *known = known_error_of(rank);
-    bool device = known && known->blame == BLAME_DEVICE;
     struct buf evidence = {0};
     buf_puts(&evidence, rank->reason ? rank->reason : "failed without giving a reason");
     if (warning_of(rank) && !strstr(buf_text(&evidence), warning_of(rank)))
         buf_printf(&evidence, "; NCCL warned \"%s\"", warning_of(rank));
     if (known)
         buf_printf(&evidence, " (usual cause: %s)", known->meaning);
-    accuse(hang, findings,
-           (struct finding_draft){.kind = device ? FINDING_HARDWARE : FINDING_CONFIG,
-                                  .scope = device && !everyone ? SCOPE_HOST : SCOPE_JOB,
-                                  .ranks = ONE_RANK(accused),
-                                  .waiting = victims,
-                                  .advice =
-                                      known ? known->advice
-                                            : "Put right what the message names, and run again."},
-           &evidence);
+
+    struct finding_draft draft = draft_for_error(known);
+    draft.ranks = ONE_RANK(accused);
+    draft.waiting = victims;
+    /* A kernel that fails on every GPU is at fault itself. */
+    if (everyone && known && known->blame == BLAME_GPU_WORK)
+        draft.scope = SCOPE_JOB;
+    accuse(hang, findings, draft, &evidence);
 }
 
 /* The evidence holds no rank number, so ranks that fail alike end up in one finding. */
@@ -222,8 +280,9 @@ static void name_own_errors(const struct hang_evidence *hang, struct findings *f
 {
     static const struct ranks nobody;
     struct ranks failed = {0}, victims = {0};
+    bool nvlink_is_local = nvlink_error_is_local(hang, findings->cluster);
     for (size_t i = 0; i < hang->ranks->count; i++)
-        if (failed_by_itself(&hang->outcomes[i]))
+        if (failed_by_itself(&hang->outcomes[i], nvlink_is_local))
             ranks_add(&failed, hang->ranks->at[i]);
     select_victims(hang, &failed, &victims);
     for (size_t i = 0; i < failed.count; i++) {
@@ -253,23 +312,25 @@ static void name_mismatch(const struct hang_evidence *hang, struct findings *fin
 
     struct ranks odd = {0};
     struct buf evidence = {0};
-    const char *odd_call = NULL;
+    size_t described = 0;
+    buf_printf(&evidence, "as call %" PRId64 ", ", split.number);
     MAP_FOREACH(entry, &split.calls.answers) {
         const struct answer *answer = map_value(entry);
         if (answer == usual)
             continue;
         ranks_add_all(&odd, &answer->ranks);
-        odd_call = answer->text;
+        if (++described > ODD_CALLS_DESCRIBED)
+            continue;
+        ranks_name(&evidence, &answer->ranks);
+        buf_printf(&evidence, " entered %s, ", answer->text);
     }
-    buf_printf(&evidence, "as call %" PRId64 ", ", split.number);
-    ranks_name(&evidence, &odd);
-    buf_printf(&evidence, " entered %s, but ", odd_call);
+    buf_puts(&evidence, described > ODD_CALLS_DESCRIBED ? "and so on, but " : "but ");
     ranks_name(&evidence, &usual->ranks);
     buf_printf(&evidence, " entered %s", usual->text);
     if (usual->ranks.count > odd.count)
         accuse(hang, findings,
                (struct finding_draft){.kind = FINDING_MISMATCH,
-                                      .scope = SCOPE_HOST,
+                                      .scope = SCOPE_JOB,
                                       .ranks = &odd,
                                       .advice = MISMATCH_ADVICE},
                &evidence);

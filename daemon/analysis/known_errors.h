@@ -1,12 +1,18 @@
-/* What NCCL's and CUDA's messages usually mean. */
+/* What the messages of NCCL, CUDA and the system usually mean. They come without codes, so this is
+ * the one place where wording is read. */
 #pragma once
 
-#include "proto/util/base.h"
+#include "proto/util/error.h"
+#include "proto/util/text.h"
 
 /* Where the cause of an error lies. */
 enum blame {
-    BLAME_DEVICE,   /* the GPU or driver of the rank that reports it */
-    BLAME_SETTINGS, /* that rank's settings, limits or container */
+    BLAME_HARDWARE, /* a device of the rank that reports it, on that device's own word */
+    BLAME_GPU_WORK, /* its GPU failed in a kernel, which a fault in the program also does */
+    BLAME_NVLINK,   /* a link that it touched, which may be another host's */
+    BLAME_SERVICE,  /* something that should be running on its host */
+    BLAME_SETTINGS, /* its settings, limits or container */
+    BLAME_REQUEST,  /* what this very work asked for, so other work may succeed */
     BLAME_NETWORK,  /* either end, or anything between them */
     BLAME_PEER,     /* another rank failed first */
 };
@@ -14,9 +20,14 @@ enum blame {
 struct known_error {
     const char *fragment;
     enum blame blame;
+    const char *cause; /* as findings name it */
     const char *meaning;
     const char *advice;
 };
 
 /* NULL for NULL, and for a text that is not known. */
 const struct known_error *known_error_find(const char *text);
+/* For our own errors. NULL if the code says nothing of the cause. */
+const struct known_error *known_error_of_code(enum error_code code);
+/* Of one rank's warnings, the one that says the most about the cause; NULL if there are none. */
+const char *known_error_best_warning(const struct strings *warnings);

@@ -8,5 +8,6 @@ daemon_sources += files(
   'pair_failures.c',
   'pair_log.c',
   'pair_speeds.c',
+  'proof.c',
   'speed_fit.c',
 )

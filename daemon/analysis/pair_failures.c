@@ -176,12 +176,14 @@ static void report_unit(struct failure_report *report, const struct pair_table *
         ranks_name(&text, &narrowed);
         buf_puts(&text, " failed");
     }
-    add_finding(report,
-                (struct finding_draft){.kind = wording->unit_kind,
-                                       .scope = SCOPE_HOST,
-                                       .ranks = narrowed.count > 0 ? &narrowed : whole,
-                                       .advice = wording->unit_advice},
-                &text);
+    add_finding(
+        report,
+        (struct finding_draft){.kind = wording->unit_kind,
+                               .scope = wording == &mismatch_wording ? SCOPE_JOB : SCOPE_HOST,
+                               .confirmed = wording != &mismatch_wording,
+                               .ranks = narrowed.count > 0 ? &narrowed : whole,
+                               .advice = wording->unit_advice},
+        &text);
     ranks_free(&narrowed);
 }
 

@@ -64,6 +64,7 @@ static void add_finding(struct findings *findings, const struct pair_evidence *e
                      .advice = slowdown->advice,
                      .details = details,
                      .part = slowdown->part,
+                     .confirmed = slowdown->confirmed && slowdown->scope == SCOPE_HOST,
                  },
                  "%s", buf_text(text));
     cJSON_Delete(details);

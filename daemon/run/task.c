@@ -20,6 +20,7 @@ struct task_rank {
     bool ended;
     enum rank_fate fate; /* once ended */
     char *reason;
+    enum error_code code;
     int64_t at; /* when it ended or froze */
     struct rank_state state;
 };
@@ -227,6 +228,7 @@ void task_rank_ended(struct task *task, int rank, const cJSON *end)
     struct task_rank *entry = active_rank(task, rank);
     if (!entry)
         return;
+    entry->code = json_choice(end, "code", error_code_names, ERROR_OTHER);
     if (cJSON_IsObject(json_get(end, "state"))) {
         rank_state_free(&entry->state);
         entry->state = rank_state_from_json(json_get(end, "state"));
@@ -317,6 +319,7 @@ static struct rank_outcome *list_outcomes(const struct task *task)
         outcomes[i] = (struct rank_outcome){
             .fate = current_fate(entry, member->worker),
             .reason = entry->reason,
+            .code = entry->code,
             .state = entry->state,
             .at = entry->ended || entry->state.frozen ? entry->at : now(task),
         };

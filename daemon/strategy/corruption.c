@@ -198,6 +198,7 @@ static void report_source(const struct corruption_strategy *corruption, const st
                                      "share: the NCCL library, the driver, or a setting.",
                      .details = details,
                      .part = PART_GPU,
+                     .confirmed = scope == SCOPE_HOST,
                  },
                  "%s", buf_text(&evidence));
     step_report_and_work_around(corruption->step, &found);

@@ -59,12 +59,17 @@ static void restore_first_release_finding(struct findings *findings, const cJSON
     struct finding old = finding_from_json(json_get(entry, "wording"));
     ranks_from_json(&old.ranks, json_get(entry, "accused"));
     ranks_from_json(&old.waiting, json_get(entry, "waiting"));
+    /* It made these kinds, and no others, only after retests or on the hardware's word. */
+    bool confirmed = old.kind == FINDING_BROKEN_HOST || old.kind == FINDING_SLOW_HOST ||
+                     old.kind == FINDING_SLOW_GPU || old.kind == FINDING_CORRUPT ||
+                     old.kind == FINDING_HARDWARE;
     const struct finding_draft draft = {old.kind,
                                         old.severity,
                                         old.scope,
                                         &old.ranks,
                                         &old.waiting,
                                         .step = old.step,
+                                        .confirmed = confirmed,
                                         .advice = old.advice,
                                         .details = old.details};
     if (old.kind != FINDING_UNKNOWN && cluster_has_ranks(findings->cluster, &old.ranks))

@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "daemon/analysis/proof.h"
+
 struct step_run *step_create(struct run_state *run, const struct step *step, int attempts)
 {
     static const struct rule no_rule;
@@ -69,7 +71,10 @@ void step_report(struct step_run *step, struct findings *found)
 {
     for (size_t i = 0; i < found->count; i++)
         text_replace(&found->at[i].step, step->step->name);
+    if (found->count == 0)
+        return;
     findings_merge(&step->run->findings, found);
+    proof_review(&step->run->findings);
 }
 
 bool step_report_and_work_around(struct step_run *step, struct findings *found)
@@ -214,15 +219,9 @@ struct round *step_next_round(struct step_run *step)
     return NULL;
 }
 
+/* As far as the step itself can tell; verdict_decide adds what its findings say. */
 static enum verdict verdict_of(const struct step_run *step)
 {
-    const struct findings *findings = &step->run->findings;
-    enum severity worst = SEVERITY_NOTE;
-    for (size_t i = 0; i < findings->count; i++)
-        if (streq(findings->at[i].step, step->step->name))
-            worst = MAX_OF(worst, findings->at[i].severity);
-    if (worst != SEVERITY_NOTE)
-        return worst == SEVERITY_FAIL ? VERDICT_FAIL : VERDICT_WARN;
     return step->skipped ? VERDICT_SKIPPED : VERDICT_PASS;
 }
 

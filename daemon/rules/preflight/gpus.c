@@ -92,7 +92,8 @@ static void report_hardware(struct facts *facts, int rank, enum severity severit
                             const char *fault, const char *advice)
 {
     const cJSON *gpu = facts->gpus[rank];
-    struct fault_report finding = {{FINDING_HARDWARE, severity, SCOPE_HOST, .advice = advice},
+    struct fault_report finding = {{FINDING_HARDWARE, severity, SCOPE_HOST, .advice = advice,
+                                    .part = PART_GPU, .confirmed = severity == SEVERITY_FAIL},
                                    .set_aside = facts->on_gpus && json_flag(gpu, "lost")};
     facts_report(facts, rank, finding, "GPU %s (%s) %s", json_text(gpu, "uuid", "?"),
                  json_text(gpu, "pci", "?"), fault);

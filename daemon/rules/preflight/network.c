@@ -136,6 +136,7 @@ static bool report_unreachable(struct facts *facts, const struct traffic *host,
             return false;
         finding.draft.kind = FINDING_BROKEN_HOST;
         finding.draft.scope = SCOPE_HOST;
+        finding.draft.confirmed = true;
         finding.draft.advice = "Check that interface's cable, switch port, routes and firewall.";
     }
     facts_report(facts, -1, finding,

@@ -1,0 +1,107 @@
+#include "daemon/analysis/proof.h"
+
+#include <stdlib.h>
+
+static bool fails_a_host(const struct finding *finding)
+{
+    return finding->severity == SEVERITY_FAIL && finding->scope == SCOPE_HOST;
+}
+
+static bool have_one_cause(const struct finding *a, const struct finding *b)
+{
+    return fails_a_host(b) && a->kind == b->kind &&
+           (a->cause == b->cause || streq(a->cause, b->cause));
+}
+
+static void collect_accused(const struct findings *findings, const struct finding *like,
+                            struct ranks *accused)
+{
+    for (size_t i = 0; i < findings->count; i++)
+        if (have_one_cause(like, &findings->at[i]))
+            ranks_add_all(accused, &findings->at[i].ranks);
+}
+
+/* The first one's evidence stands for all. */
+static void blame_the_job(struct findings *findings, size_t first, const struct ranks *accused)
+{
+    struct finding example = finding_copy(&findings->at[first]);
+    for (size_t i = findings->count; i-- > first;)
+        if (have_one_cause(&example, &findings->at[i]))
+            findings_remove(findings, i);
+    char *advice =
+        xasprintf("Look first for what the hosts share: the job's limits, the libraries, "
+                  "the driver or the network. %s",
+                  example.advice);
+    const struct finding_draft draft = {
+        example.kind,         SEVERITY_FAIL,          SCOPE_JOB,        accused,
+        .step = example.step, .cause = example.cause, .advice = advice, .details = example.details};
+    findings_add(findings, &draft, "all %zu hosts failed alike, such as: %s",
+                 findings->cluster->host_count, example.evidence);
+    free(advice);
+    finding_free(&example);
+}
+
+/* One cause on all of several hosts is no host's, whether it strikes them at once or in turn. */
+static void merge_common_causes(struct findings *findings)
+{
+    const struct cluster *cluster = findings->cluster;
+    size_t named = 0;
+    for (size_t i = 0; i < findings->count; i++)
+        named += fails_a_host(&findings->at[i]) ? findings->at[i].hosts.count : 0;
+    if (cluster->host_count < 2 || named < cluster->host_count)
+        return;
+    for (size_t i = findings->count; i-- > 0;) {
+        size_t first = 0;
+        if (i >= findings->count || !fails_a_host(&findings->at[i]))
+            continue;
+        while (!have_one_cause(&findings->at[i], &findings->at[first]))
+            first++;
+        struct ranks accused = {0};
+        if (first == i)
+            collect_accused(findings, &findings->at[i], &accused);
+        if (cluster_count_hosts(cluster, &accused) == cluster->host_count)
+            blame_the_job(findings, first, &accused);
+        ranks_free(&accused);
+    }
+}
+
+/* A setting or limit that some hosts have and others do not. */
+static bool sets_hosts_apart(const struct finding *finding, const struct cluster *cluster)
+{
+    return finding->kind == FINDING_CONFIG && finding->scope == SCOPE_JOB &&
+           finding->severity != SEVERITY_NOTE && finding->ranks.count < cluster->size &&
+           (cluster->host_count == 1 || finding->hosts.count < cluster->host_count);
+}
+
+static bool shares_a_rank(const struct finding *a, const struct finding *b)
+{
+    for (size_t i = 0; i < a->ranks.count; i++)
+        if (ranks_contain(&b->ranks, a->ranks.at[i]))
+            return true;
+    return false;
+}
+
+/* No setting makes hardware report a fault of its own, or compute wrongly alone. */
+static void doubt_where_settings_differ(struct findings *findings, const struct finding *setting)
+{
+    for (struct finding *finding = findings->at; finding < findings->at + findings->count;
+         finding++) {
+        if (!finding->confirmed || finding->kind == FINDING_HARDWARE ||
+            finding->kind == FINDING_CORRUPT || !shares_a_rank(finding, setting))
+            continue;
+        char *evidence = xasprintf("%s. It is not excluded, because a setting or limit may explain "
+                                   "it: %s",
+                                   finding->evidence, setting->evidence);
+        free(finding->evidence);
+        finding->evidence = evidence;
+        finding->confirmed = false;
+    }
+}
+
+void proof_review(struct findings *findings)
+{
+    merge_common_causes(findings);
+    for (size_t i = 0; i < findings->count; i++)
+        if (sets_hosts_apart(&findings->at[i], findings->cluster))
+            doubt_where_settings_differ(findings, &findings->at[i]);
+}
