@@ -49,19 +49,19 @@ struct collective_totals {
     double busbw_sum, busbw_count; /* over the finished lines, in and out of place */
 };
 
-static void join(struct collective_totals *tally, const struct rule_context *context,
+static void join(struct collective_totals *totals, const struct rule_context *context,
                  struct sweep_rank *member, int rank, const cJSON *row)
 {
     int colour = json_int(row, "group", 0);
-    struct sweep_group *group = map_get(&tally->groups, &colour, sizeof colour);
+    struct sweep_group *group = map_get(&totals->groups, &colour, sizeof colour);
     if (!group) {
         int op = name_index(collective_op_names, json_text(context->step->params, "op", ""));
         group = xcalloc(1, sizeof *group);
-        group->index = map_count(&tally->groups);
+        group->index = map_count(&totals->groups);
         group->colour = colour;
         group->size = MAX_OF(json_int(row, "group_size", 1), 1);
         group->bus_factor = collective_bus_factor(op, group->size);
-        map_put(&tally->groups, &colour, sizeof colour, group);
+        map_put(&totals->groups, &colour, sizeof colour, group);
     }
     ranks_add(&group->ranks, rank);
     *member = (struct sweep_rank){
@@ -74,24 +74,24 @@ static void join(struct collective_totals *tally, const struct rule_context *con
     };
     text_copy(member->pci, sizeof member->pci, json_text(row, "pci", ""));
     text_copy(member->model, sizeof member->model, json_text(row, "model", ""));
-    tally->joined++;
+    totals->joined++;
 }
 
-static struct sweep_line *find_line(struct collective_totals *tally, int64_t number)
+static struct sweep_line *find_line(struct collective_totals *totals, int64_t number)
 {
-    if (number < tally->line_count)
-        return map_get(&tally->lines, &number, sizeof number);
+    if (number < totals->line_count)
+        return map_get(&totals->lines, &number, sizeof number);
     int64_t oldest = number - MOST_LINES;
-    line_destroy(map_remove(&tally->lines, &oldest, sizeof oldest));
+    line_destroy(map_remove(&totals->lines, &oldest, sizeof oldest));
     struct sweep_line *line = line_create(number);
-    map_put(&tally->lines, &number, sizeof number, line);
-    tally->line_count++;
+    map_put(&totals->lines, &number, sizeof number, line);
+    totals->line_count++;
     return line;
 }
 
-static void close_line(struct collective_totals *tally, struct sweep_line *line)
+static void close_line(struct collective_totals *totals, struct sweep_line *line)
 {
-    MAP_FOREACH(entry, &tally->groups) {
+    MAP_FOREACH(entry, &totals->groups) {
         struct sweep_group *group = map_value(entry);
         double bytes = line->groups[group->index].bytes;
         double busbw = speed_of(bytes, line_best_time(line, group->index)) * group->bus_factor;
@@ -101,16 +101,16 @@ static void close_line(struct collective_totals *tally, struct sweep_line *line)
         }
     }
     for (size_t i = 0; i < COUNT_OF(line->halves) && line->halves[i].reports; i++) {
-        tally->busbw_sum += line_busbw(line, i, tally->average);
-        tally->busbw_count++;
+        totals->busbw_sum += line_busbw(line, i, totals->average);
+        totals->busbw_count++;
     }
-    size_t groups = map_count(&tally->groups);
+    size_t groups = map_count(&totals->groups);
     if (groups == 1 || (size_t)(line->number + 1) * groups > MOST_GROUP_LINES)
         line_forget_groups(line);
 }
 
 /* A rank's lines come in order, which also keeps a confused one from counting twice. */
-static void add_line(struct collective_totals *tally, struct sweep_rank *member, int rank,
+static void add_line(struct collective_totals *totals, struct sweep_rank *member, int rank,
                      const cJSON *row)
 {
     if (json_integer(row, "line", -1) != member->next_line)
@@ -121,12 +121,12 @@ static void add_line(struct collective_totals *tally, struct sweep_rank *member,
     bool own = name_index(kernel_names, json_text(row, "kernel", "")) > KERNEL_LIBRARY;
     member->ran_own_kernel |= own;
     member->ran_library |= !own;
-    struct sweep_line *line = find_line(tally, member->next_line++);
+    struct sweep_line *line = find_line(totals, member->next_line++);
     if (!line)
         return;
     line_add(line, rank, member->group->index, member->group->bus_factor, row);
-    if (line->reports == tally->member_count)
-        close_line(tally, line);
+    if (line->reports == totals->member_count)
+        close_line(totals, line);
 }
 
 /* Adds each item of a list such as "P2P/CUMEM,NET/IB" that is not there yet. */
@@ -152,7 +152,7 @@ static void name_carriers(struct sweep_rank *member, const cJSON *row)
     member->interface = xstrdup(library ? json_text(row, "interface", "") : "");
 }
 
-static void finish(struct collective_totals *tally, struct sweep_rank *member, const cJSON *row)
+static void finish(struct collective_totals *totals, struct sweep_rank *member, const cJSON *row)
 {
     struct sweep_group *group = member->group;
     member->create = json_number(row, "create", NAN);
@@ -162,31 +162,31 @@ static void finish(struct collective_totals *tally, struct sweep_rank *member, c
     group->first_use = fmax(group->first_use, member->first_use);
     collect(&group->transports, member->transport);
     collect(&group->interfaces, member->interface);
-    tally->finished++;
+    totals->finished++;
 }
 
 static void take_row(void *state, const struct rule_context *context, int rank, const char *table,
                      const cJSON *row)
 {
-    struct collective_totals *tally = state;
+    struct collective_totals *totals = state;
     int position = ranks_find(context->ranks, rank);
     if (position < 0)
         return;
-    if (!tally->members) {
-        tally->average =
+    if (!totals->members) {
+        totals->average =
             name_index(average_names, json_text(context->step->params, "average", "mean"));
-        tally->member_count = context->ranks->count;
-        tally->members = xcalloc(tally->member_count, sizeof *tally->members);
+        totals->member_count = context->ranks->count;
+        totals->members = xcalloc(totals->member_count, sizeof *totals->members);
     }
-    struct sweep_rank *member = &tally->members[position];
+    struct sweep_rank *member = &totals->members[position];
     if (streq(table, "collective_setup") && sockets_are_unexpected(context, rank, row))
-        ranks_add(&tally->on_sockets, rank);
+        ranks_add(&totals->on_sockets, rank);
     if (streq(table, "collective_members") && !member->group)
-        join(tally, context, member, rank, row);
+        join(totals, context, member, rank, row);
     else if (streq(table, "collective") && member->group)
-        add_line(tally, member, rank, row);
+        add_line(totals, member, rank, row);
     else if (streq(table, "collective_setup") && member->group && !member->transport)
-        finish(tally, member, row);
+        finish(totals, member, row);
 }
 
 static cJSON *new_figure(cJSON *figures, const char *table)
@@ -206,14 +206,14 @@ static void add_list(cJSON *figure, const char *key, const struct strings *items
 }
 
 /* The group that the member is the lowest rank of, or NULL: rank order is the groups' order. */
-static const struct sweep_group *group_led_by(const struct collective_totals *tally,
+static const struct sweep_group *group_led_by(const struct collective_totals *totals,
                                               const struct rule_context *context, size_t position)
 {
-    const struct sweep_group *group = tally->members[position].group;
+    const struct sweep_group *group = totals->members[position].group;
     return group && group->ranks.at[0] == context->ranks->at[position] ? group : NULL;
 }
 
-static void describe_group(const struct collective_totals *tally, const struct sweep_group *group,
+static void describe_group(const struct collective_totals *totals, const struct sweep_group *group,
                            cJSON *figures)
 {
     struct buf ranks = {0};
@@ -230,9 +230,9 @@ static void describe_group(const struct collective_totals *tally, const struct s
     add_list(figure, "interface", &group->interfaces);
     buf_free(&ranks);
 
-    MAP_FOREACH(entry, &tally->lines) {
+    MAP_FOREACH(entry, &totals->lines) {
         const struct sweep_line *line = map_value(entry);
-        if (line->reports < tally->member_count || !line->groups)
+        if (line->reports < totals->member_count || !line->groups)
             break;
         figure = new_figure(figures, "collective_group_sizes");
         json_add_integer(figure, "group", group->colour);
@@ -266,20 +266,20 @@ static void describe_member(const struct sweep_rank *member, const struct cluste
 /* Nothing is shown until every rank has had its say in it. */
 static void describe(void *state, const struct rule_context *context, cJSON *figures)
 {
-    const struct collective_totals *tally = state;
-    MAP_FOREACH(entry, &tally->lines) {
+    const struct collective_totals *totals = state;
+    MAP_FOREACH(entry, &totals->lines) {
         const struct sweep_line *line = map_value(entry);
-        if (line->reports == tally->member_count)
-            line_describe(line, tally->average, new_figure(figures, "collective_summary"));
+        if (line->reports == totals->member_count)
+            line_describe(line, totals->average, new_figure(figures, "collective_summary"));
     }
-    for (size_t i = 0; tally->finished == tally->member_count && i < tally->member_count; i++) {
-        const struct sweep_group *group = group_led_by(tally, context, i);
+    for (size_t i = 0; totals->finished == totals->member_count && i < totals->member_count; i++) {
+        const struct sweep_group *group = group_led_by(totals, context, i);
         if (group)
-            describe_group(tally, group, figures);
+            describe_group(totals, group, figures);
     }
-    size_t ready = tally->member_count > RULE_LIVE_FIGURES ? tally->finished : tally->joined;
-    for (size_t i = 0; ready == tally->member_count && i < tally->member_count; i++)
-        describe_member(&tally->members[i], context->cluster, context->ranks->at[i], figures);
+    size_t ready = totals->member_count > RULE_LIVE_FIGURES ? totals->finished : totals->joined;
+    for (size_t i = 0; ready == totals->member_count && i < totals->member_count; i++)
+        describe_member(&totals->members[i], context->cluster, context->ranks->at[i], figures);
 }
 
 static void name_slow_group(struct buf *evidence, const struct sweep_group *group)
@@ -305,7 +305,7 @@ static void add_regression(struct findings *findings, const char *evidence)
                  "%s", evidence);
 }
 
-static void judge_groups(const struct collective_totals *tally, const struct rule_context *context,
+static void check_groups(const struct collective_totals *totals, const struct rule_context *context,
                          struct findings *findings)
 {
     double least = json_number(context->step->params, "min_busbw", 0);
@@ -313,8 +313,8 @@ static void judge_groups(const struct collective_totals *tally, const struct rul
     buf_printf(&evidence, "the floor for the busbw of %s is %g GB/s, but at best ",
                json_text(context->step->params, "op", ""), least);
     size_t slow = 0;
-    for (size_t i = 0; i < tally->member_count; i++) {
-        const struct sweep_group *group = group_led_by(tally, context, i);
+    for (size_t i = 0; i < totals->member_count; i++) {
+        const struct sweep_group *group = group_led_by(totals, context, i);
         if (!group || group->best_busbw >= least || ++slow > MOST_GROUPS_NAMED)
             continue;
         buf_puts(&evidence, slow > 1 ? "; " : "");
@@ -329,12 +329,12 @@ static void judge_groups(const struct collective_totals *tally, const struct rul
 
 static void conclude(void *state, const struct rule_context *context, struct findings *findings)
 {
-    const struct collective_totals *tally = state;
-    judge_groups(tally, context, findings);
-    sockets_report(&tally->on_sockets, findings);
+    const struct collective_totals *totals = state;
+    check_groups(totals, context, findings);
+    sockets_report(&totals->on_sockets, findings);
 
     double least = json_number(context->step->params, "min_avg_busbw", 0);
-    double mean = tally->busbw_sum / fmax(tally->busbw_count, 1);
+    double mean = totals->busbw_sum / fmax(totals->busbw_count, 1);
     if (mean >= least)
         return;
     char *evidence =
@@ -360,15 +360,15 @@ static void release_line(void *line)
 
 static void release(void *state)
 {
-    struct collective_totals *tally = state;
-    for (size_t i = 0; i < tally->member_count; i++) {
-        free(tally->members[i].transport);
-        free(tally->members[i].interface);
+    struct collective_totals *totals = state;
+    for (size_t i = 0; i < totals->member_count; i++) {
+        free(totals->members[i].transport);
+        free(totals->members[i].interface);
     }
-    free(tally->members);
-    ranks_free(&tally->on_sockets);
-    map_clear(&tally->groups, release_group);
-    map_clear(&tally->lines, release_line);
+    free(totals->members);
+    ranks_free(&totals->on_sockets);
+    map_clear(&totals->groups, release_group);
+    map_clear(&totals->lines, release_line);
 }
 
 const struct rule collective_rule = {

@@ -18,7 +18,7 @@ struct comm_cache_totals {
 };
 
 struct comm_cache_rows {
-    struct comm_cache_totals tallies[CACHE_GROUPS];
+    struct comm_cache_totals totals[CACHE_GROUPS];
     struct row_counts rows;
     int *creations; /* by world rank, as its latest row left them */
     struct ranks eager;
@@ -35,7 +35,7 @@ static void row(void *arg, const struct rule_context *context, int rank, const c
     if (!state->creations)
         state->creations = xcalloc(context->cluster->size, sizeof *state->creations);
 
-    struct comm_cache_totals *tally = &state->tallies[group];
+    struct comm_cache_totals *totals = &state->totals[group];
     bool first = json_int(data, "cycle", -1) == 0;
     bool urgent = json_flag(data, "high_priority");
     int after = json_int(data, "creations_after", -1);
@@ -44,22 +44,22 @@ static void row(void *arg, const struct rule_context *context, int rank, const c
 
     row_counts_add(&state->rows, context, rank);
     state->creations[rank] = after;
-    tally->operations++;
-    tally->correct += json_flag(data, "correct");
-    tally->urgent += urgent;
-    tally->creations += after - before;
-    tally->early_creations += first ? between : 0;
-    tally->includes_startup |= json_flag(data, "includes_startup");
+    totals->operations++;
+    totals->correct += json_flag(data, "correct");
+    totals->urgent += urgent;
+    totals->creations += after - before;
+    totals->early_creations += first ? between : 0;
+    totals->includes_startup |= json_flag(data, "includes_startup");
 
     double enqueue = json_number(data, "enqueue_us", NAN);
     if (!isnan(enqueue))
-        samples_add(first ? &tally->first_enqueues : &tally->later_enqueues, enqueue);
+        samples_add(first ? &totals->first_enqueues : &totals->later_enqueues, enqueue);
     if (between != 0)
         ranks_add(&state->eager, rank);
     if (after - before != (first ? 1 : 0))
-        ranks_add(first ? &tally->not_created : &tally->not_reused, rank);
+        ranks_add(first ? &totals->not_created : &totals->not_reused, rank);
     if (urgent != (group == CACHE_HIGH_PRIORITY))
-        ranks_add(&tally->wrong_priority, rank);
+        ranks_add(&totals->wrong_priority, rank);
 }
 
 static void figures(void *arg, const struct rule_context *context, cJSON *out)
@@ -67,23 +67,23 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
     struct comm_cache_rows *state = arg;
 
     for (int group = 0; group < CACHE_GROUPS; group++) {
-        struct comm_cache_totals *tally = &state->tallies[group];
-        if (tally->operations == 0)
+        struct comm_cache_totals *totals = &state->totals[group];
+        if (totals->operations == 0)
             continue;
 
         cJSON *figure = json_add_object(out, NULL);
         json_add_text(figure, "table", "communicator_cache_summary");
         json_add_text(figure, "pg", cache_group_names[group]);
-        json_add_integer(figure, "high_priority", tally->urgent == tally->operations);
-        json_add_integer(figure, "rank_operations", tally->operations);
+        json_add_integer(figure, "high_priority", totals->urgent == totals->operations);
+        json_add_integer(figure, "rank_operations", totals->operations);
         json_add_integer(figure, "expected_comm_creations", (int64_t)context->ranks->count);
-        json_add_integer(figure, "observed_comm_creations", tally->creations);
-        json_add_integer(figure, "cache_reuse_after_first", tally->not_reused.count == 0);
-        json_add_integer(figure, "correct", tally->correct == tally->operations);
-        json_add_integer(figure, "creations_before_first_use", tally->early_creations);
-        json_add_number(figure, "median_first_enqueue_us", samples_median(&tally->first_enqueues));
-        json_add_number(figure, "median_later_enqueue_us", samples_median(&tally->later_enqueues));
-        json_add_integer(figure, "includes_startup", tally->includes_startup);
+        json_add_integer(figure, "observed_comm_creations", totals->creations);
+        json_add_integer(figure, "cache_reuse_after_first", totals->not_reused.count == 0);
+        json_add_integer(figure, "correct", totals->correct == totals->operations);
+        json_add_integer(figure, "creations_before_first_use", totals->early_creations);
+        json_add_number(figure, "median_first_enqueue_us", samples_median(&totals->first_enqueues));
+        json_add_number(figure, "median_later_enqueue_us", samples_median(&totals->later_enqueues));
+        json_add_integer(figure, "includes_startup", totals->includes_startup);
     }
 }
 
@@ -96,17 +96,17 @@ static void conclude(void *arg, const struct rule_context *context, struct findi
     contract_finding_add(findings, &state->eager,
                          "a communicator was created outside any operation");
     for (int group = 0; group < CACHE_GROUPS; group++) {
-        const struct comm_cache_totals *tally = &state->tallies[group];
+        const struct comm_cache_totals *totals = &state->totals[group];
         const char *name = cache_group_names[group];
 
         contract_finding_add(
-            findings, &tally->not_created,
+            findings, &totals->not_created,
             "the first operation of group %s did not create exactly one communicator", name);
-        contract_finding_add(findings, &tally->not_reused,
+        contract_finding_add(findings, &totals->not_reused,
                              "a later operation of group %s created a communicator", name);
-        contract_finding_add(findings, &tally->wrong_priority,
+        contract_finding_add(findings, &totals->wrong_priority,
                              "the stream of group %s does not have the priority asked for", name);
-        if (tally->correct != tally->operations)
+        if (totals->correct != totals->operations)
             contract_finding_add(findings, NULL, "a sum in group %s was wrong", name);
     }
 }
@@ -115,13 +115,13 @@ static void release(void *arg)
 {
     struct comm_cache_rows *state = arg;
 
-    for (struct comm_cache_totals *tally = state->tallies; tally < state->tallies + CACHE_GROUPS;
-         tally++) {
-        samples_free(&tally->first_enqueues);
-        samples_free(&tally->later_enqueues);
-        ranks_free(&tally->not_created);
-        ranks_free(&tally->not_reused);
-        ranks_free(&tally->wrong_priority);
+    for (struct comm_cache_totals *totals = state->totals; totals < state->totals + CACHE_GROUPS;
+         totals++) {
+        samples_free(&totals->first_enqueues);
+        samples_free(&totals->later_enqueues);
+        ranks_free(&totals->not_created);
+        ranks_free(&totals->not_reused);
+        ranks_free(&totals->wrong_priority);
     }
     row_counts_free(&state->rows);
     free(state->creations);

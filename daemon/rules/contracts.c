@@ -5,15 +5,15 @@
 #include "daemon/rules/rules.h"
 #include "proto/util/text.h"
 
-struct verdict {
+struct contract_outcome {
     bool seen;
-    int witness; /* the lowest rank that saw it broken, or else the lowest that saw it */
+    int quoted_rank; /* the lowest rank that saw it broken, or else the lowest that saw it */
     char expected[32], observed[32];
     struct ranks broken_on;
 };
 
 struct contracts_rows {
-    struct verdict verdicts[CONTRACTS];
+    struct contract_outcome outcomes[CONTRACTS];
 };
 
 static const char *skip(const struct rule_context *context)
@@ -21,34 +21,34 @@ static const char *skip(const struct rule_context *context)
     return context->ranks->count < 2 ? "one rank has no peer to send to or to wait for" : NULL;
 }
 
-static struct verdict *find_verdict(struct contracts_rows *state, const cJSON *data)
+static struct contract_outcome *find_outcome(struct contracts_rows *state, const cJSON *data)
 {
     for (int i = 0; i < CONTRACTS; i++)
         if (streq(contract_cases[i].topic, json_text(data, "topic", NULL)) &&
             streq(contract_cases[i].name, json_text(data, "case", NULL)))
-            return &state->verdicts[i];
+            return &state->outcomes[i];
     return NULL;
 }
 
 static void row(void *arg, const struct rule_context *context, int rank, const char *table,
                 const cJSON *data)
 {
-    struct verdict *verdict =
-        streq(table, "contract_observations") ? find_verdict(arg, data) : NULL;
-    if (!verdict)
+    struct contract_outcome *outcome =
+        streq(table, "contract_observations") ? find_outcome(arg, data) : NULL;
+    if (!outcome)
         return;
 
     const char *expected = json_text(data, "expected", NULL);
     const char *observed = json_text(data, "observed", NULL);
     if (!streq(expected, observed))
-        ranks_add(&verdict->broken_on, rank);
-    if (verdict->broken_on.count ? rank == verdict->broken_on.at[0]
-                                 : !verdict->seen || rank < verdict->witness) {
-        verdict->witness = rank;
-        text_copy(verdict->expected, sizeof verdict->expected, expected ? expected : "");
-        text_copy(verdict->observed, sizeof verdict->observed, observed ? observed : "");
+        ranks_add(&outcome->broken_on, rank);
+    if (outcome->broken_on.count ? rank == outcome->broken_on.at[0]
+                                 : !outcome->seen || rank < outcome->quoted_rank) {
+        outcome->quoted_rank = rank;
+        text_copy(outcome->expected, sizeof outcome->expected, expected ? expected : "");
+        text_copy(outcome->observed, sizeof outcome->observed, observed ? observed : "");
     }
-    verdict->seen = true;
+    outcome->seen = true;
 }
 
 static void figures(void *arg, const struct rule_context *context, cJSON *out)
@@ -56,17 +56,17 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
     const struct contracts_rows *state = arg;
 
     for (int i = 0; i < CONTRACTS; i++) {
-        const struct verdict *verdict = &state->verdicts[i];
-        if (!verdict->seen)
+        const struct contract_outcome *outcome = &state->outcomes[i];
+        if (!outcome->seen)
             continue;
 
         cJSON *figure = json_add_object(out, NULL);
         json_add_text(figure, "table", "contracts");
         json_add_text(figure, "topic", contract_cases[i].topic);
         json_add_text(figure, "case", contract_cases[i].name);
-        json_add_text(figure, "expected", verdict->expected);
-        json_add_text(figure, "observed", verdict->observed);
-        json_add_integer(figure, "pass", verdict->broken_on.count == 0);
+        json_add_text(figure, "expected", outcome->expected);
+        json_add_text(figure, "observed", outcome->observed);
+        json_add_integer(figure, "pass", outcome->broken_on.count == 0);
     }
 }
 
@@ -76,14 +76,14 @@ static void conclude(void *arg, const struct rule_context *context, struct findi
 
     for (int i = 0; i < CONTRACTS; i++) {
         const struct contract_case *contract = &contract_cases[i];
-        const struct verdict *verdict = &state->verdicts[i];
+        const struct contract_outcome *outcome = &state->outcomes[i];
 
-        if (!verdict->seen)
+        if (!outcome->seen)
             contract_finding_add(findings, NULL, "%s %s: no rank observed it", contract->topic,
                                  contract->name);
-        contract_finding_add(findings, &verdict->broken_on,
+        contract_finding_add(findings, &outcome->broken_on,
                              "%s %s: expected %s, observed %s. The rule: %s", contract->topic,
-                             contract->name, verdict->expected, verdict->observed,
+                             contract->name, outcome->expected, outcome->observed,
                              contract->promise);
     }
 }
@@ -93,7 +93,7 @@ static void release(void *arg)
     struct contracts_rows *state = arg;
 
     for (int i = 0; i < CONTRACTS; i++)
-        ranks_free(&state->verdicts[i].broken_on);
+        ranks_free(&state->outcomes[i].broken_on);
 }
 
 const struct rule contracts_rule = {

@@ -22,15 +22,15 @@ struct decode_totals {
 static void take_row(void *state, const struct rule_context *context, int rank, const char *table,
                      const cJSON *row)
 {
-    struct decode_totals *tally = state;
+    struct decode_totals *totals = state;
     int line = json_int(row, "line", -1);
-    if (!streq(table, "decode") || line < 0 || (size_t)line > tally->count)
+    if (!streq(table, "decode") || line < 0 || (size_t)line > totals->count)
         return;
-    if ((size_t)line == tally->count) {
-        struct shape *added = ARRAY_PUSH(tally->shapes, tally->count);
+    if ((size_t)line == totals->count) {
+        struct shape *added = ARRAY_PUSH(totals->shapes, totals->count);
         added->device = added->library_device = added->spread = NAN;
     }
-    struct shape *shape = &tally->shapes[line];
+    struct shape *shape = &totals->shapes[line];
     if (rank == context->ranks->at[0] && !shape->first)
         shape->first = json_copy(row);
     double device = json_number(row, "device", NAN);
@@ -86,19 +86,19 @@ static void describe_shape(const struct shape *shape, int size, cJSON *figure)
 
 static void describe(void *state, const struct rule_context *context, cJSON *figures)
 {
-    const struct decode_totals *tally = state;
+    const struct decode_totals *totals = state;
     size_t size = context->ranks->count;
-    for (size_t i = 0; i < tally->count; i++)
-        if (tally->shapes[i].reports >= size)
-            describe_shape(&tally->shapes[i], (int)size, json_add_object(figures, NULL));
+    for (size_t i = 0; i < totals->count; i++)
+        if (totals->shapes[i].reports >= size)
+            describe_shape(&totals->shapes[i], (int)size, json_add_object(figures, NULL));
 }
 
 static void release(void *state)
 {
-    struct decode_totals *tally = state;
-    for (size_t i = 0; i < tally->count; i++)
-        cJSON_Delete(tally->shapes[i].first);
-    free(tally->shapes);
+    struct decode_totals *totals = state;
+    for (size_t i = 0; i < totals->count; i++)
+        cJSON_Delete(totals->shapes[i].first);
+    free(totals->shapes);
 }
 
 const struct rule decode_rule = {

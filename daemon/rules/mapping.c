@@ -31,7 +31,7 @@ struct mapping_totals {
 };
 
 struct mapping_rows {
-    struct mapping_totals tallies[GROUPINGS];
+    struct mapping_totals totals[GROUPINGS];
     struct row_counts rows;
     struct ranks misplaced, eager, unexplained;
 };
@@ -79,15 +79,15 @@ static void row(void *arg, const struct rule_context *context, int rank, const c
 
     for (enum grouping grouping = 0; grouping < GROUPINGS; grouping++) {
         struct place place = place_of(grouping, position, (int)context->ranks->count);
-        struct mapping_totals *tally = &state->tallies[grouping];
+        struct mapping_totals *totals = &state->totals[grouping];
         double sum = field(data, grouping, "sum");
         bool right = sum == expected_sum(&place);
 
-        tally->ranks++;
-        tally->correct += right;
-        if (place.group < SUMS_SHOWN && (!tally->seen[place.group] || !right)) {
-            tally->seen[place.group] = true;
-            tally->sums[place.group] = sum;
+        totals->ranks++;
+        totals->correct += right;
+        if (place.group < SUMS_SHOWN && (!totals->seen[place.group] || !right)) {
+            totals->seen[place.group] = true;
+            totals->sums[place.group] = sum;
         }
         /* A rank that knows its sum is wrong has also reported that, and the source is traced. */
         if (!right && json_flag(data, "correct"))
@@ -103,15 +103,15 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
     const struct mapping_rows *state = arg;
 
     for (enum grouping grouping = 0; grouping < GROUPINGS; grouping++) {
-        const struct mapping_totals *tally = &state->tallies[grouping];
+        const struct mapping_totals *totals = &state->totals[grouping];
         int groups = group_count(grouping, (int)context->ranks->count);
         struct buf sums = {0};
 
-        if (tally->ranks == 0)
+        if (totals->ranks == 0)
             continue;
         for (int group = 0; group < SUMS_SHOWN; group++)
-            if (tally->seen[group])
-                buf_printf(&sums, "%s%.15g", sums.length ? ", " : "", tally->sums[group]);
+            if (totals->seen[group])
+                buf_printf(&sums, "%s%.15g", sums.length ? ", " : "", totals->sums[group]);
         if (groups > SUMS_SHOWN)
             buf_puts(&sums, ", ...");
 
@@ -120,8 +120,8 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
         json_add_text(figure, "grouping", grouping_names[grouping]);
         json_add_integer(figure, "groups", groups);
         json_add_text(figure, "sums", buf_text(&sums));
-        json_add_integer(figure, "ranks", tally->ranks);
-        json_add_integer(figure, "ranks_correct", tally->correct);
+        json_add_integer(figure, "ranks", totals->ranks);
+        json_add_integer(figure, "ranks_correct", totals->correct);
         buf_free(&sums);
     }
 }

@@ -11,17 +11,17 @@ struct soak_totals {
 static void take_row(void *state, const struct rule_context *context, int rank, const char *table,
                      const cJSON *row)
 {
-    struct soak_totals *tally = state;
+    struct soak_totals *totals = state;
     if (!streq(table, "soak"))
         return;
-    if (json_number(row, "time", 0) > json_number(tally->slowest, "time", -1)) {
-        cJSON_Delete(tally->slowest);
-        tally->slowest = json_copy(row);
+    if (json_number(row, "time", 0) > json_number(totals->slowest, "time", -1)) {
+        cJSON_Delete(totals->slowest);
+        totals->slowest = json_copy(row);
     }
-    tally->max = fmax(tally->max, json_number(row, "max", 0));
-    tally->wrong += json_number(row, "wrong", 0);
-    tally->wrong_iterations =
-        fmax(tally->wrong_iterations, json_number(row, "wrong_iterations", 0));
+    totals->max = fmax(totals->max, json_number(row, "max", 0));
+    totals->wrong += json_number(row, "wrong", 0);
+    totals->wrong_iterations =
+        fmax(totals->wrong_iterations, json_number(row, "wrong_iterations", 0));
 }
 
 static void describe(void *state, const struct rule_context *context, cJSON *figures)
@@ -30,25 +30,25 @@ static void describe(void *state, const struct rule_context *context, cJSON *fig
         "op",   "type",  "bytes", "kernel", "iterations", "duration",
         "time", "algbw", "busbw", "spread", "fallback",
     };
-    const struct soak_totals *tally = state;
-    if (!tally->slowest)
+    const struct soak_totals *totals = state;
+    if (!totals->slowest)
         return;
     cJSON *figure = json_add_object(figures, NULL);
     json_add_text(figure, "table", "soak_summary");
     for (size_t i = 0; i < COUNT_OF(copied); i++) {
-        const cJSON *value = json_get(tally->slowest, copied[i]);
+        const cJSON *value = json_get(totals->slowest, copied[i]);
         if (cJSON_IsString(value) || cJSON_IsNumber(value))
             json_add(figure, copied[i], json_copy(value));
     }
-    json_add_number(figure, "max", tally->max);
-    json_add_number(figure, "wrong", tally->wrong);
-    json_add_number(figure, "wrong_iterations", tally->wrong_iterations);
+    json_add_number(figure, "max", totals->max);
+    json_add_number(figure, "wrong", totals->wrong);
+    json_add_number(figure, "wrong_iterations", totals->wrong_iterations);
 }
 
 static void release(void *state)
 {
-    struct soak_totals *tally = state;
-    cJSON_Delete(tally->slowest);
+    struct soak_totals *totals = state;
+    cJSON_Delete(totals->slowest);
 }
 
 const struct rule soak_rule = {

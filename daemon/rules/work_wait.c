@@ -54,7 +54,7 @@ struct work_wait_totals {
 };
 
 struct work_wait_rows {
-    struct work_wait_totals tallies[WAIT_CONFIGS];
+    struct work_wait_totals totals[WAIT_CONFIGS];
     struct row_counts rows;
 };
 
@@ -75,24 +75,24 @@ static void row(void *arg, const struct rule_context *context, int rank, const c
     if (!streq(table, "work_semantics_measurements") || config == WAIT_CONFIGS)
         return;
 
-    struct work_wait_totals *tally = &state->tallies[config];
+    struct work_wait_totals *totals = &state->totals[config];
     row_counts_add(&state->rows, context, rank);
-    tally->rows++;
+    totals->rows++;
     for (enum measure measure = 0; measure < MEASURES; measure++) {
         double value = json_number(data, measures[measure].column, NAN);
 
         if (measure == ORDERED && wait_configs[config].action == ACTION_DEVICE_SYNC)
             continue;
         if (!isnan(value))
-            samples_add(&tally->samples[measure], value);
+            samples_add(&totals->samples[measure], value);
         if (measures[measure].unless_always && value != 1)
-            ranks_add(&tally->lacking[measure], rank);
+            ranks_add(&totals->lacking[measure], rank);
     }
 }
 
-static double summary(struct work_wait_totals *tally, enum measure measure)
+static double summary(struct work_wait_totals *totals, enum measure measure)
 {
-    struct samples *samples = &tally->samples[measure];
+    struct samples *samples = &totals->samples[measure];
     return measures[measure].is_time ? samples_median(samples) : samples_mean(samples);
 }
 
@@ -101,31 +101,31 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
     struct work_wait_rows *state = arg;
 
     for (int config = 0; config < WAIT_CONFIGS; config++) {
-        struct work_wait_totals *tally = &state->tallies[config];
-        if (tally->rows == 0)
+        struct work_wait_totals *totals = &state->totals[config];
+        if (totals->rows == 0)
             continue;
 
         cJSON *figure = json_add_object(out, NULL);
         json_add_text(figure, "table", "work_semantics_summary");
         json_add_text(figure, "config", wait_configs[config].name);
-        json_add_integer(figure, "samples", tally->rows);
+        json_add_integer(figure, "samples", totals->rows);
         for (enum measure measure = 0; measure < MEASURES; measure++)
-            json_add_number(figure, measures[measure].figure, summary(tally, measure));
+            json_add_number(figure, measures[measure].figure, summary(totals, measure));
         json_add_number(figure, "p95_action_host_us",
-                        samples_quantile(&tally->samples[ACTION], 0.95));
+                        samples_quantile(&totals->samples[ACTION], 0.95));
         /* Every rank sees the same collective, so only these are independent. */
-        json_add_integer(figure, "collectives", tally->rows / (int64_t)context->ranks->count);
+        json_add_integer(figure, "collectives", totals->rows / (int64_t)context->ranks->count);
     }
 }
 
 /* Each test is written so that a figure that is missing, and so NaN, fails it. */
-static void judge_config(const struct wait_config *config, struct work_wait_totals *tally,
+static void check_config(const struct wait_config *config, struct work_wait_totals *totals,
                          struct findings *findings)
 {
-    double action = summary(tally, ACTION);
-    double sleep = summary(tally, SLEEP);
-    double completed = summary(tally, COMPLETED_ACTION);
-    double completed_at_once = summary(tally, COMPLETED_ENQUEUE);
+    double action = summary(totals, ACTION);
+    double sleep = summary(totals, SLEEP);
+    double completed = summary(totals, COMPLETED_ACTION);
+    double completed_at_once = summary(totals, COMPLETED_ENQUEUE);
 
     if (!(config->blocking ? action > sleep / 2 && completed >= 0.9
                            : action < sleep / 2 && completed <= 0.5))
@@ -142,7 +142,7 @@ static void judge_config(const struct wait_config *config, struct work_wait_tota
             config->name, 100 * completed_at_once);
     for (enum measure measure = 0; measure < MEASURES; measure++)
         if (measures[measure].unless_always)
-            contract_finding_add(findings, &tally->lacking[measure], "%s: %s", config->name,
+            contract_finding_add(findings, &totals->lacking[measure], "%s: %s", config->name,
                                  measures[measure].unless_always);
 }
 
@@ -153,18 +153,18 @@ static void conclude(void *arg, const struct rule_context *context, struct findi
 
     row_counts_check(&state->rows, context, cycles * WAIT_REPLICATES * WAIT_CONFIGS, findings);
     for (int config = 0; config < WAIT_CONFIGS; config++)
-        judge_config(&wait_configs[config], &state->tallies[config], findings);
+        check_config(&wait_configs[config], &state->totals[config], findings);
 }
 
 static void release(void *arg)
 {
     struct work_wait_rows *state = arg;
 
-    for (struct work_wait_totals *tally = state->tallies; tally < state->tallies + WAIT_CONFIGS;
-         tally++)
+    for (struct work_wait_totals *totals = state->totals; totals < state->totals + WAIT_CONFIGS;
+         totals++)
         for (enum measure measure = 0; measure < MEASURES; measure++) {
-            samples_free(&tally->samples[measure]);
-            ranks_free(&tally->lacking[measure]);
+            samples_free(&totals->samples[measure]);
+            ranks_free(&totals->lacking[measure]);
         }
     row_counts_free(&state->rows);
 }

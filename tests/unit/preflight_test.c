@@ -42,7 +42,7 @@ static cJSON *parse(const char *text)
 }
 
 /* Ranks whose row is not among `rows`, which ends with a zeroed one, get an unremarkable one. */
-static cJSON *judge(const struct row *rows)
+static cJSON *result_of(const struct row *rows)
 {
     struct error err;
     struct plan *plan = plan_load("preflight", NULL, &err);
@@ -70,7 +70,7 @@ static cJSON *judge(const struct row *rows)
 
 static void expect(const struct row *rows, int count, const char *exclude)
 {
-    cJSON *result = judge(rows);
+    cJSON *result = result_of(rows);
     assert_int_equal(cJSON_GetArraySize(json_get(result, "findings")), count);
     assert_string_equal(json_text(result, "exclude", NULL), exclude);
     cJSON_Delete(result);

@@ -4,7 +4,7 @@ enum {
     LONGEST_EVIDENCE = 4095
 };
 
-void facts_report(struct facts *facts, int rank, struct fault_report finding,
+void facts_report(struct facts *facts, int rank, struct fault_report report,
                   const char *evidence_format, ...)
 {
     struct buf evidence = {0};
@@ -14,11 +14,11 @@ void facts_report(struct facts *facts, int rank, struct fault_report finding,
     va_end(arguments);
 
     const struct ranks *alone = ONE_RANK(rank);
-    if (!finding.draft.ranks && rank >= 0)
-        finding.draft.ranks = alone;
-    findings_add(facts->findings, &finding.draft, "%.*s", LONGEST_EVIDENCE, buf_text(&evidence));
-    if (finding.set_aside && finding.draft.ranks)
-        ranks_add_all(&facts->unfit, finding.draft.ranks);
+    if (!report.draft.ranks && rank >= 0)
+        report.draft.ranks = alone;
+    findings_add(facts->findings, &report.draft, "%.*s", LONGEST_EVIDENCE, buf_text(&evidence));
+    if (report.set_aside && report.draft.ranks)
+        ranks_add_all(&facts->unfit, report.draft.ranks);
     buf_free(&evidence);
 }
 
@@ -28,7 +28,7 @@ const char *facts_setting(struct facts *facts, int rank, const char *name)
 }
 
 void facts_report_dissent(struct facts *facts, struct vote *vote, const char *subject,
-                          struct fault_report finding)
+                          struct fault_report report)
 {
     const struct answer *majority = vote_close(vote, facts->cluster);
     struct buf text = {0};
@@ -36,7 +36,7 @@ void facts_report_dissent(struct facts *facts, struct vote *vote, const char *su
         return;
     if (!majority) {
         vote_describe(&text, facts->cluster, vote);
-        facts_report(facts, -1, finding, "%s differs, with no majority: %s", subject, text.data);
+        facts_report(facts, -1, report, "%s differs, with no majority: %s", subject, text.data);
         buf_free(&text);
         return;
     }
@@ -47,8 +47,8 @@ void facts_report_dissent(struct facts *facts, struct vote *vote, const char *su
         answer_describe(&text, facts->cluster, answer);
         buf_puts(&text, ", against ");
         answer_describe(&text, facts->cluster, majority);
-        finding.draft.ranks = &answer->ranks;
-        facts_report(facts, -1, finding, "%s is %s", subject, text.data);
+        report.draft.ranks = &answer->ranks;
+        facts_report(facts, -1, report, "%s is %s", subject, text.data);
         buf_free(&text);
     }
 }

@@ -25,12 +25,12 @@ void check_network(struct facts *facts);
 void check_resources(struct facts *facts);
 void check_gpus(struct facts *facts);
 
-/* Adds `finding` with this evidence. If it accuses nobody it accuses `rank`, unless that is -1. */
-void facts_report(struct facts *facts, int rank, struct fault_report finding,
+/* Adds a finding with this evidence. If it accuses nobody it accuses `rank`, unless that is -1. */
+void facts_report(struct facts *facts, int rank, struct fault_report report,
                   const char *evidence_format, ...) PRINTF_LIKE(4);
 const char *facts_setting(struct facts *facts, int rank, const char *name);
 
 /* Closes the vote, and reports each answer that differs from the majority. Without a majority it
  * reports the split and accuses nobody. `subject` is what was asked, such as "the driver". */
 void facts_report_dissent(struct facts *facts, struct vote *vote, const char *subject,
-                          struct fault_report finding);
+                          struct fault_report report);

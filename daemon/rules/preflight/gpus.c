@@ -19,13 +19,13 @@ static void check_presence(struct facts *facts, int rank, bool others_have_one)
 {
     const char *error = json_text(facts->ranks[rank], "gpu_error", NULL);
     const char *visible = visible_devices(facts, rank);
-    struct fault_report finding = {
+    struct fault_report report = {
         {FINDING_CONFIG, SEVERITY_FAIL, others_have_one && !visible ? SCOPE_HOST : SCOPE_JOB,
          .advice = "See what nvidia-smi says there. Without GPUs, use --backend cpu."},
         .set_aside = true};
     if (error)
-        facts_report(facts, rank, finding, "%s%s%s", error,
-                     visible ? "; CUDA_VISIBLE_DEVICES=" : "", visible ? visible : "");
+        facts_report(facts, rank, report, "%s%s%s", error, visible ? "; CUDA_VISIBLE_DEVICES=" : "",
+                     visible ? visible : "");
 }
 
 static void report_duplicate(struct facts *facts, const struct answer *sharers)
@@ -39,14 +39,14 @@ static void report_duplicate(struct facts *facts, const struct answer *sharers)
         buf_printf(&views, "; rank %d has CUDA_VISIBLE_DEVICES%s%s", sharers->ranks.at[i],
                    visible ? "=" : " unset", visible ? visible : "");
     }
-    struct fault_report finding = {
+    struct fault_report report = {
         {FINDING_DUPLICATE_GPU, facts->on_gpus ? SEVERITY_FAIL : SEVERITY_NOTE, SCOPE_JOB,
          &sharers->ranks,
          .advice =
              "NCCL refuses two ranks on one GPU. Start no more ranks than there are GPUs, and "
              "check CUDA_VISIBLE_DEVICES; to test on one GPU, use --share-gpu."},
         .set_aside = facts->on_gpus};
-    facts_report(facts, -1, finding, "%s %s one GPU, %s%s", who.data,
+    facts_report(facts, -1, report, "%s %s one GPU, %s%s", who.data,
                  facts->on_gpus ? "have" : "would with the cuda backend have", sharers->text,
                  views.data);
     buf_free(&who);
@@ -92,10 +92,10 @@ static void report_hardware(struct facts *facts, int rank, enum severity severit
                             const char *fault, const char *advice)
 {
     const cJSON *gpu = facts->gpus[rank];
-    struct fault_report finding = {{FINDING_HARDWARE, severity, SCOPE_HOST, .advice = advice,
-                                    .part = PART_GPU, .confirmed = severity == SEVERITY_FAIL},
-                                   .set_aside = facts->on_gpus && json_flag(gpu, "lost")};
-    facts_report(facts, rank, finding, "GPU %s (%s) %s", json_text(gpu, "uuid", "?"),
+    struct fault_report report = {{FINDING_HARDWARE, severity, SCOPE_HOST, .advice = advice,
+                                   .part = PART_GPU, .confirmed = severity == SEVERITY_FAIL},
+                                  .set_aside = facts->on_gpus && json_flag(gpu, "lost")};
+    facts_report(facts, rank, report, "GPU %s (%s) %s", json_text(gpu, "uuid", "?"),
                  json_text(gpu, "pci", "?"), fault);
 }
 
@@ -134,7 +134,7 @@ static void check_health(struct facts *facts, int rank)
 
 /* The best that any GPU of a model does. Many boards wire fewer lanes or links than the chip has,
  * so the other GPUs say more than the data sheet. */
-struct model {
+struct gpu_model {
     int pcie_width, nvlinks_up;
     const char *first_uuid;
     bool several;
@@ -144,7 +144,7 @@ static void learn_models(struct facts *facts, struct map *models)
 {
     for (size_t rank = 0; rank < facts->cluster->size; rank++) {
         const cJSON *gpu = facts->gpus[rank];
-        struct model *model = map_get_text(models, json_text(gpu, "name", ""));
+        struct gpu_model *model = map_get_text(models, json_text(gpu, "name", ""));
         if (!model) {
             model = xcalloc(1, sizeof *model);
             model->first_uuid = json_text(gpu, "uuid", "");
@@ -156,7 +156,7 @@ static void learn_models(struct facts *facts, struct map *models)
     }
 }
 
-static void check_links(struct facts *facts, int rank, const struct model *model)
+static void check_links(struct facts *facts, int rank, const struct gpu_model *model)
 {
     const cJSON *gpu = facts->gpus[rank];
     int width = json_int(gpu, "pcie_width", 0), max_width = json_int(gpu, "pcie_max_width", 0);
@@ -191,13 +191,13 @@ static void check_other_jobs(struct facts *facts)
             ranks_add(&busy, rank);
     }
     bool spared = facts->on_gpus && !facts->allow_busy;
-    struct fault_report finding = {
+    struct fault_report report = {
         {FINDING_BUSY, facts->on_gpus ? SEVERITY_WARN : SEVERITY_NOTE, SCOPE_HOST, &busy,
          .advice = spared ? "These GPUs are left untested. Wait for the job, or use --allow-busy."
                           : "Timings on these GPUs are not theirs alone."},
         .set_aside = spared};
     if (busy.count)
-        facts_report(facts, -1, finding, "another job computes there: %s%s", jobs.data,
+        facts_report(facts, -1, report, "another job computes there: %s%s", jobs.data,
                      busy.count > EXAMPLES ? "; and more" : "");
     buf_free(&jobs);
     ranks_free(&busy);

@@ -4,7 +4,7 @@
 #include "daemon/rules/preflight/facts.h"
 
 /* How a host's calls went. */
-struct traffic {
+struct host_calls {
     int rank;             /* that spoke for it */
     int called, answered; /* by others */
     int placed_well;      /* its own calls that were answered */
@@ -70,10 +70,10 @@ static void check_choice(struct facts *facts, int rank, const char *advice)
 {
     const char *error = column(facts, rank, "interface_error");
     const char *interfaces = json_text(facts->ranks[rank], "interfaces", "");
-    struct fault_report finding = {{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .advice = advice},
-                                   .set_aside = depends_on_choice(facts, rank)};
+    struct fault_report report = {{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .advice = advice},
+                                  .set_aside = depends_on_choice(facts, rank)};
     if (error)
-        facts_report(facts, rank, finding, "%s; the host has %s", error,
+        facts_report(facts, rank, report, "%s; the host has %s", error,
                      *interfaces ? interfaces : "only loopback and link-local addresses");
 }
 
@@ -83,9 +83,9 @@ static int host_of(struct facts *facts, const cJSON *path, const char *end)
     return rank >= 0 && rank < (int)facts->cluster->size ? facts->cluster->ranks[rank].host : -1;
 }
 
-static struct traffic *count_traffic(struct facts *facts)
+static struct host_calls *count_calls(struct facts *facts)
 {
-    struct traffic *hosts = xcalloc(facts->cluster->host_count, sizeof *hosts);
+    struct host_calls *hosts = xcalloc(facts->cluster->host_count, sizeof *hosts);
     const cJSON *path;
     cJSON_ArrayForEach(path, facts->paths) {
         int from = host_of(facts, path, "from_rank"), to = host_of(facts, path, "to_rank");
@@ -106,14 +106,15 @@ static struct traffic *count_traffic(struct facts *facts)
     return hosts;
 }
 
-static bool is_unreachable(const struct traffic *host)
+static bool is_unreachable(const struct host_calls *host)
 {
     return host->called && !host->answered;
 }
 
 /* A host that nobody reaches is misconfigured if its address or its interface is the wrong kind,
  * and broken if those are like everyone's. */
-static bool chose_badly(struct facts *facts, const struct traffic *host, const struct answer *usual)
+static bool chose_badly(struct facts *facts, const struct host_calls *host,
+                        const struct answer *usual)
 {
     const char *interface = column(facts, host->rank, "interface");
     return !streq(column(facts, host->rank, "address_scope"), "routable") ||
@@ -122,24 +123,24 @@ static bool chose_badly(struct facts *facts, const struct traffic *host, const s
 }
 
 /* False if the calls do not show whose fault it is. */
-static bool report_unreachable(struct facts *facts, const struct traffic *host,
+static bool report_unreachable(struct facts *facts, const struct host_calls *host,
                                const struct answer *usual, const char *advice)
 {
     const cJSON *row = facts->ranks[host->rank];
     const char *scope = json_text(row, "address_scope", "");
-    struct fault_report finding = {{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB,
-                                    &cluster_host_of(facts->cluster, host->rank)->ranks,
-                                    .advice = advice},
-                                   .set_aside = depends_on_choice(facts, host->rank)};
+    struct fault_report report = {{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB,
+                                   &cluster_host_of(facts->cluster, host->rank)->ranks,
+                                   .advice = advice},
+                                  .set_aside = depends_on_choice(facts, host->rank)};
     if (!chose_badly(facts, host, usual)) {
         if (host->good_callers < 2)
             return false;
-        finding.draft.kind = FINDING_BROKEN_HOST;
-        finding.draft.scope = SCOPE_HOST;
-        finding.draft.confirmed = true;
-        finding.draft.advice = "Check that interface's cable, switch port, routes and firewall.";
+        report.draft.kind = FINDING_BROKEN_HOST;
+        report.draft.scope = SCOPE_HOST;
+        report.draft.confirmed = true;
+        report.draft.advice = "Check that interface's cable, switch port, routes and firewall.";
     }
-    facts_report(facts, -1, finding,
+    facts_report(facts, -1, report,
                  "NCCL would use %s, with the %s%saddress %s, and peers cannot reach it: %d of %d "
                  "calls failed (%s)",
                  json_text(row, "interface", "?"), streq(scope, "routable") ? "" : scope,
@@ -166,17 +167,17 @@ static void report_failed_calls(struct facts *facts, const bool *explained, cons
         return;
     int rank = json_int(example, "to_rank", 0);
     const char *interface = json_text(facts->ranks[rank], "interface", "?");
-    struct fault_report finding = {{FINDING_CONFIG, SEVERITY_NOTE, SCOPE_PATH,
-                                    .advice = "Plan locate tests every pair of hosts."}};
+    struct fault_report report = {{FINDING_CONFIG, SEVERITY_NOTE, SCOPE_PATH,
+                                   .advice = "Plan locate tests every pair of hosts."}};
     if (failed == calls) {
-        finding =
+        report =
             (struct fault_report){{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .advice = advice}};
         if (streq(interface, column(facts, rank, "daemon_interface")))
-            finding.draft.advice =
+            report.draft.advice =
                 "NCCL listens on random ports: let the hosts reach each other on all "
                 "of them. Look for a firewall, or ports isolated on the switch.";
     }
-    facts_report(facts, -1, finding,
+    facts_report(facts, -1, report,
                  "%d of %d calls between hosts failed, such as from %s to %s of %s at %s (%s)",
                  failed, calls, json_text(example, "from", "?"), interface,
                  json_text(example, "to", "?"), json_text(example, "address", "?"),
@@ -186,7 +187,7 @@ static void report_failed_calls(struct facts *facts, const bool *explained, cons
 static void check_reach(struct facts *facts, const char *advice)
 {
     const struct cluster *cluster = facts->cluster;
-    struct traffic *hosts = count_traffic(facts);
+    struct host_calls *hosts = count_calls(facts);
     bool *explained = xcalloc(cluster->host_count, sizeof *explained);
     struct vote interfaces = {0};
     vote_column(&interfaces, cluster, facts->ranks, "interface");
@@ -212,12 +213,12 @@ static void check_own_names(struct facts *facts)
         if (column(facts, rank, "daemon_interface") && column(facts, rank, "loopback_name"))
             ranks_add(&affected, rank);
     }
-    struct fault_report finding = {
+    struct fault_report report = {
         {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST,
          .advice = "Map the name to the host's real address in /etc/hosts."}};
     for (size_t i = 0; cluster->host_count > 1 && affected.count < remote && i < affected.count;
          i++)
-        facts_report(facts, affected.at[i], finding,
+        facts_report(facts, affected.at[i], report,
                      "/etc/hosts resolves %s, but the host connects from %s",
                      column(facts, affected.at[i], "loopback_name"),
                      cluster_host_of(cluster, affected.at[i])->address);

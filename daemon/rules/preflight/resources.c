@@ -16,13 +16,13 @@ static void check_locked_memory(struct facts *facts, int rank)
 {
     char text[UNITS_TEXT_SIZE];
     int64_t limit = json_integer(facts->ranks[rank], "memlock", LOCKED_BYTES);
-    struct fault_report finding = {
+    struct fault_report report = {
         {FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB,
          .advice = "Lift the limit: ulimit -l unlimited, LimitMEMLOCK=infinity in the systemd unit "
                    "(slurmd's too), or docker run --ulimit memlock=-1."},
         .set_aside = facts->on_gpus && facts->cluster->host_count > 1};
     if (limit < LOCKED_BYTES && uses_rdma(facts->ranks[rank]))
-        facts_report(facts, rank, finding,
+        facts_report(facts, rank, report,
                      "locked memory is limited to %s, too little to register buffers with the "
                      "host's RDMA device",
                      units_format_bytes(limit, text));
@@ -33,7 +33,7 @@ static void check_shared_memory(struct facts *facts, const struct part *host)
 {
     char free_text[UNITS_TEXT_SIZE], size_text[UNITS_TEXT_SIZE], wanted_text[UNITS_TEXT_SIZE];
     int64_t wanted = (int64_t)host->ranks.count * SHARED_BYTES_PER_RANK;
-    struct fault_report finding = {
+    struct fault_report report = {
         {FINDING_CONFIG, SEVERITY_WARN, SCOPE_JOB, &host->ranks,
          .advice = "Enlarge /dev/shm: docker run --shm-size=1g or --ipc=host, or in Kubernetes an "
                    "emptyDir with medium: Memory."}};
@@ -43,7 +43,7 @@ static void check_shared_memory(struct facts *facts, const struct part *host)
         if (available >= wanted || facts->cluster->ranks[rank].shares_gpu ||
             streq(facts_setting(facts, rank, "NCCL_SHM_DISABLE"), "1"))
             continue;
-        facts_report(facts, -1, finding, "/dev/shm has %s free of %s, and %zu ranks may need %s",
+        facts_report(facts, -1, report, "/dev/shm has %s free of %s, and %zu ranks may need %s",
                      units_format_bytes(available, free_text),
                      units_format_bytes(json_integer(facts->ranks[rank], "shm_size", 0), size_text),
                      host->ranks.count, units_format_bytes(wanted, wanted_text));
@@ -61,13 +61,13 @@ static void report_fewer_ports(struct facts *facts, const struct answer *answer,
 {
     struct buf others = {0};
     answer_describe(&others, facts->cluster, usual);
-    struct fault_report finding = {{FINDING_HARDWARE, SEVERITY_WARN, SCOPE_HOST,
-                                    .advice =
-                                        "Check the ports' cables and the switch with ibstat, and "
-                                        "that NCCL_IB_HCA names this host's devices."}};
+    struct fault_report report = {{FINDING_HARDWARE, SEVERITY_WARN, SCOPE_HOST,
+                                   .advice =
+                                       "Check the ports' cables and the switch with ibstat, and "
+                                       "that NCCL_IB_HCA names this host's devices."}};
     for (size_t i = 0; i < answer->ranks.count; i++) {
         const char *down = json_text(facts->ranks[answer->ranks.at[i]], "rdma_down", "");
-        facts_report(facts, answer->ranks.at[i], finding, "RDMA ports up: %s%s%s%s, against %s",
+        facts_report(facts, answer->ranks.at[i], report, "RDMA ports up: %s%s%s%s, against %s",
                      answer->text, *down ? " (" : "", down, *down ? ")" : "", others.data);
     }
     buf_free(&others);

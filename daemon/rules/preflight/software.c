@@ -39,13 +39,13 @@ static const char *const must_agree[] = {
 static void check_loading(struct facts *facts, int rank)
 {
     const char *error = json_text(facts->ranks[rank], "load_error", NULL);
-    struct fault_report finding = {
+    struct fault_report report = {
         {FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB,
          .advice =
              "Install NCCL there, activate the environment that has it, or name it with --nccl."},
         .set_aside = facts->on_gpus};
     if (error)
-        facts_report(facts, rank, finding, "%s", error);
+        facts_report(facts, rank, report, "%s", error);
 }
 
 /* One version may rightly be installed in several places, so the path only labels the answer. */
