@@ -125,7 +125,7 @@ static const struct known_error *quote_first_message(const struct hang_evidence 
     const struct known_error *known = known_error_of(first);
     buf_printf(out, "; rank %d reported \"%s\"", hang->ranks->at[first - ranks], message_of(first));
     if (known)
-        buf_printf(out, ", which usually means %s", known->meaning);
+        known_error_explain(out, known, message_of(first));
     return known;
 }
 

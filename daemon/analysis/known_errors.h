@@ -2,6 +2,7 @@
  * the one place where wording is read. */
 #pragma once
 
+#include "proto/util/buf.h"
 #include "proto/util/error.h"
 #include "proto/util/text.h"
 
@@ -23,6 +24,9 @@ struct known_error {
     const char *cause; /* as findings name it */
     const char *meaning;
     const char *advice;
+    /* A text must hold both `fragment` and this, if there is one. In each, | parts alternatives. */
+    const char *also;
+    bool vague; /* another warning of the same failure may say more */
 };
 
 /* NULL for NULL, and for a text that is not known. */
@@ -31,3 +35,5 @@ const struct known_error *known_error_find(const char *text);
 const struct known_error *known_error_of_code(enum error_code code);
 /* Of one rank's warnings, the one that says the most about the cause; NULL if there are none. */
 const char *known_error_best_warning(const struct strings *warnings);
+/* Appends ", which usually means ...", with the peer and the HCA if `text` names them. */
+void known_error_explain(struct buf *out, const struct known_error *known, const char *text);

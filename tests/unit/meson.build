@@ -9,6 +9,7 @@ unit_tests = {
   'server': daemon,
   'localisation': sim,
   'hang': sim,
+  'known_errors': daemon,
   'plan': proto,
   'hostlist': proto,
   'util': proto,
