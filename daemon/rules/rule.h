@@ -33,7 +33,8 @@ struct rule {
     /* Once, after every rank has finished without error or wrong data. Missing rows are the rule's
      * to notice. */
     void (*conclude)(void *state, const struct rule_context *context, struct findings *findings);
-    /* After that: adds the accused that cannot, or should not, take part in later steps. */
+    /* After that: adds the ranks that cannot, or should not, take part in later steps. Those
+     * that no failure accuses count as untested. */
     void (*unfit)(void *state, struct ranks *ranks);
     /* And lends what it has learnt of a rank's devices. */
     void (*endpoint)(void *state, int rank, struct endpoint *endpoint);

@@ -175,6 +175,9 @@ static void conclude_rule(struct step_run *step)
         for (size_t i = 0; i < found.count; i++)
             if ((int)found.at[i].severity == severity)
                 participants_work_around(&step->run->participants, &found.at[i], &unfit);
+    /* The rest of them cannot work either, though nobody is accused: they stay untested. */
+    participants_work_around(&step->run->participants,
+                             &(struct finding){.severity = SEVERITY_NOTE, .ranks = unfit}, NULL);
     step_report(step, &found);
     ranks_free(&unfit);
 }
