@@ -1,23 +1,14 @@
 #include "worker/host/gpu.h"
 
 #include <ctype.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "proto/util/clock.h"
 #include "proto/util/text.h"
-#include "proto/util/units.h"
-#include "worker/host/attribute.h"
+#include "worker/host/other_job.h"
 
 enum {
     MAX_GPUS = 256,
-    MAX_PROCESSES = 256,
-    MPS_SERVER_BYTES = 512 << 20, /* well above what an idle server holds */
-    JOB_BYTES = 1 << 30,
-    JOB_PERCENT = 20,
-    LOOKS = 3,
 };
 
 /* An idle GPU and one at its power limit are slowed too, rightly. */
@@ -153,78 +144,6 @@ static void describe_links(const struct nvml *nvml, struct nvml_device *device, 
     json_add_integer(row, "nvlinks_up", up);
 }
 
-static bool uses_mps(void)
-{
-    const char *folder = getenv("CUDA_MPS_PIPE_DIRECTORY");
-    char *control = xasprintf("%s/control", folder ? folder : "/tmp/nvidia-mps");
-    bool found = access(control, F_OK) == 0;
-    free(control);
-    return found;
-}
-
-/* In a container NVML's numbers are the host's, and /proc knows nothing of them. There, an MPS
- * server and its idle clients, our own ranks among them, can be told only by their size. */
-static bool is_another_job(const struct nvml_process *process)
-{
-    char stat[ATTRIBUTE_SIZE];
-    attribute_read(stat, "/proc/%u/stat", process->pid);
-    const char *after_name = strrchr(stat, ')');
-    long parent = after_name && strlen(after_name) > 4 ? strtol(after_name + 4, NULL, 10) : -1;
-    if (strstr(stat, "(nvidia-cuda-mps") || (strstr(stat, "(pgworker") && parent == getppid()))
-        return false;
-    return !uses_mps() || (process->memory >= MPS_SERVER_BYTES && process->memory != ULLONG_MAX);
-}
-
-static void name_other_process(int (*list)(struct nvml_device *, unsigned *, struct nvml_process *),
-                               struct nvml_device *device, struct buf *job)
-{
-    struct nvml_process processes[MAX_PROCESSES];
-    unsigned count = MAX_PROCESSES;
-    char name[ATTRIBUTE_SIZE], size[UNITS_TEXT_SIZE];
-    int result = list(device, &count, processes);
-    if (result == NVML_INSUFFICIENT_SIZE)
-        buf_printf(job, "%u processes", count);
-    for (unsigned i = 0; result == NVML_OK && i < count && !job->length; i++) {
-        if (!is_another_job(&processes[i]))
-            continue;
-        buf_printf(job, "process %u", processes[i].pid);
-        if (*attribute_read(name, "/proc/%u/comm", processes[i].pid))
-            buf_printf(job, " (%s)", name);
-        if (processes[i].memory != ULLONG_MAX)
-            buf_printf(job, ", holding %s", units_format_bytes((int64_t)processes[i].memory, size));
-    }
-}
-
-/* A container may see no process at all, and yet the memory and the work. */
-static void look_for_job(const struct nvml *nvml, struct nvml_device *device, struct buf *job)
-{
-    struct nvml_memory memory = {.version = NVML_MEMORY_VERSION};
-    struct nvml_utilization utilization;
-    char size[UNITS_TEXT_SIZE];
-    name_other_process(nvml->processes, device, job);
-    if (!job->length)
-        name_other_process(nvml->mps_processes, device, job);
-    if (!job->length && nvml->memory(device, &memory) == NVML_OK && memory.used >= JOB_BYTES &&
-        nvml->utilization(device, &utilization) == NVML_OK && utilization.gpu >= JOB_PERCENT)
-        buf_printf(job, "an unseen process, holding %s at %u%% utilisation",
-                   units_format_bytes((int64_t)memory.used, size), utilization.gpu);
-}
-
-/* The job must still be there a moment later: the last one may be on its way out. */
-static void describe_other_job(const struct nvml *nvml, struct nvml_device *device, cJSON *row)
-{
-    struct buf job = {0};
-    look_for_job(nvml, device, &job);
-    for (int look = 1; look < LOOKS && job.length; look++) {
-        clock_sleep(MILLISECONDS(250));
-        buf_free(&job);
-        look_for_job(nvml, device, &job);
-    }
-    if (job.length)
-        json_add_text(row, "other_job", job.data);
-    buf_free(&job);
-}
-
 void gpu_describe_health(const struct nvml *nvml, const struct device_info *info, cJSON *row)
 {
     struct nvml_device *device;
@@ -243,5 +162,5 @@ void gpu_describe_health(const struct nvml *nvml, const struct device_info *info
     describe_links(nvml, device, row);
     /* The processes of a partitioned GPU may all be in other partitions. */
     if (nvml->mig_mode(device, &partitioned, &pending) != NVML_OK || !partitioned)
-        describe_other_job(nvml, device, row);
+        other_job_describe(nvml, device, row);
 }

@@ -6,6 +6,7 @@ worker_sources += files(
   'library.c',
   'network.c',
   'nvml.c',
+  'other_job.c',
   'rdma.c',
   'reach.c',
   'resources.c',

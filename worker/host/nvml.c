@@ -19,6 +19,7 @@ static const struct {
     {CALL(uuid), "nvmlDeviceGetUUID"},
     {CALL(pci), "nvmlDeviceGetPciInfo_v3"},
     {CALL(mig_mode), "nvmlDeviceGetMigMode"},
+    {CALL(compute_mode), "nvmlDeviceGetComputeMode"},
     {CALL(ecc_errors), "nvmlDeviceGetTotalEccErrors"},
     {CALL(remapped_rows), "nvmlDeviceGetRemappedRows"},
     {CALL(retirement_pending), "nvmlDeviceGetRetiredPagesPendingStatus"},

@@ -15,6 +15,7 @@ enum {
 
     NVML_UNCORRECTED_ERRORS = 1,
     NVML_SINCE_RESET = 0,
+    NVML_EXCLUSIVE_PROCESS = 3,
     NVML_MAX_NVLINKS = 18,
     NVML_TEXT_SIZE = 96,
 };
@@ -55,6 +56,7 @@ struct nvml {
     int (*uuid)(struct nvml_device *device, char *text, unsigned size);
     int (*pci)(struct nvml_device *device, struct nvml_pci *pci);
     int (*mig_mode)(struct nvml_device *device, unsigned *current, unsigned *pending);
+    int (*compute_mode)(struct nvml_device *device, unsigned *mode);
     int (*ecc_errors)(struct nvml_device *device, int kind, int period, unsigned long long *count);
     int (*remapped_rows)(struct nvml_device *device, unsigned *corrected, unsigned *uncorrected,
                          unsigned *pending, unsigned *failed);

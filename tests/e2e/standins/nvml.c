@@ -125,19 +125,28 @@ int nvmlDeviceGetNvLinkState(struct nvml_device *device, unsigned link, unsigned
     return NVML_OK;
 }
 
-/* STANDIN_JOB is a process number, or 0 for the caller, and STANDIN_JOB_MIB what it holds. */
+/* STANDIN_JOB is a process number, or 0 for the caller, and STANDIN_JOB_MIB what it holds, if
+ * that is not 0 for unknown. */
 int nvmlDeviceGetComputeRunningProcesses_v3(struct nvml_device *device, unsigned *count,
                                             struct nvml_process *list)
 {
     unsigned pid = state(device, "STANDIN_JOB", 0);
     list->pid = pid ? pid : (unsigned)getpid();
     list->memory = (unsigned long long)number("STANDIN_JOB_MIB", 2048) << 20;
+    list->memory = list->memory ? list->memory : ~0ULL;
     *count = 1;
+    return NVML_OK;
+}
+
+int nvmlDeviceGetComputeMode(struct nvml_device *device, unsigned *mode)
+{
+    *mode = state(device, "STANDIN_COMPUTE_MODE", 0);
     return NVML_OK;
 }
 
 int nvmlDeviceGetMemoryInfo_v2(struct nvml_device *device, struct nvml_memory *memory)
 {
+    memory->total = 80ULL << 30;
     memory->used = (unsigned long long)state(device, "STANDIN_USED_MIB", 0) << 20;
     return memory->version == NVML_MEMORY_VERSION ? NVML_OK : NVML_NOT_SUPPORTED;
 }
@@ -145,6 +154,6 @@ int nvmlDeviceGetMemoryInfo_v2(struct nvml_device *device, struct nvml_memory *m
 /* The figure lags, so a free GPU may still show the last job's. */
 int nvmlDeviceGetUtilizationRates(struct nvml_device *device, struct nvml_utilization *utilization)
 {
-    utilization->gpu = 90;
+    utilization->gpu = state(device, "STANDIN_UTILIZATION", 90);
     return NVML_OK;
 }
