@@ -86,11 +86,11 @@ static void conclude(void *state, const struct rule_context *context, struct fin
     for (size_t i = 0; i < context->ranks->count; i++) {
         int rank = context->ranks->at[i];
         if (!facts->ranks[rank])
-            facts_report(
-                facts, rank,
-                (struct fault_report){{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB,
-                                       .advice = "Run one version of pgstore on all hosts."}},
-                "preflight finished without describing the rank");
+            facts_report(facts, rank,
+                         (struct fault_report){
+                             {FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .cause = "pgstore_version",
+                              .advice = "Run one version of pgstore on all hosts."}},
+                         "preflight finished without describing the rank");
     }
     check_software(facts);
     check_network(facts);

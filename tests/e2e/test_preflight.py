@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+from pathlib import Path
 
 import pytest
 from harness import findings, step
+from harness.process import BUILD
 from harness.standins import after, build_nccl, build_nvml, rdma_script
 
 AS_CUDA = {"probe": "preflight", "as_cuda": True}
@@ -129,7 +131,10 @@ def test_every_host_picks_an_interface_with_the_same_address(net_cluster):
     for host in net_cluster.use_network(2):
         add_interface(host, "ib0", "172.30.0.1/24")
     start(net_cluster, 2)
-    found = only_finding(net_cluster.run("preflight").json, "config", "fail", [])
+    result = net_cluster.run([{"probe": "preflight"}, {"probe": "mapping"}]).json
+    assert step(result, "mapping")["verdict"] == "pass", "cpu ranks meet elsewhere"
+    assert step(net_cluster.run(THEN_MAPPING).json, "mapping")["verdict"] == "skipped"
+    found = only_finding(result, "config", "fail", [])
     assert "the caller has the same address" in found["evidence"]
     assert "NCCL_SOCKET_IFNAME=eth0" in found["advice"]
 
@@ -147,6 +152,38 @@ def test_one_cut_path_accuses_nobody_and_a_host_cut_from_all_is_broken(net_clust
     result = net_cluster.run(plan).json
     only_finding(result, "broken_host", "fail", ["node3"])
     assert result["exclude"] == "node3"
+
+
+def let_in_only_ssh_and_the_daemon(cluster, host):
+    rules = (
+        "table inet wall { chain input { type filter hook input priority 0; iif lo accept; "
+        f"tcp dport {{ 22, {cluster.daemon.port} }} accept; tcp flags & (syn | ack) == syn drop; "
+        "}; }\n"
+    )
+    host.run("nft", "-f", "-", stdin=rules)
+
+
+def test_a_firewall_on_every_host_ends_the_check_after_preflight(net_cluster):
+    hosts = net_cluster.use_network(4)
+    start(net_cluster, 4, ranks=2)
+    for host in hosts:
+        let_in_only_ssh_and_the_daemon(net_cluster, host)
+    result = net_cluster.run("check", timeout=60).json
+    found = only_finding(result, "config", "fail", [])
+    assert (found["scope"], found["cause"]) == ("job", "firewall")
+    assert (result["exclude"], result["avoid"], result["untested"]) == ("", "", "node[1-4]")
+    assert {later["verdict"] for later in result["steps"][1:]} == {"skipped"}
+
+
+def test_a_firewall_on_one_host_does_not_drain_it(net_cluster):
+    hosts = net_cluster.use_network(3)
+    start(net_cluster, 3)
+    let_in_only_ssh_and_the_daemon(net_cluster, hosts[1])
+    plan = [{"probe": "preflight", "connect_timeout": "1s"}, {"probe": "mapping"}]
+    result = net_cluster.run(plan).json
+    assert only_finding(result, "broken_host", "fail", ["node2"])["cause"] == "firewall"
+    assert (result["exclude"], result["avoid"]) == ("", "node2")
+    assert step(result, "mapping")["verdict"] == "pass"
 
 
 def test_a_host_resolves_its_own_name_to_loopback(net_cluster):
@@ -183,6 +220,16 @@ def test_two_hosts_that_differ_accuse_neither(cluster, libraries):
     }
 
 
+@pytest.mark.parametrize(
+    ("name", "mapping"), [("NCCL_PROTO", "skipped"), ("NCCL_CROSS_NIC", "pass")]
+)
+def test_an_even_split_stops_the_run_only_if_it_would_stop_nccl(cluster, name, mapping):
+    start(cluster, 2, node2={"env": {name: "1"}})
+    result = cluster.run(THEN_MAPPING).json
+    assert [found["hosts"] for found in findings(result)] == [[]]
+    assert (step(result, "mapping")["verdict"], result["avoid"]) == (mapping, "")
+
+
 def test_a_named_library_that_is_missing(cluster):
     start(cluster, 1, every={"flags": ["--nccl", "/nowhere/libnccl.so.2"]})
     found = only_finding(cluster.run("preflight").json, "config", "fail", ["node1"])
@@ -211,15 +258,62 @@ def test_a_container_has_too_little_shared_memory(net_cluster):
     assert "--shm-size" in found["advice"]
 
 
-@pytest.mark.parametrize("rdma", [True, False])
-def test_little_locked_memory_matters_only_with_rdma(net_cluster, rdma):
-    ports = [("ACTIVE", 400)] if rdma else []
-    start(net_cluster, 1, every={"prefix": after(f"ulimit -l 8192\n{rdma_script(*ports)}")})
-    result = net_cluster.run("preflight").json
-    if rdma:
-        assert "8 MiB" in only_finding(result, "config", "fail", ["node1"])["evidence"]
+def without(capability):
+    return ["setpriv", f"--bounding-set=-{capability}", f"--inh-caps=-{capability}"]
+
+
+def holds_ipc_lock():
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    everyone = Path("/proc/self/uid_map").read_text().split() == ["0", "0", "4294967295"]
+    return everyone and int(status["CapEff"], 16) >> 14 & 1
+
+
+@pytest.mark.parametrize(
+    ("ports", "wrapper", "severity"),
+    [
+        pytest.param([], without("ipc_lock"), None, id="no port"),
+        pytest.param([("DOWN", 10)], without("ipc_lock"), None, id="no port up"),
+        pytest.param([("ACTIVE", 400)], without("ipc_lock"), "fail", id="user"),
+        pytest.param([("ACTIVE", 400)], without("sys_admin"), None, id="container"),
+        pytest.param([("ACTIVE", 400)], [], "warn", id="root"),
+        pytest.param([("ACTIVE", 400)], ["unshare", "-Ur"], "fail", id="user namespace"),
+    ],
+)
+def test_little_locked_memory_matters_with_rdma_where_it_binds(
+    net_cluster, ports, wrapper, severity
+):
+    if not holds_ipc_lock():
+        pytest.skip("needs CAP_IPC_LOCK outside any user namespace")
+    prefix = [*after(f"ulimit -l 64\n{rdma_script(*ports)}"), *wrapper]
+    start(net_cluster, 2, every={"prefix": prefix})
+    result = net_cluster.run(THEN_MAPPING).json
+    assert step(result, "mapping")["verdict"] == ("skipped" if severity == "fail" else "pass")
+    if severity:
+        assert "64 KiB" in only_finding(result, "config", severity, ["node1", "node2"])["evidence"]
     else:
         assert result["findings"] == []
+
+
+def test_a_limit_on_open_files_is_held_against_the_socket_settings(cluster):
+    def files(limits):
+        return {"prefix": ["prlimit", f"--nofile={limits}"]}
+
+    start(cluster, 3, every=files("1024:4096"), node2=files("1024:1024"))
+    assert cluster.run([AS_CUDA]).json["findings"] == []
+    sockets = {"NCCL_SOCKET_NTHREADS": "4", "NCCL_NSOCKS_PERTHREAD": "4"}
+    result = cluster.run([{"probe": "preflight", "env": sockets}]).json
+    found = only_finding(result, "config", "warn", ["node2"])
+    assert (found["scope"], found["cause"], result["avoid"]) == ("job", "limit", "")
+    assert "hard limit on open files is 1024" in found["evidence"]
+
+
+def test_a_worker_with_too_few_files_is_not_taken_for_a_broken_host(cluster):
+    start(cluster, 4, node3={"prefix": ["prlimit", "--nofile=15:15"]})
+    result = cluster.run("check", "--set", "collective.max_bytes=4K").json
+    found = findings(result)
+    assert {(f["scope"], f["cause"], *f["hosts"]) for f in found} == {("job", "limit", "node3")}
+    assert result["exclude"] == ""
+    assert not [f for f in result["findings"] if "cable" in f["advice"]]
 
 
 @pytest.mark.parametrize(
@@ -263,6 +357,13 @@ def test_each_sick_gpu_and_odd_host_is_named_in_one_run(cluster):
         assert evidence in found["evidence"]
         assert kind == "config" or [rank % 2 for rank in found["ranks"]] == [1]
     assert result["exclude"] == "node[1-2]"
+    assert len({found["cause"] for found in result["findings"]}) == len(faults)
+
+
+def test_hosts_that_are_all_sick_in_different_ways_are_all_excluded(cluster):
+    ecc, remap = {"STANDIN_ECC": 1}, {"STANDIN_REMAP_FAILED": 1}
+    start(cluster, 2, ranks=2, node1={"env": ecc}, node2={"env": remap})
+    assert cluster.run([AS_CUDA]).json["exclude"] == "node[1-2]"
 
 
 def test_another_job_is_left_alone_unless_allowed(cluster):
@@ -273,9 +374,44 @@ def test_another_job_is_left_alone_unless_allowed(cluster):
     assert found["ranks"] == [1, 5]
     assert f"process {os.getpid()}" in found["evidence"]
     assert (step(result, "mapping")["rows"], result["untested"]) == (4, "node[1,3]")
+    assert (result["verdict"], result["avoid"], result["exclude"]) == ("warn", "node[1,3]", "")
 
     result = cluster.run(THEN_MAPPING, "--allow-busy").json
     assert (step(result, "mapping")["rows"], result["untested"]) == (6, "")
+    assert result["avoid"] == ""
+
+
+def test_a_run_with_every_gpu_busy_is_inconclusive(cluster):
+    start(cluster, 2, every={"env": {"STANDIN_GPUS": 1, "STANDIN_JOB": os.getpid()}})
+    outcome = cluster.run(THEN_MAPPING)
+    result = outcome.json
+    assert (outcome.status, result["verdict"]) == (3, "inconclusive")
+    assert (result["avoid"], result["exclude"]) == ("node[1-2]", "")
+
+
+def test_only_a_process_that_is_small_and_idle_is_no_job(cluster):
+    unknown = 0
+    cases = [
+        ({"JOB_MIB": 6, "UTILIZATION": 90}, False),  # too small for the work to be its own
+        ({"JOB_MIB": 520}, False),
+        ({"JOB_MIB": 520, "UTILIZATION": 10}, True),
+        ({"JOB_MIB": 520, "COMPUTE_MODE": 3}, True),
+        ({"JOB_MIB": 4000}, True),
+        ({"JOB_MIB": unknown, "USED_MIB": 520}, False),
+        ({"JOB_MIB": unknown, "USED_MIB": 520, "UTILIZATION": 10}, True),
+        ({"JOB_MIB": unknown, "USED_MIB": 4000}, True),
+        ({"JOB": 0, "USED_MIB": 2000}, False),
+        ({"JOB": 0, "USED_MIB": 60000}, True),
+    ]
+    idle = {"GPUS": 1, "JOB": os.getpid(), "UTILIZATION": 0}
+    hosts = {f"node{number}": case for number, case in enumerate(cases, 1)}
+    options = {
+        host: {"env": {f"STANDIN_{name}": value for name, value in (idle | state).items()}}
+        for host, (state, _) in hosts.items()
+    }
+    start(cluster, len(hosts), **options)
+    busy = [host for host, (_, is_busy) in hosts.items() if is_busy]
+    only_finding(cluster.run([AS_CUDA]).json, "busy", "warn", busy)
 
 
 def test_an_mps_server_in_another_pid_namespace_is_no_job(cluster):
@@ -302,3 +438,10 @@ def test_a_driver_that_hangs_stops_neither_the_agent_nor_the_run(cluster):
     assert "asking the driver" in only_finding(result, "behind", "fail", ["node2"])["evidence"]
     assert step(result, "mapping")["verdict"] == "pass"
     assert {worker["state"] for worker in cluster.status()["workers"]} == {"idle"}
+
+
+def test_a_limit_that_every_rank_meets_is_the_jobs(cluster):
+    local = ["run", "mapping", "--json", "--local", *cluster.worker_flags(8)]
+    result = cluster.call("prlimit", "--nofile=24:24", BUILD / "pgctl", *local).json
+    assert {(found["scope"], found["cause"]) for found in findings(result)} == {("job", "limit")}
+    assert (result["exclude"], result["avoid"]) == ("", "")

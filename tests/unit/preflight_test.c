@@ -68,15 +68,15 @@ static cJSON *result_of(const struct row *rows)
     return result;
 }
 
-static void expect(const struct row *rows, int count, const char *exclude)
+static void expect(const struct row *rows, int count, const char *avoid)
 {
     cJSON *result = result_of(rows);
     assert_int_equal(cJSON_GetArraySize(json_get(result, "findings")), count);
-    assert_string_equal(json_text(result, "exclude", NULL), exclude);
+    assert_string_equal(json_text(result, "avoid", NULL), avoid);
     cJSON_Delete(result);
 }
 
-static void a_host_is_excluded_for_a_missing_gpu_only_if_the_fault_is_its_own(void **unused)
+static void a_host_is_avoided_for_a_missing_gpu_only_if_the_fault_is_its_own(void **unused)
 {
     const struct row healthy = {0, "preflight_gpus", "{'uuid': 'u0'}"};
     const struct row broken = {1, "preflight_ranks", "{'gpu_error': 'none'}"};
@@ -86,6 +86,46 @@ static void a_host_is_excluded_for_a_missing_gpu_only_if_the_fault_is_its_own(vo
     expect((struct row[]){healthy, hidden, {0}}, 1, "");
     expect((struct row[]){broken, {0}}, 1, "");
     expect((struct row[]){healthy, {2, "preflight_gpus", "{'lost': true}"}, {0}}, 1, "c");
+}
+
+static void a_known_gpu_error_has_its_cause_and_drains_no_host(void **unused)
+{
+    cJSON *result = result_of((struct row[]){
+        {0, "preflight_gpus", "{'uuid': 'u0'}"},
+        {1, "preflight_ranks",
+         "{'gpu_error': 'no usable GPU: system not yet initialized', 'cuda_visible_devices': '0'}"},
+        {0}});
+    const cJSON *finding = cJSON_GetArrayItem(json_get(result, "findings"), 0);
+    assert_string_equal(json_text(finding, "cause", ""), "fabric_manager");
+    assert_contains(json_text(finding, "evidence", ""), "Fabric Manager is not running");
+    assert_contains(json_text(finding, "advice", ""), "nvidia-fabricmanager");
+    assert_string_equal(json_text(result, "avoid", NULL), "b");
+    assert_string_equal(json_text(result, "exclude", NULL), "");
+    cJSON_Delete(result);
+}
+
+static void open_files_are_held_against_what_nccl_may_open(void **unused)
+{
+#define USUAL_LIMITS "'nofile_soft': 1024, 'nofile_hard': 524288"
+#define MANY_SOCKETS "'NCCL_SOCKET_NTHREADS': '8', 'NCCL_NSOCKS_PERTHREAD': '8'"
+    static const struct {
+        const char *row;
+        int findings;
+    } cases[] = {
+        {"{" USUAL_LIMITS "}", 0},
+        {"{'nofile_soft': 200, 'nofile_hard': 524288}", 1},
+        {"{" USUAL_LIMITS ", 'settings': {" MANY_SOCKETS "}}", 1},
+        {"{" USUAL_LIMITS ", 'settings': {" MANY_SOCKETS "}, 'rdma_up': 8}", 0},
+        {"{" USUAL_LIMITS ", 'settings': {" MANY_SOCKETS ", 'NCCL_MAX_NCHANNELS': '2'}}", 0},
+        {"{" USUAL_LIMITS ", 'settings': {'NCCL_NSOCKS_PERTHREAD': '64'}}", 0},
+        {"{" USUAL_LIMITS ", 'settings': {'NCCL_SOCKET_NTHREADS': '99999999999999999999'}}", 1},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct row rows[HOSTS + 1] = {0};
+        for (int rank = 0; rank < HOSTS; rank++)
+            rows[rank] = (struct row){rank, "preflight_ranks", cases[i].row};
+        expect(rows, cases[i].findings, "");
+    }
 }
 
 static void links_that_are_narrow_on_every_gpu_are_the_boards_design(void **unused)
@@ -148,7 +188,9 @@ static void sockets_are_a_finding_only_beside_rdma_and_unasked(void **unused)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_host_is_excluded_for_a_missing_gpu_only_if_the_fault_is_its_own),
+        cmocka_unit_test(a_host_is_avoided_for_a_missing_gpu_only_if_the_fault_is_its_own),
+        cmocka_unit_test(a_known_gpu_error_has_its_cause_and_drains_no_host),
+        cmocka_unit_test(open_files_are_held_against_what_nccl_may_open),
         cmocka_unit_test(links_that_are_narrow_on_every_gpu_are_the_boards_design),
         cmocka_unit_test(a_setting_that_every_host_has_its_own_value_of_is_an_identity),
         cmocka_unit_test(rows_of_the_wrong_shape_accuse_no_host),

@@ -1,29 +1,47 @@
 #include "worker/host/resources.h"
 
 #include <linux/capability.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Containers are granted CAP_IPC_LOCK in place of a higher limit. A full root has it too, but there
- * the limit is still what the host's ordinary users get. */
-static bool may_lock_any_amount(void)
+static bool has_capability(int capability)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
     return syscall(SYS_capget, &header, sets) == 0 &&
-           (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) &&
-           !(sets[0].effective & CAP_TO_MASK(CAP_SYS_ADMIN));
+           (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
+}
+
+/* CAP_IPC_LOCK counts only in the machine's first user namespace, so the kernel is asked, by the
+ * test that it also puts RDMA buffers to. No page is touched. */
+static bool may_lock_more_than(rlim_t limit)
+{
+    size_t size = (size_t)limit + (size_t)sysconf(_SC_PAGESIZE);
+    void *range = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (range == MAP_FAILED)
+        return false;
+    bool locked = mlock2(range, size, MLOCK_ONFAULT) == 0;
+    munmap(range, size);
+    return locked;
 }
 
 void resources_describe(cJSON *row)
 {
-    struct rlimit locked;
+    struct rlimit locked, files;
     struct statvfs shared;
-    if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY &&
-        !may_lock_any_amount())
+    if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY) {
         json_add_number(row, "memlock", (double)locked.rlim_cur);
+        json_add_flag(row, "memlock_exempt",
+                      has_capability(CAP_IPC_LOCK) && may_lock_more_than(locked.rlim_cur));
+        json_add_flag(row, "privileged", has_capability(CAP_SYS_ADMIN));
+    }
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        json_add_number(row, "nofile_soft", (double)files.rlim_cur);
+        json_add_number(row, "nofile_hard", (double)files.rlim_max);
+    }
     /* A tmpfs without a size has no blocks. */
     if (statvfs("/dev/shm", &shared) == 0 && shared.f_blocks) {
         json_add_number(row, "shm_free", (double)shared.f_bavail * (double)shared.f_frsize);

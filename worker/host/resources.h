@@ -3,5 +3,6 @@
 
 #include "proto/util/json.h"
 
-/* Adds "shm_free" and "shm_size", and "memlock" if locked memory is limited; all in bytes. */
+/* Adds "shm_free" and "shm_size" in bytes, "nofile_soft" and "nofile_hard". If locked memory is
+ * limited, also "memlock" in bytes, "memlock_exempt" and "privileged". */
 void resources_describe(cJSON *row);

@@ -38,6 +38,9 @@ void facts_report_dissent(struct facts *facts, struct vote *vote, const char *su
         vote_describe(&text, facts->cluster, vote);
         facts_report(facts, -1, report, "%s differs, with no majority: %s", subject, text.data);
         buf_free(&text);
+        MAP_FOREACH(entry, &vote->answers)
+            if (report.set_aside)
+                ranks_add_all(&facts->unfit, &((const struct answer *)map_value(entry))->ranks);
         return;
     }
     MAP_FOREACH(entry, &vote->answers) {

@@ -31,6 +31,7 @@ void facts_report(struct facts *facts, int rank, struct fault_report report,
 const char *facts_setting(struct facts *facts, int rank, const char *name);
 
 /* Closes the vote, and reports each answer that differs from the majority. Without a majority it
- * reports the split and accuses nobody. `subject` is what was asked, such as "the driver". */
+ * reports the split and accuses nobody, and `set_aside` holds for all who answered. `subject` is
+ * what was asked, such as "the driver". */
 void facts_report_dissent(struct facts *facts, struct vote *vote, const char *subject,
                           struct fault_report report);

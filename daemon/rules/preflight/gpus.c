@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/analysis/known_errors.h"
 #include "daemon/rules/preflight/facts.h"
 
 enum {
@@ -13,19 +14,30 @@ static const char *visible_devices(struct facts *facts, int rank)
     return json_text(facts->ranks[rank], "cuda_visible_devices", NULL);
 }
 
-/* The host is to blame only if others have a GPU, and no variable of the job's could hide its own.
- */
+/* The fault is the host's only if others have a GPU, and no variable of the job's explains it. */
 static void check_presence(struct facts *facts, int rank, bool others_have_one)
 {
     const char *error = json_text(facts->ranks[rank], "gpu_error", NULL);
+    if (!error)
+        return;
+    const struct known_error *known = known_error_find(error);
     const char *visible = visible_devices(facts, rank);
+    bool may_be_hidden = visible && (!known || known->blame == BLAME_SETTINGS);
     struct fault_report report = {
-        {FINDING_CONFIG, SEVERITY_FAIL, others_have_one && !visible ? SCOPE_HOST : SCOPE_JOB,
-         .advice = "See what nvidia-smi says there. Without GPUs, use --backend cpu."},
+        {FINDING_CONFIG, SEVERITY_FAIL, others_have_one && !may_be_hidden ? SCOPE_HOST : SCOPE_JOB,
+         .cause = known ? known->cause : "no_gpu",
+         .advice = known && known->advice
+                       ? known->advice
+                       : "See what nvidia-smi says there. Without GPUs, use --backend cpu."},
         .set_aside = true};
-    if (error)
-        facts_report(facts, rank, report, "%s%s%s", error, visible ? "; CUDA_VISIBLE_DEVICES=" : "",
-                     visible ? visible : "");
+    struct buf evidence = {0};
+    buf_puts(&evidence, error);
+    if (known)
+        known_error_explain(&evidence, known, error);
+    if (may_be_hidden)
+        buf_printf(&evidence, "; CUDA_VISIBLE_DEVICES=%s", visible);
+    facts_report(facts, rank, report, "%s", buf_text(&evidence));
+    buf_free(&evidence);
 }
 
 static void report_duplicate(struct facts *facts, const struct answer *sharers)
@@ -41,7 +53,7 @@ static void report_duplicate(struct facts *facts, const struct answer *sharers)
     }
     struct fault_report report = {
         {FINDING_DUPLICATE_GPU, facts->on_gpus ? SEVERITY_FAIL : SEVERITY_NOTE, SCOPE_JOB,
-         &sharers->ranks,
+         &sharers->ranks, .cause = "shared_gpu",
          .advice =
              "NCCL refuses two ranks on one GPU. Start no more ranks than there are GPUs, and "
              "check CUDA_VISIBLE_DEVICES; to test on one GPU, use --share-gpu."},
@@ -76,12 +88,12 @@ static void check_likeness(struct facts *facts)
     facts_report_dissent(
         facts, &counts, "the number of GPUs",
         (struct fault_report){
-            {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST,
+            {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST, .cause = "gpu_count",
              .advice = "If one is missing, look for Xid 79 in the kernel's log."}});
     facts_report_dissent(
         facts, &models, "the GPU model",
         (struct fault_report){
-            {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST,
+            {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST, .cause = "gpu_model",
              .advice = "A job runs at the pace of its slowest GPU; test each model in a "
                        "pool of its own."}});
     vote_free(&counts);
@@ -89,11 +101,12 @@ static void check_likeness(struct facts *facts)
 }
 
 static void report_hardware(struct facts *facts, int rank, enum severity severity,
-                            const char *fault, const char *advice)
+                            const char *cause, const char *fault, const char *advice)
 {
     const cJSON *gpu = facts->gpus[rank];
-    struct fault_report report = {{FINDING_HARDWARE, severity, SCOPE_HOST, .advice = advice,
-                                   .part = PART_GPU, .confirmed = severity == SEVERITY_FAIL},
+    struct fault_report report = {{FINDING_HARDWARE, severity, SCOPE_HOST, .cause = cause,
+                                   .advice = advice, .part = PART_GPU,
+                                   .confirmed = severity == SEVERITY_FAIL},
                                   .set_aside = facts->on_gpus && json_flag(gpu, "lost")};
     facts_report(facts, rank, report, "GPU %s (%s) %s", json_text(gpu, "uuid", "?"),
                  json_text(gpu, "pci", "?"), fault);
@@ -102,7 +115,7 @@ static void report_hardware(struct facts *facts, int rank, enum severity severit
 static void check_health(struct facts *facts, int rank)
 {
     static const struct {
-        const char *column;
+        const char *column; /* and the cause */
         enum severity severity;
         const char *fault, *advice;
     } flags[] = {
@@ -116,17 +129,18 @@ static void check_health(struct facts *facts, int rank)
     struct buf fault = {0};
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         if (json_flag(gpu, flags[i].column))
-            report_hardware(facts, rank, flags[i].severity, flags[i].fault, flags[i].advice);
+            report_hardware(facts, rank, flags[i].severity, flags[i].column, flags[i].fault,
+                            flags[i].advice);
     if (json_flag(gpu, "uncorrected_ecc")) {
         buf_printf(&fault, "has uncorrected ECC errors since its last reset: %" PRId64,
                    json_integer(gpu, "uncorrected_ecc", 0));
-        report_hardware(facts, rank, SEVERITY_FAIL, fault.data,
+        report_hardware(facts, rank, SEVERITY_FAIL, "ecc", fault.data,
                         "Drain the host and reset the GPU; replace it if the errors return.");
         buf_free(&fault);
     }
     if (*json_text(gpu, "throttling", "")) {
         buf_printf(&fault, "is throttled: %s", json_text(gpu, "throttling", ""));
-        report_hardware(facts, rank, SEVERITY_WARN, fault.data,
+        report_hardware(facts, rank, SEVERITY_WARN, "throttling", fault.data,
                         "Check the host's cooling and power supplies.");
         buf_free(&fault);
     }
@@ -164,14 +178,14 @@ static void check_links(struct facts *facts, int rank, const struct gpu_model *m
     struct buf fault = {0};
     if (width > 0 && width < max_width && (width < model->pcie_width || !model->several)) {
         buf_printf(&fault, "has a PCIe link of x%d, and could have x%d", width, max_width);
-        report_hardware(facts, rank, SEVERITY_WARN, fault.data,
+        report_hardware(facts, rank, SEVERITY_WARN, "pcie_width", fault.data,
                         "Reseat the GPU or its riser, and check the slot's width in the firmware.");
         buf_free(&fault);
     }
     if (up < model->nvlinks_up) {
         buf_printf(&fault, "has %d NVLinks up, where others of its model have %d", up,
                    model->nvlinks_up);
-        report_hardware(facts, rank, SEVERITY_WARN, fault.data,
+        report_hardware(facts, rank, SEVERITY_WARN, "nvlink", fault.data,
                         "See nvidia-smi nvlink --status and Fabric Manager's log; reset the GPU.");
         buf_free(&fault);
     }
@@ -190,14 +204,14 @@ static void check_other_jobs(struct facts *facts)
         if (job)
             ranks_add(&busy, rank);
     }
-    bool spared = facts->on_gpus && !facts->allow_busy;
+    bool left_out = facts->on_gpus && !facts->allow_busy;
     struct fault_report report = {
         {FINDING_BUSY, facts->on_gpus ? SEVERITY_WARN : SEVERITY_NOTE, SCOPE_HOST, &busy,
-         .advice = spared ? "These GPUs are left untested. Wait for the job, or use --allow-busy."
-                          : "Timings on these GPUs are not theirs alone."},
-        .set_aside = spared};
+         .advice = left_out ? "These GPUs are left untested. Wait for the job, or use --allow-busy."
+                            : "Timings on these GPUs are not theirs alone."},
+        .set_aside = left_out};
     if (busy.count)
-        facts_report(facts, -1, report, "another job computes there: %s%s", jobs.data,
+        facts_report(facts, -1, report, "another job is there: %s%s", jobs.data,
                      busy.count > EXAMPLES ? "; and more" : "");
     buf_free(&jobs);
     ranks_free(&busy);

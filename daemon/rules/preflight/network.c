@@ -70,8 +70,9 @@ static void check_choice(struct facts *facts, int rank, const char *advice)
 {
     const char *error = column(facts, rank, "interface_error");
     const char *interfaces = json_text(facts->ranks[rank], "interfaces", "");
-    struct fault_report report = {{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .advice = advice},
-                                  .set_aside = depends_on_choice(facts, rank)};
+    struct fault_report report = {
+        {FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .cause = "interface", .advice = advice},
+        .set_aside = depends_on_choice(facts, rank)};
     if (error)
         facts_report(facts, rank, report, "%s; the host has %s", error,
                      *interfaces ? interfaces : "only loopback and link-local addresses");
@@ -130,15 +131,20 @@ static bool report_unreachable(struct facts *facts, const struct host_calls *hos
     const char *scope = json_text(row, "address_scope", "");
     struct fault_report report = {{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB,
                                    &cluster_host_of(facts->cluster, host->rank)->ranks,
-                                   .advice = advice},
+                                   .cause = "interface", .advice = advice},
                                   .set_aside = depends_on_choice(facts, host->rank)};
     if (!chose_badly(facts, host, usual)) {
         if (host->good_callers < 2)
             return false;
         report.draft.kind = FINDING_BROKEN_HOST;
         report.draft.scope = SCOPE_HOST;
-        report.draft.confirmed = true;
-        report.draft.advice = "Check that interface's cable, switch port, routes and firewall.";
+        /* If its own calls are answered, its link carries packets both ways. */
+        report.draft.confirmed = !host->placed_well;
+        report.draft.cause = host->placed_well ? "firewall" : "unreachable";
+        report.draft.advice =
+            host->placed_well ? "Its own calls are answered, so a firewall keeps its peers out. "
+                                "NCCL listens on random ports: open all of them to the other hosts."
+                              : "Check that interface's cable, switch port, routes and firewall.";
     }
     facts_report(facts, -1, report,
                  "NCCL would use %s, with the %s%saddress %s, and peers cannot reach it: %d of %d "
@@ -149,9 +155,18 @@ static bool report_unreachable(struct facts *facts, const struct host_calls *hos
     return true;
 }
 
+/* Every step would only wait for hosts that are known not to meet. */
+static void set_aside_unreached(struct facts *facts, const struct host_calls *hosts)
+{
+    for (size_t i = 0; i < facts->cluster->host_count; i++)
+        if (is_unreachable(&hosts[i]) && depends_on_choice(facts, hosts[i].rank))
+            ranks_add_all(&facts->unfit, &facts->cluster->parts[i].ranks);
+}
+
 /* Single paths are for the pair tests to confirm. But if no call at all succeeded, no job can
  * start. */
-static void report_failed_calls(struct facts *facts, const bool *explained, const char *advice)
+static void report_failed_calls(struct facts *facts, const struct host_calls *hosts,
+                                const bool *explained, const char *advice)
 {
     const cJSON *path, *example = NULL;
     int calls = 0, failed = 0;
@@ -168,14 +183,17 @@ static void report_failed_calls(struct facts *facts, const bool *explained, cons
     int rank = json_int(example, "to_rank", 0);
     const char *interface = json_text(facts->ranks[rank], "interface", "?");
     struct fault_report report = {{FINDING_CONFIG, SEVERITY_NOTE, SCOPE_PATH,
+                                   .cause = "unreachable",
                                    .advice = "Plan locate tests every pair of hosts."}};
     if (failed == calls) {
-        report =
-            (struct fault_report){{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .advice = advice}};
-        if (streq(interface, column(facts, rank, "daemon_interface")))
-            report.draft.advice =
-                "NCCL listens on random ports: let the hosts reach each other on all "
-                "of them. Look for a firewall, or ports isolated on the switch.";
+        bool filtered = streq(interface, column(facts, rank, "daemon_interface"));
+        report.draft = (struct finding_draft){
+            FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .cause = filtered ? "firewall" : "interface",
+            .advice = filtered
+                          ? "NCCL listens on random ports: let the hosts reach each other on all "
+                            "of them. Look for a firewall, or ports isolated on the switch."
+                          : advice};
+        set_aside_unreached(facts, hosts);
     }
     facts_report(facts, -1, report,
                  "%d of %d calls between hosts failed, such as from %s to %s of %s at %s (%s)",
@@ -195,7 +213,7 @@ static void check_reach(struct facts *facts, const char *advice)
     for (size_t i = 0; i < cluster->host_count; i++)
         explained[i] =
             is_unreachable(&hosts[i]) && report_unreachable(facts, &hosts[i], usual, advice);
-    report_failed_calls(facts, explained, advice);
+    report_failed_calls(facts, hosts, explained, advice);
     vote_free(&interfaces);
     free(explained);
     free(hosts);
@@ -214,7 +232,7 @@ static void check_own_names(struct facts *facts)
             ranks_add(&affected, rank);
     }
     struct fault_report report = {
-        {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST,
+        {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST, .cause = "host_name",
          .advice = "Map the name to the host's real address in /etc/hosts."}};
     for (size_t i = 0; cluster->host_count > 1 && affected.count < remote && i < affected.count;
          i++)

@@ -40,7 +40,7 @@ static void check_loading(struct facts *facts, int rank)
 {
     const char *error = json_text(facts->ranks[rank], "load_error", NULL);
     struct fault_report report = {
-        {FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB,
+        {FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .cause = "nccl_missing",
          .advice =
              "Install NCCL there, activate the environment that has it, or name it with --nccl."},
         .set_aside = facts->on_gpus};
@@ -63,7 +63,7 @@ static void check_library(struct facts *facts)
     }
     facts_report_dissent(
         facts, &labelled, "NCCL",
-        (struct fault_report){{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB,
+        (struct fault_report){{FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .cause = "nccl_version",
                                .advice =
                                    "All ranks must load one version of NCCL. Look at "
                                    "LD_LIBRARY_PATH and the active environment there, or name the "
@@ -79,7 +79,7 @@ static void check_driver(struct facts *facts)
     vote_column(&vote, facts->cluster, facts->ranks, "driver");
     facts_report_dissent(
         facts, &vote, "the NVIDIA driver",
-        (struct fault_report){{FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST,
+        (struct fault_report){{FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST, .cause = "driver",
                                .advice = "Install one driver version on all hosts."}});
     vote_free(&vote);
 }
@@ -118,7 +118,7 @@ static void check_setting(struct facts *facts, const char *name)
         facts_report_dissent(
             facts, &vote, name,
             (struct fault_report){{FINDING_CONFIG, fatal ? SEVERITY_FAIL : SEVERITY_WARN, SCOPE_JOB,
-                                   .advice = advice},
+                                   .cause = "setting", .advice = advice},
                                   .set_aside = fatal && facts->on_gpus});
     free(advice);
     vote_free(&vote);
