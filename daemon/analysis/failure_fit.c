@@ -67,18 +67,38 @@ static bool neighbours_tried(const struct pair_log *record, int unit)
     return true;
 }
 
-static void review_unit(struct pair_log *record, int index, int working)
+static int count_good_partners_failed(const struct pair_log *record, const struct unit *unit,
+                                      int *failures)
 {
-    struct unit *unit = &record->units[index];
-    int partners = 0, failures = 0;
+    int partners = 0;
     for (const struct partner *partner = unit->met; partner < unit->met + unit->met_count;
          partner++) {
         const struct path *path = &record->paths[partner->path];
         if (counts_against(record, path, unit) && is_known_good(record, partner->unit, path)) {
             partners++;
-            failures += path->failures;
+            *failures += path->failures;
         }
     }
+    return partners;
+}
+
+bool *failure_fit_at_stake(const struct pair_log *record, const struct pair *pair)
+{
+    const int ends[] = {pair->a, pair->b};
+    int failures = 0;
+    /* A partner whose own state is still open may turn out good, and then count after all. */
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        if (failure_fit_streak(record, ends[i]) >= PARTNERS_WANTED - 1 &&
+            count_good_partners_failed(record, &record->units[ends[i]], &failures) > 0)
+            return &record->units[ends[i]].eased;
+    struct path *path = pair_log_path(record, pair->a, pair->b);
+    return path && failure_fit_awaits_retest(record, path) ? &path->eased : NULL;
+}
+
+static void review_unit(struct pair_log *record, int index, int working)
+{
+    struct unit *unit = &record->units[index];
+    int failures = 0, partners = count_good_partners_failed(record, unit, &failures);
     int available = working - has_worked(unit);
     if (partners < MAX_OF(MIN_OF(available, PARTNERS_WANTED), PARTNERS_NEEDED) ||
         !neighbours_tried(record, index))

@@ -81,16 +81,17 @@ static const char *warning_of(const struct rank_outcome *rank)
     return known_error_best_warning(&rank->state.warnings);
 }
 
-/* A limit is certain. Otherwise NCCL's warning is the better guide, as its error texts are vague.
- */
+/* NCCL's warning is the best guide, as its error texts are vague. But a limit is certain, and a
+ * text can only say which. */
 static const struct known_error *known_error_of(const struct rank_outcome *rank)
 {
-    const struct known_error *known = NULL;
-    if (rank->code != ERROR_LIMIT)
-        known = known_error_find(warning_of(rank));
-    if (rank->code != ERROR_LIMIT && !known && rank->fate == FATE_ERROR)
+    const struct known_error *known = known_error_find(warning_of(rank));
+    if (!known && rank->fate == FATE_ERROR)
         known = known_error_find(rank->reason);
-    return known ? known : known_error_of_code(rank->code);
+    if (!known || (rank->code == ERROR_LIMIT && known->blame != BLAME_SETTINGS &&
+                   known->blame != BLAME_REQUEST))
+        known = known_error_of_code(rank->code);
+    return known;
 }
 
 static const char *message_of(const struct rank_outcome *rank)
@@ -132,10 +133,15 @@ static const struct known_error *quote_first_message(const struct hang_evidence 
 static void describe_whereabouts(struct buf *out, const struct rank_state *state)
 {
     const struct call *call = rank_state_pending(state);
+    char size[UNITS_TEXT_SIZE];
     if (call)
         buf_printf(out, " in %s %" PRId64, call_name(call), call->number);
     else if (state->phase && *state->phase)
         buf_printf(out, " in phase \"%s\"", state->phase);
+    if (call && state->activity == ACTIVITY_CONNECTING)
+        buf_puts(out, ", while connecting");
+    else if (call && call->count > 0)
+        buf_printf(out, " of %s", units_format_bytes((int64_t)call_bytes(call), size));
 }
 
 /* Frees the evidence. */
@@ -246,7 +252,6 @@ static struct finding_draft draft_for_error(const struct known_error *known)
     if (known->blame == BLAME_HARDWARE || known->blame == BLAME_NVLINK ||
         known->blame == BLAME_GPU_WORK) {
         draft.kind = FINDING_HARDWARE;
-        draft.part = PART_GPU;
         draft.confirmed = known->blame != BLAME_GPU_WORK;
     }
     if (draft.kind == FINDING_HARDWARE || known->blame == BLAME_SERVICE)
@@ -264,7 +269,7 @@ static void report_error(const struct hang_evidence *hang, struct findings *find
     if (warning_of(rank) && !strstr(buf_text(&evidence), warning_of(rank)))
         buf_printf(&evidence, "; NCCL warned \"%s\"", warning_of(rank));
     if (known)
-        buf_printf(&evidence, " (usual cause: %s)", known->meaning);
+        known_error_explain(&evidence, known, message_of(rank));
 
     struct finding_draft draft = draft_for_error(known);
     draft.ranks = ONE_RANK(accused);
@@ -275,8 +280,17 @@ static void report_error(const struct hang_evidence *hang, struct findings *find
     accuse(hang, findings, draft, &evidence);
 }
 
+static bool refused_the_work(const struct rank_outcome *rank, bool everyone)
+{
+    const struct known_error *known = known_error_of(rank);
+    if (!known)
+        return rank->state.activity != ACTIVITY_STARTING;
+    return known->blame == BLAME_REQUEST || (known->blame == BLAME_GPU_WORK && everyone);
+}
+
 /* The evidence holds no rank number, so ranks that fail alike end up in one finding. */
-static void name_own_errors(const struct hang_evidence *hang, struct findings *findings)
+static void name_own_errors(const struct hang_evidence *hang, struct findings *findings,
+                            struct symptom *symptom)
 {
     static const struct ranks nobody;
     struct ranks failed = {0}, victims = {0};
@@ -285,7 +299,10 @@ static void name_own_errors(const struct hang_evidence *hang, struct findings *f
         if (failed_by_itself(&hang->outcomes[i], nvlink_is_local))
             ranks_add(&failed, hang->ranks->at[i]);
     select_victims(hang, &failed, &victims);
+    symptom->refused = failed.count > 0;
     for (size_t i = 0; i < failed.count; i++) {
+        symptom->refused &=
+            refused_the_work(outcome_of(hang, failed.at[i]), failed.count == hang->ranks->count);
         bool repeated = i > 0 && streq(outcome_of(hang, failed.at[i])->reason,
                                        outcome_of(hang, failed.at[i - 1])->reason);
         report_error(hang, findings, failed.at[i], failed.count == hang->ranks->count,
@@ -327,6 +344,8 @@ static void name_mismatch(const struct hang_evidence *hang, struct findings *fin
     buf_puts(&evidence, described > ODD_CALLS_DESCRIBED ? "and so on, but " : "but ");
     ranks_name(&evidence, &usual->ranks);
     buf_printf(&evidence, " entered %s", usual->text);
+    text_replace(&symptom->account, buf_text(&evidence));
+    symptom->advice = MISMATCH_ADVICE;
     if (usual->ranks.count > odd.count)
         accuse(hang, findings,
                (struct finding_draft){.kind = FINDING_MISMATCH,
@@ -334,8 +353,7 @@ static void name_mismatch(const struct hang_evidence *hang, struct findings *fin
                                       .ranks = &odd,
                                       .advice = MISMATCH_ADVICE},
                &evidence);
-    else
-        *symptom = (struct symptom){buf_take(&evidence), MISMATCH_ADVICE, .mismatched = true};
+    buf_free(&evidence);
     ranks_free(&odd);
     vote_free(&split.calls);
 }
@@ -393,8 +411,10 @@ static void describe_stall(const struct hang_evidence *hang, struct symptom *sym
         if (pending ? entered == 1 : !example && rank->fate != FATE_FINISHED)
             example = rank;
     }
-    struct buf account = {0};
+    struct buf account = {0}, where = {0};
     char waited[UNITS_TEXT_SIZE];
+    if (example)
+        describe_whereabouts(&where, &example->state);
     if (entered == hang->ranks->count)
         buf_puts(&account, "every rank entered and none finished: ");
     if (hang->waited)
@@ -402,40 +422,51 @@ static void describe_stall(const struct hang_evidence *hang, struct symptom *sym
                    units_format_duration(hang->waited, waited));
     else
         buf_printf(&account, "%s failed", hang->work);
-    if (example)
-        describe_whereabouts(&account, &example->state);
+    buf_puts(&account, buf_text(&where));
     const struct known_error *known = quote_first_message(hang, &account);
-    *symptom = (struct symptom){buf_take(&account), known ? known->advice : NULL};
+    *symptom = (struct symptom){
+        .account = buf_take(&account),
+        .headline =
+            xasprintf("%s %s%s", hang->work, hang->waited ? "hung" : "failed", buf_text(&where)),
+        .advice = known ? known->advice : NULL,
+        .waited = hang->waited,
+        .early = hang->waited && hang->early,
+    };
+    for (size_t i = 0; i < hang->ranks->count; i++)
+        symptom->in_setup |= rank_state_is_setting_up(&hang->outcomes[i].state);
+    buf_free(&where);
 }
 
-bool hang_explain(const struct hang_evidence *evidence, struct findings *findings,
+void hang_explain(const struct hang_evidence *evidence, struct findings *findings,
                   struct symptom *symptom)
 {
     assert(findings->count == 0 && !symptom->account);
+    describe_stall(evidence, symptom);
     for (size_t i = 0; i < COUNT_OF(losses); i++)
         name_loss(evidence, findings, &losses[i]);
     if (findings->count == 0)
         name_mismatch(evidence, findings, symptom);
-    if (symptom->mismatched)
-        return findings->count > 0;
-    if (findings->count == 0)
-        name_own_errors(evidence, findings);
-    if (findings->count == 0 && evidence->waited)
+    if (findings->count == 0 && !symptom->mismatched)
+        name_own_errors(evidence, findings, symptom);
+    if (findings->count == 0 && !symptom->mismatched && evidence->waited) {
         name_behind(evidence, findings);
-    if (findings->count == 0)
-        describe_stall(evidence, symptom);
-    return findings->count > 0;
+        symptom->behind = findings->count > 0;
+    }
+    if (findings->count > 0)
+        text_replace(&symptom->account, findings->at->evidence);
 }
 
 struct symptom symptom_copy(const struct symptom *symptom)
 {
     struct symptom copy = *symptom;
     copy.account = text_dup(symptom->account);
+    copy.headline = text_dup(symptom->headline);
     return copy;
 }
 
 void symptom_free(struct symptom *symptom)
 {
     free(symptom->account);
+    free(symptom->headline);
     *symptom = (struct symptom){0};
 }

@@ -4,6 +4,7 @@ daemon_sources += files(
   'hang.c',
   'known_errors.c',
   'majority.c',
+  'pair_doubts.c',
   'pair_evidence.c',
   'pair_failures.c',
   'pair_log.c',

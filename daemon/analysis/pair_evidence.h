@@ -5,7 +5,8 @@
 #include "daemon/analysis/speed_fit.h"
 
 enum {
-    NO_RAIL = -1
+    NO_RAIL = -1,
+    LEAST_RAIL_ROUNDS = 3, /* before a rail is called slow */
 };
 
 /* The tests among one set of units, and the ranks that each unit stands for. */
@@ -19,6 +20,7 @@ struct pair_table {
 struct failed_pair {
     struct ranks ranks;
     struct symptom symptom;
+    bool eased; /* it hung although it had more time, and the safest settings */
 };
 
 struct pair_evidence {
@@ -43,6 +45,13 @@ struct pair_occasion {
     const struct ranks *victims;
 };
 
+/* Number 0 is the whole, and the rails follow. */
+static inline const struct pair_table *pair_evidence_table(const struct pair_evidence *evidence,
+                                                           size_t index)
+{
+    return index == 0 ? &evidence->whole : &evidence->rails[index - 1];
+}
+
 /* pair_evidence.c */
 void pair_evidence_free(struct pair_evidence *evidence);
 /* Appends "12 of 28 pairs of hosts tested". */
@@ -64,6 +73,13 @@ void pair_speeds_report(const struct pair_evidence *evidence, struct findings *f
 enum health pair_speeds_rail_health(const struct pair_evidence *evidence,
                                     const struct pair_table *rail, double *deficit);
 
-enum {
-    LEAST_RAIL_ROUNDS = 3 /* before a rail is called slow */
-};
+/* As confirmed, or as gross. */
+bool unit_is_reported_slow(const struct unit *unit);
+
+/* pair_doubts.c */
+/* Adds a finding of kind `unjudged`, if one is due. */
+void pair_doubts_report(const struct pair_evidence *evidence, struct findings *findings);
+/* The smallest loss of speed in a host or GPU that would have been reported; 0 if none would. */
+double pair_doubts_sensitivity(const struct pair_evidence *evidence);
+/* Of leaving the speed of these ranks unjudged. */
+enum severity pair_doubts_severity(const struct cluster *cluster, const struct ranks *ranks);

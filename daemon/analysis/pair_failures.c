@@ -32,6 +32,12 @@ static const struct wording mismatch_wording = {
     .unit_advice = "The network is not at fault.",
 };
 
+static const struct wording behind_wording = {
+    .unit_kind = FINDING_BEHIND,
+    .verb = "kept the other side waiting outside the collective",
+    .unit_advice = "The network is not at fault. Check its GPU and driver, and the host's load.",
+};
+
 struct failure_report {
     const struct pair_evidence *evidence;
     const struct pair_occasion *occasion;
@@ -42,11 +48,6 @@ struct failure_report {
 static size_t table_count(const struct pair_evidence *evidence)
 {
     return 1 + evidence->rail_count;
-}
-
-static const struct pair_table *table_at(const struct pair_evidence *evidence, size_t index)
-{
-    return index == 0 ? &evidence->whole : &evidence->rails[index - 1];
 }
 
 static bool has_two_hosts(const struct pair_evidence *evidence)
@@ -77,9 +78,9 @@ bool pair_failures_stand_out(const struct pair_evidence *evidence)
 {
     bool among_many = evidence->by_host && !has_two_hosts(evidence);
     for (size_t i = 0; i < table_count(evidence); i++) {
-        const struct pair_log *record = &table_at(evidence, i)->record;
+        const struct pair_log *record = &pair_evidence_table(evidence, i)->record;
         for (int unit = 0; unit < record->unit_count; unit++)
-            if (is_broken_unit(evidence, table_at(evidence, i), unit))
+            if (is_broken_unit(evidence, pair_evidence_table(evidence, i), unit))
                 return true;
         for (size_t path = 0; among_many && path < record->path_count; path++)
             if (is_broken_path(record, &record->paths[path]))
@@ -92,7 +93,7 @@ static bool any_path(const struct pair_evidence *evidence,
                      bool (*matches)(const struct pair_log *, const struct path *))
 {
     for (size_t i = 0; i < table_count(evidence); i++) {
-        const struct pair_log *record = &table_at(evidence, i)->record;
+        const struct pair_log *record = &pair_evidence_table(evidence, i)->record;
         for (size_t path = 0; path < record->path_count; path++)
             if (matches(record, &record->paths[path]))
                 return true;
@@ -126,13 +127,22 @@ static const struct failed_pair *first_failed_pair(const struct pair_evidence *e
     return evidence->failed_pair_count > 0 ? evidence->failed_pairs : &unknown;
 }
 
-static bool mostly_mismatched(const struct pair_evidence *evidence, const struct ranks *ranks)
+static const struct wording *choose_wording(const struct failure_report *report,
+                                            const struct ranks *ranks)
 {
-    int balance = 0;
-    for (size_t i = 0; i < evidence->failed_pair_count; i++)
-        if (ranks_contain_all(&evidence->failed_pairs[i].ranks, ranks))
-            balance += evidence->failed_pairs[i].symptom.mismatched ? 1 : -1;
-    return balance > 0;
+    const struct pair_evidence *evidence = report->evidence;
+    int failures = 0, mismatched = 0, behind = 0;
+    for (size_t i = 0; i < evidence->failed_pair_count; i++) {
+        const struct failed_pair *pair = &evidence->failed_pairs[i];
+        if (!ranks_contain_all(&pair->ranks, ranks))
+            continue;
+        failures++;
+        mismatched += pair->symptom.mismatched;
+        behind += pair->symptom.behind;
+    }
+    if (2 * mismatched > failures)
+        return &mismatch_wording;
+    return 2 * behind > failures ? &behind_wording : report->wording;
 }
 
 static void add_finding(struct failure_report *report, struct finding_draft finding,
@@ -161,8 +171,7 @@ static void report_unit(struct failure_report *report, const struct pair_table *
 {
     const struct pair_evidence *evidence = report->evidence;
     const struct ranks *whole = &table->units[index];
-    const struct wording *wording =
-        mostly_mismatched(evidence, whole) ? &mismatch_wording : report->wording;
+    const struct wording *wording = choose_wording(report, whole);
     struct ranks narrowed = {0};
     cluster_ranks_on(evidence->cluster, evidence->cluster->ranks[whole->at[0]].host,
                      &evidence->failed_alone, &narrowed);
@@ -234,7 +243,7 @@ static void report_two_hosts(struct failure_report *report)
     const struct pair_evidence *evidence = report->evidence;
     struct ranks failed = {0}, hosts = {0}, ends[2] = {0};
     for (size_t i = 0; i < table_count(evidence); i++) {
-        const struct pair_table *table = table_at(evidence, i);
+        const struct pair_table *table = pair_evidence_table(evidence, i);
         const struct pair_log *record = &table->record;
         for (const struct path *path = record->paths; path < record->paths + record->path_count;
              path++) {
@@ -266,7 +275,7 @@ void pair_failures_report(const struct pair_evidence *evidence,
     size_t before = findings->count;
     bool two_hosts = has_two_hosts(evidence);
     for (size_t i = 0; i < table_count(evidence); i++)
-        report_table(&report, table_at(evidence, i), two_hosts);
+        report_table(&report, pair_evidence_table(evidence, i), two_hosts);
     if (two_hosts && findings->count == before)
         report_two_hosts(&report);
 }

@@ -1,5 +1,6 @@
 #include "daemon/analysis/pair_log.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -72,6 +73,12 @@ void pair_log_skip(struct pair_log *record, int a, int b)
     path->health = HEALTH_BROKEN;
 }
 
+static void add_fresh_timing(struct unit *unit, double speed)
+{
+    unit->fresh_tests += unit->restarted;
+    unit->fresh_sum += unit->restarted ? speed : 0;
+}
+
 static void add_timing(struct pair_log *record, struct path *path, double speed)
 {
     *ARRAY_PUSH(record->timings, record->timing_count) =
@@ -79,15 +86,20 @@ static void add_timing(struct pair_log *record, struct path *path, double speed)
     if (path->timings++ == 0)
         path->first_timing = speed;
     path->timing_sum += speed;
+    add_fresh_timing(&record->units[path->a], speed);
+    add_fresh_timing(&record->units[path->b], speed);
 }
 
 void pair_log_record(struct pair_log *record, const struct pair *pair, bool passed, double speed)
 {
+    assert(pair->a != pair->b && record->round > 0);
     struct unit *a = &record->units[pair->a], *b = &record->units[pair->b];
     struct path *path = pair_log_path(record, pair->a, pair->b);
     if (!path)
         path = add_path(record, pair->a, pair->b);
     path->sought |= pair->sought;
+    a->restarted |= pair->fresh && a->last_pass > 0;
+    b->restarted |= pair->fresh && b->last_pass > 0;
     if (!passed) {
         if (path->failures++ == 0) {
             path->first_failure = record->round;

@@ -21,6 +21,7 @@ struct path {
     int timings;
     double first_timing, timing_sum;
     bool sought;  /* tested for coverage, rather than to keep idle units loaded */
+    bool eased;   /* it has had a test with every allowance made */
     bool skipped; /* known to be broken beforehand, and so never tested */
 
     enum health health;
@@ -38,11 +39,16 @@ struct unit {
     size_t met_count;
     int last_failure, last_pass;
     bool withdrawn;
+    bool eased;      /* as for a path */
+    bool restarted;  /* its processes have been replaced since it was first timed */
+    int fresh_tests; /* since then */
+    double fresh_sum;
 
     enum health health;
     /* The evidence, from tests against partners that are not doubted themselves. */
     double deficit;
     int tests, partners;
+    bool in_slow_group; /* it would be slow, but is fast with others that look slow */
 };
 
 struct timing {
@@ -66,6 +72,7 @@ struct pair_log {
 struct pair {
     int a, b;
     bool sought;
+    bool fresh; /* both ends get new processes for it */
 };
 
 void pair_log_init(struct pair_log *record, int unit_count);
@@ -89,6 +96,11 @@ static inline bool unit_active(const struct unit *unit)
 static inline bool path_active(const struct pair_log *record, const struct path *path)
 {
     return unit_active(&record->units[path->a]) && unit_active(&record->units[path->b]);
+}
+
+static inline bool path_is_timed(const struct pair_log *record, const struct path *path)
+{
+    return path->timings > 0 && path->health != HEALTH_BROKEN && path_active(record, path);
 }
 
 /* Of a path that has timings. */

@@ -34,9 +34,11 @@ static bool is_reportable(enum health health, double deficit, int tests)
            (health == HEALTH_SUSPECT && deficit > GROSS_DEFICIT && tests >= LEAST_TESTS_TO_WARN);
 }
 
-static bool unit_is_slow(const struct unit *unit)
+/* With one partner, it may as well be the path between the two. */
+bool unit_is_reported_slow(const struct unit *unit)
 {
-    return !unit->withdrawn && is_reportable(unit->health, unit->deficit, unit->tests);
+    return !unit->withdrawn && unit->partners > 1 && !unit->in_slow_group &&
+           is_reportable(unit->health, unit->deficit, unit->tests);
 }
 
 static void state_speed(struct buf *out, const struct slowdown *slowdown)
@@ -122,21 +124,21 @@ static void review_host(struct findings *findings, const struct pair_evidence *e
     for (size_t i = 0; i < own.count; i++) {
         const struct unit *unit = unit_on_rail(evidence, own.at[i], &table);
         any_clear |= unit && unit->health == HEALTH_CLEAR;
-        if (unit && unit_is_slow(unit) && (!slow || unit->health == HEALTH_SLOW)) {
+        if (unit && unit_is_reported_slow(unit) && (!slow || unit->health == HEALTH_SLOW)) {
             slow = unit;
             slow_table = table;
         }
     }
     for (size_t i = 0; slow && any_clear && i < own.count; i++) {
         const struct unit *unit = unit_on_rail(evidence, own.at[i], &table);
-        if (unit && unit_is_slow(unit))
+        if (unit && unit_is_reported_slow(unit))
             report_unit(findings, evidence, table, unit, ONE_RANK(own.at[i]), false);
     }
-    if (unit_is_slow(whole) && !(slow && any_clear))
+    if (unit_is_reported_slow(whole) && !(slow && any_clear))
         report_unit(findings, evidence, &evidence->whole, whole, &own, true);
     else if (slow && !any_clear)
         report_unit(findings, evidence, slow_table, slow, &own, true);
-    if (slow || unit_is_slow(whole))
+    if (slow || unit_is_reported_slow(whole))
         ranks_add(slow_hosts, host);
     ranks_free(&own);
 }
@@ -281,9 +283,9 @@ void pair_speeds_report(const struct pair_evidence *evidence, struct findings *f
     struct ranks slow_hosts = {0};
     for (int i = 0; evidence->timed && i < whole->record.unit_count; i++) {
         const struct unit *unit = &whole->record.units[i];
-        if (!evidence->by_host && unit_is_slow(unit))
+        if (!evidence->by_host && unit_is_reported_slow(unit))
             report_unit(findings, evidence, whole, unit, &whole->units[i], false);
-        else if (evidence->by_host && (evidence->rail_count > 0 || unit_is_slow(unit)))
+        else if (evidence->by_host && (evidence->rail_count > 0 || unit_is_reported_slow(unit)))
             review_host(findings, evidence, i, &slow_hosts);
     }
     review_paths(findings, evidence, whole, &slow_hosts);

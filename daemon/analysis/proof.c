@@ -9,8 +9,7 @@ static bool fails_a_host(const struct finding *finding)
 
 static bool have_one_cause(const struct finding *a, const struct finding *b)
 {
-    return fails_a_host(b) && a->kind == b->kind &&
-           (a->cause == b->cause || streq(a->cause, b->cause));
+    return fails_a_host(b) && finding_same_fault(a, b);
 }
 
 static void collect_accused(const struct findings *findings, const struct finding *like,
@@ -50,17 +49,14 @@ static void merge_common_causes(struct findings *findings)
         named += fails_a_host(&findings->at[i]) ? findings->at[i].hosts.count : 0;
     if (cluster->host_count < 2 || named < cluster->host_count)
         return;
-    for (size_t i = findings->count; i-- > 0;) {
-        size_t first = 0;
-        if (i >= findings->count || !fails_a_host(&findings->at[i]))
-            continue;
-        while (!have_one_cause(&findings->at[i], &findings->at[first]))
-            first++;
+    for (size_t i = 0; i < findings->count;) {
         struct ranks accused = {0};
-        if (first == i)
+        if (fails_a_host(&findings->at[i]))
             collect_accused(findings, &findings->at[i], &accused);
         if (cluster_count_hosts(cluster, &accused) == cluster->host_count)
-            blame_the_job(findings, first, &accused);
+            blame_the_job(findings, i, &accused);
+        else
+            i++;
         ranks_free(&accused);
     }
 }
@@ -73,27 +69,18 @@ static bool sets_hosts_apart(const struct finding *finding, const struct cluster
            (cluster->host_count == 1 || finding->hosts.count < cluster->host_count);
 }
 
-static bool shares_a_rank(const struct finding *a, const struct finding *b)
-{
-    for (size_t i = 0; i < a->ranks.count; i++)
-        if (ranks_contain(&b->ranks, a->ranks.at[i]))
-            return true;
-    return false;
-}
-
 /* No setting makes hardware report a fault of its own, or compute wrongly alone. */
 static void doubt_where_settings_differ(struct findings *findings, const struct finding *setting)
 {
     for (struct finding *finding = findings->at; finding < findings->at + findings->count;
          finding++) {
         if (!finding->confirmed || finding->kind == FINDING_HARDWARE ||
-            finding->kind == FINDING_CORRUPT || !shares_a_rank(finding, setting))
+            finding->kind == FINDING_CORRUPT || !ranks_overlap(&finding->ranks, &setting->ranks))
             continue;
-        char *evidence = xasprintf("%s. It is not excluded, because a setting or limit may explain "
-                                   "it: %s",
-                                   finding->evidence, setting->evidence);
-        free(finding->evidence);
-        finding->evidence = evidence;
+        char *why = xasprintf("It is not excluded, because a setting or limit may explain it: %s",
+                              setting->evidence);
+        finding_add_evidence(finding, why);
+        free(why);
         finding->confirmed = false;
     }
 }

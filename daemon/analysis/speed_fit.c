@@ -1,3 +1,20 @@
+/* A pair runs at the speed of the slowest of its two units and its path, times noise. Speeds are
+ * taken as logarithms, so that noise adds, and is the same for fast and slow. After each round:
+ *
+ *  1. Start from a high quantile of the paths' speeds as the normal one.
+ *  2. Suspect the fewest units that explain the slow pairs: greedily, the worst first.
+ *  3. Estimate the normal speed and the noise from what is left, with Huber's clipping, and go back
+ *     to 2 until they settle.
+ *  4. Suspect the paths that are slow although their ends are not.
+ *  5. Confirm a suspect whose deficit is large enough to matter, is beyond chance by Student's t
+ *     given how many candidates there are, and has outlived its processes.
+ *
+ * The constants are of three sorts. What matters (5% for a retest, 7% for a fault) is set just
+ * above the percent or two by which healthy hosts differ. The clipping and the t test are the
+ * textbook ones. The rest were tuned with tests/bench/localisation, to name a host that is 10% slow
+ * at 2% noise within four rounds while accusing about one healthy cluster in a thousand at 10%
+ * noise; the NOISY ones also on busy machines, whose noise lasts from round to round. Run that
+ * benchmark after changing any of them. */
 #include "daemon/analysis/speed_fit.h"
 
 #include <math.h>
@@ -25,6 +42,12 @@ static const double CLIP_DEVIATIONS = 3;
 static const double LEAST_POOLED_SHARE = 0.6;
 /* Bad units spoil up to twice their share of pairs, so the fit starts well above the median. */
 static const double START_QUANTILE = 0.85;
+/* Cut where that is best, normal noise gives two classes 2.7 of their own deviations apart, and
+ * uniform noise 3.5. Among few paths chance gives more, hence the second term, over their number.
+ */
+static const double CLASS_DEVIATIONS = 4.5, CLASS_DEVIATIONS_IF_FEW = 40;
+/* A suspect's mean lies below the threshold by this many of its errors in one run of ten. */
+static const double DETECTION_ERRORS = 1.28;
 
 enum {
     MAX_REFITS = 12,
@@ -35,6 +58,8 @@ enum {
     NOISY_TESTS_IF_MILD = 9,
     PARTNERS_WANTED = 3,
     PARTNERS_NEEDED = 2,
+    SUSPECT_TESTS = 10,   /* that a suspect gets before it is let off */
+    LEAST_CLASS_SIZE = 2, /* one path alone is a suspect, and no class */
 };
 
 static double clamp(double value, double low, double high)
@@ -84,16 +109,21 @@ bool speed_fit_confirms(const struct speed_fit *fit, double deficit, int tests, 
     return deficit >= student_bound(RISK / pow(candidates, RISK_POWER), fit->freedom) * error;
 }
 
-static bool is_timed(const struct pair_log *record, const struct path *path)
+/* Had a unit been slow, its retests would have added to the timings, as they do here. */
+double speed_fit_detectable(const struct speed_fit *fit, int candidates)
 {
-    return path->timings > 0 && path->health != HEALTH_BROKEN && path_active(record, path);
+    double error =
+        fit->noise * sqrt(1.0 / SUSPECT_TESTS + 1.0 / MAX_OF(fit->count, SUSPECT_TESTS / 2));
+    double chance =
+        student_bound(RISK / pow(candidates, RISK_POWER), MAX_OF(fit->freedom, FREEDOM_IF_MILD));
+    return MAX_OF(least_fault(fit), chance * error) + DETECTION_ERRORS * error;
 }
 
 /* A path to a doubted partner would be slow whatever this unit is like. */
 static bool is_informative(const struct pair_log *record, const struct partner *partner)
 {
     return record->units[partner->unit].health == HEALTH_CLEAR &&
-           is_timed(record, &record->paths[partner->path]);
+           path_is_timed(record, &record->paths[partner->path]);
 }
 
 /* Updates the unit's evidence, and says whether that is a deficit beyond `doubt` with nearly every
@@ -161,7 +191,7 @@ static int count_doubted_paths(const struct pair_log *record)
 {
     int count = 0;
     for (const struct path *path = record->paths; path < record->paths + record->path_count; path++)
-        count += path->health != HEALTH_CLEAR && is_timed(record, path) &&
+        count += path->health != HEALTH_CLEAR && path_is_timed(record, path) &&
                  record->units[path->a].health == HEALTH_CLEAR &&
                  record->units[path->b].health == HEALTH_CLEAR;
     return count;
@@ -189,7 +219,8 @@ static struct speed_fit refine(const struct pair_log *record, const struct speed
         const struct path *path = &record->paths[record->timings[i].path];
         const struct unit *a = &record->units[path->a], *b = &record->units[path->b];
         double excess = record->timings[i].speed - fit->normal;
-        if (!is_timed(record, path) || (a->health != HEALTH_CLEAR && b->health != HEALTH_CLEAR))
+        if (!path_is_timed(record, path) ||
+            (a->health != HEALTH_CLEAR && b->health != HEALTH_CLEAR))
             continue;
         if (a->health != HEALTH_CLEAR || b->health != HEALTH_CLEAR)
             add_residual(&slow, excess + (a->health != HEALTH_CLEAR ? a : b)->deficit, limit);
@@ -235,7 +266,7 @@ static struct samples path_speeds(const struct pair_log *record)
 {
     struct samples speeds = {0};
     for (size_t i = 0; i < record->path_count; i++)
-        if (is_timed(record, &record->paths[i]))
+        if (path_is_timed(record, &record->paths[i]))
             samples_add(&speeds, path_speed(&record->paths[i]));
     return speeds;
 }
@@ -280,6 +311,26 @@ static struct speed_fit refit(struct pair_log *record, const struct speed_fit *l
     return usual;
 }
 
+/* Were the units themselves slow, they would be slow with each other too. */
+static bool is_fast_with_a_suspect(const struct pair_log *record, const struct unit *unit,
+                                   double normal)
+{
+    for (const struct partner *partner = unit->met; partner < unit->met + unit->met_count;
+         partner++) {
+        const struct path *path = &record->paths[partner->path];
+        if (record->units[partner->unit].health != HEALTH_CLEAR && path_is_timed(record, path) &&
+            normal - path_speed(path) < unit->deficit / 4)
+            return true;
+    }
+    return false;
+}
+
+static bool is_slow_in_fresh_processes(const struct unit *unit, double normal)
+{
+    return unit->fresh_tests > 0 &&
+           normal - unit->fresh_sum / unit->fresh_tests >= unit->deficit / 4;
+}
+
 static void confirm_units(struct pair_log *record, const struct speed_fit *fit)
 {
     int doubted = count_doubted(record), clear = 0;
@@ -287,11 +338,15 @@ static void confirm_units(struct pair_log *record, const struct speed_fit *fit)
         clear += record->units[i].health == HEALTH_CLEAR && record->units[i].tests > 0 &&
                  !record->units[i].withdrawn;
     int partners = MAX_OF(MIN_OF(clear, PARTNERS_WANTED), PARTNERS_NEEDED);
-    for (struct unit *unit = record->units; unit < record->units + record->unit_count; unit++)
-        if (unit->health == HEALTH_SUSPECT && unit->tests >= LEAST_TESTS &&
-            unit->partners >= partners && (doubted <= clear || unit->deficit >= MAJORITY_FAULT) &&
-            speed_fit_confirms(fit, unit->deficit, unit->tests, record->unit_count))
+    for (struct unit *unit = record->units; unit < record->units + record->unit_count; unit++) {
+        bool slow = unit->health == HEALTH_SUSPECT && unit->tests >= LEAST_TESTS &&
+                    unit->partners >= partners &&
+                    (doubted <= clear || unit->deficit >= MAJORITY_FAULT) &&
+                    speed_fit_confirms(fit, unit->deficit, unit->tests, record->unit_count);
+        unit->in_slow_group = slow && is_fast_with_a_suspect(record, unit, fit->normal);
+        if (slow && !unit->in_slow_group && is_slow_in_fresh_processes(unit, fit->normal))
             unit->health = HEALTH_SLOW;
+    }
 }
 
 /* Whether most of the unit's other paths have less than half the deficit of this one. */
@@ -365,7 +420,7 @@ static void review_paths(struct pair_log *record, const struct speed_fit *fit, b
     for (struct path *path = record->paths; path < record->paths + record->path_count; path++) {
         if (path->health == HEALTH_BROKEN)
             continue;
-        if (!is_timed(record, path) || record->units[path->a].health != HEALTH_CLEAR ||
+        if (!path_is_timed(record, path) || record->units[path->a].health != HEALTH_CLEAR ||
             record->units[path->b].health != HEALTH_CLEAR)
             path->health = HEALTH_CLEAR;
         else if (path->retried)
@@ -383,4 +438,56 @@ void speed_fit_review(struct speed_fit *fit, struct pair_log *record, bool thoro
         review_paths(record, fit, thorough);
         confirm_units(record, fit);
     }
+}
+
+static int by_speed(const void *left, const void *right)
+{
+    double a = path_speed(*(const struct path *const *)left),
+           b = path_speed(*(const struct path *const *)right);
+    return (a > b) - (a < b);
+}
+
+/* Of all the places at which to cut the sorted paths in two, takes the one that leaves the least
+ * spread within the classes, and returns that spread. */
+static double cut_in_two(const struct path *const *paths, size_t count, struct speed_split *split)
+{
+    double sum = 0, squares = 0, below = 0, least = INFINITY;
+    for (size_t i = 0; i < count; i++) {
+        sum += path_speed(paths[i]);
+        squares += path_speed(paths[i]) * path_speed(paths[i]);
+    }
+    for (size_t slow = 1; slow + LEAST_CLASS_SIZE <= count; slow++) {
+        below += path_speed(paths[slow - 1]);
+        size_t fast = count - slow;
+        double low = below / (double)slow, high = (sum - below) / (double)fast;
+        double within = squares - low * below - high * (sum - below);
+        if (slow < LEAST_CLASS_SIZE || within >= least)
+            continue;
+        least = within;
+        *split = (struct speed_split){{slow, low, paths[slow / 2]},
+                                      {fast, high, paths[slow + fast / 2]}};
+    }
+    return sqrt(MAX_OF(least, 0) / (double)(count - 2));
+}
+
+bool speed_fit_find_split(const struct pair_log *record, struct speed_split *split)
+{
+    const struct path **paths = NULL;
+    size_t count = 0;
+    for (const struct path *path = record->paths; path < record->paths + record->path_count; path++)
+        if (path_is_timed(record, path) && path->health != HEALTH_SLOW &&
+            record->units[path->a].health != HEALTH_SLOW &&
+            record->units[path->b].health != HEALTH_SLOW)
+            *ARRAY_PUSH(paths, count) = path;
+    bool found = false;
+    *split = (struct speed_split){0};
+    if (count >= (size_t)2 * LEAST_CLASS_SIZE) {
+        qsort((void *)paths, count, sizeof *paths, by_speed);
+        double spread = cut_in_two(paths, count, split),
+               gap = split->fast.speed - split->slow.speed;
+        found = gap >= LEAST_FAULT &&
+                gap >= spread * (CLASS_DEVIATIONS + CLASS_DEVIATIONS_IF_FEW / (double)(count - 3));
+    }
+    free((void *)paths);
+    return found;
 }

@@ -61,6 +61,7 @@ static void start_tasks(struct run *run)
             .run = run->name,
             .record = task_record(run, i),
             .order = &run->round->tasks[i],
+            .flat_timeout = step_flat_timeout(&run->submission.plan->steps[run->round->step]),
         });
     }
 }
@@ -213,6 +214,7 @@ static struct run_progress progress_of(const struct run *run)
         .round = run->round->number,
         .round_count = MAX_OF(run->round->planned, 1),
         .purpose = xstrdup(run->round->purpose),
+        .diagnosing = run->round->diagnosing,
         .fraction = round_fraction(run),
         .elapsed = to_seconds(run->env->now - run->began_at),
         .step_elapsed = to_seconds(run->env->now - run->step_began_at),
@@ -320,8 +322,10 @@ static int compare_with_baseline(struct result *result, const cJSON *json, struc
     struct comparison comparison;
     result->baseline = text_dup(baseline.run);
     int status = compare_results(&baseline, result, &comparison, err);
-    if (status == 0)
+    if (status == 0) {
         compare_add_regressions(&comparison, baseline.run, &result->findings);
+        compare_settle_unjudged(&comparison, &result->findings);
+    }
     comparison_free(&comparison);
     result_free(&baseline);
     return status < 0 ? error_wrap(err, "the baseline could not be used") : 0;
@@ -478,7 +482,8 @@ void run_stalled(struct run *run, int64_t stall)
 {
     if (run->stage != RUN_PREPARING && run->stage != RUN_TESTING)
         return;
-    if (stall < MIN_OF(LONGEST_STALL, run->submission.plan->steps[run->round->step].timeout))
+    if (stall <
+        MIN_OF(LONGEST_STALL, step_flat_timeout(&run->submission.plan->steps[run->round->step])))
         return;
     log_warn("run %s: the daemon stood still for %.0f s, so step %s starts again", run->name,
              to_seconds(stall), step_name(run));

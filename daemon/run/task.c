@@ -3,7 +3,8 @@
  * wait for as long as the evidence needs.
  *
  *     a rank died or is frozen, an agent is lost or silent    until the polls are answered
- *     only errors, or no progress       also until a frozen rank or silent agent would have shown
+ *     no progress                       until they show that every rank is alive
+ *     only errors, or no such answers   also until a frozen rank or silent agent would have shown
  *
  * A suspicion that the answers do not bear out is dropped, and the task goes on. */
 #include "daemon/run/task.h"
@@ -15,6 +16,14 @@
 #define POLL_PATIENCE MILLISECONDS(400)
 /* By this long after it last moved, a frozen rank or a silent agent is known for what it is. */
 #define CULPRITS_SHOW_WITHIN (SILENT_AFTER + MILLISECONDS(500))
+
+/* The daemon decides when ranks have waited long enough, so they hardly ever do so themselves. */
+#define RANK_PATIENCE SECONDS(3600)
+
+enum {
+    /* From one report to the next. Less may be NCCL's keep-alive messages, which outlast a hang. */
+    LEAST_TRAFFIC = 4096
+};
 
 struct task_rank {
     bool ended;
@@ -39,7 +48,11 @@ struct task {
     size_t size, ended, succeeded;
     struct task_worker *shares;
     size_t share_count;
-    int64_t progress_at;
+    int64_t started_at, progress_at;
+    int64_t longest_pause;
+    size_t setting_up; /* ranks that have yet to report, or are starting or connecting */
+    int64_t waited;    /* the deadline that it has run into, or 0 */
+    bool cut_short;
     bool polled;
     int64_t polled_at, culprits_shown_at;
 };
@@ -88,7 +101,9 @@ static cJSON *common_message(const struct task *task, size_t host_count)
     json_add(message, "params", order->params ? json_copy(order->params) : json_object());
     json_add(message, "env", order->env ? json_copy(order->env) : json_object());
     json_add_flag(message, "clean_env", order->clean_env);
-    json_add_number(message, "timeout", to_seconds(order->timeout));
+    json_add_number(message, "timeout", to_seconds(task->setup.flat_timeout));
+    json_add_number(message, "patience", to_seconds(2 * task->setup.flat_timeout + RANK_PATIENCE));
+    json_add_flag(message, "fresh", order->fresh);
     json_add_integer(message, "size", (int64_t)task->size);
     json_add_integer(message, "host_count", (int64_t)host_count);
     return message;
@@ -128,7 +143,8 @@ struct task *task_start(const struct task_setup *setup)
     task->setup = *setup;
     task->size = setup->order->ranks.count;
     task->ranks = xcalloc(task->size + 1, sizeof *task->ranks);
-    task->progress_at = now(task);
+    task->started_at = task->progress_at = now(task);
+    task->setting_up = task->size;
     divide_ranks(task);
     for (size_t i = 0; i < task->share_count; i++) {
         if (task->shares[i].member->worker->presence != WORKER_PRESENT)
@@ -176,6 +192,9 @@ void task_alert(struct task *task)
 
 void task_progressed(struct task *task)
 {
+    task->waited = 0;
+    if (task->setting_up == 0)
+        task->longest_pause = MAX_OF(task->longest_pause, now(task) - task->progress_at);
     task->progress_at = now(task);
 }
 
@@ -184,18 +203,31 @@ bool task_rank_active(const struct task *task, int rank)
     return active_rank(task, rank) != NULL;
 }
 
+static bool is_setting_up(const struct task_rank *entry)
+{
+    return entry->state.activity == ACTIVITY_UNKNOWN || rank_state_is_setting_up(&entry->state);
+}
+
+static void replace_state(struct task *task, struct task_rank *entry, struct rank_state state)
+{
+    task->setting_up -= is_setting_up(entry);
+    rank_state_free(&entry->state);
+    entry->state = state;
+    task->setting_up += is_setting_up(entry);
+}
+
 void task_rank_state(struct task *task, struct rank_state state)
 {
     struct task_rank *entry = active_rank(task, state.rank);
     assert(entry);
-    if (state.progress != entry->state.progress)
+    if (state.progress != entry->state.progress ||
+        state.traffic - entry->state.traffic >= LEAST_TRAFFIC)
         task_progressed(task);
     if (state.frozen && !entry->state.frozen) {
         entry->at = now(task);
         task_alert(task);
     }
-    rank_state_free(&entry->state);
-    entry->state = state;
+    replace_state(task, entry, state);
 }
 
 static void end_rank(struct task *task, struct task_rank *entry, enum rank_fate fate,
@@ -229,12 +261,10 @@ void task_rank_ended(struct task *task, int rank, const cJSON *end)
     if (!entry)
         return;
     entry->code = json_choice(end, "code", error_code_names, ERROR_OTHER);
-    if (cJSON_IsObject(json_get(end, "state"))) {
-        rank_state_free(&entry->state);
-        entry->state = rank_state_from_json(json_get(end, "state"));
-    }
     end_rank(task, entry, fate_of_status(json_text(end, "status", NULL)),
              json_text(end, "reason", NULL));
+    if (cJSON_IsObject(json_get(end, "state")))
+        replace_state(task, entry, rank_state_from_json(json_get(end, "state")));
 }
 
 void task_rank_lost(struct task *task, int rank, const char *why)
@@ -258,57 +288,6 @@ static enum rank_fate current_fate(const struct task_rank *entry, const struct w
     return entry->state.frozen ? FATE_FROZEN : FATE_UNFINISHED;
 }
 
-static bool timed_out(const struct task *task)
-{
-    return now(task) - task->progress_at >= task->setup.order->timeout;
-}
-
-struct task_trouble {
-    bool culprit;  /* some rank's fate explains a failure */
-    bool doubtful; /* or would, if its agent's answer does not take it back */
-    bool errors;
-    bool unanswered; /* an agent that is not yet silent owes an answer */
-};
-
-static struct task_trouble find_trouble(const struct task *task)
-{
-    struct task_trouble trouble = {0};
-    for (const struct task_worker *share = task->shares; share < task->shares + task->share_count;
-         share++) {
-        const struct worker *worker = share->member->worker;
-        for (size_t i = share->first; i < share->first + share->count; i++) {
-            enum rank_fate fate = current_fate(&task->ranks[i], worker);
-            trouble.culprit |= fate == FATE_DIED || fate == FATE_LOST;
-            trouble.doubtful |= fate == FATE_FROZEN || fate == FATE_SILENT;
-            trouble.errors |= fate == FATE_ERROR;
-            trouble.unanswered |= fate == FATE_UNFINISHED && worker->beats == share->beats_at_poll;
-        }
-    }
-    return trouble;
-}
-
-bool task_review(struct task *task)
-{
-    if (!task->space || task_all_ended(task))
-        return true;
-    if (timed_out(task))
-        task_alert(task);
-    if (!task->polled)
-        return false;
-
-    struct task_trouble trouble = find_trouble(task);
-    int64_t waited = now(task) - task->polled_at;
-    if (trouble.culprit)
-        return !trouble.unanswered || waited >= POLL_PATIENCE;
-    if (trouble.doubtful)
-        return waited >= POLL_PATIENCE;
-    if (trouble.errors || timed_out(task))
-        return now(task) >= task->culprits_shown_at &&
-               (!trouble.unanswered || waited >= CULPRITS_SHOW_WITHIN);
-    task->polled = false;
-    return false;
-}
-
 /* The caller frees the array, which borrows from the task. */
 static struct rank_outcome *list_outcomes(const struct task *task)
 {
@@ -327,10 +306,88 @@ static struct rank_outcome *list_outcomes(const struct task *task)
     return outcomes;
 }
 
+/* The deadline that it has run into, or 0. */
+static int64_t find_missed_deadline(const struct task *task)
+{
+    const struct deadline *deadline = &task->setup.order->deadline;
+    int64_t still_for = now(task) - task->progress_at;
+    if (still_for < deadline->least)
+        return 0;
+    struct rank_outcome *ranks = list_outcomes(task);
+    int64_t limit = deadline_limit(deadline, ranks, task->size);
+    free(ranks);
+    return still_for >= limit ? limit : 0;
+}
+
+static bool has_run_long_enough(const struct task *task)
+{
+    int64_t long_enough = task->setup.order->long_enough;
+    if (!long_enough || task->setting_up > 0 || task->progress_at - task->started_at < long_enough)
+        return false;
+    int64_t setup = 0;
+    for (size_t i = 0; i < task->size; i++)
+        setup = MAX_OF(setup, task->ranks[i].state.setup_time);
+    return task->progress_at - task->started_at - setup >= long_enough;
+}
+
+struct task_trouble {
+    bool culprit;  /* some rank's fate explains a failure */
+    bool doubtful; /* or would, if its agent's answer does not take it back */
+    bool errors;
+    bool in_doubt;   /* a rank that has not ended is not known to be alive */
+    bool unanswered; /* an agent that is not yet silent owes an answer */
+};
+
+static struct task_trouble find_trouble(const struct task *task)
+{
+    struct task_trouble trouble = {0};
+    for (const struct task_worker *share = task->shares; share < task->shares + task->share_count;
+         share++) {
+        const struct worker *worker = share->member->worker;
+        for (size_t i = share->first; i < share->first + share->count; i++) {
+            enum rank_fate fate = current_fate(&task->ranks[i], worker);
+            trouble.culprit |= fate == FATE_DIED || fate == FATE_LOST;
+            trouble.doubtful |= fate == FATE_FROZEN || fate == FATE_SILENT;
+            trouble.errors |= fate == FATE_ERROR;
+            trouble.in_doubt |= fate == FATE_UNFINISHED && !task->ranks[i].state.beating;
+            trouble.unanswered |= fate == FATE_UNFINISHED && worker->beats == share->beats_at_poll;
+        }
+    }
+    return trouble;
+}
+
+bool task_review(struct task *task)
+{
+    if (!task->space || task_all_ended(task))
+        return true;
+    task->waited = find_missed_deadline(task);
+    if (task->waited)
+        task_alert(task);
+    if (!task->polled) {
+        task->cut_short = has_run_long_enough(task);
+        return task->cut_short;
+    }
+
+    struct task_trouble trouble = find_trouble(task);
+    int64_t waited = now(task) - task->polled_at;
+    if (trouble.culprit)
+        return !trouble.unanswered || waited >= POLL_PATIENCE;
+    if (trouble.doubtful)
+        return waited >= POLL_PATIENCE;
+    if (task->waited && !trouble.unanswered && !trouble.in_doubt)
+        return true;
+    if (trouble.errors || task->waited)
+        return now(task) >= task->culprits_shown_at &&
+               (!trouble.unanswered || waited >= CULPRITS_SHOW_WITHIN);
+    task->polled = false;
+    return false;
+}
+
 void task_report(const struct task *task, struct planner *planner, size_t index)
 {
     struct rank_outcome *ranks = list_outcomes(task);
-    const struct task_outcome outcome = {timed_out(task) ? task->setup.order->timeout : 0, ranks};
+    const struct task_outcome outcome = {task->waited, ranks, task->progress_at - task->started_at,
+                                         task->longest_pause, task->cut_short};
     planner_task_ended(planner, index, &outcome);
     free(ranks);
 }

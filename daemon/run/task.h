@@ -13,6 +13,7 @@ struct task_setup {
     const char *run;
     struct task_record record;
     const struct task_order *order;
+    int64_t flat_timeout; /* its step's */
 };
 
 /* Sends the orders, unless one of the workers is lost or silent: then the task is over at once. */

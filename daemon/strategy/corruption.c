@@ -1,6 +1,7 @@
 /* Traces wrong data to its source. A reduction hands one rank's bad value to all, so those who saw
  * it need not be at fault. They are regrouped: first each rank alone, where a wrong value can only
- * be its own, and then in pairs, for what goes wrong on the way between two. */
+ * be its own, and then in pairs, for what goes wrong on the way between two. A soak
+ * provokes most faults soonest; for those that only the step's own probe shows, that is run too. */
 #include <stdlib.h>
 
 #include "daemon/strategy/strategies.h"
@@ -12,22 +13,24 @@ enum {
     QUICK_ITERATIONS = 1000,
     /* A faithful rerun lasts this many times as long as it took the fault to show, within bounds.
      */
-    PATIENCE = 4,
+    RERUN_FACTOR = 4,
     LEAST_ITERATIONS = 200,
     MOST_ITERATIONS = 1000 * 1000,
     MOST_BYTES = 1 << 30,
 };
 
-enum stage {
-    STAGE_ALONE_QUICK, /* many small calls */
-    STAGE_ALONE,       /* calls like the one that went wrong */
+enum corruption_stage {
+    STAGE_ALONE_QUICK,  /* many small calls */
+    STAGE_ALONE,        /* calls like the one that went wrong */
+    STAGE_ALONE_REPLAY, /* the step's own probe, if that is not a soak */
     STAGE_PAIRS,
+    STAGE_PAIRS_REPLAY,
     STAGE_OVER,
 };
 
 struct corruption_strategy {
     struct step_run *step;
-    enum stage stage;
+    enum corruption_stage stage;
     struct pair_search *search;
     cJSON *details;
     struct buf symptom;
@@ -79,7 +82,7 @@ static void set_up_soak(const struct corruption_strategy *corruption, struct ste
         return;
     }
     round_set_number(&step->round, "iterations",
-                     within(PATIENCE * ((double)json_integer(row, "iteration", 0) + 1),
+                     within(RERUN_FACTOR * ((double)json_integer(row, "iteration", 0) + 1),
                             LEAST_ITERATIONS, was_soak ? MOST_ITERATIONS : QUICK_ITERATIONS));
     int type = name_index(data_type_names, json_text(row, "type", ""));
     if (was_soak || type < 0)
@@ -97,7 +100,7 @@ static bool plan_alone(struct corruption_strategy *corruption, struct step_run *
     for (int rank = 0; rank < (int)corruption->step->run->cluster->size; rank++)
         if (participants_has(&step->run->participants, rank))
             round_add(&step->round, ONE_RANK(rank), NULL);
-    round_explain(&step->round, "tracing wrong data: each rank alone");
+    round_explain(&step->round, "testing each rank alone");
     return step->round.task_count > 0;
 }
 
@@ -127,44 +130,72 @@ static void report_untraced(const struct corruption_strategy *corruption)
     buf_free(&evidence);
 }
 
-static bool plan_pairs(struct corruption_strategy *corruption, struct step_run *step)
+static void begin_search(struct corruption_strategy *corruption, struct step_run *step)
 {
-    if (!corruption->search) {
-        participants_avoid_links(&step->run->participants);
-        corruption->search =
-            pair_search_create(&step->run->participants, AIM_CORRUPTION, COVER_NEIGHBOURS);
-    }
+    participants_avoid_links(&step->run->participants);
+    corruption->search =
+        pair_search_create(&step->run->participants, AIM_CORRUPTION, COVER_NEIGHBOURS);
+    for (size_t i = 0; corruption->stage == STAGE_PAIRS_REPLAY && i < step->wrong_task_count; i++)
+        pair_search_recall_failure(corruption->search, &step->wrong_tasks[i]);
+}
+
+static void plan_pairs(struct corruption_strategy *corruption, struct step_run *step)
+{
+    if (!corruption->search)
+        begin_search(corruption, step);
     if (pair_search_plan(corruption->search, &step->round)) {
-        round_explain(&step->round, "tracing wrong data: in pairs");
-        return true;
+        round_explain(&step->round, "testing pairs");
+        return;
     }
     const struct pair_occasion occasion = {.account = buf_text(&corruption->symptom),
                                            .details = corruption->details,
-                                           .victims = &corruption->step->wrong.seen_by};
+                                           .victims = &step->wrong.seen_by};
     struct findings found = step_new_findings(step);
     pair_failures_report(&corruption->search->evidence, &occasion, &found);
-    if (!step_report_and_work_around(step, &found))
+    bool last = corruption->stage == STAGE_PAIRS_REPLAY || step->step->probe == &soak_spec;
+    bool named = step_report_and_work_around(step, &found);
+    if (last && !named)
         report_untraced(corruption);
-    return false;
+    corruption->stage = last || named ? STAGE_OVER : STAGE_PAIRS_REPLAY;
+    pair_search_destroy(corruption->search);
+    corruption->search = NULL;
+}
+
+static void begin_tracing(struct corruption_strategy *corruption, struct step_run *step)
+{
+    corruption->details = details_of(step->wrong.row);
+    ranks_name(&corruption->symptom, &step->wrong.seen_by);
+    buf_puts(&corruption->symptom, " received wrong data: ");
+    describe_row(&corruption->symptom, step->wrong.row);
+    step_begin_diagnosis(step, "ranks received wrong data");
+    /* Round 0 is the step itself, even if it was skipped in the end. */
+    step->next_round = MAX_OF(step->next_round, 1);
 }
 
 static bool corruption_plan(void *state, struct step_run *step)
 {
     struct corruption_strategy *corruption = state;
-    if (!step->wrong.row || corruption->stage == STAGE_OVER)
+    if (!step->wrong.row || corruption->stage == STAGE_OVER) {
+        step_end_diagnosis(step);
         return false;
-    if (!corruption->details) {
-        corruption->details = details_of(step->wrong.row);
-        ranks_name(&corruption->symptom, &step->wrong.seen_by);
-        buf_puts(&corruption->symptom, " received wrong data: ");
-        describe_row(&corruption->symptom, step->wrong.row);
     }
-    /* Round 0 is the step itself, even if it was skipped in the end. */
-    step->next_round = MAX_OF(step->next_round, 1);
-    set_up_soak(corruption, step);
-    if (corruption->stage != STAGE_PAIRS && plan_alone(corruption, step))
-        return true;
-    return plan_pairs(corruption, step);
+    if (!corruption->details)
+        begin_tracing(corruption, step);
+    if (corruption->stage == STAGE_ALONE_REPLAY && step->step->probe == &soak_spec)
+        corruption->stage = STAGE_PAIRS;
+
+    if (corruption->stage == STAGE_ALONE_REPLAY || corruption->stage == STAGE_PAIRS_REPLAY) {
+        pair_search_use_retest(step, true);
+        step->round.terms.experiment = true;
+    } else {
+        set_up_soak(corruption, step);
+    }
+    step->round.terms.patience = PATIENCE_FIRST;
+    if (corruption->stage >= STAGE_PAIRS)
+        plan_pairs(corruption, step);
+    else if (!plan_alone(corruption, step))
+        corruption->stage = STAGE_PAIRS;
+    return true;
 }
 
 /* Where there are other sources, the value first seen may be theirs, so `row` gives the details. */

@@ -1,5 +1,7 @@
 daemon_sources += files(
+  'confirm.c',
   'corruption.c',
+  'deadline.c',
   'pair_search.c',
   'pairing.c',
   'pairs.c',
@@ -9,5 +11,6 @@ daemon_sources += files(
   'stall.c',
   'step.c',
   'whole.c',
+  'workaround_search.c',
   'workarounds.c',
 )

@@ -4,13 +4,19 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/failure_fit.h"
+#include "daemon/strategy/workarounds.h"
 #include "proto/plan/probes/specs.h"
+#include "proto/util/clock.h"
 
 enum {
     MAX_RAIL_ROUNDS = 12,
     ROUNDS_TO_SUSPECT_SETTINGS = 2,
     SMALL_PAIR_BYTES = 1 << 20,
 };
+
+#define SHORTEST_REPLAY SECONDS(2)
+#define LONGEST_REPLAY SECONDS(60)
+static const double RETEST_SECONDS = 0.02;
 
 void pair_search_use_pair_test(struct step_run *step)
 {
@@ -30,6 +36,18 @@ void pair_search_use_pair_test(struct step_run *step)
         small = cluster->ranks[rank].shares_gpu;
     if (small && !json_get(round->terms.params, "bytes"))
         round_set_number(round, "bytes", SMALL_PAIR_BYTES);
+}
+
+void pair_search_use_retest(struct step_run *step, bool own_probe)
+{
+    struct round *round = &step->round;
+    round->terms.patience = PATIENCE_RETEST;
+    if (!own_probe || step->step->probe->strategy == STRATEGY_PAIRS)
+        pair_search_use_pair_test(step);
+    if (own_probe)
+        round->terms.long_enough = MIN_OF(2 * step->longest_task + SHORTEST_REPLAY, LONGEST_REPLAY);
+    else if (step->step->probe->strategy != STRATEGY_PAIRS)
+        round_set_number(round, "duration", RETEST_SECONDS);
 }
 
 static int unit_on_host(const struct pair_search *search, const struct pair_table *table, int host)
@@ -130,6 +148,24 @@ void pair_search_destroy(struct pair_search *search)
     free(search);
 }
 
+void pair_search_recall_failure(struct pair_search *search, const struct ranks *ranks)
+{
+    struct pair_table *whole = &search->evidence.whole;
+    int ends[2], count = 0;
+    assert(whole->record.round <= 1 && search->stage == SEARCH_WHOLE);
+    for (int unit = 0; unit < whole->record.unit_count; unit++) {
+        if (!ranks_overlap(&whole->units[unit], ranks))
+            continue;
+        if (count == 2)
+            return;
+        ends[count++] = unit;
+    }
+    if (count < 2)
+        return;
+    whole->record.round = 1;
+    pair_log_record(&whole->record, &(struct pair){ends[0], ends[1]}, false, 0);
+}
+
 bool pair_search_keeps_failing(const struct pair_search *search)
 {
     const struct pair_log *record = &search->evidence.whole.record;
@@ -144,6 +180,28 @@ static void withdraw_set_aside(const struct pair_search *search, struct pair_tab
             table->record.units[unit].withdrawn = true;
 }
 
+static bool is_retest(const struct pair_log *record, const struct pair *pair)
+{
+    const struct path *path = pair_log_path(record, pair->a, pair->b);
+    return (path && path->failures > 0) || failure_fit_streak(record, pair->a) > 0 ||
+           failure_fit_streak(record, pair->b) > 0;
+}
+
+/* Nothing is called broken that more time or another setting would get through. The test that
+ * decides is given both, which saves a round for asking afterwards. */
+static void ease_if_deciding(struct pair_task *task, struct round *round, struct task_order *order)
+{
+    bool *eased = failure_fit_at_stake(&task->table->record, &task->pair);
+    if (!eased || *eased)
+        return;
+    *eased = task->eased = order->experiment = true;
+    order->patience = PATIENCE_DECIDING;
+    cJSON *setting, *settings = workarounds_untried(order->env, true);
+    cJSON_ArrayForEach(setting, settings)
+        round_set_task_variable(round, order, setting->string, setting->valuestring);
+    cJSON_Delete(settings);
+}
+
 static bool plan_table(struct pair_search *search, struct pairing *pairing,
                        struct pair_table *table, bool insist, struct round *round)
 {
@@ -151,7 +209,12 @@ static bool plan_table(struct pair_search *search, struct pairing *pairing,
         return false;
     for (const struct pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++) {
         *ARRAY_PUSH(search->tasks, search->task_count) = (struct pair_task){pairing, table, *pair};
-        round_add(round, &table->units[pair->a], &table->units[pair->b]);
+        struct task_order *order = round_add(round, &table->units[pair->a], &table->units[pair->b]);
+        order->fresh = pair->fresh;
+        if (is_retest(&table->record, pair))
+            order->patience = PATIENCE_RETEST;
+        if (!search->evidence.wrong_data && order->patience == PATIENCE_RETEST)
+            ease_if_deciding(&search->tasks[search->task_count - 1], round, order);
     }
     return true;
 }
@@ -209,7 +272,7 @@ static bool plan_narrowing(struct pair_search *search, struct round *round)
         ranks_add(&used, pair.a);
         ranks_add(&used, pair.b);
         *ARRAY_PUSH(search->tasks, search->task_count) = (struct pair_task){.pair = pair};
-        round_add(round, ONE_RANK(pair.a), ONE_RANK(pair.b));
+        round_add(round, ONE_RANK(pair.a), ONE_RANK(pair.b))->patience = PATIENCE_RETEST;
     }
     ranks_remove_all(&search->to_narrow, &used);
     ranks_free(&used);
@@ -333,13 +396,19 @@ void pair_search_review(struct pair_search *search, const struct round *round)
     const struct pair_task *tasks = search->tasks;
     assert(round->task_count == search->task_count);
     for (size_t i = 0; i < search->task_count; i++) {
-        if (round->results[i].end == TASK_STALLED) {
+        const struct task_result *result = &round->results[i];
+        /* To pass so, or to refuse the settings, says nothing about the pair as it is. */
+        if (tasks[i].eased &&
+            (result->end != TASK_STALLED || (result->found.count > 0 && !result->symptom.behind)))
+            continue;
+        if (result->end == TASK_STALLED) {
             struct failed_pair *failed =
                 ARRAY_PUSH(evidence->failed_pairs, evidence->failed_pair_count);
             ranks_add_all(&failed->ranks, &round->tasks[i].ranks);
-            failed->symptom = symptom_copy(&round->results[i].symptom);
+            failed->symptom = symptom_copy(&result->symptom);
+            failed->eased = tasks[i].eased;
         }
-        review_task(evidence, &tasks[i], &round->results[i]);
+        review_task(evidence, &tasks[i], result);
     }
     for (size_t i = 0; i < search->task_count; i++)
         if (tasks[i].table && (i == 0 || tasks[i].table != tasks[i - 1].table))

@@ -22,6 +22,7 @@ struct pair_task {
     struct pairing *pairing; /* both NULL when narrowing */
     struct pair_table *table;
     struct pair pair; /* when narrowing: the suspected rank, and its partner */
+    bool eased;
 };
 
 /* Others read only the evidence. */
@@ -46,6 +47,11 @@ void pair_search_destroy(struct pair_search *search);
 
 /* Makes the open round's probe the pair test, at a size that suits the cluster. */
 void pair_search_use_pair_test(struct step_run *step);
+/* Makes it a short test of whether ranks work at all: a pair test, or the step's own probe for
+ * about as long as it took the step to go wrong. */
+void pair_search_use_retest(struct step_run *step, bool own_probe);
+/* Counts a failure from before the search, if these ranks are one of its pairs. */
+void pair_search_recall_failure(struct pair_search *search, const struct ranks *ranks);
 /* Adds the next round's tasks, with the round's terms as they are; false if there are none. */
 bool pair_search_plan(struct pair_search *search, struct round *round);
 void pair_search_review(struct pair_search *search, const struct round *round);

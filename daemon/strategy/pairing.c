@@ -143,7 +143,8 @@ static int cost_as_reference(const struct pair_log *record, int unit, int candid
 
 static bool wants_timing(const struct unit *unit)
 {
-    return !unit->withdrawn && unit->health == HEALTH_SUSPECT && unit->tests < MAX_TESTS;
+    return !unit->withdrawn && unit->health == HEALTH_SUSPECT &&
+           (unit->tests < MAX_TESTS || !unit->restarted);
 }
 
 static bool wants_retiming(const struct path *path)
@@ -185,7 +186,8 @@ static void retest_doubts(struct pairing *pairing, int normal_timings)
         reserve_normal_pair(pairing);
     for (int tests = 0; tests < MAX_TESTS; tests++)
         for (int i = 0; i < record->unit_count; i++)
-            if (wants_timing(&record->units[i]) && record->units[i].tests == tests)
+            if (wants_timing(&record->units[i]) &&
+                MIN_OF(record->units[i].tests, MAX_TESTS - 1) == tests)
                 join_best(pairing, i, cost_as_reference);
     for (int i = 0; i < record->unit_count; i++)
         if (is_only_timed_with_suspects(&record->units[i]))
@@ -328,6 +330,12 @@ bool pairing_judges_speed(const struct pairing *pairing)
                               pairing->record->round >= pairing_coverage_rounds(pairing));
 }
 
+/* A process can be slow by itself. Starting one costs seconds, so not on the first doubt. */
+static bool wants_restart(const struct unit *unit)
+{
+    return unit->health == HEALTH_SUSPECT && unit->tests >= 2 && !unit->restarted;
+}
+
 bool pairing_plan(struct pairing *pairing, const struct speed_fit *fit, bool insist)
 {
     struct pair_log *record = pairing->record;
@@ -342,6 +350,9 @@ bool pairing_plan(struct pairing *pairing, const struct speed_fit *fit, bool ins
     cover(pairing);
     if (insist || (pairing->count > 0 && pairing_judges_speed(pairing)))
         fill(pairing);
+    for (struct pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++)
+        pair->fresh =
+            wants_restart(&record->units[pair->a]) || wants_restart(&record->units[pair->b]);
     record->round += pairing->count > 0;
     return pairing->count > 0;
 }

@@ -1,6 +1,7 @@
 /* The step as a search in pairs for whatever is slow or broken. */
 #include <stdlib.h>
 
+#include "daemon/analysis/failure_fit.h"
 #include "daemon/strategy/strategies.h"
 
 enum {
@@ -16,6 +17,7 @@ struct pairs_strategy {
     struct pair_search *search;
     enum stall_outcome outcome;
     int restarts;
+    struct ranks unmeasured; /* they finished a pair test of the search without its row */
 };
 
 /* Pairs can go around a broken path, given a third host, so both of its ends take part in them. */
@@ -36,43 +38,62 @@ static bool begin_search(struct pairs_strategy *pairs, struct step_run *step)
         text_replace(&step->skipped, "a pair takes two ranks");
     if (step->skipped)
         return false;
-    participants_mark_tested(&step->run->participants, &step->ranks);
     bool all = streq(json_text(step->step->params, "coverage", NULL), "all");
     pair_search_destroy(pairs->search);
+    ranks_free(&pairs->unmeasured);
     pairs->search = pair_search_create(&step->run->participants, AIM_HEALTH,
                                        all ? COVER_ALL : COVER_NEIGHBOURS);
     pairs->stage = PAIRS_SEARCHING;
     return true;
 }
 
-static void conclude_search(const struct pair_search *search, struct step_run *step)
+static void report_speeds(struct pairs_strategy *pairs, struct step_run *step)
 {
     struct findings found = step_new_findings(step);
-    pair_failures_report(&search->evidence, &(struct pair_occasion){0}, &found);
-    if (!step_report_and_work_around(step, &found))
-        stall_report_unexplained(step, search);
-
-    pair_speeds_report(&search->evidence, &found);
+    if (pairs->unmeasured.count > 0) {
+        step_lacks_rows(step, &pairs->unmeasured);
+        return;
+    }
+    pair_speeds_report(&pairs->search->evidence, &found);
+    pair_doubts_report(&pairs->search->evidence, &found);
     for (size_t i = 0; i < found.count; i++)
         if (found.at[i].severity == SEVERITY_FAIL && found.at[i].scope == SCOPE_HOST)
             participants_work_around(&step->run->participants, &found.at[i], NULL);
     step_report(step, &found);
 }
 
+/* Otherwise whatever failed has passed when it was retested. */
+static bool failures_persist(const struct pair_evidence *evidence, const struct step_run *step)
+{
+    struct findings found = step_new_findings(step);
+    pair_failures_report(evidence, &(struct pair_occasion){0}, &found);
+    bool persist = found.count > 0;
+    for (int unit = 0; unit < evidence->whole.record.unit_count; unit++)
+        persist |= failure_fit_streak(&evidence->whole.record, unit) > 0;
+    findings_free(&found);
+    return persist;
+}
+
 static bool go_on_searching(struct pairs_strategy *pairs, struct step_run *step)
 {
     struct pair_search *search = pairs->search;
+    const struct pair_evidence *evidence = &search->evidence;
+    step_end_diagnosis(step);
     step->round.kind = ROUND_MEASURE;
     pair_search_use_pair_test(step);
-    if (!pair_search_keeps_failing(search) && pair_search_plan(search, &step->round))
+    if (!pair_search_keeps_failing(search) && pair_search_plan(search, &step->round)) {
+        if (pair_failures_any_unexplained(evidence))
+            step_begin_diagnosis(step, evidence->failed_pairs->symptom.headline);
         return true;
-    if (!pair_log_all_failed(&search->evidence.whole.record)) {
-        conclude_search(search, step);
-        return false;
     }
-    stall_start_from_search(step, search, &pairs->outcome);
-    pairs->stage = PAIRS_STALLED;
-    return true;
+    if (failures_persist(evidence, step)) {
+        stall_start_from_search(step, search, &pairs->outcome);
+        pairs->stage = PAIRS_STALLED;
+        return true;
+    }
+    stall_report_unexplained(step, search);
+    report_speeds(pairs, step);
+    return false;
 }
 
 static bool pairs_plan(void *state, struct step_run *step)
@@ -80,16 +101,29 @@ static bool pairs_plan(void *state, struct step_run *step)
     struct pairs_strategy *pairs = state;
     if (pairs->stage == PAIRS_SEARCHING)
         return go_on_searching(pairs, step);
-    if (pairs->outcome == STALL_UNRESOLVED ||
-        (pairs->outcome == STALL_RESOLVED && ++pairs->restarts > MAX_RESTARTS))
+    if (pairs->outcome == STALL_NAMED && pairs->search->evidence.whole.record.timing_count > 0) {
+        report_speeds(pairs, step);
         return false;
+    }
+    if (pairs->outcome == STALL_UNRESOLVED)
+        return false;
+    if (pairs->outcome == STALL_RESOLVED && ++pairs->restarts > MAX_RESTARTS) {
+        text_replace(&step->unmeasured, "pair tests kept stalling, and recovering");
+        return false;
+    }
     return begin_search(pairs, step);
 }
 
 static void pairs_review(void *state, struct step_run *step)
 {
     struct pairs_strategy *pairs = state;
-    pair_search_review(pairs->search, &step->round);
+    const struct round *round = &step->round;
+    for (size_t i = 0; i < round->task_count; i++) {
+        const struct task_result *result = &round->results[i];
+        if (result->end == TASK_SKIPPED || (result->end == TASK_FINISHED && !(result->busbw > 0)))
+            ranks_add_all(&pairs->unmeasured, &round->tasks[i].ranks);
+    }
+    pair_search_review(pairs->search, round);
 }
 
 static void pairs_describe(const void *state, struct step_result *result)
@@ -99,6 +133,9 @@ static void pairs_describe(const void *state, struct step_result *result)
         return;
     const struct pair_evidence *evidence = &pairs->search->evidence;
     pair_evidence_figures(evidence, result->figures);
+    if (result->state != STEP_DONE)
+        return;
+    result->sensitivity = pair_doubts_sensitivity(evidence);
     if (!result->reason && !evidence->timed)
         result->reason = xstrdup("speed is not judged, because ranks share a GPU");
     else if (!result->reason && evidence->whole.record.unit_count == 2)
@@ -109,6 +146,7 @@ static void pairs_destroy(void *state)
 {
     struct pairs_strategy *pairs = state;
     pair_search_destroy(pairs->search);
+    ranks_free(&pairs->unmeasured);
     free(pairs);
 }
 

@@ -20,13 +20,16 @@ void participants_init(struct participants *participants, const struct cluster *
 void participants_free(struct participants *participants)
 {
     free(participants->status);
+    ranks_free(&participants->out_for_step);
     free(participants->avoided_links);
 }
 
 bool participants_has(const struct participants *participants, int rank)
 {
     assert(rank >= 0 && (size_t)rank < participants->cluster->size);
-    return participants->status[rank] == RANK_UNTRIED || participants->status[rank] == RANK_TESTED;
+    char status = participants->status[rank];
+    return (status == RANK_UNTRIED || status == RANK_TESTED) &&
+           !ranks_contain(&participants->out_for_step, rank);
 }
 
 bool participants_has_all(const struct participants *participants, const struct ranks *ranks)
@@ -48,8 +51,8 @@ static void set_status(struct participants *participants, const struct ranks *ra
                        enum rank_status to)
 {
     for (size_t i = 0; i < ranks->count; i++)
-        if (participants_has(participants, ranks->at[i]) ||
-            participants->status[ranks->at[i]] == RANK_SITTING_OUT)
+        if (participants->status[ranks->at[i]] != RANK_FAILED &&
+            participants->status[ranks->at[i]] != RANK_LEFT_OUT)
             participants->status[ranks->at[i]] = (char)to;
 }
 
@@ -108,6 +111,11 @@ void participants_work_around(struct participants *participants, const struct fi
                        whole_hosts ? &cluster_host_of(cluster, rank)->ranks : ONE_RANK(rank),
                        failed ? RANK_FAILED : RANK_LEFT_OUT);
     }
+}
+
+void participants_end_step(struct participants *participants)
+{
+    ranks_free(&participants->out_for_step);
 }
 
 void participants_allow_avoided_links(struct participants *participants)

@@ -11,6 +11,7 @@ struct avoided_link {
 struct participants {
     const struct cluster *cluster;
     char *status; /* a letter for each rank, so that a checkpoint holds them as one string */
+    struct ranks out_for_step; /* whatever their status, until the step is over */
     struct avoided_link *avoided_links;
     size_t avoided_link_count;
 };
@@ -31,6 +32,8 @@ void participants_set_aside(struct participants *participants, const struct rank
  * NULL means all. Ranks that did not fail stay untested. */
 void participants_work_around(struct participants *participants, const struct finding *finding,
                               const struct ranks *among);
+
+void participants_end_step(struct participants *participants);
 
 /* Brings back the hosts that sit out, for tasks that can keep them from their other ends. */
 void participants_allow_avoided_links(struct participants *participants);

@@ -130,6 +130,7 @@ struct planner *planner_create(struct cluster *cluster, const struct plan *plan,
     planner->plan = plan;
     planner->run = (struct run_state){cluster, .findings.cluster = cluster,
                                       .workarounds = json_object(), .allow_busy = allow_busy};
+    planner->run.pace.started = xcalloc(cluster->size, sizeof(bool));
     participants_init(&planner->run.participants, cluster);
     if (checkpoint)
         restore(planner, checkpoint);
@@ -148,6 +149,7 @@ void planner_destroy(struct planner *planner)
     participants_free(&planner->run.participants);
     findings_free(&planner->run.findings);
     cJSON_Delete(planner->run.workarounds);
+    free(planner->run.pace.started);
     free(planner->finished);
     free(planner);
 }
@@ -156,12 +158,33 @@ static void start_step(struct planner *planner)
 {
     const struct step *step = &planner->plan->steps[planner->finished_count];
     planner->step = step_create(&planner->run, step, planner->attempts_made);
+    confirm_start(planner->step);
     corruption_start(planner->step);
     strategies[step->probe->strategy](planner->step);
 }
 
+/* Once, at the first step that would have moved data. */
+static void report_lone_rank(struct planner *planner)
+{
+    const struct cluster *cluster = planner->run.cluster;
+    const struct step *steps = planner->plan->steps;
+    size_t first = 0;
+    while (first < planner->plan->step_count && steps[first].probe->without_device)
+        first++;
+    if (cluster->size > 1 || first != planner->finished_count)
+        return;
+    struct findings found = step_new_findings(planner->step);
+    const struct finding_draft draft = {
+        FINDING_UNJUDGED, pair_doubts_severity(cluster, &cluster->parts->ranks), SCOPE_JOB,
+        .cause = "one_rank",
+        .advice = "Run on two ranks or more. With one GPU, --ranks 4 --share-gpu exercises NCCL."};
+    findings_add(&found, &draft, "the run has one rank, so no data was exchanged");
+    step_report(planner->step, &found);
+}
+
 static void finish_step(struct planner *planner)
 {
+    report_lone_rank(planner);
     add_finished(planner, step_describe(planner->step));
     step_destroy(planner->step);
     planner->step = NULL;

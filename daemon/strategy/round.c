@@ -20,16 +20,19 @@ void round_open(struct round *round, const struct step *step, const cJSON *worka
         .params = step->params ? json_copy(step->params) : json_object(),
         .env = json_object(),
         .clean_env = step->clean_env,
-        .timeout = step->timeout,
+        .patience = PATIENCE_FIRST,
     };
-    set_all(round->terms.env, step->env);
     set_all(round->terms.env, workarounds);
+    set_all(round->terms.env, step->env);
 }
 
 void round_clear(struct round *round)
 {
     for (size_t i = 0; i < round->task_count; i++) {
         ranks_free(&round->tasks[i].ranks);
+        if (round->tasks[i].env != round->terms.env)
+            cJSON_Delete(round->tasks[i].env);
+        findings_free(&round->results[i].found);
         symptom_free(&round->results[i].symptom);
         wrong_data_clear(&round->results[i].wrong);
     }
@@ -78,6 +81,14 @@ struct task_order *round_add(struct round *round, const struct ranks *ranks,
     if (more)
         ranks_add_all(&order->ranks, more);
     return order;
+}
+
+void round_set_task_variable(struct round *round, struct task_order *order, const char *name,
+                             const char *value)
+{
+    if (order->env == round->terms.env)
+        order->env = json_copy(order->env);
+    json_set(order->env, name, cJSON_CreateString(value));
 }
 
 static void keep_earliest(struct wrong_data *wrong, const cJSON *row)

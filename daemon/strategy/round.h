@@ -2,20 +2,27 @@
 #pragma once
 
 #include "daemon/analysis/hang.h"
-#include "proto/plan/plan.h"
+#include "daemon/strategy/deadline.h"
 
 struct task_order {
     struct ranks ranks; /* world ranks; position is the rank within the task */
     const struct probe_spec *probe;
     cJSON *params, *env; /* the round's */
     bool clean_env;
-    int64_t timeout; /* how long it may go without progress */
+    bool fresh;      /* its ranks get new processes */
+    bool experiment; /* ranks may well refuse it, which is then held against nobody */
+    enum patience patience;
+    struct deadline deadline; /* follows from that, once the round is planned */
+    int64_t long_enough;      /* if not 0, it counts as finished once it has moved for so long */
 };
 
 /* What the scheduler saw of a task that is over. Borrowed. */
 struct task_outcome {
     int64_t waited;                   /* for progress, in vain; 0 if it ended before its deadline */
     const struct rank_outcome *ranks; /* one for each of the order's ranks */
+    int64_t ran;                      /* until its last progress */
+    int64_t pause;  /* the longest between two signs of progress, setting up aside */
+    bool cut_short; /* it had run for long enough */
 };
 
 enum task_end {
@@ -34,6 +41,7 @@ struct wrong_data {
 struct task_result {
     enum task_end end;
     struct symptom symptom; /* of a stall; for a skipped task, the account says why */
+    struct findings found;  /* what the evidence says, where that has not been reported */
     double busbw;           /* of a pair test, in GB/s; otherwise 0 */
     struct wrong_data wrong;
 };
@@ -51,7 +59,8 @@ struct round {
     int attempt; /* from 1; a later attempt at a round supersedes the rows of earlier ones */
     int planned; /* how many rounds the step takes if all goes well; 0 if that is not known */
     enum round_kind kind;
-    char purpose[160]; /* for people: "retesting 2 suspects" */
+    char purpose[256]; /* for people: "retesting 2 suspects" */
+    bool diagnosing;   /* a fault is being traced */
 
     struct task_order terms; /* for the tasks to come; it owns their params and env */
     struct task_order *tasks;
@@ -59,8 +68,8 @@ struct round {
     size_t task_count;
 };
 
-/* Starts it afresh with the step's probe, parameters and environment, and `workarounds` set on top
- * of that. */
+/* Starts it afresh with the step's probe, parameters and environment, and those `workarounds`
+ * that the step does not set otherwise. */
 void round_open(struct round *round, const struct step *step, const cJSON *workarounds);
 void round_clear(struct round *round);
 
@@ -73,6 +82,9 @@ void round_explain(struct round *round, const char *format, ...) PRINTF_LIKE(2);
 /* Adds a task on the union of the two sets; `more` may be NULL. */
 struct task_order *round_add(struct round *round, const struct ranks *ranks,
                              const struct ranks *more);
+/* For this task alone. */
+void round_set_task_variable(struct round *round, struct task_order *order, const char *name,
+                             const char *value);
 void round_row(struct round *round, size_t task, int rank, const char *table, const cJSON *data);
 
 void wrong_data_merge(struct wrong_data *wrong, const struct wrong_data *more);

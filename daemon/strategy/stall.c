@@ -1,104 +1,102 @@
-/* What is tried after a stall that names nobody, and in which order:
+/* What is tried after a failure that names nobody, and in which order:
  *
- *     pairs ── a host or path stands out ──────────────────────────────▶ named
- *       │ all pass                       │ all fail, or too few hosts
- *       ▼                                ▼
- *     retry ─▶ the step itself in pairs ─▶ one setting at a time ─▶ more pairs ─▶ stalled
- *       │ passes                             │ passes, and stalls again without it
- *       ▼                                    ▼
- *     stalled, once                        config
+ *     pair tests ─ all pass ─▶ retry ─ stalls ─▶ the step's own probe in pairs
+ *         │ some fail            │ passes             │
+ *         ▼                      ▼                    │
+ *     workarounds ◀──────────────┼────────────────────┘
+ *         ├─ a setting cures it ─┼─▶ config
+ *         ├─ a host or path stands out, and hangs all the same ─▶ broken_host, broken_path
+ *         ▼ otherwise            │
+ *     more pairs, and a last attempt with full patience ─ stalls ─▶ stalled
+ *         │ passes               │
+ *         ▼                      ▼
+ *     stalled, once; or nothing, if the cluster is just that slow
  *
- * A mismatch without a majority is put to a vote of all ranks instead. */
+ * A rank that was behind at an early deadline gets a patient retry instead of pair tests, and a
+ * mismatch without a majority is put to all ranks. */
+#include <assert.h>
+#include <limits.h>
 #include <stdlib.h>
 
 #include "daemon/strategy/strategies.h"
-#include "daemon/strategy/workarounds.h"
+#include "daemon/strategy/workaround_search.h"
 
-enum move {
-    MOVE_PAIRS,
-    MOVE_REPLAY,
-    MOVE_ATTEMPT,
-    MOVE_NAMED,
-    MOVE_RESOLVED,
-    MOVE_GIVE_UP,
+enum {
+    MOST_PATHS_RETRIED = 8, /* more are one fault of the fabric, and fare alike */
+    MOST_PAIRS_RETRIED = 8, /* enough to try every setting at once */
 };
-
-/* Only whether a pair passes is of interest. */
-static const double PAIR_SECONDS = 0.02;
 
 static const char PASSING_ADVICE[] =
     "The fault comes and goes. Run a long soak, and look for links that flap and for Xid errors.";
 
-enum stage {
-    STAGE_VOTE,
-    STAGE_VOTED,
-    STAGE_PAIRS,
+/* Each names what is to be done next. */
+enum stall_stage {
+    STAGE_CALL_VOTE,
+    STAGE_COUNT_VOTE,
+    STAGE_SEARCH,
     STAGE_RETRY,
     STAGE_REPLAY,
-    STAGE_WORKAROUNDS,
-    STAGE_LAST_PAIRS,
-    STAGE_CONTROL,
-    STAGE_CONTROLLED,
+    STAGE_WEIGH_WORKAROUNDS,
+    STAGE_SEARCH_ON,
+    STAGE_LAST_ATTEMPT,
+    STAGE_GIVE_UP,
+    STAGE_REPORT_RECOVERY,
+    STAGE_OVER,
 };
 
 struct stall_strategy {
     struct step_run *step;
+    enum stall_stage stage;
     enum stall_outcome *outcome;
-    bool explained;
+    struct symptom symptom;
     struct ranks victims;
-    char *symptom;
-    const char *advice;
+    struct buf ruled_out; /* each clause begins with "; " */
 
-    enum stage stage;
     struct pair_search *search;
-    bool owns_search;
-    bool replaying;                      /* the search runs the step's own probe */
-    const struct workaround *workaround; /* the one last tried, or NULL */
-    struct buf ruled_out;                /* each clause begins with "; " */
-    struct buf tried;                    /* the settings, each after ", " */
+    bool owns_search;          /* otherwise it is the step's own, whose failures are looked into */
+    bool replaying;            /* it runs the step's own probe */
+    struct findings suspected; /* what it shows, until the workarounds have been tried */
+    struct ranks retried;      /* which of those, by index, have a task among them */
+    struct workaround_search workarounds;
 };
 
-static void report(const struct stall_strategy *stall, enum finding_kind kind,
-                   const char *conclusion, const char *advice, const cJSON *details)
+static void finish(struct stall_strategy *stall, enum stall_outcome outcome)
+{
+    *stall->outcome = outcome;
+    stall->stage = STAGE_OVER;
+}
+
+static void report(struct stall_strategy *stall, struct finding_draft draft, const char *conclusion)
 {
     struct findings found = step_new_findings(stall->step);
-    findings_add(&found,
-                 &(struct finding_draft){kind, SEVERITY_FAIL, SCOPE_JOB, .waiting = &stall->victims,
-                                         .advice = advice, .details = details},
-                 "%s%s; %s", stall->symptom, buf_text(&stall->ruled_out), conclusion);
+    draft.scope = SCOPE_JOB;
+    draft.waiting = &stall->victims;
+    findings_add(&found, &draft, "%s%s; %s", stall->symptom.account, buf_text(&stall->ruled_out),
+                 conclusion);
     step_report(stall->step, &found);
 }
 
 static void note_search(struct stall_strategy *stall)
 {
-    const char *outcome = pair_log_all_failed(&stall->search->evidence.whole.record)
-                              ? "every pair failed"
-                          : pair_failures_any(&stall->search->evidence) ? "some pairs failed"
-                                                                        : "every pair passed";
-    if (stall->search->evidence.whole.record.round == 0)
+    const struct pair_evidence *evidence = &stall->search->evidence;
+    const char *outcome = pair_log_all_failed(&evidence->whole.record) ? "every pair failed"
+                          : pair_failures_any(evidence)                ? "some pairs failed"
+                                                                       : "every pair passed";
+    if (evidence->whole.record.round == 0)
         return;
     buf_printf(&stall->ruled_out, "; %s %s (", outcome,
                stall->replaying ? "the step itself" : "a pair test");
-    pair_evidence_state_coverage(&stall->ruled_out, &stall->search->evidence);
+    pair_evidence_state_coverage(&stall->ruled_out, evidence);
     buf_puts(&stall->ruled_out, ")");
 }
 
-static bool plan_search(struct stall_strategy *stall, struct step_run *step)
+static void list_failures(const struct stall_strategy *stall, struct findings *found)
 {
-    if (!stall->replaying)
-        pair_search_use_pair_test(step);
-    if (!stall->replaying && stall->owns_search) {
-        round_set_number(&step->round, "duration", PAIR_SECONDS);
-    }
-    return pair_search_plan(stall->search, &step->round);
-}
-
-static bool name_culprits(struct stall_strategy *stall)
-{
-    const struct pair_occasion occasion = {stall->symptom, stall->advice, NULL, &stall->victims};
-    struct findings found = step_new_findings(stall->step);
-    pair_failures_report(&stall->search->evidence, &occasion, &found);
-    return step_report_and_work_around(stall->step, &found);
+    struct pair_occasion occasion = {0};
+    if (stall->owns_search)
+        occasion = (struct pair_occasion){stall->symptom.account, stall->symptom.advice, NULL,
+                                          &stall->victims};
+    pair_failures_report(&stall->search->evidence, &occasion, found);
 }
 
 static bool anyone_set_aside(const struct stall_strategy *stall)
@@ -106,226 +104,392 @@ static bool anyone_set_aside(const struct stall_strategy *stall)
     return !participants_has_all(&stall->step->run->participants, &stall->victims);
 }
 
-static bool try_next_workaround(struct stall_strategy *stall, struct step_run *step)
+static void add_hanging_task(struct workaround_search *search, const struct ranks *ranks)
 {
-    if (stall->workaround)
-        buf_printf(&stall->tried, ", %s=%s", stall->workaround->variable, stall->workaround->value);
-    const struct workaround *workaround = stall->workaround ? stall->workaround + 1 : workarounds;
-    while (workaround->variable &&
-           streq(json_text(step->round.terms.env, workaround->variable, NULL), workaround->value))
-        workaround++;
-    stall->workaround = workaround->variable ? workaround : NULL;
-    if (!stall->workaround)
-        return false;
-    json_set(step->round.terms.env, workaround->variable, cJSON_CreateString(workaround->value));
-    round_explain(&step->round, "retrying with %s=%s", workaround->variable, workaround->value);
-    return true;
+    ranks_add_all(&ARRAY_PUSH(search->tasks, search->task_count)->ranks, ranks);
 }
 
-/* Where no two ranks work together, the remaining steps could only repeat all this. */
-static enum move give_up(struct stall_strategy *stall)
+/* How poor a partner the others in a pair are for the accused. */
+static int partner_cost(const struct stall_strategy *stall, const struct ranks *pair,
+                        const struct ranks *accused, const struct ranks *broken,
+                        const struct ranks *used)
 {
-    note_search(stall);
-    char *conclusion =
-        stall->tried.length == 0
-            ? xstrdup("no host or path stands out")
-            : xasprintf("no host or path stands out, and it is not cured by any of%s",
-                        buf_text(&stall->tried) + 1);
-    report(stall, FINDING_STALLED, conclusion,
-           stall->advice ? stall->advice
-                         : "Look at what the hosts share: the fabric, firewalls and NCCL's "
-                           "settings. Run again with NCCL_DEBUG=INFO, and read the log table.",
-           NULL);
-    free(conclusion);
-    if (!stall->replaying && pair_log_all_failed(&stall->search->evidence.whole.record))
-        participants_set_aside(&stall->step->run->participants, &stall->victims);
-    return MOVE_GIVE_UP;
+    struct ranks others = {0};
+    ranks_add_all(&others, pair);
+    ranks_remove_all(&others, accused);
+    bool bad = ranks_overlap(&others, broken) ||
+               !participants_has_all(&stall->step->run->participants, &others);
+    int cost = 2 * bad + ranks_overlap(&others, used);
+    ranks_free(&others);
+    return cost;
 }
 
-static void begin_replay(struct stall_strategy *stall)
+/* The latest pair in which the accused failed: if that can be helped, with a partner that is not
+ * `broken` itself, and not `used` yet. */
+static const struct ranks *find_failed_pair(const struct stall_strategy *stall,
+                                            const struct ranks *accused, const struct ranks *broken,
+                                            const struct ranks *used)
 {
-    buf_puts(&stall->ruled_out, "; it stalled again when retried");
-    pair_search_destroy(stall->search);
-    stall->search =
-        pair_search_create(&stall->step->run->participants, AIM_STALL, COVER_NEIGHBOURS);
-    stall->replaying = true;
+    const struct pair_evidence *evidence = &stall->search->evidence;
+    const struct ranks *best = NULL;
+    int lowest = INT_MAX;
+    for (size_t i = 0; i < evidence->failed_pair_count; i++) {
+        const struct ranks *pair = &evidence->failed_pairs[i].ranks;
+        int cost = ranks_overlap(pair, accused) ? partner_cost(stall, pair, accused, broken, used)
+                                                : INT_MAX;
+        if (cost <= lowest && cost < INT_MAX) {
+            best = pair;
+            lowest = cost;
+        }
+    }
+    assert(best);
+    return best;
 }
 
-static enum move search_move(const struct stall_strategy *stall)
+static bool hung_when_eased(const struct pair_evidence *evidence, const struct finding *finding)
 {
-    return stall->replaying ? MOVE_REPLAY : MOVE_PAIRS;
+    for (size_t i = 0; i < evidence->failed_pair_count; i++)
+        if (evidence->failed_pairs[i].eased &&
+            ranks_contain_all(&evidence->failed_pairs[i].ranks, &finding->ranks))
+            return true;
+    return false;
 }
 
-/* Each of these makes its stage's next move, or returns false to leave that to a later stage. */
+/* A task for each finding whose accused have yet to be given more time and other settings. */
+static void retry_suspects(struct stall_strategy *stall)
+{
+    const struct findings *suspected = &stall->suspected;
+    struct ranks broken = {0}, used = {0};
+    size_t paths = 0;
+    for (size_t i = 0; i < suspected->count; i++)
+        if (suspected->at[i].scope != SCOPE_PATH)
+            ranks_add_all(&broken, &suspected->at[i].ranks);
+    for (size_t i = 0; i < suspected->count; i++) {
+        const struct finding *finding = &suspected->at[i];
+        bool is_path = finding->scope == SCOPE_PATH;
+        if (hung_when_eased(&stall->search->evidence, finding) ||
+            (is_path && ++paths > MOST_PATHS_RETRIED))
+            continue;
+        const struct ranks *ranks =
+            is_path ? &finding->ranks : find_failed_pair(stall, &finding->ranks, &broken, &used);
+        add_hanging_task(&stall->workarounds, ranks);
+        ranks_add_all(&used, ranks);
+        ranks_add(&stall->retried, (int)i);
+    }
+    ranks_free(&broken);
+    ranks_free(&used);
+}
+
+static void retry_failed_pairs(struct stall_strategy *stall)
+{
+    const struct pair_evidence *evidence = &stall->search->evidence;
+    struct ranks used = {0};
+    for (size_t i = evidence->failed_pair_count;
+         i-- > 0 && stall->workarounds.task_count < MOST_PAIRS_RETRIED;) {
+        const struct ranks *pair = &evidence->failed_pairs[i].ranks;
+        if (ranks_overlap(pair, &used) ||
+            !participants_has_all(&stall->step->run->participants, pair))
+            continue;
+        add_hanging_task(&stall->workarounds, pair);
+        ranks_add_all(&used, pair);
+    }
+    ranks_free(&used);
+}
+
+/* On what stands out, or else on pairs that failed, or else on everyone. */
+static void try_workarounds(struct stall_strategy *stall)
+{
+    struct workaround_search *search = &stall->workarounds;
+    workaround_search_free(search);
+    search->own_probe = stall->replaying;
+    search->others_work = pair_failures_stand_out(&stall->search->evidence);
+    if (search->others_work) {
+        list_failures(stall, &stall->suspected);
+        retry_suspects(stall);
+    } else {
+        retry_failed_pairs(stall);
+    }
+    stall->stage = STAGE_WEIGH_WORKAROUNDS;
+    if (search->task_count == 0 && stall->suspected.count > 0)
+        return;
+    if (search->task_count == 0 && anyone_set_aside(stall)) {
+        finish(stall, STALL_RESTART);
+        return;
+    }
+    if (search->task_count == 0)
+        add_hanging_task(search, &stall->victims);
+    step_reopen_round(stall->step);
+    workaround_search_start(stall->step, search);
+}
+
+static bool plan_search(struct stall_strategy *stall)
+{
+    struct step_run *step = stall->step;
+    if (stall->owns_search)
+        pair_search_use_retest(step, stall->replaying);
+    else
+        pair_search_use_pair_test(step);
+    if (stall->replaying)
+        step->round.terms.experiment = true;
+    else if (!stall->owns_search)
+        step->round.kind = ROUND_MEASURE;
+    return pair_search_plan(stall->search, &step->round);
+}
+
+static void attempt(struct stall_strategy *stall, enum patience patience, const char *purpose)
+{
+    struct step_run *step = stall->step;
+    if (!step_begin_attempt(step)) {
+        finish(stall, STALL_UNRESOLVED);
+        return;
+    }
+    if (!stall->owns_search)
+        pair_search_use_pair_test(step);
+    step->round.terms.patience = patience;
+    round_explain(&step->round, "%s", purpose);
+    step_add_attempt(step);
+}
+
+/* The stages. Each adds tasks to the open round, pushes a strategy, or moves on. */
 
 /* Two members of a small group disagreed. In one group of everyone, the odd one is outvoted. */
-static bool call_vote(struct stall_strategy *stall, struct step_run *step, enum move *move)
+static void call_vote(struct stall_strategy *stall)
 {
-    stall->stage = STAGE_VOTED;
+    stall->stage = STAGE_COUNT_VOTE;
     if (stall->victims.count < 3)
-        return false;
-    pair_search_use_pair_test(step);
-    round_add(&step->round, &stall->victims, NULL);
-    round_explain(&step->round, "asking all ranks to make the same calls");
-    *move = MOVE_PAIRS;
-    return true;
+        return;
+    pair_search_use_retest(stall->step, false);
+    round_add(&stall->step->round, &stall->victims, NULL);
+    round_explain(&stall->step->round, "asking all ranks to make the same calls");
 }
 
-static bool count_vote(struct stall_strategy *stall, struct step_run *step, enum move *move)
+static void count_vote(struct stall_strategy *stall)
 {
-    *move = anyone_set_aside(stall) ? MOVE_NAMED : MOVE_GIVE_UP;
-    if (*move == MOVE_GIVE_UP) {
-        report(stall, FINDING_MISMATCH, "with no majority, it is undecidable which is right",
-               stall->advice, NULL);
-        participants_set_aside(&stall->step->run->participants, &stall->victims);
+    if (anyone_set_aside(stall)) {
+        finish(stall, STALL_RESTART);
+        return;
     }
-    return true;
+    report(stall,
+           (struct finding_draft){FINDING_MISMATCH, SEVERITY_FAIL, .advice = stall->symptom.advice},
+           "with no majority, it is undecidable which is right");
+    step_set_aside(stall->step, &stall->victims);
+    finish(stall, STALL_UNRESOLVED);
 }
 
-static bool search_pairs(struct stall_strategy *stall, struct step_run *step, enum move *move)
+static void search_pairs(struct stall_strategy *stall)
 {
-    *move = search_move(stall);
-    if (!pair_search_keeps_failing(stall->search) && plan_search(stall, step))
-        return true;
-    *move = MOVE_NAMED;
-    if ((pair_failures_stand_out(&stall->search->evidence) && name_culprits(stall)) ||
-        anyone_set_aside(stall))
-        return true;
-    if (stall->replaying || pair_failures_any(&stall->search->evidence)) {
-        stall->stage = STAGE_WORKAROUNDS;
+    const struct pair_evidence *evidence = &stall->search->evidence;
+    if (!pair_search_keeps_failing(stall->search) && plan_search(stall))
+        return;
+    if (!pair_failures_stand_out(evidence) && anyone_set_aside(stall)) {
+        finish(stall, STALL_RESTART);
+    } else if (stall->replaying || pair_failures_any(evidence)) {
+        try_workarounds(stall);
     } else {
         note_search(stall);
         stall->stage = STAGE_RETRY;
     }
-    return false;
 }
 
-static bool retry(struct stall_strategy *stall, struct step_run *step, enum move *move)
+static void retry(struct stall_strategy *stall)
 {
-    round_explain(&step->round, "retrying after a stall");
     stall->stage = STAGE_REPLAY;
-    *move = MOVE_ATTEMPT;
-    return true;
-}
-
-static bool replay_in_pairs(struct stall_strategy *stall, struct step_run *step, enum move *move)
-{
-    if (!stall->replaying)
-        begin_replay(stall);
-    return search_pairs(stall, step, move);
-}
-
-static bool try_workarounds(struct stall_strategy *stall, struct step_run *step, enum move *move)
-{
-    *move = MOVE_ATTEMPT;
-    if (!step->round.terms.probe->without_device && try_next_workaround(stall, step))
-        return true;
-    stall->stage = STAGE_LAST_PAIRS;
-    return false;
-}
-
-static bool finish_pairs(struct stall_strategy *stall, struct step_run *step, enum move *move)
-{
-    if (plan_search(stall, step))
-        *move = search_move(stall);
+    if (stall->symptom.behind)
+        attempt(stall, PATIENCE_DECIDING, "trying again, and waiting longer");
     else
-        *move = name_culprits(stall) || anyone_set_aside(stall) ? MOVE_NAMED : give_up(stall);
-    return true;
+        attempt(stall, PATIENCE_FIRST, "trying again");
 }
 
-/* The fault may simply have passed while settings were tried, so it must show again without. */
-static bool run_control(struct stall_strategy *stall, struct step_run *step, enum move *move)
+static void replay_in_pairs(struct stall_strategy *stall)
 {
-    stall->stage = STAGE_CONTROLLED;
-    if (!stall->workaround || stall->replaying)
-        return false;
-    pair_search_use_pair_test(step);
-    round_add(&step->round, &stall->victims, NULL);
-    round_explain(&step->round, "checking that %s makes the difference",
-                  stall->workaround->variable);
-    *move = MOVE_PAIRS;
-    return true;
+    buf_puts(&stall->ruled_out, "; it stalled again when retried");
+    /* A probe that keeps off the GPUs may not yet know whether they are free. */
+    if (stall->step->step->probe->without_device) {
+        stall->stage = STAGE_GIVE_UP;
+        return;
+    }
+    pair_search_destroy(stall->search);
+    stall->search =
+        pair_search_create(&stall->step->run->participants, AIM_STALL, COVER_NEIGHBOURS);
+    stall->replaying = true;
+    stall->stage = STAGE_SEARCH;
 }
 
-static void report_cure(struct stall_strategy *stall, cJSON *cures)
+/* The first of the settings to which the step gives another value itself, or NULL. */
+static const cJSON *find_overridden(const struct step *step, const cJSON *settings)
 {
-    const struct workaround *workaround = stall->workaround;
-    note_search(stall);
+    const cJSON *setting;
+    cJSON_ArrayForEach(setting, settings)
+        if (!streq(json_text(step->env, setting->string, setting->valuestring),
+                   setting->valuestring))
+            break;
+    return setting;
+}
+
+static void report_workaround(struct stall_strategy *stall)
+{
+    const struct workaround_search *search = &stall->workarounds;
+    struct ranks needing = {0};
+    struct buf cure = {0};
     cJSON *details = json_object();
-    json_add_textf(details, "cure", "%s=%s", workaround->variable, workaround->value);
-    const char *cure = json_text(details, "cure", "");
+    for (size_t i = 0; i < stall->retried.count; i++)
+        ranks_add_all(&needing, &stall->suspected.at[stall->retried.at[i]].ranks);
+    workarounds_format(&cure, search->found);
+    json_add_text(details, "cure", buf_text(&cure));
     char *conclusion =
-        xasprintf("it passes with %s, which turns %s off", cure, workaround->feature);
-    char *advice = xasprintf("%s Until then, set %s.", workaround->advice, cure);
-    report(stall, FINDING_CONFIG, conclusion, advice, details);
-    json_set(cures, workaround->variable, cJSON_CreateString(workaround->value));
-    cJSON_Delete(details);
+        xasprintf("it passes with %s, which turns %s off", buf_text(&cure), search->feature);
+    char *advice = xasprintf("%s Until then, set %s.", search->advice, buf_text(&cure));
+    note_search(stall);
+    report(stall,
+           (struct finding_draft){FINDING_CONFIG, SEVERITY_FAIL, .ranks = &needing,
+                                  .cause = "transport", .advice = advice, .details = details},
+           conclusion);
     free(conclusion);
     free(advice);
+    cJSON_Delete(details);
+    buf_free(&cure);
+    ranks_free(&needing);
 }
 
-static bool explain_success(struct stall_strategy *stall, struct step_run *step, enum move *move)
+static void adopt_workaround(struct stall_strategy *stall)
 {
-    if (stall->workaround)
-        report_cure(stall, step->run->workarounds);
+    const cJSON *setting, *found = stall->workarounds.found;
+    report_workaround(stall);
+    cJSON_ArrayForEach(setting, found)
+        json_set(stall->step->run->workarounds, setting->string, json_copy(setting));
+    finish(stall, find_overridden(stall->step->step, found) ? STALL_UNRESOLVED : STALL_RESTART);
+}
+
+/* Any that passed after all are looked into again, once the rest are out of the way. */
+static void name_suspects(struct stall_strategy *stall)
+{
+    const struct workaround_search *search = &stall->workarounds;
+    size_t suspected = stall->suspected.count;
+    for (size_t i = search->task_count; i-- > 0;)
+        if (search->tasks[i].passed)
+            findings_remove(&stall->suspected, (size_t)stall->retried.at[i]);
+    finish(stall, stall->suspected.count == suspected ? STALL_NAMED : STALL_RESTART);
+    step_report_and_work_around(stall->step, &stall->suspected);
+}
+
+static void weigh_workarounds(struct stall_strategy *stall)
+{
+    const struct workaround_search *search = &stall->workarounds;
+    if (search->outcome == WORKAROUND_FOUND)
+        adopt_workaround(stall);
+    else if (search->outcome == WORKAROUND_NOT_NEEDED &&
+             stall->suspected.count <= search->task_count)
+        stall->stage = STAGE_LAST_ATTEMPT;
+    else if (stall->suspected.count > 0)
+        name_suspects(stall);
     else
-        report(stall, FINDING_STALLED, "it did not recur when tried again", PASSING_ADVICE, NULL);
-    *move = MOVE_RESOLVED;
-    return true;
+        stall->stage = STAGE_SEARCH_ON;
 }
 
-static enum move next_move(struct stall_strategy *stall, struct step_run *step)
+/* If most hosts are broken, it takes a few rounds for two that work to meet. */
+static void search_on(struct stall_strategy *stall)
 {
-    static bool (*const stages[])(struct stall_strategy *, struct step_run *, enum move *) = {
-        [STAGE_VOTE] = call_vote,
-        [STAGE_VOTED] = count_vote,
-        [STAGE_PAIRS] = search_pairs,
-        [STAGE_RETRY] = retry,
-        [STAGE_REPLAY] = replay_in_pairs,
-        [STAGE_WORKAROUNDS] = try_workarounds,
-        [STAGE_LAST_PAIRS] = finish_pairs,
-        [STAGE_CONTROL] = run_control,
-        [STAGE_CONTROLLED] = explain_success,
-    };
-    enum move move;
-    while (!stages[stall->stage](stall, step, &move))
-        step_reopen_round(step);
-    return move;
+    if (plan_search(stall))
+        return;
+    if (pair_failures_stand_out(&stall->search->evidence))
+        try_workarounds(stall);
+    else if (anyone_set_aside(stall))
+        finish(stall, STALL_RESTART);
+    else
+        stall->stage = stall->symptom.early ? STAGE_LAST_ATTEMPT : STAGE_GIVE_UP;
+}
+
+static void make_last_attempt(struct stall_strategy *stall)
+{
+    stall->stage = STAGE_GIVE_UP;
+    attempt(stall, PATIENCE_FULL, "trying once more, in case it is only slow");
+}
+
+static void report_stall(struct stall_strategy *stall)
+{
+    struct buf conclusion = {0};
+    buf_puts(&conclusion, "no host or path stands out");
+    if (stall->workarounds.outcome == WORKAROUND_NOT_NEEDED) {
+        buf_puts(&conclusion, ", and it comes and goes");
+    } else if (stall->workarounds.tried && stall->workarounds.tried->child) {
+        buf_puts(&conclusion, ", and it is not cured by ");
+        workarounds_format(&conclusion, stall->workarounds.tried);
+    }
+    note_search(stall);
+    const char *advice = "Look at what the hosts share: the fabric, firewalls and NCCL's settings. "
+                         "Run again with NCCL_DEBUG=INFO, and read the log table.";
+    report(stall,
+           (struct finding_draft){FINDING_STALLED, SEVERITY_FAIL,
+                                  .advice = stall->symptom.advice ? stall->symptom.advice : advice},
+           buf_text(&conclusion));
+    buf_free(&conclusion);
+}
+
+/* Between the only two hosts, a path fails without standing out. */
+static void give_up(struct stall_strategy *stall)
+{
+    struct findings found = step_new_findings(stall->step);
+    if (stall->workarounds.outcome == WORKAROUND_NONE)
+        list_failures(stall, &found);
+    if (step_report_and_work_around(stall->step, &found)) {
+        finish(stall, STALL_NAMED);
+        return;
+    }
+    report_stall(stall);
+    /* Where no two ranks work together, the remaining steps could only repeat all this. */
+    if (!stall->replaying && pair_log_all_failed(&stall->search->evidence.whole.record))
+        step_set_aside(stall->step, &stall->victims);
+    finish(stall, STALL_UNRESOLVED);
+}
+
+/* Work that finished has since paused for as long, so the deadline was merely too short. */
+static bool was_only_slow(const struct step_run *step, const struct symptom *symptom)
+{
+    const struct pace_seen *seen = &step->run->pace;
+    return symptom->early && (symptom->in_setup ? seen->setup : seen->pause) >= symptom->waited / 2;
+}
+
+/* What an early deadline stopped might have finished, so it is no proof of a hang. */
+static struct finding_draft draft_passing_stall(const struct symptom *symptom)
+{
+    return (struct finding_draft){FINDING_STALLED, symptom->early ? SEVERITY_WARN : SEVERITY_FAIL,
+                                  SCOPE_JOB, .advice = PASSING_ADVICE};
+}
+
+static void report_recovery(struct stall_strategy *stall)
+{
+    if (!was_only_slow(stall->step, &stall->symptom))
+        report(stall, draft_passing_stall(&stall->symptom), "it did not recur when tried again");
+    finish(stall, STALL_RESOLVED);
 }
 
 static bool stall_plan(void *state, struct step_run *step)
 {
+    static void (*const stages[])(struct stall_strategy *) = {
+        [STAGE_CALL_VOTE] = call_vote,    [STAGE_COUNT_VOTE] = count_vote,
+        [STAGE_SEARCH] = search_pairs,    [STAGE_RETRY] = retry,
+        [STAGE_REPLAY] = replay_in_pairs, [STAGE_WEIGH_WORKAROUNDS] = weigh_workarounds,
+        [STAGE_SEARCH_ON] = search_on,    [STAGE_LAST_ATTEMPT] = make_last_attempt,
+        [STAGE_GIVE_UP] = give_up,        [STAGE_REPORT_RECOVERY] = report_recovery,
+    };
     struct stall_strategy *stall = state;
-    enum move move = stall->explained ? MOVE_NAMED : next_move(stall, step);
-    if (move == MOVE_REPLAY)
-        step_supersede(step);
-    if (move == MOVE_ATTEMPT) {
-        if (!stall->owns_search)
-            pair_search_use_pair_test(step);
-        if (step_begin_attempt(step))
-            step_add_attempt(step);
-        else
-            move = MOVE_NAMED;
-    }
-    *stall->outcome = move == MOVE_NAMED      ? STALL_NAMED
-                      : move == MOVE_RESOLVED ? STALL_RESOLVED
-                                              : STALL_UNRESOLVED;
-    return move <= MOVE_ATTEMPT;
+    if (stall->stage != STAGE_OVER)
+        stages[stall->stage](stall);
+    if (stall->stage == STAGE_OVER)
+        step_end_diagnosis(step);
+    return stall->stage != STAGE_OVER;
 }
 
 static void stall_review(void *state, struct step_run *step)
 {
     struct stall_strategy *stall = state;
     enum task_end end = step->round.results->end;
-    if (step->round.kind == ROUND_ATTEMPT) {
-        stall->explained = end == TASK_EXPLAINED;
-        if (end == TASK_FINISHED || end == TASK_SKIPPED)
-            stall->stage = STAGE_CONTROL;
-    } else if (stall->stage == STAGE_CONTROLLED && end == TASK_FINISHED) {
-        stall->workaround = NULL;
-    } else if (stall->stage != STAGE_CONTROLLED && stall->stage != STAGE_VOTED) {
+    if (stall->stage == STAGE_SEARCH || stall->stage == STAGE_SEARCH_ON)
         pair_search_review(stall->search, &step->round);
-    }
+    else if (step->round.kind == ROUND_ATTEMPT && end == TASK_EXPLAINED)
+        finish(stall, STALL_RESTART);
+    else if (step->round.kind == ROUND_ATTEMPT && end != TASK_STALLED)
+        stall->stage = STAGE_REPORT_RECOVERY;
 }
 
 static void stall_destroy(void *state)
@@ -333,11 +497,28 @@ static void stall_destroy(void *state)
     struct stall_strategy *stall = state;
     if (stall->owns_search)
         pair_search_destroy(stall->search);
+    workaround_search_free(&stall->workarounds);
+    findings_free(&stall->suspected);
+    symptom_free(&stall->symptom);
     ranks_free(&stall->victims);
+    ranks_free(&stall->retried);
     buf_free(&stall->ruled_out);
-    buf_free(&stall->tried);
-    free(stall->symptom);
     free(stall);
+}
+
+/* A step's own setting is never overruled, even by one that the cluster is known to need. */
+static void report_override(struct stall_strategy *stall, const cJSON *needed)
+{
+    const char *own = json_text(stall->step->step->env, needed->string, "");
+    char *conclusion = xasprintf("the step sets %s=%s, and an earlier one passed only with %s=%s",
+                                 needed->string, own, needed->string, needed->valuestring);
+    report(stall,
+           (struct finding_draft){FINDING_CONFIG, SEVERITY_FAIL, .cause = "transport",
+                                  .advice = "Follow the advice for the earlier step, or take the "
+                                            "setting out of this one."},
+           conclusion);
+    free(conclusion);
+    finish(stall, STALL_UNRESOLVED);
 }
 
 static struct stall_strategy *push_stall(struct step_run *step, const struct symptom *symptom,
@@ -345,46 +526,54 @@ static struct stall_strategy *push_stall(struct step_run *step, const struct sym
 {
     static const struct strategy strategy = {stall_plan, stall_review, .destroy = stall_destroy};
     struct stall_strategy *stall = xcalloc(1, sizeof *stall);
-    *stall = (struct stall_strategy){step, outcome, .symptom = xstrdup(symptom->account),
-                                     .advice = symptom->advice};
+    *stall = (struct stall_strategy){step, STAGE_SEARCH, outcome, symptom_copy(symptom),
+                                     .suspected = step_new_findings(step)};
     participants_list(&step->run->participants, &stall->victims);
+    step_begin_diagnosis(step, symptom->headline);
     step_push(step, &strategy, stall);
+    const cJSON *overridden = find_overridden(step->step, step->run->workarounds);
+    if (overridden && symptom->waited)
+        report_override(stall, overridden);
     return stall;
 }
 
 void stall_start(struct step_run *step, const struct symptom *symptom, enum stall_outcome *outcome)
 {
     struct stall_strategy *stall = push_stall(step, symptom, outcome);
-    /* A probe that keeps off the GPUs may not yet know whether they are free. */
-    stall->stage = symptom->mismatched                 ? STAGE_VOTE
-                   : step->step->probe->without_device ? STAGE_RETRY
-                                                       : STAGE_PAIRS;
     stall->search = pair_search_create(&step->run->participants, AIM_STALL, COVER_UNTIL_FAILURE);
     stall->owns_search = true;
+    if (stall->stage == STAGE_OVER)
+        return;
+    if (symptom->mismatched)
+        stall->stage = STAGE_CALL_VOTE;
+    else if (symptom->behind || step->step->probe->without_device)
+        stall->stage = STAGE_RETRY;
 }
 
 void stall_start_from_search(struct step_run *step, struct pair_search *search,
                              enum stall_outcome *outcome)
 {
+    assert(search->evidence.failed_pair_count > 0);
     struct stall_strategy *stall =
         push_stall(step, &search->evidence.failed_pairs->symptom, outcome);
-    stall->stage = STAGE_WORKAROUNDS;
     stall->search = search;
+    if (stall->stage != STAGE_OVER)
+        try_workarounds(stall);
 }
 
 void stall_report_unexplained(struct step_run *step, const struct pair_search *search)
 {
     const struct pair_evidence *evidence = &search->evidence;
-    if (!pair_failures_any_unexplained(evidence))
+    if (!pair_failures_any_unexplained(evidence) ||
+        was_only_slow(step, &evidence->failed_pairs->symptom))
         return;
+    const struct symptom *symptom = &evidence->failed_pairs->symptom;
+    const struct finding_draft draft = draft_passing_stall(symptom);
     struct buf coverage = {0};
     struct findings found = step_new_findings(step);
     pair_evidence_state_coverage(&coverage, evidence);
-    findings_add(&found,
-                 &(struct finding_draft){FINDING_STALLED, SEVERITY_FAIL, SCOPE_JOB,
-                                         .advice = PASSING_ADVICE},
-                 "%s; retests pinned it on no host or path (%s)",
-                 evidence->failed_pairs->symptom.account, buf_text(&coverage));
+    findings_add(&found, &draft, "%s; retests pinned it on no host or path (%s)", symptom->account,
+                 buf_text(&coverage));
     step_report(step, &found);
     buf_free(&coverage);
 }

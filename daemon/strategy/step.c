@@ -28,6 +28,8 @@ static void forget_attempt(struct step_run *step)
     step->rule_state = NULL;
     step->rows = 0;
     ranks_free(&step->ranks);
+    ranks_free(&step->measured);
+    text_replace(&step->unmeasured, NULL);
 }
 
 void step_push(struct step_run *step, const struct strategy *strategy, void *state)
@@ -57,9 +59,42 @@ void step_destroy(struct step_run *step)
     forget_attempt(step);
     round_clear(&step->round);
     wrong_data_clear(&step->wrong);
+    for (size_t i = 0; i < step->wrong_task_count; i++)
+        ranks_free(&step->wrong_tasks[i]);
+    participants_end_step(&step->run->participants);
+    free(step->wrong_tasks);
+    free(step->diagnosis);
+    cJSON_Delete(step->env);
     free(step->stack);
     free(step->skipped);
     free(step);
+}
+
+void step_begin_diagnosis(struct step_run *step, const char *trouble)
+{
+    text_replace(&step->diagnosis, trouble);
+}
+
+void step_end_diagnosis(struct step_run *step)
+{
+    text_replace(&step->diagnosis, NULL);
+}
+
+void step_set_aside(struct step_run *step, const struct ranks *ranks)
+{
+    if (step->step->clean_env || cJSON_GetArraySize(step->step->env) > 0)
+        ranks_add_all(&step->run->participants.out_for_step, ranks);
+    else
+        participants_set_aside(&step->run->participants, ranks);
+}
+
+void step_lacks_rows(struct step_run *step, const struct ranks *ranks)
+{
+    struct buf why = {0};
+    cluster_name_ranks(&why, step->run->cluster, ranks);
+    buf_printf(&why, " finished step %s without sending a measurement", step->step->name);
+    text_replace(&step->unmeasured, buf_text(&why));
+    buf_free(&why);
 }
 
 struct findings step_new_findings(const struct step_run *step)
@@ -80,8 +115,12 @@ void step_report(struct step_run *step, struct findings *found)
 bool step_report_and_work_around(struct step_run *step, struct findings *found)
 {
     bool any = found->count > 0;
-    for (size_t i = 0; i < found->count; i++)
-        participants_work_around(&step->run->participants, &found->at[i], NULL);
+    for (size_t i = 0; i < found->count; i++) {
+        if (found->at[i].scope == SCOPE_JOB)
+            step_set_aside(step, &found->at[i].ranks);
+        else
+            participants_work_around(&step->run->participants, &found->at[i], NULL);
+    }
     step_report(step, found);
     return any;
 }
@@ -121,18 +160,20 @@ void step_row(struct step_run *step, size_t task, int rank, const char *table, c
 {
     round_row(&step->round, task, rank, table, data);
     step->rows += step->round.kind != ROUND_DIAGNOSIS;
+    if (step->round.kind == ROUND_ATTEMPT && streq(table, step->step->probe->owed_table))
+        ranks_add(&step->measured, rank);
     if (step->round.kind == ROUND_ATTEMPT && step->rule->row)
         step->rule->row(step->rule_state, &step->rule_context, rank, table, data);
 }
 
-/* Ranks that skip while others finish had no part to play; the task still counts. */
+/* A task still counts if some ranks skip it, having no part in it. */
 static bool ran_to_its_end(const struct task_order *order, const struct task_outcome *outcome,
                            struct task_result *result)
 {
     size_t skipped = 0;
     for (size_t i = 0; i < order->ranks.count; i++) {
         enum rank_fate fate = outcome->ranks[i].fate;
-        if (fate != FATE_FINISHED && fate != FATE_SKIPPED)
+        if (fate != FATE_FINISHED && fate != FATE_SKIPPED && !outcome->cut_short)
             return false;
         skipped += fate == FATE_SKIPPED;
     }
@@ -144,17 +185,78 @@ static bool ran_to_its_end(const struct task_order *order, const struct task_out
     return true;
 }
 
+/* A process that is gone is a fact. The rest may be an experiment's doing, and that a rank is
+ * behind shows only once it has had time to catch up. */
+static bool findings_hold(const struct step_run *step, const struct task_order *order,
+                          const struct task_result *result)
+{
+    const struct finding *first = result->found.at;
+    if (result->found.count == 0)
+        return false;
+    if (!order->experiment)
+        return !(result->symptom.behind && result->symptom.early);
+    return (first->kind == FINDING_DEAD || first->kind == FINDING_SILENT ||
+            first->kind == FINDING_FROZEN || first->kind == FINDING_HARDWARE) &&
+           participants_has_all(&step->run->participants, &first->ranks);
+}
+
+/* One limit or setting shows in other words on every rank, and is to be one finding. */
+static void word_alike(const struct step_run *step, struct findings *found)
+{
+    const struct findings *lists[] = {&step->run->findings, found};
+    for (struct finding *finding = found->at; finding < found->at + found->count; finding++) {
+        const struct finding *first = NULL;
+        for (size_t list = 0; finding->kind == FINDING_CONFIG && finding->cause && list < 2; list++)
+            for (size_t i = 0; !first && i < lists[list]->count; i++)
+                if (finding_same_fault(&lists[list]->at[i], finding) &&
+                    streq(lists[list]->at[i].advice, finding->advice))
+                    first = &lists[list]->at[i];
+        if (first)
+            text_replace(&finding->evidence, first->evidence);
+    }
+}
+
+static void explain_failure(struct step_run *step, const struct task_order *order,
+                            const struct task_outcome *outcome, struct task_result *result)
+{
+    const struct hang_evidence evidence = {
+        .ranks = &order->ranks,
+        .outcomes = outcome->ranks,
+        .work = order->probe->name,
+        .waited = outcome->waited,
+        .early = order->deadline.early,
+        .errors_expected = order->probe->provokes_errors,
+    };
+    step->any_failure = true;
+    result->found = step_new_findings(step);
+    hang_explain(&evidence, &result->found, &result->symptom);
+    result->end = findings_hold(step, order, result) ? TASK_EXPLAINED : TASK_STALLED;
+    if (result->end == TASK_STALLED)
+        return;
+    word_alike(step, &result->found);
+    if (!result->symptom.refused) {
+        step_report_and_work_around(step, &result->found);
+        return;
+    }
+    for (size_t i = 0; i < result->found.count; i++)
+        ranks_add_all(&step->run->participants.out_for_step, &result->found.at[i].ranks);
+    step_report(step, &result->found);
+}
+
 void step_task_ended(struct step_run *step, size_t task, const struct task_outcome *outcome)
 {
     const struct task_order *order = &step->round.tasks[task];
     struct task_result *result = &step->round.results[task];
-    if (ran_to_its_end(order, outcome, result))
-        return;
-    const struct hang_evidence evidence = {&order->ranks, outcome->ranks, order->probe->name,
-                                           outcome->waited, order->probe->provokes_errors};
-    struct findings found = step_new_findings(step);
-    result->end = hang_explain(&evidence, &found, &result->symptom) ? TASK_EXPLAINED : TASK_STALLED;
-    step_report_and_work_around(step, &found);
+    bool ended_well = ran_to_its_end(order, outcome, result);
+    pace_seen_learn(&step->run->pace, &order->ranks, outcome->ranks,
+                    ended_well && order->probe->steady ? outcome->pause : 0, outcome->waited);
+    if (step->round.kind != ROUND_DIAGNOSIS)
+        step->longest_task = MAX_OF(step->longest_task, outcome->ran);
+    if (!ended_well)
+        explain_failure(step, order, outcome, result);
+    for (size_t i = 0; step->round.kind == ROUND_ATTEMPT && i < order->ranks.count; i++)
+        if (outcome->ranks[i].fate == FATE_SKIPPED)
+            ranks_add(&step->measured, order->ranks.at[i]);
 }
 
 static void conclude_rule(struct step_run *step)
@@ -182,23 +284,77 @@ static void conclude_rule(struct step_run *step)
     ranks_free(&unfit);
 }
 
+static void conclude_attempt(struct step_run *step, const struct task_result *result)
+{
+    struct ranks silent = {0};
+    if (step->step->probe->owed_table && !result->wrong.row) {
+        ranks_add_all(&silent, &step->ranks);
+        ranks_remove_all(&silent, &step->measured);
+    }
+    if (silent.count > 0) {
+        step_lacks_rows(step, &silent);
+    } else {
+        participants_mark_tested(&step->run->participants, &step->ranks);
+        /* Given wrong data, a rule would only restate the symptoms. */
+        if (!result->wrong.row)
+            conclude_rule(step);
+    }
+    ranks_free(&silent);
+}
+
+/* Ranks that make different calls get different results, which is no corruption. */
+static void note_wrong_data(struct step_run *step)
+{
+    const struct round *round = &step->round;
+    for (size_t i = 0; i < round->task_count; i++) {
+        if (!round->results[i].wrong.row || round->results[i].symptom.mismatched)
+            continue;
+        wrong_data_merge(&step->wrong, &round->results[i].wrong);
+        ranks_add_all(ARRAY_PUSH(step->wrong_tasks, step->wrong_task_count),
+                      &round->tasks[i].ranks);
+    }
+}
+
 static void review_round(struct step_run *step)
 {
     const struct round *round = &step->round;
-    /* Ranks that make different calls get different results, which is no corruption. */
-    for (size_t i = 0; round->kind != ROUND_DIAGNOSIS && i < round->task_count; i++)
-        if (!round->results[i].symptom.mismatched)
-            wrong_data_merge(&step->wrong, &round->results[i].wrong);
-
-    /* Given wrong data, a rule would only restate the symptoms. */
-    const struct task_result *result = round->results;
-    if (round->kind == ROUND_ATTEMPT && result->end == TASK_SKIPPED)
-        text_replace(&step->skipped, result->symptom.account);
-    else if (round->kind == ROUND_ATTEMPT && result->end == TASK_FINISHED && !result->wrong.row)
-        conclude_rule(step);
+    if (round->kind != ROUND_DIAGNOSIS)
+        note_wrong_data(step);
+    for (size_t i = 0; round->kind == ROUND_MEASURE && i < round->task_count; i++)
+        if (round->results[i].end == TASK_FINISHED && round->results[i].busbw > 0)
+            participants_mark_tested(&step->run->participants, &round->tasks[i].ranks);
+    if (round->kind == ROUND_ATTEMPT && round->results->end == TASK_SKIPPED)
+        text_replace(&step->skipped, round->results->symptom.account);
+    else if (round->kind == ROUND_ATTEMPT && round->results->end == TASK_FINISHED)
+        conclude_attempt(step, round->results);
 
     const struct stacked_strategy *top = &step->stack[step->depth - 1];
     top->strategy->review(top->state, step);
+}
+
+static void note_env(struct step_run *step)
+{
+    const cJSON *env = step->round.terms.env;
+    cJSON_Delete(step->env);
+    step->env = env->child ? json_copy(env) : NULL;
+}
+
+static void finish_planning(struct step_run *step)
+{
+    struct round *round = &step->round;
+    if (round->kind != ROUND_DIAGNOSIS)
+        note_env(step);
+    round->attempt = step->attempt;
+    round->number = step->next_round++;
+    round->diagnosing = step->diagnosis || round->kind == ROUND_DIAGNOSIS;
+    if (step->diagnosis) {
+        char *action = xstrdup(round->purpose);
+        round_explain(round, "%.150s; %s", step->diagnosis, action);
+        free(action);
+    }
+    for (struct task_order *order = round->tasks; order < round->tasks + round->task_count; order++)
+        order->deadline = deadline_choose(step->step, &order->ranks, order->patience,
+                                          step->any_failure, &step->run->pace);
 }
 
 struct round *step_next_round(struct step_run *step)
@@ -214,8 +370,7 @@ struct round *step_next_round(struct step_run *step)
             assert(round->task_count == 0 && step->depth == depth);
             pop(step);
         } else if (round->task_count > 0) {
-            round->attempt = step->attempt;
-            round->number = step->next_round++;
+            finish_planning(step);
             return round;
         }
     }
@@ -225,7 +380,9 @@ struct round *step_next_round(struct step_run *step)
 /* As far as the step itself can tell; verdict_decide adds what its findings say. */
 static enum verdict verdict_of(const struct step_run *step)
 {
-    return step->skipped ? VERDICT_SKIPPED : VERDICT_PASS;
+    if (step->skipped)
+        return VERDICT_SKIPPED;
+    return step->unmeasured ? VERDICT_INCONCLUSIVE : VERDICT_PASS;
 }
 
 struct step_result step_describe(const struct step_run *step)
@@ -233,12 +390,15 @@ struct step_result step_describe(const struct step_run *step)
     struct step_result result = step_result_pending(step->step);
     result.state = step->depth > 0 ? STEP_RUNNING : STEP_DONE;
     result.verdict = step->depth > 0 ? VERDICT_NONE : verdict_of(step);
-    result.reason = text_dup(step->skipped);
+    result.reason = text_dup(step->skipped ? step->skipped : step->unmeasured);
+    result.env = step->env ? json_copy(step->env) : NULL;
     result.rows = step->rows;
     result.figures = json_array();
     if (step->describer.strategy)
         step->describer.strategy->describe(step->describer.state, &result);
     else if (step->rule_state && step->rule->figures)
         step->rule->figures(step->rule_state, &step->rule_context, result.figures);
+    if (!result.reason && step->ranks.count == 1 && !step->step->probe->without_device)
+        result.reason = xstrdup("it ran on one rank, so no data was exchanged");
     return result;
 }

@@ -26,6 +26,7 @@ struct run_state {
     struct participants participants;
     struct findings findings;
     cJSON *workarounds; /* variables without which this cluster hangs */
+    struct pace_seen pace;
     bool allow_busy;
 };
 
@@ -42,12 +43,21 @@ struct step_run {
 
     struct round round;
     int attempt, next_round;
-    struct wrong_data wrong; /* seen while measuring */
-    char *skipped;           /* why */
+    char *skipped, *unmeasured; /* why; both NULL for a step that has measured what it should */
+
+    /* What has gone wrong in it so far. */
+    bool any_failure;
+    char *diagnosis;           /* what is being traced, or NULL */
+    int64_t longest_task;      /* of those that measured */
+    struct wrong_data wrong;   /* seen while measuring */
+    struct ranks *wrong_tasks; /* and in which tasks */
+    size_t wrong_task_count;
 
     /* The latest attempt. */
     struct ranks ranks;
     int64_t rows;
+    cJSON *env;            /* that it ran with; NULL for none */
+    struct ranks measured; /* those that have sent the rows that they owe */
     const struct rule *rule;
     struct rule_context rule_context;
     void *rule_state;
@@ -77,6 +87,14 @@ void step_supersede(struct step_run *step);
 bool step_begin_attempt(struct step_run *step);
 /* Adds the attempt's one task to the open round. */
 void step_add_attempt(struct step_run *step);
+
+/* Until it ends, rounds say that they are about this trouble. */
+void step_begin_diagnosis(struct step_run *step, const char *trouble);
+void step_end_diagnosis(struct step_run *step);
+/* Goes on without ranks that failed: only for this step, if its own settings may be why. */
+void step_set_aside(struct step_run *step, const struct ranks *ranks);
+/* The step cannot pass, because these ranks finished without measuring anything. */
+void step_lacks_rows(struct step_run *step, const struct ranks *ranks);
 
 /* An empty list for an analysis to fill. */
 struct findings step_new_findings(const struct step_run *step);

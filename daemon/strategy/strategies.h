@@ -7,18 +7,20 @@
 void whole_start(struct step_run *step);
 void pairs_start(struct step_run *step);
 
-/* Traces whatever wrong data the step has seen by the time that it is asked. */
+/* These two lie beneath one of those, and take up what it has left open. */
 void corruption_start(struct step_run *step);
+void confirm_start(struct step_run *step);
 
 enum stall_outcome {
-    STALL_NAMED,      /* culprits have been set aside: start the step afresh */
-    STALL_RESOLVED,   /* a later attempt finished, and a finding says why the first stalled */
+    STALL_RESTART,    /* ranks have been set aside, or a workaround adopted: start afresh */
+    STALL_NAMED,      /* the same, but every failed pair is accounted for, so a search stands */
+    STALL_RESOLVED,   /* a later attempt finished */
     STALL_UNRESOLVED, /* the step cannot be finished, and a finding says why */
 };
 
 /* After an attempt that stalled. `*outcome` is set once it is done. */
 void stall_start(struct step_run *step, const struct symptom *symptom, enum stall_outcome *outcome);
-/* After a search in which every pair failed. The search is borrowed. */
+/* After a search whose failures stand out, or leave nothing else. The search is borrowed. */
 void stall_start_from_search(struct step_run *step, struct pair_search *search,
                              enum stall_outcome *outcome);
 /* Reports the search's failures that have no culprit, if it has any. */

@@ -16,13 +16,12 @@ static bool whole_plan(void *state, struct step_run *step)
         symptom_free(&whole->stalled);
         return true;
     }
-    if (whole->outcome != STALL_NAMED)
+    if (whole->outcome != STALL_NAMED && whole->outcome != STALL_RESTART)
         return false;
     participants_allow_avoided_links(&step->run->participants);
     participants_avoid_links(&step->run->participants);
     if (!step_begin_attempt(step))
         return false;
-    participants_mark_tested(&step->run->participants, &step->ranks);
     step_add_attempt(step);
     return true;
 }

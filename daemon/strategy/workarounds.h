@@ -1,12 +1,24 @@
-/* Settings that are worth trying on a cluster that hangs. */
+/* The settings that are worth trying on a cluster that hangs. */
 #pragma once
+
+#include "proto/util/json.h"
 
 /* A feature that one variable turns off. */
 struct workaround {
     const char *variable, *value;
     const char *feature;
-    const char *advice; /* for when turning it off cures a hang */
+    const char *advice;
+    bool gives_up_rdma;
 };
 
-/* In the order in which to try them. Ends with a zeroed row. */
-extern const struct workaround workarounds[];
+enum {
+    WORKAROUND_COUNT = 7
+};
+
+extern const struct workaround workarounds[WORKAROUND_COUNT];
+
+/* Those that `env` does not have yet, as an object of variables, which the caller deletes. Where
+ * `others_work`, giving up RDMA is left out: it would only hide a broken port. */
+cJSON *workarounds_untried(const cJSON *env, bool others_work);
+/* Appends "NCCL_A=1 NCCL_B=0". */
+void workarounds_format(struct buf *out, const cJSON *settings);

@@ -44,6 +44,18 @@ const char *finding_kind_name(const struct finding *finding)
     return finding->unknown_kind ? finding->unknown_kind : finding_kinds[finding->kind].name;
 }
 
+bool finding_same_fault(const struct finding *a, const struct finding *b)
+{
+    return a->kind == b->kind && (a->cause == b->cause || streq(a->cause, b->cause));
+}
+
+void finding_add_evidence(struct finding *finding, const char *sentence)
+{
+    char *evidence = xasprintf("%s. %s", finding->evidence, sentence);
+    free(finding->evidence);
+    finding->evidence = evidence;
+}
+
 bool finding_accuses(const struct finding *finding, const char *host, const char *uuid)
 {
     bool names_other_gpu = false;

@@ -38,6 +38,9 @@ struct finding_kind_spec {
 /* Indexed by kind. */
 extern const struct finding_kind_spec finding_kinds[];
 
+/* The cause of an `unjudged` finding that a baseline can settle. */
+#define CAUSE_NO_PEERS "no_peers"
+
 enum severity {
     SEVERITY_NOTE, /* leaves the verdict alone */
     SEVERITY_WARN,
@@ -87,6 +90,10 @@ struct finding {
 };
 
 const char *finding_kind_name(const struct finding *finding);
+/* Whether they are of one kind and have one cause. */
+bool finding_same_fault(const struct finding *a, const struct finding *b);
+/* Appends a sentence to its evidence. */
+void finding_add_evidence(struct finding *finding, const char *sentence);
 /* Whether it accuses this host or, given a `uuid`, that GPU of it. */
 bool finding_accuses(const struct finding *finding, const char *host, const char *uuid);
 

@@ -4,17 +4,11 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-static bool same_text(const char *a, const char *b)
-{
-    return a == b || streq(a, b);
-}
-
 static bool says_the_same(const struct finding *a, const struct finding *b)
 {
-    return a->kind == b->kind && a->severity == b->severity && a->scope == b->scope &&
+    return finding_same_fault(a, b) && a->severity == b->severity && a->scope == b->scope &&
            a->confirmed == b->confirmed && streq(a->evidence, b->evidence) &&
-           streq(a->advice, b->advice) && same_text(a->step, b->step) &&
-           same_text(a->cause, b->cause) &&
+           streq(a->advice, b->advice) && (a->step == b->step || streq(a->step, b->step)) &&
            (a->details == b->details || cJSON_Compare(a->details, b->details, true));
 }
 

@@ -194,6 +194,11 @@ void rank_state_free(struct rank_state *state)
     *state = (struct rank_state){0};
 }
 
+bool rank_state_is_setting_up(const struct rank_state *state)
+{
+    return state->activity == ACTIVITY_STARTING || state->activity == ACTIVITY_CONNECTING;
+}
+
 const struct group_state *rank_state_group(const struct rank_state *state, const char *name)
 {
     for (size_t i = 0; i < state->group_count; i++)

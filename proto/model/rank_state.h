@@ -67,6 +67,8 @@ struct rank_state rank_state_from_json(const cJSON *json);
 /* Leaves it zeroed. */
 void rank_state_free(struct rank_state *state);
 
+/* Starting or connecting, which may take long without anything being wrong. */
+bool rank_state_is_setting_up(const struct rank_state *state);
 /* NULL if there is none. */
 const struct group_state *rank_state_group(const struct rank_state *state, const char *name);
 /* The oldest unfinished call of the first group that has one, or NULL. */

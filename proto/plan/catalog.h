@@ -64,10 +64,12 @@ struct probe_spec {
     enum probe_strategy strategy;
     /* Optional: what ranges cannot say, such as one parameter against another. */
     int (*check)(const cJSON *params, struct error *err);
-    bool without_device;  /* its ranks must not create a context on the GPU */
-    bool own_processes;   /* its ranks are started for it, and replaced after it */
-    bool true_host_id;    /* its ranks do not pose as separate hosts under --share-gpu */
-    bool provokes_errors; /* NCCL's warnings are part of the experiment, not evidence */
+    const char *owed_table; /* optional: a rank that sends no row of it has measured nothing */
+    bool steady;            /* it never pauses on purpose, so a short pause is worth looking into */
+    bool without_device;    /* its ranks must not create a context on the GPU */
+    bool own_processes;     /* its ranks are started for it, and replaced after it */
+    bool true_host_id;      /* its ranks do not pose as separate hosts under --share-gpu */
+    bool provokes_errors;   /* NCCL's warnings are part of the experiment, not evidence */
 };
 
 /* Ends with NULL. */

@@ -50,6 +50,9 @@ static int read_timeout(struct reader *reader, const cJSON *object, int64_t fall
                         int64_t *timeout)
 {
     cJSON *value;
+    *timeout = 0;
+    if (streq(json_text(object, "timeout", NULL), PLAN_AUTO_TIMEOUT))
+        return 0;
     int status = read_field(reader, object, "timeout", &timeout_field, &value);
     *timeout = value ? from_seconds(value->valuedouble) : fallback;
     cJSON_Delete(value);
@@ -147,7 +150,7 @@ static int read_plan(struct reader *reader, const cJSON *source, struct plan *pl
     }
     if (read_text(reader, source, "name", PLAN_UNNAMED, &plan->name) < 0 ||
         read_text(reader, source, "description", "", &plan->description) < 0 ||
-        read_timeout(reader, source, SECONDS(PLAN_DEFAULT_TIMEOUT_S), &plan->timeout) < 0)
+        read_timeout(reader, source, 0, &plan->timeout) < 0)
         return -1;
 
     reader->at = steps ? steps : source;
@@ -187,13 +190,26 @@ cJSON *plan_resolve_params(const struct probe_spec *probe, const cJSON *given, s
     return params_resolve(probe, given, NULL, &culprit, err);
 }
 
+static void add_timeout(cJSON *json, int64_t timeout)
+{
+    if (timeout)
+        json_add_number(json, "timeout", to_seconds(timeout));
+    else
+        json_add_text(json, "timeout", PLAN_AUTO_TIMEOUT);
+}
+
+int64_t step_flat_timeout(const struct step *step)
+{
+    return step->timeout ? step->timeout : SECONDS(PLAN_DEFAULT_TIMEOUT_S);
+}
+
 cJSON *plan_to_json(const struct plan *plan)
 {
     cJSON *json = json_object();
     json_add_text(json, "name", plan->name);
     if (*plan->description)
         json_add_text(json, "description", plan->description);
-    json_add_number(json, "timeout", to_seconds(plan->timeout));
+    add_timeout(json, plan->timeout);
 
     cJSON *steps = json_add_array(json, "steps");
     for (size_t i = 0; i < plan->step_count; i++) {
@@ -201,7 +217,7 @@ cJSON *plan_to_json(const struct plan *plan)
         cJSON *entry = json_add_object(steps, NULL), *param;
         json_add_text(entry, "name", step->name);
         json_add_text(entry, "probe", step->probe->name);
-        json_add_number(entry, "timeout", to_seconds(step->timeout));
+        add_timeout(entry, step->timeout);
         json_add(entry, "env", json_copy(step->env));
         json_add_flag(entry, "clean_env", step->clean_env);
         cJSON_ArrayForEach(param, step->params)

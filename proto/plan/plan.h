@@ -5,8 +5,11 @@
 
 #define PLAN_UNNAMED "unnamed"
 
+/* In place of a timeout: each wait follows from what it should take. */
+#define PLAN_AUTO_TIMEOUT "auto"
+
 enum {
-    PLAN_DEFAULT_TIMEOUT_S = 60
+    PLAN_DEFAULT_TIMEOUT_S = 60 /* where nothing tells how long that is */
 };
 
 struct step {
@@ -15,7 +18,7 @@ struct step {
     cJSON *params;   /* checked, in base units, with defaults filled in */
     cJSON *env;      /* an object of strings, all on the allow-list */
     bool clean_env;  /* drop the worker's own NCCL tuning first */
-    int64_t timeout; /* the step's own, else the plan's */
+    int64_t timeout; /* the step's own, else the plan's; 0 for PLAN_AUTO_TIMEOUT */
 };
 
 struct plan {
@@ -46,6 +49,9 @@ struct plan *plan_override(struct plan *plan, const struct plan_overrides *overr
 /* Spells out every value, so that plan_from_json gives the same plan. */
 cJSON *plan_to_json(const struct plan *plan);
 void plan_destroy(struct plan *plan);
+
+/* Its timeout, or the default for a wait that is not derived. */
+int64_t step_flat_timeout(const struct step *step);
 
 /* Checks the parameters in `given` (which may be NULL) and fills in the rest. */
 cJSON *plan_resolve_params(const struct probe_spec *probe, const cJSON *given, struct error *err);

@@ -68,6 +68,15 @@ bool ranks_contain_all(const struct ranks *set, const struct ranks *wanted)
     return true;
 }
 
+bool ranks_overlap(const struct ranks *a, const struct ranks *b)
+{
+    const struct ranks *fewer = a->count < b->count ? a : b, *more = fewer == a ? b : a;
+    for (size_t i = 0; i < fewer->count; i++)
+        if (ranks_contain(more, fewer->at[i]))
+            return true;
+    return false;
+}
+
 void ranks_format(struct buf *out, const struct ranks *set)
 {
     for (size_t first = 0, last; first < set->count; first = last + 1) {

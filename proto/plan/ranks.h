@@ -16,6 +16,7 @@ void ranks_remove_all(struct ranks *set, const struct ranks *unwanted);
 int ranks_find(const struct ranks *set, int rank);
 bool ranks_contain(const struct ranks *set, int rank);
 bool ranks_contain_all(const struct ranks *set, const struct ranks *wanted);
+bool ranks_overlap(const struct ranks *a, const struct ranks *b);
 void ranks_free(struct ranks *set);
 
 /* Appends "0-16,18-31". */

@@ -283,3 +283,27 @@ void compare_add_regressions(const struct comparison *comparison, const char *ba
     }
     cJSON_Delete(details);
 }
+
+static bool would_show_half_speed(const struct comparison *comparison, const char *step)
+{
+    bool compared = false;
+    for (const struct series *series = comparison->series;
+         series < comparison->series + comparison->count; series++) {
+        for (size_t i = 0; streq(series->step, step) && i < series->count; i++) {
+            if (series->changes[i].noise >= 1)
+                return false;
+            compared = true;
+        }
+    }
+    return compared;
+}
+
+void compare_settle_unjudged(const struct comparison *comparison, struct findings *findings)
+{
+    for (size_t i = findings->count; i-- > 0;) {
+        const struct finding *finding = &findings->at[i];
+        if (finding->kind == FINDING_UNJUDGED && streq(finding->cause, CAUSE_NO_PEERS) &&
+            would_show_half_speed(comparison, finding->step))
+            findings_remove(findings, i);
+    }
+}

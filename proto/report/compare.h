@@ -43,3 +43,6 @@ bool change_is_faster(const struct change *change);
 /* Adds a `regression` wherever the later run is slower beyond the noise. */
 void compare_add_regressions(const struct comparison *comparison, const char *baseline_run,
                              struct findings *findings);
+/* Withdraws the findings that a step had nothing to hold its speed against, where the baseline
+ * would have shown half the speed. */
+void compare_settle_unjudged(const struct comparison *comparison, struct findings *findings);

@@ -1,4 +1,4 @@
-/* Prints the table in docs/diagnosis.md: the real judge on simulated clusters. */
+/* Prints the table in docs/diagnosis.md: the real planner on simulated clusters. */
 #include <stdio.h>
 
 #include "proto/util/options.h"
@@ -27,7 +27,8 @@ static void print_row(const struct scenario *scenario, int hosts, const struct s
     printf("| %s | %d | %.2f%% | ", scenario->name, hosts, percent * score.exact);
     if (limit > 0)
         printf("%.2f%% in %d ", percent * score.in_time, limit);
-    printf("| %.2f%% | %.1f |\n", percent * score.unjust, score.mean_rounds);
+    printf("| %.2f%% | %.2f%% | %.1f |\n", percent * score.unjust, percent * score.unjudged,
+           score.mean_rounds);
     fflush(stdout);
 }
 
@@ -48,8 +49,8 @@ int main(int argc, char **argv)
     if (parsed != OPTIONS_PARSED)
         return parsed == OPTIONS_BAD ? EXIT_USAGE : EXIT_PASS;
 
-    puts("| Scenario | Hosts | Exact | Exact and in time | Unjust | Rounds "
-         "|\n|---|--:|--:|--:|--:|--:|");
+    puts("| Scenario | Hosts | Exact | Exact and in time | False alarms | Unjudged | Rounds "
+         "|\n|---|--:|--:|--:|--:|--:|--:|");
     for (const struct scenario *scenario = scenarios; scenario->name; scenario++) {
         const int sizes[] = {8, 64, scenario->fault == SIM_PATH ? 128 : 2048};
         if (names.count > 0 && !strings_contain(&names, scenario->name))

@@ -97,6 +97,16 @@ static void cross_paths(const struct sim *sim, const char *probe, int a, int b, 
     }
 }
 
+/* `setting` is NAME or NAME=VALUE. */
+static bool has_setting(const cJSON *env, const char *setting)
+{
+    size_t length = strcspn(setting, "=");
+    char *name = xstrndup(setting, length);
+    const char *value = json_text(env, name, NULL);
+    free(name);
+    return value && (!setting[length] || streq(value, setting + length + 1));
+}
+
 static struct ring form_ring(const struct sim *sim, const struct task_order *order)
 {
     struct ring ring = {INFINITY};
@@ -107,11 +117,15 @@ static struct ring form_ring(const struct sim *sim, const struct task_order *ord
         int host = sim->cluster.ranks[ranks->at[i]].host;
         int next = sim->cluster.ranks[ranks->at[(i + 1) % ranks->count]].host;
         ring.speed = fmin(ring.speed, begun ? rank->speed : 1);
-        ring.corrupts |= rank->corrupts || (rank->corrupts_net && host != next);
+        if (rank->needs && !has_setting(order->env, rank->needs))
+            ring.speed = 0;
+        if (!rank->corrupts_in || streq(rank->corrupts_in, order->probe->name))
+            ring.corrupts |= rank->corrupts || (rank->corrupts_net && host != next);
         ring.loses_a_rank |= begun && rank->fate != FATE_UNFINISHED;
         cross_paths(sim, order->probe->name, host, next, &ring);
     }
-    if ((sim->needs && !json_get(order->env, sim->needs)) ||
+    if ((sim->needs && !has_setting(order->env, sim->needs)) ||
+        sim->pause >= order->deadline.least ||
         (sim->rounds >= sim->outage_from && sim->rounds < sim->outage_until))
         ring.speed = 0;
     return ring;
@@ -126,6 +140,8 @@ static void send_rows(struct sim *sim, struct planner *planner, size_t task,
         json_add_number(row, "busbw", NORMAL_BUSBW * ring->speed * noise);
         planner_row(planner, task, order->ranks.at[0], "pair", row);
     }
+    for (size_t i = 0; order->probe->owed_table && i < order->ranks.count; i++)
+        planner_row(planner, task, order->ranks.at[i], order->probe->owed_table, row);
     if (ring->corrupts) {
         json_add_text(row, "op", "all_reduce");
         json_add_text(row, "type", "float");
@@ -139,26 +155,39 @@ static void send_rows(struct sim *sim, struct planner *planner, size_t task,
     cJSON_Delete(row);
 }
 
-/* Returns whether it hung. */
-static bool play_task(struct sim *sim, struct planner *planner, size_t task,
-                      const struct task_order *order)
+static struct rank_outcome fail_rank(struct sim *sim, struct sim_rank *rank, bool refused)
 {
+    if (refused)
+        return (struct rank_outcome){FATE_ERROR, "no algorithm/protocol available"};
+    if (sim->rounds < rank->from_round)
+        return (struct rank_outcome){FATE_UNFINISHED};
+    struct rank_outcome outcome = {rank->fate, rank->reason, rank->code};
+    if (rank->once)
+        rank->fate = FATE_UNFINISHED;
+    return outcome;
+}
+
+/* Returns how long it hung. */
+static int64_t play_task(struct sim *sim, struct planner *planner, size_t task,
+                         const struct task_order *order)
+{
+    for (size_t i = 0; order->fresh && i < order->ranks.count; i++)
+        if (sim->ranks[order->ranks.at[i]].slow_once)
+            sim->ranks[order->ranks.at[i]].speed = 1;
     struct ring ring = form_ring(sim, order);
-    bool finishes = ring.speed > 0 && !ring.loses_a_rank;
+    bool refused = sim->refuses && has_setting(order->env, sim->refuses);
+    bool errs = refused || ring.loses_a_rank, finishes = ring.speed > 0 && !errs;
     struct rank_outcome *ranks = xcalloc(order->ranks.count, sizeof *ranks);
-    for (size_t i = 0; i < order->ranks.count; i++) {
-        const struct sim_rank *rank = &sim->ranks[order->ranks.at[i]];
-        if (finishes)
-            ranks[i].fate = FATE_FINISHED;
-        else if (sim->rounds >= rank->from_round)
-            ranks[i].fate = rank->fate;
-    }
-    if (finishes)
+    for (size_t i = 0; i < order->ranks.count; i++)
+        ranks[i] = finishes ? (struct rank_outcome){FATE_FINISHED}
+                            : fail_rank(sim, &sim->ranks[order->ranks.at[i]], refused);
+    if (finishes && !sim->mute)
         send_rows(sim, planner, task, order, &ring);
-    struct task_outcome outcome = {!finishes && !ring.loses_a_rank ? order->timeout : 0, ranks};
+    struct task_outcome outcome = {finishes || errs ? 0 : order->deadline.least, ranks,
+                                   .pause = sim->pause};
     planner_task_ended(planner, task, &outcome);
     free(ranks);
-    return outcome.waited > 0;
+    return outcome.waited;
 }
 
 /* Whatever the faults, a rank has one task at a time. */
@@ -181,11 +210,14 @@ static void check_disjoint(const struct sim *sim, const struct round *round)
 void sim_play(struct sim *sim, struct planner *planner, const struct round *round)
 {
     check_disjoint(sim, round);
-    bool hung = false;
-    for (size_t task = 0; task < round->task_count; task++)
-        hung |= play_task(sim, planner, task, &round->tasks[task]);
+    int64_t longest = 0;
+    for (size_t task = 0; task < round->task_count; task++) {
+        int64_t waited = play_task(sim, planner, task, &round->tasks[task]);
+        longest = MAX_OF(longest, waited);
+    }
     sim->rounds++;
-    sim->timeouts += hung;
+    sim->timeouts += longest > 0;
+    sim->waited += longest;
 }
 
 cJSON *sim_result(const struct planner *planner)
@@ -202,7 +234,7 @@ cJSON *sim_result(const struct planner *planner)
 cJSON *sim_run(struct sim *sim, const struct plan *plan)
 {
     struct planner *planner = planner_create(&sim->cluster, plan, false, NULL);
-    sim->rounds = sim->timeouts = 0;
+    sim->waited = sim->rounds = sim->timeouts = 0;
     for (const struct round *round; (round = planner_next_round(planner));)
         sim_play(sim, planner, round);
     cJSON *result = sim_result(planner);

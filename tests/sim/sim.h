@@ -10,6 +10,12 @@ struct sim_rank {
     bool corrupts;       /* even alone */
     bool corrupts_net;   /* what it sends to other hosts */
     enum rank_fate fate; /* befalls it in `from_round`, unless FATE_UNFINISHED */
+    enum error_code code;
+    const char *reason;
+    bool once;               /* only the first process of it meets that fate */
+    bool slow_once;          /* a fresh process is of normal speed */
+    const char *needs;       /* a variable without which its tasks hang */
+    const char *corrupts_in; /* the only probe in which it does; NULL for all */
 };
 
 /* Between two hosts. */
@@ -28,9 +34,13 @@ struct sim {
     double noise;                  /* relative deviation */
     const char *needs;             /* a variable without which every task hangs */
     int outage_from, outage_until; /* in these rounds, every task hangs */
+    const char *refuses;           /* a variable with which every rank fails */
+    int64_t pause;                 /* for which every task stands still, before it finishes */
+    bool mute;                     /* tasks send no rows */
     uint64_t random;
 
     int rounds, timeouts; /* of the last run; `timeouts` counts rounds that held a hang */
+    int64_t waited;       /* for the deadlines of those */
 };
 
 /* Hosts n0, n1 and so on, all healthy. */

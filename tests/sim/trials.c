@@ -108,6 +108,10 @@ struct score scenario_score(const struct scenario *scenario, int hosts, int tria
         int named = 0, unjust = 0;
         for (const cJSON *finding = json_get(result, "findings")->child; finding;
              finding = finding->next) {
+            if (streq(json_text(finding, "kind", NULL), "unjudged")) {
+                score.unjudged++;
+                continue;
+            }
             unjust += !is_just(&truth, finding);
             named += is_just(&truth, finding) && streq(json_text(finding, "severity", ""), "fail");
         }

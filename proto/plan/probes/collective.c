@@ -192,5 +192,7 @@ const struct probe_spec collective_spec = {
     .summary = "time and verify one collective over a range of sizes",
     .params = params,
     .tables = tables,
+    .owed_table = "collective",
+    .steady = true,
     .check = check,
 };

@@ -72,4 +72,6 @@ const struct probe_spec decode_spec = {
     .summary = "bfloat16 all-reduces in the shapes of LLM inference, by our kernels and by NCCL",
     .params = params,
     .tables = tables,
+    .owed_table = "decode",
+    .steady = true,
 };

@@ -47,4 +47,5 @@ const struct probe_spec mapping_spec = {
     .summary = "Which GPU each rank has, and that overlapping groups reduce independently",
     .params = params,
     .tables = tables,
+    .steady = true,
 };

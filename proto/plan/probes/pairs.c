@@ -68,5 +68,6 @@ const struct probe_spec pairs_spec = {
     .summary = "time disjoint pairs of hosts, and name the slow or broken host, GPU, rail or path",
     .params = params,
     .tables = tables,
+    .steady = true,
     .strategy = STRATEGY_PAIRS,
 };

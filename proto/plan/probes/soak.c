@@ -67,4 +67,6 @@ const struct probe_spec soak_spec = {
     .summary = "repeat a collective on changing data, and verify every iteration",
     .params = params,
     .tables = tables,
+    .owed_table = "soak",
+    .steady = true,
 };
