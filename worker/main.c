@@ -164,7 +164,7 @@ static int agent_main(int argc, char **argv)
     }
     log_init("pgworker", true);
     announce(&arguments.config);
-    return agent_run(&arguments.config);
+    return agent_run(&arguments.config, !backend_find(arguments.config.backend, &err));
 }
 
 int main(int argc, char **argv)

@@ -2,9 +2,10 @@
 
 #include <stdlib.h>
 
+#include "daemon/run/absence.h"
+#include "daemon/run/unusable.h"
 #include "proto/plan/backends.h"
 #include "proto/plan/hostlist.h"
-#include "proto/util/units.h"
 
 static void add_member(struct members *members, struct worker *worker, bool has_ranks)
 {
@@ -63,7 +64,7 @@ static void sort_workers(struct worker **workers, size_t count,
 
 static bool is_usable(const struct members *members, const struct worker *worker)
 {
-    return !worker->error && streq(worker->backend, members->backend);
+    return worker_has_ranks(worker) && streq(worker->backend, members->backend);
 }
 
 /* The GPUs are what the run is for, so one stray worker without any never displaces them. */
@@ -78,133 +79,6 @@ static const char *choose_backend(const struct candidates *candidates)
     return !backend && candidates->present_count ? candidates->present[0]->backend : backend;
 }
 
-static char *format_hosts(const struct strings *hosts)
-{
-    struct buf text = {0};
-    hostlist_format(&text, (const char *const *)hosts->at, hosts->count);
-    return buf_take(&text);
-}
-
-static void report_absent_hosts(struct members *members, const struct candidates *candidates,
-                                const char *wait)
-{
-    /* When nobody at all came, the cause is more likely the address, key or pool than the hosts. */
-    bool anyone = candidates->present_count > 0;
-    const struct finding_draft draft = {
-        FINDING_ABSENT, SEVERITY_FAIL, anyone ? SCOPE_HOST : SCOPE_JOB,
-        .hosts = &candidates->absent,
-        .advice = "Check that pgworker runs there under that name, and read its log: it needs this "
-                  "daemon's address and key, and the same pool."};
-    char *hosts = format_hosts(&candidates->absent);
-    findings_add(&members->findings, &draft, "%s did not join pool \"%s\" within %s%s", hosts,
-                 candidates->submission->pool, wait, anyone ? "" : ", and neither did anyone else");
-    free(hosts);
-}
-
-static void report_shortfall(struct members *members, const struct candidates *candidates,
-                             size_t came, int expected, const char *what, const char *wait)
-{
-    const struct finding_draft draft = {
-        FINDING_ABSENT, SEVERITY_FAIL, SCOPE_JOB, .hosts = &candidates->lost,
-        .advice = "Read the logs of the workers that are missing. Given a host list, --expect "
-                  "names the hosts."};
-    findings_add(&members->findings, &draft, "only %zu of %d %s joined pool \"%s\" within %s", came,
-                 expected, what, candidates->submission->pool, wait);
-}
-
-static void report_lost(struct members *members, const struct candidates *candidates)
-{
-    const struct finding_draft draft = {
-        FINDING_ABSENT, SEVERITY_WARN, SCOPE_HOST, .hosts = &candidates->lost,
-        .advice = "Start pgworker there again, or leave the host out by naming the others with "
-                  "--expect."};
-    char *hosts = format_hosts(&candidates->lost);
-    findings_add(&members->findings, &draft,
-                 "pool \"%s\" has lost a worker on %s, and the run went ahead without it",
-                 candidates->submission->pool, hosts);
-    free(hosts);
-}
-
-static void report_missing(struct members *members, const struct candidates *candidates)
-{
-    const struct submission *submission = candidates->submission;
-    char wait[UNITS_TEXT_SIZE];
-    units_format_duration(submission->waited + submission->wait, wait);
-    if (candidates->absent.count > 0)
-        report_absent_hosts(members, candidates, wait);
-    else if (candidates->rank_count < (size_t)submission->expected_ranks)
-        report_shortfall(members, candidates, candidates->rank_count, submission->expected_ranks,
-                         "ranks", wait);
-    else if (candidates->lost.count > 0)
-        report_lost(members, candidates);
-    else if (map_count(&submission->expected_hosts) &&
-             candidates->launched_present < candidates->launched)
-        report_shortfall(members, candidates, (size_t)candidates->launched_present,
-                         candidates->launched, "launched workers", wait);
-
-    struct finding *absent = members->findings.at;
-    for (int rank = 0;
-         absent && absent->severity == SEVERITY_FAIL && rank < (int)members->cluster.size; rank++)
-        ranks_add(&absent->waiting, rank);
-}
-
-static void report_error(struct members *members, const char *error, const struct strings *unusable)
-{
-    /* A fault that no worker escapes lies in the job or its container. */
-    const struct finding_draft draft = {
-        FINDING_CONFIG, SEVERITY_FAIL, members->cluster.size > 0 ? SCOPE_HOST : SCOPE_JOB,
-        .hosts = unusable,
-        .advice = "Check nvidia-smi, the driver and the NCCL library as the worker sees them, then "
-                  "start it again. To try pgstore without GPUs, use --backend cpu."};
-    char *hosts = format_hosts(unusable);
-    findings_add(&members->findings, &draft, "the worker on %s cannot run anything: %s", hosts,
-                 error);
-    free(hosts);
-}
-
-/* One finding for each distinct error. */
-static void report_unusable(struct members *members)
-{
-    struct map by_error = {0};
-    for (size_t i = 0; i < members->count; i++) {
-        const struct worker *worker = members->at[i].worker;
-        if (!worker->error)
-            continue;
-        if (!map_get_text(&by_error, worker->error))
-            map_put_text(&by_error, worker->error, xcalloc(1, sizeof(struct strings)));
-        strings_add(map_get_text(&by_error, worker->error), worker->host);
-    }
-    MAP_FOREACH(entry, &by_error) {
-        report_error(members, map_key(entry, NULL), map_value(entry));
-        strings_free(map_value(entry));
-    }
-    map_clear(&by_error, free);
-}
-
-static void report_other_backends(struct members *members)
-{
-    struct strings odd = {0};
-    const char *other = NULL;
-    for (size_t i = 0; i < members->count; i++) {
-        const struct worker *worker = members->at[i].worker;
-        if (!worker->error && !is_usable(members, worker)) {
-            strings_add(&odd, worker->host);
-            other = worker->backend;
-        }
-    }
-    if (!other)
-        return;
-    const struct finding_draft draft = {FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .hosts = &odd,
-                                        .advice =
-                                            "Give every worker of a pool the same --backend."};
-    char *hosts = format_hosts(&odd);
-    findings_add(&members->findings, &draft,
-                 "the worker on %s has the %s backend, and the run has %s", hosts, other,
-                 members->backend);
-    free(hosts);
-    strings_free(&odd);
-}
-
 static void report_conflict(struct findings *findings, const struct launcher *launcher,
                             size_t count, const struct strings *claimants,
                             const struct ranks *numbers)
@@ -216,13 +90,13 @@ static void report_conflict(struct findings *findings, const struct launcher *la
         .advice = "Give each process of a job its own rank (with torchrun, each node its own "
                   "--node-rank), and each job its own --pool. This run numbers the ranks by host "
                   "name."};
-    struct buf ranks = {0};
+    struct buf ranks = {0}, hosts = {0};
     ranks_format(&ranks, numbers);
-    char *hosts = format_hosts(claimants);
+    hostlist_format(&hosts, (const char *const *)claimants->at, claimants->count);
     findings_add(findings, &draft,
                  "conflicting rank numbers: %s gave rank %s to more than one worker, on %s",
-                 launcher->name, buf_text(&ranks), hosts);
-    free(hosts);
+                 launcher->name, buf_text(&ranks), buf_text(&hosts));
+    buf_free(&hosts);
     buf_free(&ranks);
 }
 
@@ -271,21 +145,27 @@ struct members *members_choose(struct candidates *candidates)
     sort_workers(candidates->present, candidates->present_count, by_host);
     members->backend = text_dup(choose_backend(candidates));
     add_usable(members, candidates, &conflicts);
-    for (size_t i = 0; i < candidates->present_count; i++) {
-        if (!is_usable(members, candidates->present[i])) {
+    for (size_t i = 0; i < candidates->present_count; i++)
+        if (!is_usable(members, candidates->present[i]))
             add_member(members, candidates->present[i], false);
-            strings_add(&members->untested, candidates->present[i]->host);
-        }
-    }
-    strings_add_all(&members->untested, &candidates->absent);
-    strings_add_all(&members->untested, &candidates->lost);
     finish_cluster(members);
 
-    report_missing(members, candidates);
-    report_unusable(members);
-    report_other_backends(members);
+    members->shortfall = absence_report(candidates, &members->findings);
+    unusable_report(candidates, members->backend, &members->findings);
+    /* Taken from the findings, so that no host is left out without one that says why. */
+    for (size_t i = 0; i < members->findings.count; i++)
+        strings_add_all(&members->untested, &members->findings.at[i].hosts);
     findings_merge(&members->findings, &conflicts);
     return members;
+}
+
+void members_note_latecomer(struct members *members, const struct worker *worker)
+{
+    const char *shortfall = absence_report_latecomer(worker, &members->findings);
+    if (!members->shortfall)
+        members->shortfall = xstrdup(shortfall);
+    if (!strings_contain(&members->untested, worker->host))
+        strings_add(&members->untested, worker->host);
 }
 
 void members_destroy(struct members *members)
@@ -297,6 +177,7 @@ void members_destroy(struct members *members)
     cluster_free(&members->cluster);
     findings_free(&members->findings);
     strings_free(&members->untested);
+    free(members->shortfall);
     free(members->backend);
     free(members->at);
     free((void *)members->of_rank);
@@ -313,6 +194,8 @@ cJSON *members_to_json(const struct members *members)
         json_add_flag(entry, "plays", members->at[i].rank_count > 0);
     }
     json_add_text(json, "backend", members->backend);
+    if (members->shortfall)
+        json_add_text(json, "shortfall", members->shortfall);
     json_add(json, "findings", findings_to_json(&members->findings));
     list = json_add_array(json, "untested");
     for (size_t i = 0; i < members->untested.count; i++)
@@ -335,6 +218,7 @@ struct members *members_from_json(const cJSON *json, struct workers *workers, st
         add_member(members, worker, json_flag(entry, "plays"));
     }
     members->backend = text_dup(json_text(json, "backend", NULL));
+    members->shortfall = text_dup(json_text(json, "shortfall", NULL));
     findings_from_json(&members->findings, json_get(json, "findings"));
     cJSON_ArrayForEach(entry, json_get(json, "untested"))
         if (cJSON_IsString(entry))

@@ -20,10 +20,13 @@ struct members {
     char *backend;
     struct findings findings; /* about the absent, the unusable and the misnumbered */
     struct strings untested;  /* the hosts that are left out */
+    char *shortfall;          /* why the run cannot pass without them, or NULL */
 };
 
 /* Reorders the candidates. */
 struct members *members_choose(struct candidates *candidates);
+/* For a worker that was meant for the run, and joined after it had started. */
+void members_note_latecomer(struct members *members, const struct worker *worker);
 /* Does not touch the workers. */
 void members_destroy(struct members *members);
 

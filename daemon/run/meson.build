@@ -1,5 +1,7 @@
 daemon_sources += files(
+  'absence.c',
   'candidates.c',
+  'launch_errors.c',
   'members.c',
   'queue.c',
   'requests.c',
@@ -9,6 +11,7 @@ daemon_sources += files(
   'skim.c',
   'submission.c',
   'task.c',
+  'unusable.c',
   'worker_messages.c',
   'workers.c',
 )

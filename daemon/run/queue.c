@@ -6,6 +6,8 @@
 
 /* A run that had to wait for the first worker of its pool lets the rest arrive. */
 #define ARRIVALS_END_AFTER SECONDS(2)
+/* Without a wait of its own, a run gives up on the missing when nobody has come for this long. */
+#define ARRIVALS_PATIENCE SECONDS(60)
 /* A look costs a pass over the workers for each waiting run. */
 #define LOOK_EVERY MILLISECONDS(250)
 
@@ -122,6 +124,9 @@ static bool is_ready(struct run *run, const struct candidates *candidates, struc
     int64_t now = run->env->now;
     if (now - run->queued_at >= submission->wait)
         return true;
+    if (!submission->wait_given && candidates->starting_count == 0 &&
+        now - MAX_OF(run->queued_at, candidates->last_join) >= ARRIVALS_PATIENCE)
+        return true;
     run->found_pool_empty |= candidates->present_count == 0;
     if (!candidates_complete(candidates, reason))
         return false;
@@ -131,11 +136,21 @@ static bool is_ready(struct run *run, const struct candidates *candidates, struc
              now - candidates->last_join < ARRIVALS_END_AFTER);
 }
 
+/* What was wrong with a worker before the user started this run may have been mended since. */
+static void recount(const struct run *run, struct candidates *candidates)
+{
+    for (size_t i = 0; i < candidates->present_count; i++)
+        candidates->starting_count += worker_ask_to_recount(
+            run->env, candidates->present[i], run->queued_at - run->submission.waited);
+}
+
 static void consider(struct queue *queue, struct run *run, struct map *claims)
 {
     struct candidates candidates;
     struct buf reason = {0};
-    candidates_take(&candidates, queue->workers, &run->submission);
+    candidates_take(&candidates, queue->workers, &run->submission,
+                    queue->env->now - run->queued_at);
+    recount(run, &candidates);
     const struct run *ahead = claim(&candidates, run, claims);
     if (ahead)
         buf_printf(&reason, "queued behind run %s", ahead->name);
@@ -161,6 +176,19 @@ void queue_admit(struct queue *queue)
             consider(queue, run, &claims);
     }
     map_clear(&claims, NULL);
+}
+
+void queue_worker_joined(struct queue *queue, const struct worker *worker)
+{
+    queue->stale = true;
+    if (worker->run)
+        return;
+    MAP_FOREACH(entry, &queue->runs) {
+        struct run *run = map_value(entry);
+        if (run->submission.guessed_size && run->members && run->stage < RUN_CONCLUDING &&
+            streq(run->submission.pool, worker->pool))
+            members_note_latecomer(run->members, worker);
+    }
 }
 
 void queue_advance(struct queue *queue)

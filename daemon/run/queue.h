@@ -22,6 +22,8 @@ int queue_submit(struct queue *queue, const cJSON *request, char name[RUN_NAME_S
 void queue_resume(struct queue *queue, const struct interrupted_run *saved);
 /* Starts the runs that can start. Unless `stale` is set, it only looks a few times a second. */
 void queue_admit(struct queue *queue);
+/* A waiting run may now start, and one that guessed its size learns that it was wrong. */
+void queue_worker_joined(struct queue *queue, const struct worker *worker);
 /* Advances every run, and lets go of those whose result storage has. */
 void queue_advance(struct queue *queue);
 /* Like storage's find_run, but also knows the runs that it has yet to commit. */

@@ -277,7 +277,7 @@ struct run *run_create(struct scheduler_env *env, const char *name, struct submi
 {
     struct run *run = allocate(env, name);
     run->submission = *submission;
-    run->started = env->io.wall_clock(env->io.arg);
+    run->started = env->io.wall_clock(env->io.arg) - submission->waited;
     struct buf request = {0};
     json_print(&request, submission->request);
     char *summary = summarise(run);
@@ -354,6 +354,8 @@ static struct result final_result(const struct run *run)
     if (!shortfall && run->submission.baseline &&
         compare_with_baseline(&result, run->submission.baseline, &err) < 0)
         shortfall = err.text;
+    if (!shortfall && run->members)
+        shortfall = run->members->shortfall;
     verdict_decide(&result, shortfall);
     return result;
 }

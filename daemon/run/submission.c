@@ -1,12 +1,16 @@
 #include "daemon/run/submission.h"
 
+#include <stdlib.h>
+
 #include "daemon/run/workers.h"
 #include "proto/plan/hostlist.h"
 
+#define LONGEST_DEFAULT_WAIT SECONDS(1800)
+
 enum {
-    DEFAULT_WAIT_SECONDS = 60,
     MAX_WAIT_SECONDS = 30 * 24 * 3600,
     MAX_TOKEN_LENGTH = 128,
+    MAX_REASON_LENGTH = 1024,
 };
 
 static bool given(const cJSON *value)
@@ -45,14 +49,46 @@ static int parse_expect(struct submission *submission, struct error *err)
 
 static int parse_wait(struct submission *submission, struct error *err)
 {
-    double seconds = given(json_get(submission->request, "wait"))
-                         ? json_number(submission->request, "wait", -1)
-                         : DEFAULT_WAIT_SECONDS;
+    submission->wait_given = given(json_get(submission->request, "wait"));
+    double seconds = submission->wait_given ? json_number(submission->request, "wait", -1) : 0;
     if (!(seconds >= 0 && seconds <= MAX_WAIT_SECONDS))
         return error_set(err, "\"wait\" must be from 0 to %d seconds", MAX_WAIT_SECONDS);
-    submission->wait = from_seconds(seconds);
     double waited = json_number(submission->request, "waited", 0);
     submission->waited = waited > 0 && waited <= MAX_WAIT_SECONDS ? from_seconds(waited) : 0;
+    submission->wait = submission->wait_given
+                           ? from_seconds(seconds)
+                           : MAX_OF(LONGEST_DEFAULT_WAIT - submission->waited, 0);
+    return 0;
+}
+
+static int parse_launch_error(struct submission *submission, const cJSON *entry, struct error *err)
+{
+    struct launch_error parsed = {entry->string, json_text(entry, "reason", NULL),
+                                  json_int(entry, "status", -1)};
+    if (hostlist_check_name(parsed.host, err) < 0)
+        return -1;
+    if (!parsed.reason || strlen(parsed.reason) > MAX_REASON_LENGTH)
+        return error_set(err, "%s needs a \"reason\" of at most %d bytes", parsed.host,
+                         MAX_REASON_LENGTH);
+    if (given(json_get(entry, "status")) && (parsed.status < 0 || parsed.status > 255))
+        return error_set(err, "the \"status\" of %s must be from 0 to 255", parsed.host);
+    struct launch_error *kept = xcalloc(1, sizeof *kept);
+    *kept = parsed;
+    free(map_put_text(&submission->launch_errors, kept->host, kept));
+    return 0;
+}
+
+static int parse_launch_errors(struct submission *submission, struct error *err)
+{
+    const cJSON *errors = json_get(submission->request, "launch_errors"), *entry;
+    if (!given(errors))
+        return 0;
+    if (!cJSON_IsObject(errors) || cJSON_GetArraySize(errors) > HOSTLIST_MAX_HOSTS)
+        return error_set(err, "\"launch_errors\" must be an object of at most %d hosts",
+                         HOSTLIST_MAX_HOSTS);
+    cJSON_ArrayForEach(entry, errors)
+        if (parse_launch_error(submission, entry, err) < 0)
+            return error_wrap(err, "\"launch_errors\"");
     return 0;
 }
 
@@ -68,10 +104,11 @@ int submission_parse(struct submission *submission, const cJSON *request, struct
         .baseline = given(baseline) ? baseline : NULL,
         .strict = json_flag(copy, "strict"),
         .allow_busy = json_flag(copy, "allow_busy"),
+        .guessed_size = json_flag(copy, "guessed_size"),
         .own = json_flag(copy, "own"),
     };
     if (workers_check_pool(submission->pool, err) < 0 || parse_expect(submission, err) < 0 ||
-        parse_wait(submission, err) < 0)
+        parse_wait(submission, err) < 0 || parse_launch_errors(submission, err) < 0)
         return -1;
     if (submission->token && strlen(submission->token) > MAX_TOKEN_LENGTH)
         return error_set(err, "\"token\" is longer than %d bytes", MAX_TOKEN_LENGTH);
@@ -88,5 +125,6 @@ void submission_free(struct submission *submission)
     if (submission->plan)
         plan_destroy(submission->plan);
     map_clear(&submission->expected_hosts, NULL);
+    map_clear(&submission->launch_errors, free);
     cJSON_Delete(submission->request);
 }

@@ -1,6 +1,7 @@
 /* A `submit` request, checked. */
 #pragma once
 
+#include "daemon/run/launch_errors.h"
 #include "proto/plan/plan.h"
 #include "proto/util/map.h"
 
@@ -12,8 +13,11 @@ struct submission {
     const cJSON *baseline;       /* may be NULL */
     struct map expected_hosts;   /* name to name */
     int expected_ranks;
-    int64_t wait;
-    int64_t waited; /* by the client, before it submitted */
+    struct map launch_errors; /* from a host's name to its struct launch_error */
+    bool guessed_size;        /* a launcher may yet start more workers than are expected */
+    int64_t wait;             /* at the most */
+    bool wait_given;          /* if not, it ends once workers have stopped arriving */
+    int64_t waited;           /* by the client, before it submitted */
     bool strict, allow_busy;
     bool own; /* it came from the daemon's command line */
 };

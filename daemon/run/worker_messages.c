@@ -37,13 +37,22 @@ static void welcome(struct session *session, const char *its_run)
         worker_release(env, worker, its_run, found.exit_status);
 }
 
-int worker_messages_join(struct session *session, const struct message *message, struct error *err)
+static void log_devices(const struct worker *worker)
 {
     static struct log_throttle throttle;
+    if (worker->error)
+        log_throttled(&throttle, "%s cannot run anything: %s", worker->host, worker->error);
+    else if (!worker->starting)
+        log_info("%s has %d %s rank%s", worker->host, worker->rank_count, worker->backend,
+                 worker->rank_count == 1 ? "" : "s");
+}
+
+int worker_messages_join(struct session *session, const struct message *message, struct error *err)
+{
     if (session->worker)
         return error_set(err, "this connection has already joined");
     struct worker *worker = workers_register(session->queue->workers, message->body, err);
-    if (!worker)
+    if (!worker || worker_take_devices(session->queue->env, worker, message->body, err) < 0)
         return -1;
     if (worker->session) {
         /* It gave up on a connection whose end has not reached us. */
@@ -55,14 +64,19 @@ int worker_messages_join(struct session *session, const struct message *message,
     }
     session->worker = worker;
     workers_attach(session->queue->workers, worker, session, session->peer, session->address);
-    if (worker->error)
-        log_throttled(&throttle, "%s cannot run anything: %s", worker->host, worker->error);
-    else
-        log_info("%s joined pool %s from %s, with %d %s rank%s", worker->host, worker->pool,
-                 worker->address, worker->rank_count, worker->backend,
-                 worker->rank_count == 1 ? "" : "s");
-    session->queue->stale = true;
+    log_info("%s joined pool %s from %s", worker->host, worker->pool, worker->address);
+    log_devices(worker);
+    queue_worker_joined(session->queue, worker);
     welcome(session, json_text(message->body, "run", NULL));
+    return 0;
+}
+
+static int on_devices(struct session *session, const struct message *message, struct error *err)
+{
+    if (worker_take_devices(session->queue->env, session->worker, message->body, err) < 0)
+        return -1;
+    log_devices(session->worker);
+    session->queue->stale = true;
     return 0;
 }
 
@@ -161,6 +175,8 @@ int worker_messages_handle(struct session *session, const struct message *messag
         if (streq(message->type, numbered_messages[i].type))
             return receive(session, &numbered_messages[i], message, err);
     }
+    if (streq(message->type, "devices"))
+        return on_devices(session, message, err);
     if (streq(message->type, "beat"))
         on_beat(session->worker, message);
     /* Any other type comes from a newer worker. */

@@ -33,6 +33,15 @@ int workers_check_pool(const char *pool, struct error *err)
     return check_word("a pool's name", pool, POOL_NAME_SIZE - 1, err);
 }
 
+static int check_devices(const cJSON *message, struct error *err)
+{
+    int fewest = json_text(message, "error", NULL) || json_flag(message, "starting") ? 0 : 1;
+    int ranks = json_int(message, "ranks", 0);
+    if (ranks < fewest || ranks > MAX_RANKS_PER_WORKER)
+        return error_set(err, "\"ranks\" must be from 1 to %d", MAX_RANKS_PER_WORKER);
+    return 0;
+}
+
 static int check_join(const cJSON *join, struct error *err)
 {
     if (check_word("\"worker\"", json_text(join, "worker", NULL), MAX_ID_LENGTH, err) < 0 ||
@@ -40,17 +49,24 @@ static int check_join(const cJSON *join, struct error *err)
         hostlist_check_name(json_text(join, "host", ""), err) < 0 ||
         workers_check_pool(json_text(join, "pool", "default"), err) < 0)
         return -1;
-    int fewest = json_text(join, "error", NULL) ? 0 : 1;
-    int ranks = json_int(join, "ranks", 0);
-    if (ranks < fewest || ranks > MAX_RANKS_PER_WORKER)
-        return error_set(err, "\"ranks\" must be from 1 to %d", MAX_RANKS_PER_WORKER);
-    return 0;
+    return check_devices(join, err);
 }
 
 static char *copy_remark(const cJSON *join, const char *key)
 {
     const char *text = json_text(join, key, NULL);
     return text ? xstrndup(text, strnlen(text, MAX_REMARK_LENGTH)) : NULL;
+}
+
+static void set_devices(struct worker *worker, const cJSON *message)
+{
+    free(worker->error);
+    worker->error = copy_remark(message, "error");
+    worker->error_code = json_choice(message, "code", error_code_names, ERROR_OTHER);
+    worker->rank_count = json_int(message, "ranks", 0);
+    worker->starting = json_flag(message, "starting");
+    free(worker->identity);
+    worker->identity = NULL;
 }
 
 static struct worker *worker_create(const cJSON *join)
@@ -63,8 +79,8 @@ static struct worker *worker_create(const cJSON *join)
         .pool = xstrdup(json_text(join, "pool", "default")),
         .backend = xstrdup(json_text(join, "backend", "")),
         .inject = copy_remark(join, "inject"),
-        .error = copy_remark(join, "error"),
-        .rank_count = json_int(join, "ranks", 0),
+        .lacks_backend = json_flag(join, "lacks_backend"),
+        .recounts = json_flag(join, "recounts"),
         .share_gpu = json_flag(join, "share_gpu"),
         .once = json_flag(join, "once"),
         .launcher.rank = json_int(launcher, "rank", -1),
@@ -75,6 +91,7 @@ static struct worker *worker_create(const cJSON *join)
     };
     text_copy(worker->launcher.name, sizeof worker->launcher.name,
               json_text(launcher, "name", "the launcher"));
+    set_devices(worker, join);
     return worker;
 }
 
@@ -98,6 +115,9 @@ void worker_describe_join(const struct worker *worker, cJSON *join)
     json_add_integer(join, "ranks", worker->rank_count);
     json_add_flag(join, "share_gpu", worker->share_gpu);
     json_add_flag(join, "once", worker->once);
+    json_add_flag(join, "lacks_backend", worker->lacks_backend);
+    json_add_flag(join, "recounts", worker->recounts);
+    json_add_flag(join, "starting", worker->starting);
     if (worker->inject)
         json_add_text(join, "inject", worker->inject);
     if (worker->error)
@@ -240,6 +260,8 @@ static const char *state_name(const struct worker *worker)
 {
     if (worker->presence != WORKER_PRESENT)
         return worker->presence == WORKER_SILENT ? "silent" : "lost";
+    if (worker->starting)
+        return "starting";
     if (worker->error)
         return "unusable";
     return worker->run ? "running" : "idle";
@@ -295,6 +317,27 @@ void workers_clear(struct workers *workers)
 {
     map_clear(&workers->lost, NULL);
     map_clear(&workers->all, worker_destroy);
+}
+
+int worker_take_devices(const struct scheduler_env *env, struct worker *worker,
+                        const cJSON *message, struct error *err)
+{
+    if (check_devices(message, err) < 0)
+        return -1;
+    set_devices(worker, message);
+    worker->counted_at = env->now;
+    return 0;
+}
+
+bool worker_ask_to_recount(const struct scheduler_env *env, struct worker *worker, int64_t since)
+{
+    /* A driver that hangs would hold up every run, and the worker tries again by itself. */
+    if (!worker->error || !worker->recounts || worker->starting || worker->counted_at >= since ||
+        worker->error_code == ERROR_TIMEOUT)
+        return false;
+    worker->starting = true;
+    worker_send(env, worker, message_create("count"));
+    return true;
 }
 
 void worker_heard(const struct scheduler_env *env, struct worker *worker)

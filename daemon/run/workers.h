@@ -28,10 +28,18 @@ struct launcher {
 struct worker {
     /* What it said when it joined. */
     char *id, *host, *pool, *backend;
-    char *inject, *error; /* may be NULL */
-    int rank_count;
+    char *inject; /* may be NULL */
     bool share_gpu, once;
+    bool lacks_backend; /* it was built without */
+    bool recounts;      /* it answers `count` */
     struct launcher launcher;
+
+    /* What it last said of its GPUs. */
+    int rank_count;
+    char *error; /* why it cannot run anything, or NULL */
+    enum error_code error_code;
+    bool starting; /* it is counting them */
+    int64_t counted_at;
 
     struct session *session; /* both NULL when lost */
     void *peer;
@@ -76,6 +84,16 @@ void workers_resume_paused(struct workers *workers);
 void workers_print(const struct workers *workers, const char *pool, struct buf *out);
 void workers_clear(struct workers *workers);
 
+static inline bool worker_has_ranks(const struct worker *worker)
+{
+    return !worker->error && !worker->starting;
+}
+
+/* Takes what a `join` or a `devices` message says of its GPUs. */
+int worker_take_devices(const struct scheduler_env *env, struct worker *worker,
+                        const cJSON *message, struct error *err);
+/* Has an unusable worker count again, unless it has `since` then. True if it was asked. */
+bool worker_ask_to_recount(const struct scheduler_env *env, struct worker *worker, int64_t since);
 /* Any line is a sign of life. */
 void worker_heard(const struct scheduler_env *env, struct worker *worker);
 /* Deletes the message. A lost worker misses it. */

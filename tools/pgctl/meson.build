@@ -18,6 +18,7 @@ pgctl_sources = files(
   'interrupt.c',
   'launch/child.c',
   'launch/daemon.c',
+  'launch/failures.c',
   'launch/hosts.c',
   'launch/launch.c',
   'launch/launcher.c',

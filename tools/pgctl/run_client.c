@@ -23,7 +23,6 @@ static const int64_t STATUS_INTERVAL = MILLISECONDS(400);
 struct run_client {
     const struct run_client_options *options;
     const struct run_client_view *view;
-    int64_t wait;
     cJSON *request;
     struct client client;
     struct launch *launch;
@@ -112,23 +111,13 @@ static int start_workers(struct run_client *self)
 {
     const struct run_client_options *options = self->options;
     struct client *client = &self->client;
-    int64_t deadline = clock_now() + self->wait;
-    self->launch = launch_start(&options->launch, &options->client, self->wait, client, &self->err);
+    self->launch =
+        launch_start(&options->launch, &options->client, options->wait, client, &self->err);
     if (!self->launch)
         return client->failure;
     if (!options->quiet && !options->launch.local)
         log_info("starting the workers");
-    cJSON *expect =
-        launch_gather(self->launch, client, deadline, options->expect != NULL, &self->err);
-    if (!expect)
-        return client->failure;
-    json_add_number(self->request, "waited", to_seconds(self->wait - (deadline - clock_now())));
-    self->wait = options->expect ? MAX_OF(deadline - clock_now(), 0) : 0;
-    if (options->expect)
-        cJSON_Delete(expect);
-    else
-        json_add(self->request, "expect", expect);
-    return 0;
+    return launch_gather(self->launch, client, self->request, &self->err) < 0 ? client->failure : 0;
 }
 
 static int connect_to_daemon(struct run_client *self)
@@ -151,7 +140,8 @@ static int submit(struct run_client *self)
         client->patience = options->reconnect;
     if (client->pool)
         json_add_text(self->request, "pool", client->pool);
-    json_add_number(self->request, "wait", to_seconds(self->wait));
+    if (!self->launch && options->wait != LAUNCH_NO_WAIT_GIVEN)
+        json_add_number(self->request, "wait", to_seconds(options->wait));
     cJSON *reply = client_call(client, json_copy(self->request), &self->err);
     if (!reply)
         return client->failure;
@@ -187,8 +177,6 @@ static void cancel(struct run_client *self)
 
 static void keep_result(struct run_client *self, cJSON *document)
 {
-    if (self->launch)
-        launch_amend(self->launch, document);
     cJSON_DeleteItemFromObjectCaseSensitive(document, "workers");
     run_source_take(&self->source, document);
     self->source.client = &self->client;
@@ -307,7 +295,6 @@ int run_client_execute(const struct run_client_options *options, const struct pl
     struct run_client self = {
         .options = options,
         .view = view ? view : &plain_view,
-        .wait = options->wait,
     };
     int status = prepare(&self, plan, argc, argv);
     if (status == 0)

@@ -10,7 +10,7 @@ const struct option_spec run_client_option_specs[] = {
     {"expect", .kind = OPTION_TEXT, FIELD(expect), .argument = "WHO",
      .help = "a host list, @FILE, or a count of ranks to wait for"},
     {"wait", .kind = OPTION_DURATION, FIELD(wait), .argument = "TIME",
-     .help = "how long to wait for workers (default: 60s)"},
+     .help = "how long to wait for workers (default: until none has come for 60s)"},
     {"timeout", .kind = OPTION_DURATION, FIELD(timeout), .argument = "TIME",
      .help = "how long a task may go without progress"},
     {"reconnect", .kind = OPTION_DURATION, FIELD(reconnect), .argument = "TIME",
@@ -29,7 +29,7 @@ const struct option_spec run_client_option_specs[] = {
 
 struct run_client_options run_client_options_default(void)
 {
-    return (struct run_client_options){.wait = SECONDS(60), .reconnect = SECONDS(120)};
+    return (struct run_client_options){.wait = LAUNCH_NO_WAIT_GIVEN, .reconnect = SECONDS(120)};
 }
 
 void run_client_options_free(struct run_client_options *options)

@@ -16,16 +16,25 @@
 #define BEAT_PERIOD SECONDS(1)
 #define TICK MILLISECONDS(100)
 #define CONNECT_TIMEOUT SECONDS(10)
+/* An unusable worker counts again after a pause that doubles each time. */
+#define FIRST_RECOUNT_PAUSE SECONDS(5)
+#define LONGEST_RECOUNT_PAUSE SECONDS(60)
 #define EXIT_TIMEOUT SECONDS(10) /* for the last acknowledgement, and for the ranks to go */
 
 struct agent {
     const struct agent_config *config;
     char id[17];
-    struct error unusable; /* empty unless the worker cannot run anything */
+    bool lacks_backend;
     struct uplink uplink;
     struct slot_owner owner;
     struct slot **slots;
-    int slot_count;
+    int slot_count; /* 0 while it is starting or unusable */
+
+    struct inventory count; /* of the GPUs, under way */
+    struct error unusable;  /* empty unless the last count failed */
+    bool count_awaited;     /* the daemon asked for it */
+    int64_t next_count, count_pause;
+    int most_devices; /* that a run's inventory has seen */
 
     char *run; /* NULL between runs */
     int runs_begun;
@@ -48,6 +57,7 @@ static void leave(struct agent *agent, int exit_status)
     agent->leaving = true;
     agent->leave_by = clock_now() + EXIT_TIMEOUT;
     agent->exit_status = exit_status;
+    inventory_cancel(&agent->count);
     inventory_cancel(&agent->inventory);
     for (int i = 0; i < agent->slot_count; i++)
         slot_release(agent->slots[i]);
@@ -79,11 +89,76 @@ static void post_held_ends(struct agent *agent)
         post(agent, end);
 }
 
+static void grow_slots(struct agent *agent, int count)
+{
+    agent->owner.setup.ranks = count;
+    agent->owner.setup.first_local_rank = agent->config->launcher.local_rank * count;
+    for (size_t have = (size_t)agent->slot_count; agent->slot_count < count; agent->slot_count++)
+        *ARRAY_PUSH(agent->slots, have) = slot_create(&agent->owner, agent->slot_count);
+    log_info("this worker has %d %s rank%s", count, agent->config->backend, count == 1 ? "" : "s");
+}
+
+static void describe_devices(const struct agent *agent, cJSON *message)
+{
+    json_add_integer(message, "ranks", agent->slot_count);
+    if (agent->unusable.text[0]) {
+        json_add_text(message, "error", agent->unusable.text);
+        json_add_text(message, "code", error_code_names[agent->unusable.code]);
+    } else if (agent->slot_count == 0) {
+        json_add_flag(message, "starting", true);
+    }
+}
+
+static void send_devices(struct agent *agent)
+{
+    cJSON *message = json_object();
+    json_add_text(message, "type", "devices");
+    describe_devices(agent, message);
+    uplink_send(&agent->uplink, message);
+    agent->count_awaited = false;
+}
+
+static void take_count(struct agent *agent, const cJSON *found)
+{
+    struct error before = agent->unusable;
+    int count = json_int(found, "device_count", 0);
+    agent->unusable = (struct error){0};
+    if (count > 0)
+        grow_slots(agent, count);
+    else
+        error_coded(&agent->unusable, json_choice(found, "code", error_code_names, ERROR_OTHER),
+                    "%s", json_text(found, "error", "no usable GPU"));
+    bool changed = !streq(before.text, agent->unusable.text);
+    if (count <= 0 && changed)
+        log_error("%s", agent->unusable.text);
+    if (count > 0 || changed || agent->count_awaited)
+        send_devices(agent);
+    agent->count_pause =
+        MIN_OF(MAX_OF(2 * agent->count_pause, FIRST_RECOUNT_PAUSE), LONGEST_RECOUNT_PAUSE);
+    agent->next_count = clock_now() + agent->count_pause;
+}
+
+/* Goes on beside joining, so that a driver that is slow to start does not make the host absent. */
+static void count_devices(struct agent *agent)
+{
+    if (agent->slot_count > 0 || agent->leaving)
+        return;
+    /* A process that is stuck in the driver outlives its kill, and they must not pile up. */
+    bool due = clock_now() >= agent->next_count && child_reap_discarded() == 0;
+    if (!agent->count.found && (due || agent->count_awaited))
+        inventory_start(&agent->count, &agent->owner.setup);
+    cJSON *found = inventory_poll(&agent->count);
+    if (found)
+        take_count(agent, found);
+    cJSON_Delete(found);
+}
+
 static void poll_inventory(struct agent *agent)
 {
     cJSON *data = inventory_poll(&agent->inventory);
     if (!data)
         return;
+    agent->most_devices = MAX_OF(agent->most_devices, json_int(data, "device_count", 0));
     cJSON *message = json_object();
     json_add_text(message, "type", "inventory");
     json_add_text(message, "run", agent->run);
@@ -130,13 +205,13 @@ static void send_join(struct agent *agent)
     json_add_text(join, "pool", config->pool);
     json_add_text(join, "version", PGSTORE_VERSION);
     json_add_text(join, "backend", config->backend);
-    json_add_integer(join, "ranks", agent->slot_count);
+    describe_devices(agent, join);
+    json_add_flag(join, "recounts", !config->ranks);
+    json_add_flag(join, "lacks_backend", agent->lacks_backend);
     json_add_flag(join, "share_gpu", config->share_gpu);
     json_add_flag(join, "once", config->once);
     if (config->inject)
         json_add_text(join, "inject", config->inject);
-    if (agent->unusable.text[0])
-        json_add_text(join, "error", agent->unusable.text);
     if (agent->run)
         json_add_text(join, "run", agent->run);
     launcher_describe(&config->launcher, join);
@@ -174,9 +249,8 @@ static void on_welcome(struct agent *agent, const cJSON *message)
     const struct agent_config *config = agent->config;
     agent->uplink.welcomed = true;
     agent->waiting_since = clock_now();
-    log_info("joined %s as %s, in pool %s, with %d %s rank%s",
-             address_format(&config->server, server), config->name, config->pool, agent->slot_count,
-             config->backend, agent->slot_count == 1 ? "" : "s");
+    log_info("joined %s as %s, in pool %s", address_format(&config->server, server), config->name,
+             config->pool);
     if (!agent->run || streq(agent->run, json_text(message, "run", NULL)))
         return;
     log_warn("run %s went on without this worker", agent->run);
@@ -194,6 +268,13 @@ static void on_refused(struct agent *agent, const cJSON *message)
 static void on_poll(struct agent *agent, const cJSON *message)
 {
     agent->next_beat = 0;
+}
+
+static void on_count(struct agent *agent, const cJSON *message)
+{
+    agent->count_awaited = true;
+    if (agent->slot_count > 0)
+        send_devices(agent);
 }
 
 static void on_task(struct agent *agent, const cJSON *task)
@@ -214,7 +295,7 @@ static void on_task(struct agent *agent, const cJSON *task)
             log_warn("the daemon has a task for local rank %d, which this worker lacks", index);
         }
     }
-    if (!agent->inventory_sent && !agent->inventory.found)
+    if (agent->slot_count > 0 && !agent->inventory_sent && !agent->inventory.found)
         inventory_start(&agent->inventory, &agent->owner.setup);
 }
 
@@ -240,8 +321,13 @@ static void on_release(struct agent *agent, const cJSON *message)
         return;
     log_info("run %s is over, with exit status %d", run, exit_status);
     end_run(agent);
-    if (agent->config->once)
+    if (agent->config->once) {
         leave(agent, exit_status);
+    } else if (!agent->config->ranks && agent->most_devices > agent->slot_count) {
+        /* Never fewer: a GPU that has gone must fail the next run, not drop out of it. */
+        grow_slots(agent, agent->most_devices);
+        send_devices(agent);
+    }
 }
 
 static const struct {
@@ -249,7 +335,7 @@ static const struct {
     void (*handle)(struct agent *agent, const cJSON *message);
 } handlers[] = {
     {"ack", on_ack},         {"task", on_task},       {"poll", on_poll},       {"stop", on_stop},
-    {"release", on_release}, {"welcome", on_welcome}, {"refused", on_refused},
+    {"release", on_release}, {"welcome", on_welcome}, {"refused", on_refused}, {"count", on_count},
 };
 
 static void on_daemon_lost(struct agent *agent, const struct error *err)
@@ -333,6 +419,7 @@ static void take_turn(struct agent *agent)
     consider_leaving(agent);
     if (agent->uplink.link)
         take_messages(agent);
+    count_devices(agent);
     poll_inventory(agent);
     for (int i = 0; i < agent->slot_count; i++)
         if (slot_poll(agent->slots[i]))
@@ -360,7 +447,8 @@ static bool is_finished(const struct agent *agent)
 static void wait_for_work(const struct agent *agent)
 {
     struct pollset pollset = {0};
-    int64_t deadline = clock_now() + (has_children(agent) ? TICK : BEAT_PERIOD);
+    int64_t deadline =
+        clock_now() + (has_children(agent) || agent->count.found ? TICK : BEAT_PERIOD);
     if (agent->uplink.welcomed)
         deadline = MIN_OF(deadline, agent->next_beat);
     if (!agent->leaving)
@@ -368,43 +456,33 @@ static void wait_for_work(const struct agent *agent)
     if (!agent->leaving && !agent->uplink.link && !has_children(agent))
         deadline = MIN_OF(deadline, agent->uplink.next_attempt);
     uplink_watch(&agent->uplink, &pollset);
+    inventory_watch(&agent->count, &pollset);
     inventory_watch(&agent->inventory, &pollset);
     for (int i = 0; i < agent->slot_count; i++)
         slot_watch(agent->slots[i], &pollset);
     signals_wait(&pollset, deadline);
 }
 
-/* A worker without a GPU still joins, with one rank, so that the run fails and says why. */
-static void create_slots(struct agent *agent)
+int agent_run(const struct agent_config *config, bool lacks_backend)
 {
-    const struct agent_config *config = agent->config;
-    struct setup *setup = &agent->owner.setup;
-    *setup = (struct setup){
+    struct agent agent = {.config = config,
+                          .lacks_backend = lacks_backend,
+                          .uplink.config = config,
+                          .held_ends = json_array()};
+    unsigned char id[sizeof agent.id / 2];
+    randombytes_buf(id, sizeof id);
+    sodium_bin2hex(agent.id, sizeof agent.id, id, sizeof id);
+    agent.owner = (struct slot_owner){.worker_id = agent.id, .report = on_report, .arg = &agent};
+    agent.owner.setup = (struct setup){
         .host = config->name,
         .backend = config->backend,
         .nccl = config->nccl,
         .share_gpu = config->share_gpu,
     };
-    int count = config->ranks ? config->ranks : inventory_count_devices(setup, &agent->unusable);
-    if (count < 0)
-        log_error("%s", agent->unusable.text);
-    agent->slot_count = setup->ranks = MAX_OF(count, 1);
-    setup->first_local_rank = config->launcher.local_rank * setup->ranks;
-    agent->slots = xcalloc((size_t)agent->slot_count, sizeof(struct slot *));
-    for (int i = 0; i < agent->slot_count; i++)
-        agent->slots[i] = slot_create(&agent->owner, i);
-}
-
-int agent_run(const struct agent_config *config)
-{
-    struct agent agent = {.config = config, .uplink.config = config, .held_ends = json_array()};
-    unsigned char id[sizeof agent.id / 2];
-    randombytes_buf(id, sizeof id);
-    sodium_bin2hex(agent.id, sizeof agent.id, id, sizeof id);
-    agent.owner = (struct slot_owner){.worker_id = agent.id, .report = on_report, .arg = &agent};
 
     signals_install();
-    create_slots(&agent);
+    if (config->ranks)
+        grow_slots(&agent, config->ranks);
     agent.waiting_since = clock_now();
     for (take_turn(&agent); !is_finished(&agent); take_turn(&agent))
         wait_for_work(&agent);

@@ -4,5 +4,5 @@
 
 #include "worker/agent/config.h"
 
-/* Returns the exit status, with no child left. */
-int agent_run(const struct agent_config *config);
+/* Returns the exit status, with no child left. `lacks_backend`: this build has not got it. */
+int agent_run(const struct agent_config *config, bool lacks_backend);

@@ -9,6 +9,14 @@
 
 /* Without persistence mode, the driver of a large host takes tens of seconds to start. */
 #define INVENTORY_TIMEOUT SECONDS(60)
+/* The count may be the first to wake it, and a host that fails it is left out. */
+#define COUNT_TIMEOUT SECONDS(120)
+
+static void add_error(cJSON *found, const struct error *err)
+{
+    json_add_text(found, "error", err->text);
+    json_add_text(found, "code", error_code_names[err->code]);
+}
 
 void inventory_start(struct inventory *inventory, const struct setup *setup)
 {
@@ -19,10 +27,10 @@ void inventory_start(struct inventory *inventory, const struct setup *setup)
     struct error err;
     inventory_cancel(inventory);
     inventory->found = json_object();
-    inventory->deadline = clock_now() + INVENTORY_TIMEOUT;
+    inventory->deadline = clock_now() + (setup->ranks ? INVENTORY_TIMEOUT : COUNT_TIMEOUT);
     if (environment_build(&request, &environment, &err) < 0 ||
         child_start(&inventory->child, ROLE_INVENTORY, setup, &environment, -1, &err) < 0)
-        json_add_text(inventory->found, "error", err.text);
+        add_error(inventory->found, &err);
     strings_free(&environment);
 }
 
@@ -63,12 +71,12 @@ cJSON *inventory_poll(struct inventory *inventory)
     if (!json_get(found, "device_count") && !json_get(found, "error")) {
         child_explain_end(&inventory->child, &how);
         if (gone)
-            json_add_textf(found, "error", "the process that asks the driver for its GPUs %s",
-                           how.text);
+            error_wrap(&how, "the process that asks the driver for its GPUs");
         else if (clock_now() >= inventory->deadline)
-            json_add_text(found, "error", "the driver did not list its GPUs in time");
+            error_coded(&how, ERROR_TIMEOUT, "the driver did not list its GPUs in time");
         else
             return NULL;
+        add_error(found, &how);
     }
     inventory->found = NULL;
     child_discard(&inventory->child);
@@ -80,22 +88,4 @@ void inventory_cancel(struct inventory *inventory)
     child_discard(&inventory->child);
     cJSON_Delete(inventory->found);
     inventory->found = NULL;
-}
-
-int inventory_count_devices(const struct setup *setup, struct error *err)
-{
-    struct inventory inventory = {0};
-    cJSON *found;
-    inventory_start(&inventory, setup);
-    while (!(found = inventory_poll(&inventory)) && !signals_stop_request()) {
-        struct pollset pollset = {0};
-        inventory_watch(&inventory, &pollset);
-        signals_wait(&pollset, clock_now() + MILLISECONDS(100));
-    }
-    int count = json_int(found, "device_count", -1);
-    if (count < 0)
-        error_set(err, "%s", json_text(found, "error", "interrupted"));
-    cJSON_Delete(found);
-    inventory_cancel(&inventory);
-    return count;
 }

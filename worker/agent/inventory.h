@@ -11,13 +11,12 @@ struct inventory {
     int64_t deadline;
 };
 
+/* With no ranks in the setup, it only counts the GPUs. */
 void inventory_start(struct inventory *inventory, const struct setup *setup);
 /* Settles for what is known by then. */
 void inventory_limit(struct inventory *inventory, int64_t deadline);
 void inventory_watch(const struct inventory *inventory, struct pollset *pollset);
-/* Never blocks. Returns the outcome once, with "device_count" or else "error"; otherwise NULL. */
+/* Never blocks. Returns the outcome once, with "device_count" or else "error" and perhaps its
+ * "code"; otherwise NULL. */
 cJSON *inventory_poll(struct inventory *inventory);
 void inventory_cancel(struct inventory *inventory);
-
-/* Blocks until the GPUs are counted, for a bounded time. */
-int inventory_count_devices(const struct setup *setup, struct error *err);

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proto/util/log.h"
 #include "tools/pgctl/launch/internal.h"
 
 #define SSH_VARIABLE "PGSTORE_LAUNCH_SSH"
@@ -21,10 +20,6 @@
     "{ eval \"$" SSH_VARIABLE "\" '\"$1\" \"$" REMOTE_VARIABLE " $1\"' 2>&1; echo \"" ENDED \
     "$?\"; } |\n"                                                                           \
     "while IFS= read -r line; do printf '" percent "s: " percent "s\\n' \"$1\" \"$line\"; done"
-
-enum {
-    MOST_REASONS_LOGGED = 20
-};
 
 static void append_worker_command(struct buf *script, const struct launch *launch, int ranks)
 {
@@ -168,21 +163,13 @@ static void note_failures(struct launch *launch)
         text = text_trim(text + 1);
         const char *earlier = map_get_text(&last_words, line);
         if (starts_with(text, ENDED))
-            free(map_put_text(&launch->failures, line, xstrdup(earlier ? earlier : text)));
+            launch_note_failure(launch, line, (int)strtol(text + strlen(ENDED), NULL, 10),
+                                earlier ? earlier : text);
         else if (*text)
             map_put_text(&last_words, line, text);
     }
     map_clear(&last_words, NULL);
     buf_free(&log);
-}
-
-static struct map index_by_host(const cJSON *workers)
-{
-    struct map joined = {0};
-    cJSON *worker;
-    cJSON_ArrayForEach(worker, workers)
-        map_put_text(&joined, json_text(worker, "host", ""), worker);
-    return joined;
 }
 
 static bool all_ended(const struct launch *launch)
@@ -196,7 +183,7 @@ static bool all_ended(const struct launch *launch)
 static bool is_complete(struct launch *launch, const cJSON *workers)
 {
     note_failures(launch);
-    struct map joined = index_by_host(workers);
+    struct map joined = launch_index_by_host(workers);
     size_t settled = 0;
     for (size_t i = 0; i < launch->hosts.count; i++) {
         const char *name = launch->hosts.at[i].name;
@@ -212,26 +199,16 @@ static cJSON *expectation(struct launch *launch, const cJSON *workers, struct er
         launch_blame(launch, "pdsh", &launch->children.at[launch->first_worker], err);
         return NULL;
     }
-    struct map joined = index_by_host(workers);
+    struct map joined = launch_index_by_host(workers);
     cJSON *hosts = json_array();
-    size_t missing = 0;
     for (size_t i = 0; i < launch->hosts.count; i++) {
         const char *name = launch->hosts.at[i].name;
         json_add_text(hosts, NULL, name);
-        if (map_get_text(&joined, name))
-            continue;
-        if (!map_get_text(&launch->failures, name))
-            map_put_text(&launch->failures, name,
-                         xstrdup("its worker did not join in time; can it reach this machine? "
-                                 "See --listen and --wait"));
-        if (++missing <= MOST_REASONS_LOGGED)
-            log_warn("%s could not be started: %s", name,
-                     (const char *)map_get_text(&launch->failures, name));
+        if (!map_get_text(&joined, name))
+            launch_note_failure(launch, name, -1, "its worker did not join in time");
     }
-    if (missing > MOST_REASONS_LOGGED)
-        log_warn("nor could %zu more hosts", missing - MOST_REASONS_LOGGED);
     map_clear(&joined, NULL);
     return hosts;
 }
 
-const struct launch_method launch_on_hosts = {start, is_complete, expectation};
+const struct launch_method launch_on_hosts = {start, is_complete, expectation, ARRIVALS_PATIENCE};

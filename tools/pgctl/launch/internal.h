@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/plan/hostlist.h"
+#include "proto/util/clock.h"
 #include "proto/util/map.h"
 #include "tools/pgctl/launch/child.h"
 #include "tools/pgctl/launch/launch.h"
@@ -10,6 +11,11 @@
  * line, an environment is closed to other users. */
 #define KEY_VARIABLE "PGSTORE_LAUNCH_KEY"
 
+/* Without --wait, waiting ends this long after the latest arrival, and in any case at the latter.
+ */
+#define ARRIVALS_PATIENCE SECONDS(60)
+#define LONGEST_DEFAULT_WAIT SECONDS(1800)
+
 /* One way to start workers. */
 struct launch_method {
     int (*start)(struct launch *launch, struct error *err);
@@ -17,6 +23,8 @@ struct launch_method {
     bool (*is_complete)(struct launch *launch, const cJSON *workers);
     /* What the run should expect, once waiting is over. */
     cJSON *(*expectation)(struct launch *launch, const cJSON *workers, struct error *err);
+    /* Without --wait, how long the first worker may take. */
+    int64_t first_arrival;
 };
 
 extern const struct launch_method launch_locally, launch_on_hosts, launch_by_launcher;
@@ -24,7 +32,8 @@ extern const struct launch_method launch_locally, launch_on_hosts, launch_by_lau
 struct launch {
     const struct launch_options *options;
     const struct launch_method *method;
-    int64_t wait;
+    int64_t began, wait; /* the latter at the most */
+    bool wait_given;
     char *key;
     char *pool;
     struct address server; /* no host: wherever each worker sees this machine */
@@ -42,7 +51,7 @@ struct launch {
     int64_t last_join;
 
     struct hostlist hosts;
-    struct map failures; /* from a host's name to why it could not be started */
+    struct map failures; /* from a host's name to its entry in a request's `launch_errors` */
 };
 
 /* Starts the private daemon, and sets `server` and `state`. */
@@ -53,6 +62,13 @@ void launch_remove_state(struct launch *launch);
 void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv);
 /* Appends shell code that sets $worker to pgworker: where it is here, or else on PATH. */
 void launch_script_find_worker(struct buf *script);
+/* Notes why a host could not be started, unless that is known. `status` is -1 if it has not ended.
+ */
+void launch_note_failure(struct launch *launch, const char *host, int status, const char *reason);
+/* From a host's name to one of its workers in a status document's. */
+struct map launch_index_by_host(const cJSON *workers);
+/* Adds `launch_errors` for the hosts that failed and have no worker, and returns how many. */
+size_t launch_report_failures(const struct launch *launch, const cJSON *workers, cJSON *request);
 /* Fails with `what`, how the child ended if it has, and what the log says about it. */
 int launch_blame(const struct launch *launch, const char *what,
                  const struct launched_process *child, struct error *err);

@@ -8,7 +8,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/model/verdict.h"
 #include "proto/util/clock.h"
 #include "proto/util/file.h"
 #include "tools/pgctl/interrupt.h"
@@ -18,7 +17,6 @@ static const int64_t GRACE = SECONDS(5);
 
 enum {
     LARGEST_KEY_FILE = 4096,
-    MOST_REASONS = 3,
 };
 
 static int open_channels(struct launch *launch, struct error *err)
@@ -114,7 +112,14 @@ struct launch *launch_start(const struct launch_options *options,
 {
     struct launch *launch = xcalloc(1, sizeof *launch);
     *launch = (struct launch){
-        .options = options, .wait = wait, .log = -1, .lifeline = {-1, -1}, .daemon_output = -1};
+        .options = options,
+        .began = clock_now(),
+        .wait = wait == LAUNCH_NO_WAIT_GIVEN ? LONGEST_DEFAULT_WAIT : wait,
+        .wait_given = wait != LAUNCH_NO_WAIT_GIVEN,
+        .log = -1,
+        .lifeline = {-1, -1},
+        .daemon_output = -1,
+    };
     if (options->local)
         launch->method = &launch_locally;
     else
@@ -148,20 +153,64 @@ static int failure_status(const struct launch *launch)
     return code == EXIT_USAGE || code == EXIT_NOT_EXECUTED ? EXIT_USAGE : EXIT_INCONCLUSIVE;
 }
 
-cJSON *launch_gather(struct launch *launch, struct client *client, int64_t deadline,
-                     bool told_whom_to_expect, struct error *err)
+static bool any_starting(const cJSON *workers)
 {
-    launch->told_whom_to_expect = told_whom_to_expect;
-    for (int64_t began = clock_now(); !interrupted();) {
+    const cJSON *worker;
+    cJSON_ArrayForEach(worker, workers)
+        if (streq(json_text(worker, "state", NULL), "starting"))
+            return true;
+    return false;
+}
+
+static bool is_out_of_time(const struct launch *launch, bool starting)
+{
+    int64_t now = clock_now();
+    if (now - launch->began >= launch->wait)
+        return true;
+    int64_t patience = launch->joined ? ARRIVALS_PATIENCE : launch->method->first_arrival;
+    return !launch->wait_given && !starting && now - launch->last_join >= patience;
+}
+
+/* A failed start costs no waiting: the daemon goes on with it only if more workers may come. */
+static int complete_request(struct launch *launch, const cJSON *workers, bool out_of_time,
+                            cJSON *request, struct error *err)
+{
+    cJSON *expect = launch->method->expectation(launch, workers, err);
+    if (!expect)
+        return -1;
+    if (launch->told_whom_to_expect)
+        cJSON_Delete(expect);
+    else
+        json_add(request, "expect", expect);
+    json_add_flag(request, "guessed_size", launch->guessed_size);
+
+    int64_t waited = clock_now() - launch->began;
+    json_add_number(request, "waited", to_seconds(waited));
+    size_t failed = launch_report_failures(launch, workers, request);
+    if (!launch->told_whom_to_expect || out_of_time || failed > 0)
+        json_add_number(request, "wait", 0);
+    else if (launch->wait_given)
+        json_add_number(request, "wait", to_seconds(MAX_OF(launch->wait - waited, 0)));
+    return 0;
+}
+
+int launch_gather(struct launch *launch, struct client *client, cJSON *request, struct error *err)
+{
+    launch->told_whom_to_expect = json_get(request, "expect") != NULL;
+    for (int64_t began = launch->last_join = clock_now(); !interrupted();) {
         children_reap(&launch->children);
         cJSON *workers = fetch_workers(client, err);
         if (!workers)
-            return NULL;
-        if (launch->method->is_complete(launch, workers) || clock_now() >= deadline) {
-            cJSON *expect = launch->method->expectation(launch, workers, err);
+            return -1;
+        if (cJSON_GetArraySize(workers) > launch->joined)
+            launch->last_join = clock_now();
+        launch->joined = cJSON_GetArraySize(workers);
+        bool starting = any_starting(workers), out_of_time = is_out_of_time(launch, starting);
+        if ((launch->method->is_complete(launch, workers) && !starting) || out_of_time) {
+            int status = complete_request(launch, workers, out_of_time, request, err);
             client->failure = failure_status(launch);
             cJSON_Delete(workers);
-            return expect;
+            return status;
         }
         cJSON_Delete(workers);
         /* Asking at this pace wastes at most a twentieth of the wait, however long that is. */
@@ -169,81 +218,12 @@ cJSON *launch_gather(struct launch *launch, struct client *client, int64_t deadl
         interrupt_pause(MIN_OF(MAX_OF(pause, MILLISECONDS(1)), SECONDS(1)));
     }
     client->failure = EXIT_INCONCLUSIVE;
-    error_set(err, "interrupted while the workers were starting");
-    return NULL;
+    return error_set(err, "interrupted while the workers were starting");
 }
 
-static void explain_absence(const struct launch *launch, cJSON *finding)
+static void delete_json(void *json)
 {
-    struct buf evidence = {0};
-    buf_puts(&evidence, json_text(finding, "evidence", ""));
-    cJSON *reasons = json_object();
-    int count = 0;
-    const cJSON *host;
-    cJSON_ArrayForEach(host, json_get(finding, "hosts")) {
-        const char *name = cJSON_GetStringValue(host);
-        const char *reason = name ? map_get_text(&launch->failures, name) : NULL;
-        if (!reason)
-            continue;
-        json_add_text(reasons, name, reason);
-        if (++count <= MOST_REASONS)
-            buf_printf(&evidence, "; %s could not be started: %s", name, reason);
-    }
-    if (count > 0) {
-        cJSON_DeleteItemFromObjectCaseSensitive(finding, "evidence");
-        json_add_text(finding, "evidence", buf_text(&evidence));
-        json_set(finding, "launch_errors", json_copy(reasons));
-    }
-    cJSON_Delete(reasons);
-    buf_free(&evidence);
-}
-
-static int count_latecomers(const cJSON *status)
-{
-    struct strings taken = {0};
-    const cJSON *worker;
-    cJSON_ArrayForEach(worker, json_get(status, "inventory"))
-        strings_add(&taken, json_text(worker, "worker", ""));
-    int late = 0;
-    cJSON_ArrayForEach(worker, json_get(status, "workers"))
-        late += !streq(json_text(worker, "state", NULL), "lost") &&
-                !strings_contain(&taken, json_text(worker, "worker", ""));
-    strings_free(&taken);
-    return late;
-}
-
-/* What was to be started and had no part in the run, or NULL. The caller frees it. */
-static char *name_untested(const struct launch *launch, const cJSON *status)
-{
-    for (size_t i = 0; i < launch->hosts.count; i++) {
-        const char *name = launch->hosts.at[i].name;
-        const char *failure = map_get_text(&launch->failures, name);
-        if (failure)
-            return xasprintf("%s could not be started: %s", name, failure);
-    }
-    int late = launch->guessed_size ? count_latecomers(status) : 0;
-    if (late == 0)
-        return NULL;
-    return xasprintf("%d of the launcher's workers joined too late to be tested; give --expect",
-                     late);
-}
-
-void launch_amend(const struct launch *launch, cJSON *status)
-{
-    cJSON *finding;
-    cJSON_ArrayForEach(finding, json_get(status, "findings"))
-        if (streq(json_text(finding, "kind", NULL), "absent"))
-            explain_absence(launch, finding);
-
-    struct result result = result_from_json(status);
-    bool passed = verdict_exit_status(&result, false) == EXIT_PASS;
-    result_free(&result);
-    char *reason = passed ? name_untested(launch, status) : NULL;
-    if (!reason)
-        return;
-    json_set(status, "verdict", cJSON_CreateString("inconclusive"));
-    json_set(status, "reason", cJSON_CreateString(reason));
-    free(reason);
+    cJSON_Delete(json);
 }
 
 static void close_if_open(int fd)
@@ -269,7 +249,7 @@ void launch_stop(struct launch *launch, bool released)
     close_if_open(launch->daemon_output);
     close_if_open(launch->log);
     hostlist_free(&launch->hosts);
-    map_clear(&launch->failures, free);
+    map_clear(&launch->failures, delete_json);
     free(launch->key);
     free(launch->pool);
     free(launch);

@@ -19,6 +19,9 @@ struct launch_options {
 extern const struct option_spec launch_option_specs[];
 extern const struct option_spec launch_worker_option_specs[];
 
+/* In place of a wait: for as long as workers keep arriving. */
+#define LAUNCH_NO_WAIT_GIVEN (-1)
+
 struct launch;
 
 bool launch_wanted(const struct launch_options *options);
@@ -26,18 +29,15 @@ bool launch_wanted(const struct launch_options *options);
 int launch_check(const struct launch_options *options, const struct client_options *connection,
                  struct error *err);
 
-/* Starts the processes and sets up `client` for their daemon and pool. Workers give up if no run
- * takes them within about `wait`. On failure, `client->failure` is the exit status. */
+/* Starts the processes and sets up `client` for their daemon and pool. `wait`, for the workers,
+ * counts from here. On failure, `client->failure` is the exit status. */
 struct launch *launch_start(const struct launch_options *options,
                             const struct client_options *connection, int64_t wait,
                             struct client *client, struct error *err);
-/* Waits until every worker has joined or failed, or until `deadline`. Returns what a run should
- * `expect`, or NULL, with `client->failure` set, if there is nothing to run on. */
-cJSON *launch_gather(struct launch *launch, struct client *client, int64_t deadline,
-                     bool told_whom_to_expect, struct error *err);
-/* Adds to a finished run's status what only its launch knows: why absent hosts could not be
- * started, and that a pass is none if it left some out. */
-void launch_amend(const struct launch *launch, cJSON *status);
+/* Waits until every worker is ready or has failed, or the wait is over. Then completes the `submit`
+ * request: whom to expect unless it says so, how much longer to wait, and who could not be started.
+ * Fails, with `client->failure` set, if there is nothing to run on. */
+int launch_gather(struct launch *launch, struct client *client, cJSON *request, struct error *err);
 /* Appends what the processes have printed. */
 void launch_read_log(const struct launch *launch, struct buf *out);
 /* Ends every process and waits for that. Workers `released` from a run get time to leave by

@@ -12,6 +12,12 @@
 /* Open MPI forwards only the variables that begin with its name. */
 #define MPI_KEY_VARIABLE "OMPI_" KEY_VARIABLE
 
+/* Our shell's word that there is no pgworker to become. The status, host and reason follow. */
+#define CANNOT_RUN "cannot run pgworker, status "
+
+/* Before any worker starts, a launcher may have to queue, or to fetch a container's image. */
+#define FIRST_ARRIVAL SECONDS(300)
+
 /* Where their number is unknown, workers are taken to be all there after this long without more. */
 static const int64_t QUIET_SPELL = SECONDS(3);
 
@@ -22,6 +28,9 @@ static void add_worker_shell(struct strings *argv)
     buf_puts(&script, "key=${" KEY_VARIABLE ":-${" MPI_KEY_VARIABLE
                       ":?the launcher must pass on the environment}}\n"
                       "unset " KEY_VARIABLE " " MPI_KEY_VARIABLE "\n"
+                      "said=$(\"$worker\" --version 2>&1 >/dev/null) || { status=$?\n"
+                      "echo \"" CANNOT_RUN "$status ${SLURMD_NODENAME:-$(uname -n)} $said\" >&2\n"
+                      "exit $status; }\n"
                       "exec \"$worker\" \"$@\" <<END\n$key\nEND\n");
     strings_add(argv, "/bin/sh");
     strings_add(argv, "-c");
@@ -72,21 +81,73 @@ static int count_launched(const cJSON *workers)
     return size;
 }
 
+/* The line is "STATUS HOST REASON". */
+static void note_our_failure(struct launch *launch, char *line)
+{
+    const char *status = strsep(&line, " "), *host = strsep(&line, " ");
+    if (line)
+        launch_note_failure(launch, host, (int)strtol(status, NULL, 10), line);
+}
+
+/* Of a task that ended before our shell ran, or after, only srun knows. The line goes on
+ * "HOSTLIST: tasks 1-2: Exited with exit code 127". */
+static void note_srun_failure(struct launch *launch, char *line)
+{
+    static const char exited[] = ": Exited with exit code ";
+    const char *status = strstr(line, exited), *names = strsep(&line, ":");
+    struct hostlist hosts = {0};
+    struct error ignored;
+    if (status && hostlist_parse(names, &hosts, &ignored) == 0) {
+        int number = (int)strtol(status + strlen(exited), NULL, 10);
+        char *reason = xasprintf("its task exited with status %d", number);
+        for (size_t i = 0; i < hosts.count; i++)
+            launch_note_failure(launch, hosts.at[i].name, number, reason);
+        free(reason);
+    }
+    hostlist_free(&hosts);
+}
+
+/* Returns how many hosts have failed and have no worker. */
+static int note_failures(struct launch *launch, const cJSON *workers)
+{
+    static const char srun[] = "srun: error: ";
+    struct buf log = {0};
+    launch_read_log(launch, &log);
+    char *rest = log.data;
+    for (char *line; (line = strsep(&rest, "\n")) && rest;) {
+        char *ours = strstr(line, CANNOT_RUN); /* a launcher may label its tasks' lines */
+        if (ours)
+            note_our_failure(launch, ours + strlen(CANNOT_RUN));
+        else if (starts_with(line, srun))
+            note_srun_failure(launch, line + strlen(srun));
+    }
+    buf_free(&log);
+
+    struct map joined = launch_index_by_host(workers);
+    int failed = 0;
+    MAP_FOREACH(entry, &launch->failures)
+        failed += !map_get_text(&joined, map_key(entry, NULL));
+    map_clear(&joined, NULL);
+    return failed;
+}
+
 static bool is_complete(struct launch *launch, const cJSON *workers)
 {
-    int joined = cJSON_GetArraySize(workers), size = count_launched(workers);
-    if (joined != launch->joined)
-        launch->last_join = clock_now();
-    launch->joined = joined;
+    int size = count_launched(workers), failed = note_failures(launch, workers);
     launch->guessed_size = size == 0 && !launch->told_whom_to_expect;
     if (launch->children.at[launch->first_worker].ended)
         return true;
-    if (launch->guessed_size)
-        return joined > 0 && clock_now() - launch->last_join >= QUIET_SPELL;
-    return joined >= MAX_OF(size, 1);
+    if (launch->joined == 0)
+        return false;
+    /* After a failure the daemon does not go on waiting, so the others get their time here. */
+    if (size == 0 && launch->told_whom_to_expect)
+        return failed == 0;
+    if (size == 0)
+        return clock_now() - launch->last_join >= QUIET_SPELL;
+    return launch->joined + failed >= size;
 }
 
-/* A count of ranks, in which a missing worker weighs as much as the largest. */
+/* A count of ranks, in which a worker that is missing or has none weighs as much as the largest. */
 static cJSON *expectation(struct launch *launch, const cJSON *workers, struct error *err)
 {
     int joined = cJSON_GetArraySize(workers);
@@ -95,11 +156,12 @@ static cJSON *expectation(struct launch *launch, const cJSON *workers, struct er
         return NULL;
     }
     double ranks = 0;
-    int most = 1;
+    int most = 1, without = 0;
     const cJSON *worker;
     cJSON_ArrayForEach(worker, workers) {
         int own = json_int(worker, "ranks", 0);
         ranks += own;
+        without += own == 0;
         most = MAX_OF(most, own);
     }
     if (launch->guessed_size)
@@ -111,7 +173,7 @@ static cJSON *expectation(struct launch *launch, const cJSON *workers, struct er
         log_warn("only %d of the launcher's %d workers joined", joined, joined + missing);
         ranks += (double)missing * most;
     }
-    return cJSON_CreateNumber(MAX_OF(ranks, 1));
+    return cJSON_CreateNumber(ranks + (double)without * most);
 }
 
-const struct launch_method launch_by_launcher = {start, is_complete, expectation};
+const struct launch_method launch_by_launcher = {start, is_complete, expectation, FIRST_ARRIVAL};

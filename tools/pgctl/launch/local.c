@@ -56,4 +56,4 @@ static cJSON *expectation(struct launch *launch, const cJSON *workers, struct er
     return hosts;
 }
 
-const struct launch_method launch_locally = {start, is_complete, expectation};
+const struct launch_method launch_locally = {start, is_complete, expectation, ARRIVALS_PATIENCE};

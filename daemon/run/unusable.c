@@ -1,0 +1,112 @@
+#include "daemon/run/unusable.h"
+
+#include <stdlib.h>
+
+#include "daemon/analysis/known_errors.h"
+#include "proto/plan/hostlist.h"
+
+static const struct known_error not_built = {
+    .cause = "not_built",
+    .advice = "Install a pgworker that was built with this backend; pgworker --version lists them. "
+              "To try pgstore without GPUs, use --backend cpu."};
+static const struct known_error unexplained = {
+    .advice = "Check nvidia-smi, the driver and the NCCL library as the worker sees them. To try "
+              "pgstore without GPUs, use --backend cpu."};
+
+static const struct known_error *explain(const struct worker *worker)
+{
+    if (worker->error_code == ERROR_LIMIT)
+        return known_error_of_code(ERROR_LIMIT);
+    /* Counting GPUs involves no other host, whatever the words suggest. */
+    const struct known_error *known = known_error_find(worker->error);
+    if (known && known->blame != BLAME_NETWORK && known->blame != BLAME_PEER)
+        return known;
+    return worker->lacks_backend ? &not_built : &unexplained;
+}
+
+/* A fault that no worker escapes lies in the job or its container. */
+static bool share_one_cause(const struct candidates *candidates)
+{
+    for (size_t i = 0; i < candidates->present_count; i++)
+        if (!candidates->present[i]->error ||
+            explain(candidates->present[i]) != explain(candidates->present[0]))
+            return false;
+    return true;
+}
+
+struct same_error {
+    const struct worker *first;
+    struct strings hosts;
+};
+
+static void report_error(const struct same_error *same, bool everywhere, struct findings *findings)
+{
+    const struct known_error *known = explain(same->first);
+    bool of_job = everywhere || same->first->error_code == ERROR_LIMIT;
+    const struct finding_draft draft = {
+        FINDING_CONFIG,        SEVERITY_FAIL,         of_job ? SCOPE_JOB : SCOPE_HOST,
+        .hosts = &same->hosts, .cause = known->cause, .advice = known->advice};
+    struct buf hosts = {0};
+    hostlist_format(&hosts, (const char *const *)same->hosts.at, same->hosts.count);
+    findings_add(findings, &draft, "the worker on %s cannot run anything: %s%s%s", buf_text(&hosts),
+                 same->first->error, known->meaning ? "; usual cause: " : "",
+                 known->meaning ? known->meaning : "");
+    buf_free(&hosts);
+}
+
+/* One finding for each distinct error. */
+static void report_errors(const struct candidates *candidates, struct findings *findings)
+{
+    struct map by_error = {0};
+    for (size_t i = 0; i < candidates->present_count; i++) {
+        const struct worker *worker = candidates->present[i];
+        if (!worker->error)
+            continue;
+        struct same_error *same = map_get_text(&by_error, worker->error);
+        if (!same) {
+            same = xcalloc(1, sizeof *same);
+            same->first = worker;
+            map_put_text(&by_error, worker->error, same);
+        }
+        strings_add(&same->hosts, worker->host);
+    }
+    bool everywhere = share_one_cause(candidates);
+    MAP_FOREACH(entry, &by_error) {
+        struct same_error *same = map_value(entry);
+        report_error(same, everywhere, findings);
+        strings_free(&same->hosts);
+    }
+    map_clear(&by_error, free);
+}
+
+static void report_other_backends(const struct candidates *candidates, const char *backend,
+                                  struct findings *findings)
+{
+    struct strings odd = {0};
+    const char *other = NULL;
+    for (size_t i = 0; i < candidates->present_count; i++) {
+        const struct worker *worker = candidates->present[i];
+        if (worker_has_ranks(worker) && !streq(worker->backend, backend)) {
+            strings_add(&odd, worker->host);
+            other = worker->backend;
+        }
+    }
+    if (!other)
+        return;
+    const struct finding_draft draft = {FINDING_CONFIG, SEVERITY_FAIL, SCOPE_JOB, .hosts = &odd,
+                                        .advice =
+                                            "Give every worker of a pool the same --backend."};
+    struct buf hosts = {0};
+    hostlist_format(&hosts, (const char *const *)odd.at, odd.count);
+    findings_add(findings, &draft, "the worker on %s has the %s backend, and the run has %s",
+                 buf_text(&hosts), other, backend);
+    buf_free(&hosts);
+    strings_free(&odd);
+}
+
+void unusable_report(const struct candidates *candidates, const char *backend,
+                     struct findings *findings)
+{
+    report_errors(candidates, findings);
+    report_other_backends(candidates, backend, findings);
+}

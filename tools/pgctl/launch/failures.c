@@ -1,0 +1,54 @@
+/* The hosts that could not be started. What that means for the run is the daemon's to say. */
+#include "proto/util/log.h"
+#include "tools/pgctl/launch/internal.h"
+
+enum {
+    LONGEST_REASON = 300,
+    MOST_REASONS_LOGGED = 20,
+};
+
+void launch_note_failure(struct launch *launch, const char *host, int status, const char *reason)
+{
+    /* This comes from other programs' output, and must not get the request refused. */
+    struct error ignored;
+    if (map_get_text(&launch->failures, host) || hostlist_check_name(host, &ignored) < 0 ||
+        map_count(&launch->failures) >= HOSTLIST_MAX_HOSTS)
+        return;
+    struct buf text = {0};
+    text_append_utf8(&text, reason, strnlen(reason, LONGEST_REASON));
+    cJSON *failure = json_object();
+    json_add_text(failure, "reason", buf_text(&text));
+    if (status >= 0 && status <= 255)
+        json_add_integer(failure, "status", status);
+    map_put_text(&launch->failures, host, failure);
+    buf_free(&text);
+}
+
+struct map launch_index_by_host(const cJSON *workers)
+{
+    struct map joined = {0};
+    cJSON *worker;
+    cJSON_ArrayForEach(worker, workers)
+        map_put_text(&joined, json_text(worker, "host", ""), worker);
+    return joined;
+}
+
+size_t launch_report_failures(const struct launch *launch, const cJSON *workers, cJSON *request)
+{
+    struct map joined = launch_index_by_host(workers);
+    cJSON *errors = json_add_object(request, "launch_errors");
+    size_t count = 0;
+    MAP_FOREACH(entry, &launch->failures) {
+        const char *host = map_key(entry, NULL);
+        if (map_get_text(&joined, host))
+            continue;
+        json_add(errors, host, json_copy(map_value(entry)));
+        if (++count <= MOST_REASONS_LOGGED)
+            log_warn("%s could not be started: %s", host,
+                     json_text(map_value(entry), "reason", ""));
+    }
+    if (count > MOST_REASONS_LOGGED)
+        log_warn("nor could %zu more hosts", count - MOST_REASONS_LOGGED);
+    map_clear(&joined, NULL);
+    return count;
+}
