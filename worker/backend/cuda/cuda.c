@@ -1,5 +1,6 @@
 #include "worker/backend/cuda/cuda.h"
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -44,6 +45,16 @@ static void describe_library(struct library_info *info)
     format_cuda_version(CUDART_VERSION, info->runtime_version);
 }
 
+/* The driver's codes are the runtime's. */
+static cudaError_t start_driver(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    int (*init)(unsigned flags) = NULL;
+    if (driver)
+        *(void **)&init = dlsym(driver, "cuInit");
+    return init ? (cudaError_t)init(0) : cudaSuccess;
+}
+
 static int device_count(struct error *err)
 {
     int count = 0;
@@ -51,7 +62,10 @@ static int device_count(struct error *err)
     if (result != cudaErrorInsufficientDriver)
         return cuda_check(result, "no usable GPU", err) < 0 ? -1 : count;
 
-    /* CUDA gives this result, and blames the driver's age, also when there is none. */
+    /* CUDA gives this result, and blames the driver's age, also when there is none, or one that
+     * refuses even to tell its version. */
+    if (cuda_check(start_driver(), "no usable GPU", err) < 0)
+        return -1;
     struct library_info info;
     describe_library(&info);
     if (!*info.driver_api_version)
