@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, alive, wait_until
 from harness.scripted import ScriptedDaemon
+from harness.standins import counting_from
 
 
 @pytest.fixture
@@ -358,9 +359,25 @@ def test_a_missing_key_file_is_an_error_once_there_is_a_daemon(cluster, daemon):
 
 def test_a_cuda_worker_without_a_gpu_says_so(cluster, daemon):
     cluster.spawn(BUILD / "pgworker", "--name", "node1", env={"CUDA_VISIBLE_DEVICES": ""})
-    join = daemon.accept().hear("join")
+    session = daemon.accept()
+    join = session.hear("join")
     assert join["backend"] == "cuda"
-    assert join["error"]
+    assert (session.hear("devices") if join.get("starting") else join)["error"]
+
+
+@pytest.mark.parametrize(("seen", "ranks"), [(1, 2), (3, 3)])
+def test_a_worker_takes_up_gpus_that_appear_and_drops_none(cluster, daemon, seen, ranks):
+    count = cluster.folder / "count"
+    cluster.spawn(BUILD / "pgworker", "--name", "node1", env=counting_from(cluster, count))
+    session = daemon.welcome()
+    count.write_text('{"device_count": 2}\n')
+    assert session.hear("devices")["ranks"] == 2
+    count.write_text(f'{{"device_count": {seen}}}\n')
+    session.assign(1)
+    session.hear("inventory")
+    session.tell("release", run="r1", exit_status=0)
+    session.tell("count")
+    assert session.hear("devices")["ranks"] == ranks
 
 
 def test_a_launchers_task_is_one_rank_with_the_launchers_numbers(cluster, daemon):

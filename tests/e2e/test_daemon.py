@@ -85,8 +85,9 @@ def test_an_absent_host_is_named_and_the_others_are_tested(cluster):
     assert outcome.status == 1, outcome
     result = outcome.json
     (finding,) = findings(result)
-    assert (finding["kind"], finding["hosts"], finding["waiting"]) == ("absent", ["node3"], "0-1")
-    assert (result["tested"], result["exclude"]) == ("node[1-2]", "node3")
+    assert (finding["kind"], finding["hosts"]) == ("absent", ["node3"])
+    assert not finding.get("waiting")
+    assert (result["tested"], result["exclude"], result["avoid"]) == ("node[1-2]", "", "node3")
 
 
 def test_runs_queue_for_shared_workers_and_pools_keep_jobs_apart(cluster):

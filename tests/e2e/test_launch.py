@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -124,7 +125,28 @@ def test_a_launcher_s_worker_that_comes_too_late_spoils_the_pass(cluster):
     pgctl = cluster.start_pgctl("run", "soak", "--set", "soak.duration=4s", "--json", *flags)
     pgctl.expect(r"soak \(step")
     (cluster.folder / "go").write_text("\n")
-    assert pgctl.wait() == 3 and "too late" in json.loads(pgctl.stdout)["reason"]
+    assert pgctl.wait() == 3
+    result = json.loads(pgctl.stdout)
+    assert "too late" in result["reason"] and result["untested"] == "b"
+    assert [(f["kind"], f["cause"], f["hosts"]) for f in findings(result)] == [
+        ("absent", "late", ["b"])
+    ]
+
+
+@pytest.mark.slow
+def test_workers_that_keep_arriving_are_waited_for_beyond_a_minute(cluster):
+    task = 'PMI_RANK={0} PMI_SIZE=3 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1 "$@" --name n{0} &'
+    flags = launch_script(cluster, "\nsleep 32\n".join(task.format(rank) for rank in range(3)))
+    outcome = cluster.run("mapping", *flags, timeout=200)
+    assert (outcome.status, outcome.json["tested"]) == (0, "n[0-2]"), outcome
+
+
+def test_the_wait_for_workers_is_part_of_the_run(cluster):
+    result = cluster.run(
+        "mapping", *launch_script(cluster, 'sleep 2; "$@" &'), "--expect", "1"
+    ).json
+    started, ended = (datetime.fromisoformat(result[key][:19]) for key in ("started", "ended"))
+    assert (ended - started).total_seconds() >= 2
 
 
 def test_a_count_that_is_met_does_not_hide_a_host_that_was_not_started(cluster):
@@ -134,10 +156,66 @@ def test_a_count_that_is_met_does_not_hide_a_host_that_was_not_started(cluster):
         '[ "$1" = a ] || { echo no route; exit 255; }\n'
         'exec sh -c "$2"\n'
     )
-    flags = ["--ssh", f"sh {login}", "--backend", "cpu", "--listen", "127.0.0.1", "--expect", "1"]
+    flags = ["--ssh", f"sh {login}", "--backend", "cpu", "--expect", "1"]
+    flags += ["--server", cluster.start_daemon().address]
     assert cluster.run("mapping", "--hosts", "a", *flags).status == 0
     outcome = cluster.run("mapping", "--hosts", "a,b", *flags)
     assert (outcome.status, outcome.json["reason"]) == (3, "b could not be started: no route")
+    assert (outcome.json["untested"], findings(outcome.json)[0]["kind"]) == ("b", "absent")
+    stored = cluster.status(outcome.json["run"])
+    stored.pop("workers", None)
+    assert stored == outcome.json
+
+
+FAULTY_LOGIN = """while [ $# -gt 2 ]; do shift; done
+case $1 in
+keyless) echo "me@$1: Permission denied (publickey)."; exit 255;;
+nologin) echo "This account is currently not available."; exit 1;;
+typo) echo "ssh: Could not resolve hostname $1: Name or service not known"; exit 255;;
+down) echo "ssh: connect to host $1 port 22: No route to host"; exit 255;;
+bare) exec sh -c no-such-pgworker;;
+esac
+exec sh -c "$2"
+"""
+
+
+def test_each_cause_of_a_failed_start_has_its_own_finding(cluster):
+    login = cluster.folder / "login"
+    login.write_text(FAULTY_LOGIN)
+    flags = ["--ssh", f"sh {login}", "--backend", "cpu", "--listen", "127.0.0.1"]
+    outcome = cluster.run("mapping", "--hosts", "good,keyless,nologin,typo,down,bare", *flags)
+    found = {finding["cause"]: finding for finding in findings(outcome.json)}
+    assert {cause: (f["scope"], f["hosts"]) for cause, f in found.items()} == {
+        "login": ("job", ["keyless", "nologin"]),
+        "name": ("job", ["typo"]),
+        "not_installed": ("job", ["bare"]),
+        "unreachable": ("host", ["down"]),
+    }
+    assert len({finding["advice"] for finding in findings(outcome.json)}) == 4
+    assert "publickey" in found["login"]["launch_errors"]["keyless"]
+    assert (outcome.status, outcome.json["exclude"]) == (1, "")
+    assert outcome.json["avoid"] == outcome.json["untested"] == "bare,down,keyless,nologin,typo"
+
+    nobody = cluster.run("mapping", "--hosts", "keyless,down", *flags).json
+    assert (nobody["verdict"], nobody["exclude"], nobody["avoid"]) == ("fail", "", "")
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        'echo "srun: error: n[2-3]: tasks 1-2: Exited with exit code 127" >&2',
+        # As on hosts where pgworker is neither at its path nor on PATH.
+        'script=$(printf %s "$3" | sed "s|^worker=[^;]*|worker=/missing|"); shift 3\n'
+        'for n in n2 n3; do SLURMD_NODENAME=$n PATH=/missing /bin/sh -c "$script" "$@"; done',
+    ],
+    ids=["srun says so", "the shell says so"],
+)
+def test_a_launcher_s_hosts_that_lack_pgworker_are_told_so_at_once(cluster, failure):
+    first = 'PMI_RANK=0 PMI_SIZE=3 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1 "$@" --name n1 &\n'
+    flags = launch_script(cluster, first + failure)
+    result = cluster.run("mapping", *flags, "--expect", "n[1-3]", "--wait", "1h").json
+    assert [(f["cause"], f["scope"]) for f in findings(result)] == [("not_installed", "job")]
+    assert (result["tested"], result["exclude"], result["avoid"]) == ("n1", "", "n[2-3]")
 
 
 def interrupt_when_running(pgctl, number, processes, ranks):
@@ -194,6 +272,7 @@ def test_hosts_from_a_file_one_of_which_cannot_start(net_cluster, way):
     [absent] = findings(outcome.json)
     assert (absent["kind"], absent["hosts"]) == ("absent", ["node3"])
     assert "Connection refused" in absent["evidence"]
+    assert (absent["cause"], absent["scope"]) == ("unreachable", "host")
     assert re.search("node3 could not be started: .*Connection refused", outcome.stderr)
     if way == "ipv6":
         assert "[fd77::1]" in (net_cluster.folder / "out/logs/launch.log").read_text()

@@ -7,6 +7,7 @@ import shutil
 import pytest
 from harness import BUILD, findings, step, wait_until
 from harness.pytorch import TORCH_PYTHON
+from harness.standins import build_unready_driver, counting_from
 
 SWEEP = {"probe": "collective", "min_bytes": "4K", "max_bytes": "4K"}
 
@@ -47,6 +48,88 @@ def test_a_cuda_worker_without_a_gpu_fails_the_run(cluster):
         outcome = cluster.run("check", "--local", *flags, env={"CUDA_VISIBLE_DEVICES": ""})
         assert outcome.status == 1, outcome
         assert "cuda" in findings(outcome.json)[0]["evidence"].lower()
+
+
+def has_cuda(cluster):
+    return "cuda" in cluster.call(BUILD / "pgworker", "--version").stdout.split("backends:")[1]
+
+
+def start_counting_worker(cluster, answer=None):
+    cluster.start_daemon()
+    count = cluster.folder / "count"
+    if answer:
+        count.write_text(answer + "\n")
+    cluster.spawn(BUILD / "pgworker", "--name", "node1", env=counting_from(cluster, count))
+    return count
+
+
+def wait_for_state(cluster, state, ranks):
+    def reached():
+        return [(w["state"], w["ranks"]) for w in cluster.status()["workers"]] == [(state, ranks)]
+
+    wait_until(reached, f"a worker that is {state}", timeout=60)
+
+
+def test_a_worker_joins_before_its_driver_answers_and_a_run_waits_for_it(cluster):
+    count = start_counting_worker(cluster)
+    wait_for_state(cluster, "starting", 0)
+    hurried = cluster.run("mapping", "--expect", "node1", "--wait", "100ms").json
+    assert [(f["kind"], f["cause"]) for f in findings(hurried)] == [("absent", "starting")]
+
+    pgctl = cluster.start_pgctl("run", "mapping")
+    wait_until(lambda: "count their GPUs" in (cluster.status()["reason"] or ""), "the run to wait")
+    count.write_text('{"device_count": 2}\n')
+    pgctl.wait()
+    assert (cluster.status()["world_size"], findings(cluster.status(), "absent")) == (2, [])
+
+
+def test_a_launched_run_waits_for_the_count(cluster):
+    daemon = cluster.start_daemon()
+    count = cluster.folder / "count"
+    flags = ["--local", "--server", daemon.address, "--pool", "default"]
+    pgctl = cluster.start_pgctl("run", "mapping", *flags, env=counting_from(cluster, count))
+    wait_for_state(cluster, "starting", 0)
+    count.write_text('{"device_count": 2}\n')
+    pgctl.wait()
+    assert (cluster.status()["world_size"], findings(cluster.status(), "absent")) == (2, [])
+
+
+@pytest.mark.parametrize("asked", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_worker_that_found_no_gpu_counts_again(cluster, asked):
+    count = start_counting_worker(cluster, '{"error": "system not yet initialized"}')
+    wait_for_state(cluster, "unusable", 0)
+    count.write_text('{"device_count": 2}\n')
+    if asked:
+        assert cluster.run("mapping").json["world_size"] == 2
+    wait_for_state(cluster, "idle", 2)
+
+
+def test_a_limit_that_stops_the_count_is_the_job_s(cluster):
+    cluster.start(1)
+    cluster.spawn("prlimit", "--nofile=8", BUILD / "pgworker", "--name", "node2")
+    [found] = findings(cluster.run("mapping", "--expect", "node[1-2]").json)
+    assert (found["cause"], found["scope"], found["hosts"]) == ("limit", "job", ["node2"])
+
+
+def test_a_driver_that_is_not_ready_points_at_fabric_manager(cluster):
+    if not has_cuda(cluster):
+        pytest.skip("built without CUDA")
+    driver = build_unready_driver(cluster.folder / "driver")
+    path = f"{driver.parent}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    result = cluster.run("mapping", "--local", env={"LD_LIBRARY_PATH": path}).json
+    [found] = findings(result)
+    if "cannot load NCCL" in found["evidence"]:
+        pytest.skip("no NCCL")
+    assert (found["cause"], found["scope"]) == ("fabric_manager", "job")
+    assert "nvidia-fabricmanager" in found["advice"]
+    assert (result["exclude"], result["avoid"]) == ("", "")
+
+
+def test_a_worker_built_without_cuda_is_told_so(cluster):
+    if has_cuda(cluster):
+        pytest.skip("built with CUDA")
+    [found] = findings(cluster.run("mapping", "--local").json)
+    assert found["cause"] == "not_built" and "nvidia-smi" not in found["advice"]
 
 
 def test_ipv6(net_cluster):

@@ -22,6 +22,19 @@ def build_nccl(folder, version):
     return _build("nccl.c", folder / "libnccl.so.2", f"-DVERSION={version}")
 
 
+def build_unready_driver(folder):
+    return _build("cuda.c", folder / "libcuda.so.1")
+
+
+def counting_from(cluster, path):
+    """Variables for a worker whose count of GPUs is the line in that file, once there is one."""
+    return {
+        "LD_PRELOAD": _build("count.c", path.parent / "libcount.so"),
+        "ASAN_OPTIONS": cluster.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
+        "STANDIN_COUNT": path,
+    }
+
+
 def build_nfs(folder):
     return _build("nfs.c", folder / "libnfs.so", "-D_FILE_OFFSET_BITS=64")
 

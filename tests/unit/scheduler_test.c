@@ -64,10 +64,10 @@ static void an_absent_host_is_named_and_the_run_goes_on_without_it(void **state)
     end_task(three, "ok");
     settle();
     assert_string_equal(findings_of(run), "absent fail host: n2");
-    assert_string_equal(json_text(json_get(status_of(run), "findings")->child, "waiting", ""),
-                        "0-1");
+    assert_string_equal(json_text(json_get(status_of(run), "findings")->child, "waiting", ""), "");
     assert_string_equal(field_of(run, "verdict"), "fail");
-    assert_string_equal(field_of(run, "exclude"), "n2");
+    assert_string_equal(field_of(run, "exclude"), "");
+    assert_string_equal(field_of(run, "avoid"), "n2");
     assert_string_equal(field_of(run, "untested"), "n2");
     assert_string_equal(field_of(run, "tested"), "n[1,3]");
     assert_null(heard(unasked, "task"));
@@ -135,6 +135,109 @@ static void unusable_workers_and_other_backends_fail_the_run_and_are_released(vo
     assert_string_equal(field_of(run, "untested"), "a,c");
     assert_null(heard(stray, "task"));
     assert_int_equal(json_int(heard(bad, "release"), "exit_status", -1), EXIT_FAIL);
+}
+
+static void a_lost_worker_is_reported_beside_an_absent_host_or_a_shortfall(void **state)
+{
+    join("a");
+    hang_up(join_with("a2", "'host':'a',"));
+    const char *named = submit("'expect':['a','b'],'wait':0,");
+    assert_string_equal(findings_of(named), "absent fail host: b; absent warn host: a");
+
+    join_with("c", "'pool':'p',");
+    hang_up(join_with("d", "'pool':'p',"));
+    const char *counted = submit("'pool':'p','expect':3,'wait':0,");
+    assert_string_equal(findings_of(counted), "absent fail job:; absent warn host: d");
+}
+
+#define STARTING "'starting':true,'ranks':0,"
+#define UNREADY "'ranks':0,'error':'no usable GPU: system not yet initialized',"
+
+static void without_a_wait_a_run_waits_while_workers_arrive_or_count(void **state)
+{
+    const char *run = submit("'expect':['a','b','c'],'wait':null,");
+    pass_time(SECONDS(50));
+    join("a");
+    pass_time(SECONDS(50));
+    struct peer *slow = join_with("b", STARTING);
+    pass_time(SECONDS(100));
+    assert_string_equal(field_of(run, "state"), "waiting");
+    say(slow, "{'type':'devices','ranks':2}");
+    settle();
+    assert_string_equal(findings_of(run), "absent fail host: c");
+    assert_int_equal(json_int(status_of(run), "world_size", 0), 3);
+}
+
+static void the_wait_for_a_worker_that_never_counts_has_a_limit(void **state)
+{
+    join("a");
+    join_with("b", STARTING);
+    const char *run = submit("'wait':null,'waited':1790,");
+    assert_string_equal(field_of(run, "state"), "waiting");
+    pass_time(SECONDS(11));
+    assert_string_equal(findings_of(run), "absent warn job: b");
+    assert_string_equal(field_of(run, "untested"), "b");
+}
+
+static void an_unusable_worker_counts_again_once_for_each_run(void **state)
+{
+    struct peer *a = join_with("a", UNREADY "'recounts':true,");
+    settle();
+    const char *first = submit("");
+    assert_non_null(heard(a, "count"));
+    say(a, "{" UNREADY "'type':'devices'}");
+    settle();
+    assert_string_equal(field_of(first, "verdict"), "fail");
+    const char *second = submit("");
+    say(a, "{'type':'devices','ranks':1}");
+    settle();
+    assert_string_equal(run_of(a), second);
+}
+
+static const char *cause_of(const char *run, int index)
+{
+    return json_text(cJSON_GetArrayItem(json_get(status_of(run), "findings"), index), "cause", "");
+}
+
+static void a_fault_of_one_host_is_avoided_and_one_of_all_is_not(void **state)
+{
+    join_with("a", UNREADY);
+    join_with("b", UNREADY);
+    const char *all = submit("");
+    assert_string_equal(findings_of(all), "config fail job: a b");
+    assert_string_equal(field_of(all, "avoid"), "");
+
+    join_with("c", "'ranks':8,");
+    const char *some = submit("'expect':24,");
+    assert_string_equal(findings_of(some), "config fail host: a b");
+    assert_string_equal(cause_of(some, 0), "fabric_manager");
+    assert_string_equal(field_of(some, "avoid"), "a,b");
+    assert_string_equal(field_of(some, "exclude"), "");
+}
+
+static void a_limit_or_a_missing_backend_gets_its_own_advice(void **state)
+{
+    join("a");
+    join_with("b", "'error':'x','code':'limit',");
+    join_with("c", "'error':'y','lacks_backend':true,");
+    const char *run = submit("");
+    assert_string_equal(findings_of(run), "config fail job: b; config fail host: c");
+    assert_string_equal(cause_of(run, 0), "limit");
+    assert_string_equal(cause_of(run, 1), "not_built");
+}
+
+static void a_host_that_was_not_started_spoils_the_pass_across_a_restart(void **state)
+{
+    join("a");
+    const char *run = submit("'expect':['a'],'launch_errors':{'b':{'reason':'no','status':127}},");
+    restart_scheduler();
+    struct peer *a = join("a");
+    settle();
+    end_task(a, "ok");
+    settle();
+    assert_string_equal(findings_of(run), "absent warn job: b");
+    assert_string_equal(field_of(run, "verdict"), "inconclusive");
+    assert_string_equal(field_of(run, "reason"), "b could not be started: no");
 }
 
 static void runs_on_disjoint_workers_go_at_once_and_others_in_turn(void **state)
@@ -237,6 +340,10 @@ static void bad_requests_are_explained_and_start_nothing(void **state)
         {"'type':'submit','expect':[]", "\"expect\""},
         {"'type':'submit','expect':['a b']", "\"expect\""},
         {"'type':'submit','wait':1e99", "\"wait\""},
+        {"'type':'submit','launch_errors':[]", "\"launch_errors\""},
+        {"'type':'submit','launch_errors':{'a b':{'reason':'x'}}", "\"launch_errors\""},
+        {"'type':'submit','launch_errors':{'a':7}", "\"reason\""},
+        {"'type':'submit','launch_errors':{'a':{'reason':'x','status':256}}", "\"status\""},
         {"'type':'submit','pool':''", "pool"},
         {"'type':'submit','baseline':{}", "\"baseline\""},
         {"'type':'status','run':'x','hold':5", "no run \"x\""},
@@ -285,6 +392,13 @@ int main(void)
         SIM_TEST(a_lost_worker_is_warned_of_until_it_is_replaced),
         SIM_TEST(a_host_that_lost_one_of_its_workers_is_not_called_tested),
         SIM_TEST(unusable_workers_and_other_backends_fail_the_run_and_are_released),
+        SIM_TEST(a_lost_worker_is_reported_beside_an_absent_host_or_a_shortfall),
+        SIM_TEST(without_a_wait_a_run_waits_while_workers_arrive_or_count),
+        SIM_TEST(the_wait_for_a_worker_that_never_counts_has_a_limit),
+        SIM_TEST(an_unusable_worker_counts_again_once_for_each_run),
+        SIM_TEST(a_fault_of_one_host_is_avoided_and_one_of_all_is_not),
+        SIM_TEST(a_limit_or_a_missing_backend_gets_its_own_advice),
+        SIM_TEST(a_host_that_was_not_started_spoils_the_pass_across_a_restart),
         SIM_TEST(runs_on_disjoint_workers_go_at_once_and_others_in_turn),
         SIM_TEST(a_worker_with_once_serves_one_run_and_is_not_missed),
         SIM_TEST(cancelling_stops_the_ranks_and_is_inconclusive),
