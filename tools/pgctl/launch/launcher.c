@@ -28,7 +28,7 @@ static void add_worker_shell(struct strings *argv)
     buf_puts(&script, "key=${" KEY_VARIABLE ":-${" MPI_KEY_VARIABLE
                       ":?the launcher must pass on the environment}}\n"
                       "unset " KEY_VARIABLE " " MPI_KEY_VARIABLE "\n"
-                      "said=$(\"$worker\" --version 2>&1 >/dev/null) || { status=$?\n"
+                      "said=$(\"$worker\" --version 2>&1) || { status=$?\n"
                       "echo \"" CANNOT_RUN "$status ${SLURMD_NODENAME:-$(uname -n)} $said\" >&2\n"
                       "exit $status; }\n"
                       "exec \"$worker\" \"$@\" <<END\n$key\nEND\n");
