@@ -106,7 +106,7 @@ def test_a_worker_that_found_no_gpu_counts_again(cluster, asked):
 
 def test_a_limit_that_stops_the_count_is_the_job_s(cluster):
     cluster.start(1)
-    cluster.spawn("prlimit", "--nofile=8", BUILD / "pgworker", "--name", "node2")
+    cluster.spawn("prlimit", "--nofile=6", BUILD / "pgworker", "--name", "node2")
     [found] = findings(cluster.run("mapping", "--expect", "node[1-2]").json)
     assert (found["cause"], found["scope"], found["hosts"]) == ("limit", "job", ["node2"])
 
