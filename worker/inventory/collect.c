@@ -124,8 +124,10 @@ int inventory_main(void)
         return EXIT_USAGE;
     }
     collector.fields = json_object();
-    if (collect_all(&collector, &err) < 0)
+    if (collect_all(&collector, &err) < 0) {
         json_add_text(collector.fields, "error", err.text);
+        json_add_text(collector.fields, "code", error_code_names[err.code]);
+    }
     send_fields(&collector);
     cJSON_Delete(collector.fields);
     link_close(collector.agent);
