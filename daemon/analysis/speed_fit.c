@@ -109,14 +109,17 @@ bool speed_fit_confirms(const struct speed_fit *fit, double deficit, int tests, 
     return deficit >= student_bound(RISK / pow(candidates, RISK_POWER), fit->freedom) * error;
 }
 
-/* Had a unit been slow, its retests would have added to the timings, as they do here. */
+/* The noise is an estimate, and is taken to be one of its own errors higher. Had a unit been slow,
+ * its retests would have added to the timings, as they do here. */
 double speed_fit_detectable(const struct speed_fit *fit, int candidates)
 {
+    const struct speed_fit likely = {.noise =
+                                         fit->noise * (1 + 1 / sqrt(2 * MAX_OF(fit->freedom, 1)))};
     double error =
-        fit->noise * sqrt(1.0 / SUSPECT_TESTS + 1.0 / MAX_OF(fit->count, SUSPECT_TESTS / 2));
+        likely.noise * sqrt(1.0 / SUSPECT_TESTS + 1.0 / MAX_OF(fit->count, SUSPECT_TESTS / 2));
     double chance =
         student_bound(RISK / pow(candidates, RISK_POWER), MAX_OF(fit->freedom, FREEDOM_IF_MILD));
-    return MAX_OF(least_fault(fit), chance * error) + DETECTION_ERRORS * error;
+    return MAX_OF(least_fault(&likely), chance * error) + DETECTION_ERRORS * error;
 }
 
 /* A path to a doubted partner would be slow whatever this unit is like. */

@@ -23,7 +23,7 @@ double speed_fit_doubt(const struct speed_fit *fit);
 /* Whether a mean deficit over `tests` timings both matters and is beyond chance, given that it is
  * the worst of so many candidates. */
 bool speed_fit_confirms(const struct speed_fit *fit, double deficit, int tests, int candidates);
-/* The deficit that one of so many units must have to be confirmed in nine runs of ten. */
+/* The deficit that one of so many units must have to be confirmed in four runs of five. */
 double speed_fit_detectable(const struct speed_fit *fit, int candidates);
 
 struct speed_class {

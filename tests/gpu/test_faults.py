@@ -31,3 +31,11 @@ def test_a_duplicate_gpu_is_named_before_nccl_starts(gpu_cluster):
     workers[1].stop()
     outcome = gpu_cluster.run([SHORT_SOAK], "--expect", "1")
     assert outcome.status == 0, outcome
+
+
+@pytest.mark.parametrize("plan", ["mapping", "check"])
+def test_a_rank_that_skips_a_call_is_named_without_a_timeout(gpu_cluster, plan):
+    outcome = gpu_cluster.run_local(plan, "--inject", "skip:rank=2")
+    assert outcome.status == 1, outcome
+    (finding,) = findings(outcome.json)
+    assert (finding["kind"], finding["ranks"], finding["confirmed"]) == ("behind", [2], True)

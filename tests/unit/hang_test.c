@@ -34,10 +34,11 @@ static void describe_call(cJSON *call, int number, int count)
     json_add_text(call, "type", "float");
 }
 
-static cJSON *set_phase(int rank, const char *phase)
+static cJSON *set_phase(int rank, const char *activity, const char *phase)
 {
     cJSON_Delete(states[rank]);
     states[rank] = json_object();
+    json_add_text(states[rank], "activity", activity);
     json_add_text(states[rank], "phase", phase);
     return states[rank];
 }
@@ -45,7 +46,8 @@ static cJSON *set_phase(int rank, const char *phase)
 /* The rank has entered calls up to `entered`, each of `count` elements. Returns its group. */
 static cJSON *set_calls(int rank, int completed, int entered, int count)
 {
-    cJSON *group = json_add_object(json_add_array(set_phase(rank, "busy"), "groups"), NULL);
+    cJSON *group =
+        json_add_object(json_add_array(set_phase(rank, "working", "busy"), "groups"), NULL);
     json_add_text(group, "name", "0/0");
     json_add_integer(group, "size", SIZE);
     json_add_integer(group, "completed", completed);
@@ -68,11 +70,11 @@ static void set_fate(int rank, enum rank_fate fate, const char *reason)
     ranks[rank].reason = reason;
 }
 
-/* Ends the first task of a run on four hosts so, and notes what the judge wants next. */
+/* Ends the first task of a run on four hosts so, and notes what the planner wants next. */
 static void expect(bool timed_out, const char *findings)
 {
     struct sim *sim = sim_create(SIZE, 1, 1);
-    struct plan *plan = sim_plan("{\"steps\": [{\"probe\": \"soak\"}]}");
+    struct plan *plan = sim_plan("{\"timeout\": 60, \"steps\": [{\"probe\": \"soak\"}]}");
     struct planner *planner = planner_create(&sim->cluster, plan, false, NULL);
     planner_next_round(planner);
     for (int rank = 0; rank < SIZE; rank++)
@@ -115,7 +117,7 @@ static void each_loss_is_named_by_its_kind(void **state)
     assert_string_equal(finding_text(result, 2, "waiting"), "2");
 }
 
-static void what_befalls_every_host_excludes_none(void **state)
+static void what_happens_to_every_host_excludes_none(void **state)
 {
     for (int rank = 0; rank < SIZE; rank++)
         set_fate(rank, FATE_SILENT, NULL);
@@ -155,11 +157,11 @@ static void a_rank_that_never_entered_is_behind(void **state)
 {
     all_enter(6, 7);
     set_calls(1, 6, 6, 256);
-    set_phase(3, "opening device 0");
+    set_phase(3, "starting", "opening device 0");
     expect(true, "behind fail host 1");
 
     all_enter(0, 1);
-    set_phase(3, "opening device 0");
+    set_phase(3, "starting", "opening device 0");
     expect(true, "behind fail host 3");
     assert_contains(finding_text(result, 0, "evidence"), "all_reduce 1");
     assert_contains(finding_text(result, 0, "evidence"), "opening device 0");
@@ -187,11 +189,11 @@ static void a_rank_that_waits_in_an_earlier_call_is_not_behind(void **state)
 static void a_rank_stuck_before_any_call_is_behind(void **state)
 {
     for (int rank = 0; rank < SIZE; rank++)
-        set_phase(rank, "asking the driver about the GPU");
+        set_phase(rank, "working", "asking the driver about the GPU");
     expect(true, "");
     set_fate(0, FATE_FINISHED, NULL);
     set_fate(1, FATE_FINISHED, NULL);
-    set_phase(2, "waiting for the other ranks");
+    set_phase(2, "waiting", "meeting the other ranks");
     expect(true, "behind fail host 3");
 }
 
@@ -199,7 +201,7 @@ static void the_minority_is_the_mismatch(void **state)
 {
     all_enter(4, 5);
     set_calls(0, 4, 5, 128);
-    expect(true, "mismatch fail host 0");
+    expect(true, "mismatch fail job 0");
     assert_contains(finding_text(result, 0, "evidence"), "entered all_reduce of 128 float");
     assert_contains(finding_text(result, 0, "evidence"), "entered all_reduce of 256 float");
 
@@ -214,7 +216,85 @@ static void a_mismatch_is_found_in_a_call_that_the_culprit_finished(void **state
     all_enter(4, 5);
     cJSON *group = set_calls(1, 5, 6, 256);
     describe_call(json_add_object(json_add_array(group, "finished"), NULL), 5, 128);
-    expect(true, "mismatch fail host 1");
+    expect(true, "mismatch fail job 1");
+}
+
+static void a_mismatch_is_the_programs_and_each_odd_call_is_told(void **state)
+{
+    all_enter(4, 5);
+    set_calls(0, 4, 5, 128);
+    expect(true, "mismatch fail job 0");
+    assert_string_equal(json_text(result, "exclude", NULL), "");
+    assert_string_equal(json_text(result, "avoid", NULL), "");
+
+    struct sim *sim = sim_create(5, 1, 1);
+    struct rank_outcome outcomes[5] = {0};
+    for (int rank = 0; rank < 5; rank++) {
+        set_calls(0, 4, 5, rank < 2 ? 64 << rank : 256);
+        outcomes[rank].state = rank_state_from_json(states[0]);
+    }
+    struct findings found = {&sim->cluster};
+    struct symptom symptom = {0};
+    const struct ranks *everyone = &cluster_rail_of(&sim->cluster, 0)->ranks;
+    hang_explain(&(struct hang_evidence){everyone, outcomes, "soak", SECONDS(5)}, &found, &symptom);
+    assert_int_equal(found.count, 1);
+    assert_string_equal(found.at->evidence,
+                        "as call 5, rank 0 entered all_reduce of 64 float, rank 1 entered "
+                        "all_reduce of 128 float, but ranks 2-4 entered all_reduce of 256 float");
+    for (int rank = 0; rank < 5; rank++)
+        rank_state_free(&outcomes[rank].state);
+    findings_free(&found);
+    symptom_free(&symptom);
+    sim_destroy(sim);
+}
+
+static void only_the_activity_says_who_waits(void **state)
+{
+    all_enter(0, 1);
+    set_phase(3, "connecting", "anything at all");
+    expect(true, "");
+    set_phase(3, "waiting", "anything at all");
+    expect(true, "");
+    set_phase(3, "working", "waiting for nothing");
+    expect(true, "behind fail host 3");
+}
+
+static void a_limit_is_the_jobs_however_it_ends_the_rank(void **state)
+{
+    all_enter(1, 2);
+    set_fate(0, FATE_ERROR, "the peer is gone");
+    for (enum rank_fate fate = FATE_ERROR; fate <= FATE_DIED; fate++) {
+        set_fate(1, fate, "something unheard of");
+        ranks[1].code = ERROR_LIMIT;
+        expect(false, "config fail job 1");
+        assert_string_equal(finding_text(result, 0, "cause"), "limit");
+        assert_string_equal(json_text(result, "avoid", NULL), "");
+    }
+}
+
+static void an_nvlink_error_of_several_hosts_is_located_first(void **state)
+{
+    static const char error[] = "uncorrectable NVLink error detected during the execution";
+    all_enter(1, 2);
+    set_fate(1, FATE_ERROR, error);
+    expect(false, "hardware fail host 1");
+    assert_string_equal(json_text(result, "exclude", NULL), "n1");
+
+    set_fate(2, FATE_ERROR, error);
+    expect(false, "");
+    assert_string_equal(next_probe, "pairs");
+}
+
+static void a_harmless_warning_hides_no_later_one(void **state)
+{
+    all_enter(1, 2);
+    set_fate(1, FATE_ERROR, "unhandled cuda error");
+    json_add_text(states[1], "warning", "something harmless");
+    cJSON *warnings = json_add_array(states[1], "warnings");
+    json_add_text(warnings, NULL, "something harmless");
+    json_add_text(warnings, NULL, "Cuda failure 'uncorrectable ECC error encountered'");
+    expect(false, "hardware fail host 1");
+    assert_string_equal(json_text(result, "exclude", NULL), "n1");
 }
 
 static void nonsense_from_an_agent_names_nobody(void **state)
@@ -236,7 +316,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(survivors_errors_accuse_nobody, clean_up),
         cmocka_unit_test_teardown(each_loss_is_named_by_its_kind, clean_up),
-        cmocka_unit_test_teardown(what_befalls_every_host_excludes_none, clean_up),
+        cmocka_unit_test_teardown(what_happens_to_every_host_excludes_none, clean_up),
         cmocka_unit_test_teardown(an_error_of_all_ends_the_run_with_its_text, clean_up),
         cmocka_unit_test_teardown(a_warning_says_whose_error_it_is, clean_up),
         cmocka_unit_test_teardown(a_rank_that_never_entered_is_behind, clean_up),
@@ -246,6 +326,11 @@ int main(void)
         cmocka_unit_test_teardown(the_minority_is_the_mismatch, clean_up),
         cmocka_unit_test_teardown(a_mismatch_is_found_in_a_call_that_the_culprit_finished,
                                   clean_up),
+        cmocka_unit_test_teardown(a_mismatch_is_the_programs_and_each_odd_call_is_told, clean_up),
+        cmocka_unit_test_teardown(only_the_activity_says_who_waits, clean_up),
+        cmocka_unit_test_teardown(a_limit_is_the_jobs_however_it_ends_the_rank, clean_up),
+        cmocka_unit_test_teardown(an_nvlink_error_of_several_hosts_is_located_first, clean_up),
+        cmocka_unit_test_teardown(a_harmless_warning_hides_no_later_one, clean_up),
         cmocka_unit_test_teardown(nonsense_from_an_agent_names_nobody, clean_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

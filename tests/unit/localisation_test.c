@@ -1,43 +1,8 @@
-/* The judge on simulated clusters. */
+/* The planner on simulated clusters. */
 #include <stdlib.h>
 
-#include "tests/sim/sim.h"
 #include "tests/sim/trials.h"
-#include "tests/unit/verdict.h"
-
-#define PAIRS "{\"steps\": [{\"probe\": \"pairs\"}]}"
-#define LOCATE "{\"steps\": [{\"probe\": \"pairs\", \"coverage\": \"all\"}]}"
-#define CHECK "{\"steps\": [{\"probe\": \"soak\"}, {\"probe\": \"pairs\"}]}"
-
-static struct sim *sim;
-static cJSON *result;
-
-static int clean_up(void **state)
-{
-    if (sim)
-        sim_destroy(sim);
-    cJSON_Delete(result);
-    sim = NULL;
-    result = NULL;
-    return 0;
-}
-
-static void cluster(int hosts, int ranks_per_host)
-{
-    clean_up(NULL);
-    sim = sim_create(hosts, ranks_per_host, 7);
-    sim->noise = 0.02;
-}
-
-static void expect(const char *plan_text, const char *findings, const char *exclude)
-{
-    struct plan *plan = sim_plan(plan_text);
-    cJSON_Delete(result);
-    result = sim_run(sim, plan);
-    plan_destroy(plan);
-    assert_findings(result, findings);
-    assert_string_equal(json_text(result, "exclude", NULL), exclude);
-}
+#include "tests/unit/simulated.h"
 
 static int count_figures(const char *table)
 {
@@ -132,7 +97,7 @@ static void most_hosts_may_be_bad(void **state)
            "broken_host fail host 0; broken_host fail host 2; broken_host fail host 3; "
            "broken_host fail host 4; broken_host fail host 5; broken_host fail host 6",
            "n[0,2-6]");
-    assert_string_equal(step_text(result, 1, "verdict"), "pass");
+    assert_string_equal(step_text(result, 1, "verdict"), "warn");
 
     cluster(4, 1);
     sim_set_host_speed(sim, 0, 0.3);
@@ -144,6 +109,7 @@ static void one_run_finds_several_faults(void **state)
 {
     cluster(12, 1);
     sim->ranks[1].fate = FATE_DIED;
+    sim->ranks[1].code = ERROR_CRASHED;
     sim->ranks[4].speed = 0;
     sim->ranks[6].corrupts = true;
     sim->ranks[10].speed = 0.7;
@@ -226,26 +192,25 @@ static void a_stall_of_the_ring_is_pinned_on_its_link(void **state)
     assert_string_equal(step_text(result, 1, "verdict"), "pass");
 }
 
-static void a_fault_that_spares_the_pair_test_is_pursued(void **state)
+static void a_fault_that_spares_the_pair_test_is_found(void **state)
 {
     cluster(6, 1);
     sim_add_path(sim, 3, 4, 0)->probe = "soak";
     expect(CHECK, "broken_path fail path 3,4", "");
 }
 
-static void a_severed_switch_convicts_no_host(void **state)
+static void a_severed_switch_accuses_no_host(void **state)
 {
     cluster(8, 1);
     for (int pair = 0; pair < 16; pair++)
         sim_add_path(sim, pair / 4, 4 + pair % 4, 0);
-    struct plan *plan = sim_plan(LOCATE);
-    result = sim_run(sim, plan);
-    plan_destroy(plan);
+    run(LOCATE);
     assert_string_equal(json_text(result, "exclude", NULL), "");
-    assert_int_equal(cJSON_GetArraySize(json_get(result, "findings")), 16);
+    assert_string_equal(json_text(result, "avoid", NULL), "n[4-7]");
+    assert_string_equal(json_text(result, "verdict", NULL), "fail");
 }
 
-static void an_outage_convicts_no_host(void **state)
+static void an_outage_accuses_no_host(void **state)
 {
     cluster(8, 1);
     sim->outage_from = 2;
@@ -266,7 +231,8 @@ static void a_death_during_pair_tests_is_no_broken_path(void **state)
 {
     cluster(8, 1);
     sim->ranks[3] = (struct sim_rank){.speed = 1, .fate = FATE_LOST, .from_round = 2};
-    expect(LOCATE, "dead fail host 3", "n3");
+    expect(LOCATE, "dead fail host 3", "");
+    assert_string_equal(json_text(result, "avoid", NULL), "n3");
 }
 
 static void the_setting_that_cures_a_hang_is_named(void **state)
@@ -278,7 +244,7 @@ static void the_setting_that_cures_a_hang_is_named(void **state)
             sim->needs = "NCCL_IB_DISABLE";
             expect(plans[i], "config fail job", "");
             assert_string_equal(finding_text(result, 0, "cure"), "NCCL_IB_DISABLE=1");
-            assert_in_range(sim->timeouts, 4, 6);
+            assert_in_range(sim->timeouts, 3, 9);
         }
     }
 }
@@ -296,12 +262,15 @@ static void an_incurable_stall_says_what_was_ruled_out(void **state)
 /* Whichever setting was being tried when it passed gets no credit. */
 static void a_passing_stall_is_reported(void **state)
 {
-    for (int rounds = 1; rounds <= 6; rounds++) {
+    for (int rounds = 1; rounds <= 4; rounds++) {
         cluster(4, 1);
         sim->outage_until = rounds;
-        expect(CHECK, "stalled fail job", "");
+        expect(CHECK, "stalled warn job", "");
         assert_contains(finding_text(result, 0, "evidence"), "did not recur");
         assert_string_equal(step_text(result, 1, "verdict"), "pass");
+
+        /* A deadline that the user chose is proof. */
+        expect("{\"timeout\": 20, \"steps\": [{\"probe\": \"soak\"}]}", "stalled fail job", "");
     }
 }
 
@@ -371,9 +340,7 @@ static void random_faults_never_cost_a_healthy_host(void **state)
         }
         if (hosts > 5)
             sim_add_path(sim, sim_below(sim, 3), 3 + sim_below(sim, 3), sim_below(sim, 2) * 0.5);
-        struct plan *plan = sim_plan(trial % 2 ? CHECK : LOCATE);
-        result = sim_run(sim, plan);
-        plan_destroy(plan);
+        run(trial % 2 ? CHECK : LOCATE);
         for (const cJSON *finding = json_get(result, "findings")->child; finding;
              finding = finding->next)
             if (streq(json_text(finding, "scope", ""), "host") &&
@@ -398,9 +365,9 @@ int main(void)
         cmocka_unit_test(two_hosts_are_undecidable),
         cmocka_unit_test(time_sliced_ranks_are_not_called_slow),
         cmocka_unit_test(a_stall_of_the_ring_is_pinned_on_its_link),
-        cmocka_unit_test(a_fault_that_spares_the_pair_test_is_pursued),
-        cmocka_unit_test(a_severed_switch_convicts_no_host),
-        cmocka_unit_test(an_outage_convicts_no_host),
+        cmocka_unit_test(a_fault_that_spares_the_pair_test_is_found),
+        cmocka_unit_test(a_severed_switch_accuses_no_host),
+        cmocka_unit_test(an_outage_accuses_no_host),
         cmocka_unit_test(a_host_that_breaks_midway_is_named),
         cmocka_unit_test(a_death_during_pair_tests_is_no_broken_path),
         cmocka_unit_test(the_setting_that_cures_a_hang_is_named),

@@ -9,6 +9,8 @@ unit_tests = {
   'server': daemon,
   'localisation': sim,
   'hang': sim,
+  'proof': sim,
+  'model': daemon,
   'known_errors': daemon,
   'plan': proto,
   'hostlist': proto,

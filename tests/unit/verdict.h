@@ -1,4 +1,4 @@
-/* Assertions on what the judge adds to a result. */
+/* Assertions on a result. */
 #pragma once
 
 #include "proto/util/json.h"
