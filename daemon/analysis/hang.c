@@ -380,7 +380,8 @@ static void report_behind(const struct hang_evidence *hang, struct findings *fin
            &evidence);
 }
 
-static void name_behind(const struct hang_evidence *hang, struct findings *findings)
+static void name_behind(const struct hang_evidence *hang, struct findings *findings,
+                        struct symptom *symptom)
 {
     struct ranks behind = {0}, hosts = {0}, victims = {0};
     struct buf awaited = {0};
@@ -393,6 +394,14 @@ static void name_behind(const struct hang_evidence *hang, struct findings *findi
         cluster_ranks_on(findings->cluster, hosts.at[i], &behind, &accused);
         report_behind(hang, findings, &accused, &victims, buf_text(&awaited));
         ranks_free(&accused);
+    }
+    symptom->behind = behind.count > 0;
+    if (symptom->behind) {
+        struct buf headline = {0};
+        buf_printf(&headline, "%s hung in %s, waiting for ", hang->work, buf_text(&awaited));
+        cluster_name_ranks(&headline, findings->cluster, &behind);
+        text_replace(&symptom->headline, buf_text(&headline));
+        buf_free(&headline);
     }
     ranks_free(&behind);
     ranks_free(&hosts);
@@ -448,10 +457,8 @@ void hang_explain(const struct hang_evidence *evidence, struct findings *finding
         name_mismatch(evidence, findings, symptom);
     if (findings->count == 0 && !symptom->mismatched)
         name_own_errors(evidence, findings, symptom);
-    if (findings->count == 0 && !symptom->mismatched && evidence->waited) {
-        name_behind(evidence, findings);
-        symptom->behind = findings->count > 0;
-    }
+    if (findings->count == 0 && !symptom->mismatched && evidence->waited)
+        name_behind(evidence, findings, symptom);
     if (findings->count > 0)
         text_replace(&symptom->account, findings->at->evidence);
 }
