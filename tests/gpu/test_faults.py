@@ -39,3 +39,11 @@ def test_a_rank_that_skips_a_call_is_named_without_a_timeout(gpu_cluster, plan):
     assert outcome.status == 1, outcome
     (finding,) = findings(outcome.json)
     assert (finding["kind"], finding["ranks"], finding["confirmed"]) == ("behind", [2], True)
+
+
+def test_a_hang_in_the_first_call_is_traced_to_the_setting_that_cures_it(gpu_cluster):
+    outcome = gpu_cluster.run_local("mapping", "--inject", "hang-unless=NCCL_NET_GDR_LEVEL")
+    assert outcome.status == 1, outcome
+    (finding,) = findings(outcome.json)
+    assert (finding["kind"], finding["cure"]) == ("config", "NCCL_NET_GDR_LEVEL=LOC")
+    assert outcome.json["exclude"] == ""

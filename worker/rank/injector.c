@@ -74,10 +74,18 @@ static void crash(struct injector *injector, struct collective *call, struct str
     raise(SIGSEGV);
 }
 
-/* The rank enters the call like its peers, and the call never starts on the device. */
-static void hang(struct injector *injector, struct collective *call, struct stream *stream)
+static void block_stream(const struct injector *injector, struct stream *stream)
 {
     occupy(injector, 2 * injector->context->timeout, stream);
+}
+
+/* The rank enters the call like its peers, and the call never ends on the device. Connecting waits
+ * for the device, so the first call is enqueued first, or it would look like a slow start. */
+static void hang(struct injector *injector, struct collective *call, struct stream *stream)
+{
+    injector->blocks_after = injector->calls == 1;
+    if (!injector->blocks_after)
+        block_stream(injector, stream);
 }
 
 static void (*const effects[])(struct injector *, struct collective *, struct stream *) = {
@@ -96,13 +104,15 @@ static void before_call(void *arg, struct collective *call, struct stream *strea
     }
 }
 
-/* A flipped bit spoils one call, not every later one that sends the same buffer. */
 static void after_call(void *arg, const struct collective *call, struct stream *stream)
 {
     struct injector *injector = arg;
+    /* A flipped bit spoils one call, not every later one that sends the same buffer. */
     if (injector->flipped)
         flip(injector, call, stream);
-    injector->flipped = false;
+    if (injector->blocks_after)
+        block_stream(injector, stream);
+    injector->flipped = injector->blocks_after = false;
 }
 
 static void slow_start(void *arg)

@@ -10,7 +10,8 @@ struct injector {
     const struct probe_context *context;
     struct pg_hooks hooks;
     int64_t calls, injected;
-    bool flipped; /* the call under way has a bit to flip back */
+    bool flipped;      /* the call under way has a bit to flip back */
+    bool blocks_after; /* its stream is to be blocked once it is enqueued */
     size_t bit;
 };
 
