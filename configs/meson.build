@@ -5,7 +5,6 @@ install_data(
   install_dir: get_option('prefix') / 'lib/systemd/system',
 )
 install_data('kubernetes.yaml', 'pgstore-check.sbatch', install_dir: data / 'pgstore')
-install_data('pgstore-check.sbatch', install_dir: data / 'pgstore')
 install_subdir('plans', install_dir: data / 'pgstore')
 foreach name : programs.keys()
   install_data('completion.bash', rename: name, install_dir: data / 'bash-completion/completions')

@@ -331,8 +331,8 @@ static bool has_run_long_enough(const struct task *task)
 }
 
 struct task_trouble {
-    bool culprit;  /* some rank's fate explains a failure */
-    bool doubtful; /* or would, if its agent's answer does not take it back */
+    bool culprit; /* some rank's fate explains a failure */
+    bool suspect; /* or would, if its agent's answer does not take it back */
     bool errors;
     bool in_doubt;   /* a rank that has not ended is not known to be alive */
     bool unanswered; /* an agent that is not yet silent owes an answer */
@@ -347,7 +347,7 @@ static struct task_trouble find_trouble(const struct task *task)
         for (size_t i = share->first; i < share->first + share->count; i++) {
             enum rank_fate fate = current_fate(&task->ranks[i], worker);
             trouble.culprit |= fate == FATE_DIED || fate == FATE_LOST;
-            trouble.doubtful |= fate == FATE_FROZEN || fate == FATE_SILENT;
+            trouble.suspect |= fate == FATE_FROZEN || fate == FATE_SILENT;
             trouble.errors |= fate == FATE_ERROR;
             trouble.in_doubt |= fate == FATE_UNFINISHED && !task->ranks[i].state.beating;
             trouble.unanswered |= fate == FATE_UNFINISHED && worker->beats == share->beats_at_poll;
@@ -372,7 +372,7 @@ bool task_review(struct task *task)
     int64_t waited = now(task) - task->polled_at;
     if (trouble.culprit)
         return !trouble.unanswered || waited >= POLL_PATIENCE;
-    if (trouble.doubtful)
+    if (trouble.suspect)
         return waited >= POLL_PATIENCE;
     if (task->waited && !trouble.unanswered && !trouble.in_doubt)
         return true;

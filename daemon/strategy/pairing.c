@@ -93,8 +93,8 @@ static int cost_as_known_good(const struct pair_log *record, int unit, int candi
     return record->units[candidate].health != HEALTH_CLEAR;
 }
 
-/* With no witness free, the best hope of a pass is a partner that it has passed with before, and
- * failing that, one that it has not tried. */
+/* With no healthy partner free, the best hope of a pass is a partner that it has passed with
+ * before, and failing that, one that it has not tried. */
 static int cost_as_last_resort(const struct pair_log *record, int unit, int candidate,
                                const struct path *path)
 {

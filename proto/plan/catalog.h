@@ -50,7 +50,7 @@ struct table_spec {
     const struct column_spec *columns;
 };
 
-/* How the daemon plays a step of the probe. */
+/* The daemon's strategy for a step of the probe. */
 enum probe_strategy {
     STRATEGY_WHOLE, /* one task on every rank */
     STRATEGY_PAIRS, /* rounds of disjoint pairs */

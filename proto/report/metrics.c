@@ -1,4 +1,4 @@
-/* Everything is a gauge of the latest run or of the roster. A run's id is a label of
+/* Everything is a gauge of the latest run or of the workers. A run's id is a label of
  * pgstore_run_info alone, so the other series go on from run to run. */
 #include "proto/report/metrics.h"
 

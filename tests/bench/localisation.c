@@ -27,7 +27,7 @@ static void print_row(const struct scenario *scenario, int hosts, const struct s
     printf("| %s | %d | %.2f%% | ", scenario->name, hosts, percent * score.exact);
     if (limit > 0)
         printf("%.2f%% in %d ", percent * score.in_time, limit);
-    printf("| %.2f%% | %.2f%% | %.1f |\n", percent * score.unjust, percent * score.unjudged,
+    printf("| %.2f%% | %.2f%% | %.1f |\n", percent * score.false_alarms, percent * score.unjudged,
            score.mean_rounds);
     fflush(stdout);
 }

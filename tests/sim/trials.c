@@ -82,7 +82,7 @@ static struct truth plant(struct sim *sim, const struct scenario *scenario)
     return truth;
 }
 
-static bool is_just(const struct truth *truth, const cJSON *finding)
+static bool is_true(const struct truth *truth, const cJSON *finding)
 {
     const cJSON *first = json_get(finding, "ranks")->child;
     for (int i = 0; first && i < truth->count; i++)
@@ -105,20 +105,20 @@ struct score scenario_score(const struct scenario *scenario, int hosts, int tria
     for (int trial = 0; trial < trials; trial++) {
         struct truth truth = plant(sim, scenario);
         cJSON *result = sim_run(sim, plan);
-        int named = 0, unjust = 0;
+        int named = 0, false_alarms = 0;
         for (const cJSON *finding = json_get(result, "findings")->child; finding;
              finding = finding->next) {
             if (streq(json_text(finding, "kind", NULL), "unjudged")) {
                 score.unjudged++;
                 continue;
             }
-            unjust += !is_just(&truth, finding);
-            named += is_just(&truth, finding) && streq(json_text(finding, "severity", ""), "fail");
+            false_alarms += !is_true(&truth, finding);
+            named += is_true(&truth, finding) && streq(json_text(finding, "severity", ""), "fail");
         }
-        bool exact = named == truth.count && unjust == 0;
+        bool exact = named == truth.count && false_alarms == 0;
         score.exact += exact;
         score.in_time += exact && (limit == 0 || sim->rounds <= limit);
-        score.unjust += unjust > 0;
+        score.false_alarms += false_alarms > 0;
         score.mean_rounds += (double)sim->rounds / trials;
         cJSON_Delete(result);
     }

@@ -21,10 +21,10 @@ struct scenario {
 
 struct score {
     int trials;
-    int exact;    /* the findings were the faults, no more and no fewer */
-    int in_time;  /* and the step was over within the round limit */
-    int unjust;   /* some finding named what is healthy */
-    int unjudged; /* it said that it could not tell, which accuses nobody */
+    int exact;        /* the findings were the faults, no more and no fewer */
+    int in_time;      /* and the step was over within the round limit */
+    int false_alarms; /* some finding named what is healthy */
+    int unjudged;     /* it said that it could not tell, which accuses nobody */
     double mean_rounds;
 };
 

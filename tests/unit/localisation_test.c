@@ -22,9 +22,9 @@ static void rates_hold(void **state)
             int trials = scenario->fault == SIM_PATH && i > 0 ? 5 : sizes[i][1];
             struct score score = scenario_score(scenario, sizes[i][0], trials, 3);
             int misses = scenario->spread > 0 ? trials / 8 + 1 : trials / 40;
-            if (score.in_time < trials - misses || score.unjust > trials / 150)
-                fail_msg("%s on %d hosts: of %d, %d right in time and %d unjust", scenario->name,
-                         sizes[i][0], trials, score.in_time, score.unjust);
+            if (score.in_time < trials - misses || score.false_alarms > trials / 150)
+                fail_msg("%s on %d hosts: of %d, %d right in time and %d false alarms",
+                         scenario->name, sizes[i][0], trials, score.in_time, score.false_alarms);
         }
     }
 }

@@ -21,7 +21,7 @@ struct bench_view {
 
 static const struct option_spec own_specs[] = {
     {"timeout", 'T', OPTION_DURATION, offsetof(struct bench_view, options.timeout), "TIME",
-     .help = "give up after this long without progress; never off"},
+     .help = "the longest wait without progress (default: derived for each); never off"},
     {"output_file", 'J', OPTION_TEXT, offsetof(struct bench_view, json_path), "FILE",
      .help = "also write nccl-tests' JSON, with each rank's and each group's figures"},
     {0},
