@@ -64,3 +64,4 @@ endforeach
 subdir('configs')
 subdir('docs')
 subdir('tests')
+install_data('CHANGELOG.md', install_dir: get_option('datadir') / 'doc/pgstore')
