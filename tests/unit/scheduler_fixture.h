@@ -1,4 +1,4 @@
-/* The real scheduler and judge between simulated peers and an storage in memory, on a simulated
+/* The real scheduler and planner between simulated peers and a storage in memory, on a simulated
  * clock. A host beats every second and answers polls until a test makes it stop. */
 #pragma once
 
@@ -23,6 +23,8 @@ struct peer {
     bool mute, frozen, stuck;
     bool in_task;
     int64_t seq, progress, next_beat;
+    int64_t traffic, traffic_per_beat;
+    const char *doing; /* more of its rank's state: fields, each followed by a comma */
 };
 
 struct saved_run {
@@ -301,6 +303,11 @@ static int task_of(const struct peer *host)
     return json_int(heard(host, "task"), "task", -1);
 }
 
+static const char *probe_of(const struct peer *host)
+{
+    return json_text(heard(host, "task"), "probe", NULL);
+}
+
 static int rank_of(const struct peer *host)
 {
     return json_int(cJSON_GetArrayItem(json_get(heard(host, "task"), "ranks"), 0), "rank", -1);
@@ -311,9 +318,13 @@ static void beat(struct peer *host)
     host->polled = false;
     host->next_beat = sim.now + SECONDS(1);
     host->progress += !host->stuck && !host->frozen;
+    host->traffic += host->traffic_per_beat;
     if (host->in_task)
-        say(host, "{'type':'beat','ranks':[{'rank':%d,'task':%d,'progress':%d,'frozen':%s}]}",
-            rank_of(host), task_of(host), (int)host->progress, host->frozen ? "true" : "false");
+        say(host,
+            "{'type':'beat','ranks':[{%s'rank':%d,'task':%d,'progress':%d,'traffic':%d,"
+            "'frozen':%s}]}",
+            host->doing ? host->doing : "", rank_of(host), task_of(host), (int)host->progress,
+            (int)host->traffic, host->frozen ? "true" : "false");
     else
         say(host, "{'type':'beat','ranks':[]}");
 }
@@ -367,10 +378,11 @@ static void hang_up(struct peer *peer)
     peer->session = NULL;
 }
 
-static inline void send_row(struct peer *host)
+/* Of the table that is named after the task's probe. */
+static void send_row(struct peer *host)
 {
-    say(host, "{'type':'row','seq':%d,'run':'%s','task':%d,'rank':%d,'table':'t','data':{}}",
-        (int)++host->seq, run_of(host), task_of(host), rank_of(host));
+    say(host, "{'type':'row','seq':%d,'run':'%s','task':%d,'rank':%d,'table':'%s','data':{}}",
+        (int)++host->seq, run_of(host), task_of(host), rank_of(host), probe_of(host));
 }
 
 static void end_task(struct peer *host, const char *status)
@@ -378,6 +390,12 @@ static void end_task(struct peer *host, const char *status)
     host->in_task = false;
     say(host, "{'type':'end','seq':%d,'run':'%s','task':%d,'rank':%d,'status':'%s','reason':'so'}",
         (int)++host->seq, run_of(host), task_of(host), rank_of(host), status);
+}
+
+static void succeed(struct peer *host)
+{
+    send_row(host);
+    end_task(host, "ok");
 }
 
 /* Submits a plan of one step with a 10 s timeout, and returns the run's name. */

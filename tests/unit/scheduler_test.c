@@ -60,8 +60,8 @@ static void an_absent_host_is_named_and_the_run_goes_on_without_it(void **state)
     assert_string_equal(field_of(run, "state"), "waiting");
     assert_string_equal(field_of(run, "reason"), "waiting for n2");
     pass_time(SECONDS(2));
-    end_task(one, "ok");
-    end_task(three, "ok");
+    succeed(one);
+    succeed(three);
     settle();
     assert_string_equal(findings_of(run), "absent fail host: n2");
     assert_string_equal(json_text(json_get(status_of(run), "findings")->child, "waiting", ""), "");
@@ -71,6 +71,18 @@ static void an_absent_host_is_named_and_the_run_goes_on_without_it(void **state)
     assert_string_equal(field_of(run, "untested"), "n2");
     assert_string_equal(field_of(run, "tested"), "n[1,3]");
     assert_null(heard(unasked, "task"));
+}
+
+static void a_rank_that_ends_without_its_rows_spoils_the_pass(void **state)
+{
+    struct peer *a = join("a"), *b = join("b");
+    const char *run = submit("");
+    succeed(a);
+    end_task(b, "ok");
+    settle();
+    assert_string_equal(field_of(run, "verdict"), "inconclusive");
+    assert_contains(field_of(run, "reason"), "without sending a measurement");
+    assert_string_equal(field_of(run, "tested"), "");
 }
 
 static void when_nobody_comes_nobody_is_excluded(void **state)
@@ -100,9 +112,9 @@ static void a_lost_worker_is_warned_of_until_it_is_replaced(void **state)
     struct peer *a = join("a");
     hang_up(join("b"));
     const char *run = submit("");
-    end_task(a, "ok");
+    succeed(a);
     settle();
-    assert_string_equal(findings_of(run), "absent warn host: b");
+    assert_string_equal(findings_of(run), "unjudged note job:; absent warn host: b");
     assert_string_equal(field_of(run, "verdict"), "warn");
     assert_string_equal(field_of(run, "exclude"), "");
     join_with("b again", "'host':'b',");
@@ -114,8 +126,8 @@ static void a_host_that_lost_one_of_its_workers_is_not_called_tested(void **stat
     struct peer *a = join("a"), *b = join("b");
     hang_up(join_with("b2", "'host':'b',"));
     const char *run = submit("'expect':['a','b'],");
-    end_task(a, "ok");
-    end_task(b, "ok");
+    succeed(a);
+    succeed(b);
     settle();
     assert_string_equal(findings_of(run), "absent warn host: b");
     assert_string_equal(field_of(run, "tested"), "a");
@@ -130,7 +142,7 @@ static void unusable_workers_and_other_backends_fail_the_run_and_are_released(vo
     assert_string_equal(findings_of(run), "config fail host: c; config fail job: a");
     assert_contains(evidence_of(run), "no driver");
     assert_string_equal(field_of(run, "backend"), "cuda");
-    end_task(good, "ok");
+    succeed(good);
     settle();
     assert_string_equal(field_of(run, "untested"), "a,c");
     assert_null(heard(stray, "task"));
@@ -170,12 +182,14 @@ static void without_a_wait_a_run_waits_while_workers_arrive_or_count(void **stat
 
 static void the_wait_for_a_worker_that_never_counts_has_a_limit(void **state)
 {
-    join("a");
+    struct peer *a = join("a");
     join_with("b", STARTING);
     const char *run = submit("'wait':null,'waited':1790,");
     assert_string_equal(field_of(run, "state"), "waiting");
     pass_time(SECONDS(11));
     assert_string_equal(findings_of(run), "absent warn job: b");
+    succeed(a);
+    settle();
     assert_string_equal(field_of(run, "untested"), "b");
 }
 
@@ -233,9 +247,9 @@ static void a_host_that_was_not_started_spoils_the_pass_across_a_restart(void **
     restart_scheduler();
     struct peer *a = join("a");
     settle();
-    end_task(a, "ok");
+    succeed(a);
     settle();
-    assert_string_equal(findings_of(run), "absent warn job: b");
+    assert_string_equal(findings_of(run), "unjudged note job:; absent warn job: b");
     assert_string_equal(field_of(run, "verdict"), "inconclusive");
     assert_string_equal(field_of(run, "reason"), "b could not be started: no");
 }
@@ -254,12 +268,12 @@ static void runs_on_disjoint_workers_go_at_once_and_others_in_turn(void **state)
     pass_time(SECONDS(30));
     assert_null(heard(b, "task"));
 
-    end_task(a, "ok");
+    succeed(a);
     settle();
     assert_string_equal(run_of(a), second);
     assert_string_equal(run_of(b), second);
-    end_task(a, "ok");
-    end_task(b, "ok");
+    succeed(a);
+    succeed(b);
     settle();
     assert_string_equal(run_of(b), third);
     assert_string_equal(field_of(second, "verdict"), "pass");
@@ -269,8 +283,8 @@ static void a_worker_with_once_serves_one_run_and_is_not_missed(void **state)
 {
     struct peer *once = join_with("a", "'once':true,"), *lasting = join("b");
     const char *first = submit(""), *second = submit("");
-    end_task(once, "ok");
-    end_task(lasting, "ok");
+    succeed(once);
+    succeed(lasting);
     settle();
     hang_up(once);
     assert_string_equal(run_of(once), first);
@@ -315,7 +329,7 @@ static void a_held_status_waits_for_the_end_or_its_time_or_the_next_request(void
     pass_time(SECONDS(2));
     assert_non_null(heard(setup, "reply"));
     assert_null(heard(patient, "reply"));
-    end_task(a, "ok");
+    succeed(a);
     settle();
     assert_string_equal(json_text(json_get(heard(patient, "reply"), "result"), "state", ""),
                         "done");
@@ -325,7 +339,7 @@ static void a_baseline_that_cannot_be_compared_is_inconclusive(void **state)
 {
     struct peer *a = join("a");
     const char *run = submit("'baseline':{'backend':'cuda','world_size':8,'steps':[]},");
-    end_task(a, "ok");
+    succeed(a);
     settle();
     assert_string_equal(field_of(run, "verdict"), "inconclusive");
     assert_contains(field_of(run, "reason"), "8 cuda ranks");
@@ -387,6 +401,7 @@ int main(void)
         SIM_TEST(conflicting_rank_numbers_fail_the_job_and_exclude_nobody),
         SIM_TEST(workers_that_were_each_launched_alone_do_not_conflict),
         SIM_TEST(an_absent_host_is_named_and_the_run_goes_on_without_it),
+        SIM_TEST(a_rank_that_ends_without_its_rows_spoils_the_pass),
         SIM_TEST(when_nobody_comes_nobody_is_excluded),
         SIM_TEST(a_run_on_an_empty_pool_does_not_start_with_the_first_worker_alone),
         SIM_TEST(a_lost_worker_is_warned_of_until_it_is_replaced),
