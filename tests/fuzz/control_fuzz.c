@@ -124,8 +124,9 @@ static void play(struct rig *rig, struct slice line)
     } else if (kind >= '4' && kind < '4' + PEERS) {
         rig->peers[kind - '4'].closing = true;
     } else if (kind == 't' || kind == 'T') {
-        for (int i = 0; i < (kind == 't' ? 1 : 120); i++)
-            scheduler_tick(rig->scheduler, rig->now += MILLISECONDS(500));
+        /* The scheduler takes longer ticks for stalls of its own, and does not count them. */
+        for (int i = 0; i < (kind == 't' ? 2 : 240); i++)
+            scheduler_tick(rig->scheduler, rig->now += MILLISECONDS(250));
     } else {
         shake_hands(rig, line);
     }
