@@ -4,26 +4,25 @@ import signal
 
 import pytest
 from harness import findings, one_host, step
-from harness.faults import LONG_SOAK, SHORT_SOAK, accused, await_soak, outcome_of, rank_processes
+from harness.faults import (
+    LONG_SOAK,
+    SHORT_SOAK,
+    accused,
+    await_soak,
+    beyond_noise,
+    failed,
+    host_lists,
+    on_all,
+    outcome_of,
+    rank_processes,
+    start,
+)
 from harness.process import kill
 
 slow = pytest.mark.slow
 
 # A hang costs this much, so it is short; a busy machine must still get through a healthy call.
 TIMEOUT = ("--timeout", "4s")
-
-
-def failed(outcome):
-    assert outcome.status == 1, outcome
-    return outcome.json
-
-
-def start(cluster, hosts, ranks=1, inject=None):
-    """`inject` maps host names to faults."""
-    made = cluster.use_network(hosts)
-    flags = {name: ("--inject", fault) for name, fault in (inject or {}).items()}
-    cluster.start(hosts, ranks, flags)
-    return made
 
 
 def kill_worker(worker):
@@ -70,7 +69,7 @@ def test_a_stricken_host_is_named_and_the_rest_go_on(net_cluster, strike, kind, 
     finding = findings(result)[0]
     assert finding["ranks"] == [number - 1]
     assert finding["waiting"] == {3: "0-1,3-7", 1: "1-2", 8: "0-6", 5: "0-3,5-7"}[number]
-    assert result["exclude"] == name
+    assert host_lists(result) == ("", name), "once is no proof"
     assert step(result, "mapping")["verdict"] == "pass"
     assert step(result, "mapping")["rows"] == hosts - 1
 
@@ -108,8 +107,9 @@ def test_pairs_tell_a_mismatch_from_a_broken_path(net_cluster):
     net_cluster.network.cut(made[2], made[5])
     result = failed(net_cluster.run("locate", *TIMEOUT))
     assert accused(result) == [("mismatch", ["node1"]), ("broken_path", ["node3", "node6"])]
-    assert "made no progress" in findings(result)[1]["evidence"], "it quotes the other fault"
-    assert result["exclude"] == "node1"
+    assert "made no progress" in beyond_noise(result)[1]["evidence"], "it quotes the other fault"
+    assert result["exclude"] == ""
+    assert result["avoid"] in ("node3", "node6")
 
 
 @slow
@@ -163,8 +163,7 @@ def test_two_hosts_that_cannot_talk_are_undecidable(net_cluster):
     [(4, 1, "NCCL_P2P_DISABLE", "ACS"), (1, 2, "NCCL_SHM_DISABLE", "/dev/shm")],
 )
 def test_the_setting_that_cures_a_hang_is_named(net_cluster, hosts, ranks, variable, hint):
-    everywhere = {f"node{n + 1}": f"hang-unless={variable}" for n in range(hosts)}
-    start(net_cluster, hosts, ranks, everywhere)
+    start(net_cluster, hosts, ranks, on_all(hosts, f"hang-unless={variable}"))
     result = failed(net_cluster.run([SHORT_SOAK, {"probe": "mapping"}], "--timeout", "3s"))
     assert accused(result) == [("config", [])]
     assert findings(result)[0]["cure"] == f"{variable}=1"
@@ -198,14 +197,14 @@ def test_a_slow_host_is_narrowed_to_its_gpu(net_cluster):
     start(net_cluster, 4, 2, {"node3": "delay=200ms:local=1"})
     result = failed(net_cluster.run("pairs"))
     assert accused(result) == [("slow_gpu", ["node3"])]
-    assert findings(result)[0]["ranks"] == [5]
+    assert findings(result, "slow_gpu")[0]["ranks"] == [5]
 
 
 @slow
 def test_a_rail_that_is_slow_everywhere_excludes_no_host(net_cluster):
-    start(net_cluster, 3, 2, {f"node{n}": "delay=200ms:local=1" for n in (1, 2, 3)})
+    start(net_cluster, 3, 2, on_all(3, "delay=200ms:local=1"))
     result = failed(net_cluster.run("pairs"))
-    assert [(f["kind"], f["ranks"]) for f in findings(result)] == [("slow_rail", [1, 3, 5])]
+    assert [(f["kind"], f["ranks"]) for f in beyond_noise(result)] == [("slow_rail", [1, 3, 5])]
     assert result["exclude"] == ""
 
 

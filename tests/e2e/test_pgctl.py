@@ -168,6 +168,7 @@ def test_a_baseline_catches_a_run_that_is_slower_throughout(cluster):
         outcome = cluster.run(SWEEP, "--baseline", "base")
         assert [finding["kind"] for finding in findings(outcome.json)] == kinds
         assert (outcome.status, outcome.json["exclude"]) == (len(kinds), "")
+        assert step(outcome.json, "collective")["verdict"] == ("fail" if kinds else "pass")
         assert cluster.pgctl("compare", "base", outcome.json["run"]).status == len(kinds)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import findings, step
+from harness.faults import beyond_noise
 from harness.process import BUILD
 from harness.standins import after, build_nccl, build_nvml, rdma_script
 
@@ -154,20 +155,11 @@ def test_one_cut_path_accuses_nobody_and_a_host_cut_from_all_is_broken(net_clust
     assert result["exclude"] == "node3"
 
 
-def let_in_only_ssh_and_the_daemon(cluster, host):
-    rules = (
-        "table inet wall { chain input { type filter hook input priority 0; iif lo accept; "
-        f"tcp dport {{ 22, {cluster.daemon.port} }} accept; tcp flags & (syn | ack) == syn drop; "
-        "}; }\n"
-    )
-    host.run("nft", "-f", "-", stdin=rules)
-
-
 def test_a_firewall_on_every_host_ends_the_check_after_preflight(net_cluster):
     hosts = net_cluster.use_network(4)
     start(net_cluster, 4, ranks=2)
     for host in hosts:
-        let_in_only_ssh_and_the_daemon(net_cluster, host)
+        net_cluster.network.firewall(host, [22, net_cluster.daemon.port])
     result = net_cluster.run("check", timeout=60).json
     found = only_finding(result, "config", "fail", [])
     assert (found["scope"], found["cause"]) == ("job", "firewall")
@@ -178,7 +170,7 @@ def test_a_firewall_on_every_host_ends_the_check_after_preflight(net_cluster):
 def test_a_firewall_on_one_host_does_not_drain_it(net_cluster):
     hosts = net_cluster.use_network(3)
     start(net_cluster, 3)
-    let_in_only_ssh_and_the_daemon(net_cluster, hosts[1])
+    net_cluster.network.firewall(hosts[1], [22, net_cluster.daemon.port])
     plan = [{"probe": "preflight", "connect_timeout": "1s"}, {"probe": "mapping"}]
     result = net_cluster.run(plan).json
     assert only_finding(result, "broken_host", "fail", ["node2"])["cause"] == "firewall"
@@ -310,7 +302,7 @@ def test_a_limit_on_open_files_is_held_against_the_socket_settings(cluster):
 def test_a_worker_with_too_few_files_is_not_taken_for_a_broken_host(cluster):
     start(cluster, 4, node3={"prefix": ["prlimit", "--nofile=15:15"]})
     result = cluster.run("check", "--set", "collective.max_bytes=4K").json
-    found = findings(result)
+    found = beyond_noise(result)
     assert {(f["scope"], f["cause"], *f["hosts"]) for f in found} == {("job", "limit", "node3")}
     assert result["exclude"] == ""
     assert not [f for f in result["findings"] if "cable" in f["advice"]]

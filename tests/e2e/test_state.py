@@ -63,7 +63,10 @@ def test_format_1_is_read_and_its_interrupted_run_taken_up(cluster):
     worker = LedgerWorker(cluster, "a")
     worker.join["worker"], worker.seq, worker.busy = "w2", 100, False
     with worker:
-        assert wait_for_result(cluster, interrupted)["verdict"] == "pass"
+        result = wait_for_result(cluster, interrupted)
+    assert (result["verdict"], result["tested"], result["untested"]) == ("pass", "a", "")
+    assert [(done["verdict"], done["rows"]) for done in result["steps"]] == [("pass", 1)]
+    assert [(f["kind"], f["severity"]) for f in result["findings"]] == [("unjudged", "note")]
     rows = read_rows(cluster, interrupted)
     assert [(row["attempt"], row["final"]) for row in rows] == [(1, False), (2, True)]
 

@@ -87,8 +87,10 @@ class LedgerWorker:
 
     def _work(self, send):
         self.rows_sent += 1
-        self._report(send, "row", table="ledger", data={"n": self.rows_sent, "pad": self.padding})
-        if not self.busy:
+        last = not self.busy
+        table = "collective" if last else "ledger"  # a step passes only with a row of its own table
+        self._report(send, "row", table=table, data={"n": self.rows_sent, "pad": self.padding})
+        if last:
             self._report(send, "end", status=self.outcome)
             self._task = None
 

@@ -32,6 +32,12 @@ class Host:
         return _run(*self.prefix, *command, stdin=stdin)
 
 
+def _filter(host, rules):
+    """Adds nftables rules for what a host receives, so that no sender learns of them."""
+    chain = f"chain input {{ type filter hook input priority 0; {rules}; }}"
+    host.run("nft", "-f", "-", stdin=f"table inet faults {{ {chain}; }}\n")
+
+
 class Network:
     """`head`, where the daemon and pgctl run, and `hosts` named node1, node2 and so on."""
 
@@ -81,11 +87,25 @@ class Network:
     def cut(self, a, b):
         """Silently drops everything between two hosts."""
         for here, there in ((a, b), (b, a)):
-            rules = (
-                "table inet cut { chain input { type filter hook input priority 0; "
-                f"ip saddr {there.address} drop; ip6 saddr {there.address6} drop; }}; }}"
-            )
-            here.run("nft", "-f", "-", stdin=rules + "\n")
+            _filter(here, f"ip saddr {there.address} drop; ip6 saddr {there.address6} drop")
+
+    def isolate(self, host, above=0):
+        """Silently drops the packets of over so many bytes between a host and all the others. Its
+        agent still reaches the head."""
+
+        def rules(peers, peers6):
+            drop = f"meta length > {above} drop"
+            return f"iif != lo ip saddr {peers} {drop}; iif != lo ip6 saddr {peers6} {drop}"
+
+        _filter(host, rules("10.77.1.0/24", "fd77::1:0/112"))
+        for other in self.hosts:
+            if other != host:
+                _filter(other, rules(host.address, host.address6))
+
+    def firewall(self, host, ports):
+        """Lets other hosts connect only to these ports."""
+        allowed = f"iif lo accept; tcp dport {{ {', '.join(map(str, ports))} }} accept"
+        _filter(host, f"{allowed}; tcp flags & (syn | ack) == syn drop")
 
     def heal(self, host):
         host.run("nft", "flush", "ruleset")
