@@ -232,7 +232,8 @@ def test_check_finds_a_rare_flip_however_slow_the_calls(net_cluster):
     faults = {"node1": "corrupt:every=200,probe=soak", "node3": "delay=10ms:probe=soak"}
     start(net_cluster, 3, inject=faults)
     result = failed(net_cluster.run("check"))
-    assert accused(result) == [("corrupt", ["node1"])]
+    assert accused(result) == [("corrupt", ["node1"]), ("unjudged", [])]
+    assert findings(result, "unjudged")[0]["step"] == "pairs", "only one pair is left"
 
 
 @slow

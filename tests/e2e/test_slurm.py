@@ -53,7 +53,7 @@ def test_the_batch_script_requeues_a_job_without_its_bad_node(net_cluster):
     assert submitted.status == 0, submitted
     log = net_cluster.folder / "job.log"
     ended = wait_until(
-        lambda: log.exists() and re.search("ran on .*|not started", log.read_text()),
+        lambda: log.exists() and re.search("ran on node.*|not started", log.read_text()),
         "the job to run",
         timeout=200,
         interval=0.5,
