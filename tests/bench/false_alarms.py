@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs `check` again and again on healthy hosts in network namespaces, and counts the runs that
-accuse anyone. Then throttles one host at a time to a fifth, and counts the runs that name it and
-nobody else. Needs root."""
+fail, that warn of something, and that are only too noisy to judge. Then throttles one host at a
+time to a fifth, and counts the runs that name it and nobody else. Needs root."""
 
 import argparse
 import os
@@ -30,6 +30,10 @@ def check(cluster, label):
     return result, coverage
 
 
+def count(runs, condition):
+    return sum(any(map(condition, findings(result))) for result, _ in runs)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, default=8)
@@ -45,7 +49,6 @@ def main():
             cluster.spawn("sh", "-c", "while :; do :; done")
 
         healthy = [check(cluster, f"healthy {number + 1}") for number in range(options.runs)]
-        alarms = sum(bool(findings(result)) for result, _ in healthy)
         speeds = [coverage["busbw"] for _, coverage in healthy]
         noise = statistics.median(coverage["noise"] for _, coverage in healthy)
 
@@ -59,9 +62,15 @@ def main():
             caught += accused(result) == [("slow_host", [host.name])] and bool(result["exclude"])
             cluster.network.unthrottle(host)
 
-    print(f"healthy runs with a finding: {alarms} of {options.runs} (median noise {noise:.0%})")
+    failures = sum(result["verdict"] not in ("pass", "warn") for result, _ in healthy)
+    warnings = count(healthy, lambda f: f["severity"] == "warn" and f["kind"] != "unjudged")
+    unjudged = count(healthy, lambda f: f["kind"] == "unjudged")
+    print(f"healthy runs: {options.runs} (median noise {noise:.0%})")
+    print(f"    failed or inconclusive: {failures}")
+    print(f"    with a warning that accuses: {warnings}")
+    print(f"    unjudged, which accuses nobody: {unjudged}")
     print(f"throttled hosts named exactly: {caught} of {options.throttled}")
-    return 1 if alarms or caught < options.throttled else 0
+    return 1 if failures or warnings or caught < options.throttled else 0
 
 
 if __name__ == "__main__":
