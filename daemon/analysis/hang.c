@@ -413,9 +413,11 @@ static void describe_stall(const struct hang_evidence *hang, struct symptom *sym
 {
     const struct rank_outcome *example = NULL;
     size_t entered = 0;
+    bool in_setup = false;
     for (size_t i = 0; i < hang->ranks->count; i++) {
         const struct rank_outcome *rank = &hang->outcomes[i];
         bool pending = rank_state_pending(&rank->state) != NULL;
+        in_setup |= rank_state_is_setting_up(&rank->state);
         entered += pending;
         if (pending ? entered == 1 : !example && rank->fate != FATE_FINISHED)
             example = rank;
@@ -424,7 +426,7 @@ static void describe_stall(const struct hang_evidence *hang, struct symptom *sym
     char waited[UNITS_TEXT_SIZE];
     if (example)
         describe_whereabouts(&where, &example->state);
-    if (entered == hang->ranks->count)
+    if (entered == hang->ranks->count && !in_setup)
         buf_puts(&account, "every rank entered and none finished: ");
     if (hang->waited)
         buf_printf(&account, "%s made no progress for %s", hang->work,
@@ -440,9 +442,8 @@ static void describe_stall(const struct hang_evidence *hang, struct symptom *sym
         .advice = known ? known->advice : NULL,
         .waited = hang->waited,
         .early = hang->waited && hang->early,
+        .in_setup = in_setup,
     };
-    for (size_t i = 0; i < hang->ranks->count; i++)
-        symptom->in_setup |= rank_state_is_setting_up(&hang->outcomes[i].state);
     buf_free(&where);
 }
 

@@ -44,7 +44,7 @@ bool unit_is_reported_slow(const struct unit *unit)
 static void state_speed(struct buf *out, const struct slowdown *slowdown)
 {
     double ratio = exp(-slowdown->deficit), normal = exp(slowdown->fit->normal);
-    buf_printf(out, " ran at %.0f%% of its peers' speed (%.3g against %.3g GB/s)", 100 * ratio,
+    buf_printf(out, " ran at %.2g%% of its peers' speed (%.3g against %.3g GB/s)", 100 * ratio,
                normal * ratio, normal);
 }
 

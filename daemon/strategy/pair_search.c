@@ -229,8 +229,12 @@ static bool plan_whole(struct pair_search *search, struct round *round)
     for (int i = 0; i < whole->record.unit_count; i++)
         suspects += whole->record.units[i].health == HEALTH_SUSPECT ||
                     failure_fit_streak(&whole->record, i) > 0;
+    bool eased = false;
+    for (size_t i = 0; i < search->task_count; i++)
+        eased |= search->tasks[i].eased;
     if (suspects > 0)
-        round_explain(round, "retesting %d suspect%s", suspects, suspects == 1 ? "" : "s");
+        round_explain(round, "retesting %d suspect%s%s", suspects, suspects == 1 ? "" : "s",
+                      eased ? " with NCCL's safest settings, and waiting longer" : "");
     else
         round_explain(round, "testing pairs of %s", search->evidence.by_host ? "hosts" : "ranks");
     return true;
