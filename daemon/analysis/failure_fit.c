@@ -67,45 +67,65 @@ static bool neighbours_tried(const struct pair_log *record, int unit)
     return true;
 }
 
-static int count_good_partners_failed(const struct pair_log *record, const struct unit *unit,
-                                      int *failures)
+/* A unit's failures with partners that work. */
+struct own_failures {
+    int partners, tests;
+    int first, last; /* rounds */
+};
+
+static struct own_failures count_own_failures(const struct pair_log *record, int index)
 {
-    int partners = 0;
+    const struct unit *unit = &record->units[index];
+    struct own_failures own = {.first = record->round};
     for (const struct partner *partner = unit->met; partner < unit->met + unit->met_count;
          partner++) {
         const struct path *path = &record->paths[partner->path];
         if (counts_against(record, path, unit) && is_known_good(record, partner->unit, path)) {
-            partners++;
-            *failures += path->failures;
+            own.partners++;
+            own.tests += path->failures;
+            own.first = MIN_OF(own.first, path->last_failure);
+            own.last = MAX_OF(own.last, path->last_failure);
         }
     }
-    return partners;
+    return own;
 }
 
-bool *failure_fit_at_stake(const struct pair_log *record, const struct pair *pair)
+/* An outage would explain them, unless others passed while they went on. */
+static bool outage_ruled_out(const struct pair_log *record, const struct own_failures *own)
+{
+    return !record->outages || pair_log_any_passed(record, own->first, own->last);
+}
+
+bool failure_fit_awaits_control(const struct pair_log *record, int unit)
+{
+    const struct own_failures own = count_own_failures(record, unit);
+    return own.partners >= PARTNERS_NEEDED && !outage_ruled_out(record, &own) &&
+           pair_log_any_passed(record, own.last, record->round);
+}
+
+bool failure_fit_at_stake(const struct pair_log *record, const struct pair *pair)
 {
     const int ends[] = {pair->a, pair->b};
-    int failures = 0;
     /* A partner whose own state is still open may turn out good, and then count after all. */
     for (size_t i = 0; i < COUNT_OF(ends); i++)
         if (failure_fit_streak(record, ends[i]) >= PARTNERS_WANTED - 1 &&
-            count_good_partners_failed(record, &record->units[ends[i]], &failures) > 0)
-            return &record->units[ends[i]].eased;
-    struct path *path = pair_log_path(record, pair->a, pair->b);
-    return path && failure_fit_awaits_retest(record, path) ? &path->eased : NULL;
+            count_own_failures(record, ends[i]).partners > 0)
+            return !record->units[ends[i]].eased;
+    const struct path *path = pair_log_path(record, pair->a, pair->b);
+    return path && failure_fit_awaits_retest(record, path) && !path->eased;
 }
 
 static void review_unit(struct pair_log *record, int index, int working)
 {
     struct unit *unit = &record->units[index];
-    int failures = 0, partners = count_good_partners_failed(record, unit, &failures);
+    const struct own_failures own = count_own_failures(record, index);
     int available = working - has_worked(unit);
-    if (partners < MAX_OF(MIN_OF(available, PARTNERS_WANTED), PARTNERS_NEEDED) ||
-        !neighbours_tried(record, index))
+    if (own.partners < MAX_OF(MIN_OF(available, PARTNERS_WANTED), PARTNERS_NEEDED) ||
+        !outage_ruled_out(record, &own) || !neighbours_tried(record, index))
         return;
     unit->health = HEALTH_BROKEN;
-    unit->partners = partners;
-    unit->tests = failures;
+    unit->partners = own.partners;
+    unit->tests = own.tests;
 }
 
 void failure_fit_review(struct pair_log *record)

@@ -66,6 +66,10 @@ bool pair_failures_stand_out(const struct pair_evidence *evidence);
 /* Whether any pair failed, and whether any such failure has no culprit. */
 bool pair_failures_any(const struct pair_evidence *evidence);
 bool pair_failures_any_unexplained(const struct pair_evidence *evidence);
+/* Whether any unit has not passed since such a failure. */
+bool pair_failures_go_on(const struct pair_evidence *evidence);
+/* The same, while whole hosts and some rail work, so that a test of everyone would not show it. */
+bool pair_failures_only_on_rails(const struct pair_evidence *evidence);
 
 /* pair_speeds.c */
 void pair_speeds_report(const struct pair_evidence *evidence, struct findings *findings);

@@ -116,6 +116,30 @@ bool pair_failures_any_unexplained(const struct pair_evidence *evidence)
     return any_path(evidence, failure_fit_unexplained);
 }
 
+static bool has_failing_unit(const struct pair_table *table)
+{
+    for (int unit = 0; unit < table->record.unit_count; unit++)
+        if (failure_fit_streak(&table->record, unit) > 0)
+            return true;
+    return false;
+}
+
+bool pair_failures_go_on(const struct pair_evidence *evidence)
+{
+    for (size_t i = 0; i < table_count(evidence); i++)
+        if (has_failing_unit(pair_evidence_table(evidence, i)))
+            return true;
+    return false;
+}
+
+bool pair_failures_only_on_rails(const struct pair_evidence *evidence)
+{
+    bool others_work = false;
+    for (size_t i = 0; i < evidence->rail_count; i++)
+        others_work |= evidence->rails[i].record.failed_count == 0;
+    return others_work && !has_failing_unit(&evidence->whole) && pair_failures_go_on(evidence);
+}
+
 /* With several faults, the evidence's first failed_pair may be somebody else's. */
 static const struct failed_pair *first_failed_pair(const struct pair_evidence *evidence,
                                                    const struct ranks *ranks)

@@ -20,6 +20,7 @@ void pair_log_free(struct pair_log *record)
     free(record->paths);
     free(record->failed);
     free(record->timings);
+    free(record->passing_rounds);
 }
 
 /* Where `partner` is among those that the unit has met, or belongs. */
@@ -73,6 +74,14 @@ void pair_log_skip(struct pair_log *record, int a, int b)
     path->health = HEALTH_BROKEN;
 }
 
+void pair_log_note_eased(struct pair_log *record, const struct pair *pair)
+{
+    struct path *path = pair_log_path(record, pair->a, pair->b);
+    record->units[pair->a].eased = record->units[pair->b].eased = true;
+    if (path)
+        path->eased = true;
+}
+
 static void add_fresh_timing(struct unit *unit, double speed)
 {
     unit->fresh_tests += unit->restarted;
@@ -108,16 +117,23 @@ void pair_log_record(struct pair_log *record, const struct pair *pair, bool pass
         path->last_failure = a->last_failure = b->last_failure = record->round;
         return;
     }
+    if (!pair_log_any_passed(record, record->round - 1, record->round))
+        *ARRAY_PUSH(record->passing_rounds, record->passing_round_count) = record->round;
     path->passes++;
     path->last_pass = a->last_pass = b->last_pass = record->round;
     if (speed > 0 && isfinite(speed))
         add_timing(record, path, log(speed));
 }
 
+bool pair_log_any_passed(const struct pair_log *record, int after, int through)
+{
+    for (size_t i = record->passing_round_count; i-- > 0 && record->passing_rounds[i] > after;)
+        if (record->passing_rounds[i] <= through)
+            return true;
+    return false;
+}
+
 bool pair_log_all_failed(const struct pair_log *record)
 {
-    for (int i = 0; i < record->unit_count; i++)
-        if (record->units[i].last_pass > 0)
-            return false;
-    return record->failed_count > 0;
+    return record->failed_count > 0 && record->passing_round_count == 0;
 }

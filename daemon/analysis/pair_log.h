@@ -21,7 +21,7 @@ struct path {
     int timings;
     double first_timing, timing_sum;
     bool sought;  /* tested for coverage, rather than to keep idle units loaded */
-    bool eased;   /* it has had a test with every allowance made */
+    bool eased;   /* a test with every allowance made did not hang */
     bool skipped; /* known to be broken beforehand, and so never tested */
 
     enum health health;
@@ -65,8 +65,11 @@ struct pair_log {
     size_t failed_count;
     struct timing *timings;
     size_t timing_count;
-    int round;  /* the latest, from 1 */
-    bool noisy; /* other work disturbs the timings, often for several rounds on end */
+    int *passing_rounds; /* those in which any test passed, in order */
+    size_t passing_round_count;
+    bool outages; /* every test may fail for a while, and no unit be at fault */
+    int round;    /* the latest, from 1 */
+    bool noisy;   /* other work disturbs the timings, often for several rounds on end */
 };
 
 struct pair {
@@ -79,11 +82,15 @@ void pair_log_init(struct pair_log *record, int unit_count);
 void pair_log_free(struct pair_log *record);
 /* `speed` is in any unit, or 0 if the test was not timed. */
 void pair_log_record(struct pair_log *record, const struct pair *pair, bool passed, double speed);
+/* Marks its ends and its path as `eased`. */
+void pair_log_note_eased(struct pair_log *record, const struct pair *pair);
 /* Keeps two units from being paired. Call before the first record. */
 void pair_log_skip(struct pair_log *record, int a, int b);
 /* NULL if the two have not met. Valid until the next record. */
 struct path *pair_log_path(const struct pair_log *record, int a, int b);
 
+/* Whether any test passed in a round after `after`, up to `through`. */
+bool pair_log_any_passed(const struct pair_log *record, int after, int through);
 /* Tests have failed, and none has passed. */
 bool pair_log_all_failed(const struct pair_log *record);
 

@@ -34,10 +34,39 @@ static void blame_the_job(struct findings *findings, size_t first, const struct 
     const struct finding_draft draft = {
         example.kind,         SEVERITY_FAIL,          SCOPE_JOB,        accused,
         .step = example.step, .cause = example.cause, .advice = advice, .details = example.details};
-    findings_add(findings, &draft, "all %zu hosts failed alike, such as: %s",
-                 findings->cluster->host_count, example.evidence);
+    size_t hosts = cluster_count_hosts(findings->cluster, accused);
+    findings_add(findings, &draft, "%s%zu hosts failed alike%s, such as: %s",
+                 hosts == findings->cluster->host_count ? "all " : "", hosts,
+                 hosts == findings->cluster->host_count ? "" : ", and none was shown to be spared",
+                 example.evidence);
     free(advice);
     finding_free(&example);
+}
+
+/* It left the run before it could show whether it has another fault too. */
+static bool took_hosts_out(const struct finding *finding)
+{
+    if (finding_kinds[finding->kind].unavailable)
+        return finding->severity != SEVERITY_NOTE;
+    return finding->severity == SEVERITY_FAIL &&
+           (finding->kind == FINDING_DEAD || finding->kind == FINDING_SILENT ||
+            finding->kind == FINDING_FROZEN);
+}
+
+/* Most hosts have the fault, and the others had no chance to. */
+static bool spares_no_host(const struct findings *findings, const struct ranks *accused)
+{
+    const struct cluster *cluster = findings->cluster;
+    if (2 * cluster_count_hosts(cluster, accused) <= cluster->host_count)
+        return false;
+    struct ranks out = {0};
+    ranks_add_all(&out, accused);
+    for (size_t i = 0; i < findings->count; i++)
+        if (took_hosts_out(&findings->at[i]))
+            ranks_add_all(&out, &findings->at[i].ranks);
+    bool all_out = cluster_count_hosts(cluster, &out) == cluster->host_count;
+    ranks_free(&out);
+    return all_out;
 }
 
 /* One cause on all of several hosts is no host's, whether it strikes them at once or in turn. */
@@ -47,13 +76,13 @@ static void merge_common_causes(struct findings *findings)
     size_t named = 0;
     for (size_t i = 0; i < findings->count; i++)
         named += fails_a_host(&findings->at[i]) ? findings->at[i].hosts.count : 0;
-    if (cluster->host_count < 2 || named < cluster->host_count)
+    if (cluster->host_count < 2 || 2 * named <= cluster->host_count)
         return;
     for (size_t i = 0; i < findings->count;) {
         struct ranks accused = {0};
         if (fails_a_host(&findings->at[i]))
             collect_accused(findings, &findings->at[i], &accused);
-        if (cluster_count_hosts(cluster, &accused) == cluster->host_count)
+        if (spares_no_host(findings, &accused))
             blame_the_job(findings, i, &accused);
         else
             i++;

@@ -4,7 +4,7 @@
 #include "daemon/rules/rule.h"
 
 /* A guarantee is the software's to keep, so the finding accuses no host: it only says on which
- * ranks the breach was seen. `seen_on` is NULL for a breach of the whole step; an empty set means
+ * ranks the failure was seen. `seen_on` is NULL for a failure of the whole step; an empty set means
  * that there was none, and adds nothing. */
 void contract_finding_add(struct findings *findings, const struct ranks *seen_on,
                           const char *format, ...) PRINTF_LIKE(3);

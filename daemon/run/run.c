@@ -414,7 +414,8 @@ static void prepare_round(struct run *run)
         run->step_began_at = run->env->now;
         run->rounds_in_step = 0;
     }
-    if (run->round->step != last_step || run->round->attempt != last_attempt) {
+    if (run->round->step != last_step || run->round->attempt != last_attempt ||
+        planner_has_untraced_fault(run->planner)) {
         char *checkpoint = message_to_text(planner_checkpoint(run->planner));
         save(run, &(struct run_record){.checkpoint = checkpoint});
         free(checkpoint);

@@ -10,8 +10,7 @@
 
 enum run_stage {
     RUN_QUEUED,       /* waiting for workers to join, or to be free */
-    RUN_RECONNECTING, /* after a restart or a long stall, waiting for its own workers to come back
-                       */
+    RUN_RECONNECTING, /* after a restart or a long stall, waiting for its own workers */
     RUN_PREPARING,    /* the round's tasks are being committed */
     RUN_TESTING,
     RUN_CONCLUDING, /* the result is being committed */

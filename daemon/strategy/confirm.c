@@ -1,7 +1,7 @@
 /* A rank that crashes, freezes or falls behind once may have met bad luck or a fault in the
  * program, and its host is only avoided. So once the rest have been through the step, the rank
  * does it again, in a fresh process and with one of them. If it fails alike, the fault is its own.
- */
+ * That takes a rest who worked together, or the fault may be one that strikes any group. */
 #include <stdlib.h>
 
 #include "daemon/analysis/proof.h"
@@ -72,7 +72,7 @@ static bool confirm_plan(void *state, struct step_run *step)
 {
     struct confirm_strategy *confirm = state;
     struct round *round = &step->round;
-    if (confirm->rounds++ == 0)
+    if (confirm->rounds++ == 0 && step->can_be_done)
         list_suspects(confirm, step);
     if (confirm->count == 0 || confirm->rounds > MAX_ROUNDS)
         return false;
@@ -80,6 +80,7 @@ static bool confirm_plan(void *state, struct step_run *step)
     struct ranks free_ranks = {0}, retested = {0};
     participants_list(&step->run->participants, &free_ranks);
     pair_search_use_retest(step, true);
+    round->terms.patience = PATIENCE_DECIDING;
     round->terms.experiment = true;
     round->terms.fresh = true;
     for (struct suspect *suspect = confirm->suspects; suspect < confirm->suspects + confirm->count;

@@ -1,7 +1,7 @@
 /* Traces wrong data to its source. A reduction hands one rank's bad value to all, so those who saw
  * it need not be at fault. They are regrouped: first each rank alone, where a wrong value can only
- * be its own, and then in pairs, for what goes wrong on the way between two. A soak
- * provokes most faults soonest; for those that only the step's own probe shows, that is run too. */
+ * be its own, and then in pairs, for what goes wrong on the way between two. A soak provokes most
+ * faults soonest; for those that only the step's own probe shows, that is run too. */
 #include <stdlib.h>
 
 #include "daemon/strategy/strategies.h"
@@ -11,8 +11,7 @@
 enum {
     QUICK_BYTES = 64 << 10,
     QUICK_ITERATIONS = 1000,
-    /* A faithful rerun lasts this many times as long as it took the fault to show, within bounds.
-     */
+    /* A faithful rerun lasts this many times as long as the fault took to show. */
     RERUN_FACTOR = 4,
     LEAST_ITERATIONS = 200,
     MOST_ITERATIONS = 1000 * 1000,
@@ -53,6 +52,13 @@ static void describe_row(struct buf *out, const cJSON *row)
     buf_puts(out, " where ");
     describe_value(out, row, "expected", "expected_bits");
     buf_puts(out, " was expected");
+}
+
+static void describe_wrong_data(struct buf *out, const struct wrong_data *wrong)
+{
+    ranks_name(out, &wrong->seen_by);
+    buf_puts(out, " received wrong data: ");
+    describe_row(out, wrong->row);
 }
 
 static cJSON *details_of(const cJSON *row)
@@ -104,30 +110,41 @@ static bool plan_alone(struct corruption_strategy *corruption, struct step_run *
     return step->round.task_count > 0;
 }
 
+void corruption_add_untraced(const struct wrong_data *wrong, const struct step *step,
+                             const char *why, struct findings *findings)
+{
+    struct buf symptom = {0};
+    cJSON *details = details_of(wrong->row);
+    const struct finding_draft draft = {
+        .kind = FINDING_CORRUPT,
+        .severity = SEVERITY_FAIL,
+        .scope = SCOPE_JOB,
+        .waiting = &wrong->seen_by,
+        .step = step->name,
+        .advice = "Run a long soak on each half of these hosts, and look for Xid and ECC errors in "
+                  "dmesg.",
+        .details = details,
+    };
+    describe_wrong_data(&symptom, wrong);
+    findings_add(findings, &draft, "%s. Its source is not known: %s", buf_text(&symptom), why);
+    cJSON_Delete(details);
+    buf_free(&symptom);
+}
+
 static void report_untraced(const struct corruption_strategy *corruption)
 {
-    struct buf evidence = {0};
-    buf_printf(&evidence, "%s. Its source is not known: no rank computed wrongly alone, and %s (",
-               buf_text(&corruption->symptom),
+    struct buf why = {0};
+    buf_printf(&why, "no rank computed wrongly alone, and %s (",
                pair_failures_any(&corruption->search->evidence)
                    ? "wrong data in pairs followed no one host"
                    : "it did not recur in pairs");
-    pair_evidence_state_coverage(&evidence, &corruption->search->evidence);
-    buf_puts(&evidence, ")");
+    pair_evidence_state_coverage(&why, &corruption->search->evidence);
+    buf_puts(&why, ")");
     struct findings found = step_new_findings(corruption->step);
-    findings_add(&found,
-                 &(struct finding_draft){
-                     .kind = FINDING_CORRUPT,
-                     .severity = SEVERITY_FAIL,
-                     .scope = SCOPE_JOB,
-                     .waiting = &corruption->step->wrong.seen_by,
-                     .advice = "Run a long soak on each half of these hosts, and look for Xid and "
-                               "ECC errors in dmesg.",
-                     .details = corruption->details,
-                 },
-                 "%s", buf_text(&evidence));
+    corruption_add_untraced(&corruption->step->wrong, corruption->step->step, buf_text(&why),
+                            &found);
     step_report(corruption->step, &found);
-    buf_free(&evidence);
+    buf_free(&why);
 }
 
 static void begin_search(struct corruption_strategy *corruption, struct step_run *step)
@@ -164,9 +181,7 @@ static void plan_pairs(struct corruption_strategy *corruption, struct step_run *
 static void begin_tracing(struct corruption_strategy *corruption, struct step_run *step)
 {
     corruption->details = details_of(step->wrong.row);
-    ranks_name(&corruption->symptom, &step->wrong.seen_by);
-    buf_puts(&corruption->symptom, " received wrong data: ");
-    describe_row(&corruption->symptom, step->wrong.row);
+    describe_wrong_data(&corruption->symptom, &step->wrong);
     step_begin_diagnosis(step, "ranks received wrong data");
     /* Round 0 is the step itself, even if it was skipped in the end. */
     step->next_round = MAX_OF(step->next_round, 1);
@@ -177,6 +192,7 @@ static bool corruption_plan(void *state, struct step_run *step)
     struct corruption_strategy *corruption = state;
     if (!step->wrong.row || corruption->stage == STAGE_OVER) {
         step_end_diagnosis(step);
+        wrong_data_clear(&step->wrong);
         return false;
     }
     if (!corruption->details)
@@ -243,13 +259,19 @@ static bool review_alone(const struct corruption_strategy *corruption, struct st
 {
     const struct round *round = &step->round;
     struct ranks sources = {0};
-    for (size_t i = 0; i < round->task_count; i++)
-        if (step->round.results[i].wrong.row)
-            ranks_add_all(&sources, &round->tasks[i].ranks);
+    const cJSON *example = NULL;
+    bool any_right = false;
+    for (size_t i = round->task_count; i-- > 0;) {
+        const struct task_result *result = &round->results[i];
+        any_right |= !result->wrong.row && result->end == TASK_FINISHED;
+        if (!result->wrong.row)
+            continue;
+        ranks_add_all(&sources, &round->tasks[i].ranks);
+        example = result->wrong.row;
+    }
 
-    if (sources.count == round->task_count &&
-        cluster_count_hosts(corruption->step->run->cluster, &sources) > 1) {
-        report_source(corruption, &sources, &sources, step->round.results[0].wrong.row, SCOPE_JOB);
+    if (!any_right && cluster_count_hosts(step->run->cluster, &sources) > 1) {
+        report_source(corruption, &sources, &sources, example, SCOPE_JOB);
     } else {
         for (size_t i = 0; i < round->task_count; i++)
             if (step->round.results[i].wrong.row)

@@ -3,8 +3,9 @@
  *
  *     calls           as long as the rank's latest ones took, scaled up by size
  *     a communicator  as long as the slowest so far in the run
- *     the first one   unknown, so minutes: on large machines NCCL takes one to load its kernels,
- * and on thousands of GPUs over two to connect
+ *     the first one   unknown, so minutes
+ *
+ * On large machines NCCL takes one to load its kernels, and on thousands of GPUs two to connect.
  *
  * Bytes that arrive count as progress, so a slow link never runs into these. Where nothing can be
  * seen to move, a deadline below PATIENCE_DECIDING is early: it only starts the diagnosis, and what

@@ -22,15 +22,13 @@ void pair_search_use_pair_test(struct step_run *step)
 {
     const struct cluster *cluster = step->run->cluster;
     struct round *round = &step->round;
-    /* Between two hosts NCCL would choose a tree, whose bus bandwidth says little about the wire.
-     */
+    /* Between two hosts NCCL would choose a tree, whose bandwidth says little of the wire. */
     if (step->step->probe->strategy == STRATEGY_PAIRS && cluster->on_gpus &&
         !json_get(round->terms.env, "NCCL_ALGO"))
         json_add_text(round->terms.env, "NCCL_ALGO", "Ring");
     round_use_probe(round, &pairs_spec);
 
-    /* The probe's own default is meant to fill NVLink, and would only waste a shared GPU's memory.
-     */
+    /* The probe's default is meant to fill NVLink, and would only waste a shared GPU's memory. */
     bool small = !cluster->on_gpus;
     for (size_t rank = 0; rank < cluster->size && !small; rank++)
         small = cluster->ranks[rank].shares_gpu;
@@ -75,6 +73,7 @@ static void start_table(const struct pair_search *search, struct pair_table *tab
     pair_log_init(&table->record, (int)units);
     /* Ranks without GPUs compete for cores with whatever else runs. */
     table->record.noisy = !search->evidence.cluster->on_gpus;
+    table->record.outages = !search->evidence.wrong_data;
     skip_broken_paths(search, table);
 }
 
@@ -191,10 +190,9 @@ static bool is_retest(const struct pair_log *record, const struct pair *pair)
  * decides is given both, which saves a round for asking afterwards. */
 static void ease_if_deciding(struct pair_task *task, struct round *round, struct task_order *order)
 {
-    bool *eased = failure_fit_at_stake(&task->table->record, &task->pair);
-    if (!eased || *eased)
+    if (!failure_fit_at_stake(&task->table->record, &task->pair))
         return;
-    *eased = task->eased = order->experiment = true;
+    task->eased = order->experiment = true;
     order->patience = PATIENCE_DECIDING;
     cJSON *setting, *settings = workarounds_untried(order->env, true);
     cJSON_ArrayForEach(setting, settings)
@@ -403,8 +401,10 @@ void pair_search_review(struct pair_search *search, const struct round *round)
         const struct task_result *result = &round->results[i];
         /* To pass so, or to refuse the settings, says nothing about the pair as it is. */
         if (tasks[i].eased &&
-            (result->end != TASK_STALLED || (result->found.count > 0 && !result->symptom.behind)))
+            (result->end != TASK_STALLED || (result->found.count > 0 && !result->symptom.behind))) {
+            pair_log_note_eased(&tasks[i].table->record, &tasks[i].pair);
             continue;
+        }
         if (result->end == TASK_STALLED) {
             struct failed_pair *failed =
                 ARRAY_PUSH(evidence->failed_pairs, evidence->failed_pair_count);

@@ -93,6 +93,15 @@ static int cost_as_known_good(const struct pair_log *record, int unit, int candi
     return record->units[candidate].health != HEALTH_CLEAR;
 }
 
+/* Its earliest failure must stay as it is, to show for how long they have gone on. */
+static int cost_as_control(const struct pair_log *record, int unit, int candidate,
+                           const struct path *path)
+{
+    if (!path || !failure_fit_unexplained(record, path) || failure_fit_streak(record, candidate))
+        return UNFIT;
+    return record->round - path->last_failure;
+}
+
 /* With no healthy partner free, the best hope of a pass is a partner that it has passed with
  * before, and failing that, one that it has not tried. */
 static int cost_as_last_resort(const struct pair_log *record, int unit, int candidate,
@@ -114,6 +123,9 @@ static void retest_failures(struct pairing *pairing)
             *ARRAY_PUSH(suspects, count) = i;
     for (size_t i = 0; i < count; i++)
         join_best(pairing, suspects[i], cost_as_known_good);
+    for (size_t i = 0; i < count; i++)
+        if (failure_fit_awaits_control(record, suspects[i]))
+            join_best(pairing, suspects[i], cost_as_control);
     for (size_t i = 0; i < count; i++)
         join_best(pairing, suspects[i], cost_as_last_resort);
     free(suspects);
@@ -263,8 +275,7 @@ static void fill(struct pairing *pairing)
 {
     const struct pair_log *record = pairing->record;
     for (int i = 0; i < record->unit_count; i++) {
-        int unit =
-            (i + record->round) % record->unit_count; /* so that they take turns to sit out */
+        int unit = (i + record->round) % record->unit_count; /* they take turns to sit out */
         if (failure_fit_streak(record, unit) == 0)
             join_best(pairing, unit, cost_as_filler);
     }

@@ -1,7 +1,6 @@
 /* The step as a search in pairs for whatever is slow or broken. */
 #include <stdlib.h>
 
-#include "daemon/analysis/failure_fit.h"
 #include "daemon/strategy/strategies.h"
 
 enum {
@@ -67,9 +66,7 @@ static bool failures_persist(const struct pair_evidence *evidence, const struct 
 {
     struct findings found = step_new_findings(step);
     pair_failures_report(evidence, &(struct pair_occasion){0}, &found);
-    bool persist = found.count > 0;
-    for (int unit = 0; unit < evidence->whole.record.unit_count; unit++)
-        persist |= failure_fit_streak(&evidence->whole.record, unit) > 0;
+    bool persist = found.count > 0 || pair_failures_go_on(evidence);
     findings_free(&found);
     return persist;
 }

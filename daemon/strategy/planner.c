@@ -23,6 +23,7 @@ struct planner {
     struct step_run *step;     /* the next one; NULL until it starts */
     const struct round *round; /* under way, or NULL */
     int attempts_made;         /* at that step, before the checkpoint */
+    struct wrong_data wrong;   /* that those saw, and that is yet to be traced */
 };
 
 static void drop_long_tables(cJSON *figures)
@@ -77,6 +78,25 @@ static void restore_first_release_finding(struct findings *findings, const cJSON
     finding_free(&old);
 }
 
+static void restore_wrong_data(struct planner *planner, const cJSON *saved)
+{
+    struct wrong_data *wrong = &planner->wrong;
+    ranks_from_json(&wrong->seen_by, json_get(saved, "seen_by"));
+    if (json_get(saved, "row") && planner->finished_count < planner->plan->step_count &&
+        cluster_has_ranks(planner->run.cluster, &wrong->seen_by))
+        wrong->row = json_copy(json_get(saved, "row"));
+}
+
+static const struct wrong_data *untraced_wrong_data(const struct planner *planner)
+{
+    return planner->step ? &planner->step->wrong : &planner->wrong;
+}
+
+bool planner_has_untraced_fault(const struct planner *planner)
+{
+    return untraced_wrong_data(planner)->row != NULL;
+}
+
 static void restore(struct planner *planner, const cJSON *checkpoint)
 {
     struct run_state *run = &planner->run;
@@ -88,6 +108,7 @@ static void restore(struct planner *planner, const cJSON *checkpoint)
         if (item->string && cJSON_IsString(item))
             json_set(run->workarounds, item->string, json_copy(item));
     planner->attempts_made = json_int(checkpoint, "attempts", 0);
+    restore_wrong_data(planner, json_get(checkpoint, "wrong"));
 
     participants_restore(&run->participants, saved);
     findings_from_json(&run->findings, json_get(saved, "findings"));
@@ -112,6 +133,11 @@ cJSON *planner_checkpoint(const struct planner *planner)
     json_add(checkpoint, "cures", json_copy(run->workarounds));
     json_add_integer(checkpoint, "attempts",
                      planner->step ? planner->step->attempt : planner->attempts_made);
+    if (planner_has_untraced_fault(planner)) {
+        cJSON *wrong = json_add_object(checkpoint, "wrong");
+        json_add(wrong, "row", json_copy(untraced_wrong_data(planner)->row));
+        json_add(wrong, "seen_by", ranks_to_json(&untraced_wrong_data(planner)->seen_by));
+    }
 
     cJSON *saved = json_add_object(checkpoint, "findings");
     participants_save(&run->participants, saved);
@@ -149,6 +175,7 @@ void planner_destroy(struct planner *planner)
     participants_free(&planner->run.participants);
     findings_free(&planner->run.findings);
     cJSON_Delete(planner->run.workarounds);
+    wrong_data_clear(&planner->wrong);
     free(planner->run.pace.started);
     free(planner->finished);
     free(planner);
@@ -158,6 +185,8 @@ static void start_step(struct planner *planner)
 {
     const struct step *step = &planner->plan->steps[planner->finished_count];
     planner->step = step_create(&planner->run, step, planner->attempts_made);
+    wrong_data_merge(&planner->step->wrong, &planner->wrong);
+    wrong_data_clear(&planner->wrong);
     confirm_start(planner->step);
     corruption_start(planner->step);
     strategies[step->probe->strategy](planner->step);
@@ -239,5 +268,13 @@ void planner_describe(const struct planner *planner, struct result *result)
         }
     }
     findings_append(&result->findings, &planner->run.findings);
+    if (result->state == RESULT_DONE && planner_has_untraced_fault(planner)) {
+        struct findings found = {planner->run.cluster};
+        corruption_add_untraced(untraced_wrong_data(planner),
+                                &planner->plan->steps[planner->finished_count],
+                                "the run ended before it was traced", &found);
+        findings_append(&result->findings, &found);
+        findings_free(&found);
+    }
     participants_describe(&planner->run.participants, result);
 }

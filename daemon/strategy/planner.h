@@ -26,6 +26,8 @@ void planner_task_ended(struct planner *planner, size_t task, const struct task_
 
 /* What is established so far. A planner created from it starts the current step anew. */
 cJSON *planner_checkpoint(const struct planner *planner);
+/* It has seen a fault that is no finding yet, and that running the step again might not show. */
+bool planner_has_untraced_fault(const struct planner *planner);
 /* Adds the steps, the findings and who was tested, as they stand. Until the result's state is
  * done, tables of more than RULE_LIVE_FIGURES are left out, which makes it cheap enough to poll. */
 void planner_describe(const struct planner *planner, struct result *result);

@@ -146,12 +146,17 @@ static const struct ranks *find_failed_pair(const struct stall_strategy *stall,
     return best;
 }
 
-static bool hung_when_eased(const struct pair_evidence *evidence, const struct finding *finding)
+/* With a partner that is broken too, a hang says nothing of what would cure the accused. */
+static bool hung_when_eased(const struct stall_strategy *stall, const struct finding *finding,
+                            const struct ranks *broken)
 {
-    for (size_t i = 0; i < evidence->failed_pair_count; i++)
-        if (evidence->failed_pairs[i].eased &&
-            ranks_contain_all(&evidence->failed_pairs[i].ranks, &finding->ranks))
+    const struct pair_evidence *evidence = &stall->search->evidence;
+    for (size_t i = 0; i < evidence->failed_pair_count; i++) {
+        const struct failed_pair *pair = &evidence->failed_pairs[i];
+        if (pair->eased && ranks_contain_all(&pair->ranks, &finding->ranks) &&
+            partner_cost(stall, &pair->ranks, &finding->ranks, broken, &(struct ranks){0}) == 0)
             return true;
+    }
     return false;
 }
 
@@ -167,8 +172,7 @@ static void retry_suspects(struct stall_strategy *stall)
     for (size_t i = 0; i < suspected->count; i++) {
         const struct finding *finding = &suspected->at[i];
         bool is_path = finding->scope == SCOPE_PATH;
-        if (hung_when_eased(&stall->search->evidence, finding) ||
-            (is_path && ++paths > MOST_PATHS_RETRIED))
+        if (hung_when_eased(stall, finding, &broken) || (is_path && ++paths > MOST_PATHS_RETRIED))
             continue;
         const struct ranks *ranks =
             is_path ? &finding->ranks : find_failed_pair(stall, &finding->ranks, &broken, &used);
@@ -375,7 +379,9 @@ static void name_suspects(struct stall_strategy *stall)
 static void weigh_workarounds(struct stall_strategy *stall)
 {
     const struct workaround_search *search = &stall->workarounds;
-    if (search->outcome == WORKAROUND_FOUND)
+    if (search->outcome == WORKAROUND_INTERRUPTED)
+        finish(stall, STALL_RESTART);
+    else if (search->outcome == WORKAROUND_FOUND)
         adopt_workaround(stall);
     else if (search->outcome == WORKAROUND_NOT_NEEDED &&
              stall->suspected.count <= search->task_count)
@@ -395,8 +401,10 @@ static void search_on(struct stall_strategy *stall)
         try_workarounds(stall);
     else if (anyone_set_aside(stall))
         finish(stall, STALL_RESTART);
+    else if (stall->symptom.early && !pair_failures_only_on_rails(&stall->search->evidence))
+        stall->stage = STAGE_LAST_ATTEMPT;
     else
-        stall->stage = stall->symptom.early ? STAGE_LAST_ATTEMPT : STAGE_GIVE_UP;
+        stall->stage = STAGE_GIVE_UP;
 }
 
 static void make_last_attempt(struct stall_strategy *stall)
@@ -442,11 +450,13 @@ static void give_up(struct stall_strategy *stall)
     finish(stall, STALL_UNRESOLVED);
 }
 
-/* Work that finished has since paused for as long, so the deadline was merely too short. */
+/* Work that finished has since paused for nearly as long, so the deadline was merely too short. An
+ * earlier pause cannot pass for that, as the deadline was twice the longest. */
 static bool was_only_slow(const struct step_run *step, const struct symptom *symptom)
 {
     const struct pace_seen *seen = &step->run->pace;
-    return symptom->early && (symptom->in_setup ? seen->setup : seen->pause) >= symptom->waited / 2;
+    int64_t longest = symptom->in_setup ? seen->setup : seen->pause;
+    return symptom->early && longest >= symptom->waited * 2 / 3;
 }
 
 /* What an early deadline stopped might have finished, so it is no proof of a hang. */

@@ -243,6 +243,11 @@ static void explain_failure(struct step_run *step, const struct task_order *orde
     step_report(step, &result->found);
 }
 
+static bool exchange_data(const struct cluster *cluster, const struct ranks *ranks)
+{
+    return (cluster->host_count > 1 ? cluster_count_hosts(cluster, ranks) : ranks->count) > 1;
+}
+
 void step_task_ended(struct step_run *step, size_t task, const struct task_outcome *outcome)
 {
     const struct task_order *order = &step->round.tasks[task];
@@ -252,6 +257,8 @@ void step_task_ended(struct step_run *step, size_t task, const struct task_outco
                     ended_well && order->probe->steady ? outcome->pause : 0, outcome->waited);
     if (step->round.kind != ROUND_DIAGNOSIS)
         step->longest_task = MAX_OF(step->longest_task, outcome->ran);
+    if (result->end == TASK_FINISHED && order->probe == step->step->probe)
+        step->can_be_done |= exchange_data(step->run->cluster, &order->ranks);
     if (!ended_well)
         explain_failure(step, order, outcome, result);
     for (size_t i = 0; step->round.kind == ROUND_ATTEMPT && i < order->ranks.count; i++)

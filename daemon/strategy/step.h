@@ -53,6 +53,8 @@ struct step_run {
     struct ranks *wrong_tasks; /* and in which tasks */
     size_t wrong_task_count;
 
+    bool can_be_done; /* some ranks have finished it together, across hosts if there are several */
+
     /* The latest attempt. */
     struct ranks ranks;
     int64_t rows;

@@ -11,6 +11,10 @@ void pairs_start(struct step_run *step);
 void corruption_start(struct step_run *step);
 void confirm_start(struct step_run *step);
 
+/* Adds a finding for wrong data that the step saw, which says `why` it names nobody. */
+void corruption_add_untraced(const struct wrong_data *wrong, const struct step *step,
+                             const char *why, struct findings *findings);
+
 enum stall_outcome {
     STALL_RESTART,    /* ranks have been set aside, or a workaround adopted: start afresh */
     STALL_NAMED,      /* the same, but every failed pair is accounted for, so a search stands */

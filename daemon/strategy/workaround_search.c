@@ -91,9 +91,21 @@ static void settle_for_all(struct workaround_search *search)
                      "them out one at a time to learn which are needed.";
 }
 
+static bool all_take_part(const struct workaround_search *search, const struct step_run *step)
+{
+    for (size_t i = 0; i < search->task_count; i++)
+        if (!participants_has_all(&step->run->participants, &search->tasks[i].ranks))
+            return false;
+    return true;
+}
+
 static bool workarounds_plan(void *state, struct step_run *step)
 {
     struct workaround_strategy *trying = state;
+    if (!all_take_part(trying->search, step)) {
+        trying->search->outcome = WORKAROUND_INTERRUPTED;
+        return false;
+    }
     if (trying->stage == TRYING_OVER)
         return false;
     pair_search_use_retest(step, trying->search->own_probe);

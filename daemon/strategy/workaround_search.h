@@ -8,6 +8,7 @@ enum workaround_outcome {
     WORKAROUND_NONE,       /* they hang all the same */
     WORKAROUND_NOT_NEEDED, /* they pass as they are */
     WORKAROUND_FOUND,
+    WORKAROUND_INTERRUPTED, /* one of their ranks has been set aside for another fault */
 };
 
 struct hanging_task {

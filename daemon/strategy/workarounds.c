@@ -4,8 +4,7 @@
 const struct workaround workarounds[WORKAROUND_COUNT] = {
     {"NCCL_NET_GDR_LEVEL", "LOC", "GPUDirect RDMA",
      "Transfers between GPUs and network cards hang, usually because of PCIe ACS or the IOMMU. "
-     "Look "
-     "for \"ACSCtl: SrcValid+\" in lspci -vvv, and turn ACS off or boot with iommu=pt."},
+     "Look for \"ACSCtl: SrcValid+\" in lspci -vvv, and turn ACS off or boot with iommu=pt."},
     {"NCCL_NVLS_ENABLE", "0", "NVLink SHARP",
      "NVLink SHARP hangs. Check that Fabric Manager runs, at the driver's version."},
     {"NCCL_MNNVL_ENABLE", "0", "NVLink between hosts",

@@ -43,11 +43,10 @@ struct step_result {
     enum verdict verdict;
     char *reason;
     int64_t rows;
-    double
-        sensitivity; /* the smallest loss of speed that it would have seen; 0 if it judged none */
-    cJSON *figures;  /* an array of flat objects, described by the probe's tables */
-    cJSON *units;    /* column to unit */
-    cJSON *env;      /* the variables that its ranks were really given */
+    double sensitivity; /* the smallest loss of speed that it would have seen, or 0 */
+    cJSON *figures;     /* an array of flat objects, described by the probe's tables */
+    cJSON *units;       /* column to unit */
+    cJSON *env;         /* the variables that its ranks were really given */
 };
 
 struct run_progress {

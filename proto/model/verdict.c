@@ -55,7 +55,7 @@ static void avoid_unavailable(const struct result *result, struct map *avoid)
     map_clear(&untested, NULL);
 }
 
-/* A rail joins more hosts than two, and other hosts would have it too. */
+/* What is wrong between more hosts than two, such as a rail, other hosts would have too. */
 static bool is_bad_path(const struct finding *finding)
 {
     return is_failure_of(finding, SCOPE_PATH) && finding->hosts.count >= 1 &&

@@ -43,7 +43,7 @@ static int compare_lanes(const void *left, const void *right)
     return text_compare_natural(*(char *const *)left, *(char *const *)right);
 }
 
-static void survey(struct timeline *timeline, const cJSON *spans)
+static void measure_spans(struct timeline *timeline, const cJSON *spans)
 {
     struct map lanes = {0};
     const cJSON *span;
@@ -118,7 +118,7 @@ static void draw_frame(struct buf *out, const struct timeline *timeline, size_t 
 void html_timeline(struct buf *out, const cJSON *spans)
 {
     struct timeline timeline = {INFINITY, -INFINITY};
-    survey(&timeline, spans);
+    measure_spans(&timeline, spans);
     if (timeline.lanes.count == 0)
         return;
     qsort(timeline.lanes.at, timeline.lanes.count, sizeof(char *), compare_lanes);

@@ -117,7 +117,8 @@ static struct ring form_ring(const struct sim *sim, const struct task_order *ord
         int host = sim->cluster.ranks[ranks->at[i]].host;
         int next = sim->cluster.ranks[ranks->at[(i + 1) % ranks->count]].host;
         ring.speed = fmin(ring.speed, begun ? rank->speed : 1);
-        if (rank->needs && !has_setting(order->env, rank->needs))
+        if ((rank->needs && !has_setting(order->env, rank->needs)) ||
+            (rank->hangs_on_rail && ranks->count == 2))
             ring.speed = 0;
         if (!rank->corrupts_in || streq(rank->corrupts_in, order->probe->name))
             ring.corrupts |= rank->corrupts || (rank->corrupts_net && host != next);
@@ -176,11 +177,14 @@ static int64_t play_task(struct sim *sim, struct planner *planner, size_t task,
             sim->ranks[order->ranks.at[i]].speed = 1;
     struct ring ring = form_ring(sim, order);
     bool refused = sim->refuses && has_setting(order->env, sim->refuses);
-    bool errs = refused || ring.loses_a_rank, finishes = ring.speed > 0 && !errs;
+    bool crashes = sim->first_crashes && order->ranks.count > 1;
+    bool errs = refused || crashes || ring.loses_a_rank, finishes = ring.speed > 0 && !errs;
     struct rank_outcome *ranks = xcalloc(order->ranks.count, sizeof *ranks);
     for (size_t i = 0; i < order->ranks.count; i++)
         ranks[i] = finishes ? (struct rank_outcome){FATE_FINISHED}
                             : fail_rank(sim, &sim->ranks[order->ranks.at[i]], refused);
+    if (crashes)
+        ranks[0] = (struct rank_outcome){FATE_DIED, .code = ERROR_CRASHED};
     if (finishes && !sim->mute)
         send_rows(sim, planner, task, order, &ring);
     struct task_outcome outcome = {finishes || errs ? 0 : order->deadline.least, ranks,

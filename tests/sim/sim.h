@@ -15,6 +15,7 @@ struct sim_rank {
     bool once;               /* only the first process of it meets that fate */
     bool slow_once;          /* a fresh process is of normal speed */
     const char *needs;       /* a variable without which its tasks hang */
+    bool hangs_on_rail;      /* in tasks of two ranks, and only in those */
     const char *corrupts_in; /* the only probe in which it does; NULL for all */
 };
 
@@ -36,6 +37,7 @@ struct sim {
     int outage_from, outage_until; /* in these rounds, every task hangs */
     const char *refuses;           /* a variable with which every rank fails */
     int64_t pause;                 /* for which every task stands still, before it finishes */
+    bool first_crashes;            /* the first rank of any task of several does */
     bool mute;                     /* tasks send no rows */
     uint64_t random;
 

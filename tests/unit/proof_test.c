@@ -212,6 +212,125 @@ static void one_cause_on_every_host_is_no_hosts(void **state)
     }
 }
 
+static void nor_is_it_when_the_only_other_host_was_lost(void **state)
+{
+    static const struct sim_rank faults[] = {
+        {.speed = 1, .corrupts = true},
+        {1, .from_round = 1, .fate = FATE_ERROR, .reason = "ibv_create_cq failed: No such device"},
+    };
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        cluster(8, 1);
+        for (int rank = 0; rank < 7; rank++)
+            sim->ranks[rank] = faults[i];
+        sim->ranks[7] = (struct sim_rank){1, .from_round = faults[i].corrupts, .fate = FATE_LOST};
+        run(SOAK);
+        assert_field("verdict", "fail");
+        assert_field("exclude", "");
+        assert_field("avoid", "n7");
+    }
+}
+
+static void a_crash_that_strikes_any_group_excludes_nobody(void **state)
+{
+    for (int hosts = 1; hosts <= 8; hosts++) {
+        cluster(hosts, hosts == 1 ? 4 : 1);
+        sim->first_crashes = true;
+        run(CHECK);
+        assert_field("verdict", "fail");
+        assert_field("exclude", "");
+    }
+}
+
+static void an_outage_excludes_nobody_whenever_it_comes(void **state)
+{
+    for (int hosts = 3; hosts <= 11; hosts++) {
+        for (int from = 0; from < 9; from++) {
+            for (int length = 1; length <= 11; length++) {
+                cluster(hosts, 1);
+                sim->outage_from = from;
+                sim->outage_until = length == 11 ? 1000 : from + length;
+                run(CHECK);
+                if (*json_text(result, "exclude", ""))
+                    fail_msg("%d hosts, from round %d for %d", hosts, from, length);
+            }
+        }
+    }
+}
+
+static void a_host_that_breaks_among_few_is_no_outage(void **state)
+{
+    for (int hosts = 3; hosts <= 5; hosts++) {
+        for (int from = 0; from < 3; from++) {
+            cluster(hosts, 1);
+            sim->ranks[1] = (struct sim_rank){.speed = 0, .from_round = from};
+            expect(CHECK, "broken_host fail host 1", "n1");
+        }
+    }
+}
+
+/* The other host breaks or is lost, and spoils whichever test it is in. */
+static void a_curable_host_is_not_excluded_for_its_partners_fault(void **state)
+{
+    for (int hosts = 4; hosts <= 7; hosts++) {
+        for (int place = 0; place < hosts * hosts; place++) {
+            int curable = place / hosts, other = place % hosts;
+            char name[16];
+            snprintf(name, sizeof name, "n%d", other);
+            for (int lost_in = -1; lost_in < 8 && curable != other; lost_in++) {
+                cluster(hosts, 1);
+                sim->ranks[curable].needs = "NCCL_NET_GDR_LEVEL";
+                sim->ranks[other] = lost_in < 0 ? (struct sim_rank){.speed = 0}
+                                                : (struct sim_rank){1, lost_in, .fate = FATE_LOST};
+                run(PAIRS);
+                assert_field("exclude", lost_in < 0 ? name : "");
+            }
+        }
+    }
+}
+
+static void a_hang_is_reported_although_the_cluster_always_pauses(void **state)
+{
+    cluster(4, 1);
+    sim->pause = SECONDS(3);
+    sim->outage_from = 1;
+    sim->outage_until = 2;
+    expect(TWO_SOAKS("", ""), "stalled warn job", "");
+}
+
+static void a_rail_that_always_hangs_fails(void **state)
+{
+    cluster(4, 4);
+    for (int rank = 2; rank < 16; rank += 4)
+        sim->ranks[rank].hangs_on_rail = true;
+    expect(PAIRS, "stalled fail job", "");
+}
+
+static void wrong_data_outlasts_a_restart_or_a_cancel(void **state)
+{
+    cluster(4, 1);
+    sim->ranks[1].corrupts = true;
+    struct plan *plan = sim_plan(SOAK);
+    struct planner *planner = planner_create(&sim->cluster, plan, false, NULL);
+    sim_play(sim, planner, planner_next_round(planner));
+    assert_true(planner_next_round(planner)->diagnosing);
+    result = sim_result(planner);
+    assert_findings(result, "corrupt fail job");
+    cJSON_Delete(result);
+
+    cJSON *checkpoint = planner_checkpoint(planner);
+    planner_destroy(planner);
+    sim->ranks[1].corrupts = false;
+    planner = planner_create(&sim->cluster, plan, false, checkpoint);
+    for (const struct round *round; (round = planner_next_round(planner));)
+        sim_play(sim, planner, round);
+    result = sim_result(planner);
+    assert_findings(result, "corrupt fail job");
+    assert_contains(finding_text(result, 0, "evidence"), "did not recur");
+    planner_destroy(planner);
+    cJSON_Delete(checkpoint);
+    plan_destroy(plan);
+}
+
 static void a_slow_process_is_no_slow_host(void **state)
 {
     for (int all = 0; all <= 1; all++) {
@@ -350,6 +469,14 @@ int main(void)
         cmocka_unit_test(one_rank_exchanges_no_data),
         cmocka_unit_test(a_host_is_excluded_only_if_its_fault_recurs),
         cmocka_unit_test(one_cause_on_every_host_is_no_hosts),
+        cmocka_unit_test(nor_is_it_when_the_only_other_host_was_lost),
+        cmocka_unit_test(a_crash_that_strikes_any_group_excludes_nobody),
+        cmocka_unit_test(an_outage_excludes_nobody_whenever_it_comes),
+        cmocka_unit_test(a_host_that_breaks_among_few_is_no_outage),
+        cmocka_unit_test(a_curable_host_is_not_excluded_for_its_partners_fault),
+        cmocka_unit_test(a_hang_is_reported_although_the_cluster_always_pauses),
+        cmocka_unit_test(a_rail_that_always_hangs_fails),
+        cmocka_unit_test(wrong_data_outlasts_a_restart_or_a_cancel),
         cmocka_unit_test(a_slow_process_is_no_slow_host),
         cmocka_unit_test(a_setting_that_cures_a_few_hosts_excludes_none),
         cmocka_unit_test(cures_are_tried_side_by_side),
