@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "proto/plan/backends.h"
 #include "proto/report/describe.h"
 #include "proto/report/overview.h"
 #include "proto/util/map.h"
@@ -13,6 +14,8 @@
 
 /* Runs differ by this much even when each is steady in itself. */
 static const double LEAST_NOISE = 0.10;
+/* And single timings by this much, where ranks share cores with whatever else runs. */
+static const double UNMEASURED_NOISE_WITHOUT_GPUS = 0.75;
 static const double SPREADS_OF_NOISE = 3;
 
 enum {
@@ -169,7 +172,7 @@ static double noise_of(double spread)
 }
 
 /* A figure whose spread was not measured is as unsteady as the others of its run. */
-static void estimate_noise(struct comparison *comparison)
+static void estimate_noise(struct comparison *comparison, bool on_gpus)
 {
     struct samples spreads = {0};
     for (size_t i = 0; i < comparison->count; i++) {
@@ -178,6 +181,8 @@ static void estimate_noise(struct comparison *comparison)
             samples_add(&spreads, pooled_spread(&comparison->series[i], j));
     }
     comparison->typical_noise = noise_of(samples_median(&spreads));
+    if (spreads.count == 0 && !on_gpus)
+        comparison->typical_noise = UNMEASURED_NOISE_WITHOUT_GPUS;
     samples_free(&spreads);
     for (size_t i = 0; i < comparison->count; i++) {
         const struct series *series = &comparison->series[i];
@@ -206,7 +211,7 @@ int compare_results(const struct result *baseline, const struct result *result,
     if (comparison->count == 0)
         return error_set(err, "the runs share no measurement: steps are matched by name, and "
                               "figures by operation and size");
-    estimate_noise(comparison);
+    estimate_noise(comparison, backend_on_gpus(backend));
     return 0;
 }
 
@@ -284,26 +289,44 @@ void compare_add_regressions(const struct comparison *comparison, const char *ba
     cJSON_Delete(details);
 }
 
-static bool would_show_half_speed(const struct comparison *comparison, const char *step)
+/* The largest among the step's figures; 0 if none was compared. */
+static double noise_in_step(const struct comparison *comparison, const char *step, bool *regressed)
 {
-    bool compared = false;
+    double noise = 0;
     for (const struct series *series = comparison->series;
          series < comparison->series + comparison->count; series++) {
-        for (size_t i = 0; streq(series->step, step) && i < series->count; i++) {
-            if (series->changes[i].noise >= 1)
-                return false;
-            compared = true;
-        }
+        if (!streq(series->step, step))
+            continue;
+        *regressed |= has_regressed(series);
+        for (size_t i = 0; i < series->count; i++)
+            noise = fmax(noise, series->changes[i].noise);
     }
-    return compared;
+    return noise;
+}
+
+static void blame_noise(struct finding *finding, double noise)
+{
+    char *why = xasprintf("Against the baseline, timings vary so much (noise %.0f%%) that half the "
+                          "speed could have hidden",
+                          100 * noise);
+    finding_add_evidence(finding, why);
+    text_replace(&finding->cause, "noise");
+    text_replace(&finding->advice,
+                 "Run again, and take the baseline, when the machines are quiet.");
+    free(why);
 }
 
 void compare_settle_unjudged(const struct comparison *comparison, struct findings *findings)
 {
     for (size_t i = findings->count; i-- > 0;) {
-        const struct finding *finding = &findings->at[i];
-        if (finding->kind == FINDING_UNJUDGED && streq(finding->cause, CAUSE_NO_PEERS) &&
-            would_show_half_speed(comparison, finding->step))
+        struct finding *finding = &findings->at[i];
+        if (finding->kind != FINDING_UNJUDGED || !streq(finding->cause, CAUSE_NO_PEERS))
+            continue;
+        bool regressed = false;
+        double noise = noise_in_step(comparison, finding->step, &regressed);
+        if (regressed || (noise > 0 && noise < 1))
             findings_remove(findings, i);
+        else if (noise > 0)
+            blame_noise(finding, noise);
     }
 }

@@ -29,10 +29,14 @@ static void add_what_to_do(struct grid *grid, const struct result *result)
     struct buf exclude = {0}, avoid = {0};
     describe_hosts(&exclude, &result->exclude);
     describe_hosts(&avoid, &result->avoid);
+    /* The first release excluded hosts without proof. */
+    bool proved = false;
+    for (size_t i = 0; i < result->findings.count; i++)
+        proved |= result->findings.at[i].confirmed;
     if (exclude.length > 0) {
+        const char *advice = result->exclude.count == 1 ? " (drain it)" : " (drain them)";
         grid_add(grid, "Exclude");
-        strings_addf(&grid->cells, "%s (drain %s)", buf_text(&exclude),
-                     result->exclude.count == 1 ? "it" : "them");
+        strings_addf(&grid->cells, "%s%s", buf_text(&exclude), proved ? advice : "");
     }
     if (avoid.length > 0 && !streq(buf_text(&avoid), buf_text(&exclude))) {
         grid_add(grid, "Avoid");

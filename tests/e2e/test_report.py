@@ -42,7 +42,7 @@ def troubled(hosts):
     finding = {"kind": "silent", "severity": "fail", "hosts": [hosts[2]], "ranks": [16, 17]}
     finding |= {"evidence": "no heartbeat for 5 s " * 9, "advice": "look at it", "step": "pairs"}
     endpoints = [{"host": hosts[2], "uuid": f"GPU-2-{n}"} for n in (0, 1)]
-    finding |= {"waiting": "0-15", "endpoints": endpoints}
+    finding |= {"waiting": "0-15", "endpoints": endpoints, "confirmed": True}
     workers = [{"host": host, "ranks": 8, "state": "running", "phase": "pairs"} for host in hosts]
     workers[2]["state"] = "silent"
     fields = {"findings": [finding], "workers": workers, "command": "pgctl run --local"}

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "proto/report/compare.h"
 #include "proto/report/describe.h"
 #include "proto/report/metrics.h"
 #include "proto/report/page.h"
@@ -102,9 +103,54 @@ static void time_left_counts_the_steps_to_come(void **state)
                  "25%, about 15 s left");
 }
 
+static struct result lone_pair(const char *backend, double busbw, const char *noise)
+{
+    char *text = xasprintf(
+        "{'backend': '%s', 'findings': [{'kind': 'unjudged', 'cause': 'no_peers', 'step': 'p'}],"
+        " 'steps': [{'name': 'p', 'probe': 'pairs', 'figures': [{'table': 'pair_coverage',"
+        " 'between': 'hosts', 'busbw': %f, 'noise': %s}]}]}",
+        backend, busbw, noise);
+    cJSON *json = parse(text);
+    struct result result = result_from_json(json);
+    cJSON_Delete(json);
+    free(text);
+    return result;
+}
+
+static void a_baseline_judges_a_lone_pair_unless_noise_hides_too_much(void **state)
+{
+    static const struct {
+        const char *backend;
+        double busbw;
+        const char *noise, *unjudged;
+        bool slower;
+    } runs[] = {
+        {"cuda", 1, "null", NULL, false},   {"cuda", 0.8, "null", NULL, true},
+        {"cpu", 0.8, "null", NULL, false},  {"cpu", 0.5, "null", NULL, true},
+        {"cuda", 1, "0.4", "noise", false}, {"cuda", 0.01, "0.4", NULL, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(runs); i++) {
+        struct result baseline = lone_pair(runs[i].backend, 1, runs[i].noise);
+        struct result result = lone_pair(runs[i].backend, runs[i].busbw, runs[i].noise);
+        struct comparison comparison;
+        struct error err;
+        assert_int_equal(compare_results(&baseline, &result, &comparison, &err), 0);
+        assert_int_equal(change_is_slower(comparison.series->changes), runs[i].slower);
+        compare_settle_unjudged(&comparison, &result.findings);
+        assert_int_equal(result.findings.count, runs[i].unjudged != NULL);
+        if (runs[i].unjudged)
+            assert_string_equal(result.findings.at->cause, runs[i].unjudged);
+        comparison_free(&comparison);
+        result_free(&baseline);
+        result_free(&result);
+    }
+}
+
 static void every_file_says_whom_to_drain_and_whom_to_avoid(void **state)
 {
-    const char *result = "{'run': 'r', 'exclude': 'a', 'avoid': 'a,b'}";
+    const char *result =
+        "{'run': 'r', 'exclude': 'a', 'avoid': 'a,b', 'findings': [{'confirmed': true}]}";
+    expect_shown(markdown_render, "{'run': 'r', 'exclude': 'a'}", "- Exclude: a\n");
     expect_shown(markdown_render, result,
                  "- Exclude: a (drain it)\n- Avoid: a,b (start the next job elsewhere)\n");
     expect_shown(manifest_render, result, "\nexclude=a\navoid=a,b\n");
@@ -281,6 +327,7 @@ int main(void)
         cmocka_unit_test(files_keep_a_name_on_its_line),
         cmocka_unit_test(metrics_escape_labels_and_never_repeat_a_series),
         cmocka_unit_test(time_left_counts_the_steps_to_come),
+        cmocka_unit_test(a_baseline_judges_a_lone_pair_unless_noise_hides_too_much),
         cmocka_unit_test(every_file_says_whom_to_drain_and_whom_to_avoid),
         cmocka_unit_test(a_finding_that_accuses_nobody_has_a_bare_heading),
         cmocka_unit_test(each_finding_is_announced_once),
