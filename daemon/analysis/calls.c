@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum {
     /* Members are never further apart than so many calls, so whatever is out of range is noise. */
@@ -108,6 +109,43 @@ static bool find_stuck_before_calls(const struct rank_outcome *ranks, size_t siz
     if (behind->count == size)
         ranks_free(behind);
     return behind->count > 0;
+}
+
+/* How far the members of a group have all come. */
+struct group_reach {
+    int members;
+    int64_t made; /* calls that each has entered, and returned from */
+};
+
+void calls_find_all_entered(const struct rank_outcome *ranks, size_t size, struct ranks *waiting)
+{
+    struct map reaches = {0};
+    for (const struct rank_outcome *rank = ranks; rank < ranks + size; rank++) {
+        for (size_t i = 0; i < rank->state.group_count; i++) {
+            const struct group_state *group = &rank->state.groups[i];
+            struct group_reach *reach = map_get_text(&reaches, group->name);
+            int64_t made = group->enqueued.number - group->in_call;
+            if (!reach) {
+                reach = xcalloc(1, sizeof *reach);
+                map_put_text(&reaches, group->name, reach);
+            }
+            reach->made = reach->members++ ? MIN_OF(reach->made, made) : made;
+        }
+    }
+    for (size_t rank = 0; rank < size; rank++) {
+        const struct rank_state *state = &ranks[rank].state;
+        size_t busy = 0, entered = 0;
+        for (size_t i = 0; i < state->group_count; i++) {
+            const struct group_state *group = &state->groups[i];
+            const struct group_reach *reach = map_get_text(&reaches, group->name);
+            busy += group->pending_count > 0;
+            entered += involves_everyone(group->pending) && reach->members == group->size &&
+                       reach->made >= group->pending->number;
+        }
+        if (ranks[rank].fate == FATE_UNFINISHED && busy > 0 && entered == busy)
+            ranks_add(waiting, (int)rank);
+    }
+    map_clear(&reaches, free);
 }
 
 bool calls_find_behind(const struct rank_outcome *ranks, size_t size, struct ranks *behind,

@@ -30,6 +30,10 @@ struct rank_outcome {
 bool calls_find_behind(const struct rank_outcome *ranks, size_t size, struct ranks *behind,
                        struct buf *awaited);
 
+/* The ranks whose oldest unfinished call has been made by every member of its group. Nothing that
+ * other ranks still do can be holding them up. */
+void calls_find_all_entered(const struct rank_outcome *ranks, size_t size, struct ranks *waiting);
+
 /* The earliest call on which the members of a group disagree. */
 struct disagreement {
     int64_t number;

@@ -413,11 +413,12 @@ static void describe_stall(const struct hang_evidence *hang, struct symptom *sym
 {
     const struct rank_outcome *example = NULL;
     size_t entered = 0;
-    bool in_setup = false;
+    bool in_setup = false, other_signs = false;
     for (size_t i = 0; i < hang->ranks->count; i++) {
         const struct rank_outcome *rank = &hang->outcomes[i];
         bool pending = rank_state_pending(&rank->state) != NULL;
         in_setup |= rank_state_is_setting_up(&rank->state);
+        other_signs |= rank->state.retransmitted || rank->fate == FATE_ERROR;
         entered += pending;
         if (pending ? entered == 1 : !example && rank->fate != FATE_FINISHED)
             example = rank;
@@ -443,6 +444,7 @@ static void describe_stall(const struct hang_evidence *hang, struct symptom *sym
         .waited = hang->waited,
         .early = hang->waited && hang->early,
         .in_setup = in_setup,
+        .maybe_starting = in_setup && hang->waited && hang->hurried && !other_signs,
     };
     buf_free(&where);
 }

@@ -38,7 +38,7 @@ static const struct known_error known_errors[] = {
     {"no socket interface found|Socket : no interface found|No IP interface found|"
      "No usable listening interface|matches no running interface|"
      "no network interface is running",
-     BLAME_SETTINGS, "interface", "NCCL_SOCKET_IFNAME matches no running interface",
+     BLAME_SETTINGS, "interface", "NCCL has no interface on which to meet its peers",
      "Set NCCL_SOCKET_IFNAME to an interface that every host has."},
     {"shared memory segment|failed to create shared memory|failed to extend /dev/shm",
      BLAME_SETTINGS, "shared_memory", "/dev/shm is too small, or not shared between ranks",

@@ -144,7 +144,8 @@ void pair_doubts_report(const struct pair_evidence *evidence, struct findings *f
             "at its uplinks.";
     } else if (sensitivity == 0) {
         draft.cause = CAUSE_NO_PEERS;
-        draft.advice = "Run again with three or more that work together, or with --baseline.";
+        draft.advice =
+            "Run again with --baseline, or with more to compare: it takes at least three.";
         describe_lack_of_peers(&text, evidence);
     } else if (sensitivity > 0.5) {
         draft.cause = "noise";

@@ -38,6 +38,10 @@ static const struct wording behind_wording = {
     .unit_advice = "The network is not at fault. Check its GPU and driver, and the host's load.",
 };
 
+static const char HURRIED_ADVICE[] =
+    "It never connected within the timeout that was set, and may only be slow to start. Run again "
+    "without a timeout before you drain it.";
+
 struct failure_report {
     const struct pair_evidence *evidence;
     const struct pair_occasion *occasion;
@@ -169,6 +173,15 @@ static const struct wording *choose_wording(const struct failure_report *report,
     return 2 * behind > failures ? &behind_wording : report->wording;
 }
 
+static bool may_only_start_slowly(const struct pair_evidence *evidence, const struct ranks *ranks)
+{
+    for (size_t i = 0; i < evidence->failed_pair_count; i++)
+        if (ranks_contain_all(&evidence->failed_pairs[i].ranks, ranks) &&
+            !evidence->failed_pairs[i].symptom.maybe_starting)
+            return false;
+    return !evidence->wrong_data;
+}
+
 static void add_finding(struct failure_report *report, struct finding_draft finding,
                         struct buf *text)
 {
@@ -200,6 +213,7 @@ static void report_unit(struct failure_report *report, const struct pair_table *
     cluster_ranks_on(evidence->cluster, evidence->cluster->ranks[whole->at[0]].host,
                      &evidence->failed_alone, &narrowed);
 
+    bool hurried = may_only_start_slowly(evidence, whole);
     struct buf text = {0};
     cluster_name_briefly(&text, evidence->cluster, whole);
     buf_printf(&text, " %s in tests with %d partners that all work with others", wording->verb,
@@ -213,9 +227,9 @@ static void report_unit(struct failure_report *report, const struct pair_table *
         report,
         (struct finding_draft){.kind = wording->unit_kind,
                                .scope = wording == &mismatch_wording ? SCOPE_JOB : SCOPE_HOST,
-                               .confirmed = wording != &mismatch_wording,
+                               .confirmed = wording != &mismatch_wording && !hurried,
                                .ranks = narrowed.count > 0 ? &narrowed : whole,
-                               .advice = wording->unit_advice},
+                               .advice = hurried ? HURRIED_ADVICE : wording->unit_advice},
         &text);
     ranks_free(&narrowed);
 }

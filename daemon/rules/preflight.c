@@ -104,6 +104,12 @@ static void add_unfit(void *arg, struct ranks *ranks)
     ranks_add_all(ranks, &state->facts.unfit);
 }
 
+static void add_unreached(void *arg, struct ranks *ranks)
+{
+    struct preflight_rows *state = arg;
+    ranks_add_all(ranks, &state->facts.unreached);
+}
+
 static void add_endpoint(void *arg, int rank, struct endpoint *endpoint)
 {
     const struct facts *facts = &((struct preflight_rows *)arg)->facts;
@@ -123,6 +129,7 @@ static void release(void *arg)
         cJSON_Delete(state->facts.gpus[rank]);
     }
     ranks_free(&state->facts.unfit);
+    ranks_free(&state->facts.unreached);
     free(state->facts.ranks);
     free(state->facts.gpus);
     cJSON_Delete(state->facts.paths);
@@ -135,6 +142,7 @@ const struct rule preflight_rule = {
     .figures = add_figures,
     .conclude = conclude,
     .unfit = add_unfit,
+    .unreached = add_unreached,
     .endpoint = add_endpoint,
     .release = release,
 };

@@ -36,6 +36,8 @@ struct rule {
     /* After that: adds the ranks that cannot, or should not, take part in later steps. Those
      * that no failure accuses count as untested. */
     void (*unfit)(void *state, struct ranks *ranks);
+    /* And those at either end of a connection that could not be made. */
+    void (*unreached)(void *state, struct ranks *ranks);
     /* And lends what it has learnt of a rank's devices. */
     void (*endpoint)(void *state, int rank, struct endpoint *endpoint);
     /* Frees what the state points to. */

@@ -338,7 +338,11 @@ static void close_open_step(struct result *result)
         if (step->state == STEP_RUNNING) {
             step->state = STEP_DONE;
             step->verdict = VERDICT_INCONCLUSIVE;
-            text_replace(&step->reason, result->reason);
+            char *reason = step->reason && result->reason
+                               ? xasprintf("%s; %s", step->reason, result->reason)
+                               : text_dup(result->reason);
+            free(step->reason);
+            step->reason = reason;
         }
     }
 }

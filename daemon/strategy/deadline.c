@@ -52,16 +52,26 @@ static bool all_started(const struct pace_seen *seen, const struct ranks *ranks)
     return true;
 }
 
+/* Such a task is expected never to connect. */
+static bool joins_unreached(const struct pace_seen *seen, const struct ranks *ranks)
+{
+    size_t ends = 0;
+    for (size_t i = 0; i < seen->unreached.count; i++)
+        ends += ranks_contain(ranks, seen->unreached.at[i]);
+    return ends > 1;
+}
+
 struct deadline deadline_choose(const struct step *step, const struct ranks *ranks,
                                 enum patience patience, bool retesting,
                                 const struct pace_seen *seen)
 {
+    int64_t generous = MAX_OF(first_setup_limit(ranks->count), MARGIN * seen->setup);
+    bool hurries_start = step->timeout && step->timeout < generous && !all_started(seen, ranks);
     if (step->timeout && patience != PATIENCE_RETEST)
-        return (struct deadline){step->timeout, step->timeout};
+        return (struct deadline){step->timeout, step->timeout, .hurries_start = hurries_start};
     if (!step->probe->steady && patience != PATIENCE_RETEST)
         patience = PATIENCE_FULL;
 
-    int64_t generous = MAX_OF(first_setup_limit(ranks->count), MARGIN * seen->setup);
     int64_t derived = seen->setup_size > 0 ? MARGIN * seen->setup : FLAT / 2;
     bool comparable = patience != PATIENCE_FULL && (retesting || ranks->count <= seen->setup_size);
     struct deadline deadline = {
@@ -69,7 +79,10 @@ struct deadline deadline_choose(const struct step *step, const struct ranks *ran
         .most = step->timeout,
         .setup = comparable ? derived : generous,
         .first_setup = comparable && retesting && all_started(seen, ranks) ? derived : generous,
+        .hurries_start = hurries_start,
     };
+    if (patience < PATIENCE_DECIDING && joins_unreached(seen, ranks))
+        deadline.setup = deadline.first_setup = MARGIN * seen->setup;
     if (deadline.most)
         deadline.least = MIN_OF(deadline.least, deadline.most);
     deadline.early = patience < PATIENCE_DECIDING && deadline.least != deadline.most;
@@ -122,6 +135,18 @@ static bool a_working_rank_is_behind(const struct rank_outcome *ranks, size_t si
     return working;
 }
 
+/* Others may be connecting only because they wait for such a rank. */
+static bool a_call_waits_for_nobody(const struct rank_outcome *ranks, size_t size)
+{
+    struct ranks waiting = {0};
+    bool any = false;
+    calls_find_all_entered(ranks, size, &waiting);
+    for (size_t i = 0; i < waiting.count; i++)
+        any |= !rank_state_is_setting_up(&ranks[waiting.at[i]].state);
+    ranks_free(&waiting);
+    return any;
+}
+
 int64_t deadline_limit(const struct deadline *deadline, const struct rank_outcome *ranks,
                        size_t size)
 {
@@ -129,6 +154,7 @@ int64_t deadline_limit(const struct deadline *deadline, const struct rank_outcom
     bool anyone_waits = false;
     if (limit == deadline->most || a_working_rank_is_behind(ranks, size))
         return limit;
+    bool setup_matters = !a_call_waits_for_nobody(ranks, size);
     for (size_t i = 0; i < size; i++) {
         const struct rank_state *state = &ranks[i].state;
         if (ranks[i].fate != FATE_UNFINISHED)
@@ -136,7 +162,8 @@ int64_t deadline_limit(const struct deadline *deadline, const struct rank_outcom
         if (state->activity == ACTIVITY_UNKNOWN)
             limit = MAX_OF(limit, FLAT);
         limit = MAX_OF(limit, limit_for_calls(state));
-        limit = MAX_OF(limit, limit_for_setup(deadline, state));
+        if (setup_matters)
+            limit = MAX_OF(limit, limit_for_setup(deadline, state));
         anyone_waits |= state->activity != ACTIVITY_WORKING || rank_state_pending(state);
     }
     /* Nothing tells how long a rank's own work, such as allocating, should take. */

@@ -18,6 +18,8 @@ struct pace_seen {
     int64_t setup;     /* the longest start of a process or communicator */
     size_t setup_size; /* the most ranks that have connected at once */
     bool *started;     /* by rank: it has connected, or has had its time to */
+    struct ranks
+        unreached; /* the ends of calls between hosts that failed before any communicator */
 };
 
 struct deadline {
@@ -26,6 +28,7 @@ struct deadline {
     int64_t setup;       /* for a communicator */
     int64_t first_setup; /* for a process and its first communicator */
     bool early;          /* running into it proves nothing yet */
+    bool hurries_start;  /* the user's timeout allows a first communicator less than it may need */
 };
 
 /* `retesting` says that something has already failed in the step. */

@@ -177,6 +177,7 @@ void planner_destroy(struct planner *planner)
     cJSON_Delete(planner->run.workarounds);
     wrong_data_clear(&planner->wrong);
     free(planner->run.pace.started);
+    ranks_free(&planner->run.pace.unreached);
     free(planner->finished);
     free(planner);
 }

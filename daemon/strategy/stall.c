@@ -346,7 +346,7 @@ static void report_workaround(struct stall_strategy *stall)
     note_search(stall);
     report(stall,
            (struct finding_draft){FINDING_CONFIG, SEVERITY_FAIL, .ranks = &needing,
-                                  .cause = "transport", .advice = advice, .details = details},
+                                  .cause = CAUSE_TRANSPORT, .advice = advice, .details = details},
            conclusion);
     free(conclusion);
     free(advice);
@@ -523,7 +523,7 @@ static void report_override(struct stall_strategy *stall, const cJSON *needed)
     char *conclusion = xasprintf("the step sets %s=%s, and an earlier one passed only with %s=%s",
                                  needed->string, own, needed->string, needed->valuestring);
     report(stall,
-           (struct finding_draft){FINDING_CONFIG, SEVERITY_FAIL, .cause = "transport",
+           (struct finding_draft){FINDING_CONFIG, SEVERITY_FAIL, .cause = CAUSE_TRANSPORT,
                                   .advice = "Follow the advice for the earlier step, or take the "
                                             "setting out of this one."},
            conclusion);

@@ -225,6 +225,7 @@ static void explain_failure(struct step_run *step, const struct task_order *orde
         .work = order->probe->name,
         .waited = outcome->waited,
         .early = order->deadline.early,
+        .hurried = order->deadline.hurries_start,
         .errors_expected = order->probe->provokes_errors,
     };
     step->any_failure = true;
@@ -275,6 +276,8 @@ static void conclude_rule(struct step_run *step)
         rule->conclude(step->rule_state, &step->rule_context, &found);
     if (rule->unfit)
         rule->unfit(step->rule_state, &unfit);
+    if (rule->unreached)
+        rule->unreached(step->rule_state, &step->run->pace.unreached);
     for (size_t i = 0; rule->endpoint && i < step->ranks.count; i++) {
         struct endpoint endpoint = {.rank = step->ranks.at[i]};
         rule->endpoint(step->rule_state, endpoint.rank, &endpoint);
@@ -398,6 +401,8 @@ struct step_result step_describe(const struct step_run *step)
     result.state = step->depth > 0 ? STEP_RUNNING : STEP_DONE;
     result.verdict = step->depth > 0 ? VERDICT_NONE : verdict_of(step);
     result.reason = text_dup(step->skipped ? step->skipped : step->unmeasured);
+    if (!result.reason)
+        result.reason = text_dup(step->diagnosis);
     result.env = step->env ? json_copy(step->env) : NULL;
     result.rows = step->rows;
     result.figures = json_array();

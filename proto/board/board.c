@@ -38,6 +38,7 @@ struct board {
     int64_t done, total;
     _Atomic int64_t beat_at;
     _Atomic uint64_t traffic;
+    _Atomic uint8_t retransmitted;
 
     _Atomic uint32_t activity;
     int64_t activity_since, setup_time;
@@ -276,10 +277,12 @@ uint64_t board_progress_count(const struct board *board)
     return atomic_load_explicit(&board->progress, memory_order_relaxed);
 }
 
-void board_set_traffic(struct board *board, uint64_t bytes)
+void board_set_traffic(struct board *board, uint64_t bytes, bool retransmitted)
 {
-    if (board)
-        board->traffic = bytes;
+    if (!board)
+        return;
+    board->traffic = bytes;
+    board->retransmitted = retransmitted;
 }
 
 struct board *board_attach(int fd)
@@ -390,6 +393,7 @@ static void read_once(const struct board *board, struct board_snapshot *out)
     out->connected = board->connected != 0;
     out->setup_time = board->setup_time;
     out->traffic = atomic_load(&board->traffic);
+    out->retransmitted = atomic_load(&board->retransmitted);
     int64_t beat_at = atomic_load(&board->beat_at);
     out->since_beat = beat_at > 0 ? monotonic_now() - beat_at : INT64_MAX;
     read_timing(board, out);

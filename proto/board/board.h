@@ -72,8 +72,9 @@ void board_completed_calls(struct board_group *group, uint64_t number, uint64_t 
 /* The rank's heartbeat thread calls this. It shows that the process runs, not that it advances. */
 void board_beat(struct board *board);
 uint64_t board_progress_count(const struct board *board);
-/* The bytes that the process has received from the network. Safe from any thread. */
-void board_set_traffic(struct board *board, uint64_t bytes);
+/* The bytes that the process has received from the network, and whether anything that it sent went
+ * unanswered. Safe from any thread. */
+void board_set_traffic(struct board *board, uint64_t bytes, bool retransmitted);
 
 /* The agent's side. None of it blocks, or trusts the rank, which may stop at any instruction. */
 
@@ -110,7 +111,8 @@ struct board_snapshot {
     int64_t setup_time; /* the longest stretch of starting or of connecting that has ended */
     int64_t call_time;  /* for each of the calls that last completed together; 0 if none has */
     uint64_t call_bytes;
-    uint64_t traffic;   /* 0 if unknown */
+    uint64_t traffic; /* 0 if unknown */
+    bool retransmitted;
     int64_t since_beat; /* INT64_MAX before the first */
     struct board_group_snapshot groups[BOARD_GROUPS];
     size_t group_count;

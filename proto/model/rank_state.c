@@ -57,6 +57,8 @@ static void write_measurements(cJSON *json, const struct rank_state *state)
 {
     if (state->traffic)
         json_add_integer(json, "traffic", state->traffic);
+    if (state->retransmitted)
+        json_add_flag(json, "retransmitted", true);
     if (state->setup_time)
         json_add_number(json, "setup_time", to_seconds(state->setup_time));
     if (state->call_time) {
@@ -169,6 +171,7 @@ struct rank_state rank_state_from_json(const cJSON *json)
         .done = read_count(json, "done", 0),
         .total = read_count(json, "total", 0),
         .traffic = read_count(json, "traffic", 0),
+        .retransmitted = json_flag(json, "retransmitted"),
         .connected = json_flag(json, "connected"),
         .setup_time = read_time(json, "setup_time"),
         .call_time = read_time(json, "call_time"),

@@ -50,6 +50,7 @@ struct rank_state {
     int64_t progress;    /* changes whenever the rank gets anywhere */
     int64_t done, total; /* in units of the probe's choice */
     int64_t traffic;     /* bytes received over TCP; 0 if unknown */
+    bool retransmitted;  /* TCP has had to send something again while the rank stood still */
 
     bool connected;     /* its process has created a communicator */
     int64_t setup_time; /* the longest that starting or connecting has taken in this task */

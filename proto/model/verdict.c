@@ -95,7 +95,7 @@ static void decide_host_lists(struct result *result)
         const struct finding *finding = &result->findings.at[i];
         if (excludes(finding))
             add_all(&exclude, &finding->hosts);
-        if (is_failure_of(finding, SCOPE_HOST))
+        if (is_failure_of(finding, SCOPE_HOST) || streq(finding->cause, CAUSE_TRANSPORT))
             add_all(&avoid, &finding->hosts);
         if (is_failure_of(finding, SCOPE_FABRIC))
             add_all(&avoid, &finding->affected);

@@ -56,7 +56,7 @@ def test_hosts_that_hang_with_gpudirect_rdma_get_the_setting_and_its_cause(net_c
         assert (finding["kind"], finding["scope"], finding["hosts"]) == ("config", "job", named)
         assert finding["cure"] == "NCCL_NET_GDR_LEVEL=LOC"
         assert "ACS" in finding["advice"] and "IOMMU" in finding["advice"]
-        assert result["exclude"] == ""
+        assert host_lists(result) == ("", "node[3-4]" if named else "")
         mapping = step(result, "mapping")
         assert (mapping["verdict"], mapping["rows"]) == ("pass", result["world_size"])
 
@@ -80,6 +80,24 @@ def test_a_rank_that_keeps_skipping_a_call_is_excluded(net_cluster):
     assert accused(result) == [("behind", ["node2"])]
     assert findings(result)[0]["confirmed"]
     assert host_lists(result) == ("node2", "node2")
+
+
+@slow
+def test_a_hang_is_not_given_the_time_that_others_may_take_to_connect(cluster):
+    outcome = cluster.run_local([MAPPING], "--inject", "hang-unless=NCCL_P2P_DISABLE:rank=1")
+    (finding,) = findings(failed(outcome))
+    assert finding["cure"] == "NCCL_P2P_DISABLE=1"
+    assert " min " not in finding["evidence"], "it ran into the limit for a first communicator"
+
+
+@slow
+def test_nor_is_a_path_that_preflight_could_not_connect(net_cluster):
+    hosts = start(net_cluster, 4)
+    net_cluster.network.cut(hosts[1], hosts[2])
+    result = failed(net_cluster.run([{"probe": "preflight"}, SHORT_SOAK]))
+    assert accused(result) == [("broken_path", ["node2", "node3"])]
+    assert "made no progress" in findings(result)[0]["evidence"]
+    assert " min " not in findings(result)[0]["evidence"]
 
 
 @slow
@@ -120,6 +138,8 @@ def test_but_no_longer_than_the_users_timeout(cluster):
     everyone, one = map(failed, start_slowly(cluster, "--timeout", "2s"))
     assert (accused(everyone), host_lists(everyone)) == ([("stalled", [])], ("", ""))
     assert [hosts for _, hosts in accused(one)] == [["node4"]]
+    assert host_lists(one) == ("", "node4")
+    assert "without a timeout" in findings(one)[0]["advice"]
     for result in (everyone, one):
         assert "for 2 s" in findings(result)[0]["evidence"]
         assert "while connecting" in findings(result)[0]["evidence"]

@@ -51,6 +51,7 @@ void board_state_fill(const struct board *board, struct rank_state *state)
     state->done = snapshot->done;
     state->total = snapshot->total;
     state->traffic = (int64_t)snapshot->traffic;
+    state->retransmitted = snapshot->retransmitted;
     state->connected = snapshot->connected;
     state->setup_time = snapshot->setup_time;
     state->call_time = snapshot->call_time;

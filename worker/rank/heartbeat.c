@@ -6,8 +6,7 @@
 
 #define BEAT_PERIOD MILLISECONDS(100)
 
-/* Sampling takes each socket's lock, so it keeps away from calls that are short enough to notice.
- */
+/* Sampling takes each socket's lock, so it keeps away from calls short enough to notice. */
 enum {
     STILL_BEATS = 5,
     BEATS_PER_SAMPLE = 2
@@ -22,8 +21,10 @@ static void *keep_beating(void *board)
         uint64_t latest = board_progress_count(board);
         still = latest == progress ? still + 1 : 0;
         progress = latest;
-        if (still >= STILL_BEATS && (still - STILL_BEATS) % BEATS_PER_SAMPLE == 0)
-            board_set_traffic(board, traffic_sample(&traffic));
+        if (still >= STILL_BEATS && (still - STILL_BEATS) % BEATS_PER_SAMPLE == 0) {
+            uint64_t bytes = traffic_sample(&traffic);
+            board_set_traffic(board, bytes, traffic.retransmitted);
+        }
         clock_sleep(BEAT_PERIOD);
     }
     return NULL;

@@ -31,6 +31,7 @@ uint64_t traffic_sample(struct traffic_counter *traffic)
         int status = getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
         if (status == 0 || errno != EBADF)
             last_open = MAX_OF(last_open, fd);
+        traffic->retransmitted |= info.tcpi_retransmits > 0;
         if (status == 0)
             count_socket(traffic, fd, info.tcpi_bytes_received);
     }

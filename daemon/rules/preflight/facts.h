@@ -11,7 +11,7 @@ struct facts {
     cJSON *paths;              /* rows, each with "from_rank" added */
     bool on_gpus;              /* the ranks use GPUs and NCCL, so a fault in those stops them */
     bool allow_busy;
-    struct ranks unfit;
+    struct ranks unfit, unreached;
 };
 
 struct fault_report {

@@ -175,8 +175,11 @@ static void report_failed_calls(struct facts *facts, const struct host_calls *ho
         if (to < 0 || explained[from] || explained[to])
             continue;
         calls++;
-        if (!json_flag(path, "reached") && failed++ == 0)
-            example = path;
+        if (json_flag(path, "reached"))
+            continue;
+        example = failed++ ? example : path;
+        ranks_add(&facts->unreached, json_int(path, "from_rank", 0));
+        ranks_add(&facts->unreached, json_int(path, "to_rank", 0));
     }
     if (!example)
         return;
