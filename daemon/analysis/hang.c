@@ -170,6 +170,7 @@ static const char *cause_of_loss(const struct rank_outcome *rank)
 static void report_loss(const struct hang_evidence *hang, struct findings *findings,
                         const struct loss *loss, const struct ranks *accused, enum scope scope)
 {
+    assert(accused->at);
     const struct rank_outcome *first = outcome_of(hang, accused->at[0]);
     struct buf evidence = {0};
     cluster_name_ranks(&evidence, findings->cluster, accused);

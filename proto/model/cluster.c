@@ -44,8 +44,9 @@ static void add_hosts(struct cluster *cluster)
     }
     map_clear(&first_ranks, NULL);
     cluster->host_count = cluster->part_count;
-    if (cluster->parts)
-        qsort(cluster->parts, cluster->host_count, sizeof *cluster->parts, by_name);
+    if (!cluster->parts)
+        return;
+    qsort(cluster->parts, cluster->host_count, sizeof *cluster->parts, by_name);
 
     for (int host = 0; host < (int)cluster->host_count; host++) {
         const struct ranks *ranks = &cluster->parts[host].ranks;

@@ -23,7 +23,7 @@ static void add_reference(cJSON *json, const char *key, const cJSON *value, cJSO
 {
     if (!value && empty)
         json_add(json, key, empty());
-    else if (cJSON_IsArray(value))
+    else if (value && cJSON_IsArray(value))
         json_add(json, key, cJSON_CreateArrayReference(value->child));
     else if (value)
         json_add(json, key, cJSON_CreateObjectReference(value->child));

@@ -190,8 +190,8 @@ static const char *best_of(const char *first, const char *second)
 
 static void the_warning_that_says_most_wins_wherever_it_stands(void **unused)
 {
-    static const char *const ascending[] = {REREGISTERED, UNKNOWN,         PEER_LEFT,
-                                            BARE_CQE,     COMPLETION_2_30, DEAD_HCA};
+    static const char *const ascending[] = {(REREGISTERED), (UNKNOWN),         (PEER_LEFT),
+                                            (BARE_CQE),     (COMPLETION_2_30), (DEAD_HCA)};
     for (size_t better = 1; better < COUNT_OF(ascending); better++)
         for (size_t worse = 0; worse < better; worse++) {
             assert_string_equal(best_of(ascending[worse], ascending[better]), ascending[better]);
