@@ -43,8 +43,8 @@ static const double LEAST_POOLED_SHARE = 0.6;
 /* Bad units spoil up to twice their share of pairs, so the fit starts well above the median. */
 static const double START_QUANTILE = 0.85;
 /* Cut where that is best, normal noise gives two classes 2.7 of their own deviations apart, and
- * uniform noise 3.5. Among few paths chance gives more, hence the second term, over their number.
- */
+ * uniform noise 3.5. Among few paths chance gives more, hence the second term, over
+ * their number. */
 static const double CLASS_DEVIATIONS = 4.5, CLASS_DEVIATIONS_IF_FEW = 40;
 /* A suspect's mean lies below the threshold by this many of its errors in one run of ten. */
 static const double DETECTION_ERRORS = 1.28;

@@ -121,8 +121,8 @@ static void accept_waiting(struct server *server)
 
 /* One pass over thousands of busy workers takes tens of milliseconds, and a status request would
  * need a pass each for its accept, handshake and question. So a long pass stops now and then for
- * the newest connections. Event priorities would do that too, but would let them starve the rest.
- */
+ * the newest connections. Event priorities would do that too, but would let them starve
+ * the rest. */
 static void on_input(evutil_socket_t fd, short what, void *arg)
 {
     struct conn *conn = arg;

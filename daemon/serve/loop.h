@@ -87,8 +87,8 @@ struct server {
     char scratch[READ_SIZE];
 };
 
-/* The connection starts on probation. `on_input` gets it as its argument, and calls conn_receive.
- */
+/* The connection starts on probation. `on_input` gets it as its argument, and
+ * calls conn_receive. */
 struct conn *conn_create(struct server *server, int fd, const union peer *peer,
                          const struct dialect *dialect, event_callback_fn on_input, int64_t now);
 void conn_receive(struct conn *conn);

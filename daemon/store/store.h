@@ -1,6 +1,6 @@
 /* The key-value store behind the c10d protocol: key spaces, their clients, and who waits for what.
- * It does no I/O. Requests and the time come in as arguments, and replies leave through callbacks.
- */
+ * It does no I/O. Requests and the time come in as arguments, and replies leave
+ * through callbacks. */
 #pragma once
 
 #include "proto/util/json.h"

@@ -40,8 +40,8 @@ extern const struct finding_kind_spec finding_kinds[];
 
 /* The cause of an `unjudged` finding that a baseline can settle. */
 #define CAUSE_NO_PEERS "no_peers"
-/* That of a `config` finding about a setting that cures a hang. It names hosts if others need none.
- */
+/* That of a `config` finding about a setting that cures a hang. It names hosts if others
+ * need none. */
 #define CAUSE_TRANSPORT "transport"
 
 enum severity {

@@ -1,8 +1,8 @@
 /* The wire format of PyTorch's TCPStore, as of PyTorch 2.3 and later.
  *
  * A request is an opcode and its fields, with no overall length. Numbers are little-endian, and a
- * string is a 64-bit length and that many bytes. There is no error reply: a server can only close.
- */
+ * string is a 64-bit length and that many bytes. There is no error reply: a server can
+ * only close. */
 #pragma once
 
 #include "proto/util/buf.h"

@@ -11,8 +11,8 @@ struct store_client;
 struct store_client *store_client_connect(const struct address *server, const struct key *key,
                                           const char *space, int64_t deadline, struct error *err);
 void store_client_close(struct store_client *client);
-/* `notify` hears `true` before each request that waits for an answer, and `false` once it has one.
- */
+/* `notify` hears `true` before each request that waits for an answer, and `false` once it
+ * has one. */
 void store_client_observe(struct store_client *client, void (*notify)(void *arg, bool waiting),
                           void *arg);
 /* The address from which this host reaches the daemon. */

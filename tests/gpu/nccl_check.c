@@ -1,5 +1,5 @@
-/* nccl_check RANKS: every collective, type and reduction of the cuda backend against the pattern.
- */
+/* nccl_check RANKS: every collective, type and reduction of the cuda backend against
+ * the pattern. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* Random requests from several clients go to the store and to a model that is too simple to be
- * wrong: fixed arrays, and a scan of everything after each change. Every byte of reply must agree.
- */
+ * wrong: fixed arrays, and a scan of everything after each change. Every byte of reply
+ * must agree. */
 #include <inttypes.h>
 #include <stdio.h>
 

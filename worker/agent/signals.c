@@ -65,8 +65,8 @@ void signals_exit_at_once(bool enabled)
     sigprocmask(SIG_SETMASK, enabled ? &none : &handled, NULL);
 }
 
-/* The terminal signals the whole process group. That is the agent's to act on, and no rank's fault.
- */
+/* The terminal signals the whole process group. That is the agent's to act on, and no
+ * rank's fault. */
 void signals_reset(void)
 {
     signal(SIGINT, SIG_IGN);

@@ -70,8 +70,8 @@ enum link_result uplink_connect(struct uplink *uplink, int64_t deadline, struct 
         return LINK_OK;
     }
     uplink->link = NULL;
-    /* Once the key has worked, a stranger on the daemon's port must not be able to end the worker.
-     */
+    /* Once the key has worked, a stranger on the daemon's port must not be able to end
+     * the worker. */
     if (result == LINK_REFUSED && !uplink->was_connected)
         return LINK_REFUSED;
     if (!streq(uplink->complaint.text, err->text))

@@ -67,8 +67,8 @@ static const char *look_up(char *text, const char *name)
     return NULL;
 }
 
-/* Only the file is read: the fault comes from there, and a sick name server would stall the probe.
- */
+/* Only the file is read: the fault comes from there, and a sick name server would stall
+ * the probe. */
 static bool describe_name(const char *name, cJSON *row)
 {
     struct buf text = {0};

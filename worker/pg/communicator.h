@@ -1,6 +1,6 @@
 /* One entry of a group's cache: the library's handle, a stream, and the Work on it. Private to the
- * layer. The watchdog's thread may call communicator_supervise; the rest is for the calling thread.
- */
+ * layer. The watchdog's thread may call communicator_supervise; the rest is for the
+ * calling thread. */
 #pragma once
 
 #include <pthread.h>

@@ -50,8 +50,8 @@ static void skip(struct injector *injector, struct collective *call, struct stre
         clock_sleep(SECONDS(3600));
 }
 
-/* Both changes stay within the buffers. A count of 1 cannot shrink, so there the operation changes.
- */
+/* Both changes stay within the buffers. A count of 1 cannot shrink, so there the
+ * operation changes. */
 static void mismatch(struct injector *injector, struct collective *call, struct stream *stream)
 {
     if (call->count > 1) {

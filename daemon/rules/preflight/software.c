@@ -28,8 +28,8 @@ static const char *const may_differ[] = {
     NULL,
 };
 
-/* Ranks that disagree on one of these choose differently and wait for each other, or cannot talk.
- */
+/* Ranks that disagree on one of these choose differently and wait for each other, or
+ * cannot talk. */
 static const char *const must_agree[] = {
     "NCCL_ALGO",        "NCCL_PROTO",          "NCCL_BUFFSIZE",
     "NCCL_LL_BUFFSIZE", "NCCL_LL128_BUFFSIZE", "NCCL_NET",

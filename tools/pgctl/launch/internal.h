@@ -11,8 +11,8 @@
  * line, an environment is closed to other users. */
 #define KEY_VARIABLE "PGSTORE_LAUNCH_KEY"
 
-/* Without --wait, waiting ends this long after the latest arrival, and in any case at the latter.
- */
+/* Without --wait, waiting ends this long after the latest arrival, and in any case at
+ * the latter. */
 #define ARRIVALS_PATIENCE SECONDS(60)
 #define LONGEST_DEFAULT_WAIT SECONDS(1800)
 
@@ -62,8 +62,8 @@ void launch_remove_state(struct launch *launch);
 void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv);
 /* Appends shell code that sets $worker to pgworker: where it is here, or else on PATH. */
 void launch_script_find_worker(struct buf *script);
-/* Notes why a host could not be started, unless that is known. `status` is -1 if it has not ended.
- */
+/* Notes why a host could not be started, unless that is known. `status` is -1 if it has
+ * not ended. */
 void launch_note_failure(struct launch *launch, const char *host, int status, const char *reason);
 /* From a host's name to one of its workers in a status document's. */
 struct map launch_index_by_host(const cJSON *workers);

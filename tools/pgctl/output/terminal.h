@@ -41,6 +41,6 @@ void terminal_pad(struct terminal *terminal, size_t count);
 void terminal_newline(struct terminal *terminal);
 /* After an empty line, unless it comes first. */
 void terminal_heading(struct terminal *terminal, const char *text);
-/* Takes as much off the front of `text` as goes on a line of `room` columns; the caller frees it.
- */
+/* Takes as much off the front of `text` as goes on a line of `room` columns; the caller
+ * frees it. */
 char *terminal_take_line(const char **text, size_t room);

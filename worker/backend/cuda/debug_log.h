@@ -1,6 +1,6 @@
 /* Takes NCCL's log through a pipe. Warnings go on to standard error at once, what the user's own
- * NCCL_DEBUG asks for goes on to NCCL_DEBUG_FILE or standard error, and nothing to standard output.
- */
+ * NCCL_DEBUG asks for goes on to NCCL_DEBUG_FILE or standard error, and nothing to
+ * standard output. */
 #pragma once
 
 #include "worker/backend/backend.h"

@@ -16,8 +16,8 @@
     _Pragma("unroll") for (int rank = 0; rank < RANKS; rank++) if (rank < call.size)
 
 /* A slot is full once none of its words is EMPTY, so the data is its own flag, and only 4-byte
- * stores need be atomic. EMPTY is a NaN in all three types; data that equals it travels as another.
- */
+ * stores need be atomic. EMPTY is a NaN in all three types; data that equals it travels
+ * as another. */
 constexpr uint32_t EMPTY = 0x01010101U * INBOX_EMPTY_BYTE, OTHER_NAN = 0x7fff7fff;
 constexpr uint32_t POLLS_PER_CHECK = 1024;
 
