@@ -6,12 +6,12 @@
 
 #include "daemon/db/folder.h"
 #include "daemon/service.h"
-#include "proto/plan/hostlist.h"
+#include "proto/plan/expect.h"
 #include "proto/plan/plan.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "proto/util/mask.h"
 #include "proto/util/options.h"
-#include "proto/util/units.h"
 
 struct settings {
     const char *listen, *state, *key_file, *http;
@@ -119,35 +119,16 @@ static int set_limits(struct server *server, const struct settings *settings, st
     return 0;
 }
 
-static int add_expect(cJSON *request, const char *who, struct error *err)
-{
-    if (who[0] && who[strspn(who, "0123456789")] == '\0') {
-        int64_t ranks;
-        if (units_parse_integer(who, 1, INT32_MAX, &ranks, err) < 0)
-            return -1;
-        json_add_integer(request, "expect", ranks);
-        return 0;
-    }
-    struct hostlist hosts = {0};
-    if (hostlist_load(who, &hosts, err) < 0)
-        return -1;
-    cJSON *names = json_add_array(request, "expect");
-    for (size_t i = 0; i < hosts.count; i++)
-        json_add_text(names, NULL, hosts.at[i].name);
-    hostlist_free(&hosts);
-    return 0;
-}
-
 static void add_command(cJSON *request, char *const *argv)
 {
+    struct mask mask;
     struct buf command = {0};
-    buf_puts(&command, "pgstored");
-    for (argv++; *argv; argv++) {
-        buf_puts(&command, " ");
-        text_append_shell_word(&command, *argv);
-    }
+    mask_init(&mask, NULL);
+    mask_command(&mask, "pgstored", argv + 1, &command);
     json_add_text(request, "command", buf_text(&command));
+    json_add_text(request, "mask_key", mask.key);
     buf_free(&command);
+    mask_free(&mask);
 }
 
 /* Fills in the `submit` request that --plan stands for. */
@@ -162,7 +143,7 @@ static int describe_own_run(const struct settings *settings, char *const *argv, 
     json_add_text(request, "pool", settings->pool);
     json_add_number(request, "wait", to_seconds(settings->wait));
     add_command(request, argv);
-    return add_expect(request, settings->expect, err) < 0 ? error_wrap(err, "--expect") : 0;
+    return expect_add(request, settings->expect, err);
 }
 
 static int check_settings(const struct settings *settings, struct error *err)

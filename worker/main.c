@@ -18,10 +18,6 @@
 
 #define ONCE_WAIT SECONDS(600)
 
-enum {
-    MAX_RANKS = 256
-};
-
 struct arguments {
     struct agent_config config;
     const char *server;
@@ -48,7 +44,7 @@ static const struct option_spec joining_options[] = {
 };
 
 static const struct option_spec rank_options[] = {
-    {"ranks", 0, OPTION_INT, FIELD(config.ranks), "N", .min = 1, .max = MAX_RANKS,
+    {"ranks", 0, OPTION_INT, FIELD(config.ranks), "N", .min = 1, .max = MAX_RANKS_PER_WORKER,
      .help = "how many ranks (default: one for each visible GPU; 1 on cpu, or if a launcher starts "
              "several workers on the host)"},
     {"backend", 0, OPTION_TEXT, FIELD(config.backend), "cuda|cpu", .choices = backend_names,

@@ -8,7 +8,6 @@
 
 enum {
     MAX_WORKERS = 131072,
-    MAX_RANKS_PER_WORKER = 1024,
 };
 
 enum presence {

@@ -6,6 +6,7 @@
 
 enum {
     HOSTLIST_MAX_HOSTS = 65536,
+    MAX_RANKS_PER_WORKER = 256,
     HOST_NAME_SIZE = 256
 };
 

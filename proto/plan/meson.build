@@ -1,6 +1,7 @@
 proto_sources += files(
   'backends.c',
   'env.c',
+  'expect.c',
   'hostlist.c',
   'hostlist_format.c',
   'load.c',

@@ -8,6 +8,7 @@ proto_sources += files(
   'json_parse.c',
   'log.c',
   'map.c',
+  'mask.c',
   'options.c',
   'speed.c',
   'stats.c',

@@ -25,6 +25,7 @@ pgctl_sources = files(
   'launch/local.c',
   'launch/log.c',
   'launch/options.c',
+  'launch/shared_daemon.c',
   'launch/worker_command.c',
   'out_dir.c',
   'output/bench_json.c',

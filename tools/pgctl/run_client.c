@@ -5,11 +5,10 @@
 #include <unistd.h>
 
 #include "proto/model/verdict.h"
-#include "proto/plan/hostlist.h"
+#include "proto/plan/expect.h"
 #include "proto/report/compare.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
-#include "proto/util/units.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/out_dir.h"
@@ -24,6 +23,7 @@ struct run_client {
     const struct run_client_options *options;
     const struct run_client_view *view;
     cJSON *request;
+    struct mask mask;
     struct client client;
     struct launch *launch;
     char *run;
@@ -32,34 +32,13 @@ struct run_client {
     struct error err;
 };
 
-static void add_command(cJSON *request, int argc, char **argv)
+static void add_command(struct run_client *self, char **argv)
 {
     struct buf command = {0};
-    buf_puts(&command, "pgctl");
-    for (int i = 0; i < argc; i++) {
-        buf_puts(&command, " ");
-        text_append_shell_word(&command, argv[i]);
-    }
-    json_add_text(request, "command", buf_text(&command));
+    mask_command(&self->mask, "pgctl", argv, &command);
+    json_add_text(self->request, "command", buf_text(&command));
+    json_add_text(self->request, "mask_key", self->mask.key);
     buf_free(&command);
-}
-
-static int add_expectation(cJSON *request, const char *who, struct error *err)
-{
-    if (!who[strspn(who, "+-0123456789")]) {
-        int64_t ranks;
-        if (units_parse_integer(who, 1, INT32_MAX, &ranks, err) < 0)
-            return -1;
-        json_add_integer(request, "expect", ranks);
-        return 0;
-    }
-    struct hostlist hosts = {0};
-    int status = hostlist_load(who, &hosts, err);
-    cJSON *names = json_add_array(request, "expect");
-    for (size_t i = 0; i < hosts.count; i++)
-        json_add_text(names, NULL, hosts.at[i].name);
-    hostlist_free(&hosts);
-    return status;
 }
 
 static int add_baseline(struct run_client *self)
@@ -78,7 +57,7 @@ static int add_baseline(struct run_client *self)
 }
 
 /* This and the stages below give 0, or an exit status with `err` set. */
-static int prepare(struct run_client *self, const struct plan *plan, int argc, char **argv)
+static int prepare(struct run_client *self, const struct plan *plan, char **argv)
 {
     const struct run_client_options *options = self->options;
     if (launch_check(&options->launch, &options->client, &self->err) < 0)
@@ -91,11 +70,9 @@ static int prepare(struct run_client *self, const struct plan *plan, int argc, c
     json_add(request, "plan", plan_to_json(plan));
     json_add_flag(request, "strict", options->strict);
     json_add_flag(request, "allow_busy", options->allow_busy);
-    add_command(request, argc, argv);
-    if (options->expect && add_expectation(request, options->expect, &self->err) < 0) {
-        error_wrap(&self->err, "--expect");
+    add_command(self, argv);
+    if (options->expect && expect_add(request, options->expect, &self->err) < 0)
         return EXIT_USAGE;
-    }
     int status = options->baseline ? add_baseline(self) : 0;
     if (status != 0)
         return status;
@@ -111,8 +88,14 @@ static int start_workers(struct run_client *self)
 {
     const struct run_client_options *options = self->options;
     struct client *client = &self->client;
-    self->launch =
-        launch_start(&options->launch, &options->client, options->wait, client, &self->err);
+    const struct launch_order order = {
+        .options = &options->launch,
+        .connection = &options->client,
+        .wait = options->wait,
+        .token = json_text(self->request, "token", NULL),
+        .mask = &self->mask,
+    };
+    self->launch = launch_start(&order, client, &self->err);
     if (!self->launch)
         return client->failure;
     if (!options->quiet && !options->launch.local)
@@ -288,7 +271,7 @@ static int execute(struct run_client *self)
     return status;
 }
 
-int run_client_execute(const struct run_client_options *options, const struct plan *plan, int argc,
+int run_client_execute(const struct run_client_options *options, const struct plan *plan,
                        char **argv, const struct run_client_view *view)
 {
     static const struct run_client_view plain_view;
@@ -296,7 +279,8 @@ int run_client_execute(const struct run_client_options *options, const struct pl
         .options = options,
         .view = view ? view : &plain_view,
     };
-    int status = prepare(&self, plan, argc, argv);
+    mask_init(&self.mask, NULL);
+    int status = prepare(&self, plan, argv);
     if (status == 0)
         status = execute(&self);
     status = status == 0 ? conclude(&self) : cli_fail_result(status, &self.err, options->json);
@@ -305,6 +289,7 @@ int run_client_execute(const struct run_client_options *options, const struct pl
     client_close(&self.client);
     run_source_close(&self.source);
     cJSON_Delete(self.request);
+    mask_free(&self.mask);
     free(self.run);
     return status;
 }

@@ -42,5 +42,5 @@ struct run_client_view {
 
 /* Does the whole run, reports its own errors, and returns the exit status. `argv` is the
  * command's, which the result records. `view` may be NULL. */
-int run_client_execute(const struct run_client_options *options, const struct plan *plan, int argc,
+int run_client_execute(const struct run_client_options *options, const struct plan *plan,
                        char **argv, const struct run_client_view *view);

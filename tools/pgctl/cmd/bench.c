@@ -88,7 +88,7 @@ static int run(struct bench_view *bench, const char *collective)
         return cli_fail_result(EXIT_USAGE, &err, bench->options.json);
     bench_table_init(&bench->table, plan->steps[0].params);
     const struct run_client_view view = {bench, print_progress, print_end};
-    int status = run_client_execute(&bench->options, plan, bench->argc, bench->argv, &view);
+    int status = run_client_execute(&bench->options, plan, bench->argv, &view);
     plan_destroy(plan);
     return status;
 }

@@ -20,7 +20,7 @@ int run_command(int argc, char **argv)
         struct error err;
         struct plan_overrides overrides = run_client_overrides(&options);
         struct plan *plan = plan_load(operands.count ? operands.at[0] : "check", &overrides, &err);
-        status = plan ? run_client_execute(&options, plan, argc, argv, NULL)
+        status = plan ? run_client_execute(&options, plan, argv, NULL)
                       : cli_fail_result(EXIT_USAGE, &err, options.json);
         plan_destroy(plan);
     }

@@ -34,7 +34,8 @@ struct launch {
     const struct launch_method *method;
     int64_t began, wait; /* the latter at the most */
     bool wait_given;
-    char *key;
+    struct mask *mask;
+    char *key; /* the workers' */
     char *pool;
     struct address server; /* no host: wherever each worker sees this machine */
     char *state;           /* the private daemon's folder, if there is one */
@@ -54,6 +55,9 @@ struct launch {
     struct map failures; /* from a host's name to its entry in a request's `launch_errors` */
 };
 
+/* Prepares the daemon of --server for the workers, and sets `key`, `pool` and `server`. */
+int launch_use_shared_daemon(struct launch *launch, const struct launch_order *order,
+                             struct client *client, struct error *err);
 /* Starts the private daemon, and sets `server` and `state`. */
 int launch_daemon(struct launch *launch, struct error *err);
 void launch_remove_state(struct launch *launch);

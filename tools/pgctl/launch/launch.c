@@ -1,7 +1,6 @@
 #include "tools/pgctl/launch/launch.h"
 
 #include <fcntl.h>
-#include <sodium.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -9,15 +8,10 @@
 #include <unistd.h>
 
 #include "proto/util/clock.h"
-#include "proto/util/file.h"
 #include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/launch/internal.h"
 
 static const int64_t GRACE = SECONDS(5);
-
-enum {
-    LARGEST_KEY_FILE = 4096,
-};
 
 static int open_channels(struct launch *launch, struct error *err)
 {
@@ -36,49 +30,10 @@ static int open_channels(struct launch *launch, struct error *err)
     return 0;
 }
 
-static int read_shared_key(struct launch *launch, const char *key_file, struct error *err)
-{
-    if (streq(key_file, "-"))
-        return error_set(err, "workers that pgctl starts need the key in a file, not on input");
-    char *path = key_file ? xstrdup(key_file) : key_default_path();
-    struct buf text = {0};
-    int status = file_read_text(path, LARGEST_KEY_FILE, &text, err);
-    char *whole = buf_take(&text);
-    launch->key = xstrdup(text_trim(whole));
-    if (status == 0 && strchr(launch->key, '\n'))
-        status = error_set(err, "to be passed on to workers, the key in %s must be one line", path);
-    free(whole);
-    free(path);
-    return status;
-}
-
-/* A pool of their own keeps these workers from any other job's. */
-static int use_shared_daemon(struct launch *launch, const struct client_options *connection,
-                             struct client *client, struct error *err)
-{
-    if (client_init(client, connection, err) < 0 ||
-        read_shared_key(launch, connection->key_file, err) < 0)
-        return -1;
-    launch->server = client->server;
-    launch->pool = connection->pool ? xstrdup(connection->pool)
-                                    : xasprintf("launch-%08x", randombytes_random());
-    client->pool = launch->pool;
-    cJSON *status = client_status(client, NULL, 0, err);
-    if (!status)
-        return -1;
-    int present = 0;
-    const cJSON *worker;
-    cJSON_ArrayForEach(worker, json_get(status, "workers"))
-        present += !streq(json_text(worker, "state", NULL), "lost");
-    cJSON_Delete(status);
-    if (present > 0)
-        return error_set(err, "pool %s already has workers; name another, or none", launch->pool);
-    return 0;
-}
-
-static int use_private_daemon(struct launch *launch, const struct client_options *connection,
+static int use_private_daemon(struct launch *launch, const struct launch_order *order,
                               struct client *client, struct error *err)
 {
+    const struct client_options *connection = order->connection;
     launch->key = xcalloc(1, KEY_TEXT_SIZE);
     key_generate_text(launch->key);
     launch->pool = xstrdup(connection->pool ? connection->pool : "default");
@@ -91,31 +46,33 @@ static int use_private_daemon(struct launch *launch, const struct client_options
     return key_from_text(launch->key, &client->key, err);
 }
 
-static int start(struct launch *launch, const struct client_options *connection,
-                 struct client *client, struct error *err)
+static int start(struct launch *launch, const struct launch_order *order, struct client *client,
+                 struct error *err)
 {
     const char *hosts = launch->options->hosts;
     if (hosts && hostlist_load(hosts, &launch->hosts, err) < 0)
         return error_wrap(err, "--hosts");
     if (open_channels(launch, err) < 0)
         return -1;
-    if ((client_server_was_typed(connection) ? use_shared_daemon : use_private_daemon)(
-            launch, connection, client, err) < 0)
+    bool shared = client_server_was_typed(order->connection);
+    if ((shared ? launch_use_shared_daemon : use_private_daemon)(launch, order, client, err) < 0)
         return -1;
+    mask_add_secret(launch->mask, launch->key);
     client->failure = EXIT_INCONCLUSIVE;
     return launch->method->start(launch, err);
 }
 
-struct launch *launch_start(const struct launch_options *options,
-                            const struct client_options *connection, int64_t wait,
-                            struct client *client, struct error *err)
+struct launch *launch_start(const struct launch_order *order, struct client *client,
+                            struct error *err)
 {
+    const struct launch_options *options = order->options;
     struct launch *launch = xcalloc(1, sizeof *launch);
     *launch = (struct launch){
         .options = options,
         .began = clock_now(),
-        .wait = wait == LAUNCH_NO_WAIT_GIVEN ? LONGEST_DEFAULT_WAIT : wait,
-        .wait_given = wait != LAUNCH_NO_WAIT_GIVEN,
+        .mask = order->mask,
+        .wait = order->wait == LAUNCH_NO_WAIT_GIVEN ? LONGEST_DEFAULT_WAIT : order->wait,
+        .wait_given = order->wait != LAUNCH_NO_WAIT_GIVEN,
         .log = -1,
         .lifeline = {-1, -1},
         .daemon_output = -1,
@@ -125,7 +82,7 @@ struct launch *launch_start(const struct launch_options *options,
     else
         launch->method = options->hosts ? &launch_on_hosts : &launch_by_launcher;
     client->failure = EXIT_USAGE;
-    if (start(launch, connection, client, err) == 0)
+    if (start(launch, order, client, err) == 0)
         return launch;
     launch_stop(launch, false);
     return NULL;

@@ -2,6 +2,7 @@
  * ends when pgctl does, however that happens. */
 #pragma once
 
+#include "proto/util/mask.h"
 #include "tools/pgctl/client.h"
 
 struct launch_options {
@@ -29,11 +30,19 @@ bool launch_wanted(const struct launch_options *options);
 int launch_check(const struct launch_options *options, const struct client_options *connection,
                  struct error *err);
 
-/* Starts the processes and sets up `client` for their daemon and pool. `wait`, for the workers,
- * counts from here. On failure, `client->failure` is the exit status. */
-struct launch *launch_start(const struct launch_options *options,
-                            const struct client_options *connection, int64_t wait,
-                            struct client *client, struct error *err);
+/* The launch borrows all of this. */
+struct launch_order {
+    const struct launch_options *options;
+    const struct client_options *connection;
+    int64_t wait;      /* for the workers, from now */
+    const char *token; /* of the `submit` request to come */
+    struct mask *mask; /* for what the processes print; it learns the workers' key */
+};
+
+/* Starts the processes and sets up `client` for their daemon and pool. On failure,
+ * `client->failure` is the exit status. */
+struct launch *launch_start(const struct launch_order *order, struct client *client,
+                            struct error *err);
 /* Waits until every worker is ready or has failed, or the wait is over. Then completes the `submit`
  * request: whom to expect unless it says so, how much longer to wait, and who could not be started.
  * Fails, with `client->failure` set, if there is nothing to run on. */
