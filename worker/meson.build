@@ -1,5 +1,5 @@
 worker_sources = []
-worker_needs = [proto, cc.find_library('dl', required: false)]
+worker_needs = [proto, dependency('libcrypto'), cc.find_library('dl', required: false)]
 subdir('host')
 subdir('backend')
 subdir('pg')
