@@ -38,7 +38,7 @@ static void a_file_a_folder_and_a_prefix_all_serve(void **state)
     install_old_nccl("prefix/lib");
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         assert_int_equal(nccl_load(paths[i], &err), 0);
-        assert_string_equal(nccl.path, old_nccl);
+        assert_string_equal(nccl.file.path, old_nccl);
     }
 }
 
@@ -48,7 +48,7 @@ static void the_python_environment_comes_before_the_system(void **state)
     setenv("VIRTUAL_ENV", "venv", true);
     nccl = (struct nccl){0};
     assert_int_equal(nccl_load(NULL, &err), 0);
-    assert_string_equal(nccl.version, "2.18.5");
+    assert_string_equal(nccl.file.version, "2.18.5");
 }
 
 static void errors_say_what_is_wrong(void **state)

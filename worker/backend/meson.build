@@ -11,6 +11,8 @@ worker_sources += files(
   'cpu/stream.c',
   'cuda/transports.c',
   'interface.c',
+  'nccl_file.c',
+  'symbols.c',
   'thread.c',
 )
 subdir('cuda')

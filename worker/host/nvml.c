@@ -2,36 +2,35 @@
 
 #include <dlfcn.h>
 
+#include "worker/backend/symbols.h"
+
 #define CALL(field) offsetof(struct nvml, field)
 
-static const struct {
-    size_t offset;
-    const char *name, *older_name;
-} calls[] = {
-    {CALL(init), "nvmlInit_v2"},
-    {CALL(shutdown), "nvmlShutdown"},
-    {CALL(driver_version), "nvmlSystemGetDriverVersion"},
-    {CALL(count), "nvmlDeviceGetCount_v2"},
-    {CALL(by_index), "nvmlDeviceGetHandleByIndex_v2"},
-    {CALL(by_uuid), "nvmlDeviceGetHandleByUUID"},
-    {CALL(by_pci), "nvmlDeviceGetHandleByPciBusId_v2"},
-    {CALL(name), "nvmlDeviceGetName"},
-    {CALL(uuid), "nvmlDeviceGetUUID"},
-    {CALL(pci), "nvmlDeviceGetPciInfo_v3"},
-    {CALL(mig_mode), "nvmlDeviceGetMigMode"},
-    {CALL(compute_mode), "nvmlDeviceGetComputeMode"},
-    {CALL(ecc_errors), "nvmlDeviceGetTotalEccErrors"},
-    {CALL(remapped_rows), "nvmlDeviceGetRemappedRows"},
-    {CALL(retirement_pending), "nvmlDeviceGetRetiredPagesPendingStatus"},
-    {CALL(clock_events), "nvmlDeviceGetCurrentClocksEventReasons",
-     "nvmlDeviceGetCurrentClocksThrottleReasons"},
-    {CALL(pcie_width), "nvmlDeviceGetCurrPcieLinkWidth"},
-    {CALL(pcie_max_width), "nvmlDeviceGetMaxPcieLinkWidth"},
-    {CALL(nvlink_state), "nvmlDeviceGetNvLinkState"},
-    {CALL(processes), "nvmlDeviceGetComputeRunningProcesses_v3"},
-    {CALL(mps_processes), "nvmlDeviceGetMPSComputeRunningProcesses_v3"},
-    {CALL(memory), "nvmlDeviceGetMemoryInfo_v2"},
-    {CALL(utilization), "nvmlDeviceGetUtilizationRates"},
+static const struct symbol symbols[] = {
+    {"nvmlInit_v2", CALL(init)},
+    {"nvmlShutdown", CALL(shutdown)},
+    {"nvmlSystemGetDriverVersion", CALL(driver_version)},
+    {"nvmlDeviceGetCount_v2", CALL(count)},
+    {"nvmlDeviceGetHandleByIndex_v2", CALL(by_index)},
+    {"nvmlDeviceGetHandleByUUID", CALL(by_uuid)},
+    {"nvmlDeviceGetHandleByPciBusId_v2", CALL(by_pci)},
+    {"nvmlDeviceGetName", CALL(name)},
+    {"nvmlDeviceGetUUID", CALL(uuid)},
+    {"nvmlDeviceGetPciInfo_v3", CALL(pci)},
+    {"nvmlDeviceGetMigMode", CALL(mig_mode)},
+    {"nvmlDeviceGetComputeMode", CALL(compute_mode)},
+    {"nvmlDeviceGetTotalEccErrors", CALL(ecc_errors)},
+    {"nvmlDeviceGetRemappedRows", CALL(remapped_rows)},
+    {"nvmlDeviceGetRetiredPagesPendingStatus", CALL(retirement_pending)},
+    {"nvmlDeviceGetCurrentClocksEventReasons", CALL(clock_events),
+     .older_name = "nvmlDeviceGetCurrentClocksThrottleReasons"},
+    {"nvmlDeviceGetCurrPcieLinkWidth", CALL(pcie_width)},
+    {"nvmlDeviceGetMaxPcieLinkWidth", CALL(pcie_max_width)},
+    {"nvmlDeviceGetNvLinkState", CALL(nvlink_state)},
+    {"nvmlDeviceGetComputeRunningProcesses_v3", CALL(processes)},
+    {"nvmlDeviceGetMPSComputeRunningProcesses_v3", CALL(mps_processes)},
+    {"nvmlDeviceGetMemoryInfo_v2", CALL(memory)},
+    {"nvmlDeviceGetUtilizationRates", CALL(utilization)},
 };
 
 /* Stands in for calls of any signature, which every ABI that CUDA runs on allows. */
@@ -42,16 +41,9 @@ static int not_supported(void)
 
 bool nvml_open(struct nvml *nvml)
 {
-    void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
-    if (!library)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(calls); i++) {
-        void *call = dlsym(library, calls[i].name);
-        if (!call && calls[i].older_name)
-            call = dlsym(library, calls[i].older_name);
-        if (!call)
-            call = (void *)not_supported;
-        memcpy((char *)nvml + calls[i].offset, &call, sizeof call);
-    }
-    return nvml->init() == NVML_OK;
+    static const struct symbol_table table = {"NVML", symbols, COUNT_OF(symbols),
+                                              (void (*)(void))not_supported};
+    struct error ignored;
+    void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
+    return library && symbols_bind(library, &table, nvml, &ignored) == 0 && nvml->init() == NVML_OK;
 }

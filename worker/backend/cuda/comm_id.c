@@ -6,12 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "worker/backend/symbols.h"
+
 __attribute__((visibility("default"))) int setenv(const char *name, const char *value, int replace)
 {
     if (!replace && strcmp(name, "NCCL_COMM_ID") == 0)
         return 0;
-    void *address = dlsym(RTLD_NEXT, "setenv");
     int (*next)(const char *, const char *, int);
-    memcpy(&next, &address, sizeof next);
+    symbols_bind_one(RTLD_NEXT, "setenv", (void *)&next);
     return next(name, value, replace);
 }

@@ -17,6 +17,7 @@
 #include "worker/backend/cuda/peers.h"
 #include "worker/backend/cuda/runtime.h"
 #include "worker/backend/cuda/trace.h"
+#include "worker/backend/symbols.h"
 
 static atomic_int open_ordinal = -1;
 
@@ -36,9 +37,7 @@ static void format_cuda_version(int code, char text[16])
 
 static void describe_library(struct library_info *info)
 {
-    *info = (struct library_info){.version_code = nccl.version_code};
-    text_copy(info->path, sizeof info->path, nccl.path);
-    text_copy(info->version, sizeof info->version, nccl.version);
+    *info = nccl.file;
     int driver = 0;
     cudaDriverGetVersion(&driver);
     format_cuda_version(driver, info->driver_api_version);
@@ -49,10 +48,10 @@ static void describe_library(struct library_info *info)
 static cudaError_t start_driver(void)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-    int (*init)(unsigned flags) = NULL;
-    if (driver)
-        *(void **)&init = dlsym(driver, "cuInit");
-    return init ? (cudaError_t)init(0) : cudaSuccess;
+    int (*init)(unsigned flags);
+    if (!driver || !symbols_bind_one(driver, "cuInit", (void *)&init))
+        return cudaSuccess;
+    return (cudaError_t)init(0);
 }
 
 static int device_count(struct error *err)

@@ -1,7 +1,7 @@
 #include "worker/backend/cuda/library.h"
 
-#include <dlfcn.h>
 #include <glob.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -9,20 +9,16 @@
 #include "proto/util/text.h"
 #include "worker/backend/cuda/codes.h"
 #include "worker/backend/cuda/debug_log.h"
+#include "worker/backend/nccl_file.h"
+#include "worker/backend/symbols.h"
 
-#define SONAME "libnccl.so.2"
 #define SYMBOL(name) "nccl" #name, offsetof(struct nccl, name)
 
 #define REMOTE_ERROR ((ncclResult_t)6) /* ncclRemoteError, since NCCL 2.13 */
 
 struct nccl nccl;
 
-static const struct {
-    const char *name;
-    size_t offset;
-    bool optional;
-} symbols[] = {
-    {SYMBOL(GetVersion)},
+static const struct symbol symbols[] = {
     {SYMBOL(GetErrorString)},
     {SYMBOL(GetUniqueId)},
     {SYMBOL(CommInitRank)},
@@ -64,10 +60,10 @@ static const struct {
 /* Below a prefix. A wheel comes first, as it does for PyTorch. */
 static const char *const layouts[] = {
     "",
-    "/lib/python3*/site-packages/nvidia/nccl/lib/" SONAME,
-    "/" SONAME,
-    "/lib/" SONAME,
-    "/lib64/" SONAME,
+    "/lib/python3*/site-packages/nvidia/nccl/lib/" NCCL_SONAME,
+    "/" NCCL_SONAME,
+    "/lib/" NCCL_SONAME,
+    "/lib64/" NCCL_SONAME,
 };
 
 static const char *const prefix_variables[] = {"VIRTUAL_ENV", "CONDA_PREFIX", "NCCL_HOME"};
@@ -94,74 +90,44 @@ static bool find_below(const char *prefix, char path[PATH_MAX])
     return false;
 }
 
-static void *open_file(const char *path, struct error *err)
-{
-    /* Given a bare name, dlopen would search the system for it. */
-    char absolute[PATH_MAX];
-    void *library = dlopen(realpath(path, absolute) ? absolute : path, RTLD_LAZY);
-    if (!library)
-        error_set(err, "cannot load NCCL: %s", dlerror());
-    return library;
-}
-
 static void *open_library(const char *wanted, struct error *err)
 {
     char path[PATH_MAX];
     if (wanted && !find_below(wanted, path)) {
-        error_set(err, "--nccl %s: no such file, nor a folder with " SONAME, wanted);
+        error_set(err, "--nccl %s: no such file, nor a folder with " NCCL_SONAME, wanted);
         return NULL;
     }
     if (wanted)
-        return open_file(path, err);
+        return nccl_file_open(path, err);
     for (size_t i = 0; i < COUNT_OF(prefix_variables); i++)
         if (find_below(getenv(prefix_variables[i]), path))
-            return open_file(path, err);
+            return nccl_file_open(path, err);
 
-    void *library = dlopen(SONAME, RTLD_LAZY);
+    struct error cause;
+    void *library = nccl_file_open(NULL, &cause);
     if (library)
         return library;
-    error_set(err, "cannot load NCCL (%s); name it with --nccl PATH", dlerror());
-    return find_below(BUILD_NCCL_PREFIX, path) ? open_file(path, err) : NULL;
-}
-
-static int bind_symbols(void *library, struct error *err)
-{
-    for (size_t i = 0; i < COUNT_OF(symbols); i++) {
-        void *address = dlsym(library, symbols[i].name);
-        if (!address && !symbols[i].optional)
-            return error_set(err, "not a usable NCCL: %s", dlerror());
-        memcpy((char *)&nccl + symbols[i].offset, &address, sizeof address);
-    }
-    return 0;
-}
-
-static void identify(void *library)
-{
-    Dl_info origin;
-    if (dladdr(dlsym(library, "ncclGetVersion"), &origin) && !realpath(origin.dli_fname, nccl.path))
-        text_copy(nccl.path, sizeof nccl.path, origin.dli_fname);
-
-    nccl.GetVersion(&nccl.version_code);
-    int code = nccl.version_code, major_unit = code < 10000 ? 1000 : 10000;
-    snprintf(nccl.version, sizeof nccl.version, "%d.%d.%d", code / major_unit,
-             code % major_unit / 100, code % 100);
+    error_set(err, "%s; name it with --nccl PATH", cause.text);
+    return find_below(BUILD_NCCL_PREFIX, path) ? nccl_file_open(path, err) : NULL;
 }
 
 int nccl_load(const char *path, struct error *err)
 {
+    static const struct symbol_table table = {"NCCL", symbols, COUNT_OF(symbols)};
     void *library = open_library(path, err);
-    if (!library || bind_symbols(library, err) < 0)
+    if (!library || symbols_bind(library, &table, &nccl, err) < 0)
         return -1;
-    identify(library);
+    if (!nccl_file_describe(library, &nccl.file))
+        return error_set(err, "not a usable NCCL: it tells no version");
     return nccl_require(NCCL_HAS_BASICS, err);
 }
 
 int nccl_require(enum nccl_feature feature, struct error *err)
 {
-    if (nccl.version_code >= 20000 + features[feature].since_minor * 100)
+    if (nccl.file.version_code >= 20000 + features[feature].since_minor * 100)
         return 0;
     return error_set(err, "%s needs NCCL 2.%d or later, and %s is %s", features[feature].name,
-                     features[feature].since_minor, nccl.path, nccl.version);
+                     features[feature].since_minor, nccl.file.path, nccl.file.version);
 }
 
 int nccl_check(ncclResult_t result, const char *what, struct error *err)

@@ -2,7 +2,6 @@
  * its versions is settled here. */
 #pragma once
 
-#include <limits.h>
 #include <nccl.h>
 
 #include "worker/backend/backend.h"
@@ -14,11 +13,8 @@ typedef ncclResult_t nccl_moving_call(const void *send, void *recv, size_t count
                                       ncclDataType_t type, ncclComm_t comm, cudaStream_t stream);
 
 struct nccl {
-    char path[PATH_MAX];
-    char version[32];
-    int version_code;
+    struct library_info file; /* its path and version */
 
-    __typeof__(ncclGetVersion) *GetVersion;
     __typeof__(ncclGetErrorString) *GetErrorString;
     __typeof__(ncclGetUniqueId) *GetUniqueId;
     __typeof__(ncclCommInitRank) *CommInitRank;

@@ -13,6 +13,7 @@
 
 #include "proto/util/clock.h"
 #include "proto/util/text.h"
+#include "worker/backend/symbols.h"
 
 #define SYMBOL(name) "cupti" #name, offsetof(struct cupti, name)
 
@@ -34,10 +35,7 @@ static struct cupti {
     bool loaded;
 } cupti;
 
-static const struct {
-    const char *name;
-    size_t offset;
-} symbols[] = {
+static const struct symbol symbols[] = {
     {SYMBOL(ActivityRegisterCallbacks)},
     {SYMBOL(ActivityEnable)},
     {SYMBOL(ActivityDisable)},
@@ -101,16 +99,10 @@ static void *open_library(struct error *err)
 
 static int load(struct error *err)
 {
+    static const struct symbol_table table = {"CUPTI", symbols, COUNT_OF(symbols)};
     void *library = open_library(err);
-    if (!library)
+    if (!library || symbols_bind(library, &table, &cupti, err) < 0)
         return -1;
-
-    for (size_t i = 0; i < COUNT_OF(symbols); i++) {
-        void *address = dlsym(library, symbols[i].name);
-        if (!address)
-            return error_set(err, "not a usable CUPTI: %s", dlerror());
-        memcpy((char *)&cupti + symbols[i].offset, (const void *)&address, sizeof address);
-    }
     cupti.loaded = true;
     return 0;
 }

@@ -1,0 +1,12 @@
+/* A file of NCCL: loading it, and asking which it is. This needs neither CUDA nor nccl.h. */
+#pragma once
+
+#include "worker/backend/backend.h"
+
+#define NCCL_SONAME "libnccl.so.2"
+
+/* Loads `path`, or with NULL the one on the library path. It stays loaded, because NCCL registers
+ * exit handlers. */
+void *nccl_file_open(const char *path, struct error *err);
+/* Fills in the path and the version. False for a library that tells no version. */
+bool nccl_file_describe(void *handle, struct library_info *info);
