@@ -21,6 +21,7 @@ unit_tests = {
   'pattern': worker,
   'pg': [worker, daemon],
   'pg_rules': daemon,
+  'split': [worker, daemon],
   'nccl_log': worker,
   'board': worker,
   'agent': worker,

@@ -271,8 +271,7 @@ static struct group *doomed[SIZE];
 static int make_doomed_group(struct rank *rank)
 {
     const struct group_options options = {.blocking_wait = true};
-    doomed[rank->number] =
-        group_create(rank->pg, group_members(pg_world(rank->pg)), &options, &rank->err);
+    doomed[rank->number] = group_of_everyone(rank->pg, &options);
     return 0;
 }
 

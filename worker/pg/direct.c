@@ -92,7 +92,7 @@ static int open_peers(struct group *group, struct peer_reducer *reducer,
     const struct peer_ops *peers = group->pg->config.backend->peers;
     struct buf offers = {0};
 
-    bool met = host_barrier_gather(group, 0, mine, sizeof *mine, &offers, err) == 0;
+    bool met = host_barrier_gather(group, mine, sizeof *mine, &offers, err) == 0;
     bool connected = met && map_peers(peers, reducer, mine, &offers, err) == 0;
     buf_free(&offers);
     if (!met)

@@ -16,14 +16,15 @@ static struct communicator *add_communicator(struct group *group, int peer)
     return communicator;
 }
 
-static struct group *add_group(struct pg *pg, const struct ranks *members,
-                               const struct group_options *options)
+struct group *group_add(struct pg *pg, struct group_place place,
+                        const struct group_options *options)
 {
     struct group *group = xcalloc(1, sizeof *group);
     group->pg = pg;
-    snprintf(group->name, sizeof group->name, "%u/%d", pg->groups_made++, members->at[0]);
-    ranks_add_all(&group->members, members);
-    group->rank = ranks_find(members, pg->config.rank);
+    snprintf(group->name, sizeof group->name, "%u/%d", pg->groups_made++, place.first);
+    group->rank = place.rank;
+    group->size = place.size;
+    group->first = place.first;
     if (options)
         group->options = *options;
     if (group->options.timeout <= 0)
@@ -43,7 +44,6 @@ static struct group *add_group(struct pg *pg, const struct ranks *members,
 struct pg *pg_create(const struct pg_config *config, struct error *err)
 {
     struct pg *pg = xcalloc(1, sizeof *pg);
-    struct ranks everyone = {0};
 
     pg->config = *config;
     pg->watchdog = watchdog_start(&pg->config, err);
@@ -52,11 +52,7 @@ struct pg *pg_create(const struct pg_config *config, struct error *err)
         return NULL;
     }
     TAILQ_INIT(&pg->groups);
-    ranks_add(&everyone, 0);
-    for (int rank = 1; rank < config->size; rank++)
-        ranks_add(&everyone, rank);
-    add_group(pg, &everyone, NULL);
-    ranks_free(&everyone);
+    group_of_everyone(pg, NULL);
     return pg;
 }
 
@@ -86,31 +82,13 @@ struct group *group_create(struct pg *pg, const struct ranks *members,
     }
     if (check_members(members, pg->config.size, err) < 0)
         return NULL;
-    return add_group(pg, members, options);
+    int rank = ranks_find(members, pg->config.rank);
+    return group_add(pg, (struct group_place){rank, (int)members->count, members->at[0]}, options);
 }
 
-struct group *group_split(struct pg *pg, int64_t colour, const struct group_options *options,
-                          struct error *err)
+struct group *group_of_everyone(struct pg *pg, const struct group_options *options)
 {
-    struct buf list = {0};
-    struct ranks members = {0};
-    struct group *group = NULL;
-    char mine[16];
-    int length = snprintf(mine, sizeof mine, "%d ", pg->config.rank);
-
-    if (host_barrier_gather(pg_world(pg), colour, mine, (size_t)length, &list, err) == 0) {
-        char *end;
-        for (const char *at = buf_text(&list);; at = end) {
-            long rank = strtol(at, &end, 10);
-            if (end == at)
-                break;
-            ranks_add(&members, (int)rank);
-        }
-        group = group_create(pg, &members, options, err);
-    }
-    ranks_free(&members);
-    buf_free(&list);
-    return group;
+    return group_add(pg, (struct group_place){pg->config.rank, pg->config.size, 0}, options);
 }
 
 int group_rank(const struct group *group)
@@ -120,12 +98,12 @@ int group_rank(const struct group *group)
 
 int group_size(const struct group *group)
 {
-    return (int)group->members.count;
+    return group->size;
 }
 
-const struct ranks *group_members(const struct group *group)
+int group_first_member(const struct group *group)
 {
-    return &group->members;
+    return group->first;
 }
 
 void group_set_timeout(struct group *group, int64_t timeout)
@@ -238,7 +216,6 @@ static int finish_close(struct group *group, int64_t deadline, struct error *err
     }
     board_close_group(group->barriers_on_board);
     TAILQ_REMOVE(&group->pg->groups, group, in_pg);
-    ranks_free(&group->members);
     free(group);
     return result;
 }

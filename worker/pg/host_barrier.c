@@ -5,10 +5,6 @@
 #include "proto/util/clock.h"
 #include "worker/pg/group.h"
 
-enum {
-    KEY_SIZE = GROUP_NAME_SIZE + 64
-};
-
 int64_t host_barrier_begin(struct group *group)
 {
     static const struct board_call no_data = {.op = OP_ALL_REDUCE, .type = TYPE_UINT8};
@@ -23,18 +19,18 @@ void host_barrier_end(struct group *group)
     board_completed(group->barriers_on_board, group->host_barriers);
 }
 
-static const char *barrier_key(const struct group *group, const char *use, char key[KEY_SIZE])
+const char *host_barrier_key(const struct group *group, const char *use, char key[BARRIER_KEY_SIZE])
 {
-    snprintf(key, KEY_SIZE, "%s/%s/%" PRIu64, use, group->name, group->host_barriers);
+    snprintf(key, BARRIER_KEY_SIZE, "%s/%s/%" PRIu64, use, group->name, group->host_barriers);
     return key;
 }
 
-static int await_members(struct group *group, int64_t deadline, struct error *err)
+int host_barrier_await(struct group *group, int64_t deadline, struct error *err)
 {
-    char key[KEY_SIZE];
+    char key[BARRIER_KEY_SIZE];
 
-    if (store_client_barrier(group->pg->config.store, barrier_key(group, "barrier", key),
-                             (int)group->members.count, deadline, err) < 0)
+    if (store_client_barrier(group->pg->config.store, host_barrier_key(group, "barrier", key),
+                             group->size, deadline, err) < 0)
         return error_wrap(err, "waiting for the members of group %s", group->name);
     host_barrier_end(group);
     return 0;
@@ -42,7 +38,7 @@ static int await_members(struct group *group, int64_t deadline, struct error *er
 
 int group_host_barrier(struct group *group, struct error *err)
 {
-    return group->rank < 0 ? 0 : await_members(group, host_barrier_begin(group), err);
+    return group->rank < 0 ? 0 : host_barrier_await(group, host_barrier_begin(group), err);
 }
 
 int group_host_agree(struct group *group, const char *objection, struct error *err)
@@ -54,15 +50,15 @@ int group_host_agree(struct group *group, const char *objection, struct error *e
     int64_t deadline = host_barrier_begin(group);
     struct buf first = {0};
     bool objected = objection != NULL;
-    char key[KEY_SIZE];
+    char key[BARRIER_KEY_SIZE];
     int result = 0;
 
-    barrier_key(group, "objection", key);
+    host_barrier_key(group, "objection", key);
     if (objection)
         result = store_client_compare_set(
             store, key, "", *objection ? objection : "no reason given", &first, deadline, err);
     if (result == 0)
-        result = await_members(group, deadline, err);
+        result = host_barrier_await(group, deadline, err);
     if (result == 0 && !objection)
         result = store_client_check(store, key, &objected, deadline, err);
     if (result == 0 && !objection && objected)
@@ -73,18 +69,16 @@ int group_host_agree(struct group *group, const char *objection, struct error *e
     return result < 0 ? -1 : !objected;
 }
 
-int host_barrier_gather(struct group *group, int64_t topic, const void *mine, size_t length,
-                        struct buf *all, struct error *err)
+int host_barrier_gather(struct group *group, const void *mine, size_t length, struct buf *all,
+                        struct error *err)
 {
     struct store_client *store = group->pg->config.store;
     int64_t deadline = host_barrier_begin(group);
-    char use[32];
-    char key[KEY_SIZE];
+    char key[BARRIER_KEY_SIZE];
 
-    snprintf(use, sizeof use, "pool/%" PRId64, topic);
-    barrier_key(group, use, key);
+    host_barrier_key(group, "pool", key);
     if (store_client_append(store, key, mine, length, deadline, err) < 0 ||
-        await_members(group, deadline, err) < 0)
+        host_barrier_await(group, deadline, err) < 0)
         return -1;
     return store_client_get(store, key, all, deadline, err);
 }

@@ -4,6 +4,7 @@ worker_sources += files(
   'direct.c',
   'group.c',
   'host_barrier.c',
+  'split.c',
   'teardown.c',
   'watchdog.c',
   'work.c',

@@ -55,7 +55,9 @@ struct group *pg_world(struct pg *pg);
  * which every call does nothing. `options` may be NULL. */
 struct group *group_create(struct pg *pg, const struct ranks *members,
                            const struct group_options *options, struct error *err);
-/* Collective over the world: the ranks that pass the same colour form a group. */
+/* The same, with every rank as a member. */
+struct group *group_of_everyone(struct pg *pg, const struct group_options *options);
+/* Collective over the world: the ranks that pass the same colour form a group, in their order. */
 struct group *group_split(struct pg *pg, int64_t colour, const struct group_options *options,
                           struct error *err);
 /* Waits for the group's Work and for its members, then frees it with all its Work. Fails if the
@@ -68,7 +70,8 @@ void group_set_timeout(struct group *group, int64_t timeout);
 /* -1 for a non-member. */
 int group_rank(const struct group *group);
 int group_size(const struct group *group);
-const struct ranks *group_members(const struct group *group);
+/* The lowest of the members' ranks in the world. */
+int group_first_member(const struct group *group);
 
 /* Runs `call` on the communicator's own stream, after what `stream` holds now. Blocks only if
  * the communicator must first be created. A send or receive has a communicator of its two ends.

@@ -63,15 +63,13 @@ static int run_cycle(struct comm_cache_test *test, enum cache_group which, int c
     return 0;
 }
 
-static int make_groups(struct pg *pg, struct group *groups[CACHE_GROUPS], struct error *err)
+static void make_groups(struct pg *pg, struct group *groups[CACHE_GROUPS])
 {
     static const struct group_options urgent = {.high_priority = true};
-    const struct ranks *everyone = group_members(pg_world(pg));
 
     groups[CACHE_WORLD] = pg_world(pg);
-    groups[CACHE_STANDARD] = group_create(pg, everyone, NULL, err);
-    groups[CACHE_HIGH_PRIORITY] = group_create(pg, everyone, &urgent, err);
-    return groups[CACHE_STANDARD] && groups[CACHE_HIGH_PRIORITY] ? 0 : -1;
+    groups[CACHE_STANDARD] = group_of_everyone(pg, NULL);
+    groups[CACHE_HIGH_PRIORITY] = group_of_everyone(pg, &urgent);
 }
 
 static enum probe_result comm_cache_run(struct probe_context *context, struct error *err)
@@ -84,8 +82,8 @@ static enum probe_result comm_cache_run(struct probe_context *context, struct er
     int first = name_index(cache_group_names, json_text(context->params, "first", "world"));
     size_t bytes = (size_t)json_integer(context->params, "bytes", 0);
 
-    if (make_groups(context->pg, test.groups, err) < 0 ||
-        held_stream_open(&test.held, context, bytes, err) < 0)
+    make_groups(context->pg, test.groups);
+    if (held_stream_open(&test.held, context, bytes, err) < 0)
         return PROBE_FAILED;
     for (int done = 0; done < CACHE_GROUPS * cycles; done++) {
         board_progress(context->board, done, (int64_t)CACHE_GROUPS * cycles);

@@ -19,12 +19,10 @@ static enum probe_result contracts_run(struct probe_context *context, struct err
 
     for (int blocking = 0; blocking < 2; blocking++) {
         struct group_options options = {.blocking_wait = blocking};
-        test.groups[blocking] =
-            group_create(context->pg, group_members(pg_world(context->pg)), &options, err);
+        test.groups[blocking] = group_of_everyone(context->pg, &options);
     }
     test.waiter = backend->stream_create(false, err);
-    if (!test.groups[0] || !test.groups[1] || !test.waiter ||
-        held_stream_open(&test.held, context, CALL_BYTES, err) < 0)
+    if (!test.waiter || held_stream_open(&test.held, context, CALL_BYTES, err) < 0)
         return PROBE_FAILED;
 
     for (size_t i = 0; i < COUNT_OF(parts); i++) {

@@ -44,7 +44,7 @@ static void report(struct probe_context *context, const struct device_info *devi
     json_add_integer(row, "rank", context->world_rank);
     json_add_text(row, "hostname", context->host);
     json_add_text(row, "physical_uuid", device->uuid);
-    json_add_integer(row, "first_sharer", group_members(group)->at[0]);
+    json_add_integer(row, "first_sharer", group_first_member(group));
     json_add_integer(row, "sharers", group_size(group));
     json_add_text(row, "outcome", outcome);
     json_add_text(row, "message", message);

@@ -9,16 +9,28 @@ enum {
     MEMBERS_SPELLED_OUT = 32
 };
 
+/* One of this rank's groups, whose members are evenly spaced. */
+struct grouping {
+    struct group *group;
+    int step;
+    double sum;
+};
+
+static int member(const struct grouping *grouping, int number)
+{
+    return group_first_member(grouping->group) + number * grouping->step;
+}
+
 /* Members `first`, `first + step` and so on, below `end`. */
-static struct group *make_group(struct probe_context *context, int first, int step, int end,
-                                struct error *err)
+static int make_group(struct probe_context *context, int first, int step, int end,
+                      struct grouping *grouping, struct error *err)
 {
     struct ranks members = {0};
     for (int rank = first; rank < MIN_OF(end, context->size); rank += step)
         ranks_add(&members, rank);
-    struct group *group = group_create(context->pg, &members, NULL, err);
+    *grouping = (struct grouping){group_create(context->pg, &members, NULL, err), step};
     ranks_free(&members);
-    return group;
+    return grouping->group ? 0 : -1;
 }
 
 static void report_wrong_sum(struct probe_context *context, const struct collective *call,
@@ -31,11 +43,13 @@ static void report_wrong_sum(struct probe_context *context, const struct collect
 }
 
 /* Sums rank + 1 over the group, in doubles: floats stop being exact near 5,800 ranks. */
-static int reduce(struct probe_context *context, struct group *group, void *cell, double *sum,
+static int reduce(struct probe_context *context, struct grouping *grouping, void *cell,
                   bool *correct, struct error *err)
 {
     const struct backend *backend = context->backend;
     struct stream *stream = context->stream;
+    struct group *group = grouping->group;
+    double *sum = &grouping->sum;
     const struct collective call = {
         .op = OP_ALL_REDUCE,
         .send = cell,
@@ -57,10 +71,9 @@ static int reduce(struct probe_context *context, struct group *group, void *cell
         group_drain(group, stream, err) < 0)
         return -1;
 
-    const struct ranks *members = group_members(group);
     double expected = 0;
-    for (size_t i = 0; i < members->count; i++)
-        expected += members->at[i] + 1;
+    for (int i = 0; i < group_size(group); i++)
+        expected += member(grouping, i) + 1;
     if (*sum != expected) {
         report_wrong_sum(context, &call, expected, *sum);
         *correct = false;
@@ -69,32 +82,33 @@ static int reduce(struct probe_context *context, struct group *group, void *cell
 }
 
 /* "0-2-4", or "0-2-...-1022" for a long list. */
-static void add_members(cJSON *row, const char *column, const struct ranks *members)
+static void add_members(cJSON *row, const char *column, const struct grouping *grouping)
 {
     struct buf text = {0};
+    int size = group_size(grouping->group);
 
-    if (members->count > MEMBERS_SPELLED_OUT)
-        buf_printf(&text, "%d-%d-...-%d", members->at[0], members->at[1],
-                   members->at[members->count - 1]);
+    if (size > MEMBERS_SPELLED_OUT)
+        buf_printf(&text, "%d-%d-...-%d", member(grouping, 0), member(grouping, 1),
+                   member(grouping, size - 1));
     else
-        for (size_t i = 0; i < members->count; i++)
-            buf_printf(&text, "%s%d", i ? "-" : "", members->at[i]);
+        for (int i = 0; i < size; i++)
+            buf_printf(&text, "%s%d", i ? "-" : "", member(grouping, i));
     json_add_text(row, column, buf_text(&text));
     buf_free(&text);
 }
 
-static void add_group(cJSON *row, const char *grouping, const struct group *group, double sum)
+static void add_group(cJSON *row, const char *name, const struct grouping *grouping)
 {
     char column[32];
 
-    snprintf(column, sizeof column, "%s_members", grouping);
-    add_members(row, column, group_members(group));
-    snprintf(column, sizeof column, "%s_group_rank", grouping);
-    json_add_integer(row, column, group_rank(group));
-    snprintf(column, sizeof column, "%s_group_size", grouping);
-    json_add_integer(row, column, group_size(group));
-    snprintf(column, sizeof column, "%s_sum", grouping);
-    json_add_number(row, column, sum);
+    snprintf(column, sizeof column, "%s_members", name);
+    add_members(row, column, grouping);
+    snprintf(column, sizeof column, "%s_group_rank", name);
+    json_add_integer(row, column, group_rank(grouping->group));
+    snprintf(column, sizeof column, "%s_group_size", name);
+    json_add_integer(row, column, group_size(grouping->group));
+    snprintf(column, sizeof column, "%s_sum", name);
+    json_add_number(row, column, grouping->sum);
 }
 
 static cJSON *describe_rank(const struct probe_context *context, const struct device_info *device)
@@ -125,25 +139,24 @@ static enum probe_result mapping_run(struct probe_context *context, struct error
         return PROBE_FAILED;
 
     unsigned creations = backend->comm_creations();
-    struct group *parity = make_group(context, context->rank % 2, 2, context->size, err);
-    struct group *pair = parity ? make_group(context, pair_start, 1, pair_start + 2, err) : NULL;
+    struct grouping parity, pair, world = {pg_world(context->pg), 1};
+    if (make_group(context, context->rank % 2, 2, context->size, &parity, err) < 0 ||
+        make_group(context, pair_start, 1, pair_start + 2, &pair, err) < 0)
+        return PROBE_FAILED;
     unsigned early_creations = backend->comm_creations() - creations;
 
-    void *cell = pair ? backend->allocate(sizeof(double), false, err) : NULL;
-    double parity_sum;
-    double pair_sum;
-    double world_sum;
+    void *cell = backend->allocate(sizeof(double), false, err);
     bool correct = true;
-    if (!cell || reduce(context, parity, cell, &parity_sum, &correct, err) < 0 ||
-        reduce(context, pair, cell, &pair_sum, &correct, err) < 0 ||
-        reduce(context, pg_world(context->pg), cell, &world_sum, &correct, err) < 0)
+    if (!cell || reduce(context, &parity, cell, &correct, err) < 0 ||
+        reduce(context, &pair, cell, &correct, err) < 0 ||
+        reduce(context, &world, cell, &correct, err) < 0)
         return PROBE_FAILED;
     backend->release(cell);
 
     cJSON *row = describe_rank(context, &device);
-    add_group(row, "parity", parity, parity_sum);
-    add_group(row, "pair", pair, pair_sum);
-    json_add_number(row, "world_sum", world_sum);
+    add_group(row, "parity", &parity);
+    add_group(row, "pair", &pair);
+    json_add_number(row, "world_sum", world.sum);
     json_add_flag(row, "correct", correct);
     json_add_integer(row, "creations_before_first_use", early_creations);
     context->emit(context, "mapping", row);

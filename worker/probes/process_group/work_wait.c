@@ -175,12 +175,12 @@ static int set_up(struct work_wait_test *test, struct error *err)
     struct group *world = pg_world(context->pg);
     size_t bytes = (size_t)json_integer(context->params, "bytes", 0);
 
-    test->blocking_group = group_create(context->pg, group_members(world), &blocking, err);
+    test->blocking_group = group_of_everyone(context->pg, &blocking);
     test->free_stream = backend->stream_create(false, err);
     test->free_event = backend->event_create(false, err);
     test->dependent_event = backend->event_create(false, err);
-    if (!test->blocking_group || !test->free_stream || !test->free_event ||
-        !test->dependent_event || held_stream_open(&test->held, context, bytes, err) < 0 ||
+    if (!test->free_stream || !test->free_event || !test->dependent_event ||
+        held_stream_open(&test->held, context, bytes, err) < 0 ||
         held_stream_warm_up(&test->held, world, err) < 0 ||
         held_stream_warm_up(&test->held, test->blocking_group, err) < 0)
         return -1;
