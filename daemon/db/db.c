@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/db/folder.h"
+#include "daemon/db/privacy.h"
 #include "daemon/db/reader.h"
 #include "daemon/db/schema.h"
 #include "daemon/db/writer.h"
@@ -222,9 +223,9 @@ static int connect_both(struct db *db, const char *path, struct error *err)
 struct db *db_open(const char *folder, struct error *err)
 {
     struct db *db = xcalloc(1, sizeof *db);
-    char *path = xasprintf("%s/pgstore.db", folder);
+    char *path = xasprintf("%s/" STATE_DATABASE, folder);
     db->lock = folder_lock(folder, err);
-    if (db->lock < 0 || connect_both(db, path, err) < 0) {
+    if (db->lock < 0 || connect_both(db, path, err) < 0 || privacy_confirm(folder, err) < 0) {
         db_close(db);
         db = NULL;
     }

@@ -9,6 +9,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "daemon/db/privacy.h"
 #include "proto/util/file.h"
 
 /* SQLite's log is indexed in shared memory, which these do not keep coherent. */
@@ -73,11 +74,10 @@ static int explain_lock_failure(int fd, const char *path, struct error *err)
 {
     if (errno != EWOULDBLOCK)
         return error_errno(err, "cannot lock the state folder %s", path);
-    char holder[16] = {0};
-    long pid = pread(fd, holder, sizeof holder - 1, 0) > 0 ? strtol(holder, NULL, 10) : 0;
+    struct flock holder = {.l_type = F_WRLCK};
     char process[32] = "";
-    if (pid > 0)
-        snprintf(process, sizeof process, " (process %ld)", pid);
+    if (fcntl(fd, F_GETLK, &holder) == 0 && holder.l_pid > 0)
+        snprintf(process, sizeof process, " (process %ld)", (long)holder.l_pid);
     return error_set(err,
                      "another pgstored%s is using the state folder %s; stop it, or choose another "
                      "folder with --state",
@@ -94,9 +94,11 @@ int folder_lock(const char *path, struct error *err)
                          path, network);
     if (file_make_folders(path, 0700, err) < 0)
         return error_wrap(err, "state folder");
+    if (privacy_prepare(path, err) < 0)
+        return -1;
 
-    char *lock_path = xasprintf("%s/lock", path);
-    int fd = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    char *lock_path = xasprintf("%s/" STATE_LOCK, path);
+    int fd = open(lock_path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
     free(lock_path);
     if (fd < 0)
         return error_errno(err, "cannot write in the state folder %s", path);
@@ -105,8 +107,7 @@ int folder_lock(const char *path, struct error *err)
         close(fd);
         return -1;
     }
-    /* The number only improves the next daemon's message, so it may fail to be written. */
-    if (ftruncate(fd, 0) == 0)
-        dprintf(fd, "%ld\n", (long)getpid());
+    /* This second kind of lock only tells the next daemon whom to name, so it may fail. */
+    fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK});
     return fd;
 }

@@ -6,5 +6,6 @@
 /* The user's state folder if that is on a local disk, else one of their own in /var/tmp. The
  * caller frees it. */
 char *folder_default(struct error *err);
-/* Creates the folder and locks it. Returns a descriptor that holds the lock until it is closed. */
+/* Creates the folder, makes its files private, and locks it. Returns a descriptor that holds the
+ * lock until it is closed. */
 int folder_lock(const char *path, struct error *err);

@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "daemon/db/privacy.h"
+
 enum {
-    APPLICATION_ID = 0x70677374, /* "pgst" */
     /* Checking reads every page. Past this size, a start would take seconds. */
     CHECK_WHOLE_UP_TO = 64 << 20,
     BUSY_MILLISECONDS = 1000,
@@ -127,7 +128,7 @@ static long inspect(sqlite3 *connection, const char *path, struct error *err)
         return -1;
     if (application == 0 && format == 0 && tables == 0)
         return 0;
-    if (application != APPLICATION_ID || format < 1)
+    if (application != STATE_APPLICATION_ID || format < 1)
         return error_set(err, "%s is not a pgstore database; choose another folder with --state",
                          path);
     if (format > (long)COUNT_OF(migrations))
@@ -162,7 +163,7 @@ static int migrate(sqlite3 *connection, size_t format, struct error *err)
     for (; status == 0 && format < COUNT_OF(migrations); format++) {
         char *sql = xasprintf("BEGIN IMMEDIATE; %s PRAGMA application_id = %d;"
                               "PRAGMA user_version = %zu; COMMIT",
-                              migrations[format], APPLICATION_ID, format + 1);
+                              migrations[format], STATE_APPLICATION_ID, format + 1);
         status = execute(connection, sql, err);
         free(sql);
     }
