@@ -65,7 +65,8 @@ static const struct option_spec option_specs[] = {
      .kind = OPTION_TEXTS,
      .offset = offsetof(struct settings, torch_listen),
      .argument = "ADDR:PORT",
-     .help = "serve PyTorch's TCPStore here, without authentication; may be repeated"},
+     .help = "serve PyTorch's TCPStore here, without authentication; beyond loopback it needs "
+             "--torch-allow; may be repeated"},
     {.name = "torch-allow",
      .kind = OPTION_TEXTS,
      .offset = offsetof(struct settings, torch_allow),
@@ -203,16 +204,10 @@ static void announce_worker_command(struct buf *greeting, const struct settings 
     buf_puts(greeting, "\n");
 }
 
-static int listen_everywhere(struct server *server, const struct settings *settings,
-                             struct buf *greeting, struct error *err)
+static int listen_without_key(struct server *server, const struct settings *settings,
+                              struct buf *greeting, struct error *err)
 {
-    struct address control = {.port = DEFAULT_PORT}, address;
-    if (settings->listen && address_parse(settings->listen, DEFAULT_PORT, &control, err) < 0)
-        return error_wrap(err, "--listen");
-    if (server_listen(server, &control, err) < 0)
-        return error_wrap(err, "--listen");
-    announce(greeting, "listening", &control);
-
+    struct address address;
     for (size_t i = 0; i < settings->torch_listen.count; i++) {
         if (parse_open_address(settings->torch_listen.at[i], &address, err) < 0 ||
             server_listen_torch(server, &address, &settings->torch_allow, err) < 0)
@@ -225,8 +220,28 @@ static int listen_everywhere(struct server *server, const struct settings *setti
             return error_wrap(err, "--http");
         announce(greeting, "http", &address);
     }
-    announce_worker_command(greeting, settings, control);
     return 0;
+}
+
+/* The PyTorch ports come first, so that one which is refused leaves no other open meanwhile. */
+static int listen_everywhere(struct server *server, const struct settings *settings,
+                             struct buf *greeting, struct error *err)
+{
+    struct address control = {.port = DEFAULT_PORT};
+    if (settings->listen && address_parse(settings->listen, DEFAULT_PORT, &control, err) < 0)
+        return error_wrap(err, "--listen");
+
+    struct buf others = {0};
+    int status = listen_without_key(server, settings, &others, err);
+    if (status == 0 && server_listen(server, &control, err) < 0)
+        status = error_wrap(err, "--listen");
+    if (status == 0) {
+        announce(greeting, "listening", &control);
+        buf_puts(greeting, buf_text(&others));
+        announce_worker_command(greeting, settings, control);
+    }
+    buf_free(&others);
+    return status;
 }
 
 static int open_state(struct service *service, const char *given, struct error *err)

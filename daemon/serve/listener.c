@@ -158,9 +158,10 @@ static void keep_alive(int fd)
 }
 
 static struct listener *add_listener(struct server *server, struct address *address,
-                                     const struct dialect *dialect, struct error *err)
+                                     const struct dialect *dialect, address_check *check,
+                                     struct error *err)
 {
-    int fd = address_listen(address, err);
+    int fd = address_listen_checked(address, check, err);
     if (fd < 0)
         return NULL;
     keep_alive(fd);
@@ -175,12 +176,24 @@ static struct listener *add_listener(struct server *server, struct address *addr
 
 int server_listen(struct server *server, struct address *address, struct error *err)
 {
-    return add_listener(server, address, &handshake_dialect, err) ? 0 : -1;
+    return add_listener(server, address, &handshake_dialect, NULL, err) ? 0 : -1;
 }
 
 int server_listen_http(struct server *server, struct address *address, struct error *err)
 {
-    return add_listener(server, address, &http_dialect, err) ? 0 : -1;
+    return add_listener(server, address, &http_dialect, NULL, err) ? 0 : -1;
+}
+
+static int require_loopback(const struct sockaddr *local, struct error *err)
+{
+    struct address numeric;
+    address_from_socket(local, &numeric);
+    if (starts_with(numeric.host, "127.") || streq(numeric.host, "::1"))
+        return 0;
+    return error_set(err,
+                     "%s is not a loopback address, and whoever reaches a PyTorch port can run "
+                     "code in its jobs; say who may connect, as in --torch-allow 10.0.0.0/16",
+                     numeric.host);
 }
 
 int server_listen_torch(struct server *server, struct address *address,
@@ -191,7 +204,9 @@ int server_listen_torch(struct server *server, struct address *address,
     int status = 0;
     for (size_t i = 0; i < count && status == 0; i++)
         status = network_parse(allowed_networks->at[i], &allowed[i], err);
-    struct listener *listener = status ? NULL : add_listener(server, address, &torch_dialect, err);
+    address_check *check = count ? NULL : require_loopback;
+    struct listener *listener =
+        status ? NULL : add_listener(server, address, &torch_dialect, check, err);
     if (!listener) {
         free(allowed);
         return -1;

@@ -49,6 +49,7 @@ void server_set_limits(struct server *server, const struct server_limits *limits
 
 /* Each writes the port it got back into `address`. */
 int server_listen(struct server *server, struct address *address, struct error *err);
+/* With no allowed networks, only on a loopback address. */
 int server_listen_torch(struct server *server, struct address *address,
                         const struct strings *allowed_networks, struct error *err);
 int server_listen_http(struct server *server, struct address *address, struct error *err);

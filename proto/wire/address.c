@@ -213,13 +213,18 @@ static int listen_one(const struct addrinfo *local)
 }
 
 /* Stops at a port that is taken: listening beside its owner would split one job between two. */
-static int listen_host(const char *host, const struct address *address, struct error *err)
+static int listen_host(const char *host, const struct address *address, address_check *check,
+                       struct error *err)
 {
     struct addrinfo *found = resolve(host, address->port, err);
     if (!found)
         return -1;
     int fd = -1, cause = 0;
     for (const struct addrinfo *at = found; at && fd < 0 && cause != EADDRINUSE; at = at->ai_next) {
+        if (check && check(at->ai_addr, err) < 0) {
+            freeaddrinfo(found);
+            return -1;
+        }
         fd = listen_one(at);
         cause = errno;
     }
@@ -241,10 +246,15 @@ static int listen_host(const char *host, const struct address *address, struct e
 
 int address_listen(struct address *address, struct error *err)
 {
+    return address_listen_checked(address, NULL, err);
+}
+
+int address_listen_checked(struct address *address, address_check *check, struct error *err)
+{
     bool everywhere = !*address->host;
-    int fd = listen_host(everywhere ? "::" : address->host, address, err);
+    int fd = listen_host(everywhere ? "::" : address->host, address, check, err);
     if (fd < 0 && everywhere && errno != EADDRINUSE)
-        fd = listen_host("0.0.0.0", address, err);
+        fd = listen_host("0.0.0.0", address, check, err);
     if (fd < 0)
         return -1;
     struct address bound;

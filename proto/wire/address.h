@@ -26,3 +26,6 @@ void address_of_socket(int fd, struct address *address);
 int address_connect(const struct address *address, int64_t deadline, struct error *err);
 /* Writes the port it got back into `address`. */
 int address_listen(struct address *address, struct error *err);
+/* The same, but fails if `check` refuses the very address that is about to be bound. */
+typedef int address_check(const struct sockaddr *local, struct error *err);
+int address_listen_checked(struct address *address, address_check *check, struct error *err);
