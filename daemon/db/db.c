@@ -133,7 +133,7 @@ static bool deliver(void *arg, const struct delivery *delivery)
     return writer_queue_marked(db->writer, change, delivery->worker, &mark) < MAX_WAITING_BYTES;
 }
 
-static int prune(void *arg, int keep, int64_t before, struct error *err)
+static int prune(void *arg, int keep, int64_t before, cJSON *removed, struct error *err)
 {
     /* The run itself goes last, so that pruning again completes what a crash interrupted. */
     static const enum statement deletions[] = {DELETE_INVENTORIES, DELETE_ROWS, DELETE_TASKS,
@@ -142,6 +142,7 @@ static int prune(void *arg, int keep, int64_t before, struct error *err)
     struct strings names = {0};
     int count = reader_old_runs(db->reader, keep, before, &names, err) < 0 ? -1 : (int)names.count;
     for (int i = 0; i < count; i++) {
+        json_add_text(removed, NULL, names.at[i]);
         struct sql_value name = text_value(names.at[i]);
         for (size_t j = 0; j < COUNT_OF(deletions); j++)
             queue(db, deletions[j], &name, 1);

@@ -179,10 +179,12 @@ static int on_prune(struct session *session, const cJSON *request, struct error 
         return error_set(err, "%s", env->storage_error);
     int64_t wall = env->io.wall_clock(env->io.arg);
     int64_t before = by_age ? wall - from_seconds(MIN_OF(age, to_seconds(wall))) : INT64_MAX;
-    int removed = env->storage.prune(env->storage.arg, keep, before, err);
-    if (removed < 0)
+    cJSON *message = message_create("reply"), *runs = json_add_array(message, "runs");
+    int removed = env->storage.prune(env->storage.arg, keep, before, runs, err);
+    if (removed < 0) {
+        cJSON_Delete(message);
         return -1;
-    cJSON *message = message_create("reply");
+    }
     json_add_integer(message, "removed", removed);
     reply_after_commit(session, message);
     return 0;

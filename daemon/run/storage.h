@@ -85,8 +85,8 @@ struct storage {
     /* Returns false when so much is queued that the sender should be held back. */
     bool (*deliver)(void *arg, const struct delivery *delivery);
     /* Removes the finished runs that are not among the `keep` newest and started before `before`.
-     * Returns how many there are, or -1. */
-    int (*prune)(void *arg, int keep, int64_t before, struct error *err);
+     * Adds their names to `removed`, and returns how many there are, or -1. */
+    int (*prune)(void *arg, int keep, int64_t before, cJSON *removed, struct error *err);
     /* Hurries what is queued, and returns the ticket that scheduler_committed will reach. */
     uint64_t (*commit)(void *arg);
 

@@ -243,12 +243,21 @@ static int set_value(struct inspection *inspection, struct space *space)
     return status;
 }
 
+static void remove_key(struct inspection *inspection, struct space *space, struct key_entry *entry)
+{
+    cJSON *row = add_row(inspection, space);
+    if (row)
+        add_name(row, "key", entry_name(entry));
+    entry_clear(space, entry);
+}
+
 static int delete_key(struct inspection *inspection, struct space *space)
 {
     struct key_entry *entry = requested_entry(inspection, space);
     if (!entry)
         return -1;
-    entry_clear(space, entry);
+    inspection->list = json_add_array(inspection->reply, "keys");
+    remove_key(inspection, space, entry);
     json_add_integer(inspection->reply, "removed", 1);
     return 0;
 }
@@ -256,16 +265,14 @@ static int delete_key(struct inspection *inspection, struct space *space)
 static int clear_keys(struct inspection *inspection, struct space *space)
 {
     char *prefix = wire_name(space, json_text(inspection->request, "prefix", ""));
-    int64_t removed = 0;
+    inspection->list = json_add_array(inspection->reply, "keys");
     MAP_FOREACH(node, &space->entries) {
         struct key_entry *entry = map_value(node);
-        if (entry_ready(entry) && has_prefix(entry, prefix)) {
-            entry_clear(space, entry);
-            removed++;
-        }
+        if (entry_ready(entry) && has_prefix(entry, prefix))
+            remove_key(inspection, space, entry);
     }
     free(prefix);
-    json_add_integer(inspection->reply, "removed", removed);
+    json_add_integer(inspection->reply, "removed", inspection->total);
     return 0;
 }
 

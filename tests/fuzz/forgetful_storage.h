@@ -28,7 +28,7 @@ static bool forget_delivery(void *arg, const struct delivery *delivery)
     return true;
 }
 
-static int prune_nothing(void *arg, int keep, int64_t before, struct error *err)
+static int prune_nothing(void *arg, int keep, int64_t before, cJSON *removed, struct error *err)
 {
     return 0;
 }
