@@ -16,9 +16,28 @@ static void *or_abort(void *made)
     return made;
 }
 
+/* Appends the character at `text`, as an escape if it steers a terminal, and returns its length. */
+static size_t append_character(struct buf *out, const char *text)
+{
+    size_t length = MAX_OF(text_character_length(text, strnlen(text, 4)), 1);
+    uint32_t code = text_steering_code(text, length);
+    if (code)
+        buf_printf(out, "\\u%04x", (unsigned)code);
+    else
+        buf_append(out, text, length);
+    return length;
+}
+
+/* cJSON escapes only C0. DEL, C1 and the marks that reorder text begin with one of three bytes. */
 static void append_printed(struct buf *out, char *text)
 {
-    buf_puts(out, or_abort(text));
+    for (const char *rest = or_abort(text); *rest;) {
+        size_t plain = strcspn(rest, "\x7f\xc2\xe2");
+        buf_append(out, rest, plain);
+        rest += plain;
+        if (*rest)
+            rest += append_character(out, rest);
+    }
     cJSON_free(text);
 }
 

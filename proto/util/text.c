@@ -142,6 +142,12 @@ static bool steers_terminal(uint32_t code)
     return control || reorders;
 }
 
+uint32_t text_steering_code(const char *bytes, size_t available)
+{
+    uint32_t code;
+    return decode(bytes, available, &code) > 0 && steers_terminal(code) ? code : 0;
+}
+
 void text_append_printable(struct buf *out, const char *bytes, size_t length)
 {
     for (size_t at = 0; at < length;) {
