@@ -46,6 +46,18 @@ static int assign_int(const struct option_spec *spec, int *field, const char *va
     return 0;
 }
 
+static int assign_duration(const struct option_spec *spec, int64_t *field, const char *value,
+                           struct error *err)
+{
+    double bare;
+    if (spec->needs_unit && units_parse_number(value, &bare, err) == 0)
+        return error_set(err, "\"%s\" needs a unit, as in %gd, %gh or %gs", value, bare, bare,
+                         bare);
+    if (units_parse_duration(value, field, err) < 0)
+        return -1;
+    return spec->positive && *field == 0 ? error_set(err, "must be above 0") : 0;
+}
+
 static int assign(struct binding *binding, const char *value, struct error *err)
 {
     binding->given = true;
@@ -63,7 +75,7 @@ static int assign(struct binding *binding, const char *value, struct error *err)
     case OPTION_BYTES:
         return units_parse_bytes(value, binding->field, err);
     case OPTION_DURATION:
-        return units_parse_duration(value, binding->field, err);
+        return assign_duration(binding->spec, binding->field, value, err);
     }
     return error_set(err, "has no known kind");
 }

@@ -25,6 +25,8 @@ struct option_spec {
     const char *variable; /* read from the environment when the option is not given */
     const char *const *choices;
     int min, max;
+    bool positive;    /* a duration of 0 is refused */
+    bool needs_unit;  /* a duration is refused as a bare number, which is otherwise seconds */
     const char *help; /* NULL leaves the option out of the help */
 };
 

@@ -11,7 +11,7 @@ const struct option_spec run_client_option_specs[] = {
      .help = "a host list, @FILE, or a count of ranks to wait for"},
     {"wait", .kind = OPTION_DURATION, FIELD(wait), .argument = "TIME",
      .help = "how long to wait for workers (default: until none has come for 60s)"},
-    {"timeout", .kind = OPTION_DURATION, FIELD(timeout), .argument = "TIME",
+    {"timeout", .kind = OPTION_DURATION, FIELD(timeout), .argument = "TIME", .positive = true,
      .help = "the longest wait without progress (default: derived for each)"},
     {"reconnect", .kind = OPTION_DURATION, FIELD(reconnect), .argument = "TIME",
      .help = "how long to wait for a lost daemon to return (default: 2m)"},

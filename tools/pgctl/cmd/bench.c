@@ -14,13 +14,14 @@ struct bench_view {
     struct run_client_options options;
     struct bench_flags flags;
     const char *json_path;
+    int64_t timeout; /* -1 unless given */
     struct bench_table table;
     int argc;
     char **argv;
 };
 
 static const struct option_spec own_specs[] = {
-    {"timeout", 'T', OPTION_DURATION, offsetof(struct bench_view, options.timeout), "TIME",
+    {"timeout", 'T', OPTION_DURATION, offsetof(struct bench_view, timeout), "TIME",
      .help = "the longest wait without progress (default: derived for each); never off"},
     {"output_file", 'J', OPTION_TEXT, offsetof(struct bench_view, json_path), "FILE",
      .help = "also write nccl-tests' JSON, with each rank's and each group's figures"},
@@ -82,6 +83,11 @@ static struct plan *make_plan(const struct bench_view *bench, const char *collec
 
 static int run(struct bench_view *bench, const char *collective)
 {
+    /* It is nccl-tests' default, which scripts spell out, so it is not refused. */
+    if (bench->timeout == 0)
+        log_warn(
+            "a timeout of 0 does not turn it off: each wait has its own deadline, as without -T");
+    bench->options.timeout = MAX_OF(bench->timeout, 0);
     struct error err;
     struct plan *plan = make_plan(bench, collective, &err);
     if (!plan)
@@ -95,7 +101,8 @@ static int run(struct bench_view *bench, const char *collective)
 
 int bench_command(int argc, char **argv)
 {
-    struct bench_view bench = {.options = run_client_options_default(), .argc = argc, .argv = argv};
+    struct bench_view bench = {
+        .options = run_client_options_default(), .timeout = -1, .argc = argc, .argv = argv};
     bench_flags_init(&bench.flags);
     const struct option_group groups[] = {
         {"The benchmark", bench.flags.specs, &bench.flags},

@@ -1,4 +1,5 @@
 #include "proto/util/clock.h"
+#include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/client.h"
 #include "tools/pgctl/cmd/commands.h"
@@ -13,9 +14,19 @@ struct prune_options {
 static const struct option_spec specs[] = {
     {"keep", .kind = OPTION_INT, FIELD(keep), .argument = "N", .help = "all but the latest N"},
     {"older-than", .kind = OPTION_DURATION, FIELD(older_than), .argument = "TIME",
-     .help = "those older than this, such as 30d"},
+     .needs_unit = true, .help = "those older than this, with a unit, such as 30d"},
     {0},
 };
+
+static void print_removed(const cJSON *reply)
+{
+    const cJSON *run;
+    cJSON_ArrayForEach(run, json_get(reply, "runs"))
+        if (cJSON_IsString(run))
+            log_info("removed run %s", run->valuestring);
+    int removed = json_int(reply, "removed", 0);
+    printf("removed %d run%s\n", removed, removed == 1 ? "" : "s");
+}
 
 int prune_command(int argc, char **argv)
 {
@@ -46,9 +57,8 @@ int prune_command(int argc, char **argv)
     else
         json_add_number(request, "older_than", to_seconds(options.older_than));
     cJSON *reply = client_ask(&options.client, request, &status);
-    int removed = json_int(reply, "removed", 0);
     if (reply)
-        printf("removed %d run%s\n", removed, removed == 1 ? "" : "s");
+        print_removed(reply);
     cJSON_Delete(reply);
     return status;
 }

@@ -4,6 +4,7 @@
 
 #include "proto/util/clock.h"
 #include "proto/util/file.h"
+#include "proto/util/log.h"
 #include "proto/util/units.h"
 #include "proto/wire/base64.h"
 #include "proto/wire/c10d.h"
@@ -236,15 +237,27 @@ static void print_value(const cJSON *reply)
     buf_free(&shown);
 }
 
+static void print_removed(const cJSON *reply)
+{
+    long long removed = json_integer(reply, "removed", 0), named = 0;
+    const cJSON *row;
+    cJSON_ArrayForEach(row, json_get(reply, "keys")) {
+        log_info("removed %s from %s", json_text(row, "key", "?"), json_text(row, "space", "?"));
+        named++;
+    }
+    if (removed > named)
+        log_info("and %lld more, beyond --limit", removed - named);
+    printf("Removed %lld key%s.\n", removed, removed == 1 ? "" : "s");
+}
+
 static void print_reply(const struct store_action *action, const cJSON *reply)
 {
-    long long removed = json_integer(reply, "removed", -1);
     if (action->columns)
         print_list(action, reply);
     else if (json_get(reply, "value"))
         print_value(reply);
-    else if (removed >= 0)
-        printf("Removed %lld key%s.\n", removed, removed == 1 ? "" : "s");
+    else if (json_get(reply, "removed"))
+        print_removed(reply);
 }
 
 /* With no action, what someone whose job is stuck wants: the spaces, and who waits for what. */
