@@ -76,7 +76,7 @@ static void add_change(struct series *series, const cJSON *old, const cJSON *fig
         .label = label_of(series->table, figure),
         .before = before,
         .after = after,
-        .slowdown = series->column->flags & COLUMN_HIGHER_BETTER ? before / after : after / before,
+        .slowdown = series->column->flags & COLUMN_LOWER_BETTER ? after / before : before / after,
         .spread = hypot(isnan(first) ? second : first, isnan(second) ? first : second),
     };
 }
@@ -138,6 +138,17 @@ cJSON *compare_make_baseline(const struct result *result)
     return baseline;
 }
 
+/* A lone rank uses no bus, so its busbw is 0, and its algbw is what it measured. NULL if the
+ * column has nothing to stand in for it. */
+static const struct column_spec *substitute_for(const struct table_spec *table,
+                                                const struct column_spec *column)
+{
+    for (const struct column_spec *other = table->columns; other->name; other++)
+        if (streq(column->name, "busbw") && streq(other->name, "algbw"))
+            return other;
+    return NULL;
+}
+
 static void compare_step(struct comparison *comparison, const struct step_result *old_step,
                          const struct step_result *step)
 {
@@ -147,6 +158,8 @@ static void compare_step(struct comparison *comparison, const struct step_result
                 continue;
             struct series series = {known_or(step->name, ""), table, column};
             match_figures(&series, old_step, step);
+            if (series.count == 0 && (series.column = substitute_for(table, column)))
+                match_figures(&series, old_step, step);
             if (series.count > 0)
                 *ARRAY_PUSH(comparison->series, comparison->count) = series;
         }
