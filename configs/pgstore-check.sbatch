@@ -13,12 +13,15 @@ set -euo pipefail
 
 restarts=${SLURM_RESTART_COUNT:-0}
 out=pgstore-results/job-$SLURM_JOB_ID.$restarts
-read -ra check <<<"${PGSTORE_CHECK:-check}"
+# Job ids come round again, and a check that cannot start would leave the earlier job's verdict.
+if [[ -e $out ]]; then
+    out=$(mktemp -d "$out.XXXXXX")
+fi
+flags=${PGSTORE_CHECK:-check}
+read -ra check <<<"${flags//[$'\r\n']/ }"
 
 # One worker on each node takes all of the job's GPUs there, and outlives its failing peers.
 launcher="srun --ntasks=$SLURM_JOB_NUM_NODES --ntasks-per-node=1 --kill-on-bad-exit=0"
-# Job ids come round again, and a check that cannot start writes no manifest of its own.
-rm -f "$out/manifest.txt"
 status=0
 pgctl run "${check[@]}" --launcher "$launcher" --expect "$SLURM_JOB_NODELIST" --out "$out" ||
     status=$?

@@ -7,6 +7,7 @@ from harness import ROOT
 
 STANDINS = {
     "pgctl": """
+        printf '%s\\n' "$@" >arguments
         for out; do :; done
         mkdir -p "$out"
         [ -z "$MANIFEST" ] || printf %s "$MANIFEST" >"$out/manifest.txt"
@@ -73,3 +74,10 @@ def test_without_a_requeue_only_a_pass_starts_the_job(cluster, status, avoid, va
 def test_an_earlier_run_s_manifest_is_not_used(cluster, status):
     assert run_job(cluster, 1, "gpu2") == (0, requeued("gpu2"))
     assert run_job(cluster, status, None) == (status, [] if status else STARTED)
+    assert "avoid=gpu2" in (cluster.folder / "pgstore-results/job-7.0/manifest.txt").read_text()
+
+
+def test_every_line_of_the_check_is_passed_on(cluster):
+    run_job(cluster, 0, "", PGSTORE_CHECK="soak\r\n  --strict\n--set *.x=1\n")
+    arguments = (cluster.folder / "arguments").read_bytes().decode().split("\n")
+    assert arguments[:6] == ["run", "soak", "--strict", "--set", "*.x=1", "--launcher"]
