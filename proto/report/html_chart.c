@@ -208,6 +208,7 @@ void html_size_charts(struct buf *out, const struct step_result *step)
 {
     struct sweep_points sweeps[MOST_SWEEPS] = {0};
     struct map by_name = {0};
+    bool whole = true;
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures) {
         if (!overview_is_figure_of(figure, "collective_summary") || isnan(size_of(figure)))
@@ -221,6 +222,8 @@ void html_size_charts(struct buf *out, const struct step_result *step)
         }
         if (points)
             *ARRAY_PUSH(points->at, points->count) = figure;
+        else
+            whole = false;
         buf_free(&name);
     }
     MAP_FOREACH(entry, &by_name) {
@@ -231,5 +234,7 @@ void html_size_charts(struct buf *out, const struct step_result *step)
         buf_puts(out, "</div>\n");
         free(points->at);
     }
+    if (!whole)
+        buf_printf(out, "<p class=note>Only the first %d sweeps are drawn.</p>\n", MOST_SWEEPS);
     map_clear(&by_name, NULL);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "proto/report/html.h"
+#include "proto/report/page.h"
 #include "proto/util/map.h"
 
 enum {
@@ -134,8 +135,10 @@ void html_timeline(struct buf *out, const cJSON *spans)
         html_text(out, timeline.kinds.at[i]);
         buf_puts(out, "</span>");
     }
-    buf_printf(out, "</p><p class=note>%sEvery rank is in trace.json, which Perfetto opens.</p>",
-               whole ? "" : "This is only a part. ");
+    buf_printf(out,
+               "</p><p class=note>%sAt most the first %d ranks are drawn. Every rank is in "
+               "trace.json, which Perfetto opens.</p>",
+               whole ? "" : "This is only a part. ", PAGE_TIMELINE_RANKS);
     buf_puts(out, "</figure>\n");
     strings_free(&timeline.lanes);
     strings_free(&timeline.kinds);

@@ -8,6 +8,7 @@ proto_sources += files(
   'html_heatmap.c',
   'html_timeline.c',
   'metrics.c',
+  'omissions.c',
   'overview.c',
   'page.c',
   'rehearsal.c',

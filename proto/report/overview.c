@@ -5,6 +5,7 @@
 
 #include "proto/plan/hostlist.h"
 #include "proto/report/describe.h"
+#include "proto/report/omissions.h"
 #include "proto/report/rehearsal.h"
 #include "proto/util/map.h"
 
@@ -62,6 +63,15 @@ static void add_injected(struct grid *grid, const struct result *result)
     rehearsals_free(&rehearsals);
 }
 
+static void add_omissions(struct grid *grid, const struct result *result)
+{
+    struct strings omissions = {0};
+    omissions_list(result, &omissions);
+    for (size_t i = 0; i < omissions.count; i++)
+        add_fact(grid, "Left out", omissions.at[i]);
+    strings_free(&omissions);
+}
+
 void overview_facts(struct grid *grid, const struct result *result)
 {
     grid_add_column(grid, "", NULL, false);
@@ -77,6 +87,7 @@ void overview_facts(struct grid *grid, const struct result *result)
     add_hosts_fact(grid, "Untested", &result->untested);
     add_what_to_do(grid, result);
     add_injected(grid, result);
+    add_omissions(grid, result);
 }
 
 void overview_consequences(struct grid *grid, const struct finding *finding)

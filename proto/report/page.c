@@ -35,7 +35,7 @@ static void append_head(struct buf *out, const struct result *result, int refres
     html_text(out, describe_outcome(result));
     buf_puts(out, ": ");
     append_described(out, describe_run, result);
-    buf_printf(out, " - pgstore</title>\n<style>\n%s</style>\n</head>\n<body>\n",
+    buf_printf(out, PAGE_MARK "\n<style>\n%s</style>\n</head>\n<body>\n",
                (const char *)embedded_page_css);
 }
 
@@ -215,9 +215,12 @@ static void append_recipe(struct buf *out, const struct result *result)
     json_print_indented(&plan, result->plan);
     buf_puts(out, "<details><summary>The plan, for pgctl run FILE</summary><pre id=plan>");
     char *rest = plan.data;
-    for (const char *line; (line = strsep(&rest, "\n"));) {
+    for (char *line; (line = strsep(&rest, "\n"));) {
         size_t indent = strspn(line, "\t");
         buf_printf(out, "%*s", (int)(2 * indent), "");
+        /* The only other tab follows a key's colon, and would be shown as an escape. */
+        for (char *tab = line + indent; (tab = strchr(tab, '\t'));)
+            *tab = ' ';
         html_text(out, line + indent);
         buf_puts(out, "\n");
     }

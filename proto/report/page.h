@@ -3,6 +3,13 @@
 
 #include "proto/model/result.h"
 
+/* What tells such a page from any other file. */
+#define PAGE_MARK " - pgstore</title>"
+
+enum {
+    PAGE_TIMELINE_RANKS = 8 /* the first so many are drawn */
+};
+
 struct page_options {
     const cJSON *trace;  /* the `data` of rows of the table "trace", for the timeline; or NULL */
     int refresh_seconds; /* how often a browser loads the page again; 0 for never */

@@ -1,7 +1,9 @@
 #include "proto/util/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <iconv.h>
 #include <libgen.h>
 #include <stdio.h>
@@ -12,7 +14,9 @@
 #include "proto/util/clock.h"
 
 enum {
-    READ_CHUNK = 16384
+    READ_CHUNK = 16384,
+    MARKED_BYTES = 1 << 20,
+    OPEN_FOLDERS = 4, /* in a walk */
 };
 
 int file_read(const char *path, size_t limit, struct buf *out, struct error *err)
@@ -89,16 +93,13 @@ static int write_durably(int fd, const char *bytes, size_t length)
     return fsync(fd);
 }
 
-/* Makes a rename durable. Some file systems cannot, and the file is whole either way. */
-static void sync_folder_of(const char *path)
+void file_sync_folder(const char *folder)
 {
-    char *copy = xstrdup(path);
-    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd >= 0) {
         fsync(fd);
         close(fd);
     }
-    free(copy);
 }
 
 int file_replace(const char *path, const void *bytes, size_t length, mode_t mode, struct error *err)
@@ -115,7 +116,7 @@ int file_replace(const char *path, const void *bytes, size_t length, mode_t mode
     if (fd >= 0)
         close(fd);
     if (status == 0)
-        sync_folder_of(path);
+        file_sync_folder(dirname(draft));
     else if (fd >= 0)
         unlink(draft);
     free(draft);
@@ -145,4 +146,94 @@ int file_make_folders(const char *path, mode_t mode, struct error *err)
     }
     free(partial);
     return status < 0 ? -1 : make_folder(path, mode, err);
+}
+
+const char *file_temporary_folder(void)
+{
+    const char *folder = getenv("TMPDIR");
+    return folder && *folder ? folder : "/tmp";
+}
+
+mode_t file_kind(const char *path)
+{
+    struct stat info;
+    return lstat(path, &info) == 0 ? info.st_mode & S_IFMT : 0;
+}
+
+const char *file_kind_name(mode_t kind)
+{
+    switch (kind) {
+    case S_IFREG:
+        return "a file";
+    case S_IFDIR:
+        return "a folder";
+    case S_IFLNK:
+        return "a link";
+    case S_IFIFO:
+        return "a named pipe";
+    case S_IFSOCK:
+        return "a socket";
+    default:
+        return "a device";
+    }
+}
+
+bool file_bears_mark(const char *path, const char *mark)
+{
+    if (file_kind(path) != S_IFREG)
+        return false;
+    struct buf start = {0};
+    struct error longer;
+    bool empty = file_read(path, *mark ? MARKED_BYTES : 0, &start, &longer) == 0 && !start.length;
+    bool marked = empty || strstr(buf_text(&start), mark);
+    buf_free(&start);
+    return marked;
+}
+
+/* An empty file has nothing but its name, which is its folder's to keep. */
+static int sync_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
+{
+    if (kind == FTW_DP)
+        file_sync_folder(path);
+    if (kind != FTW_F || info->st_size == 0)
+        return 0;
+    int fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    int status = fsync(fd);
+    close(fd);
+    return status;
+}
+
+int file_sync_tree(const char *path, struct error *err)
+{
+    if (nftw(path, sync_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) != 0)
+        return error_errno(err, "cannot write %s", path);
+    return 0;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
+{
+    remove(path);
+    return 0;
+}
+
+void file_remove_tree(const char *path)
+{
+    nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+}
+
+int file_list(const char *folder, struct strings *names, struct error *err)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, NULL, alphasort);
+    if (count < 0)
+        return error_errno(err, "cannot read %s", folder);
+    for (int i = 0; i < count; i++) {
+        if (!streq(entries[i]->d_name, ".") && !streq(entries[i]->d_name, ".."))
+            strings_add(names, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    return 0;
 }

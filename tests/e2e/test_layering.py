@@ -52,8 +52,9 @@ LAYERS = {
         "run_source": "client",
         "output": "run_source",
         "launch": "client interrupt",
-        ".": "client interrupt run_source output launch",
-        "cmd": "client interrupt run_source output launch .",
+        "save": "run_source output",
+        ".": "client interrupt run_source output launch save",
+        "cmd": "client interrupt run_source output launch save .",
         "main": ". cmd",
     },
 }

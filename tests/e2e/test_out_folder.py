@@ -3,8 +3,6 @@
 import csv
 import json
 
-from harness import wait_until
-
 SMALL = {"probe": "collective", "min_bytes": "1K", "max_bytes": "4K", "iters": 3, "samples": 3}
 ALWAYS = {"result.json", "rows.jsonl", "manifest.txt", "summary.md", "report.html", "logs"}
 
@@ -80,25 +78,6 @@ def test_a_failed_run_replaces_the_last_one_and_spares_other_files(cluster):
     assert all(int(row["wrong"]) > 0 for row in table(out / "wrong.csv"))
     assert "fail: corrupt" in (out / "summary.md").read_text()
     assert "corrupt:rank=1" in (out / "manifest.txt").read_text()
-
-
-def test_an_old_verdict_is_gone_before_the_run_starts(cluster):
-    old = cluster.folder / "out/result.json"
-    old.parent.mkdir()
-    old.write_text('{"verdict": "pass"}')
-    cluster.start_daemon()
-    cluster.start_pgctl("run", "--expect", "4", "--out", "out")
-    wait_until(lambda: cluster.status()["state"] == "waiting")
-    assert not old.exists()
-
-
-def test_a_full_disk_keeps_the_verdict_on_the_terminal_and_is_no_pass(cluster):
-    out = cluster.folder / "out"
-    out.mkdir()
-    (out / "rows.jsonl").symlink_to("/dev/full")
-    outcome = cluster.run_local("mapping", "--out", out, ranks=1)
-    assert outcome.status == 3 and "No space left" in outcome.stderr, outcome
-    assert outcome.json["verdict"] == "pass" and not (out / "result.json").exists()
 
 
 def test_what_a_rank_prints_stays_text_in_every_file(cluster):

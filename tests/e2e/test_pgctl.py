@@ -135,17 +135,6 @@ def test_a_baseline_that_cannot_be_compared_is_no_pass(cluster):
     assert outcome.status == 3 and "share no measurement" in outcome.json["reason"], outcome
 
 
-def test_a_mistake_loses_nothing_of_a_reused_folder(cluster):
-    cluster.start(2)
-    out = cluster.folder / "out"
-    assert cluster.run("mapping", "--out", out).status == 0
-    earlier = (out / "result.json").read_text()
-    assert cluster.run("mapping", "--out", out, "--hosts", "gpu[1-").status == 2
-    assert not (out / "result.json").exists() and (out / "result.json.old").read_text() == earlier
-    assert cluster.run(SWEEP, "--out", out).status == 0
-    assert not (out / "mapping.csv").exists() and not (out / "result.json.old").exists()
-
-
 def test_strict_counts_a_skip(cluster):
     cluster.start(2)
     plan = [{"probe": "mapping"}, {"probe": "duplicate-gpu"}]

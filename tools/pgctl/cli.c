@@ -1,6 +1,7 @@
 #include "tools/pgctl/cli.h"
 
 #include "proto/model/verdict.h"
+#include "proto/report/omissions.h"
 #include "proto/util/log.h"
 
 int cli_fail(int status, const struct error *err)
@@ -22,6 +23,15 @@ void cli_print_json(const cJSON *document)
     json_print_indented(&text, document);
     buf_puts(&text, "\n");
     cli_print(&text);
+}
+
+void cli_warn_of_omissions(const struct result *result)
+{
+    struct strings omissions = {0};
+    omissions_list(result, &omissions);
+    for (size_t i = 0; i < omissions.count; i++)
+        log_warn("%s", omissions.at[i]);
+    strings_free(&omissions);
 }
 
 int cli_fail_result(int status, const struct error *err, bool json)

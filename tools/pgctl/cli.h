@@ -1,7 +1,7 @@
 /* How every command starts and ends. */
 #pragma once
 
-#include "proto/util/json.h"
+#include "proto/model/result.h"
 #include "proto/util/options.h"
 
 /* False when the command is over, having printed its help or an error: return `*status`. */
@@ -14,6 +14,8 @@ int cli_fail(int status, const struct error *err);
 /* Both write to standard output. The first also empties the buffer. */
 void cli_print(struct buf *text);
 void cli_print_json(const cJSON *document);
+/* For output that has no room to say that a table is not whole. */
+void cli_warn_of_omissions(const struct result *result);
 
 /* With --json there is always a document: for an error, an inconclusive result that says why. */
 int cli_fail_result(int status, const struct error *err, bool json);

@@ -8,8 +8,10 @@
 
 static const int64_t CONNECT_TIMEOUT = SECONDS(10);
 static const int64_t REPLY_TIMEOUT = SECONDS(30);
+static const int64_t INTERRUPTED_TIMEOUT = SECONDS(5);
 static const int64_t RETRY_INTERVAL = MILLISECONDS(200);
 static const char SERVER_VARIABLE[] = "PGSTORE_SERVER";
+static const char POOL_VARIABLE[] = "PGSTORE_POOL";
 
 #define FIELD(name) .offset = offsetof(struct client_options, name)
 const struct option_spec client_option_specs[] = {
@@ -17,7 +19,7 @@ const struct option_spec client_option_specs[] = {
      .variable = SERVER_VARIABLE, .help = "where pgstored listens (default: this machine)"},
     {"key-file", .kind = OPTION_TEXT, FIELD(key_file), .argument = "PATH",
      .variable = "PGSTORE_KEY_FILE", .help = "the key shared with pgstored"},
-    {"pool", .kind = OPTION_TEXT, FIELD(pool), .argument = "NAME", .variable = "PGSTORE_POOL",
+    {"pool", .kind = OPTION_TEXT, FIELD(pool), .argument = "NAME", .variable = POOL_VARIABLE,
      .help = "the pool of workers"},
     {0},
 };
@@ -25,6 +27,11 @@ const struct option_spec client_option_specs[] = {
 bool client_server_was_typed(const struct client_options *options)
 {
     return options->server && options->server != getenv(SERVER_VARIABLE);
+}
+
+bool client_pool_was_typed(const struct client_options *options)
+{
+    return options->pool && options->pool != getenv(POOL_VARIABLE);
 }
 
 int client_init(struct client *client, const struct client_options *options, struct error *err)
@@ -62,6 +69,33 @@ cJSON *client_request(const struct client *client, const char *type)
     return request;
 }
 
+static bool is_stopped(const struct client *client)
+{
+    return client->supervisor.is_stopped && client->supervisor.is_stopped(client->supervisor.arg);
+}
+
+/* Waits in short spells, to notice Ctrl-C, and a daemon that has been stopped. */
+static enum link_result await_reply(struct client *client, int64_t hold, cJSON **reply,
+                                    struct error *err)
+{
+    for (int64_t began = clock_now();;) {
+        int64_t timeout = interrupted() ? INTERRUPTED_TIMEOUT : REPLY_TIMEOUT;
+        int64_t spell = clock_now() + RETRY_INTERVAL;
+        enum link_result result = link_flush(client->link, spell, err);
+        if (result == LINK_OK)
+            result = link_receive(client->link, spell, reply, err);
+        if (result != LINK_TIMED_OUT)
+            return result;
+        if (is_stopped(client))
+            error_set(err, "it was stopped by a signal");
+        else if (clock_now() >= began + hold + timeout)
+            error_set(err, "no reply within %.0f s", to_seconds(timeout));
+        else
+            continue;
+        return LINK_FAILED;
+    }
+}
+
 static enum link_result exchange(struct client *client, const cJSON *request, cJSON **reply,
                                  struct error *err)
 {
@@ -71,17 +105,13 @@ static enum link_result exchange(struct client *client, const cJSON *request, cJ
         if (connected != LINK_OK)
             return connected;
     }
-    int64_t deadline = clock_now() + REPLY_TIMEOUT + from_seconds(json_number(request, "hold", 0));
     link_queue(client->link, request);
-    enum link_result result = link_flush(client->link, deadline, err);
-    if (result == LINK_OK)
-        result = link_receive(client->link, deadline, reply, err);
+    enum link_result result =
+        await_reply(client, from_seconds(json_number(request, "hold", 0)), reply, err);
     if (result == LINK_OK)
         return LINK_OK;
 
     char address[ADDRESS_TEXT_SIZE];
-    if (result == LINK_TIMED_OUT)
-        error_set(err, "no reply within %.0f s", to_seconds(REPLY_TIMEOUT));
     error_wrap(err, "lost the daemon at %s", address_format(&client->server, address));
     client_close(client);
     return LINK_FAILED;
@@ -92,6 +122,10 @@ static enum link_result exchange_patiently(struct client *client, const cJSON *r
                                            cJSON **reply, struct error *err)
 {
     enum link_result result = exchange(client, request, reply, err);
+    const struct client_supervisor *supervisor = &client->supervisor;
+    while (result == LINK_FAILED && supervisor->restart &&
+           supervisor->restart(supervisor->arg, err) == 0)
+        result = exchange(client, request, reply, err);
     if (result != LINK_FAILED || client->patience == 0 || interrupted())
         return result;
     log_warn("%s; trying again for %.0f s", err->text, to_seconds(client->patience));
@@ -140,6 +174,16 @@ cJSON *client_status(struct client *client, const char *run, int64_t hold, struc
     error_set(err, "the daemon's reply holds no result");
     client->failure = EXIT_INCONCLUSIVE;
     return NULL;
+}
+
+int client_cancel(struct client *client, const char *run, struct error *err)
+{
+    cJSON *request = client_request(client, "cancel");
+    json_add_text(request, "run", run);
+    cJSON *reply = client_call(client, request, err);
+    int status = reply ? 0 : -1;
+    cJSON_Delete(reply);
+    return status;
 }
 
 cJSON *client_ask(const struct client_options *options, cJSON *request, int *status)

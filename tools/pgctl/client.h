@@ -12,18 +12,28 @@ struct client_options {
 /* --server, --key-file and --pool, for a group whose target is a struct client_options. */
 extern const struct option_spec client_option_specs[];
 
+/* Whoever started the daemon can tell that it will not answer, and can replace it. */
+struct client_supervisor {
+    void *arg;
+    bool (*is_stopped)(void *arg);
+    /* `err` comes with the reason. Fails once it has been tried too often. */
+    int (*restart)(void *arg, struct error *err);
+};
+
 /* Connects at the first request, and again after a connection is lost. Zeroed may be closed. */
 struct client {
     struct address server;
     struct key key;
     const char *pool; /* NULL unless one was named */
     int64_t patience; /* for how long a request is repeated while the daemon is out of reach */
+    struct client_supervisor supervisor; /* in place of patience, if set */
     struct link *link;
     int failure; /* the exit status that the last error deserves */
 };
 
-/* Whether --server is on the command line, rather than in the environment. */
+/* Whether the option is on the command line, rather than in the environment. */
 bool client_server_was_typed(const struct client_options *options);
+bool client_pool_was_typed(const struct client_options *options);
 
 int client_init(struct client *client, const struct client_options *options, struct error *err);
 void client_close(struct client *client);
@@ -34,6 +44,7 @@ cJSON *client_request(const struct client *client, const char *type);
 cJSON *client_call(struct client *client, cJSON *request, struct error *err);
 /* The status document of `run` (NULL: the pool's latest), once it is done or after `hold`. */
 cJSON *client_status(struct client *client, const char *run, int64_t hold, struct error *err);
+int client_cancel(struct client *client, const char *run, struct error *err);
 
 /* All of the above for a command that has one request, which this takes over and puts in the
  * pool. Prints any error, and sets the exit status. */

@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "proto/util/log.h"
 #include "tools/pgctl/run_source.h"
@@ -50,9 +49,9 @@ static cJSON *summarize(const struct result *result, const struct history_filter
 /* NULL if there is no run to list there. */
 static cJSON *read_run(const char *folder, const struct history_filter *filter)
 {
-    char *path = xasprintf("%s/" RESULT_FILE, folder);
+    char *path = run_source_find_result(folder);
     cJSON *run = NULL;
-    if (access(path, F_OK) == 0) {
+    if (path) {
         struct error err;
         struct run_source source = {0};
         if (run_source_read(&source, path, &err) == 0)
@@ -84,7 +83,8 @@ cJSON *history_read(const char *folder, const struct history_filter *filter, str
     size_t count = 0;
     for (const struct dirent *entry; (entry = readdir(listing));) {
         char *path = xasprintf("%s/%s", folder, entry->d_name);
-        cJSON *run = streq(entry->d_name, "..") ? NULL : read_run(path, filter);
+        bool skipped = streq(entry->d_name, "..") || starts_with(entry->d_name, HIDDEN_PREFIX);
+        cJSON *run = skipped ? NULL : read_run(path, filter);
         if (run)
             *ARRAY_PUSH(found, count) = run;
         free(path);

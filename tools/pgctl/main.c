@@ -21,6 +21,7 @@ static const struct command {
     {"compare", compare_command, "compare a run with an earlier one"},
     {"runs", runs_command, "list runs, or the record of one host or GPU"},
     {"cancel", cancel_command, "stop a run"},
+    {"recover", recover_command, "save a launched run that its pgctl could not"},
     {"prune", prune_command, "delete old runs"},
     {"store", store_command, "look into the key-value store"},
     {"probes", probes_command, "list the probes, or describe one"},

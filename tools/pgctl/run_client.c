@@ -11,9 +11,11 @@
 #include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/interrupt.h"
-#include "tools/pgctl/out_dir.h"
+#include "tools/pgctl/last_launch.h"
 #include "tools/pgctl/output/progress.h"
 #include "tools/pgctl/output/summary.h"
+#include "tools/pgctl/recovery.h"
+#include "tools/pgctl/save/save.h"
 
 static const int64_t CANCEL_TIMEOUT = SECONDS(15);
 /* The daemon answers the moment the run is done, so this only paces the progress line. */
@@ -26,6 +28,7 @@ struct run_client {
     struct mask mask;
     struct client client;
     struct launch *launch;
+    struct out_dir *out;
     char *run;
     struct run_source source;
     struct progress progress;
@@ -47,6 +50,13 @@ static int add_baseline(struct run_client *self)
     struct run_source source;
     int status = run_source_open_run(&source, self->options->baseline, &self->options->client,
                                      &client, &self->err);
+    if (status == 0 && self->out && out_dir_holds(self->out, &source)) {
+        error_set(&self->err,
+                  "that run is saved in %s, and would be replaced by the run that it judges; "
+                  "choose another --out",
+                  out_dir_path(self->out));
+        status = EXIT_USAGE;
+    }
     if (status == 0)
         json_add(self->request, "baseline", compare_make_baseline(&source.result));
     else
@@ -54,6 +64,15 @@ static int add_baseline(struct run_client *self)
     run_source_close(&source);
     client_close(&client);
     return status;
+}
+
+static int claim_out(struct run_client *self, const struct plan *plan)
+{
+    self->out = out_dir_open(self->options->out, &self->err);
+    bool launched = launch_wanted(&self->options->launch);
+    if (!self->out || out_dir_check(self->out, plan, launched, &self->err) < 0)
+        return error_wrap(&self->err, "--out");
+    return 0;
 }
 
 /* This and the stages below give 0, or an exit status with `err` set. */
@@ -73,14 +92,9 @@ static int prepare(struct run_client *self, const struct plan *plan, char **argv
     add_command(self, argv);
     if (options->expect && expect_add(request, options->expect, &self->err) < 0)
         return EXIT_USAGE;
-    int status = options->baseline ? add_baseline(self) : 0;
-    if (status != 0)
-        return status;
-    if (options->out && out_dir_prepare(options->out, &self->err) < 0) {
-        error_wrap(&self->err, "--out");
+    if (options->out && claim_out(self, plan) < 0)
         return EXIT_USAGE;
-    }
-    return 0;
+    return options->baseline ? add_baseline(self) : 0;
 }
 
 /* The run is submitted once nobody more can be hoped for, so a failed ssh costs no waiting. */
@@ -95,6 +109,7 @@ static int start_workers(struct run_client *self)
         .token = json_text(self->request, "token", NULL),
         .mask = &self->mask,
     };
+    recovery_save_abandoned();
     self->launch = launch_start(&order, client, &self->err);
     if (!self->launch)
         return client->failure;
@@ -153,16 +168,7 @@ static void cancel(struct run_client *self)
 {
     progress_clear(&self->progress);
     log_info("cancelling run %s", self->run);
-    cJSON *request = client_request(&self->client, "cancel");
-    json_add_text(request, "run", self->run);
-    cJSON_Delete(client_call(&self->client, request, &self->err));
-}
-
-static void keep_result(struct run_client *self, cJSON *document)
-{
-    cJSON_DeleteItemFromObjectCaseSensitive(document, "workers");
-    run_source_take(&self->source, document);
-    self->source.client = &self->client;
+    client_cancel(&self->client, self->run, &self->err);
 }
 
 static int follow(struct run_client *self)
@@ -184,7 +190,7 @@ static int follow(struct run_client *self)
             show_progress(self, &now);
         result_free(&now);
         if (done) {
-            keep_result(self, status);
+            run_source_take_ended(&self->source, status, &self->client);
             return 0;
         }
         cJSON_Delete(status);
@@ -196,27 +202,28 @@ static int follow(struct run_client *self)
 /* From then on the source is the folder, and needs no daemon. */
 static int save(struct run_client *self)
 {
-    const char *out = self->options->out;
-    if (!out && !self->launch)
+    if (!self->out && !self->launch)
         return 0;
-    char *folder = out ? xstrdup(out) : out_dir_choose(self->run);
     struct buf log = {0};
     if (self->launch)
         launch_read_log(self->launch, &log);
     int status =
-        out_dir_save(folder, &self->source, self->launch ? buf_text(&log) : NULL, &self->err);
+        save_run(self->out, &self->source, self->launch ? buf_text(&log) : NULL, &self->err);
     buf_free(&log);
-    if (status < 0) {
-        free(folder);
+    out_dir_close(self->out);
+    self->out = NULL;
+    if (status < 0)
         return error_wrap(&self->err, "the results are not saved");
-    }
-    self->source.folder = folder;
+    if (self->launch)
+        last_launch_note(self->source.folder);
     return 0;
 }
 
 static int print(struct run_client *self)
 {
     const struct run_client_view *view = self->view;
+    if (view->print || self->options->json)
+        cli_warn_of_omissions(&self->source.result);
     if (view->print)
         return view->print(view->arg, &self->source, &self->err);
     if (self->options->json) {
@@ -234,18 +241,23 @@ static void stop_workers(struct run_client *self)
     if (!self->launch)
         return;
     client_close(&self->client);
-    launch_stop(self->launch, self->source.document != NULL);
+    enum launch_outcome outcome = self->run ? LAUNCH_UNSAVED : LAUNCH_NO_RUN;
+    launch_stop(self->launch, self->source.folder ? LAUNCH_SAVED : outcome);
     self->launch = NULL;
     self->client.pool = NULL;
 }
 
-/* A verdict that could not be delivered whole does not count as a pass. */
+/* A verdict that could not be delivered whole does not count as a pass: a script would go on to
+ * read --out, and find an earlier run there. */
 static int conclude(struct run_client *self)
 {
     int status = verdict_exit_status(&self->source.result, self->options->strict);
     int undelivered = status == EXIT_PASS ? EXIT_INCONCLUSIVE : status;
+    const char *out = self->options->out;
     if (save(self) < 0)
         status = cli_fail(undelivered, &self->err);
+    else if (out && !streq(self->source.folder, out))
+        status = undelivered;
     /* Printing can wait on a pager for ever, and should not keep processes waiting with it. */
     if (self->source.folder)
         stop_workers(self);
@@ -261,6 +273,8 @@ static int execute(struct run_client *self)
     interrupt_catch();
     /* Whoever reads our output may go away; the run must still be cancelled or saved. */
     signal(SIGPIPE, SIG_IGN);
+    /* A limit on file size is a full disk, and must not end pgctl. */
+    signal(SIGXFSZ, SIG_IGN);
     int status =
         launch_wanted(&self->options->launch) ? start_workers(self) : connect_to_daemon(self);
     if (status == 0)
@@ -287,6 +301,7 @@ int run_client_execute(const struct run_client_options *options, const struct pl
 
     stop_workers(&self);
     client_close(&self.client);
+    out_dir_close(self.out);
     run_source_close(&self.source);
     cJSON_Delete(self.request);
     mask_free(&self.mask);

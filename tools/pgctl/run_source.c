@@ -1,5 +1,6 @@
 #include "tools/pgctl/run_source.h"
 
+#include <errno.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -8,6 +9,10 @@
 #include "proto/util/file.h"
 
 static const size_t LARGEST_RESULT = (size_t)1 << 30;
+
+enum {
+    OPEN_ATTEMPTS = 8
+};
 
 static int check_format(const cJSON *document, struct error *err)
 {
@@ -28,6 +33,13 @@ void run_source_take(struct run_source *source, cJSON *document)
     source->result = result_from_json(document);
 }
 
+void run_source_take_ended(struct run_source *source, cJSON *status, struct client *client)
+{
+    cJSON_DeleteItemFromObjectCaseSensitive(status, "workers");
+    run_source_take(source, status);
+    source->client = client;
+}
+
 int run_source_read(struct run_source *source, const char *path, struct error *err)
 {
     struct buf text = {0};
@@ -44,14 +56,97 @@ int run_source_read(struct run_source *source, const char *path, struct error *e
     return 0;
 }
 
-static int open_saved(struct run_source *source, const char *name, bool is_folder,
-                      struct error *err)
+static bool is_regular(const char *path)
 {
-    char *path = is_folder ? xasprintf("%s/" RESULT_FILE, name) : xstrdup(name);
-    int status = run_source_read(source, path, err);
-    source->folder = xstrdup(dirname(path));
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
+}
+
+char *run_source_find_result(const char *folder)
+{
+    /* Release 0.1.0 gave a result the last name as soon as another run began. */
+    static const char *const places[] = {COMMITTED_FOLDER "/" RESULT_FILE, RESULT_FILE,
+                                         RESULT_FILE ".old"};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        char *path = xasprintf("%s/%s", folder, places[i]);
+        if (is_regular(path))
+            return path;
+        free(path);
+    }
+    return NULL;
+}
+
+static FILE *open_rows(const char *folder, const char *name)
+{
+    char *path = xasprintf("%s/%s", folder, name);
+    errno = EINVAL;
+    FILE *file = is_regular(path) ? fopen(path, "re") : NULL;
+    int cause = errno;
     free(path);
-    return status == 0 ? 0 : EXIT_USAGE;
+    errno = cause;
+    return file;
+}
+
+void run_source_use_folder(struct run_source *source, const char *folder)
+{
+    source->folder = xstrdup(folder);
+    source->rows = open_rows(folder, COMMITTED_FOLDER "/" ROWS_FILE);
+    if (!source->rows)
+        source->rows = open_rows(folder, ROWS_FILE);
+    source->rows_errno = errno;
+}
+
+static int open_result(struct run_source *source, const char *file, const char *folder,
+                       struct error *err)
+{
+    source->file = xstrdup(file);
+    run_source_use_folder(source, folder);
+    return run_source_read(source, file, err);
+}
+
+/* 0 if the folder has none. */
+static ino_t result_inode(const char *folder)
+{
+    char *file = run_source_find_result(folder);
+    struct stat info;
+    ino_t inode = file && stat(file, &info) == 0 ? info.st_ino : 0;
+    free(file);
+    return inode;
+}
+
+/* The result and the rows are of one run if the folder had the same result before and after. */
+int run_source_open_folder(struct run_source *source, const char *folder, struct error *err)
+{
+    for (int attempt = 0; attempt < OPEN_ATTEMPTS; attempt++) {
+        run_source_close(source);
+        ino_t before = result_inode(folder);
+        char *file = run_source_find_result(folder);
+        int status = file ? open_result(source, file, folder, err)
+                          : error_set(err, "%s holds no run: it has no " RESULT_FILE, folder);
+        bool moved = file && !is_regular(file);
+        free(file);
+        if (!moved && result_inode(folder) == before)
+            return status;
+    }
+    return error_set(err, "%s keeps changing", folder);
+}
+
+/* A folder's result.json stands for the folder, and a link for what it leads to. */
+static int open_saved(struct run_source *source, const char *name, struct error *err)
+{
+    struct stat info;
+    if (stat(name, &info) == 0 && S_ISDIR(info.st_mode))
+        return run_source_open_folder(source, name, err);
+    char *real = file_kind(name) == S_IFLNK ? realpath(name, NULL) : NULL;
+    const char *file = real ? real : name, *slash = strrchr(file, '/');
+    char *copy = xstrdup(file);
+    const char *folder = dirname(copy);
+    int status = streq(slash ? slash + 1 : file, RESULT_FILE) && result_inode(folder)
+                     ? run_source_open_folder(source, folder, err)
+                     : open_result(source, file, folder, err);
+    free(copy);
+    free(real);
+    return status;
 }
 
 /* A run's id has neither a slash nor a dot. */
@@ -75,9 +170,6 @@ static int ask_daemon(struct run_source *source, const char *run,
         return client->failure;
     if (run)
         error_wrap(err, "there is no folder \"%s\", and no daemon to ask for that run", run);
-    else if (access(RESULTS_FOLDER, F_OK) == 0)
-        error_wrap(err,
-                   "name a run that `pgctl runs " RESULTS_FOLDER "` lists, for there is no daemon");
     return EXIT_INCONCLUSIVE;
 }
 
@@ -85,17 +177,15 @@ int run_source_open(struct run_source *source, const char *name,
                     const struct client_options *options, struct client *client, struct error *err)
 {
     *source = (struct run_source){0};
-    struct stat info;
-    if (name && stat(name, &info) == 0)
-        return open_saved(source, name, S_ISDIR(info.st_mode), err);
-    if (name && looks_like_path(name)) {
-        error_errno(err, "%s", name);
-        return EXIT_USAGE;
-    }
+    if (name && (access(name, F_OK) == 0 || looks_like_path(name)))
+        return open_saved(source, name, err) < 0 ? EXIT_USAGE : 0;
 
     char *saved = xasprintf(RESULTS_FOLDER "/%s", name ? name : "");
-    int status = name && stat(saved, &info) == 0 ? open_saved(source, saved, true, err)
-                                                 : ask_daemon(source, name, options, client, err);
+    int status = 0;
+    if (!name || !result_inode(saved))
+        status = ask_daemon(source, name, options, client, err);
+    else if (run_source_open_folder(source, saved, err) < 0)
+        status = EXIT_USAGE;
     free(saved);
     return status;
 }
@@ -118,7 +208,10 @@ void run_source_close(struct run_source *source)
 {
     cJSON_Delete(source->document);
     result_free(&source->result);
+    free(source->file);
     free(source->folder);
+    if (source->rows)
+        fclose(source->rows);
     *source = (struct run_source){0};
 }
 
@@ -142,18 +235,14 @@ static int visit_lines(FILE *file, const char *step, row_visitor *visit, void *a
     return ferror(file) ? error_errno(err, "cannot read") : status;
 }
 
-static int visit_saved_rows(const char *folder, const char *step, row_visitor *visit, void *arg,
-                            struct error *err)
+static int visit_saved_rows(const struct run_source *source, const char *step, row_visitor *visit,
+                            void *arg, struct error *err)
 {
-    char *path = xasprintf("%s/" ROWS_FILE, folder);
-    FILE *file = fopen(path, "re");
-    int status = file ? visit_lines(file, step, visit, arg, err) : error_errno(err, "cannot open");
-    if (status < 0)
-        error_wrap(err, "%s", path);
-    if (file)
-        fclose(file);
-    free(path);
-    return status;
+    errno = source->rows_errno;
+    int status = source->rows && fseek(source->rows, 0, SEEK_SET) == 0
+                     ? visit_lines(source->rows, step, visit, arg, err)
+                     : error_errno(err, "cannot open");
+    return status < 0 ? error_wrap(err, "%s/" ROWS_FILE, source->folder) : 0;
 }
 
 static int visit_stored_rows(const struct run_source *source, const char *step, row_visitor *visit,
@@ -184,6 +273,6 @@ int run_source_visit_rows(const struct run_source *source, const char *step, row
                           void *arg, struct error *err)
 {
     if (source->folder)
-        return visit_saved_rows(source->folder, step, visit, arg, err);
+        return visit_saved_rows(source, step, visit, arg, err);
     return visit_stored_rows(source, step, visit, arg, err);
 }

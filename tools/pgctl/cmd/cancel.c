@@ -9,15 +9,11 @@ static int cancel(struct client *client, const char *name, struct error *err)
     if (!status)
         return -1;
     const char *verdict = json_text(status, "verdict", NULL);
-    cJSON *request = client_request(client, "cancel");
-    json_add_text(request, "run", name);
-    cJSON *reply = client_call(client, request, err);
-    if (reply && verdict)
+    int outcome = client_cancel(client, name, err);
+    if (outcome == 0 && verdict)
         log_info("run %s had already ended: %s", name, verdict);
-    else if (reply)
+    else if (outcome == 0)
         log_info("cancelled run %s", name);
-    int outcome = reply ? 0 : -1;
-    cJSON_Delete(reply);
     cJSON_Delete(status);
     return outcome;
 }

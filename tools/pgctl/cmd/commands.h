@@ -8,6 +8,7 @@ int compare_command(int argc, char **argv);
 int plans_command(int argc, char **argv);
 int probes_command(int argc, char **argv);
 int prune_command(int argc, char **argv);
+int recover_command(int argc, char **argv);
 int report_command(int argc, char **argv);
 int results_command(int argc, char **argv);
 int run_command(int argc, char **argv);

@@ -8,8 +8,8 @@
 #include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/last_launch.h"
 #include "tools/pgctl/output/trace.h"
-#include "tools/pgctl/run_source.h"
 
 struct report_options {
     const char *out;
@@ -37,12 +37,21 @@ static cJSON *collect_trace(const struct run_source *source)
     return spans;
 }
 
-/* Replacing a device or a pipe, such as /dev/stdout, would not write to it. */
+/* These are links, but to what the caller has opened for us. */
+static bool names_descriptor(const char *path)
+{
+    return streq(path, "/dev/stdout") || streq(path, "/dev/stderr") ||
+           starts_with(path, "/dev/fd/") || starts_with(path, "/proc/self/fd/");
+}
+
 static int write_page(const char *path, const struct buf *page, struct error *err)
 {
-    struct stat info;
-    if (lstat(path, &info) < 0 || S_ISREG(info.st_mode))
+    mode_t kind = file_kind(path);
+    if (!kind || file_bears_mark(path, PAGE_MARK))
         return file_replace(path, page->data, page->length, 0644, err);
+    if (kind != S_IFIFO && kind != S_IFCHR && !names_descriptor(path))
+        return error_set(err, "%s is %s; move it away, or choose another name with --out", path,
+                         kind == S_IFREG ? "not an earlier report" : file_kind_name(kind));
     FILE *file = fopen(path, "we");
     if (!file)
         return error_errno(err, "cannot write %s", path);
@@ -59,10 +68,14 @@ static int deliver(const struct run_source *source, const char *path, struct err
     if (!path && isatty(STDOUT_FILENO))
         path = "report.html";
     int status = 0;
-    if (!path || streq(path, "-"))
+    bool printed = !path || streq(path, "-");
+    if (printed)
         cli_print(&page);
-    else if ((status = write_page(path, &page, err)) == 0)
-        log_info("wrote %s", path);
+    else
+        status = write_page(path, &page, err);
+    if (status == 0)
+        log_info("wrote %s: run %s, from %s", printed ? "the report" : path, source->result.run,
+                 source->folder ? source->folder : "the daemon");
     buf_free(&page);
     return status;
 }
@@ -72,7 +85,8 @@ int report_command(int argc, char **argv)
     struct report_options options = {0};
     const struct command_line line = {
         .usage = "pgctl report [RUN|DIR] [OPTION]...",
-        .summary = "Writes a run, by default the pool's latest, as one self-contained HTML page.",
+        .summary = "Writes a run as one self-contained HTML page. The default is the latest, of "
+                   "the pool's and of those launched from this folder.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},
@@ -85,8 +99,7 @@ int report_command(int argc, char **argv)
     struct client client = {0};
     struct run_source source;
     struct error err;
-    status =
-        run_source_open_run(&source, cli_operand(&operands, 0), &options.client, &client, &err);
+    status = last_launch_or_run(&source, cli_operand(&operands, 0), &options.client, &client, &err);
     if (status == 0 && deliver(&source, options.out, &err) < 0)
         status = EXIT_USAGE;
     run_source_close(&source);

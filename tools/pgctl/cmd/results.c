@@ -5,10 +5,10 @@
 #include "proto/report/overview.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/last_launch.h"
 #include "tools/pgctl/output/csv.h"
 #include "tools/pgctl/output/lines.h"
 #include "tools/pgctl/output/table.h"
-#include "tools/pgctl/run_source.h"
 
 struct results_options {
     const char *step, *table, *format;
@@ -221,9 +221,11 @@ static int show(const struct results_options *options, const char *name)
     struct client client = {0};
     struct run_source source;
     struct error err;
-    int status = run_source_open_run(&source, name, &options->client, &client, &err);
+    int status = last_launch_or_run(&source, name, &options->client, &client, &err);
     if (status == 0 && check_choices(options, &source.result, &err) < 0)
         status = EXIT_USAGE;
+    if (status == 0)
+        cli_warn_of_omissions(&source.result);
     if (status == 0 && print_tables(options, &source, &err) < 0)
         status = source.client ? client.failure : EXIT_USAGE;
     run_source_close(&source);
@@ -236,8 +238,8 @@ int results_command(int argc, char **argv)
     struct results_options options = {0};
     const struct command_line line = {
         .usage = "pgctl results [RUN|DIR] [OPTION]...",
-        .summary =
-            "Prints the tables of a run, by default the pool's latest, or of an --out folder.",
+        .summary = "Prints the tables of a run, or of an --out folder. The default is the latest, "
+                   "of the pool's and of those launched from this folder.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},

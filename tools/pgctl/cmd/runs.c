@@ -130,6 +130,9 @@ int runs_command(int argc, char **argv)
         print_runs(runs);
     else if (runs)
         log_info("no run found");
+    if (cJSON_GetArraySize(runs) == options.filter.limit)
+        log_info("these are the latest %d; --limit lists more, if there are any",
+                 options.filter.limit);
     cJSON_Delete(runs);
     strings_free(&operands);
     return status;

@@ -3,12 +3,13 @@
 
 #include "proto/model/verdict.h"
 #include "proto/util/clock.h"
+#include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/interrupt.h"
+#include "tools/pgctl/last_launch.h"
 #include "tools/pgctl/output/progress.h"
 #include "tools/pgctl/output/summary.h"
-#include "tools/pgctl/run_source.h"
 
 static const int64_t WATCH_INTERVAL = MILLISECONDS(500);
 static const int64_t WATCH_PATIENCE = SECONDS(120);
@@ -91,13 +92,33 @@ static void print_summary(struct terminal *terminal, const struct result *status
     cli_print(&terminal->text);
 }
 
+/* A script asks about the daemon, and must not get an old pass for an answer when that is down. */
+static bool is_asked_by_eye(const struct status_options *options)
+{
+    return !options->json && !options->watch && !options->check && !options->strict;
+}
+
+/* With no daemon, the run that a person means was launched here. */
+static int open_source(struct run_source *source, const struct status_options *options,
+                       const char *run, struct client *client, struct error *err)
+{
+    int status = run_source_open(source, run, &options->client, client, err);
+    struct run_source launched;
+    if (status != EXIT_INCONCLUSIVE || run || !is_asked_by_eye(options) ||
+        !last_launch_open(&launched, &options->client))
+        return status;
+    log_info("%s; showing the run saved in %s", err->text, launched.folder);
+    *source = launched;
+    return 0;
+}
+
 static int show(const struct status_options *options, const char *run)
 {
     struct terminal terminal = terminal_open(STDOUT_FILENO);
     struct client client = {0};
     struct run_source source;
     struct error err;
-    int status = run_source_open(&source, run, &options->client, &client, &err);
+    int status = open_source(&source, options, run, &client, &err);
     if (status == 0 && options->watch && source.client)
         status = watch(&source, run, terminal.live && !options->json, &err);
     if (status != 0) {

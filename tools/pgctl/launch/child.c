@@ -16,9 +16,13 @@ static _Noreturn void become(const struct child_setup *setup, pid_t parent)
 {
     signal(SIGTERM, SIG_DFL);
     signal(SIGPIPE, SIG_DFL);
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
-    if (getppid() != parent || setsid() < 0 || dup2(setup->input, STDIN_FILENO) < 0 ||
-        dup2(setup->output, STDOUT_FILENO) < 0 || dup2(setup->errors, STDERR_FILENO) < 0)
+    signal(SIGXFSZ, SIG_DFL);
+    bool outlives = setup->fate == CHILD_OUTLIVES;
+    if (!outlives)
+        prctl(PR_SET_PDEATHSIG, setup->fate == CHILD_KILLED ? SIGKILL : SIGTERM);
+    if ((!outlives && getppid() != parent) || setsid() < 0 ||
+        dup2(setup->input, STDIN_FILENO) < 0 || dup2(setup->output, STDOUT_FILENO) < 0 ||
+        dup2(setup->errors, STDERR_FILENO) < 0)
         _exit(EXIT_NOT_EXECUTED);
     for (size_t i = 0; setup->variables && i < setup->variables->count; i++)
         putenv(setup->variables->at[i]);
@@ -100,11 +104,35 @@ void children_end(struct children *children, size_t first, int64_t grace)
     children_wait(children, first, clock_now() + grace);
 }
 
+void children_kill(struct children *children, size_t position, int64_t grace)
+{
+    const struct launched_process *child = &children->at[position];
+    if (!child->ended)
+        kill(child->pid, SIGKILL);
+    for (int64_t deadline = clock_now() + grace; !child->ended && clock_now() < deadline;) {
+        clock_sleep(MILLISECONDS(1));
+        reap(children);
+    }
+}
+
+void children_replace(struct children *children, size_t position)
+{
+    children->at[position] = children->at[--children->count];
+}
+
 void children_free(struct children *children, int64_t grace)
 {
     await(children, 0, true, clock_now() + grace);
     free(children->at);
     *children = (struct children){0};
+}
+
+bool child_is_stopped(const struct launched_process *child)
+{
+    siginfo_t info = {0};
+    return !child->ended &&
+           waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+           info.si_pid != 0;
 }
 
 void child_describe_end(struct buf *out, const struct launched_process *child)

@@ -1,58 +1,42 @@
-/* The private daemon: a free port, a throwaway key, and state that is deleted afterwards. */
+/* The private daemon: a free port, a throwaway key, and state that lasts until the run is saved.
+ * If it is lost, another takes over its state, address and key, and resumes the run. */
 #include <fcntl.h>
-#include <ftw.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "proto/util/clock.h"
+#include "proto/util/log.h"
+#include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/launch/internal.h"
 
 static const int64_t START_TIMEOUT = SECONDS(30);
+static const int64_t KILL_TIMEOUT = SECONDS(5);
+static const int64_t RESTART_PAUSE = MILLISECONDS(100);
 static const char ANNOUNCEMENT[] = "listening on ";
 
-static int make_state(struct launch *launch, struct error *err)
-{
-    const char *parent = getenv("TMPDIR");
-    char *path = xasprintf("%s/pgstore-XXXXXX", parent && *parent ? parent : "/tmp");
-    if (!mkdtemp(path)) {
-        error_errno(err, "cannot make %s (set TMPDIR to choose another place)", path);
-        free(path);
-        return -1;
-    }
-    launch->state = path;
-    return 0;
-}
-
-static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
-{
-    remove(path);
-    return 0;
-}
-
-void launch_remove_state(struct launch *launch)
-{
-    if (launch->state)
-        nftw(launch->state, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-    free(launch->state);
-    launch->state = NULL;
-}
+enum {
+    MOST_RESTARTS = 5
+};
 
 static int spawn(struct launch *launch, struct error *err)
 {
     int output[2];
     if (pipe2(output, O_CLOEXEC) < 0)
         return error_errno(err, "cannot make a pipe");
+    if (launch->daemon_output >= 0)
+        close(launch->daemon_output);
     launch->daemon_output = output[0];
     char address[ADDRESS_TEXT_SIZE];
     char *program = child_find_sibling("pgstored");
     struct strings argv = {0};
     strings_add(&argv, program);
-    strings_addf(&argv, "--listen=%s", address_format(&launch->server, address));
-    strings_addf(&argv, "--state=%s", launch->state);
+    strings_addf(&argv, "--listen=%s", address_format(&launch->listen, address));
+    strings_addf(&argv, "--state=%s", launch->state.path);
     strings_add(&argv, "--key-file=-");
-    struct child_setup setup = {&argv, NULL, child_pipe_line(launch->key, err), output[1],
-                                launch->log};
+    /* If it outlived pgctl even briefly, it would see the workers end, and call them dead. */
+    struct child_setup setup = {&argv,     NULL,        child_pipe_line(launch->key, err),
+                                output[1], launch->log, CHILD_KILLED};
     int status = setup.input < 0 ? -1 : children_spawn(&launch->children, &setup, err);
     if (setup.input >= 0)
         close(setup.input);
@@ -85,21 +69,57 @@ static int read_port(int fd)
     return -1;
 }
 
-int launch_daemon(struct launch *launch, struct error *err)
+/* The daemon is the first child, also when it takes the place of another. */
+static int start(struct launch *launch, struct error *err)
+{
+    if (spawn(launch, err) < 0)
+        return -1;
+    if (launch->children.count > 1)
+        children_replace(&launch->children, 0);
+    launch->first_worker = 1;
+    int port = read_port(launch->daemon_output);
+    if (port >= 0) {
+        launch->listen.port = port;
+        return 0;
+    }
+    children_wait(&launch->children, 0, clock_now() + SECONDS(1));
+    return launch_blame(launch, "the private daemon", &launch->children.at[0], err);
+}
+
+static bool is_stopped(void *arg)
+{
+    const struct launch *launch = arg;
+    return child_is_stopped(&launch->children.at[0]);
+}
+
+static int restart(void *arg, struct error *err)
+{
+    struct launch *launch = arg;
+    while (launch->restarts < MOST_RESTARTS) {
+        log_warn("%s; starting another", err->text);
+        children_kill(&launch->children, 0, KILL_TIMEOUT);
+        interrupt_pause(launch->restarts++ * RESTART_PAUSE);
+        if (start(launch, err) == 0)
+            return 0;
+    }
+    return error_wrap(err, "the private daemon was restarted %d times", MOST_RESTARTS);
+}
+
+int launch_daemon(struct launch *launch, struct client *client, struct error *err)
 {
     const struct launch_options *options = launch->options;
     const char *listen = options->local ? "127.0.0.1:0" : ":0";
-    if (address_parse(options->listen ? options->listen : listen, 0, &launch->server, err) < 0)
+    if (address_parse(options->listen ? options->listen : listen, 0, &launch->listen, err) < 0)
         return error_wrap(err, "--listen");
-    if (make_state(launch, err) < 0 || spawn(launch, err) < 0)
+    bool resumed = launch->state.path != NULL;
+    if (!resumed && state_create(&launch->state, err) < 0)
         return -1;
-    launch->first_worker = 1;
-    launch->server.port = read_port(launch->daemon_output);
-    if (launch->server.port < 0) {
-        children_wait(&launch->children, 0, clock_now() + SECONDS(1));
-        return launch_blame(launch, "the private daemon", &launch->children.at[0], err);
-    }
+    /* The state's last daemon may not be quite gone yet. */
+    if (start(launch, err) < 0 && (!resumed || !launch->children.count || restart(launch, err) < 0))
+        return -1;
+    launch->server = launch->listen;
     if (streq(launch->server.host, "0.0.0.0") || streq(launch->server.host, "::"))
         launch->server.host[0] = '\0';
+    client->supervisor = (struct client_supervisor){launch, is_stopped, restart};
     return 0;
 }

@@ -38,7 +38,11 @@ struct launch {
     char *key; /* the workers' */
     char *pool;
     struct address server; /* no host: wherever each worker sees this machine */
-    char *state;           /* the private daemon's folder, if there is one */
+
+    /* Of the private daemon, if there is one. */
+    struct daemon_state state;
+    struct address listen;
+    int restarts;
 
     struct children children; /* the private daemon first */
     size_t first_worker;
@@ -58,9 +62,9 @@ struct launch {
 /* Prepares the daemon of --server for the workers, and sets `key`, `pool` and `server`. */
 int launch_use_shared_daemon(struct launch *launch, const struct launch_order *order,
                              struct client *client, struct error *err);
-/* Starts the private daemon, and sets `server` and `state`. */
-int launch_daemon(struct launch *launch, struct error *err);
-void launch_remove_state(struct launch *launch);
+/* Starts the private daemon on `state`, or on a new one. Sets `server`, and has `client` restart
+ * the daemon whenever it is lost. */
+int launch_daemon(struct launch *launch, struct client *client, struct error *err);
 
 /* pgworker's flags, except --server and --name. `ranks` may be 0. */
 void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv);

@@ -37,7 +37,7 @@ static int use_private_daemon(struct launch *launch, const struct launch_order *
     launch->key = xcalloc(1, KEY_TEXT_SIZE);
     key_generate_text(launch->key);
     launch->pool = xstrdup(connection->pool ? connection->pool : "default");
-    if (launch_daemon(launch, err) < 0)
+    if (launch_daemon(launch, client, err) < 0)
         return -1;
     client->server = launch->server;
     if (!client->server.host[0])
@@ -62,8 +62,7 @@ static int start(struct launch *launch, const struct launch_order *order, struct
     return launch->method->start(launch, err);
 }
 
-struct launch *launch_start(const struct launch_order *order, struct client *client,
-                            struct error *err)
+static struct launch *create(const struct launch_order *order)
 {
     const struct launch_options *options = order->options;
     struct launch *launch = xcalloc(1, sizeof *launch);
@@ -81,10 +80,37 @@ struct launch *launch_start(const struct launch_order *order, struct client *cli
         launch->method = &launch_locally;
     else
         launch->method = options->hosts ? &launch_on_hosts : &launch_by_launcher;
+    return launch;
+}
+
+struct launch *launch_start(const struct launch_order *order, struct client *client,
+                            struct error *err)
+{
+    struct launch *launch = create(order);
     client->failure = EXIT_USAGE;
     if (start(launch, order, client, err) == 0)
         return launch;
-    launch_stop(launch, false);
+    launch_stop(launch, LAUNCH_NO_RUN);
+    return NULL;
+}
+
+struct launch *launch_resume(const char *state, struct mask *mask, struct client *client,
+                             struct error *err)
+{
+    static const struct launch_options on_loopback = {.local = true};
+    static const struct client_options connection;
+    const struct launch_order order = {&on_loopback, &connection, .mask = mask};
+    struct launch *launch = create(&order);
+    client->failure = EXIT_USAGE;
+    if (state_adopt(&launch->state, state, err) == 0) {
+        client->failure = EXIT_INCONCLUSIVE;
+        if (open_channels(launch, err) == 0 &&
+            use_private_daemon(launch, &order, client, err) == 0) {
+            client->pool = NULL; /* whichever the run had */
+            return launch;
+        }
+    }
+    launch_stop(launch, LAUNCH_UNSAVED);
     return NULL;
 }
 
@@ -189,18 +215,21 @@ static void close_if_open(int fd)
         close(fd);
 }
 
-void launch_stop(struct launch *launch, bool released)
+void launch_stop(struct launch *launch, enum launch_outcome outcome)
 {
     if (!launch)
         return;
+    /* A run that is still going on must not see its workers end. */
+    if (outcome == LAUNCH_UNSAVED && launch->first_worker > 0)
+        children_kill(&launch->children, 0, GRACE);
     /* A relay stays until its lifeline ends, so it is not waited for. */
-    if (released && !launch->options->hosts)
+    if (outcome == LAUNCH_SAVED && !launch->options->hosts)
         children_wait(&launch->children, launch->first_worker, clock_now() + GRACE);
     close_if_open(launch->lifeline[1]);
     children_end(&launch->children, launch->first_worker, GRACE);
     children_end(&launch->children, 0, GRACE);
+    state_release(&launch->state, outcome == LAUNCH_UNSAVED);
     children_free(&launch->children, GRACE);
-    launch_remove_state(launch);
 
     close_if_open(launch->lifeline[0]);
     close_if_open(launch->daemon_output);

@@ -4,6 +4,7 @@
 
 #include "proto/util/mask.h"
 #include "tools/pgctl/client.h"
+#include "tools/pgctl/launch/state.h"
 
 struct launch_options {
     bool local;
@@ -43,12 +44,22 @@ struct launch_order {
  * `client->failure` is the exit status. */
 struct launch *launch_start(const struct launch_order *order, struct client *client,
                             struct error *err);
+/* The same for a private daemon alone, on the state that another pgctl has left. */
+struct launch *launch_resume(const char *state, struct mask *mask, struct client *client,
+                             struct error *err);
 /* Waits until every worker is ready or has failed, or the wait is over. Then completes the `submit`
  * request: whom to expect unless it says so, how much longer to wait, and who could not be started.
  * Fails, with `client->failure` set, if there is nothing to run on. */
 int launch_gather(struct launch *launch, struct client *client, cJSON *request, struct error *err);
 /* Appends what the processes have printed. */
 void launch_read_log(const struct launch *launch, struct buf *out);
-/* Ends every process and waits for that. Workers `released` from a run get time to leave by
- * themselves. Accepts NULL. */
-void launch_stop(struct launch *launch, bool released);
+
+/* How far the run got. */
+enum launch_outcome {
+    LAUNCH_NO_RUN,
+    LAUNCH_UNSAVED, /* a private daemon's state is kept */
+    LAUNCH_SAVED,   /* the workers get time to leave by themselves */
+};
+
+/* Ends every process and waits for that. Accepts NULL. */
+void launch_stop(struct launch *launch, enum launch_outcome outcome);

@@ -3,10 +3,7 @@
 #include <stdlib.h>
 
 #include "proto/report/grid.h"
-
-enum {
-    RANKS_ON_A_PAGE = 8
-};
+#include "proto/report/page.h"
 
 /* Takes `event` over. */
 static void append_event(struct trace *trace, struct buf *out, cJSON *event)
@@ -88,7 +85,7 @@ bool trace_is_span(const cJSON *row)
 
 void trace_collect(void *spans, const cJSON *row)
 {
-    if (!trace_is_span(row) || json_int(row, "rank", 0) >= RANKS_ON_A_PAGE)
+    if (!trace_is_span(row) || json_int(row, "rank", 0) >= PAGE_TIMELINE_RANKS)
         return;
     cJSON *span = json_add(spans, NULL, json_copy(json_get(row, "data")));
     if (!json_get(span, "rank"))

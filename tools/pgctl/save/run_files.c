@@ -1,25 +1,24 @@
-#include "tools/pgctl/out_dir.h"
+#include "tools/pgctl/save/run_files.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "proto/report/describe.h"
 #include "proto/report/overview.h"
 #include "proto/report/page.h"
 #include "proto/util/file.h"
-#include "proto/util/log.h"
 #include "tools/pgctl/output/csv.h"
 #include "tools/pgctl/output/lines.h"
 #include "tools/pgctl/output/manifest.h"
 #include "tools/pgctl/output/markdown.h"
 #include "tools/pgctl/output/trace.h"
 
-#define OLD_RESULT_FILE RESULT_FILE ".old"
+#define MANIFEST_FILE "manifest.txt"
+#define SUMMARY_FILE "summary.md"
+#define REPORT_FILE "report.html"
 #define TRACE_FILE "trace.json"
 #define WRONG_FILE "wrong.csv"
-#define LAUNCH_LOG_FILE "logs/launch.log"
-#define RANK_LOG_FILE "logs/rank-%d.log"
+#define LAUNCH_LOG_FILE LOGS_FOLDER "/launch.log"
+#define RANK_LOG_FILE LOGS_FOLDER "/rank-%d.log"
 
 enum {
     FLUSH_BYTES = 1 << 16,
@@ -86,62 +85,62 @@ static int count_ranks(const struct result *result)
     return MIN_OF(result->world_size, MOST_RANKS);
 }
 
-/* The files that one run may have and the next may lack. */
-static void list_files(const struct result *result, struct strings *names)
+static void list_file(struct map *files, const char *name, const char *mark)
 {
-    strings_add(names, TRACE_FILE);
-    strings_add(names, WRONG_FILE);
-    strings_add(names, LAUNCH_LOG_FILE);
-    for (int rank = 0; rank < count_ranks(result); rank++)
-        strings_addf(names, RANK_LOG_FILE, rank);
-    RESULT_FOREACH_STEP(step, result) {
-        for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
-            char *name = csv_name(result, step, table);
-            strings_add(names, name);
-            free(name);
+    free(map_put_text(files, name, xstrdup(mark)));
+}
+
+static void list_tables(struct map *files, const struct result *result,
+                        const struct step_result *step)
+{
+    for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+        if (streq(table->name, "trace")) {
+            list_file(files, TRACE_FILE, "traceEvents");
+            continue;
         }
+        /* Other releases have other columns, but keep the first. */
+        char *name = csv_name(result, step, table), *mark = xasprintf("%s,", table->columns->name);
+        list_file(files, name, mark);
+        free(name);
+        free(mark);
     }
 }
 
-static int make_writable(const char *path, struct error *err)
+struct map run_files_list(const struct result *result, bool launched)
 {
-    if (file_make_folders(path, 0777, err) < 0)
-        return -1;
-    return access(path, W_OK | X_OK) < 0 ? error_errno(err, "cannot write in %s", path) : 0;
-}
-
-char *out_dir_choose(const char *run)
-{
-    struct error err;
-    if (make_writable(RESULTS_FOLDER, &err) < 0) {
-        const char *parent = getenv("TMPDIR");
-        char *path = xasprintf("%s/pgstore-%s-XXXXXX", parent && *parent ? parent : "/tmp", run);
-        log_warn("%s", err.text);
-        if (mkdtemp(path))
-            return path;
-        free(path);
+    struct map files = {0};
+    const char *run = known_or(result->run, "");
+    list_file(&files, ROWS_FILE, "\"table\"");
+    list_file(&files, MANIFEST_FILE, run);
+    list_file(&files, SUMMARY_FILE, run);
+    list_file(&files, REPORT_FILE, PAGE_MARK);
+    list_file(&files, WRONG_FILE, "step,rank,host,op,");
+    RESULT_FOREACH_STEP(step, result)
+        list_tables(&files, result, step);
+    if (launched)
+        list_file(&files, LAUNCH_LOG_FILE, "");
+    for (int rank = 0; rank < count_ranks(result); rank++) {
+        char *name = xasprintf(RANK_LOG_FILE, rank);
+        list_file(&files, name, "");
+        free(name);
     }
-    return xasprintf(RESULTS_FOLDER "/%s", run);
+    return files;
 }
 
-int out_dir_prepare(const char *path, struct error *err)
+bool run_files_is_rank_log(const char *name)
 {
-    if (make_writable(path, err) < 0)
-        return -1;
-    char *result = xasprintf("%s/" RESULT_FILE, path);
-    char *aside = xasprintf("%s/" OLD_RESULT_FILE, path);
-    int status = 0;
-    if (rename(result, aside) < 0 && errno != ENOENT)
-        status = error_errno(err, "cannot remove %s", result);
-    free(result);
-    free(aside);
-    return status;
+    static const char prefix[] = LOGS_FOLDER "/rank-";
+    if (!starts_with(name, prefix))
+        return false;
+    const char *number = name + strlen(prefix);
+    size_t digits = strspn(number, "0123456789");
+    return digits > 0 && streq(number + digits, ".log");
 }
 
 static void flush(struct saver *saver, const char *name, struct output *output)
 {
     char *path = xasprintf("%s/%s", saver->path, name);
-    FILE *file = fopen(path, output->begun ? "ae" : "we");
+    FILE *file = fopen(path, output->begun ? "ae" : "wxe");
     size_t length = output->pending.length;
     bool written = file && fwrite(buf_text(&output->pending), 1, length, file) == length;
     if (file && fclose(file) != 0)
@@ -284,65 +283,36 @@ static void save_documents(struct saver *saver, const char *launch_log)
         append_printable_lines(&output_named(saver, LAUNCH_LOG_FILE)->pending, launch_log);
     if (saver->trace.begun)
         trace_finish(&saver->trace, &output_named(saver, TRACE_FILE)->pending);
-    manifest_render(&output_named(saver, "manifest.txt")->pending, saver->result);
-    markdown_render(&output_named(saver, "summary.md")->pending, saver->result);
-    page_render(&output_named(saver, "report.html")->pending, saver->result,
+    manifest_render(&output_named(saver, MANIFEST_FILE)->pending, saver->result);
+    markdown_render(&output_named(saver, SUMMARY_FILE)->pending, saver->result);
+    page_render(&output_named(saver, REPORT_FILE)->pending, saver->result,
                 &(struct page_options){.trace = saver->spans});
 }
 
-static int save_result(const char *folder, const cJSON *document, struct error *err)
+static void save_result(struct saver *saver, const cJSON *document)
 {
-    char *path = xasprintf("%s/" RESULT_FILE, folder);
-    struct buf text = {0};
-    json_print_indented(&text, document);
-    buf_puts(&text, "\n");
-    int status = file_replace(path, text.data, text.length, 0644, err);
-    buf_free(&text);
-    free(path);
-    return status;
+    struct buf *text = &output_named(saver, RESULT_FILE)->pending;
+    json_print_indented(text, document);
+    buf_puts(text, "\n");
 }
 
-static void remove_earlier_run(const char *folder)
+int run_files_write(const char *path, const struct run_source *source, const char *launch_log,
+                    struct error *err)
 {
-    struct error absent;
-    struct strings names = {0};
-    char *aside = xasprintf("%s/" OLD_RESULT_FILE, folder);
-    struct run_source old = {0};
-    if (run_source_read(&old, aside, &absent) == 0)
-        list_files(&old.result, &names);
-    strings_add(&names, OLD_RESULT_FILE);
-    for (size_t i = 0; i < names.count; i++) {
-        char *path = xasprintf("%s/%s", folder, names.at[i]);
-        unlink(path);
-        free(path);
-    }
-    strings_free(&names);
-    run_source_close(&old);
-    free(aside);
-}
-
-static int clear_folder(const char *folder, struct error *err)
-{
-    remove_earlier_run(folder);
-    char *logs = xasprintf("%s/logs", folder);
+    char *logs = xasprintf("%s/" LOGS_FOLDER, path);
     int status = file_make_folders(logs, 0777, err);
     free(logs);
-    return status;
-}
-
-int out_dir_save(const char *path, const struct run_source *source, const char *launch_log,
-                 struct error *err)
-{
-    if (clear_folder(path, err) < 0)
+    if (status < 0)
         return -1;
     struct saver saver = {
         .path = path, .result = &source->result, .spans = json_array(), .err = err};
     if (run_source_visit_rows(source, NULL, save_row, &saver, err) < 0)
         saver.status = -1;
     save_documents(&saver, launch_log);
+    save_result(&saver, source->document);
     MAP_FOREACH(entry, &saver.outputs)
         finish(&saver, map_key(entry, NULL), map_value(entry));
     map_clear(&saver.outputs, free);
     cJSON_Delete(saver.spans);
-    return saver.status < 0 ? -1 : save_result(path, source->document, err);
+    return saver.status;
 }

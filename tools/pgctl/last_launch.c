@@ -1,0 +1,109 @@
+/* The user's cache has a link for each working folder, so that nothing is added to that folder,
+ * which may be read-only. A user without a cache still has the runs in ./pgstore-results. */
+#include "tools/pgctl/last_launch.h"
+
+#include <ctype.h>
+#include <libgen.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/report/describe.h"
+#include "proto/util/file.h"
+#include "proto/util/log.h"
+
+/* NULL if there is no cache. */
+static char *link_path(void)
+{
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    bool has_cache = cache && *cache == '/';
+    char *working = has_cache || (home && *home == '/') ? getcwd(NULL, 0) : NULL;
+    if (!working)
+        return NULL;
+    unsigned char digest[crypto_generichash_BYTES_MIN];
+    char name[2 * sizeof digest + 1];
+    crypto_generichash(digest, sizeof digest, (unsigned char *)working, strlen(working), NULL, 0);
+    free(working);
+    return xasprintf("%s%s/pgstore/launched/%s", has_cache ? cache : home,
+                     has_cache ? "" : "/.cache",
+                     sodium_bin2hex(name, sizeof name, digest, sizeof digest));
+}
+
+void last_launch_note(const char *folder)
+{
+    char *link = link_path(), *target = realpath(folder, NULL), *parent = text_dup(link);
+    struct error ignored;
+    if (link && target && file_make_folders(dirname(parent), 0700, &ignored) == 0) {
+        unlink(link);
+        if (symlink(target, link) < 0)
+            log_warn("`pgctl report` will need the folder's name: cannot make %s", link);
+    }
+    free(link);
+    free(target);
+    free(parent);
+}
+
+static bool is_later(const struct run_source *a, const struct run_source *b)
+{
+    return strcmp(known_or(a->result.started, ""), known_or(b->result.started, "")) > 0;
+}
+
+/* Keeps the later of the two in `latest`, and closes the other. */
+static void keep_later(struct run_source *latest, struct run_source *other)
+{
+    if (other->result.run && (!latest->result.run || is_later(other, latest))) {
+        run_source_close(latest);
+        *latest = *other;
+    } else {
+        run_source_close(other);
+    }
+}
+
+static bool consider(struct run_source *latest, const char *folder)
+{
+    struct run_source other = {0};
+    struct error ignored;
+    bool found = folder && run_source_open_folder(&other, folder, &ignored) == 0;
+    keep_later(latest, &other);
+    return found;
+}
+
+/* A run's id starts with its time, and so with a digit. */
+static void consider_default_folder(struct run_source *latest)
+{
+    struct strings names = {0};
+    struct error ignored;
+    file_list(RESULTS_FOLDER, &names, &ignored);
+    bool found = false;
+    for (size_t i = names.count; i-- > 0 && !found;) {
+        char *folder = xasprintf(RESULTS_FOLDER "/%s", names.at[i]);
+        found = isdigit((unsigned char)names.at[i][0]) && consider(latest, folder);
+        free(folder);
+    }
+    strings_free(&names);
+}
+
+bool last_launch_open(struct run_source *source, const struct client_options *options)
+{
+    *source = (struct run_source){0};
+    if (client_server_was_typed(options) || client_pool_was_typed(options))
+        return false;
+    consider_default_folder(source);
+    char *link = link_path(), *folder = link ? realpath(link, NULL) : NULL;
+    consider(source, folder);
+    free(link);
+    free(folder);
+    return source->result.run != NULL;
+}
+
+int last_launch_or_run(struct run_source *source, const char *name,
+                       const struct client_options *options, struct client *client,
+                       struct error *err)
+{
+    int status = run_source_open_run(source, name, options, client, err);
+    struct run_source launched;
+    if (name || !last_launch_open(&launched, options))
+        return status;
+    keep_later(source, &launched);
+    return 0;
+}

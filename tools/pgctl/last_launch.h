@@ -1,0 +1,13 @@
+/* The latest run that was launched from the working folder, wherever it was saved. No daemon knows
+ * of it: its own is gone, or had it in a pool of its own. */
+#pragma once
+
+#include "tools/pgctl/run_source.h"
+
+void last_launch_note(const char *folder);
+/* False if there is none, or if --server or --pool is typed, which asks for a daemon's runs. */
+bool last_launch_open(struct run_source *source, const struct client_options *options);
+/* As run_source_open_run, but with no name it takes that run, unless the daemon has a later one. */
+int last_launch_or_run(struct run_source *source, const char *name,
+                       const struct client_options *options, struct client *client,
+                       struct error *err);

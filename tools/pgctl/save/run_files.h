@@ -1,0 +1,16 @@
+/* The files that a saved run consists of. */
+#pragma once
+
+#include "proto/util/map.h"
+#include "tools/pgctl/run_source.h"
+
+#define LOGS_FOLDER "logs"
+
+/* Every file that such a run may have, besides its result: from its name to its mark, a text that
+ * it has near its start unless it is empty. The caller clears the map with `free`. */
+struct map run_files_list(const struct result *result, bool launched);
+/* Whether a run with enough ranks would have a file of that name. */
+bool run_files_is_rank_log(const char *name);
+/* Writes them into an empty folder. `launch_log` may be NULL. */
+int run_files_write(const char *path, const struct run_source *source, const char *launch_log,
+                    struct error *err);
