@@ -8,6 +8,7 @@ pages = {
   'pgctl compare': 'compare the figures of two runs',
   'pgctl plans': 'list the built-in plans',
   'pgctl probes': 'list the probes and their parameters',
+  'pgctl recover': 'save a launched run that its pgctl could not',
   'pgctl prune': 'delete old runs',
   'pgctl report': 'write a run as one HTML page',
   'pgctl results': 'print the measurements of a run',

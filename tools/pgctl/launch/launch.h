@@ -1,5 +1,5 @@
-/* Starting a run's workers, and a private daemon for them if need be. Whatever is started here
- * ends when pgctl does, however that happens. */
+/* Starting a run's workers, and a private daemon for them if need be. They end when pgctl does,
+ * however that happens. */
 #pragma once
 
 #include "proto/util/mask.h"

@@ -39,7 +39,8 @@ static int lock(struct out_dir *dir, struct error *err)
     for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
         int fd = open(dir->lock_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
         if (fd < 0)
-            return error_errno(err, "cannot write in %s", dir->path);
+            return file_kind(dir->lock_path) ? error_errno(err, "cannot lock %s", dir->lock_path)
+                                             : error_errno(err, "cannot write in %s", dir->path);
         bool taken = flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
         struct stat held, named;
         if (!taken && fstat(fd, &held) == 0 && lstat(dir->lock_path, &named) == 0 &&
