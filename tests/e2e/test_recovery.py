@@ -134,3 +134,28 @@ def test_no_other_folder_is_recovered(cluster):
     cluster.start_daemon().stop()
     outcome = cluster.pgctl("recover", cluster.state)
     assert outcome.status == 2 and (cluster.state / "pgstore.db").exists(), outcome
+
+
+def test_ctrl_c_does_not_wait_out_a_shared_daemon_that_is_stopped(cluster):
+    cluster.start(2)
+    pgctl = cluster.start_pgctl("run", cluster.plan(plan("1h")))
+    pgctl.expect(r"^pgctl: run ")
+    cluster.daemon.signal(signal.SIGSTOP)
+    pgctl.signal(signal.SIGINT)
+    assert pgctl.wait() == 3 and "within 30 s" not in pgctl.stderr
+
+
+def test_a_launcher_s_workers_rejoin_the_new_daemon(cluster):
+    flags = [
+        "--launcher",
+        "env",
+        "--expect",
+        "2",
+        "--listen",
+        "127.0.0.1",
+        *cluster.worker_flags(2),
+    ]
+    pgctl = cluster.start_pgctl("run", cluster.plan(plan("3s")), *flags)
+    pgctl.expect(r"^pgctl: run ")
+    os.kill(child(pgctl, "pgstored"), signal.SIGKILL)
+    assert pgctl.wait() == 0 and "starting another" in pgctl.stderr
