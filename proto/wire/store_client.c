@@ -190,6 +190,20 @@ int store_client_get(struct store_client *client, const char *key, struct buf *v
     return finish_with_value(client, key, value, deadline, err);
 }
 
+int store_client_get_exactly(struct store_client *client, const char *key, void *value,
+                             size_t length, int64_t deadline, struct error *err)
+{
+    struct buf reply = {0};
+    int status = store_client_get(client, key, &reply, deadline, err);
+    if (status == 0 && reply.length != length)
+        status =
+            error_set(err, "store key \"%s\" holds %zu bytes, not %zu", key, reply.length, length);
+    if (status == 0)
+        memcpy(value, buf_text(&reply), length);
+    buf_free(&reply);
+    return status;
+}
+
 int store_client_add(struct store_client *client, const char *key, int64_t delta, int64_t *total,
                      int64_t deadline, struct error *err)
 {

@@ -25,6 +25,9 @@ int store_client_append(struct store_client *client, const char *key, const void
 /* Waits for the key, then appends its value to `value`. */
 int store_client_get(struct store_client *client, const char *key, struct buf *value,
                      int64_t deadline, struct error *err);
+/* The same for a value that must have exactly `length` bytes. */
+int store_client_get_exactly(struct store_client *client, const char *key, void *value,
+                             size_t length, int64_t deadline, struct error *err);
 int store_client_add(struct store_client *client, const char *key, int64_t delta, int64_t *total,
                      int64_t deadline, struct error *err);
 /* Stores `desired` if the key holds `expected` ("" if absent); appends the outcome to `value`. */

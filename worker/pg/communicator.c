@@ -50,14 +50,7 @@ static int share_id(struct communicator *communicator, unsigned char id[COMM_ID_
             return -1;
         return store_client_set(config->store, key, id, COMM_ID_SIZE, deadline, err);
     }
-    struct buf value = {0};
-    int result = store_client_get(config->store, key, &value, deadline, err);
-    if (result == 0 && value.length != COMM_ID_SIZE)
-        result = error_set(err, "the store holds %zu bytes under %s, not an id", value.length, key);
-    if (result == 0)
-        memcpy(id, value.data, COMM_ID_SIZE);
-    buf_free(&value);
-    return result;
+    return store_client_get_exactly(config->store, key, id, COMM_ID_SIZE, deadline, err);
 }
 
 int communicator_connect(struct communicator *communicator, struct error *err)

@@ -48,26 +48,13 @@ static int place_members(const struct split_round *round, const struct choice *m
     return 0;
 }
 
-/* Waits for a value of exactly `length` bytes. */
-static int fetch(const struct split_round *round, const char *key, size_t length, void *value,
-                 struct error *err)
-{
-    struct buf reply = {0};
-    int result = store_client_get(round->store, key, &reply, round->deadline, err);
-    if (result == 0 && reply.length != length)
-        result = error_set(err, "the store holds %zu bytes under %s", reply.length, key);
-    if (result == 0)
-        memcpy(value, reply.data, length);
-    buf_free(&reply);
-    return result;
-}
-
 static int place_everyone(const struct split_round *round, const char *list_key, struct error *err)
 {
     int count = group_size(round->world);
     struct choice *choices = xcalloc((size_t)count, sizeof *choices);
 
-    int result = fetch(round, list_key, (size_t)count * sizeof *choices, choices, err);
+    int result = store_client_get_exactly(round->store, list_key, choices,
+                                          (size_t)count * sizeof *choices, round->deadline, err);
     qsort(choices, (size_t)count, sizeof *choices, by_colour_then_rank);
     for (int start = 0, end = 0; result == 0 && start < count; start = end) {
         while (end < count && choices[end].colour == choices[start].colour)
@@ -91,7 +78,8 @@ struct group *group_split(struct pg *pg, int64_t colour, const struct group_opti
     if (store_client_append(round.store, key, &mine, sizeof mine, round.deadline, err) < 0 ||
         host_barrier_await(world, round.deadline, err) < 0 ||
         (world->rank == 0 && place_everyone(&round, key, err) < 0) ||
-        fetch(&round, place_key(&round, world->rank, key), sizeof place, &place, err) < 0)
+        store_client_get_exactly(round.store, place_key(&round, world->rank, key), &place,
+                                 sizeof place, round.deadline, err) < 0)
         return NULL;
     return group_add(pg, place, options);
 }

@@ -26,15 +26,7 @@ int bench_follow_first(struct bench_state *bench, int64_t *value, struct error *
     snprintf(key, sizeof key, "bench/%u", bench->agreements++);
     if (bench->context->rank == 0)
         return store_client_set(store, key, value, sizeof *value, deadline(bench), err);
-
-    struct buf answer = {0};
-    int status = store_client_get(store, key, &answer, deadline(bench), err);
-    if (status == 0 && answer.length != sizeof *value)
-        status = error_set(err, "the store holds %zu bytes under %s", answer.length, key);
-    if (status == 0)
-        memcpy(value, answer.data, sizeof *value);
-    buf_free(&answer);
-    return status;
+    return store_client_get_exactly(store, key, value, sizeof *value, deadline(bench), err);
 }
 
 /* Only rank 0 reads the offers, so the traffic grows with the ranks and not with their square. */

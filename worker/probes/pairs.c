@@ -139,15 +139,11 @@ static int agree(struct pair_test *test, struct pair_batch *batch, struct error 
     if (context->rank == 0)
         return store_client_set(context->store, key, batch, sizeof *batch, deadline, err);
 
-    struct buf value = {0};
-    int status = store_client_get(context->store, key, &value, deadline, err);
-    if (status == 0 && value.length == sizeof *batch)
-        memcpy(batch, value.data, sizeof *batch);
-    if (status == 0 &&
-        (value.length != sizeof *batch || batch->bytes <= 0 || batch->bytes > test->max_bytes))
-        status = error_set(err, "the store's key %s does not hold a batch", key);
-    buf_free(&value);
-    return status;
+    if (store_client_get_exactly(context->store, key, batch, sizeof *batch, deadline, err) < 0)
+        return -1;
+    if (batch->bytes <= 0 || batch->bytes > test->max_bytes)
+        return error_set(err, "the store's key %s does not hold a batch", key);
+    return 0;
 }
 
 static void report_speed(const struct pair_test *test)
