@@ -181,9 +181,9 @@ static int read_result(void *arg, const char *run, struct buf *out, struct error
     return reader_result(reader_of(arg), run, out, err);
 }
 
-static int list_runs(void *arg, const struct history_query *query, cJSON *runs, struct error *err)
+static int list_runs(void *arg, const struct history_query *query, cJSON *reply, struct error *err)
 {
-    return reader_list_runs(reader_of(arg), query, runs, err);
+    return reader_list_runs(reader_of(arg), query, reply, err);
 }
 
 static int64_t read_rows(void *arg, const char *run, const char *step, int64_t after,

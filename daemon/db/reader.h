@@ -11,7 +11,7 @@ int64_t reader_stored_seq(sqlite3 *connection, const char *worker, struct error 
 int reader_find_run(sqlite3 *connection, const struct run_query *wanted, struct found_run *found,
                     struct error *err);
 int reader_result(sqlite3 *connection, const char *run, struct buf *out, struct error *err);
-int reader_list_runs(sqlite3 *connection, const struct history_query *wanted, cJSON *runs,
+int reader_list_runs(sqlite3 *connection, const struct history_query *wanted, cJSON *reply,
                      struct error *err);
 int64_t reader_rows(sqlite3 *connection, const char *run, const char *step, int64_t after,
                     struct buf *out, struct error *err);

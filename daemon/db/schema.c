@@ -37,6 +37,8 @@ static const char *const migrations[] = {
     " PRIMARY KEY (run, gpu, host)) WITHOUT ROWID;"
     "CREATE TABLE workers ("
     " id TEXT PRIMARY KEY, seq INTEGER NOT NULL, last_run INTEGER) WITHOUT ROWID;",
+
+    "CREATE INDEX parts_by_host ON parts (host COLLATE NOCASE, run) WHERE gpu = '';",
 };
 
 static int refuse_damaged(const char *path, const char *detail, struct error *err)

@@ -24,11 +24,19 @@ static struct buf naming(const struct strings *hosts)
     return text;
 }
 
+static int by_name(const void *a, const void *b)
+{
+    return text_compare_natural(*(char *const *)a, *(char *const *)b);
+}
+
 static void add(const struct absence *absence, const struct finding_draft *draft,
                 struct buf *evidence)
 {
-    if (draft->hosts->count > 0)
+    if (draft->hosts->count > 0) {
+        /* A finding keeps its hosts in order, which takes quadratic time if they come in none. */
+        qsort((void *)draft->hosts->at, draft->hosts->count, sizeof(char *), by_name);
         findings_add(absence->findings, draft, "%s", buf_text(evidence));
+    }
     buf_free(evidence);
 }
 
@@ -45,7 +53,7 @@ static bool is_short(const struct absence *absence)
 
 static const struct launch_error *launch_error_of(const struct absence *absence, const char *host)
 {
-    return map_get_text(&absence->submission->launch_errors, host);
+    return host_set_match(&absence->submission->launch_errors, host, NULL).host->value;
 }
 
 /* Reports the hosts that share the first one's cause, and takes them off the list. */
@@ -63,7 +71,9 @@ static void report_launch_cause(const struct absence *absence, struct strings *l
             continue;
         }
         strings_add(&hosts, error->host);
-        expected |= map_get_text(&absence->submission->expected_hosts, error->host) != NULL;
+        expected |= host_set_match(&absence->submission->expected_hosts, error->host,
+                                   &absence->submission->launch_errors)
+                        .host != NULL;
         json_add_text(reasons, error->host, error->reason);
         if (hosts.count <= MOST_REASONS_QUOTED)
             buf_printf(&quoted, "; %s: %s", error->host, error->reason);
@@ -100,14 +110,23 @@ static void report_unstarted(const struct absence *absence)
 
 static void report_absent(const struct absence *absence)
 {
+    const struct buf *doubt = &absence->candidates->name_doubt;
     const struct finding_draft draft = {
         FINDING_ABSENT, SEVERITY_FAIL, scope_of_hosts(absence),
         .hosts = &absence->candidates->absent,
-        .advice = "Check that pgworker runs there under that name, and read its log: it needs this "
+        .advice =
+            doubt->length
+                ? "Name each host in --expect as its worker does, or start pgworker there with "
+                  "--name."
+                : "Check that pgworker runs there under that name, and read its log: it needs this "
                   "daemon's address and key, and the same pool."};
     struct buf evidence = naming(draft.hosts);
-    buf_printf(&evidence, " did not join pool \"%s\" within %s%s", absence->submission->pool,
-               absence->wait, draft.scope == SCOPE_HOST ? "" : ", and neither did anyone else");
+    buf_printf(&evidence, " did not join pool \"%s\" within %s", absence->submission->pool,
+               absence->wait);
+    if (doubt->length)
+        buf_printf(&evidence, "; %s", buf_text(doubt));
+    else if (draft.scope != SCOPE_HOST)
+        buf_puts(&evidence, ", and neither did anyone else");
     add(absence, &draft, &evidence);
 }
 
@@ -156,7 +175,7 @@ static void report_starting(const struct absence *absence)
         if (worker->starting && !worker->error)
             strings_add(&hosts, worker->host);
     }
-    bool expected = submission->expected_ranks || map_count(&submission->expected_hosts);
+    bool expected = submission->expected_ranks || submission_names_hosts(submission);
     const struct finding_draft draft = {
         FINDING_ABSENT,
         expected ? SEVERITY_FAIL : SEVERITY_WARN,

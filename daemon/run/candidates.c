@@ -4,12 +4,6 @@
 
 #include "proto/plan/hostlist.h"
 
-static bool is_wanted(const struct submission *submission, const struct worker *worker)
-{
-    return map_count(&submission->expected_hosts) == 0 ||
-           map_get_text(&submission->expected_hosts, worker->host);
-}
-
 static void add_present(struct candidates *candidates, struct worker *worker)
 {
     *ARRAY_PUSH(candidates->present, candidates->present_count) = worker;
@@ -31,27 +25,77 @@ static void count_ranks(struct candidates *candidates)
     }
 }
 
-/* `here` has the pool's hosts that have a worker present. */
-static void list_missing(struct candidates *candidates, const struct map *here,
-                         const struct strings *lost)
+static bool is_in_pool(const struct worker *worker, const struct submission *submission)
 {
-    const struct map *errors = &candidates->submission->launch_errors;
-    const struct map *expected = &candidates->submission->expected_hosts;
-    MAP_FOREACH(entry, errors) {
-        const struct launch_error *error = map_value(entry);
-        if (!map_get_text(here, error->host))
-            strings_add(&candidates->unstarted, error->host);
+    return !worker->retired && streq(worker->pool, submission->pool);
+}
+
+/* In these functions `here` has the pool's hosts that have a worker present. A host's value is
+ * set if it is expected by name. */
+
+static void list_unstarted(struct candidates *candidates, const struct host_set *here)
+{
+    const struct host_set *errors = &candidates->submission->launch_errors;
+    MAP_FOREACH(entry, &errors->names) {
+        const struct host_name *host = map_value(entry);
+        if (!host_set_match(here, host->text, errors).host)
+            strings_add(&candidates->unstarted, host->text);
     }
-    MAP_FOREACH(entry, expected) {
-        const char *host = map_value(entry);
-        if (!map_get_text(here, host) && !map_get_text(errors, host))
-            strings_add(&candidates->absent, host);
+}
+
+static bool failed_to_start(const struct submission *submission, const char *host)
+{
+    return map_count(&submission->launch_errors.names) > 0 &&
+           host_set_match(&submission->launch_errors, host, &submission->expected_hosts).host;
+}
+
+static void find_expected(struct candidates *candidates, const struct host_set *here)
+{
+    const struct host_set *expected = &candidates->submission->expected_hosts;
+    MAP_FOREACH(entry, &expected->names) {
+        struct host_name *host = map_value(entry);
+        struct host_match match = host_set_match(here, host->text, expected);
+        if (match.host)
+            match.host->value = host;
+        else if (!failed_to_start(candidates->submission, host->text))
+            strings_add(&candidates->absent, host->text);
+        if (match.fits[0] && !candidates->name_doubt.length) {
+            struct error ambiguity;
+            host_match_explain(&match, &ambiguity);
+            buf_puts(&candidates->name_doubt, ambiguity.text);
+        }
     }
-    for (size_t i = 0; i < lost->count; i++) {
-        const char *host = lost->at[i];
-        if (map_get_text(here, host) || (!map_get_text(errors, host) && !map_count(expected)))
-            strings_add(&candidates->lost, host);
+}
+
+static void note_near_misses(struct candidates *candidates, const struct host_set *here)
+{
+    const struct host_set *expected = &candidates->submission->expected_hosts;
+    struct strings unexpected = {0};
+    struct buf near = {0};
+    MAP_FOREACH(entry, &here->names) {
+        const struct host_name *host = map_value(entry);
+        if (!host->value && !host_set_match(expected, host->text, here).fits[0])
+            strings_add(&unexpected, host->text);
     }
+    host_names_near(&near, &candidates->absent, &unexpected);
+    if (near.length)
+        buf_printf(&candidates->name_doubt, "%sthe pool has %s",
+                   candidates->name_doubt.length ? "; " : "", buf_text(&near));
+    buf_free(&near);
+    strings_free(&unexpected);
+}
+
+static void consider(struct candidates *candidates, struct worker *worker,
+                     const struct host_set *here)
+{
+    const struct submission *submission = candidates->submission;
+    bool named = submission_names_hosts(submission);
+    const struct host_name *host = host_set_match(here, worker->host, NULL).host;
+    bool wanted = !named || (host && host->value);
+    if (wanted && worker->presence == WORKER_PRESENT)
+        add_present(candidates, worker);
+    else if (wanted && (host || !failed_to_start(submission, worker->host)))
+        strings_add(&candidates->lost, worker->host);
 }
 
 void candidates_take(struct candidates *candidates, const struct workers *workers,
@@ -62,33 +106,29 @@ void candidates_take(struct candidates *candidates, const struct workers *worker
         .most_ranks = 1,
         .waited = submission->waited + MIN_OF(queued_for, submission->wait),
     };
-    struct map here = {0};
-    struct strings lost = {0};
+    struct host_set here = {0};
     MAP_FOREACH(entry, &workers->all) {
-        struct worker *worker = map_value(entry);
-        if (worker->retired || !streq(worker->pool, submission->pool))
-            continue;
-        bool present = worker->presence == WORKER_PRESENT;
-        candidates->launched_present += present && worker->launcher.rank >= 0;
-        if (present)
-            map_put_text(&here, worker->host, worker);
-        if (!is_wanted(submission, worker))
-            continue;
-        if (present)
-            add_present(candidates, worker);
-        else
-            strings_add(&lost, worker->host);
+        const struct worker *worker = map_value(entry);
+        if (is_in_pool(worker, submission) && worker->presence == WORKER_PRESENT) {
+            host_set_add(&here, worker->host);
+            candidates->launched_present += worker->launcher.rank >= 0;
+        }
     }
+    list_unstarted(candidates, &here);
+    find_expected(candidates, &here);
+    if (candidates->absent.count > 0)
+        note_near_misses(candidates, &here);
+    MAP_FOREACH(entry, &workers->all)
+        if (is_in_pool(map_value(entry), submission))
+            consider(candidates, map_value(entry), &here);
     count_ranks(candidates);
-    list_missing(candidates, &here, &lost);
-    strings_free(&lost);
-    map_clear(&here, NULL);
+    host_set_free(&here, NULL);
 }
 
 /* With a worker for each GPU, a host's first worker is not all of it. */
 bool candidates_lack_launched(const struct candidates *candidates)
 {
-    return map_count(&candidates->submission->expected_hosts) > 0 &&
+    return submission_names_hosts(candidates->submission) &&
            candidates->launched_present + (int)candidates->lost.count < candidates->launched;
 }
 
@@ -99,6 +139,8 @@ bool candidates_complete(const struct candidates *candidates, struct buf *reason
         buf_puts(reason, "waiting for ");
         hostlist_format(reason, (const char *const *)candidates->absent.at,
                         candidates->absent.count);
+        if (candidates->name_doubt.length)
+            buf_printf(reason, "; %s", buf_text(&candidates->name_doubt));
     } else if (candidates->starting_count > 0) {
         buf_printf(reason, "waiting for workers to count their GPUs: %zu of %zu are starting",
                    candidates->starting_count, candidates->present_count);
@@ -122,4 +164,5 @@ void candidates_free(struct candidates *candidates)
     strings_free(&candidates->unstarted);
     strings_free(&candidates->absent);
     strings_free(&candidates->lost);
+    buf_free(&candidates->name_doubt);
 }

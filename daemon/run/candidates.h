@@ -15,6 +15,7 @@ struct candidates {
     struct strings unstarted; /* it has a launch error, and no worker present */
     struct strings absent;    /* it is expected by name, and has no worker present */
     struct strings lost;      /* it has a wanted worker that is lost or silent */
+    struct buf name_doubt;    /* why an absent host may be here under another name, or empty */
     /* How many workers their launcher started, and how many of those are here. */
     int launched, launched_present;
     int64_t last_join;

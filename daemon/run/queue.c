@@ -130,7 +130,7 @@ static bool is_ready(struct run *run, const struct candidates *candidates, struc
     run->found_pool_empty |= candidates->present_count == 0;
     if (!candidates_complete(candidates, reason))
         return false;
-    bool open_ended = !submission->expected_ranks && !map_count(&submission->expected_hosts);
+    bool open_ended = !submission->expected_ranks && !submission_names_hosts(submission);
     buf_puts(reason, "workers are joining");
     return !(open_ended && run->found_pool_empty &&
              now - candidates->last_join < ARRIVALS_END_AFTER);

@@ -134,15 +134,9 @@ static int on_runs(struct session *session, const cJSON *request, struct error *
     if (query.limit < 1 || query.limit > MAX_RUNS_LISTED)
         return error_set(err, "\"limit\" must be from 1 to %d", MAX_RUNS_LISTED);
     cJSON *message = message_create("reply");
-    cJSON *runs = json_add_array(message, "runs");
-    if (storage->list_runs(storage->arg, &query, runs, err) < 0) {
+    if (storage->list_runs(storage->arg, &query, message, err) < 0) {
         cJSON_Delete(message);
         return -1;
-    }
-    cJSON *summary;
-    cJSON_ArrayForEach(summary, runs) {
-        if (query.host || query.gpu)
-            result_narrow_summary(summary, json_text(summary, "host", ""), query.gpu);
     }
     reply(session, message);
     return 0;

@@ -69,7 +69,7 @@ struct found_run {
 };
 
 struct history_query {
-    const char *pool, *host, *gpu; /* each may be NULL */
+    const char *pool, *host, *gpu; /* each may be NULL; `host` is a host list */
     int limit;
 };
 
@@ -97,8 +97,8 @@ struct storage {
                     struct error *err);
     /* Appends the result of a run that is done. */
     int (*read_result)(void *arg, const char *run, struct buf *out, struct error *err);
-    /* Appends summaries, newest first. Asked about a part, each also has the `host` it was in. */
-    int (*list_runs)(void *arg, const struct history_query *query, cJSON *runs, struct error *err);
+    /* Adds what answers a `runs` request: `runs`, and perhaps `near`. */
+    int (*list_runs)(void *arg, const struct history_query *query, cJSON *reply, struct error *err);
     /* Appends one page of rows as a JSON array. Returns where the next page starts, 0 after the
      * last, or -1. `step` may be NULL. */
     int64_t (*read_rows)(void *arg, const char *run, const char *step, int64_t after,

@@ -20,17 +20,17 @@ static bool given(const cJSON *value)
 
 static int parse_hosts(struct submission *submission, const cJSON *names, struct error *err)
 {
+    int count = cJSON_GetArraySize(names);
+    if (count == 0 || count > HOSTLIST_MAX_HOSTS)
+        return error_set(err, "there must be from 1 to %d hosts", HOSTLIST_MAX_HOSTS);
     const cJSON *name;
     cJSON_ArrayForEach(name, names) {
         if (!cJSON_IsString(name))
             return error_set(err, "a host's name must be text");
         if (hostlist_check_name(name->valuestring, err) < 0)
             return -1;
-        map_put_text(&submission->expected_hosts, name->valuestring, name->valuestring);
+        host_set_add(&submission->expected_hosts, name->valuestring);
     }
-    size_t count = map_count(&submission->expected_hosts);
-    if (count == 0 || count > HOSTLIST_MAX_HOSTS)
-        return error_set(err, "there must be from 1 to %d hosts", HOSTLIST_MAX_HOSTS);
     return 0;
 }
 
@@ -72,9 +72,9 @@ static int parse_launch_error(struct submission *submission, const cJSON *entry,
                          MAX_REASON_LENGTH);
     if (given(json_get(entry, "status")) && (parsed.status < 0 || parsed.status > 255))
         return error_set(err, "the \"status\" of %s must be from 0 to 255", parsed.host);
-    struct launch_error *kept = xcalloc(1, sizeof *kept);
-    *kept = parsed;
-    free(map_put_text(&submission->launch_errors, kept->host, kept));
+    struct host_name *host = host_set_add(&submission->launch_errors, parsed.host);
+    if (!host->value)
+        host->value = memcpy(xcalloc(1, sizeof parsed), &parsed, sizeof parsed);
     return 0;
 }
 
@@ -124,7 +124,7 @@ void submission_free(struct submission *submission)
 {
     if (submission->plan)
         plan_destroy(submission->plan);
-    map_clear(&submission->expected_hosts, NULL);
-    map_clear(&submission->launch_errors, free);
+    host_set_free(&submission->expected_hosts, NULL);
+    host_set_free(&submission->launch_errors, free);
     cJSON_Delete(submission->request);
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/run/launch_errors.h"
+#include "proto/plan/host_names.h"
 #include "proto/plan/plan.h"
-#include "proto/util/map.h"
 
 struct submission {
     cJSON *request; /* owns the texts below, and the baseline */
@@ -11,13 +11,13 @@ struct submission {
     const char *pool;
     const char *command, *token; /* may be NULL */
     const cJSON *baseline;       /* may be NULL */
-    struct map expected_hosts;   /* name to name */
+    struct host_set expected_hosts;
     int expected_ranks;
-    struct map launch_errors; /* from a host's name to its struct launch_error */
-    bool guessed_size;        /* a launcher may yet start more workers than are expected */
-    int64_t wait;             /* at the most */
-    bool wait_given;          /* if not, it ends once workers have stopped arriving */
-    int64_t waited;           /* by the client, before it submitted */
+    struct host_set launch_errors; /* each value is a struct launch_error */
+    bool guessed_size;             /* a launcher may yet start more workers than are expected */
+    int64_t wait;                  /* at the most */
+    bool wait_given;               /* if not, it ends once workers have stopped arriving */
+    int64_t waited;                /* by the client, before it submitted */
     bool strict, allow_busy;
     bool own; /* it came from the daemon's command line */
 };
@@ -25,3 +25,8 @@ struct submission {
 /* Copies the request. On failure `plan` is NULL; either way, call submission_free. */
 int submission_parse(struct submission *submission, const cJSON *request, struct error *err);
 void submission_free(struct submission *submission);
+
+static inline bool submission_names_hosts(const struct submission *submission)
+{
+    return map_count(&submission->expected_hosts.names) > 0;
+}

@@ -252,17 +252,30 @@ cJSON *result_summary(const struct result *result)
     return summary;
 }
 
-void result_narrow_summary(cJSON *summary, const char *host, const char *uuid)
+static bool accuses_any(const struct finding *finding, const struct map *hosts)
 {
+    for (size_t i = 0; i < finding->hosts.count; i++)
+        if (map_get_text(hosts, finding->hosts.at[i]))
+            return true;
+    return false;
+}
+
+void result_narrow_summary(cJSON *summary, const struct strings *hosts, const char *uuid)
+{
+    struct map wanted = {0};
+    for (size_t i = 0; i < hosts->count; i++)
+        map_put_text(&wanted, hosts->at[i], hosts->at[i]);
     cJSON *kept = json_array();
     const cJSON *json;
     cJSON_ArrayForEach(json, json_get(summary, "findings")) {
         struct finding finding = finding_from_json(json);
-        if (finding_accuses(&finding, host, uuid))
+        if (uuid ? finding_accuses(&finding, hosts->at[0], uuid) : accuses_any(&finding, &wanted))
             json_add(kept, NULL, json_copy(json));
         finding_free(&finding);
     }
     json_set(summary, "findings", kept);
+    hostlist_to_json(summary, "host", hosts);
+    map_clear(&wanted, NULL);
 }
 
 struct step_result *result_find_step(const struct result *result, const char *name)

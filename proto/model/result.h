@@ -102,8 +102,9 @@ void result_free(struct result *result);
 
 /* Its entry in a list of runs. */
 cJSON *result_summary(const struct result *result);
-/* Keeps only the findings of such an entry that finding_accuses. */
-void result_narrow_summary(cJSON *summary, const char *host, const char *uuid);
+/* Makes such an entry the record of some of the run's hosts, as it spells them, or with `uuid`
+ * that of a GPU in the first: adds `host`, and keeps only the findings against them. */
+void result_narrow_summary(cJSON *summary, const struct strings *hosts, const char *uuid);
 
 /* NULL if there is no such step. */
 struct step_result *result_find_step(const struct result *result, const char *name);

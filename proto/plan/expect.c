@@ -15,7 +15,7 @@ static int add_count(cJSON *request, const char *text, struct error *err)
 static int add_hosts(cJSON *request, const char *list, struct error *err)
 {
     struct hostlist hosts = {0};
-    if (hostlist_load(list, &hosts, err) < 0)
+    if (hostlist_load(list, HOSTLIST_ANY_SLOTS, &hosts, err) < 0)
         return -1;
     cJSON *names = json_add_array(request, "expect");
     for (size_t i = 0; i < hosts.count; i++)

@@ -1,18 +1,21 @@
-/* Host lists as pdsh and Slurm write them, and host files as MPI does. */
+/* Lists of hosts: ranges as pdsh and Slurm write them, and what users give to --hosts. */
 #pragma once
 
+#include "proto/plan/host_names.h"
 #include "proto/util/json.h"
-#include "proto/util/text.h"
 
 enum {
     HOSTLIST_MAX_HOSTS = 65536,
     MAX_RANKS_PER_WORKER = 256,
-    HOST_NAME_SIZE = 256
+    HOSTLIST_ANY_SLOTS = 4096, /* where they are not used, they may count CPU cores */
 };
 
 struct hostlist_entry {
     char *name;
-    int slots; /* from "host:8" or "slots=8"; 0 if not stated */
+    /* These are 0 or NULL if not stated. */
+    int slots;  /* from "host:8" or "slots=8" */
+    int port;   /* for ssh */
+    char *user; /* for ssh; safe as a word in a shell, and never an option */
 };
 
 /* In the order written, each name once. Zeroed is empty. */
@@ -21,11 +24,23 @@ struct hostlist {
     size_t count;
 };
 
-/* "gpu[01-04,07],r[1-2]n[1-8] login:8", over any number of lines, with # comments. */
+/* "gpu[01-04,07],r[1-2]n[1-8]". Names are taken as they are spelled. */
 int hostlist_parse(const char *text, struct hostlist *hosts, struct error *err);
-/* The same, or "@FILE" for the contents of a file. */
-int hostlist_load(const char *argument, struct hostlist *hosts, struct error *err);
+/* What a user gave, in any of the forms in docs/hosts.md. It may read files. */
+int hostlist_load(const char *argument, int most_slots, struct hostlist *hosts, struct error *err);
 void hostlist_free(struct hostlist *hosts);
+
+/* Appends every name in `known` that is one of `hosts`. Fails for a host that it has only
+ * ambiguously. */
+int hostlist_select(const struct hostlist *hosts, const struct host_set *known,
+                    struct strings *selected, struct error *err);
+/* Adds `near` to the object if some of `known` are near misses of `hosts`. */
+void hostlist_add_near(cJSON *object, const struct hostlist *hosts, const struct strings *known);
+
+/* Appends the names of one pattern, such as "r[1-2]n[1-8]". */
+int hostlist_expand(const char *pattern, struct strings *names, struct error *err);
+/* As strcspn, but separators between brackets do not count. */
+size_t hostlist_span(const char *text, const char *separators);
 
 /* Appends the names folded into ranges, in natural order: "gpu[01-04],login". */
 void hostlist_format(struct buf *out, const char *const *names, size_t count);

@@ -61,6 +61,7 @@ LAYERS = {
 
 # Folders that belong to the layer that they are in.
 SUBFOLDERS = {
+    "proto/plan/hostfile",
     "proto/plan/probes",
     "daemon/rules/preflight",
     "worker/backend/cpu",
@@ -76,7 +77,7 @@ COMPUTES_ONLY = re.compile(
     r"|sscanf|[mc]alloc|realloc(array)?|free|qsort(_r)?|bsearch|fnmatch|ctype_\w+|to(lower|upper)"
     r"|errno_location|assert_fail|abort|xpg_strerror_r|l*abs|l*round|ceil|floor|trunc|f(abs|max|min)"
     r"|fmod|sqrt|cbrt|hypot|pow|exp(2|m1)?|log(2|10|1p)?|erfc?|[lt]gamma"
-    r"|sodium_(base64\w+|bin2base64))(_chk)?"
+    r"|inet_(pton|ntop)|sodium_(base64\w+|bin2base64))(_chk)?"
 )
 # Out of memory, the first says so; the second seeds its hash.
 TRUSTED_FILES = {"proto/util/base.c", "proto/util/map.c"}

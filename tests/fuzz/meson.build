@@ -2,6 +2,7 @@
 fuzzers = {
   'c10d': [daemon, []],
   'control': [daemon, meson.current_source_dir() / 'conversations'],
+  'hostfile': [proto, meson.current_source_dir() / 'hostfiles'],
   'hostlist': [proto, []],
   'plan': [proto, meson.project_source_root() / 'configs/plans'],
 }

@@ -5,7 +5,6 @@
 
 #include "proto/plan/hostlist.h"
 
-/* "name" or "name*slots" for each host, in order. */
 static void assert_expands(const char *text, const char *expected)
 {
     struct hostlist hosts;
@@ -13,11 +12,8 @@ static void assert_expands(const char *text, const char *expected)
     struct buf names = {0};
     if (hostlist_parse(text, &hosts, &err) < 0)
         fail_msg("%s: %s", text, err.text);
-    for (size_t i = 0; i < hosts.count; i++) {
+    for (size_t i = 0; i < hosts.count; i++)
         buf_printf(&names, "%s%s", i ? " " : "", hosts.at[i].name);
-        if (hosts.at[i].slots)
-            buf_printf(&names, "*%d", hosts.at[i].slots);
-    }
     assert_string_equal(buf_text(&names), expected);
     buf_free(&names);
     hostlist_free(&hosts);
@@ -28,23 +24,13 @@ static void ranges_expand_as_in_pdsh_and_slurm(void **state)
     assert_expands("gpu[08-10]", "gpu08 gpu09 gpu10");
     assert_expands("n[7, 9-10]-eth0,a1", "n7-eth0 n9-eth0 n10-eth0 a1");
     assert_expands("r[1-2]n[1-2]", "r1n1 r1n2 r2n1 r2n2");
-    assert_expands("b a b", "b a");
-    assert_expands("10.0.0.[1-2],fd00::1,[fd00::2]:8", "10.0.0.1 10.0.0.2 fd00::1 fd00::2*8");
+    assert_expands("b a b B a.x", "b a B a.x");
+    assert_expands("10.0.0.[1-2],fd00::1", "10.0.0.1 10.0.0.2 fd00::1");
 }
 
-static void host_files_carry_slots_and_comments(void **state)
-{
-    assert_expands("# rack 1\r\n\r\na slots=8 max_slots=8 # new\r\nb[1-2]:4\n\tc\n",
-                   "a*8 b1*4 b2*4 c");
-}
-
-static void what_is_ambiguous_is_refused_with_line_and_cause(void **state)
+static void bad_lists_are_refused_with_the_cause(void **state)
 {
     static const char *const cases[][2] = {
-        {"a\nb 8\n", "line 2: \"8\" could be a host or a count"},
-        {"a:8\na:4\n", "line 2: a has 8 slots in one place and 4 in another"},
-        {"a:29450", "it is no port"},
-        {"a\nslots=8", "line 2: slots=8 follows no host"},
         {"n[4-1]", "runs backwards"},
         {"n[1-04]", "padded differently"},
         {"n[1-4", "never closed"},
@@ -52,13 +38,94 @@ static void what_is_ambiguous_is_refused_with_line_and_cause(void **state)
         {"n[1-999999]", "more than 65536 hosts"},
         {"-oProxyCommand", "is not a host name"},
         {"a;reboot", "is not a host name"},
-        {"# nothing\n", "no host is named"},
+        {" ,", "no host is named"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct hostlist hosts;
         struct error err;
         assert_int_equal(hostlist_parse(cases[i][0], &hosts, &err), -1);
         assert_contains(err.text, cases[i][1]);
+    }
+}
+
+static struct host_set set_of(const char *list)
+{
+    struct hostlist hosts;
+    struct host_set set = {0};
+    struct error err;
+    assert_int_equal(hostlist_parse(list, &hosts, &err), 0);
+    for (size_t i = 0; i < hosts.count; i++)
+        host_set_add(&set, hosts.at[i].name);
+    hostlist_free(&hosts);
+    return set;
+}
+
+static void a_short_name_matches_its_one_long_name(void **state)
+{
+    static const struct {
+        const char *name, *beside, *among, *found;
+    } cases[] = {
+        {"GPU01", "x", "gpu01", "gpu01"},
+        {"gpu01", "x", "Gpu01.Example,gpu02", "Gpu01.Example"},
+        {"gpu01.example", "gpu01.example", "gpu01", "gpu01"},
+        {"gpu01.example.", "x", "gpu01.example", "gpu01.example"},
+        {"gpu01", "x", "gpu01.a,gpu01.b,gpu01", "gpu01"},
+        {"gpu01.a", "x", "gpu01.b", "none"},
+        {"gpu01", "x", "gpu01.a,gpu01.b", "gpu01 could be gpu01.a or gpu01.b"},
+        {"gpu01.a", "gpu01.a,gpu01.b", "gpu01", "gpu01 could be gpu01.a or gpu01.b"},
+        {"10", "x", "10.0.0.1", "none"},
+        {"10.0.0.1", "x", "10", "none"},
+        {"FD00:0::01", "x", "fd00::1", "fd00::1"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct host_set among = set_of(cases[i].among), beside = set_of(cases[i].beside);
+        struct host_match match = host_set_match(&among, cases[i].name, &beside);
+        struct error err = {"none"};
+        if (match.fits[0])
+            host_match_explain(&match, &err);
+        assert_string_equal(match.host ? match.host->text : err.text, cases[i].found);
+        host_set_free(&among, NULL);
+        host_set_free(&beside, NULL);
+    }
+}
+
+static void a_slip_is_near_and_another_number_is_not(void **state)
+{
+    static const struct {
+        const char *missing, *other;
+        bool near;
+    } cases[] = {
+        {"gpu01", "gpu1", true},
+        {"gpu01", "GPU-001.example", true},
+        {"gpu01.a", "gpu01.b", true},
+        {"gpu01", "gup01", true},
+        {"gpu01", "gpuu01", true},
+        {"gpu01", "gp01", true},
+        {"gpu01", "gpuO1", true},
+        {"login", "logon", true},
+        {"n1", "n01", true},
+        {"gpu01", "gpu02", false},
+        {"gpu01", "gpu10", false},
+        {"gpu1", "gpu11", false},
+        {"gpu10", "gpu100", false},
+        {"n1-11", "n11-1", false},
+        {"gpu01", "node01", false},
+        {"a", "b", false},
+        {"10.0.0.1", "10.0.0.2", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct strings missing = {0}, others = {0};
+        struct buf text = {0};
+        strings_add(&missing, cases[i].missing);
+        strings_add(&others, cases[i].other);
+        strings_add(&others, "storage01");
+        host_names_near(&text, &missing, &others);
+        char *named = xasprintf("%s for %s", cases[i].other, cases[i].missing);
+        assert_string_equal(buf_text(&text), cases[i].near ? named : "");
+        free(named);
+        buf_free(&text);
+        strings_free(&missing);
+        strings_free(&others);
     }
 }
 
@@ -103,8 +170,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranges_expand_as_in_pdsh_and_slurm),
-        cmocka_unit_test(host_files_carry_slots_and_comments),
-        cmocka_unit_test(what_is_ambiguous_is_refused_with_line_and_cause),
+        cmocka_unit_test(bad_lists_are_refused_with_the_cause),
+        cmocka_unit_test(a_short_name_matches_its_one_long_name),
+        cmocka_unit_test(a_slip_is_near_and_another_number_is_not),
         cmocka_unit_test(names_fold_into_ranges),
         cmocka_unit_test(folding_never_changes_which_hosts_are_meant),
     };

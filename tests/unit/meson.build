@@ -14,6 +14,7 @@ unit_tests = {
   'known_errors': daemon,
   'plan': proto,
   'hostlist': proto,
+  'hostfile': proto,
   'util': proto,
   'units': proto,
   'output': pgctl,

@@ -16,90 +16,154 @@ static bool has_gpu(const cJSON *worker, const char *uuid)
     return false;
 }
 
-/* Where the filter's host or GPU was in the run; NULL if it took no part. */
-static const char *find_host(const struct result *result, const struct history_filter *filter)
+/* A run that may be listed. Which of its hosts are wanted is known only once all runs are read. */
+struct saved_run {
+    cJSON *summary;
+    struct strings hosts; /* those that may be */
+};
+
+struct history_search {
+    const struct history_filter *filter;
+    struct host_set wanted, known;
+    struct saved_run *runs;
+    size_t count;
+};
+
+static void note_host(struct history_search *search, const char *host, bool has_part,
+                      struct strings *hosts)
 {
+    host_set_add(&search->known, host);
+    if (has_part &&
+        (!search->filter->hosts.count || host_set_match(&search->wanted, host, NULL).host))
+        strings_add(hosts, host);
+}
+
+static void note_hosts(struct history_search *search, const struct result *result,
+                       struct strings *hosts)
+{
+    const char *gpu = search->filter->gpu;
     const cJSON *worker;
-    cJSON_ArrayForEach(worker, result->inventory) {
-        const char *host = json_text(worker, "host", "");
-        if ((!filter->host || streq(host, filter->host)) &&
-            (!filter->gpu || has_gpu(worker, filter->gpu)))
-            return host;
-    }
-    return NULL;
-}
-
-/* NULL if the filter leaves the run out. */
-static cJSON *summarize(const struct result *result, const struct history_filter *filter)
-{
-    const char *host = find_host(result, filter);
-    if ((filter->pool && !streq(result->pool, filter->pool)) || (filter->gpu && !host))
-        return NULL;
-    cJSON *summary = result_summary(result);
-    if (!filter->host && !filter->gpu)
-        return summary;
-    result_narrow_summary(summary, host ? host : filter->host, filter->gpu);
+    cJSON_ArrayForEach(worker, result->inventory)
+        note_host(search, json_text(worker, "host", ""), !gpu || has_gpu(worker, gpu), hosts);
     /* A host that never joined has a record all the same. */
-    if (host || cJSON_GetArraySize(json_get(summary, "findings")) > 0)
-        return summary;
-    cJSON_Delete(summary);
-    return NULL;
+    for (size_t i = 0; i < result->untested.count; i++)
+        note_host(search, result->untested.at[i], !gpu, hosts);
 }
 
-/* NULL if there is no run to list there. */
-static cJSON *read_run(const char *folder, const struct history_filter *filter)
+static bool is_about_parts(const struct history_filter *filter)
+{
+    return filter->hosts.count > 0 || filter->gpu;
+}
+
+static void note_run(struct history_search *search, const struct result *result, const char *folder)
+{
+    const struct history_filter *filter = search->filter;
+    if (filter->pool && !streq(result->pool, filter->pool))
+        return;
+    struct saved_run *run = ARRAY_PUSH(search->runs, search->count);
+    run->summary = result_summary(result);
+    json_add_text(run->summary, "folder", folder);
+    if (is_about_parts(filter))
+        note_hosts(search, result, &run->hosts);
+}
+
+static void read_run(struct history_search *search, const char *folder)
 {
     char *path = run_source_find_result(folder);
-    cJSON *run = NULL;
-    if (path) {
-        struct error err;
-        struct run_source source = {0};
-        if (run_source_read(&source, path, &err) == 0)
-            run = summarize(&source.result, filter);
-        else
-            log_warn("%s", err.text);
-        run_source_close(&source);
-    }
-    if (run)
-        json_add_text(run, "folder", folder);
+    if (!path)
+        return;
+    struct error err;
+    struct run_source source = {0};
+    if (run_source_read(&source, path, &err) == 0)
+        note_run(search, &source.result, folder);
+    else
+        log_warn("%s", err.text);
+    run_source_close(&source);
     free(path);
-    return run;
+}
+
+static int read_runs(struct history_search *search, const char *folder, struct error *err)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return error_errno(err, "cannot read %s", folder);
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        char *path = xasprintf("%s/%s", folder, entry->d_name);
+        if (!streq(entry->d_name, "..") && !starts_with(entry->d_name, HIDDEN_PREFIX))
+            read_run(search, path);
+        free(path);
+    }
+    closedir(listing);
+    return 0;
 }
 
 static int compare_newest_first(const void *left, const void *right)
 {
-    const cJSON *a = *(cJSON *const *)left, *b = *(cJSON *const *)right;
-    return strcmp(json_text(b, "ended", ""), json_text(a, "ended", ""));
+    const struct saved_run *a = left, *b = right;
+    return strcmp(json_text(b->summary, "ended", ""), json_text(a->summary, "ended", ""));
+}
+
+/* Narrows the summary to the wanted parts. False if the run had none of them. */
+static bool narrow(const struct history_search *search, struct saved_run *run)
+{
+    const struct history_filter *filter = search->filter;
+    struct strings hosts = {0};
+    for (size_t i = 0; i < run->hosts.count; i++)
+        if (!filter->hosts.count ||
+            host_set_match(&search->wanted, run->hosts.at[i], &search->known).host)
+            strings_add(&hosts, run->hosts.at[i]);
+    bool any = hosts.count > 0;
+    if (any)
+        result_narrow_summary(run->summary, &hosts, filter->gpu);
+    strings_free(&hosts);
+    return any;
+}
+
+static void list_runs(struct history_search *search, cJSON *runs)
+{
+    if (search->runs)
+        qsort(search->runs, search->count, sizeof *search->runs, compare_newest_first);
+    int left = search->filter->limit;
+    for (size_t i = 0; left > 0 && i < search->count; i++) {
+        if (is_about_parts(search->filter) && !narrow(search, &search->runs[i]))
+            continue;
+        json_add(runs, NULL, json_copy(search->runs[i].summary));
+        left--;
+    }
+}
+
+/* Fails for an ambiguous name, and adds `near` if no run has any of the hosts. */
+static int check_names(const struct history_search *search, cJSON *reply, struct error *err)
+{
+    struct strings found = {0}, known = {0};
+    int status = hostlist_select(&search->filter->hosts, &search->known, &found, err);
+    MAP_FOREACH(entry, &search->known.names)
+        strings_add(&known, ((const struct host_name *)map_value(entry))->text);
+    if (found.count == 0)
+        hostlist_add_near(reply, &search->filter->hosts, &known);
+    strings_free(&found);
+    strings_free(&known);
+    return status;
 }
 
 cJSON *history_read(const char *folder, const struct history_filter *filter, struct error *err)
 {
-    DIR *listing = opendir(folder);
-    if (!listing) {
-        error_errno(err, "cannot read %s", folder);
-        return NULL;
+    struct history_search search = {.filter = filter};
+    for (size_t i = 0; i < filter->hosts.count; i++)
+        host_set_add(&search.wanted, filter->hosts.at[i].name);
+    cJSON *reply = json_object();
+    if (read_runs(&search, folder, err) == 0 && check_names(&search, reply, err) == 0) {
+        list_runs(&search, json_add_array(reply, "runs"));
+    } else {
+        cJSON_Delete(reply);
+        reply = NULL;
     }
-    cJSON **found = NULL;
-    size_t count = 0;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        char *path = xasprintf("%s/%s", folder, entry->d_name);
-        bool skipped = streq(entry->d_name, "..") || starts_with(entry->d_name, HIDDEN_PREFIX);
-        cJSON *run = skipped ? NULL : read_run(path, filter);
-        if (run)
-            *ARRAY_PUSH(found, count) = run;
-        free(path);
+    for (size_t i = 0; i < search.count; i++) {
+        cJSON_Delete(search.runs[i].summary);
+        strings_free(&search.runs[i].hosts);
     }
-    closedir(listing);
-
-    if (found)
-        qsort(found, count, sizeof(cJSON *), compare_newest_first);
-    cJSON *runs = json_array();
-    for (size_t i = 0; i < count; i++) {
-        if (i < (size_t)filter->limit)
-            json_add(runs, NULL, found[i]);
-        else
-            cJSON_Delete(found[i]);
-    }
-    free(found);
-    return runs;
+    free(search.runs);
+    host_set_free(&search.wanted, NULL);
+    host_set_free(&search.known, NULL);
+    return reply;
 }

@@ -10,14 +10,15 @@
 
 struct runs_options {
     struct history_filter filter;
+    const char *hosts;
     bool json;
     struct client_options client;
 };
 
 #define FIELD(name) .offset = offsetof(struct runs_options, name)
 static const struct option_spec specs[] = {
-    {"host", .kind = OPTION_TEXT, FIELD(filter.host), .argument = "NAME",
-     .help = "the runs that this host was in, and the findings against it"},
+    {"host", .kind = OPTION_TEXT, FIELD(hosts), .argument = "HOSTLIST",
+     .help = "the runs that these hosts were in, and the findings against them"},
     {"gpu", .kind = OPTION_TEXT, FIELD(filter.gpu), .argument = "UUID",
      .help = "the same for a GPU"},
     {"limit", .kind = OPTION_INT, FIELD(filter.limit), .argument = "N", .min = 1,
@@ -81,19 +82,21 @@ static cJSON *ask_daemon(const struct runs_options *options, int *status)
     cJSON *request = json_object();
     json_add_text(request, "type", "runs");
     json_add_integer(request, "limit", options->filter.limit);
-    if (options->filter.host)
-        json_add_text(request, "host", options->filter.host);
+    struct strings hosts = {0};
+    for (size_t i = 0; i < options->filter.hosts.count; i++)
+        strings_add(&hosts, options->filter.hosts.at[i].name);
+    if (hosts.count > 0)
+        hostlist_to_json(request, "host", &hosts);
+    strings_free(&hosts);
     if (options->filter.gpu)
         json_add_text(request, "gpu", options->filter.gpu);
     cJSON *reply = client_ask(&options->client, request, status);
-    cJSON *runs = cJSON_DetachItemFromObjectCaseSensitive(reply, "runs");
-    cJSON_Delete(reply);
     /* The daemon hands out summaries as they were stored, some from before `avoid`. */
     cJSON *summary;
-    cJSON_ArrayForEach(summary, runs)
+    cJSON_ArrayForEach(summary, json_get(reply, "runs"))
         if (cJSON_IsObject(summary) && !json_get(summary, "avoid"))
             json_add_text(summary, "avoid", json_text(summary, "exclude", ""));
-    return runs;
+    return reply;
 }
 
 static cJSON *read_folder(const struct runs_options *options, const char *folder, int *status)
@@ -101,9 +104,43 @@ static cJSON *read_folder(const struct runs_options *options, const char *folder
     struct error err;
     struct history_filter filter = options->filter;
     filter.pool = options->client.pool;
-    cJSON *runs = history_read(folder, &filter, &err);
-    *status = runs ? EXIT_PASS : cli_fail(EXIT_USAGE, &err);
-    return runs;
+    cJSON *reply = history_read(folder, &filter, &err);
+    *status = reply ? EXIT_PASS : cli_fail(EXIT_USAGE, &err);
+    return reply;
+}
+
+static void print_reply(const cJSON *reply, const struct runs_options *options)
+{
+    const cJSON *runs = json_get(reply, "runs");
+    const char *near = json_text(reply, "near", NULL);
+    if (options->json)
+        cli_print_json(runs);
+    else if (cJSON_GetArraySize(runs) > 0)
+        print_runs(runs);
+    if (near)
+        log_info("no run found, but there are runs with %s", near);
+    else if (!options->json && cJSON_GetArraySize(runs) == 0)
+        log_info("no run found");
+    if (cJSON_GetArraySize(runs) == options->filter.limit)
+        log_info("these are the latest %d; --limit lists more, if there are any",
+                 options->filter.limit);
+}
+
+static int list_runs(struct runs_options *options, const char *folder)
+{
+    struct error err;
+    if (options->hosts &&
+        hostlist_load(options->hosts, HOSTLIST_ANY_SLOTS, &options->filter.hosts, &err) < 0) {
+        error_wrap(&err, "--host");
+        return cli_fail(EXIT_USAGE, &err);
+    }
+    int status;
+    cJSON *reply = folder ? read_folder(options, folder, &status) : ask_daemon(options, &status);
+    if (json_get(reply, "runs"))
+        print_reply(reply, options);
+    cJSON_Delete(reply);
+    hostlist_free(&options->filter.hosts);
+    return status;
 }
 
 int runs_command(int argc, char **argv)
@@ -122,18 +159,7 @@ int runs_command(int argc, char **argv)
     int status;
     if (!cli_parse(&line, argc, argv, &operands, &status))
         return status;
-    cJSON *runs = operands.count ? read_folder(&options, operands.at[0], &status)
-                                 : ask_daemon(&options, &status);
-    if (runs && options.json)
-        cli_print_json(runs);
-    else if (cJSON_GetArraySize(runs) > 0)
-        print_runs(runs);
-    else if (runs)
-        log_info("no run found");
-    if (cJSON_GetArraySize(runs) == options.filter.limit)
-        log_info("these are the latest %d; --limit lists more, if there are any",
-                 options.filter.limit);
-    cJSON_Delete(runs);
+    status = list_runs(&options, operands.count ? operands.at[0] : NULL);
     strings_free(&operands);
     return status;
 }

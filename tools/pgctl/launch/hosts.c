@@ -3,6 +3,7 @@
  * pdsh passes nothing to a remote command's standard input, which is where the key must go. So its
  * exec module runs the relay below once for each host; without pdsh, we do. After the key, that
  * input stays open as a lifeline: when it ends, the remote shell ends its worker. */
+#include <ctype.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -54,15 +55,55 @@ static char *remote_command(const struct launch *launch, int ranks)
     return buf_take(&command);
 }
 
-static void add_variables(struct strings *variables, const struct launch *launch, int ranks)
+/* Hosts that are started with the same commands. */
+struct host_group {
+    int ranks;
+    char *ssh;
+    struct strings hosts;
+};
+
+/* Where ssh's own options begin in a command such as "env X=1 /usr/bin/ssh -l root". A wrapper of
+ * another name gets options at its end. */
+static size_t find_ssh_options(const char *command)
 {
+    char quote = '\0';
+    for (const char *word = command, *at = command;; at++) {
+        if (*at && (quote ? *at == quote : *at == '\'' || *at == '"'))
+            quote = quote ? '\0' : *at;
+        if (*at && (quote || !isblank((unsigned char)*at)))
+            continue;
+        bool is_ssh = at - word >= 3 && starts_with(at - 3, "ssh") &&
+                      (at - 3 == word || at[-4] == '/') && !memchr(word, '=', (size_t)(at - word));
+        if (is_ssh || !*at)
+            return (size_t)(at - command);
+        word = at + 1;
+    }
+}
+
+/* Of two values ssh takes the first. So the host's come first, then the user's, and then ours. */
+static char *ssh_command(const struct launch *launch, const struct hostlist_entry *host)
+{
+    const char *given = launch->options->ssh ? launch->options->ssh : "ssh";
     const char *extra = getenv("PDSH_SSH_ARGS_APPEND");
-    char *remote = remote_command(launch, ranks);
+    size_t program = find_ssh_options(given);
+    struct buf command = {0};
+    buf_append(&command, given, program);
+    if (host->user)
+        buf_printf(&command, " -l %s", host->user);
+    if (host->port)
+        buf_printf(&command, " -p %d", host->port);
+    buf_printf(&command, "%s %s -T -x -o BatchMode=yes -o ConnectTimeout=20", given + program,
+               extra ? extra : "");
+    return buf_take(&command);
+}
+
+static void add_variables(struct strings *variables, const struct launch *launch,
+                          const struct host_group *group)
+{
+    char *remote = remote_command(launch, group->ranks);
     strings_addf(variables, KEY_VARIABLE "=%s", launch->key);
     strings_addf(variables, REMOTE_VARIABLE "=%s", remote);
-    /* Of two values ssh takes the first, so the user's come before ours. */
-    strings_addf(variables, SSH_VARIABLE "=%s %s -T -x -o BatchMode=yes -o ConnectTimeout=20",
-                 launch->options->ssh ? launch->options->ssh : "ssh", extra ? extra : "");
+    strings_addf(variables, SSH_VARIABLE "=%s", group->ssh);
     free(remote);
 }
 
@@ -111,40 +152,49 @@ static int start_without_pdsh(struct launch *launch, const struct strings *hosts
     return 0;
 }
 
-static int ranks_of(const struct launch *launch, size_t host)
+static int start_group(struct launch *launch, const struct host_group *group, struct error *err)
 {
-    return launch->options->ranks ? launch->options->ranks : launch->hosts.at[host].slots;
-}
-
-/* Starts every host that is to have `ranks`. */
-static int start_alike(struct launch *launch, int ranks, struct error *err)
-{
-    struct strings hosts = {0}, variables = {0};
+    const struct strings *hosts = &group->hosts;
+    struct strings variables = {0};
     bool use_pdsh = child_is_on_path("pdsh");
-    for (size_t i = 0; i < launch->hosts.count; i++) {
-        if (ranks_of(launch, i) != ranks)
-            continue;
-        strings_add(&hosts, launch->hosts.at[i].name);
-        /* pdsh takes a colon for the end of a module's name, even in an IPv6 address. */
-        use_pdsh &= !strchr(launch->hosts.at[i].name, ':');
-    }
-    add_variables(&variables, launch, ranks);
-    int status = (use_pdsh ? start_with_pdsh : start_without_pdsh)(launch, &hosts, &variables, err);
-    strings_free(&hosts);
+    /* pdsh takes a colon for the end of a module's name, even in an IPv6 address. */
+    for (size_t i = 0; i < hosts->count; i++)
+        use_pdsh &= !strchr(hosts->at[i], ':');
+    add_variables(&variables, launch, group);
+    int status = (use_pdsh ? start_with_pdsh : start_without_pdsh)(launch, hosts, &variables, err);
     strings_free(&variables);
     return status;
 }
 
+static void add_to_group(struct map *groups, const struct launch *launch,
+                         const struct hostlist_entry *host)
+{
+    int ranks = launch->options->ranks ? launch->options->ranks : host->slots;
+    char *key = xasprintf("%d %d %s", ranks, host->port, host->user ? host->user : "");
+    struct host_group *group = map_get_text(groups, key);
+    if (!group) {
+        group = xcalloc(1, sizeof *group);
+        *group = (struct host_group){ranks, ssh_command(launch, host)};
+        map_put_text(groups, key, group);
+    }
+    strings_add(&group->hosts, host->name);
+    free(key);
+}
+
 static int start(struct launch *launch, struct error *err)
 {
-    struct map started = {0};
+    struct map groups = {0};
+    for (size_t i = 0; i < launch->hosts.count; i++)
+        add_to_group(&groups, launch, &launch->hosts.at[i]);
     int status = 0;
-    for (size_t i = 0; status == 0 && i < launch->hosts.count; i++) {
-        int ranks = ranks_of(launch, i);
-        if (!map_put(&started, &ranks, sizeof ranks, launch))
-            status = start_alike(launch, ranks, err);
+    MAP_FOREACH(entry, &groups) {
+        struct host_group *group = map_value(entry);
+        if (status == 0)
+            status = start_group(launch, group, err);
+        free(group->ssh);
+        strings_free(&group->hosts);
     }
-    map_clear(&started, NULL);
+    map_clear(&groups, free);
     return status;
 }
 

@@ -50,7 +50,8 @@ static int start(struct launch *launch, const struct launch_order *order, struct
                  struct error *err)
 {
     const char *hosts = launch->options->hosts;
-    if (hosts && hostlist_load(hosts, &launch->hosts, err) < 0)
+    int most_slots = launch->options->ranks ? HOSTLIST_ANY_SLOTS : MAX_RANKS_PER_WORKER;
+    if (hosts && hostlist_load(hosts, most_slots, &launch->hosts, err) < 0)
         return error_wrap(err, "--hosts");
     if (open_channels(launch, err) < 0)
         return -1;

@@ -1,0 +1,173 @@
+/* Recognises a table's heading by the name of its column of hosts. */
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "proto/plan/hostfile/internal.h"
+
+/* Of the columns that may hold the hosts, the first kind here is taken. */
+enum column_role {
+    ROLE_NODELIST,
+    ROLE_HOSTNAME,
+    ROLE_HOST,
+    ROLE_NODE,
+    ROLE_SERVER,
+    ROLE_NAME,
+    ROLE_QUALIFIED, /* "GPU host", "BMC hostname" */
+    ROLE_ADDRESS,
+
+    ROLE_SLOTS,
+    ROLE_SSH_USER,
+    ROLE_SSH_PORT,
+    ROLE_USER,
+    ROLE_PORT,
+    ROLE_OTHER,
+    ROLE_COUNT,
+};
+
+/* In lower case, without blanks and punctuation. */
+static const char *const role_names[ROLE_COUNT] = {
+    [ROLE_NODELIST] = " nodelist hostlist ",
+    [ROLE_HOSTNAME] = " hostname hostnames nodename nodenames ",
+    [ROLE_HOST] = " host hosts ",
+    [ROLE_NODE] = " node nodes nodehost fqdn dnsname servername machinename computername ",
+    [ROLE_SERVER] = " server servers machine machines computer computers instance system ",
+    [ROLE_NAME] = " name names instancename systemname devicename ",
+    [ROLE_ADDRESS] = " ip ips ipv4 ipv6 ipaddress ipaddr address addr nodeaddr privateip ",
+    [ROLE_SLOTS] = " slots ranks ",
+    [ROLE_SSH_USER] = " sshuser sshusername ",
+    [ROLE_SSH_PORT] = " sshport ",
+    [ROLE_USER] = " user username ",
+    [ROLE_PORT] = " port ",
+};
+
+static enum column_role role_by_name(const char *text)
+{
+    char key[32] = " ";
+    size_t length = 1;
+    for (; *text && *text != '(' && length < sizeof key - 2; text++)
+        if (isalnum((unsigned char)*text))
+            key[length++] = (char)tolower((unsigned char)*text);
+    key[length] = ' ';
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (role_names[role] && strstr(role_names[role], key))
+            return role;
+    return ROLE_OTHER;
+}
+
+static enum column_role role_of(const char *heading)
+{
+    enum column_role role = role_by_name(heading);
+    const char *last_word = strrchr(heading, ' ');
+    if (role == ROLE_OTHER && last_word && role_by_name(last_word) <= ROLE_NODE)
+        return ROLE_QUALIFIED;
+    return role;
+}
+
+bool host_heading_is_certain(const char *word)
+{
+    return cell_is(word, CELL_WORD) && !strpbrk(word, "-.") && role_by_name(word) <= ROLE_HOSTNAME;
+}
+
+/* Between blanks, "Node Name" and "IP Address" are still one heading each. */
+static void join_two_word_headings(struct host_row *row)
+{
+    for (int i = 0; i + 1 < row->count; i++) {
+        struct host_cell *cell = &row->at[i], *next = cell + 1;
+        char *joined = xasprintf("%s %s", cell->text, next->text);
+        bool adjacent = next->offset == cell->offset + strlen(cell->text) + 1;
+        if (adjacent && cell_is(joined, CELL_WORD) && role_by_name(joined) != ROLE_OTHER) {
+            text_replace(&cell->text, joined);
+            free(next->text);
+            memmove(next, next + 1, (size_t)(--row->count - i - 1) * sizeof *next);
+        }
+        free(joined);
+    }
+}
+
+/* A line of data may hold a word such as "node" too, but then it also holds a host or a value. */
+static bool holds_data(const struct host_row *row, char delimiter)
+{
+    bool named = false;
+    for (int i = 0; i < row->count; i++) {
+        const char *text = row->at[i].text;
+        enum column_role role = role_of(text);
+        /* After a clear name, a spreadsheet may have any other: hostname,eth0,ib0. */
+        unsigned data = CELL_ADDRESS | (named && delimiter != ' ' ? 0 : CELL_NAME | CELL_NUMBER);
+        bool unknown = role == ROLE_OTHER || role == ROLE_QUALIFIED;
+        if ((unknown && cell_first_kind(text) & data) || strchr(text, '='))
+            return true;
+        named |= role <= ROLE_ADDRESS;
+    }
+    return false;
+}
+
+/* `of_role` has each role's first column. */
+static struct host_layout lay_out(const struct host_row *row, const int *of_role,
+                                  enum column_role best)
+{
+    /* Among other columns, "user" may be an owner and "port" a switch's. */
+    bool for_login = of_role[ROLE_OTHER] == NO_COLUMN;
+    struct host_layout layout = {
+        .columns = row->count,
+        .host = of_role[best],
+        .address = of_role[ROLE_ADDRESS],
+        .slots = of_role[ROLE_SLOTS],
+        .user = MAX_OF(of_role[ROLE_SSH_USER], for_login ? of_role[ROLE_USER] : NO_COLUMN),
+        .port = MAX_OF(of_role[ROLE_SSH_PORT], for_login ? of_role[ROLE_PORT] : NO_COLUMN),
+        .host_offset = row->at[of_role[best]].offset,
+        .heading = best <= ROLE_HOST ? HEADING_CERTAIN : HEADING_LIKELY,
+    };
+    const char *name = row->at[layout.host].text;
+    bool alone = row->count == 1 && !row->padded;
+    if (alone && best == ROLE_SERVER && islower((unsigned char)*name) &&
+        name[strlen(name) - 1] != 's')
+        layout.heading = HEADING_DOUBTFUL;
+    return layout;
+}
+
+static int read_row(struct host_parser *parser, const struct host_row *row,
+                    struct host_layout *layout)
+{
+    int of_role[ROLE_COUNT], second[ROLE_COUNT];
+    for (int role = 0; role < ROLE_COUNT; role++)
+        of_role[role] = second[role] = NO_COLUMN;
+    enum column_role best = ROLE_OTHER;
+    for (int i = row->count - 1; i >= 0; i--) {
+        enum column_role role = role_of(row->at[i].text);
+        second[role] = of_role[role];
+        of_role[role] = i;
+        best = MIN_OF(best, role);
+    }
+    if (best > ROLE_ADDRESS)
+        return 0;
+    if (second[best] != NO_COLUMN && best != ROLE_ADDRESS)
+        return error_set(parser->err, "the hosts could be under \"%.80s\" or \"%.80s\"; rename one",
+                         row->at[of_role[best]].text, row->at[second[best]].text);
+    *layout = lay_out(row, of_role, best);
+    return 0;
+}
+
+static char find_delimiter(const char *line)
+{
+    /* A quoted heading may hold any of them, so what follows its quote comes first. */
+    const char *quote = line[0] == '"' ? strchr(line + 1, '"') : NULL;
+    if (quote && quote[1] && strchr(DELIMITERS, quote[1]))
+        return quote[1];
+    for (const char *delimiter = DELIMITERS; *delimiter; delimiter++)
+        if (strchr(line, *delimiter))
+            return *delimiter;
+    return ' ';
+}
+
+int host_heading_read(struct host_parser *parser, const char *line, struct host_layout *layout)
+{
+    char delimiter = find_delimiter(line);
+    struct host_row row = host_row_split(line, delimiter);
+    if (delimiter == ' ')
+        join_two_word_headings(&row);
+    *layout = (struct host_layout){0};
+    int status = holds_data(&row, delimiter) ? 0 : read_row(parser, &row, layout);
+    layout->delimiter = delimiter;
+    host_row_free(&row);
+    return status;
+}

@@ -1,0 +1,130 @@
+/* Reading what users give as a list of hosts. Text becomes items without touching any file
+ * (parse.c), and load.c follows the items that name files and makes the hosts of the rest. */
+#pragma once
+
+#include "proto/plan/hostlist.h"
+
+#define BLANKS " \t\f\v"
+#define DELIMITERS "\t;|," /* of cells, the least likely to be within one first */
+#define DIGITS "0123456789"
+
+enum {
+    MOST_HOST_ITEMS = 16 * HOSTLIST_MAX_HOSTS, /* lines, words, and names with their repeats */
+    MOST_CELLS = 1024,
+    NO_COLUMN = -1,
+};
+
+/* What one word or row says. */
+struct host_item {
+    enum {
+        ITEM_HOSTS,
+        ITEM_FILE,
+        ITEM_CARET, /* ^NAME in a file: a file to pdsh's users, an exclusion to Open MPI's */
+    } kind;
+    bool excluded;
+    struct hostlist_entry entry; /* its name is a pattern, or a path */
+    size_t line;
+};
+
+struct host_parser {
+    struct host_item *items;
+    size_t count;
+    bool in_file;
+    size_t line; /* being read, and after a failure the one at fault */
+    struct error *err;
+};
+
+/* parse.c */
+int hostfile_parse(struct host_parser *parser, const char *text);
+void hostfile_parser_free(struct host_parser *parser);
+
+/* lines.c: the lines that say something. */
+struct host_line {
+    char *whole;
+    char *text;     /* without its comment */
+    char *included; /* the path after #include, or NULL */
+    size_t number;
+    bool instructs; /* it includes or excludes, which a line may do in any kind of file */
+};
+
+struct host_lines {
+    struct host_line *at;
+    size_t count;
+};
+
+int host_lines_split(struct host_parser *parser, const char *text, struct host_lines *lines);
+void host_lines_free(struct host_lines *lines);
+
+/* cells.c: what text looks like. */
+enum cell_kind {
+    CELL_NUMBER = 1 << 0,
+    CELL_STATE = 1 << 1, /* of a node in Slurm */
+    CELL_OTHER = 1 << 2, /* no host can have this name */
+    CELL_WORD = 1 << 3,  /* login: a host, or just a word */
+    CELL_NAME = 1 << 4,  /* gpu01, gpu[01-04] */
+    CELL_ADDRESS = 1 << 5,
+
+    CELL_SURE_HOST = CELL_NAME | CELL_ADDRESS,
+    CELL_ANY_HOST = CELL_SURE_HOST | CELL_WORD,
+};
+
+struct host_row {
+    struct host_cell {
+        char *text;
+        size_t offset;
+    } * at;
+    int count;   /* up to the last that is filled, and at most MOST_CELLS */
+    bool padded; /* empty ones followed */
+};
+
+/* A blank as the delimiter stands for any run of them. */
+struct host_row host_row_split(const char *line, char delimiter);
+/* "" if there is no such cell. */
+const char *host_row_cell(const struct host_row *row, int column);
+void host_row_free(struct host_row *row);
+/* The kinds of all the words in `text`, or of the first; 0 if there is none. */
+unsigned cell_kinds(const char *text);
+unsigned cell_first_kind(const char *text);
+/* Whether it has words, and only of these kinds. */
+bool cell_is(const char *text, unsigned kinds);
+/* What the names of one series share: gpu01 and GPU[02-03] both have the shape gpu#. */
+void cell_shape(const char *text, char shape[HOST_NAME_SIZE]);
+
+/* words.c: the syntax of pdsh, Open MPI and Hydra. */
+int host_words_read(struct host_parser *parser, const char *line);
+/* Sets an option, such as "slots", for the items from `first` on. */
+int host_words_set(struct host_parser *parser, size_t first, const char *name, const char *value);
+int host_words_add_file(struct host_parser *parser, const char *path, bool excluded);
+
+/* Where a table has what. */
+struct host_layout {
+    char delimiter;
+    int columns;
+    int host, address, slots, user, port; /* each may be NO_COLUMN, except the first */
+    size_t host_offset;                   /* of its heading in the line */
+    enum {
+        HEADING_NONE,
+        HEADING_DOUBTFUL, /* "server" alone */
+        HEADING_LIKELY,
+        HEADING_CERTAIN, /* even in the middle of a file */
+    } heading;
+};
+
+/* heading.c. `heading` is HEADING_NONE if the line is none. */
+int host_heading_read(struct host_parser *parser, const char *line, struct host_layout *layout);
+/* Whether no host would have this name, since it says that hosts follow. */
+bool host_heading_is_certain(const char *word);
+
+/* columns.c: for lines without a heading. 1 if they are a table, 0 if they are not, or -1. */
+int host_columns_infer(struct host_parser *parser, const struct host_lines *lines,
+                       struct host_layout *layout);
+
+/* rows.c */
+int host_rows_read(struct host_parser *parser, const struct host_line *line,
+                   const struct host_layout *layout);
+
+/* etc_hosts.c */
+bool etc_hosts_is_entry(const char *line);
+/* Whether some entry is for another machine. */
+bool etc_hosts_reaches_out(const struct host_lines *lines);
+int etc_hosts_read(struct host_parser *parser, const char *line, bool skip_loopback);

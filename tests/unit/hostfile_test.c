@@ -1,0 +1,347 @@
+#include "tests/unit/unit.h"
+
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proto/plan/hostlist.h"
+
+#define BOM "\xef\xbb\xbf"
+
+static char folder[] = "/tmp/hostfile-XXXXXX";
+
+static void write_file(const char *path, const char *text)
+{
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    fputs(text, file);
+    assert_int_equal(fclose(file), 0);
+}
+
+/* "user@name*slots/port" for each host in order, or "error: " and the message. */
+static char *load(const char *argument)
+{
+    struct hostlist hosts;
+    struct error err;
+    if (hostlist_load(argument, MAX_RANKS_PER_WORKER, &hosts, &err) < 0)
+        return xasprintf("error: %s", err.text);
+    struct buf out = {0};
+    for (size_t i = 0; i < hosts.count; i++) {
+        const struct hostlist_entry *host = &hosts.at[i];
+        buf_printf(&out, "%s%s%s%s", i ? " " : "", host->user ? host->user : "",
+                   host->user ? "@" : "", host->name);
+        if (host->slots)
+            buf_printf(&out, "*%d", host->slots);
+        if (host->port)
+            buf_printf(&out, "/%d", host->port);
+    }
+    hostlist_free(&hosts);
+    return buf_take(&out);
+}
+
+/* An `expected` that starts with "!" is part of the error. */
+static bool gives(const char *argument, const char *shown, const char *expected)
+{
+    char *got = load(argument);
+    bool right = *expected == '!' ? starts_with(got, "error: ") && strstr(got, expected + 1)
+                                  : streq(got, expected);
+    if (!right)
+        print_error("%s\n  gives: %s\n  wanted: %s\n", shown, got, expected);
+    free(got);
+    return right;
+}
+
+static void check(const char *const cases[][2], size_t count, bool as_file)
+{
+    bool right = true;
+    for (size_t i = 0; i < count; i++) {
+        if (as_file)
+            write_file("f", cases[i][0]);
+        right &= gives(as_file ? "@f" : cases[i][0], cases[i][0], cases[i][1]);
+    }
+    assert_true(right);
+}
+
+static void arguments(void **state)
+{
+    static const char *const cases[][2] = {
+        {"gpu[1-2]:8,[fd00::2]:4,fd00::1,::1", "gpu1*8 gpu2*8 fd00::2*4 fd00::1 ::1"},
+        {"gpu01,GPU01,gpu01.example.,Gpu01.Example", "gpu01"},
+        {"gpu01.example,gpu01:8", "gpu01.example*8"},
+        {"n1.a,n1.b", "n1.a n1.b"},
+        {"10.0.0.1,10.0.0.2,fd00::1,FD00:0::1", "10.0.0.1 10.0.0.2 fd00::1"},
+        {"n1,n1.a,n1.b", "!n1 could be n1.a or n1.b"},
+        {"-N2,n[1-4].a,-n4.a,-n3.b", "n1.a n3.a"},
+        {"n1.a,n1.b,-n1", "!n1 could be n1.a or n1.b"},
+        {"n1,-n1", "!every host is excluded"},
+        {"ssh:ann@n[1-2],n3,bo@corp@n4,ssh:8", "ann@n1 ann@n2 n3 bo@corp@n4 ssh*8"},
+        {"host,node,idle,server", "host node idle server"},
+        {"1,2", "1 2"},
+        {"n1,8", "!\"8\" could be a host or a count"},
+        {"a:1,b:2222", "!if that is ssh's port, write 'b port=2222'"},
+        {"a:1,b port=2222,c", "a*1 b/2222 c"},
+        {"a;reboot", "!is not a host name"},
+        {"a,--oProxyCommand", "!is not a host name"},
+        {"ssh:-oProxyCommand@a", "!is not a user name"},
+        {"$(id)@a", "!is not a user name"},
+        {"a user=-F", "!is not a user name"},
+        {"a port=22;id", "!port"},
+        {"a port=65536", "!port"},
+        {"", "!no host is named"},
+        {"NODELIST STATE\nn1 idle", "n1"},
+    };
+    check(cases, COUNT_OF(cases), false);
+}
+
+static void launchers_files(void **state)
+{
+    static const char *const cases[][2] = {
+        {"# rack 1\r\n\r\na slots=8 max_slots=8 # new\r\nb[1-2]:4\n\tc#d\n", "a*8 b1*4 b2*4 c"},
+        {"a b, c\nd,e\n", "a b c d e"},
+        {"n1 n2\nn3 n4\n", "n1 n2 n3 n4"},
+        {"n1,n2\nn1,n3\n", "n1 n2 n3"},
+        {"gpu1 cpu1\ngpu2 cpu2\n", "gpu1 cpu1 gpu2 cpu2"},
+        {"login n1 n2\n", "login n1 n2"},
+        {"login\nn1\nserver\nnode\n", "login n1 server node"},
+        {"n1:8 n2:8\nn3:8 n4:8\n", "n1*8 n2*8 n3*8 n4*8"},
+        {"n1 slots = 8\nn2 cpu= 4 max-slots =8\nn3 count=2 port=2222 username=ann\n",
+         "n1*8 n2*4 ann@n3*2/2222"},
+        {"ann@n1 slots=2\nbo@10.0.0.2 slots=2\n", "ann@n1*2 bo@10.0.0.2*2"},
+        {"n1 // one\n/* n2\nn3 */\nn4 /* x */ slots=2\nn1\n", "n1 n4*2"},
+        {"n1:8 ifhn=10.1.0.1 binding=user:0,1 user=ann\nn2:8\n", "ann@n1*8 n2*8"},
+        {"-n3\nn[1-5]\n^n2\n^n9\n", "n1 n4 n5"},
+        {BOM "n1\n" BOM "n2\n", "n1 n2"},
+        {"n1\xc2\xa0n2\n", "n1 n2"},
+        {"n1\n#include the new ones later\n# include n2\n#includes\n", "n1"},
+        {"a\nb 8\n", "!f: line 2: \"8\" could be a host or a count"},
+        {"n1 8\nn2 8\n", "!f: line 1: \"8\" could be a host or a count"},
+        {"a:8\na:4\n", "!line 2: a has 8 slots in one place and 4 in another"},
+        {"ann@a\nbo@A\n", "!line 2: a has user ann in one place and bo in another"},
+        {"a port=1\na port=2\n", "!line 2: a has port 1 in one place and 2 in another"},
+        {"a\nb slots=384\n", "!f: line 2: b has 384 slots"},
+        {"a\nslots=8", "!line 2: slots=8 follows no host"},
+        {"a slot=8\n", "!did you mean \"slots\""},
+        {"n1,n2\nn3,n$4\n", "!line 2: \"n$4\" is not a host name"},
+        {"n1,n$2\n", "!line 1: \"n$2\" is not a host name"},
+        {"n1\n/* n2\n", "!line 2: a comment is never closed"},
+        {"Host n1\n  HostName 10.0.0.1\n", "!line 2"},
+        {"# nothing\n", "!f: no host is named"},
+    };
+    check(cases, COUNT_OF(cases), true);
+}
+
+static void output_of_sinfo(void **state)
+{
+    static const char *const cases[][2] = {
+        {"NODELIST\nn[1-2]\n", "n1 n2"},
+        {"HOSTNAMES\nn1\nn2\n", "n1 n2"},
+        {"PARTITION AVAIL  TIMELIMIT  NODES  STATE NODELIST\n"
+         "h100*        up 1-00:00:00      3  idle~ n[1-2],login\n"
+         "h100*        up 1-00:00:00      1 alloc# n3\n"
+         "empty      down   infinite      0    n/a \n",
+         "n1 n2 login n3"},
+        {"h100 up infinite 2 mix- n[1-2]\na100 up infinite 1 down* m1\nnone up 1:00 0 n/a\n",
+         "n1 n2 m1"},
+        {"PARTITION AVAIL  TIMELIMIT   NODES(A/I/O/T) NODELIST\nall* up infinite 0/2/0/2 n[1-2]\n",
+         "n1 n2"},
+        {"NODELIST   NODES PARTITION STATE \nn1  1  all* idle\nn1  1  h100 idle\nn2  1  all* "
+         "drng\n",
+         "n1 n2"},
+        {"n1 1 h100 idle\nn1 1 a100 idle\n", "n1"},
+        {"Tue Mar  3 09:05:00 2026\n"
+         "NODELIST NODES PARTITION STATE CPUS S:C:T MEMORY AVAIL_FE REASON\n"
+         "n1 1 all* idle 8 2:4:1 1000 (null) none\n"
+         "n2 1 all* drained 8 2:4:1 1000 a,b bad host, see #4\n",
+         "n1 n2"},
+        {"REASON               USER      TIMESTAMP           NODELIST\n"
+         "Not responding       slurm     2026-03-03T09:05:00 n[1-2]\n"
+         "fan                  root      2026-03-03T09:05:00 n3\n",
+         "n1 n2 n3"},
+        {"n1 idle\nn2 drain\nn3 idle#\nn4 mixed+planned\n", "n1 n2 n3 n4"},
+        {"n1 idle\n", "n1"},
+        {"a idle\nb drain\n", "a b"},
+        {"n[1-2],m1 idle\nn3 down*\n", "n1 n2 m1 n3"},
+        {"idle n1\nidle n2\n", "n1 n2"},
+        {"n1 batch*\nn1 debug\nn2 batch*\n", "n1 n2"},
+        {"batch n1\nbatch n2\n", "n1 n2"},
+        {"n1 gpu:8\nn2 gpu:8\n", "n1 n2"},
+        {"n1 gpu:h100:8(S:0-1)\nn2 (null)\n", "n1 n2"},
+        {"NODELIST|STATE\nn[1-2],m1|idle\n", "n1 n2 m1"},
+        {"n[1-2],m1|idle\nn3|drained\n", "n1 n2 m1 n3"},
+        {"n1 idle\nn2 idle\n-n2\n", "n1"},
+        {"NODELIST,STATE\nn1,m1,idle\n", "!line 2: this row has 3 cells and the heading 2"},
+        {"n1 idle\nn2 n3\n", "!line 1"},
+        {"n1 spare\nn2 new\n", "!line 1: the hosts could be in column 1, column 2 or both"},
+    };
+    check(cases, COUNT_OF(cases), true);
+}
+
+static void etc_hosts(void **state)
+{
+    static const char *const cases[][2] = {
+        {"10.0.0.1 n1 n1.example\n", "n1"},
+        {"127.0.0.1\tlocalhost\n127.0.1.1\thead\n::1 localhost ip6-loopback\nfe00::0 ip6-localnet\n"
+         "ff02::1 ip6-allnodes\n255.255.255.255 broadcasthost\nfe80::1%lo0 localhost\n"
+         "10.0.0.1\tn1.example n1 # new\nfd00::1 n1\n10.0.0.2 node\n",
+         "n1.example node"},
+        {"127.0.0.1 localhost\n127.0.0.2 a\n127.0.0.3 b\n", "a b"},
+        {"10.0.0.1 10.0.0.2\n10.0.0.3 10.0.0.4\n", "10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.4"},
+        {"10.0.0.1 idle\n10.0.0.2 down\n", "10.0.0.1 10.0.0.2"},
+        {"10.0.0.1 slots=2\n", "10.0.0.1*2"},
+        {"n1 10.0.0.1\nn2 10.0.0.2\n", "n1 n2"},
+        {"n1,10.0.0.1\n", "!the hosts could be in column 1, column 2 or both"},
+    };
+    check(cases, COUNT_OF(cases), true);
+}
+
+static void spreadsheets(void **state)
+{
+    static const char *const cases[][2] = {
+        {"host,gpus\nn1,8\nn2,8\n", "n1 n2"},
+        {"hostname\nalpha\nserver\n", "alpha server"},
+        {"\"Node Name\"\n\"n1\"\n\"n2\"\n", "n1 n2"},
+        {"Node Name   State\nn1          idle\n", "n1"},
+        {"sep=;\nRack;Host Name;Note\nr1;n1;a, b\n;;\nr1;n2;\"x;\ny \"\"z\"\"\"\n", "n1 n2"},
+        {"Host inventory,,\nExported 2026-03-03,,\n,,\n#,Host,IP\n1,n1,10.0.0.1\n2,,10.0.0.2\n"
+         ",Total,2\n",
+         "n1 10.0.0.2"},
+        {"GPU nodes\n\nip\tname\n10.0.0.1\tn1\t\n", "n1"},
+        {"Rack #,BMC hostname,Hostname,eth0\nrack #1,b1,n1,10.0.0.1\nRack 2,,,\nr2,b2,n2,\n",
+         "n1 n2"},
+        {"name,role\nalpha,server\nbeta,node\n", "alpha beta"},
+        {"host,slots,user,port\nn1,4,ann,2222\nn2,,,\n", "ann@n1*4/2222 n2"},
+        {"host,switch,port,user,ssh user\nn1,s1,17,Ann Lee,ann\n", "ann@n1"},
+        {BOM "host,gpus\nn1,8\n" BOM "gpus;host\n8;n2\n", "n1 n2"},
+        {"n1\nn2\nhostname\nn3\n", "n1 n2 n3"},
+        {"| Host | GPUs |\n|---|---|\n| n1 | 8 |\n", "n1"},
+        {"host,gpus\nn[1,3],8 # two, for now\n# n2,8\n", "n1 n3"},
+        {"n1 1 all* idle\nNODELIST STATE\nn2 idle\n", "n1 n2"},
+        {"Rack A,N1,8\nhost,gpus\nn2,8\n", "!line 1: \"Rack A,N1,8\" could be hosts or the title"},
+        {"n1,8\n", "n1"},
+        {"\"n1\";\"8\"\n\"n2\";\"8\"\n", "n1 n2"},
+        {"n1\t8\nn2\t8\n", "n1 n2"},
+        {"1,r1,n1,NVIDIA H100\n2,r1,n2,NVIDIA H100\n", "n1 n2"},
+        {"10.0.0.1,n1\n10.0.0.2,n2\n", "n1 n2"},
+        {"n1,\nn2,\n", "n1 n2"},
+        {"n1,r1,8\nn2,r2,8\n", "!line 1: the hosts could be in column 1, column 2 or both"},
+        {"host,host\nn1,n2\n", "!line 1: the hosts could be under"},
+        {"host,rack\nn1,r1\n,r2\n", "!line 3: this row has nothing in the column of hosts"},
+        {"host,gpus\n8,n1\n", "!line 2: \"8\" is in the column of hosts"},
+        {"host,note\nn1,\"open\nn2,\n", "!line 2: a quote is never closed"},
+        {"Asset,Model\nn1,H100\nn2,H100\n", "!line 1: \"Asset,Model\" could be hosts or a heading"},
+        {"Production cluster\nn1\nn2\n", "!line 1: \"Production cluster\" could be hosts or a"},
+        {"server\nclient\n", "!line 1: \"server\" could be a host or a heading"},
+        {"alpha\nhost,gpus\nn1,8\n", "!line 1: \"alpha\" could be hosts or the title"},
+        {"host,gpus\n", "!no host is named"},
+    };
+    check(cases, COUNT_OF(cases), true);
+}
+
+static void files_name_files(void **state)
+{
+    assert_int_equal(mkdir("d", 0700) | mkdir("d/sub", 0700) | mkfifo("d/pipe", 0600), 0);
+    write_file("d/all", "a\n#include sub/rack\n#include ./near # and this\n^table\n-^drained\n");
+    write_file("d/sub/rack", "b\n#include more\n-e\n");
+    write_file("d/more", "c\nd\n");
+    write_file("d/table", "host,gpus\ne,8\nf,8\n");
+    write_file("d/drained", "c\nd\n-d\n");
+    write_file("near", "g\n");
+    write_file("odd, name", "h\n");
+    write_file("empty", "# none today\n");
+    write_file("d/twice", "#include more\n#include more\n");
+    write_file("d/lacking", "a\n#include rack9\n");
+    write_file("d/caret", "n1\n^rack9\n");
+    write_file("d/loop", "#include loop2\n");
+    write_file("d/loop2", "#include loop\n");
+    write_file("d/waits", "#include pipe\n");
+    static const char *const cases[][2] = {
+        {"^d/all", "a b d g f"},
+        {"x,^d/more,@near,-c,-^empty", "x d g"},
+        {"@d/more,-@d/drained", "d"},
+        {"@odd, name", "h"},
+        {"@d/twice", "c d"},
+        {"@d/lacking", "!d/lacking: line 2: cannot read d/rack9"},
+        {"@d/caret", "!d/caret: line 2: cannot read d/rack9"},
+        {"@d/loop", "!d/loop includes itself"},
+        {"@d/waits", "!d/pipe is not a regular file"},
+    };
+    check(cases, COUNT_OF(cases), false);
+}
+
+static void includes_have_limits(void **state)
+{
+    for (int i = 0; i < 20; i++) {
+        char path[16], text[64];
+        snprintf(path, sizeof path, "deep%d", i);
+        snprintf(text, sizeof text, i < 19 ? "#include deep%1$d\n#include deep%1$d\n" : "n%d\n",
+                 i + 1);
+        write_file(path, text);
+    }
+    struct buf many = {0};
+    for (int i = 0; i < 17; i++)
+        buf_puts(&many, "n[1-65536]\n");
+    write_file("many", many.data);
+    buf_free(&many);
+    static const char *const cases[][2] = {
+        {"@deep10", "n20"},
+        {"@deep0", "!more than 16 deep"},
+        {"@deep5", "!more than 4096 files"},
+        {"@many", "!line 17: more than 1048576 names"},
+        {"n[1-65536],m", "!more than 65536 hosts"},
+    };
+    check(cases, COUNT_OF(cases), false);
+}
+
+static void a_file_without_its_at_sign_is_pointed_out(void **state)
+{
+    assert_int_equal(mkdir("gpu01", 0700) | mkdir("nodes", 0700), 0);
+    write_file("hosts.txt", "a\n");
+    write_file("rack1", "gpu[01-02]\n");
+    write_file("gpu02", "driver 550.54: ok\n");
+    write_file("gpu03", "gpu03 slots=8\n");
+    write_file("gpu04", "");
+    static const char *const cases[][2] = {
+        {"hosts.txt", "!write @hosts.txt"},
+        {"./rack1", "!write @./rack1"},
+        {"rack1", "!write @rack1"},
+        {"rack1,", "rack1"},
+        {"gpu01", "gpu01"},
+        {"nodes", "nodes"},
+        {"gpu02", "gpu02"},
+        {"gpu03", "gpu03"},
+        {"gpu04", "gpu04"},
+    };
+    check(cases, COUNT_OF(cases), false);
+}
+
+static int enter_folder(void **state)
+{
+    return mkdtemp(folder) ? chdir(folder) : -1;
+}
+
+static int remove_entry(const char *path, const struct stat *file, int kind, struct FTW *walk)
+{
+    return remove(path);
+}
+
+static int remove_folder(void **state)
+{
+    return nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(arguments),
+        cmocka_unit_test(launchers_files),
+        cmocka_unit_test(output_of_sinfo),
+        cmocka_unit_test(etc_hosts),
+        cmocka_unit_test(spreadsheets),
+        cmocka_unit_test(files_name_files),
+        cmocka_unit_test(includes_have_limits),
+        cmocka_unit_test(a_file_without_its_at_sign_is_pointed_out),
+    };
+    return cmocka_run_group_tests(tests, enter_folder, remove_folder);
+}
