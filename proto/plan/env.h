@@ -4,9 +4,6 @@
 
 #include "proto/util/error.h"
 
-/* Ends with NULL. */
-extern const char *const env_allowed[];
-
 int env_check(const char *name, const char *value, struct error *err);
 /* Whether a clean environment keeps this NCCL variable: those that select interfaces. */
 bool env_survives_cleaning(const char *name);

@@ -108,11 +108,12 @@ static int override(cJSON *source, const struct plan_overrides *overrides, struc
             cJSON_DeleteItemFromObjectCaseSensitive(step, "timeout");
     }
     for (size_t i = 0; i < overrides->assignment_count; i++) {
-        char *words = xstrdup(overrides->assignments[i]);
+        const char *assignment = overrides->assignments[i];
+        char *words = xstrdup(assignment);
         int status = assign(source, words, err);
         free(words);
         if (status < 0)
-            return error_wrap(err, "--set %s", overrides->assignments[i]);
+            return error_wrap(err, "--set %.*s", (int)strcspn(assignment, "="), assignment);
     }
     return 0;
 }

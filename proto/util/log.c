@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "proto/util/clock.h"
-#include "proto/util/text.h"
+#include "proto/util/mask.h"
 
 enum {
     THROTTLE_BURST = 20
@@ -27,14 +27,16 @@ __attribute__((format(printf, 2, 0))) static void emit(const char *level, const 
     char message[4096], stamp[CLOCK_TEXT_SIZE];
     vsnprintf(message, sizeof message, format, arguments);
 
-    struct buf line = {0};
+    struct buf line = {0}, masked = {0};
+    mask_message(message, &masked);
     if (stamp_lines)
         buf_printf(&line, "%s ", clock_format(clock_wall(), stamp));
     buf_printf(&line, "%s: %s", program_name, level);
-    text_append_printable(&line, message, strlen(message));
+    text_append_printable(&line, buf_text(&masked), masked.length);
     buf_puts(&line, "\n");
     fputs(line.data, stderr); /* in one write, so that processes do not interleave */
     buf_free(&line);
+    buf_free(&masked);
     errno = saved_errno;
 }
 

@@ -1,5 +1,5 @@
 /* Lines on standard error, safe from any thread. Control characters are escaped, so text from a
- * peer cannot drive the terminal or forge a line. */
+ * peer cannot drive the terminal or forge a line, and credentials that a line quotes are hidden. */
 #pragma once
 
 #include "proto/util/base.h"

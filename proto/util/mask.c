@@ -1,11 +1,40 @@
+/* A text is masked in three passes. The first marks the bytes of values by what stands around
+ * them, and learns those values. The second marks every secret, so also one that stood bare before
+ * it was named. The third replaces each run of marked bytes by its hash. */
 #include "proto/util/mask.h"
 
 #include <sodium.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/util/mask_lines.h"
+#include "proto/util/variables.h"
+
+enum {
+    HASH_BYTES = 4
+};
+
+/* Plug-ins use NCCL's prefix too. A value's further lines are hard to tell from other output. */
+static void learn_environment(struct mask *mask)
+{
+    for (char **variable = environ; *variable; variable++) {
+        const char *value = strchr(*variable, '=');
+        if (!value++)
+            continue;
+        char *name = xstrndup(*variable, (size_t)(value - 1 - *variable));
+        bool credential = variable_names_credential(name);
+        if (credential ||
+            ((starts_with(name, "NCCL_") || strchr(value, '\n')) && !variable_is_harmless(name)))
+            secrets_learn(&mask->secrets, value, strlen(value), credential);
+        free(name);
+    }
+}
 
 void mask_init(struct mask *mask, const char *key)
 {
     unsigned char fresh[MASK_KEY_TEXT_SIZE / 2];
     *mask = (struct mask){0};
+    learn_environment(mask);
     if (key) {
         text_copy(mask->key, sizeof mask->key, key);
         return;
@@ -16,20 +45,129 @@ void mask_init(struct mask *mask, const char *key)
 
 void mask_free(struct mask *mask)
 {
-    strings_free(&mask->secrets);
+    secrets_free(&mask->secrets);
 }
 
 void mask_add_secret(struct mask *mask, const char *secret)
 {
-    if (*secret && !strings_contain(&mask->secrets, secret))
-        strings_add(&mask->secrets, secret);
+    secrets_add(&mask->secrets, secret, strlen(secret));
+}
+
+static void append_hash(const char *key, const char *value, size_t length, struct buf *out)
+{
+    unsigned char hash[crypto_generichash_BYTES_MIN];
+    char digits[2 * HASH_BYTES + 1];
+    if (!*key) {
+        buf_puts(out, MASK_OPENING ">");
+        return;
+    }
+    crypto_generichash(hash, sizeof hash, (const unsigned char *)value, length,
+                       (const unsigned char *)key, strlen(key));
+    buf_printf(out, MASK_OPENING ":%s>", sodium_bin2hex(digits, sizeof digits, hash, HASH_BYTES));
+}
+
+static struct marks begin_marks(struct mask *mask, const char *text, size_t length)
+{
+    return (struct marks){text, xcalloc(length + 1, sizeof(bool)), &mask->secrets};
+}
+
+static struct marks mark_line(struct mask *mask, const char *text, enum mask_source source)
+{
+    struct marks marks = begin_marks(mask, text, strlen(text));
+    marks_scan_line(&marks, &(struct mask_line){text, text + strlen(text), source});
+    return marks;
+}
+
+/* Frees the marks. */
+static void append_marked(const struct mask *mask, struct marks *marks, size_t length,
+                          struct buf *out)
+{
+    const char *text = marks->text;
+    bool *hidden = marks->hidden;
+    secrets_mark(&mask->secrets, text, length, hidden);
+    for (size_t at = 0; at < length; at++)
+        if (text[at] == '<' || text[at] == '\n')
+            memset(hidden + at, false,
+                   text[at] == '\n' ? 1 : mask_token_length(text + at, text + length));
+    for (size_t at = 0, end = 0; at < length; at = end) {
+        while (end < length && hidden[end] == hidden[at])
+            end++;
+        if (hidden[at])
+            append_hash(mask->key, text + at, end - at, out);
+        else
+            buf_append(out, text + at, end - at);
+    }
+    free(hidden);
+}
+
+/* By what the text shows alone. */
+static void append_without_secrets(const char *key, const char *text, enum mask_source source,
+                                   struct buf *out)
+{
+    struct mask blank = {0};
+    text_copy(blank.key, sizeof blank.key, key);
+    struct marks marks = mark_line(&blank, text, source);
+    append_marked(&blank, &marks, strlen(text), out);
+    mask_free(&blank);
+}
+
+void mask_value(struct mask *mask, const char *name, const char *value, struct buf *out)
+{
+    size_t length = strlen(value);
+    if (variable_is_harmless(name) || mask_token_length(value, value + length) == length) {
+        append_without_secrets(mask->key, value, MASK_SHELL, out);
+        return;
+    }
+    secrets_learn(&mask->secrets, value, length, variable_names_credential(name));
+    append_hash(mask->key, value, length, out);
+}
+
+void mask_message(const char *text, struct buf *out)
+{
+    append_without_secrets("", text, MASK_OWN, out);
+}
+
+static enum mask_source source_of_argument(char *const *arguments, size_t index)
+{
+    const char *previous = index > 0 ? arguments[index - 1] : "";
+    bool for_shell = streq(previous, "--launcher") || streq(previous, "--ssh") ||
+                     starts_with(arguments[index], "--launcher=") ||
+                     starts_with(arguments[index], "--ssh=");
+    return for_shell ? MASK_SHELL : MASK_OWN;
 }
 
 void mask_command(struct mask *mask, const char *program, char *const *arguments, struct buf *out)
 {
+    struct marks *marks = NULL;
+    size_t count = 0;
+    for (size_t i = 0; arguments[i]; i++)
+        *ARRAY_PUSH(marks, count) = mark_line(mask, arguments[i], source_of_argument(arguments, i));
     buf_puts(out, program);
-    for (; *arguments; arguments++) {
+    for (size_t i = 0; i < count; i++) {
+        struct buf word = {0};
+        append_marked(mask, &marks[i], strlen(arguments[i]), &word);
         buf_puts(out, " ");
-        text_append_shell_word(out, *arguments);
+        text_append_shell_word(out, buf_text(&word));
+        buf_free(&word);
     }
+    free(marks);
+}
+
+void mask_stream_feed(struct mask_stream *stream, const char *lines, size_t length, struct buf *out)
+{
+    struct marks marks = begin_marks(stream->mask, lines, length);
+    marks_scan_output(&marks, length, &stream->unfinished);
+    append_marked(stream->mask, &marks, length, out);
+}
+
+void mask_stream_end(struct mask_stream *stream)
+{
+    marks_forget_unfinished(&stream->unfinished);
+}
+
+void mask_output(struct mask *mask, const char *text, size_t length, struct buf *out)
+{
+    struct mask_stream stream = {.mask = mask};
+    mask_stream_feed(&stream, text, length, out);
+    mask_stream_end(&stream);
 }

@@ -1,8 +1,12 @@
 /* Keeps credentials out of what is recorded. A value that is not known to be harmless is replaced
  * by a hash under a key of the run's own, which no result holds: equal values still compare equal
- * within the run, and a reader cannot test guesses against them. */
+ * within the run, and a reader cannot test guesses against them. Every value that a mask hides
+ * becomes one of its secrets, and what is hidden already stays as it is. docs/secrets.md has the
+ * rules. */
 #pragma once
 
+#include "proto/util/map.h"
+#include "proto/util/secrets.h"
 #include "proto/util/text.h"
 
 enum {
@@ -11,14 +15,30 @@ enum {
 
 struct mask {
     char key[MASK_KEY_TEXT_SIZE]; /* hexadecimal, as it travels in `submit` and `task` */
-    struct strings secrets;       /* struck wherever they stand */
+    struct secrets secrets;       /* struck wherever they stand */
 };
 
-/* With a new key if `key` is NULL. */
+/* With a new key if `key` is NULL. Its first secrets are the credentials in the environment. */
 void mask_init(struct mask *mask, const char *key);
 void mask_free(struct mask *mask);
 void mask_add_secret(struct mask *mask, const char *secret);
 
-/* Appends a command line as it may be recorded, quoted for a shell. `arguments` ends with NULL.
- * The values that it hides become secrets of `mask`. */
+/* Appends a variable's value as it may be recorded. That depends on the key, and on no secret. */
+void mask_value(struct mask *mask, const char *name, const char *value, struct buf *out);
+/* Appends a command line as it may be recorded, quoted for a shell. `arguments` ends with NULL. */
 void mask_command(struct mask *mask, const char *program, char *const *arguments, struct buf *out);
+/* Appends what another program printed. */
+void mask_output(struct mask *mask, const char *text, size_t length, struct buf *out);
+/* Appends one of pgstore's own messages, which may quote its arguments. It belongs to no run, so
+ * what is hidden gets no hash. */
+void mask_message(const char *text, struct buf *out);
+
+/* For output that comes a few whole lines at a time. Zeroed but for `mask` is its start. */
+struct mask_stream {
+    struct mask *mask;
+    struct map unfinished;
+};
+void mask_stream_feed(struct mask_stream *stream, const char *lines, size_t length,
+                      struct buf *out);
+/* Leaves it at its start again. */
+void mask_stream_end(struct mask_stream *stream);

@@ -9,11 +9,15 @@ proto_sources += files(
   'log.c',
   'map.c',
   'mask.c',
+  'mask_lines.c',
+  'mask_words.c',
   'options.c',
+  'secrets.c',
   'speed.c',
   'stats.c',
   'text.c',
   'units.c',
+  'variables.c',
   'version.c',
 )
 

@@ -17,6 +17,7 @@ unit_tests = {
   'hostfile': proto,
   'util': proto,
   'units': proto,
+  'mask': proto,
   'output': pgctl,
   'cpu_backend': worker,
   'pattern': worker,

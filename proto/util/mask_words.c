@@ -1,0 +1,358 @@
+/* One pass from left to right. What follows a name decides: NAME=VALUE, an option and its value,
+ * a header, or NCCL's report of a variable. The value of a harmless name is scanned in its turn,
+ * which finds the token in --export=ALL,TOKEN=x. A hidden value is skipped, and every look ahead
+ * ends where the next one could start, so the time is linear. */
+#include "proto/util/mask_words.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+#include "proto/util/variables.h"
+
+enum {
+    NAME_SIZE = 128,
+    HASH_DIGITS = 8,
+    LONGEST_NUMBER = 20,
+};
+
+struct line_scan {
+    struct marks *marks;
+    const struct mask_line *line;
+    const char *end;
+    char quote;      /* that the current word opened */
+    bool in_sshpass; /* whose -p takes a password */
+    struct open_value open;
+};
+
+struct scanned_name {
+    const char *start, *end;
+    char text[NAME_SIZE];
+};
+
+static bool is_one_of(char c, const char *set)
+{
+    return c && strchr(set, c);
+}
+
+static bool is_blank(char c)
+{
+    return !c || isspace((unsigned char)c);
+}
+
+static bool has_prefix(const char *at, const char *end, const char *prefix)
+{
+    return (size_t)(end - at) >= strlen(prefix) && strncasecmp(at, prefix, strlen(prefix)) == 0;
+}
+
+static const char *skip(const char *at, const char *end, const char *set)
+{
+    while (at < end && is_one_of(*at, set))
+        at++;
+    return at;
+}
+
+static void read_name(struct scanned_name *name, const char *at, const char *end)
+{
+    for (name->start = name->end = at; name->end < end && mask_is_name_character(*name->end);)
+        name->end++;
+    size_t length = MIN_OF((size_t)(name->end - at), sizeof name->text - 1);
+    memcpy(name->text, at, length);
+    name->text[length] = '\0';
+}
+
+bool mask_is_name_character(char c)
+{
+    return isalnum((unsigned char)c) || is_one_of(c, "_-.%");
+}
+
+size_t mask_token_length(const char *at, const char *end)
+{
+    if (at == end || *at != '<' || !has_prefix(at, end, MASK_OPENING))
+        return 0;
+    const char *close = at + strlen(MASK_OPENING);
+    if (end - close > HASH_DIGITS && *close == ':')
+        close = skip(close + 1, close + 1 + HASH_DIGITS, "0123456789abcdef");
+    return close < end && *close == '>' ? (size_t)(close + 1 - at) : 0;
+}
+
+void marks_hide(struct marks *marks, const char *start, const char *end, bool credential)
+{
+    if (start >= end || mask_token_length(start, end))
+        return;
+    memset(marks->hidden + (start - marks->text), true, (size_t)(end - start));
+    secrets_learn(marks->secrets, start, (size_t)(end - start), credential);
+}
+
+/* Whether ",NAME=" starts here. */
+static bool starts_next_variable(const char *at, const char *end)
+{
+    if (*at != ',')
+        return false;
+    const char *equals = skip(at + 1, end, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
+    return equals > at + 1 && equals < end && *equals == '=';
+}
+
+/* As a shell would read it, starting inside `*quote`. In a plain word, a quote with nothing after
+ * it closes one that was opened earlier in the line. */
+static const char *find_word_end(const char *at, const char *end, char *quote, bool in_list)
+{
+    bool plain = !*quote;
+    int parentheses = 0;
+    for (const char *start = at; at < end; at++) {
+        if (*at == '\\' && *quote != '\'' && at + 1 < end) {
+            at++;
+        } else if (*quote) {
+            *quote = (char)(*at == *quote ? 0 : *quote);
+        } else if (is_one_of(*at, "'\"`")) {
+            if (plain && at > start && (at + 1 == end || is_blank(at[1])))
+                break;
+            *quote = *at;
+            plain = false;
+        } else if (*at == '(' && at > start && at[-1] == '$') {
+            parentheses++;
+        } else if (parentheses > 0) {
+            parentheses -= *at == ')';
+        } else if (is_blank(*at) || (in_list && starts_next_variable(at, end))) {
+            break;
+        }
+    }
+    return at;
+}
+
+/* The quotes stay outside, so that a value has one hash however it was written. */
+const char *marks_hide_quoted(struct marks *marks, const char *start, const char *end,
+                              struct open_value *value)
+{
+    char opening = value->quote;
+    const char *word_end = find_word_end(start, end, &value->quote, false), *last = word_end;
+    value->exists = value->quote != 0;
+    while (!value->quote && last > start && is_one_of(last[-1], ";,:)]}"))
+        last--;
+    last = !value->quote && last > start && last[-1] == opening ? last - 1 : word_end;
+    marks_hide(marks, start, last, value->credential);
+    return word_end;
+}
+
+static const char *hide_quoted(struct line_scan *scan, const char *start, char quote,
+                               bool credential)
+{
+    scan->open = (struct open_value){.quote = quote, .credential = credential};
+    scan->quote = 0;
+    return marks_hide_quoted(scan->marks, start, scan->end, &scan->open);
+}
+
+static const char *hide_word(struct line_scan *scan, const char *at, bool credential, bool in_list)
+{
+    const char *end = scan->end;
+    if (has_prefix(at, end, "\\\"")) {
+        const char *close = memmem(at + 2, (size_t)(end - at - 2), "\\\"", 2);
+        marks_hide(scan->marks, at + 2, close ? close : end, credential);
+        return close ? close + 2 : end;
+    }
+    at += has_prefix(at, end, "$'");
+    if (at < end && is_one_of(*at, "'\""))
+        return hide_quoted(scan, at + 1, *at, credential);
+    char quote = 0;
+    const char *word_end = find_word_end(at, end, &quote, in_list);
+    bool punctuated = word_end > at && is_one_of(word_end[-1], ";,");
+    marks_hide(scan->marks, at, word_end - punctuated, credential);
+    return word_end;
+}
+
+static const char *hide_to_end(struct line_scan *scan, const char *at, bool credential)
+{
+    marks_hide(scan->marks, at, scan->end, credential);
+    scan->open = (struct open_value){.exists = true, .credential = credential};
+    return scan->end;
+}
+
+/* Such as 12, -1, 0x7f3a, 1.5, 4GB or (nil), with any punctuation after it. */
+static bool is_number(const char *at, const char *end)
+{
+    if (has_prefix(at, end, "(nil)"))
+        return true;
+    bool hexadecimal = has_prefix(at, end, "0x");
+    const char *digits = hexadecimal ? at + 2 : at + has_prefix(at, end, "-");
+    const char *limit = digits + MIN_OF(end - digits, LONGEST_NUMBER);
+    const char *after = skip(digits, limit, hexadecimal ? "0123456789abcdefABCDEF" : "0123456789.");
+    if (after == digits)
+        return false;
+    after += has_prefix(after, end, "GB") ? 2 : 0;
+    return after == end || is_blank(*after) || is_one_of(*after, ",;:)]}'\"");
+}
+
+static bool is_whole_line(const struct line_scan *scan, const struct scanned_name *name)
+{
+    return name->start == scan->line->listed &&
+           !memchr(name->end, ' ', (size_t)(scan->end - name->end));
+}
+
+/* `word` is the last part of the name, as in "step.env.WORD". */
+static bool may_show(const struct line_scan *scan, const struct scanned_name *name,
+                     const char *word, const char *value)
+{
+    enum mask_source source = scan->line->source;
+    bool capitals = !strpbrk(word, "abcdefghijklmnopqrstuvwxyz");
+    if (variable_is_harmless(word))
+        return true;
+    if (is_whole_line(scan, name))
+        return false;
+    if (variable_is_known_field(word))
+        return true;
+    if (variable_names_credential(word))
+        return false;
+    if (starts_with(name->text, "--"))
+        return true;
+    if (source == MASK_OWN) {
+        bool in_path = name->start > scan->line->start && name->start[-1] == '/';
+        return !capitals || in_path || has_prefix(value, scan->end, "VALUE");
+    }
+    bool is_field = name->text[0] == '-' || (source == MASK_OUTPUT && !capitals);
+    return is_field && is_number(value, scan->end);
+}
+
+static const char *scan_assignment(struct line_scan *scan, const struct scanned_name *name)
+{
+    const char *value = name->end + 1, *dot = strrchr(name->text, '.');
+    const char *word = dot && scan->line->source == MASK_OWN ? dot + 1 : name->text;
+    if (word[0] == '-' && word[1] && word[1] != '-' && word[2]) /* as in -oBatchMode=yes */
+        word += variable_is_harmless(word + 2) || variable_is_known_field(word + 2) ? 2 : 0;
+    if (mask_token_length(value, scan->end) || may_show(scan, name, word, value))
+        return value;
+
+    bool credential = variable_names_credential(word);
+    bool listed = name->start == scan->line->listed;
+    bool quoted = skip(value, MIN_OF(value + 2, scan->end), "$'\"") > value;
+    if (scan->quote)
+        return hide_quoted(scan, value, scan->quote, credential);
+    if ((listed || scan->line->traced) && !quoted)
+        return hide_to_end(scan, value, credential);
+    bool in_list = name->start > scan->line->start && is_one_of(name->start[-1], ",=");
+    const char *after = hide_word(scan, value, credential, in_list);
+    return listed && after < scan->end ? hide_to_end(scan, value, credential) : after;
+}
+
+/* Hydra's -genv NAME VALUE. */
+static const char *scan_name_and_value(struct line_scan *scan, const char *at)
+{
+    struct scanned_name name;
+    read_name(&name, at, scan->end);
+    const char *value = skip(name.end, scan->end, " \t");
+    if (value == name.end || variable_is_harmless(name.text))
+        return at;
+    return hide_word(scan, value, variable_names_credential(name.text), false);
+}
+
+static const char *scan_option(struct line_scan *scan, const struct scanned_name *name)
+{
+    const char *next = skip(name->end, scan->end, " \t");
+    if (scan->in_sshpass && starts_with(name->text, "-p")) {
+        scan->in_sshpass = false;
+        return hide_word(scan, name->text[2] ? name->start + 2 : next, true, false);
+    }
+    if (next == name->end || next == scan->end || *next == '-')
+        return name->end;
+    if (streq(name->text, "-genv") || streq(name->text, "-env"))
+        return scan_name_and_value(scan, next);
+    return variable_names_credential(name->text) ? hide_word(scan, next, true, false) : name->end;
+}
+
+/* Fewer names than suggest a credential: before a colon, prose has "key", and hosts their names. */
+static bool is_credential_label(const char *name)
+{
+    static const char *const endings[] = {
+        "password", "passwd",  "passphrase", "secret", "token",       "authorization",
+        "cookie",   "api-key", "api_key",    "apikey", "private_key", "access_key",
+    };
+    size_t length = strlen(name);
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (length >= strlen(endings[i]) &&
+            strcasecmp(name + length - strlen(endings[i]), endings[i]) == 0)
+            return true;
+    return false;
+}
+
+/* `Authorization: Basic X`, `"token": "X"` or `password = X`. */
+static const char *scan_label(struct line_scan *scan, const struct scanned_name *name)
+{
+    static const char *const schemes[] = {"Bearer ", "Basic ", "Token "};
+    const char *sign = skip(skip(name->end, scan->end, "'\""), scan->end, " ");
+    if (sign == scan->end || !is_one_of(*sign, ":=") || !is_credential_label(name->text))
+        return name->end;
+    const char *value = skip(sign + 1, scan->end, " \t");
+    for (size_t i = 0; i < COUNT_OF(schemes); i++)
+        value += has_prefix(value, scan->end, schemes[i]) ? strlen(schemes[i]) : 0;
+    return hide_word(scan, value, true, false);
+}
+
+static const char *scan_name(struct line_scan *scan, const char *at)
+{
+    static const char nccl_report[] = " set by environment to ";
+    struct scanned_name name;
+    read_name(&name, at, scan->end);
+    if (has_prefix(name.end, scan->end, "=") && !(scan->in_sshpass && starts_with(name.text, "-p")))
+        return scan_assignment(scan, &name);
+    if (*at == '-')
+        return scan_option(scan, &name);
+    if (has_prefix(name.end, scan->end, nccl_report) && !variable_is_harmless(name.text)) {
+        const char *value = name.end + strlen(nccl_report);
+        marks_hide(scan->marks, value, scan->end, variable_names_credential(name.text));
+        return scan->end;
+    }
+    if (streq(name.text, "Bearer") && has_prefix(name.end, scan->end, " "))
+        return hide_word(scan, name.end + 1, true, false);
+    scan->in_sshpass |= streq(name.text, "sshpass");
+    return scan_label(scan, &name);
+}
+
+/* After "://". A password may hold a slash, but an @ after "host/" or "host:80/" is the path's. */
+static void scan_url(struct line_scan *scan, const char *start)
+{
+    const char *colon = NULL, *sign = NULL;
+    bool has_password = false;
+    for (const char *at = start; at < scan->end && !is_blank(*at); at++) {
+        if (has_prefix(at, scan->end, "://") || (*at == '/' && (sign || !has_password)))
+            break;
+        has_password |= colon && !isdigit((unsigned char)*at);
+        colon = !colon && *at == ':' ? at : colon;
+        sign = *at == '@' ? at : sign;
+    }
+    if (sign && colon && colon < sign && !mask_token_length(start, sign))
+        marks_hide(scan->marks, colon + 1, sign, true);
+    if (sign)
+        marks_hide(scan->marks, start, sign, false);
+}
+
+/* After the colon of what may be user:password@host. */
+static void scan_login(struct line_scan *scan, const char *start)
+{
+    const char *at = skip(start, scan->end, "0123456789");
+    if (at > start && has_prefix(at, scan->end, "/")) /* a port */
+        return;
+    while (at < scan->end && !is_blank(*at) && !is_one_of(*at, ":@,"))
+        at++;
+    if (has_prefix(at, scan->end, "@") && !has_prefix(at, scan->end, "@sha256:"))
+        marks_hide(scan->marks, start, at, true);
+}
+
+static const char *scan_punctuation(struct line_scan *scan, const char *at)
+{
+    bool after_name = at > scan->line->start && mask_is_name_character(at[-1]);
+    if (has_prefix(at, scan->end, "://"))
+        scan_url(scan, at + 3);
+    else if (*at == ':' && after_name && scan->line->source != MASK_OWN)
+        scan_login(scan, at + 1);
+    else if (is_one_of(*at, "'\""))
+        scan->quote = (char)(after_name || scan->quote == *at ? 0 : *at);
+    else if (is_blank(*at))
+        scan->quote = 0;
+    return at + MAX_OF(mask_token_length(at, scan->end), 1);
+}
+
+struct open_value marks_scan_line(struct marks *marks, const struct mask_line *line)
+{
+    struct line_scan scan = {.marks = marks, .line = line, .end = line->end};
+    for (const char *at = line->start; at < line->end;)
+        at = mask_is_name_character(*at) ? scan_name(&scan, at) : scan_punctuation(&scan, at);
+    return scan.open;
+}
