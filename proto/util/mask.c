@@ -153,6 +153,17 @@ void mask_command(struct mask *mask, const char *program, char *const *arguments
     free(marks);
 }
 
+void mask_recorded_command(const char *command, struct buf *out)
+{
+    struct mask keyless = {0};
+    struct strings words = {0};
+    text_split_shell_words(command, &words);
+    if (words.count > 0)
+        mask_command(&keyless, words.at[0], words.at + 1, out);
+    strings_free(&words);
+    mask_free(&keyless);
+}
+
 void mask_stream_feed(struct mask_stream *stream, const char *lines, size_t length, struct buf *out)
 {
     struct marks marks = begin_marks(stream->mask, lines, length);
@@ -170,4 +181,16 @@ void mask_output(struct mask *mask, const char *text, size_t length, struct buf 
     struct mask_stream stream = {.mask = mask};
     mask_stream_feed(&stream, text, length, out);
     mask_stream_end(&stream);
+}
+
+void mask_field(struct mask *mask, cJSON *object, const char *key)
+{
+    const char *text = json_text(object, key, NULL);
+    if (!text)
+        return;
+    struct buf masked = {0};
+    mask_output(mask, text, strlen(text), &masked);
+    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
+    json_add_text(object, key, buf_text(&masked));
+    buf_free(&masked);
 }

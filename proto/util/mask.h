@@ -5,6 +5,7 @@
  * rules. */
 #pragma once
 
+#include "proto/util/json.h"
 #include "proto/util/map.h"
 #include "proto/util/secrets.h"
 #include "proto/util/text.h"
@@ -27,8 +28,12 @@ void mask_add_secret(struct mask *mask, const char *secret);
 void mask_value(struct mask *mask, const char *name, const char *value, struct buf *out);
 /* Appends a command line as it may be recorded, quoted for a shell. `arguments` ends with NULL. */
 void mask_command(struct mask *mask, const char *program, char *const *arguments, struct buf *out);
+/* The same for a line that was recorded as typed, as release 0.1.0 did. It gets no hashes. */
+void mask_recorded_command(const char *command, struct buf *out);
 /* Appends what another program printed. */
 void mask_output(struct mask *mask, const char *text, size_t length, struct buf *out);
+/* Replaces such text in an object's field, if it has any. */
+void mask_field(struct mask *mask, cJSON *object, const char *key);
 /* Appends one of pgstore's own messages, which may quote its arguments. It belongs to no run, so
  * what is hidden gets no hash. */
 void mask_message(const char *text, struct buf *out);

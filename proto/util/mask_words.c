@@ -222,7 +222,7 @@ static const char *scan_assignment(struct line_scan *scan, const struct scanned_
 
     bool credential = variable_names_credential(word);
     bool listed = name->start == scan->line->listed;
-    bool quoted = skip(value, MIN_OF(value + 2, scan->end), "$'\"") > value;
+    bool quoted = skip(value, scan->end, "'\"") > value || has_prefix(value, scan->end, "$'");
     if (scan->quote)
         return hide_quoted(scan, value, scan->quote, credential);
     if ((listed || scan->line->traced) && !quoted)

@@ -181,6 +181,22 @@ void text_append_shell_word(struct buf *out, const char *word)
     buf_puts(out, "'");
 }
 
+void text_split_shell_words(const char *line, struct strings *words)
+{
+    for (const char *c = line; *(c += strspn(c, " "));) {
+        struct buf word = {0};
+        for (bool quoted = false; *c && (quoted || *c != ' '); c++) {
+            if (*c == '\'') {
+                quoted = !quoted;
+                continue;
+            }
+            c += !quoted && *c == '\\' && c[1];
+            buf_append(&word, c, 1);
+        }
+        strings_take(words, buf_take(&word));
+    }
+}
+
 char *text_trim(char *text)
 {
     while (isspace((unsigned char)*text))

@@ -29,6 +29,8 @@ uint32_t text_steering_code(const char *bytes, size_t available);
 void text_append_printable(struct buf *out, const char *bytes, size_t length);
 /* Appends one word that a POSIX shell reads back unchanged. */
 void text_append_shell_word(struct buf *out, const char *word);
+/* Adds the words of a line that was made of such words. */
+void text_split_shell_words(const char *line, struct strings *words);
 /* Strips white space from both ends, in place. */
 char *text_trim(char *text);
 /* A copy for the caller to free, or NULL for NULL. */

@@ -51,6 +51,7 @@ static void values_in_output_are_hidden(void **unused)
         {"export A='it'\\''s x'", "export A='#'"},
         {"A=\"x\" and more", "A=#"},
         {"+ env 'A=x y' B=$'x\\ny' run", "+ env 'A=#' B=$'#' run"},
+        {"+ env A=$x y", "+ env A=#"},
         {"+ export A=x y", "+ export A=#"},
         {"bad A=x, going on", "bad A=#, going on"},
         {"bad a=x and password=12 here", "bad a=# and password=# here"},
