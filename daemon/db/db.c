@@ -46,7 +46,8 @@ static const char *const statements[] = {
     [SAVE_RUN] = "INSERT INTO runs (name, pool, token, started, done, exit_status, summary,"
                  " checkpoint, request, lineup) VALUES (?1, ?2, ?3, ?4, 0, 0, ?5, ?6, ?7, ?8)"
                  " ON CONFLICT (name) DO UPDATE SET summary = coalesce(?5, summary),"
-                 " checkpoint = coalesce(?6, checkpoint), lineup = coalesce(?8, lineup)",
+                 " checkpoint = coalesce(?6, checkpoint), request = coalesce(?7, request),"
+                 " lineup = coalesce(?8, lineup)",
     [FINISH_RUN] = "UPDATE runs SET done = 1, exit_status = ?2, summary = ?3, result = ?4,"
                    " checkpoint = NULL, request = NULL, lineup = NULL WHERE name = ?1",
     [ADD_TASK] = "INSERT OR IGNORE INTO tasks VALUES (" RUN_ID ", ?2, ?3, ?4, ?5, 1)",

@@ -5,6 +5,7 @@
 #include "proto/model/verdict.h"
 #include "proto/report/compare.h"
 #include "proto/util/log.h"
+#include "proto/util/mask.h"
 #include "proto/util/text.h"
 
 /* How long a restarted daemon waits for a run's workers. */
@@ -59,6 +60,7 @@ static void start_tasks(struct run *run)
             .env = run->env,
             .members = run->members,
             .run = run->name,
+            .mask_key = json_text(run->submission.request, "mask_key", NULL),
             .record = task_record(run, i),
             .order = &run->round->tasks[i],
             .flat_timeout = step_flat_timeout(&run->submission.plan->steps[run->round->step]),
@@ -273,18 +275,39 @@ static struct run *allocate(struct scheduler_env *env, const char *name)
     return run;
 }
 
+/* The request holds the key of the run's hashes, so that it outlasts a restart. Returns whether it
+ * lacked one. */
+static bool provide_mask_key(struct run *run)
+{
+    const struct scheduler_io *io = &run->env->io;
+    if (strlen(json_text(run->submission.request, "mask_key", "")) == MASK_KEY_TEXT_SIZE - 1)
+        return false;
+    struct buf key = {0};
+    while (key.length < MASK_KEY_TEXT_SIZE - 1)
+        buf_printf(&key, "%08x", io->random(io->arg));
+    json_set(run->submission.request, "mask_key", cJSON_CreateString(key.data));
+    buf_free(&key);
+    return true;
+}
+
+static void save_request(struct run *run, const char *summary)
+{
+    struct buf request = {0};
+    json_print(&request, run->submission.request);
+    save(run, &(struct run_record){.request = buf_text(&request), .summary = summary});
+    buf_free(&request);
+}
+
 struct run *run_create(struct scheduler_env *env, const char *name, struct submission *submission)
 {
     struct run *run = allocate(env, name);
     run->submission = *submission;
     run->started = env->io.wall_clock(env->io.arg) - submission->waited;
-    struct buf request = {0};
-    json_print(&request, submission->request);
+    provide_mask_key(run);
     char *summary = summarise(run);
-    save(run, &(struct run_record){.request = buf_text(&request), .summary = summary});
+    save_request(run, summary);
     run->saved_ticket = scheduler_env_commit(run->env);
     free(summary);
-    buf_free(&request);
     return run;
 }
 
@@ -537,6 +560,8 @@ struct run *run_resume(struct scheduler_env *env, struct workers *workers,
         (saved->record.members && restore_workers(run, workers, saved, &err) < 0)) {
         error_wrap(&err, "cannot go on after the daemon's restart");
         conclude(run, err.text);
+    } else if (provide_mask_key(run)) {
+        save_request(run, NULL);
     }
     cJSON_Delete(request);
     return run;

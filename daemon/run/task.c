@@ -97,6 +97,7 @@ static cJSON *common_message(const struct task *task, size_t host_count)
     json_add_integer(message, "round", task->setup.record.round);
     json_add_integer(message, "attempt", task->setup.record.attempt);
     json_add_text(message, "space", task->space);
+    json_add_text(message, "mask_key", task->setup.mask_key);
     json_add_text(message, "probe", order->probe->name);
     json_add(message, "params", order->params ? json_copy(order->params) : json_object());
     json_add(message, "env", order->env ? json_copy(order->env) : json_object());

@@ -10,7 +10,7 @@ struct task;
 struct task_setup {
     struct scheduler_env *env;
     const struct members *members;
-    const char *run;
+    const char *run, *mask_key;
     struct task_record record;
     const struct task_order *order;
     int64_t flat_timeout; /* its step's */
