@@ -5,6 +5,7 @@
 #include "proto/report/describe.h"
 #include "proto/report/html.h"
 #include "proto/report/overview.h"
+#include "proto/util/mask.h"
 
 extern const unsigned char embedded_page_css[];
 
@@ -205,9 +206,12 @@ static void append_inventory(struct buf *out, const struct result *result)
 static void append_recipe(struct buf *out, const struct result *result)
 {
     if (result->command) {
+        struct buf command = {0};
+        mask_recorded_command(result->command, &command);
         buf_puts(out, "<pre id=command>");
-        html_text(out, result->command);
+        html_text(out, buf_text(&command));
         buf_puts(out, "</pre>\n");
+        buf_free(&command);
     }
     if (!result->plan)
         return;

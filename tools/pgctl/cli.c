@@ -3,6 +3,7 @@
 #include "proto/model/verdict.h"
 #include "proto/report/omissions.h"
 #include "proto/util/log.h"
+#include "proto/util/mask.h"
 
 int cli_fail(int status, const struct error *err)
 {
@@ -38,7 +39,10 @@ int cli_fail_result(int status, const struct error *err, bool json)
 {
     if (json) {
         struct result result = {.state = RESULT_DONE};
-        verdict_decide(&result, err->text);
+        struct buf reason = {0};
+        mask_message(err->text, &reason);
+        verdict_decide(&result, buf_text(&reason));
+        buf_free(&reason);
         cJSON *document = result_to_json(&result);
         cli_print_json(document);
         cJSON_Delete(document);

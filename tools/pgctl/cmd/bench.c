@@ -16,7 +16,6 @@ struct bench_view {
     const char *json_path;
     int64_t timeout; /* -1 unless given */
     struct bench_table table;
-    int argc;
     char **argv;
 };
 
@@ -66,7 +65,7 @@ static int print_end(void *arg, const struct run_source *source, struct error *e
     }
     if (!bench->json_path)
         return 0;
-    return bench_json_write(bench->json_path, &bench->table, source, bench->argc, bench->argv, err);
+    return bench_json_write(bench->json_path, &bench->table, source, err);
 }
 
 static struct plan *make_plan(const struct bench_view *bench, const char *collective,
@@ -102,7 +101,7 @@ static int run(struct bench_view *bench, const char *collective)
 int bench_command(int argc, char **argv)
 {
     struct bench_view bench = {
-        .options = run_client_options_default(), .timeout = -1, .argc = argc, .argv = argv};
+        .options = run_client_options_default(), .timeout = -1, .argv = argv};
     bench_flags_init(&bench.flags);
     const struct option_group groups[] = {
         {"The benchmark", bench.flags.specs, &bench.flags},

@@ -170,18 +170,24 @@ static void add_outcome(cJSON *document, const struct bench_table *table,
     add_time(document, "end_time", known_or(result->ended, ""));
 }
 
-static cJSON *describe(const struct bench_table *table, const struct result *result, int argc,
-                       char **argv)
+/* From the recorded command, which is masked. */
+static void add_arguments(cJSON *document, const struct result *result)
+{
+    struct strings words = {0};
+    text_split_shell_words(known_or(result->command, "pgctl"), &words);
+    cJSON *args = json_add_array(document, "args");
+    for (size_t i = 0; i < words.count; i++)
+        json_add_text(args, NULL, words.at[i]);
+    strings_free(&words);
+}
+
+static cJSON *describe(const struct bench_table *table, const struct result *result)
 {
     cJSON *document = json_object();
     json_add_integer(document, "version", FILE_VERSION);
     add_time(document, "start_time", known_or(result->started, ""));
-    cJSON *args = json_add_array(document, "args");
-    json_add_text(args, NULL, "pgctl");
-    for (int i = 0; i < argc; i++)
-        json_add_text(args, NULL, argv[i]);
+    add_arguments(document, result);
 
-    /* Only NCCL's own settings: the rest of an environment may hold secrets. */
     cJSON *env = json_add_array(document, "env");
     const cJSON *setting;
     const cJSON *settings = json_get(cJSON_GetArrayItem(result->inventory, 0), "settings");
@@ -232,7 +238,7 @@ static int write_document(FILE *file, const cJSON *document, const struct run_so
 }
 
 int bench_json_write(const char *path, const struct bench_table *table,
-                     const struct run_source *source, int argc, char **argv, struct error *err)
+                     const struct run_source *source, struct error *err)
 {
     char *name = xstrdup(path);
     FILE *file;
@@ -242,7 +248,7 @@ int bench_json_write(const char *path, const struct bench_table *table,
     }
     int status = file ? 0 : error_errno(err, "cannot write %s", name);
     if (file) {
-        cJSON *document = describe(table, &source->result, argc, argv);
+        cJSON *document = describe(table, &source->result);
         status = write_document(file, document, source, err);
         cJSON_Delete(document);
         bool failed = ferror(file);

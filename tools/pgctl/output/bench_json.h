@@ -8,4 +8,4 @@
 int bench_json_check(const char *path, struct error *err);
 /* Like nccl-tests it overwrites nothing, and goes on to PATH.0, PATH.1 and so on. */
 int bench_json_write(const char *path, const struct bench_table *table,
-                     const struct run_source *source, int argc, char **argv, struct error *err);
+                     const struct run_source *source, struct error *err);
