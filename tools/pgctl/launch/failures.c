@@ -38,6 +38,7 @@ size_t launch_report_failures(const struct launch *launch, const cJSON *workers,
     struct map joined = launch_index_by_host(workers);
     cJSON *errors = json_add_object(request, "launch_errors");
     size_t count = 0;
+    launch_mask_failures(launch);
     MAP_FOREACH(entry, &launch->failures) {
         const char *host = map_key(entry, NULL);
         if (map_get_text(&joined, host))

@@ -203,7 +203,7 @@ static void note_failures(struct launch *launch)
 {
     struct buf log = {0};
     struct map last_words = {0};
-    launch_read_log(launch, &log);
+    launch_peek_log(launch, &log);
     char *rest = log.data;
     for (char *line; (line = strsep(&rest, "\n")) && rest;) {
         char *text = strstr(line, ": ");

@@ -77,6 +77,10 @@ void launch_note_failure(struct launch *launch, const char *host, int status, co
 struct map launch_index_by_host(const cJSON *workers);
 /* Adds `launch_errors` for the hosts that failed and have no worker, and returns how many. */
 size_t launch_report_failures(const struct launch *launch, const cJSON *workers, cJSON *request);
+/* The log as it was printed, secrets and all: for parsing, never for showing. */
+void launch_peek_log(const struct launch *launch, struct buf *out);
+/* Masks the reasons in `failures`, which come from there. */
+void launch_mask_failures(const struct launch *launch);
 /* Fails with `what`, how the child ended if it has, and what the log says about it. */
 int launch_blame(const struct launch *launch, const char *what,
                  const struct launched_process *child, struct error *err);

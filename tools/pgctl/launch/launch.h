@@ -51,7 +51,7 @@ struct launch *launch_resume(const char *state, struct mask *mask, struct client
  * request: whom to expect unless it says so, how much longer to wait, and who could not be started.
  * Fails, with `client->failure` set, if there is nothing to run on. */
 int launch_gather(struct launch *launch, struct client *client, cJSON *request, struct error *err);
-/* Appends what the processes have printed. */
+/* Appends what the processes have printed, masked. */
 void launch_read_log(const struct launch *launch, struct buf *out);
 
 /* How far the run got. */

@@ -112,7 +112,7 @@ static int note_failures(struct launch *launch, const cJSON *workers)
 {
     static const char srun[] = "srun: error: ";
     struct buf log = {0};
-    launch_read_log(launch, &log);
+    launch_peek_log(launch, &log);
     char *rest = log.data;
     for (char *line; (line = strsep(&rest, "\n")) && rest;) {
         char *ours = strstr(line, CANNOT_RUN); /* a launcher may label its tasks' lines */

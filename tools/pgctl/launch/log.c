@@ -1,20 +1,80 @@
-/* What the started processes have printed. */
+/* What the started processes have printed. Only launch_peek_log gives it unmasked. */
+#include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tools/pgctl/launch/internal.h"
 
+/* A longer log keeps half of this at each end. */
 enum {
-    LINES_QUOTED = 4
+    LARGEST_READ = 32 << 20,
+    LARGEST_SAVED = 8 << 20,
 };
+
+enum {
+    LINES_QUOTED = 4,
+    LONGEST_MASKED_REASON = 600,
+};
+
+static void read_part(const struct launch *launch, size_t at, size_t length, struct buf *out)
+{
+    ssize_t got = pread(launch->log, buf_reserve(out, length), length, (off_t)at);
+    buf_commit(out, got > 0 ? (size_t)got : 0);
+}
+
+/* Of the two ends only whole lines are kept: part of one could be a value without its name. */
+static void read_ends(const struct launch *launch, size_t limit, struct buf *out)
+{
+    struct stat info;
+    size_t size = fstat(launch->log, &info) == 0 ? (size_t)info.st_size : 0;
+    if (size <= limit) {
+        read_part(launch, 0, size, out);
+        return;
+    }
+    struct buf head = {0}, tail = {0};
+    read_part(launch, 0, limit / 2, &head);
+    read_part(launch, size - limit / 2, limit / 2, &tail);
+    const char *last = memrchr(head.data, '\n', head.length);
+    const char *first = memchr(tail.data, '\n', tail.length);
+    size_t head_length = last ? (size_t)(last + 1 - head.data) : 0;
+    buf_consume(&tail, first ? (size_t)(first + 1 - tail.data) : tail.length);
+    buf_append(out, head.data, head_length);
+    buf_printf(out, "[%zu bytes left out]\n", size - head_length - tail.length);
+    buf_append(out, tail.data, tail.length);
+    buf_free(&head);
+    buf_free(&tail);
+}
+
+void launch_peek_log(const struct launch *launch, struct buf *out)
+{
+    read_ends(launch, LARGEST_READ, out);
+}
 
 void launch_read_log(const struct launch *launch, struct buf *out)
 {
-    const size_t piece = 1 << 16;
-    ssize_t got;
-    for (off_t at = 0; (got = pread(launch->log, buf_reserve(out, piece), piece, at)) > 0;
-         at += got)
-        buf_commit(out, (size_t)got);
-    buf_commit(out, 0);
+    struct buf log = {0}, text = {0};
+    read_ends(launch, LARGEST_SAVED, &log);
+    mask_output(launch->mask, buf_text(&log), log.length, &text);
+    text_append_utf8(out, buf_text(&text), text.length);
+    buf_free(&log);
+    buf_free(&text);
+}
+
+/* A reason is one line of the log, and only the others may show that it holds a secret. */
+void launch_mask_failures(const struct launch *launch)
+{
+    struct buf log = {0};
+    if (map_count(&launch->failures) > 0)
+        launch_read_log(launch, &log);
+    buf_free(&log);
+    MAP_FOREACH(entry, &launch->failures) {
+        cJSON *failure = map_value(entry);
+        mask_field(launch->mask, failure, "reason");
+        char *reason = xstrndup(json_text(failure, "reason", ""), LONGEST_MASKED_REASON);
+        cJSON_DeleteItemFromObjectCaseSensitive(failure, "reason");
+        json_add_text(failure, "reason", reason);
+        free(reason);
+    }
 }
 
 /* The first few lines that speak of an error, or if none does, the last few. */
