@@ -8,6 +8,7 @@ daemon_sources += files(
   'duplicate_gpu.c',
   'mapping.c',
   'preflight.c',
+  'preflight/conf_files.c',
   'preflight/facts.c',
   'preflight/gpus.c',
   'preflight/network.c',

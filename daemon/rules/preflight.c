@@ -93,6 +93,7 @@ static void conclude(void *state, const struct rule_context *context, struct fin
                          "preflight finished without describing the rank");
     }
     check_software(facts);
+    check_conf_files(facts);
     check_network(facts);
     check_resources(facts);
     check_gpus(facts);

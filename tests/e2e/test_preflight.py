@@ -231,8 +231,8 @@ def test_a_named_library_that_is_missing(cluster):
 def test_a_setting_from_a_file_differs_and_secrets_stay_home(cluster):
     settings = cluster.folder / "nccl.conf"
     settings.write_text("NCCL_PROTO=Simple\n")
-    secrets = {"NCCL_TELEMETRY_TOKEN": "hunter2", "AWS_SECRET_ACCESS_KEY": "hunter2"}
-    start(cluster, 3, node1={"env": secrets | {"NCCL_CONF_FILE": settings}})
+    cluster.env |= {"NCCL_TELEMETRY_TOKEN": "hunter2", "AWS_SECRET_ACCESS_KEY": "hunter2"}
+    start(cluster, 3, node1={"env": {"NCCL_CONF_FILE": settings}})
     outcome = cluster.run("preflight", "--out", "out")
     found = only_finding(outcome.json, "config", "fail", ["node1"])
     assert "NCCL_PROTO is Simple on node1 (1 host), against unset" in found["evidence"]

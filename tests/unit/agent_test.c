@@ -49,6 +49,8 @@ static void the_outbox_is_full_until_acknowledged(void **unused)
     outbox_free(&outbox);
 }
 
+static struct mask mask = {.key = "key"};
+
 static void feed(struct transcript *transcript, const char *text, struct buf *ready)
 {
     transcript_feed(transcript, text, strlen(text), ready);
@@ -56,7 +58,7 @@ static void feed(struct transcript *transcript, const char *text, struct buf *re
 
 static void a_transcript_yields_whole_lines_and_the_first_warning(void **unused)
 {
-    struct transcript transcript = {0};
+    struct transcript transcript = {.stream.mask = &mask};
     struct buf ready = {0};
     feed(&transcript, "one\n\nh:1:2 [0] a.cc:3 NCCL WA", &ready);
     assert_string_equal(buf_text(&ready), "one\n\n");
@@ -69,11 +71,12 @@ static void a_transcript_yields_whole_lines_and_the_first_warning(void **unused)
 
 static void a_flood_keeps_its_two_ends(void **unused)
 {
-    struct transcript transcript = {0};
+    struct transcript transcript = {.stream.mask = &mask};
     struct buf ready = {0};
     feed(&transcript, "first\n", &ready);
     for (int i = 0; i < 200000; i++)
-        feed(&transcript, i == 100000 ? "\nNCCL WARN buried\n" : "no end of line in sight", &ready);
+        feed(&transcript, i == 100000 ? "NCCL WARN buried\n" : "one line like the others\n",
+             &ready);
     feed(&transcript, "last", &ready);
     transcript_finish(&transcript, &ready);
 
@@ -86,9 +89,27 @@ static void a_flood_keeps_its_two_ends(void **unused)
     buf_free(&ready);
 }
 
+static void a_value_is_hidden_across_reads_and_beyond_the_longest_line(void **unused)
+{
+    struct transcript transcript = {.stream.mask = &mask};
+    struct buf ready = {0};
+    feed(&transcript, "a.cc:1 NCCL WARN no TOK", &ready);
+    feed(&transcript, "EN=hun", &ready);
+    feed(&transcript, "ter2 here\ndeclare -x A=\"x\n", &ready);
+    feed(&transcript, "hunter3\"\nLONG=", &ready);
+    for (int i = 0; i < TRANSCRIPT_LINE_BYTES; i++)
+        feed(&transcript, "hunter4 ", &ready);
+    transcript_finish(&transcript, &ready);
+    assert_null(strstr(ready.data, "ter"));
+    assert_contains(ready.data, "more bytes of that line are left out\n");
+    assert_contains(transcript.warnings[0], "no TOKEN=<hidden:");
+    buf_free(&ready);
+    mask_free(&mask);
+}
+
 static void the_first_and_the_latest_distinct_warnings_are_kept(void **unused)
 {
-    struct transcript transcript = {0};
+    struct transcript transcript = {.stream.mask = &mask};
     struct buf ready = {0}, kept = {0};
     for (const char *letter = "aabcdefghijkbk"; *letter; letter++) {
         feed(&transcript, "a.cc:1 NCCL WARN ", &ready);
@@ -217,6 +238,7 @@ int main(void)
         cmocka_unit_test(the_outbox_is_full_until_acknowledged),
         cmocka_unit_test(a_transcript_yields_whole_lines_and_the_first_warning),
         cmocka_unit_test(a_flood_keeps_its_two_ends),
+        cmocka_unit_test(a_value_is_hidden_across_reads_and_beyond_the_longest_line),
         cmocka_unit_test(the_first_and_the_latest_distinct_warnings_are_kept),
         cmocka_unit_test(each_way_to_end_has_its_code),
         cmocka_unit_test(traffic_outlasts_its_sockets_and_needs_no_descriptor),

@@ -80,27 +80,72 @@ static void senseless_variables_are_named(void **unused)
     }
 }
 
-static void settings_come_from_the_environment_first_and_omit_secrets(void **unused)
+static struct nccl_settings read_settings(const char *file, const char *variables, int version)
 {
-    static const char file[] = "#NCCL_BUFFSIZE=1\nNCCL_ALGO=Tree\nNCCL_PROTO=LL\nNCCL_X_TOKEN=no\n";
     char path[32];
     int fd = make_file(file, strlen(file), path);
-    set_environment("NCCL_ALGO=Ring NCCL_IB_PKEY=3 NCCL_API_KEY=no HF_TOKEN=no NCCL_DB_PASSWORD=no "
-                    "NCCL_SINK=https://user:no@example.org");
+    set_environment(variables);
     setenv("NCCL_CONF_FILE", path, 1);
-
-    cJSON *origins = json_object(), *settings = settings_collect(origins), *setting;
-    assert_string_equal(json_text(settings, "NCCL_ALGO", ""), "Ring");
-    assert_string_equal(json_text(settings, "NCCL_PROTO", ""), "LL");
-    assert_string_equal(json_text(settings, "NCCL_IB_PKEY", ""), "3");
-    assert_string_equal(json_text(origins, "NCCL_PROTO", ""), path);
-    assert_null(json_get(origins, "NCCL_ALGO"));
-    assert_null(json_get(settings, "NCCL_SINK"));
-    cJSON_ArrayForEach(setting, settings)
-        assert_string_not_equal(setting->valuestring, "no");
-    cJSON_Delete(settings);
-    cJSON_Delete(origins);
+    struct nccl_settings settings = settings_from_environment();
+    settings_add_files(&settings, version);
     close(fd);
+    return settings;
+}
+
+static void settings_come_from_the_environment_first_and_are_masked(void **unused)
+{
+    struct nccl_settings settings =
+        read_settings("#NCCL_BUFFSIZE=1\nNCCL_ALGO=Tree\nNCCL_PROTO=LL\nNCCL_X=no\n",
+                      "NCCL_ALGO=Ring NCCL_API_KEY=no HF_TOKEN=no", 0);
+    struct mask mask = {.key = "key"};
+    cJSON *masked = settings_mask_values(settings.values, &mask);
+    assert_string_equal(json_text(masked, "NCCL_ALGO", ""), "Ring");
+    assert_string_equal(json_text(masked, "NCCL_PROTO", ""), "LL");
+    assert_non_null(json_get(settings.origins, "NCCL_PROTO"));
+    assert_null(json_get(settings.origins, "NCCL_ALGO"));
+    assert_null(json_get(masked, "NCCL_BUFFSIZE"));
+    assert_null(json_get(masked, "HF_TOKEN"));
+    assert_string_equal(json_text(settings.values, "NCCL_X", ""), "no");
+    assert_contains(json_text(masked, "NCCL_X", ""), "<hidden:");
+    assert_string_equal(json_text(masked, "NCCL_X", ""), json_text(masked, "NCCL_API_KEY", ""));
+    cJSON_Delete(masked);
+    settings_free(&settings);
+    mask_free(&mask);
+}
+
+static void a_line_is_read_as_nccl_does_and_its_fault_is_named(void **unused)
+{
+    static const struct {
+        const char *file;
+        int version;
+        const char *value, *problem;
+    } cases[] = {
+        {"\n # NCCL_ALGO=a\nsome words\nFI_PROVIDER=efa\nNCCL_ALGO==a=b", 22809, "=a=b"},
+        {"export NCCL_ALGO=a\n", 22809, NULL, "export"},
+        {"export FI_PROVIDER=efa\n", 22809, NULL, "export"},
+        {"\tNCCL_ALGO=a\n", 22809, NULL, "indented"},
+        {"\xef\xbb\xbfNCCL_ALGO=a\n", 22809, NULL, "byte-order mark"},
+        {"NCCL_ALGO = a\n", 22809, NULL, "= does not follow"},
+        {"NCCL_ALGO: a\n", 22809, NULL, "= does not follow"},
+        {"nccl_algo=a\n", 22809, NULL, "capitals"},
+        {"NCCL_ALGO= a\n", 22809, " a", "space"},
+        {"NCCL_ALGO=\"a\"\n", 22809, "\"a\"", "quotes"},
+        {"NCCL_ALGO=a # b\n", 22809, "a # b", "comment"},
+        {"NCCL_ALGO=$A\n", 22809, "$A", "expand"},
+        {"NCCL_ALGO=a\nNCCL_ALGO=b\n", 22809, "a", "the first wins"},
+        {"NCCL_ALGO=a\r\n", 22809, "a\r", "carriage return"},
+        {"NCCL_ALGO=a\r\n", 23003, "a"},
+        {"NCCL_ALGO=a\n", 22105, NULL, "needs NCCL 2.23"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct nccl_settings settings = read_settings(cases[i].file, "", cases[i].version);
+        assert_string_equal(json_text(settings.values, "NCCL_ALGO", "unset"),
+                            cases[i].value ? cases[i].value : "unset");
+        assert_int_equal(cJSON_GetArraySize(settings.faults), cases[i].problem != NULL);
+        if (cases[i].problem)
+            assert_contains(json_text(settings.faults->child, "problem", ""), cases[i].problem);
+        settings_free(&settings);
+    }
 }
 
 static void a_files_log_level_is_exported_unless_the_environment_has_one(void **unused)
@@ -141,7 +186,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_innermost_whole_launcher_wins),
         cmocka_unit_test(senseless_variables_are_named),
-        cmocka_unit_test(settings_come_from_the_environment_first_and_omit_secrets),
+        cmocka_unit_test(settings_come_from_the_environment_first_and_are_masked),
+        cmocka_unit_test(a_line_is_read_as_nccl_does_and_its_fault_is_named),
         cmocka_unit_test(a_files_log_level_is_exported_unless_the_environment_has_one),
         cmocka_unit_test(checksums_agree_with_libsodium),
     };

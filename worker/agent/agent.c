@@ -36,7 +36,8 @@ struct agent {
     int64_t next_count, count_pause;
     int most_devices; /* that a run's inventory has seen */
 
-    char *run; /* NULL between runs */
+    char *run;        /* NULL between runs */
+    struct mask mask; /* the latest run's */
     int runs_begun;
     int64_t task_timeout;
     struct inventory inventory;
@@ -147,7 +148,7 @@ static void count_devices(struct agent *agent)
     bool due = clock_now() >= agent->next_count && child_reap_discarded() == 0;
     if (!agent->count.found && (due || agent->count_awaited))
         inventory_start(&agent->count, &agent->owner.setup);
-    cJSON *found = inventory_poll(&agent->count);
+    cJSON *found = inventory_poll(&agent->count, &agent->mask);
     if (found)
         take_count(agent, found);
     cJSON_Delete(found);
@@ -155,7 +156,7 @@ static void count_devices(struct agent *agent)
 
 static void poll_inventory(struct agent *agent)
 {
-    cJSON *data = inventory_poll(&agent->inventory);
+    cJSON *data = inventory_poll(&agent->inventory, &agent->mask);
     if (!data)
         return;
     agent->most_devices = MAX_OF(agent->most_devices, json_int(data, "device_count", 0));
@@ -234,10 +235,12 @@ static void end_run(struct agent *agent)
     agent->inventory_sent = false;
 }
 
-static void begin_run(struct agent *agent, const char *run)
+static void begin_run(struct agent *agent, const char *run, const char *mask_key)
 {
     end_run(agent);
     agent->run = xstrdup(run);
+    mask_free(&agent->mask);
+    mask_init(&agent->mask, mask_key);
     bool rehearsing = agent->runs_begun++ < agent->config->inject_runs;
     agent->owner.setup.inject = rehearsing ? agent->config->inject : NULL;
     log_info("run %s begins", run);
@@ -283,7 +286,7 @@ static void on_task(struct agent *agent, const cJSON *task)
     if (!run || agent->leaving)
         return;
     if (!streq(agent->run, run))
-        begin_run(agent, run);
+        begin_run(agent, run, json_text(task, "mask_key", NULL));
     agent->task_timeout = from_seconds(json_number(task, "timeout", 0));
     const cJSON *place;
     cJSON_ArrayForEach(place, json_get(task, "ranks")) {
@@ -472,7 +475,9 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
     unsigned char id[sizeof agent.id / 2];
     randombytes_buf(id, sizeof id);
     sodium_bin2hex(agent.id, sizeof agent.id, id, sizeof id);
-    agent.owner = (struct slot_owner){.worker_id = agent.id, .report = on_report, .arg = &agent};
+    mask_init(&agent.mask, NULL);
+    agent.owner = (struct slot_owner){
+        .worker_id = agent.id, .mask = &agent.mask, .report = on_report, .arg = &agent};
     agent.owner.setup = (struct setup){
         .host = config->name,
         .backend = config->backend,
@@ -491,6 +496,7 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
         slot_destroy(agent.slots[i]);
     free(agent.slots);
     free(agent.run);
+    mask_free(&agent.mask);
     cJSON_Delete(agent.held_ends);
     uplink_free(&agent.uplink);
     return agent.exit_status;

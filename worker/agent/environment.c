@@ -51,7 +51,7 @@ static void inherit(bool clean, struct strings *out)
 /* NCCL would fill the gaps from the user's file, so only its choice of interfaces is passed on. */
 static void bypass_configuration_file(struct strings *out)
 {
-    cJSON *settings = settings_collect(NULL), *setting;
+    cJSON *settings = settings_collect(), *setting;
     cJSON_ArrayForEach(setting, settings)
         if (env_survives_cleaning(setting->string))
             offer(out, setting->string, setting->valuestring);

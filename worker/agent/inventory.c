@@ -6,6 +6,7 @@
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "worker/agent/environment.h"
+#include "worker/host/settings.h"
 
 /* Without persistence mode, the driver of a large host takes tens of seconds to start. */
 #define INVENTORY_TIMEOUT SECONDS(60)
@@ -45,14 +46,28 @@ void inventory_watch(const struct inventory *inventory, struct pollset *pollset)
         pollset_add(pollset, link_fd(inventory->child.link), POLLIN);
 }
 
+static void log_output(struct inventory *inventory, struct mask *mask)
+{
+    struct buf output = {0}, masked = {0};
+    if (child_read_output(&inventory->child, &output))
+        mask_output(mask, output.data, output.length, &masked);
+    for (char *rest = masked.data, *line; (line = strsep(&rest, "\n"));)
+        if (*line)
+            log_info("inventory: %s", line);
+    buf_free(&output);
+    buf_free(&masked);
+}
+
+static void mask_found(cJSON *found, struct mask *mask)
+{
+    const cJSON *settings = json_get(found, "settings");
+    if (settings)
+        json_set(found, "settings", settings_mask_values(settings, mask));
+    mask_field(mask, found, "error");
+}
+
 static void take_messages(struct inventory *inventory)
 {
-    struct buf output = {0};
-    if (child_read_output(&inventory->child, &output))
-        for (char *rest = output.data, *line; (line = strsep(&rest, "\n"));)
-            if (*line)
-                log_info("inventory: %s", line);
-    buf_free(&output);
     for (cJSON *message, *field; (message = child_receive(&inventory->child));) {
         cJSON_ArrayForEach(field, message)
             json_set(inventory->found, field->string, json_copy(field));
@@ -60,13 +75,14 @@ static void take_messages(struct inventory *inventory)
     }
 }
 
-cJSON *inventory_poll(struct inventory *inventory)
+cJSON *inventory_poll(struct inventory *inventory, struct mask *mask)
 {
     cJSON *found = inventory->found;
     struct error how;
     if (!found)
         return NULL;
     bool gone = child_reap(&inventory->child);
+    log_output(inventory, mask);
     take_messages(inventory);
     if (!json_get(found, "device_count") && !json_get(found, "error")) {
         child_explain_end(&inventory->child, &how);
@@ -80,6 +96,7 @@ cJSON *inventory_poll(struct inventory *inventory)
     }
     inventory->found = NULL;
     child_discard(&inventory->child);
+    mask_found(found, mask);
     return found;
 }
 

@@ -1,6 +1,7 @@
 /* Takes the worker's inventory in a child, since asking a sick driver can hang the asker. */
 #pragma once
 
+#include "proto/util/mask.h"
 #include "worker/agent/child.h"
 #include "worker/agent/signals.h"
 
@@ -18,5 +19,5 @@ void inventory_limit(struct inventory *inventory, int64_t deadline);
 void inventory_watch(const struct inventory *inventory, struct pollset *pollset);
 /* Never blocks. Returns the outcome once, with "device_count" or else "error" and perhaps its
  * "code"; otherwise NULL. */
-cJSON *inventory_poll(struct inventory *inventory);
+cJSON *inventory_poll(struct inventory *inventory, struct mask *mask);
 void inventory_cancel(struct inventory *inventory);

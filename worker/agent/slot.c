@@ -69,6 +69,7 @@ struct slot *slot_create(const struct slot_owner *owner, int index)
     struct slot *slot = xcalloc(1, sizeof *slot);
     slot->owner = owner;
     slot->index = index;
+    slot->transcript.stream.mask = owner->mask;
     return slot;
 }
 
@@ -149,6 +150,7 @@ static void report_row(struct slot *slot, const char *table, cJSON *data)
 {
     cJSON *message = begin_report(slot, "row");
     json_add_text(message, "table", table);
+    mask_field(slot->owner->mask, data, "message"); /* a probe's quotation of NCCL */
     json_add(message, "data", data ? data : json_object());
     slot->owner->report(slot->owner->arg, message);
 }
@@ -195,11 +197,13 @@ static void end_task(struct slot *slot, const char *status, const struct error *
     json_add_text(message, "status", status);
     if (why)
         json_add_text(message, "reason", why->text);
+    mask_field(slot->owner->mask, message, "reason");
     if (failed)
         json_add_text(message, "code", error_code_names[why ? why->code : ERROR_OTHER]);
     json_add(message, "state", slot_state(slot));
     if (failed)
-        log_warn("rank %d: %s", json_int(slot->task, "rank", -1), why ? why->text : status);
+        log_warn("rank %d: %s", json_int(slot->task, "rank", -1),
+                 json_text(message, "reason", status));
     if (is_alive(&slot->process))
         slot->process.state = failed ? PROCESS_FAILED : PROCESS_RUNNING;
     slot->stage = STAGE_OUTSIDE;

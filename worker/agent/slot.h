@@ -1,6 +1,7 @@
 /* One of the worker's ranks: its process, if it has one now, and the task that it is in. */
 #pragma once
 
+#include "proto/util/mask.h"
 #include "worker/agent/signals.h"
 #include "worker/rank/setup.h"
 
@@ -9,6 +10,7 @@ struct slot;
 /* Shared by a worker's slots, which borrow it. */
 struct slot_owner {
     const char *worker_id;
+    struct mask *mask;  /* for all that the ranks say */
     struct setup setup; /* for processes started from now on */
     bool congested;     /* rows wait in their ranks meanwhile */
     /* Takes over a "row" or an "end". */

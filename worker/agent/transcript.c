@@ -32,41 +32,67 @@ static void trim_tail(struct transcript *transcript)
     buf_consume(tail, (size_t)(cut - tail->data));
 }
 
-static void end_line(struct transcript *transcript, struct buf *ready)
+static void keep_line(struct transcript *transcript, const char *line, struct buf *ready)
+{
+    notice_warning(transcript, line);
+    bool in_head = transcript->head_bytes < TRANSCRIPT_HEAD_BYTES;
+    buf_printf(in_head ? ready : &transcript->tail, "%s\n", line);
+    if (in_head)
+        transcript->head_bytes += strlen(line) + 1;
+}
+
+/* Lines that came together are masked together, since one may show what another is. */
+static void keep_lines(struct transcript *transcript, struct buf *lines, struct buf *ready)
+{
+    struct buf masked = {0}, valid = {0};
+    mask_stream_feed(&transcript->stream, buf_text(lines), lines->length, &masked);
+    text_append_utf8(&valid, buf_text(&masked), masked.length);
+    for (char *rest = valid.data, *line; (line = strsep(&rest, "\n")) && rest;)
+        keep_line(transcript, line, ready);
+    trim_tail(transcript);
+    buf_free(&masked);
+    buf_free(&valid);
+    buf_free(lines);
+}
+
+/* A long line is cut, not split: its second half could be a value without its name. */
+static void end_line(struct transcript *transcript, struct buf *lines)
 {
     struct buf *line = &transcript->line;
-    notice_warning(transcript, buf_text(line));
-    bool in_head = transcript->head_bytes < TRANSCRIPT_HEAD_BYTES;
-    struct buf *out = in_head ? ready : &transcript->tail;
-    size_t before = out->length;
-    text_append_utf8(out, buf_text(line), line->length);
-    buf_puts(out, "\n");
-    if (in_head)
-        transcript->head_bytes += out->length - before;
+    buf_append(lines, buf_text(line), line->length);
+    buf_puts(lines, "\n");
+    if (transcript->line_excess)
+        buf_printf(lines, "pgworker: %zu more bytes of that line are left out\n",
+                   transcript->line_excess);
     buf_consume(line, line->length);
+    transcript->line_excess = 0;
 }
 
 void transcript_feed(struct transcript *transcript, const char *bytes, size_t length,
                      struct buf *ready)
 {
+    struct buf lines = {0};
     while (length) {
-        size_t room = MIN_OF(length, TRANSCRIPT_LINE_BYTES - transcript->line.length);
-        const char *newline = memchr(bytes, '\n', room);
-        size_t taken = newline ? (size_t)(newline - bytes) : room;
-        buf_append(&transcript->line, bytes, taken);
-        if (newline || transcript->line.length == TRANSCRIPT_LINE_BYTES)
-            end_line(transcript, ready);
+        const char *newline = memchr(bytes, '\n', length);
+        size_t taken = newline ? (size_t)(newline - bytes) : length;
+        size_t kept = MIN_OF(taken, TRANSCRIPT_LINE_BYTES - transcript->line.length);
+        buf_append(&transcript->line, bytes, kept);
+        transcript->line_excess += taken - kept;
+        if (newline)
+            end_line(transcript, &lines);
         taken += newline != NULL;
         bytes += taken;
         length -= taken;
     }
-    trim_tail(transcript);
+    if (lines.length)
+        keep_lines(transcript, &lines, ready);
 }
 
 void transcript_finish(struct transcript *transcript, struct buf *ready)
 {
     if (transcript->line.length)
-        end_line(transcript, ready);
+        transcript_feed(transcript, "\n", 1, ready);
+    mask_stream_end(&transcript->stream);
     if (transcript->dropped_bytes)
         buf_printf(ready, "[%zu bytes left out]\n", transcript->dropped_bytes);
     buf_puts(ready, buf_text(&transcript->tail));

@@ -4,6 +4,7 @@ worker_sources += files(
   'gpu.c',
   'launcher.c',
   'library.c',
+  'nccl_conf.c',
   'network.c',
   'nvml.c',
   'other_job.c',

@@ -16,6 +16,7 @@ struct collector {
     struct link *agent;
     struct setup setup;
     const struct backend *backend;
+    struct nccl_settings environment;
     cJSON *fields; /* not yet sent */
 };
 
@@ -34,13 +35,22 @@ static void add_known(cJSON *parent, const char *key, const char *text)
         json_add_text(parent, key, text);
 }
 
-/* Before the backend is loaded, which sets variables of its own. */
+/* The agent masks them. */
+static void add_settings(struct collector *collector, int nccl_version)
+{
+    struct nccl_settings settings = {json_copy(collector->environment.values), json_object(),
+                                     json_array()};
+    settings_add_files(&settings, nccl_version);
+    json_add(collector->fields, "settings", json_copy(settings.values));
+    settings_free(&settings);
+}
+
 static void collect_system(struct collector *collector)
 {
     struct utsname system;
     if (uname(&system) == 0)
         json_add_text(collector->fields, "kernel", system.release);
-    json_add(collector->fields, "settings", settings_collect(NULL));
+    add_settings(collector, 0); /* in case NCCL never loads */
     send_fields(collector);
 }
 
@@ -67,6 +77,7 @@ static void collect_library(struct collector *collector)
     if (!*library.path && collector->setup.nccl)
         library_identify(collector->setup.nccl, &library, &ignored);
     if (*library.path) {
+        add_settings(collector, library.version_code);
         cJSON *nccl = json_add_object(collector->fields, "nccl");
         add_known(nccl, "version", library.version);
         json_add_text(nccl, "path", library.path);
@@ -124,12 +135,14 @@ int inventory_main(void)
         return EXIT_USAGE;
     }
     collector.fields = json_object();
+    collector.environment = settings_from_environment();
     if (collect_all(&collector, &err) < 0) {
         json_add_text(collector.fields, "error", err.text);
         json_add_text(collector.fields, "code", error_code_names[err.code]);
     }
     send_fields(&collector);
     cJSON_Delete(collector.fields);
+    settings_free(&collector.environment);
     link_close(collector.agent);
     cJSON_Delete(setup);
     return EXIT_PASS;

@@ -22,7 +22,9 @@ struct preflight {
     struct board_group *barriers;
     uint64_t barrier_count;
     cJSON *rank_row;
-    const cJSON *settings;
+    struct mask mask;
+    struct nccl_settings settings;
+    bool loaded;        /* the backend, if the ranks use GPUs */
     struct error limit; /* has ERROR_LIMIT once one has kept it from finding something out */
     struct interface interface; /* NCCL's choice; nameless if it has none */
 };
@@ -38,6 +40,7 @@ static void note_failure(struct preflight *preflight, const char *field, const s
     if (why->code == ERROR_LIMIT)
         preflight->limit = *why;
     json_add_text(preflight->rank_row, field, why->text);
+    mask_field(&preflight->mask, preflight->rank_row, field);
 }
 
 static int check_limit(const struct preflight *preflight, struct error *err)
@@ -68,7 +71,7 @@ static int end_barrier(struct preflight *preflight, const char *name, struct err
 static void describe_rank(struct preflight *preflight)
 {
     const struct probe_context *context = preflight->context;
-    cJSON *row = preflight->rank_row, *origins = json_object();
+    cJSON *row = preflight->rank_row;
     struct launcher_info launcher;
     struct error ignored;
     json_add_integer(row, "rank", context->world_rank);
@@ -79,17 +82,50 @@ static void describe_rank(struct preflight *preflight)
         json_add_integer(row, "launcher_rank", launcher.rank);
     }
     json_add_text(row, "cuda_visible_devices", getenv("CUDA_VISIBLE_DEVICES"));
-    preflight->settings = json_add(row, "settings", settings_collect(origins));
-    json_add(row, "settings_files", origins);
     resources_describe(row);
-    rdma_describe(preflight->settings, row);
+}
+
+/* Returns its version, or 0. Without GPUs, having no NCCL is no fault, unless one was named. */
+static int describe_library(struct preflight *preflight)
+{
+    const struct probe_context *context = preflight->context;
+    const char *named = context->backend_config->nccl_path;
+    struct library_info library = {0};
+    struct error err;
+    board_phase(context->board, "loading NCCL");
+    int status = preflight->on_gpus ? context->backend->load(context->backend_config, &err)
+                                    : library_identify(named, &library, &err);
+    if (status < 0) {
+        if (preflight->on_gpus || named)
+            note_failure(preflight, "load_error", &err);
+        return 0;
+    }
+    preflight->loaded = preflight->on_gpus;
+    if (preflight->loaded)
+        context->backend->describe_library(&library);
+    json_add_text(preflight->rank_row, "nccl_version", library.version);
+    json_add_text(preflight->rank_row, "nccl_path", library.path);
+    return library.version_code;
+}
+
+/* How NCCL reads its files depends on its version. */
+static void describe_nccl(struct preflight *preflight)
+{
+    struct nccl_settings *settings = &preflight->settings;
+    cJSON *row = preflight->rank_row;
+    *settings = settings_from_environment();
+    settings_add_files(settings, describe_library(preflight));
+    json_add(row, "settings", settings_mask_values(settings->values, &preflight->mask));
+    json_add(row, "settings_files", json_copy(settings->origins));
+    json_add(row, "settings_faults", settings_mask_faults(settings->faults, &preflight->mask));
+    rdma_describe(settings->values, row);
 }
 
 /* A cpu run that keeps to loopback is not to open a port to the outside. */
 static void choose_interface(struct preflight *preflight)
 {
-    const char *selection = json_text(preflight->settings, "NCCL_SOCKET_IFNAME", NULL);
-    const char *family = json_text(preflight->settings, "NCCL_SOCKET_FAMILY", NULL);
+    const char *selection = json_text(preflight->settings.values, "NCCL_SOCKET_IFNAME", NULL);
+    const char *family = json_text(preflight->settings.values, "NCCL_SOCKET_FAMILY", NULL);
     struct interface *chosen = &preflight->interface, to_daemon = {0};
     cJSON *row = preflight->rank_row;
     struct error err;
@@ -245,43 +281,18 @@ static int reach_peers(struct preflight *preflight, struct error *err)
     return status;
 }
 
-static void describe_library(struct preflight *preflight, const struct library_info *library)
-{
-    json_add_text(preflight->rank_row, "nccl_version", library->version);
-    json_add_text(preflight->rank_row, "nccl_path", library->path);
-}
-
 static bool find_real_gpu(struct preflight *preflight, struct device_info *gpu)
 {
     const struct probe_context *context = preflight->context;
     const struct backend *backend = context->backend;
-    struct library_info library = {0};
     struct error err = {"no usable GPU: none is visible"};
-    if (backend->load(context->backend_config, &err) < 0) {
-        note_failure(preflight, "load_error", &err);
+    if (!preflight->loaded)
         return false;
-    }
-    backend->describe_library(&library);
-    describe_library(preflight, &library);
     int count = backend->device_count(&err);
     if (count > 0 && backend->describe_device(context->local_rank % count, gpu, &err) == 0)
         return true;
     note_failure(preflight, "gpu_error", &err);
     return false;
-}
-
-/* Having no NCCL is no fault here, unless one was named. */
-static bool find_would_be_gpu(struct preflight *preflight, const struct nvml *nvml,
-                              struct device_info *gpu)
-{
-    const char *named = preflight->context->backend_config->nccl_path;
-    struct library_info library = {0};
-    struct error err;
-    if (library_identify(named, &library, &err) == 0)
-        describe_library(preflight, &library);
-    else if (named)
-        note_failure(preflight, "load_error", &err);
-    return nvml && gpu_predict(nvml, preflight->context->local_rank, gpu);
 }
 
 static void report_gpu(struct preflight *preflight, const struct nvml *nvml,
@@ -309,9 +320,9 @@ static int inspect_devices(struct preflight *preflight, struct error *err)
     const struct nvml *nvml = nvml_open(&library) ? &library : NULL;
     if (nvml)
         gpu_describe_host(nvml, preflight->rank_row);
-    board_phase(preflight->context->board, "loading NCCL and looking for the GPU");
+    board_phase(preflight->context->board, "looking for the GPU");
     if (preflight->on_gpus ? find_real_gpu(preflight, &gpu)
-                           : find_would_be_gpu(preflight, nvml, &gpu))
+                           : nvml && gpu_predict(nvml, preflight->context->local_rank, &gpu))
         report_gpu(preflight, nvml, &gpu);
     if (nvml)
         nvml->shutdown();
@@ -327,12 +338,17 @@ static enum probe_result preflight_run(struct probe_context *context, struct err
         .barriers = board_open_group(context->board, "preflight", context->size),
         .rank_row = json_object(),
     };
+    mask_init(&preflight.mask, context->mask_key);
     describe_rank(&preflight);
+    describe_nccl(&preflight);
     choose_interface(&preflight);
     network_describe_own_name(context->host, preflight.rank_row);
     board_set_activity(context->board, BOARD_WORKING);
-    if (check_limit(&preflight, err) < 0 || reach_peers(&preflight, err) < 0 ||
-        inspect_devices(&preflight, err) < 0) {
+    bool failed = check_limit(&preflight, err) < 0 || reach_peers(&preflight, err) < 0 ||
+                  inspect_devices(&preflight, err) < 0;
+    settings_free(&preflight.settings);
+    mask_free(&preflight.mask);
+    if (failed) {
         cJSON_Delete(preflight.rank_row);
         return PROBE_FAILED;
     }

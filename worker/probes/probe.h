@@ -14,6 +14,7 @@ struct probe_context {
     int host_index, host_count; /* among the task's hosts */
     int rail;                   /* position among this host's ranks in the run */
     const char *host;
+    const char *mask_key; /* the run's */
     bool shares_gpu;
     int64_t timeout;      /* for any one wait: the task's patience */
     int64_t task_timeout; /* the daemon's: how long the task may go without progress */

@@ -97,6 +97,7 @@ static void prepare_context(struct rank_process *rank, const cJSON *task)
         .host_count = json_int(task, "host_count", 1),
         .rail = json_int(task, "rail", 0),
         .host = setup->host,
+        .mask_key = json_text(task, "mask_key", NULL),
         .shares_gpu = setup->share_gpu,
         .timeout = patience > 0 ? patience : 2 * task_timeout + SECONDS(10),
         .task_timeout = task_timeout,

@@ -7,7 +7,7 @@ enum {
 void facts_report(struct facts *facts, int rank, struct fault_report report,
                   const char *evidence_format, ...)
 {
-    struct buf evidence = {0};
+    struct buf evidence = {0}, printable = {0};
     va_list arguments;
     va_start(arguments, evidence_format);
     buf_vprintf(&evidence, evidence_format, arguments);
@@ -16,10 +16,13 @@ void facts_report(struct facts *facts, int rank, struct fault_report report,
     const struct ranks *alone = ONE_RANK(rank);
     if (!report.draft.ranks && rank >= 0)
         report.draft.ranks = alone;
-    findings_add(facts->findings, &report.draft, "%.*s", LONGEST_EVIDENCE, buf_text(&evidence));
+    text_append_printable(&printable, buf_text(&evidence),
+                          MIN_OF(evidence.length, LONGEST_EVIDENCE));
+    findings_add(facts->findings, &report.draft, "%s", buf_text(&printable));
     if (report.set_aside && report.draft.ranks)
         ranks_add_all(&facts->unfit, report.draft.ranks);
     buf_free(&evidence);
+    buf_free(&printable);
 }
 
 const char *facts_setting(struct facts *facts, int rank, const char *name)

@@ -21,6 +21,7 @@ struct fault_report {
 
 /* The checks, one file each. */
 void check_software(struct facts *facts);
+void check_conf_files(struct facts *facts);
 void check_network(struct facts *facts);
 void check_resources(struct facts *facts);
 void check_gpus(struct facts *facts);

@@ -42,6 +42,7 @@ static const struct column_spec rank_columns[] = {
     {"privileged"},
     {"nofile_soft"},
     {"nofile_hard"},
+    {"settings_faults"},
     {NULL},
 };
 
