@@ -89,8 +89,8 @@ static void diagnostics_survive(void **unused)
 {
     static const char *const lines[] = {
         "status=12 opcode=0 vendor err 129 hca mlx5_0",
-        "h:1:2 [0] a.cc:3 NCCL WARN NET/IB: Got completion from peer 10.0.0.2<4711> with "
-        "status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0) reqSize=4 vendor_err=129 hca mlx5_0",
+        "NCCL WARN NET/IB: Got completion from peer 10.0.0.2<4711> with status=12 opcode=0 len=4",
+        "NCCL WARN with status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0) vendor_err=129",
         "h:1:2 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB [RO]; OOB eth0:10.0.0.1<0>",
         "h:1:2 [0] NCCL INFO made name=mlx5_0 set_ece={supported=1, mask=0x0} fifoRkey=0x1f "
         "comm=(nil)",
