@@ -92,8 +92,7 @@ static void diagnostics_survive(void **unused)
         "NCCL WARN NET/IB: Got completion from peer 10.0.0.2<4711> with status=12 opcode=0 len=4",
         "NCCL WARN with status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0) vendor_err=129",
         "h:1:2 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB [RO]; OOB eth0:10.0.0.1<0>",
-        "h:1:2 [0] NCCL INFO made name=mlx5_0 set_ece={supported=1, mask=0x0} fifoRkey=0x1f "
-        "comm=(nil)",
+        "NCCL INFO made name=mlx5_0 set_ece={supported=1, mask=0x0} fifoRkey=0x1f comm=(nil)",
         "h:1:2 [0] NCCL INFO NCCL_SOCKET_IFNAME set by environment to =eth0",
         "NCCL_IB_HCA==mlx5_0:1,mlx5_1:1",
         "LD_LIBRARY_PATH=/opt/a:/opt/b",
