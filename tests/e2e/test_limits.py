@@ -45,6 +45,19 @@ def padded_hosts(cluster, size):
     return run("--expect", f"@{write(cluster, 'hosts', 'a'.ljust(size))}")
 
 
+def nested_hosts(cluster, depth):
+    for level in range(1, depth):
+        write(cluster, f"level{level}", f"#include level{level + 1}\n")
+    write(cluster, f"level{depth}", "a\n")
+    return run("--expect", "@level1")
+
+
+def including_hosts(cluster, count):
+    racks = [write(cluster, f"rack{number}", "a\n") for number in range(1, count)]
+    write(cluster, "all", "".join(f"#include {rack}\n" for rack in racks))
+    return run("--expect", "@all")
+
+
 def padded_key(cluster, size):
     return [
         "status",
@@ -72,6 +85,10 @@ ARGUMENTS = {
     "Longest `timeout`": lambda c, n: run("--timeout", n),
     "Hosts in a list": lambda c, n: run("--expect", f"n[1-{n}]"),
     "Host file": padded_hosts,
+    "Such files": including_hosts,
+    "Files in one chain": nested_hosts,
+    "Slots of a host": lambda c, n: run("--expect", f"a:{n}"),
+    "A user's name": lambda c, n: run("--expect", "u" * n + "@a"),
     "Digits of a number": lambda c, n: run("--expect", f"n[{'1' * n}]"),
     "A host's name": lambda c, n: run("--expect", "n" * n),
     "A pool's name": lambda c, n: run("--pool", "p" * n),
