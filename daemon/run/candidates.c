@@ -85,6 +85,15 @@ static void note_near_misses(struct candidates *candidates, const struct host_se
     strings_free(&unexpected);
 }
 
+/* A list of addresses matches only workers that go by them. */
+static void note_expected_address(struct candidates *candidates, const struct worker *worker)
+{
+    if (candidates->absent.count > 0 && !candidates->name_doubt.length && worker->address &&
+        host_set_match(&candidates->submission->expected_hosts, worker->address, NULL).host)
+        buf_printf(&candidates->name_doubt, "the worker at %s is named %s", worker->address,
+                   worker->host);
+}
+
 static void consider(struct candidates *candidates, struct worker *worker,
                      const struct host_set *here)
 {
@@ -96,6 +105,8 @@ static void consider(struct candidates *candidates, struct worker *worker,
         add_present(candidates, worker);
     else if (wanted && (host || !failed_to_start(submission, worker->host)))
         strings_add(&candidates->lost, worker->host);
+    else if (worker->presence == WORKER_PRESENT)
+        note_expected_address(candidates, worker);
 }
 
 void candidates_take(struct candidates *candidates, const struct workers *workers,

@@ -99,6 +99,9 @@ def test_an_absent_host_s_near_miss_or_ambiguity_is_named(cluster):
     evidence = absent["evidence"].replace("a.west or a.east", "a.east or a.west")
     assert evidence.endswith(doubts + "gpu1 for gpu01")
 
+    [absent] = findings(cluster.run("mapping", "--expect", "127.0.0.1", "--wait", "0").json)
+    assert "the worker at 127.0.0.1 is named " in absent["evidence"]
+
 
 def test_a_failed_start_is_one_finding_however_the_host_is_expected(cluster):
     login = """sh -c 'echo Permission denied; exit 255' login"""

@@ -82,7 +82,7 @@ COMPUTES_ONLY = re.compile(
 # Out of memory, the first says so; the second seeds its hash.
 TRUSTED_FILES = {"proto/util/base.c", "proto/util/map.c"}
 # These only compute, though other functions in their files do not.
-TRUSTED_FUNCTIONS = {"address_format", "hostlist_parse", "hostlist_from_json", "hostlist_to_json"}
+TRUSTED_FUNCTIONS = {"address_format"}
 
 FROM_THE_COMPILER = re.compile(r"__(a|ub|t)san_|__(sanitizer|gcov|stack_chk)_|_GLOBAL_OFFSET_|\.")
 

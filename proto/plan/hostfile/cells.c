@@ -39,14 +39,14 @@ static bool is_state(const char *word)
     if (*flags != '+' && flags[strspn(flags, "*~#!%$@^+-")])
         return false;
     for (size_t i = 0; i < COUNT_OF(slurm_states); i++)
-        if (strlen(slurm_states[i]) == length && strncasecmp(word, slurm_states[i], length) == 0)
+        if (strncasecmp(word, slurm_states[i], length) == 0 && !slurm_states[i][length])
             return true;
     return false;
 }
 
 static enum cell_kind kind_of_word(char *word)
 {
-    if (is_state(word))
+    if (is_state(word) || (isalpha((unsigned char)*word) && streq(strchr(word, '*'), "*")))
         return CELL_STATE;
     char *at = strrchr(word, '@'), *colon = strrchr(word, ':');
     if (at || starts_with(word, "ssh:"))

@@ -22,6 +22,7 @@ struct table_survey {
     int count;
     size_t rows;
     struct map distinct_rows;
+    char delimiter;
 };
 
 static const struct host_line *next_row(const struct host_lines *lines, size_t *position)
@@ -84,22 +85,33 @@ static void survey_cell(struct column_survey *column, const char *text)
     }
 }
 
+/* A name and its long form are one column's worth. */
+static bool is_same_host(const char *a, const char *b)
+{
+    struct host_set set = {0};
+    host_set_add(&set, a);
+    bool same = host_set_match(&set, b, NULL).host && cell_is(a, CELL_NAME);
+    host_set_free(&set, NULL);
+    return same;
+}
+
 /* False if a line has options, or is too long to be a row. */
-static bool survey_table(struct table_survey *table, const struct host_lines *lines, char delimiter)
+static bool survey_table(struct table_survey *table, const struct host_lines *lines)
 {
     size_t position = 0, cells = 0;
     bool tabular = true;
     for (const struct host_line *line; tabular && (line = next_row(lines, &position));) {
         if (map_put_text(&table->distinct_rows, line->text, table))
             continue;
-        struct host_row row = host_row_split(line->text, delimiter);
+        struct host_row row = host_row_split(line->text, table->delimiter);
         cells += (size_t)row.count;
         tabular =
             !strchr(line->text, '=') && row.count < MOST_CELLS && cells <= MOST_HOST_ITEMS * 4;
         while (table->count < row.count)
             ARRAY_PUSH(table->columns, table->count);
         for (int i = 0; i < row.count; i++)
-            survey_cell(&table->columns[i], row.at[i].text);
+            if (i == 0 || !is_same_host(row.at[i - 1].text, row.at[i].text))
+                survey_cell(&table->columns[i], row.at[i].text);
         table->rows++;
         host_row_free(&row);
     }
@@ -116,12 +128,20 @@ static void survey_free(struct table_survey *table)
     map_clear(&table->distinct_rows, NULL);
 }
 
-/* How much it looks like the hosts: 0 if it cannot be them. */
+static bool is_all_hosts(const struct table_survey *table, const struct column_survey *column)
+{
+    return column->filled == table->rows && column->hostless == 0;
+}
+
+/* How much it looks like the hosts: 0 if it cannot be them. A few bad cells must not make another
+ * column the hosts; they are refused when their rows are read. */
 static int likeness(const struct table_survey *table, const struct column_survey *column)
 {
-    if (column->filled < table->rows || column->hostless > 0)
+    if (column->kinds & CELL_NAME && 2 * (column->filled - column->hostless) >= table->rows)
+        return 3;
+    if (!is_all_hosts(table, column))
         return 0;
-    return column->kinds & CELL_NAME ? 3 : column->kinds & CELL_ADDRESS ? 2 : 1;
+    return column->kinds & CELL_ADDRESS ? 2 : 1;
 }
 
 static bool repeats(const struct column_survey *column)
@@ -131,6 +151,8 @@ static bool repeats(const struct column_survey *column)
 
 static bool holds_values(const struct table_survey *table, const struct column_survey *column)
 {
+    if (column->kinds == (CELL_STATE | CELL_WORD)) /* batch* and debug */
+        return true;
     /* One odd word on one line is more likely a mistyped host. */
     return column->filled > 0 && column->hostless == column->filled &&
            (table->rows > 1 || column->kinds & (CELL_NUMBER | CELL_STATE));
@@ -146,7 +168,7 @@ static int find_likeliest(const struct table_survey *table, bool unique, int *ti
         int own = unique && repeats(&table->columns[i]) ? 0 : likeness(table, &table->columns[i]);
         if (own > most)
             best = i, most = own, *tied = NO_COLUMN;
-        else if (own > 0 && own == most && *tied == NO_COLUMN)
+        else if (own == most && *tied == NO_COLUMN && is_all_hosts(table, &table->columns[i]))
             *tied = i;
     }
     return best;
@@ -226,6 +248,10 @@ static int judge(struct host_parser *parser, const struct table_survey *table, i
             rival = words_first ? 0 : same_series;
         return rival == NO_COLUMN ? 1 : refuse(parser, *host, rival);
     }
+    /* "gpu01,rack1" on every line. Between blanks, two series are more likely a list. */
+    if (regular && rival != NO_COLUMN && table->delimiter != ' ' &&
+        table->columns[*host].kinds == CELL_NAME)
+        return refuse(parser, *host, rival);
     /* "gpu01 spare" on every line, or a single "gpu01,10.0.0.1". */
     unsigned beside =
         evidence.pure_kinds & (table->rows > 1 ? CELL_WORD | CELL_ADDRESS : CELL_ADDRESS);
@@ -235,20 +261,20 @@ static int judge(struct host_parser *parser, const struct table_survey *table, i
     return 0;
 }
 
-/* sinfo's own two forms, in which a partition may well be named like a host. */
+/* sinfo's own forms, in which a partition may well be named like a host. */
 static int find_sinfo_hosts(const char *line)
 {
     struct host_row row = host_row_split(line, ' ');
     const char *second = host_row_cell(&row, 1);
-    int host = NO_COLUMN;
+    /* A partition without nodes has nothing after its state. */
+    bool empty = streq(host_row_cell(&row, row.count - 1), "n/a");
+    int host = NO_COLUMN, state = row.count - (empty ? 1 : 2);
     if (cell_is(second, CELL_NUMBER) && cell_is(host_row_cell(&row, 3), CELL_STATE) &&
         !cell_is(host_row_cell(&row, 0), CELL_NUMBER))
-        host = 0; /* NODELIST NODES PARTITION STATE */
-    else if (cell_is(second, CELL_STATE) && cell_is(host_row_cell(&row, 3), CELL_NUMBER) &&
-             (cell_is(host_row_cell(&row, 4), CELL_STATE) ||
-              streq(host_row_cell(&row, 4), "n/a")) &&
-             row.count <= 6)
-        host = 5; /* PARTITION AVAIL TIMELIMIT NODES STATE NODELIST */
+        host = 0; /* NODELIST NODES PARTITION STATE ... */
+    else if (cell_is(second, CELL_STATE) && cell_is(host_row_cell(&row, state - 1), CELL_NUMBER) &&
+             (empty || cell_is(host_row_cell(&row, state), CELL_STATE)))
+        host = state + 1; /* PARTITION AVAIL ... NODES STATE NODELIST */
     host_row_free(&row);
     return host;
 }
@@ -265,9 +291,9 @@ static int find_sinfo_hosts_in_all(const struct host_lines *lines)
 }
 
 /* "gpu01 8" may mean slots, so it is left to be refused as a list. */
-static bool is_host_and_count(const struct table_survey *table, char delimiter)
+static bool is_host_and_count(const struct table_survey *table)
 {
-    return delimiter == ' ' && table->count == 2 && table->columns[1].kinds == CELL_NUMBER;
+    return table->delimiter == ' ' && table->count == 2 && table->columns[1].kinds == CELL_NUMBER;
 }
 
 int host_columns_infer(struct host_parser *parser, const struct host_lines *lines,
@@ -282,10 +308,9 @@ int host_columns_infer(struct host_parser *parser, const struct host_lines *line
     if (layout->host != NO_COLUMN)
         return 1;
     layout->delimiter = choose_delimiter(lines);
-    struct table_survey table = {0};
+    struct table_survey table = {.delimiter = layout->delimiter};
     int status = 0;
-    if (survey_table(&table, lines, layout->delimiter) &&
-        !is_host_and_count(&table, layout->delimiter))
+    if (survey_table(&table, lines) && !is_host_and_count(&table))
         status = judge(parser, &table, &layout->host);
     survey_free(&table);
     return status;

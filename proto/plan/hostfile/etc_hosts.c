@@ -1,5 +1,6 @@
 /* Lines of /etc/hosts: an address, and then the names of one host. The first name is its own. */
 #include <arpa/inet.h>
+#include <stdlib.h>
 
 #include "proto/plan/hostfile/internal.h"
 
@@ -26,7 +27,9 @@ static enum address_reach reach_of(const char *text)
 
 static struct host_row split_entry(const char *line)
 {
-    struct host_row row = host_row_split(line, ' ');
+    char *code = xstrndup(line, strcspn(line, "#"));
+    struct host_row row = host_row_split(code, ' ');
+    free(code);
     if (row.count > 0) /* fe80::1%lo0 */
         row.at[0].text[strcspn(row.at[0].text, "%")] = '\0';
     return row;

@@ -1,8 +1,13 @@
 /* Recognises a table's heading by the name of its column of hosts. */
 #include <ctype.h>
+#include <limits.h>
 #include <stdlib.h>
 
 #include "proto/plan/hostfile/internal.h"
+
+enum {
+    CERTAIN_CLUES = 2
+};
 
 /* Of the columns that may hold the hosts, the first kind here is taken. */
 enum column_role {
@@ -84,21 +89,40 @@ static void join_two_word_headings(struct host_row *row)
     }
 }
 
+/* "host" makes a line a heading for certain; "name" does so only with another, such as "ip". */
+static int clues_of(enum column_role role)
+{
+    return role <= ROLE_HOST ? CERTAIN_CLUES : role <= ROLE_ADDRESS;
+}
+
 /* A line of data may hold a word such as "node" too, but then it also holds a host or a value. */
 static bool holds_data(const struct host_row *row, char delimiter)
 {
-    bool named = false;
+    int clues = 0;
     for (int i = 0; i < row->count; i++) {
         const char *text = row->at[i].text;
         enum column_role role = role_of(text);
-        /* After a clear name, a spreadsheet may have any other: hostname,eth0,ib0. */
-        unsigned data = CELL_ADDRESS | (named && delimiter != ' ' ? 0 : CELL_NAME | CELL_NUMBER);
+        /* After clear names, a spreadsheet may have any other: hostname,eth0,ib0. */
+        bool clear = clues >= CERTAIN_CLUES && delimiter != ' ';
+        unsigned data = CELL_ADDRESS | (clear ? 0 : CELL_NAME | CELL_NUMBER | CELL_STATE);
         bool unknown = role == ROLE_OTHER || role == ROLE_QUALIFIED;
         if ((unknown && cell_first_kind(text) & data) || strchr(text, '='))
             return true;
-        named |= role <= ROLE_ADDRESS;
+        clues += clues_of(role);
     }
     return false;
+}
+
+static enum heading_certainty certainty(const struct host_row *row, const char *over_hosts)
+{
+    int clues = 0;
+    for (int i = 0; i < row->count; i++)
+        clues += clues_of(role_of(row->at[i].text));
+    bool could_be_host = row->count == 1 && !row->padded && role_of(over_hosts) == ROLE_SERVER &&
+                         islower((unsigned char)*over_hosts) && strchr(over_hosts, '\0')[-1] != 's';
+    if (could_be_host)
+        return HEADING_DOUBTFUL;
+    return clues >= CERTAIN_CLUES ? HEADING_CERTAIN : HEADING_LIKELY;
 }
 
 /* `of_role` has each role's first column. */
@@ -107,7 +131,7 @@ static struct host_layout lay_out(const struct host_row *row, const int *of_role
 {
     /* Among other columns, "user" may be an owner and "port" a switch's. */
     bool for_login = of_role[ROLE_OTHER] == NO_COLUMN;
-    struct host_layout layout = {
+    return (struct host_layout){
         .columns = row->count,
         .host = of_role[best],
         .address = of_role[ROLE_ADDRESS],
@@ -115,14 +139,8 @@ static struct host_layout lay_out(const struct host_row *row, const int *of_role
         .user = MAX_OF(of_role[ROLE_SSH_USER], for_login ? of_role[ROLE_USER] : NO_COLUMN),
         .port = MAX_OF(of_role[ROLE_SSH_PORT], for_login ? of_role[ROLE_PORT] : NO_COLUMN),
         .host_offset = row->at[of_role[best]].offset,
-        .heading = best <= ROLE_HOST ? HEADING_CERTAIN : HEADING_LIKELY,
+        .heading = certainty(row, row->at[of_role[best]].text),
     };
-    const char *name = row->at[layout.host].text;
-    bool alone = row->count == 1 && !row->padded;
-    if (alone && best == ROLE_SERVER && islower((unsigned char)*name) &&
-        name[strlen(name) - 1] != 's')
-        layout.heading = HEADING_DOUBTFUL;
-    return layout;
 }
 
 static int read_row(struct host_parser *parser, const struct host_row *row,
@@ -149,12 +167,13 @@ static int read_row(struct host_parser *parser, const struct host_row *row,
 
 static char find_delimiter(const char *line)
 {
-    /* A quoted heading may hold any of them, so what follows its quote comes first. */
-    const char *quote = line[0] == '"' ? strchr(line + 1, '"') : NULL;
-    if (quote && quote[1] && strchr(DELIMITERS, quote[1]))
-        return quote[1];
+    bool seen[UCHAR_MAX + 1] = {0}, quoted = false;
+    for (; *line; line++) {
+        quoted ^= *line == '"';
+        seen[(unsigned char)*line] |= !quoted;
+    }
     for (const char *delimiter = DELIMITERS; *delimiter; delimiter++)
-        if (strchr(line, *delimiter))
+        if (seen[(unsigned char)*delimiter])
             return *delimiter;
     return ' ';
 }

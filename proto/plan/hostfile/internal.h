@@ -58,7 +58,7 @@ void host_lines_free(struct host_lines *lines);
 /* cells.c: what text looks like. */
 enum cell_kind {
     CELL_NUMBER = 1 << 0,
-    CELL_STATE = 1 << 1, /* of a node in Slurm */
+    CELL_STATE = 1 << 1, /* of a node in Slurm, or its default partition's name */
     CELL_OTHER = 1 << 2, /* no host can have this name */
     CELL_WORD = 1 << 3,  /* login: a host, or just a word */
     CELL_NAME = 1 << 4,  /* gpu01, gpu[01-04] */
@@ -102,7 +102,7 @@ struct host_layout {
     int columns;
     int host, address, slots, user, port; /* each may be NO_COLUMN, except the first */
     size_t host_offset;                   /* of its heading in the line */
-    enum {
+    enum heading_certainty {
         HEADING_NONE,
         HEADING_DOUBTFUL, /* "server" alone */
         HEADING_LIKELY,

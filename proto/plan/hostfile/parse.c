@@ -56,22 +56,34 @@ static bool has_unknown_heading(const struct host_lines *lines, bool tabular)
     return true;
 }
 
-static int read_without_heading(struct host_parser *parser, const struct host_lines *lines)
+/* "GPU inventory,," */
+static bool is_title_row(const struct host_line *line)
 {
-    if (lines->count == 0 || has_etc_hosts_entry(lines))
-        return read_lines(parser, lines, NULL);
+    const char *rest = line->text + hostlist_span(line->text, DELIMITERS);
+    unsigned kinds = cell_kinds(line->text);
+    return *rest && !cell_kinds(rest) && !(kinds & CELL_SURE_HOST) &&
+           memchr(line->text, ' ', (size_t)(rest - line->text)) &&
+           !islower((unsigned char)line->text[line->text[0] == '"']);
+}
+
+static int read_without_heading(struct host_parser *parser, struct host_lines lines)
+{
+    while (lines.count > 0 && is_title_row(lines.at))
+        lines.at++, lines.count--;
+    if (lines.count == 0 || has_etc_hosts_entry(&lines))
+        return read_lines(parser, &lines, NULL);
     struct host_layout layout;
-    parser->line = lines->at[0].number;
-    int tabular = host_columns_infer(parser, lines, &layout);
+    parser->line = lines.at[0].number;
+    int tabular = host_columns_infer(parser, &lines, &layout);
     if (tabular < 0)
         return -1;
-    if (has_unknown_heading(lines, tabular))
+    if (has_unknown_heading(&lines, tabular))
         return error_set(
             parser->err,
             "\"%.80s\" could be hosts or a heading; name the column of hosts \"host\", "
             "or start a title with #",
-            lines->at[0].text);
-    return read_lines(parser, lines, tabular ? &layout : NULL);
+            lines.at[0].text);
+    return read_lines(parser, &lines, tabular ? &layout : NULL);
 }
 
 static bool has_cell_of_hosts(const char *text)
@@ -108,7 +120,7 @@ static int read_section(struct host_parser *parser, struct host_lines lines,
                         const struct host_layout *layout)
 {
     return layout->columns > 1 ? read_lines(parser, &lines, layout)
-                               : read_without_heading(parser, &lines);
+                               : read_without_heading(parser, lines);
 }
 
 static int read_above_first_heading(struct host_parser *parser, struct host_lines lines)
@@ -119,7 +131,7 @@ static int read_above_first_heading(struct host_parser *parser, struct host_line
     for (size_t i = 0; i < lines.count; i++)
         hosts |= lines.at[i].instructs || cell_first_kind(lines.at[i].text) & CELL_SURE_HOST;
     if (hosts)
-        return read_without_heading(parser, &lines);
+        return read_without_heading(parser, lines);
     parser->line = lines.at[lines.count - 1].number;
     return error_set(
         parser->err,
@@ -171,7 +183,8 @@ static int read_sections(struct host_parser *parser, const struct host_lines *li
             return error_set(parser->err,
                              "\"%s\" could be a host or a heading; make \"host\" the first line",
                              line->text);
-        if (!starts_section(&section, line->text, &next)) {
+        bool ends_list = i > 0 && i + 1 == lines->count && next.columns == 1;
+        if (ends_list || !starts_section(&section, line->text, &next)) {
             section.has_data = section.has_data || is_data(&section, line);
             continue;
         }

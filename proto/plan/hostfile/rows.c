@@ -36,8 +36,9 @@ static bool is_aside(const struct host_row *row, const struct host_layout *layou
     if (count_filled(row) != 1 || layout->delimiter == ' ')
         return false;
     const char *only = row->at[row->count - 1].text;
-    bool prose = strchr(only, ' ') && !strchr(only, '=') && !cell_is(only, CELL_SURE_HOST);
-    return prose || (!*host && !cell_is(only, CELL_SURE_HOST));
+    if (!*host)
+        return !cell_is(only, CELL_SURE_HOST);
+    return strpbrk(only, BLANKS) && !strchr(only, '=') && !(cell_kinds(only) & CELL_SURE_HOST);
 }
 
 /* Between blanks, a cell may be empty or have several words, which shifts the rest. */
@@ -76,7 +77,7 @@ static int check_host(struct host_parser *parser, const struct host_row *row, in
     const char *host = host_row_cell(row, column);
     if (!*host)
         return error_set(parser->err, "this row has nothing in the column of hosts");
-    bool several = strchr(host, ' ') && !strpbrk(host, "=#,");
+    bool several = strpbrk(host, BLANKS) && !strpbrk(host, "=#,");
     if (cell_is(host, CELL_NUMBER) || (several && !cell_is(host, CELL_SURE_HOST)))
         return error_set(parser->err,
                          "\"%.80s\" is in the column of hosts, but does not look like one", host);

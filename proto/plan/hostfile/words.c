@@ -103,7 +103,7 @@ int host_words_set(struct host_parser *parser, size_t first, const char *name, c
 static struct host_item *add_item(struct host_parser *parser, const char *name, bool excluded)
 {
     if (parser->count >= MOST_HOST_ITEMS) {
-        error_set(parser->err, "more than %d hosts", HOSTLIST_MAX_HOSTS);
+        error_set(parser->err, "more than %d names, with their repeats", MOST_HOST_ITEMS);
         return NULL;
     }
     struct host_item *item = ARRAY_PUSH(parser->items, parser->count);
@@ -169,7 +169,7 @@ static int add_word(struct host_parser *parser, char *word)
 /* Refuses what is more likely part of a table than a host. `first` starts the line. */
 static int check_word(const struct host_parser *parser, const char *word, const char *first)
 {
-    if (word != first && !word[strspn(word, DIGITS)] && cell_first_kind(first) != CELL_NUMBER)
+    if (!word[strspn(word, DIGITS)] && (parser->in_file || cell_first_kind(first) != CELL_NUMBER))
         return error_set(parser->err, "\"%.80s\" could be a host or a count; write slots=%.80s%s",
                          word, word,
                          parser->in_file ? ", or head the column of hosts with \"host\"" : "");
