@@ -13,6 +13,7 @@ proto_sources += files(
   'hostfile/load.c',
   'hostfile/parse.c',
   'hostfile/rows.c',
+  'hostfile/titles.c',
   'hostfile/words.c',
   'hostlist.c',
   'hostlist_format.c',

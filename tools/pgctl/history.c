@@ -121,8 +121,9 @@ static bool narrow(const struct history_search *search, struct saved_run *run)
 
 static void list_runs(struct history_search *search, cJSON *runs)
 {
-    if (search->runs)
-        qsort(search->runs, search->count, sizeof *search->runs, compare_newest_first);
+    if (!search->runs)
+        return;
+    qsort(search->runs, search->count, sizeof *search->runs, compare_newest_first);
     int left = search->filter->limit;
     for (size_t i = 0; left > 0 && i < search->count; i++) {
         if (is_about_parts(search->filter) && !narrow(search, &search->runs[i]))

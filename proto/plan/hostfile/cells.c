@@ -1,52 +1,37 @@
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "proto/plan/hostfile/internal.h"
 
 static const char word_separators[] = BLANKS ",;|\"'";
 
-/* As sinfo prints them, in short and in full. */
-static const char *const slurm_states[] = {
-    "alloc",         "allocated",
-    "block",         "blocked",
-    "boot",          "comp",
-    "completing",    "down",
-    "drain",         "drained",
-    "draining",      "drng",
-    "fail",          "failg",
-    "failing",       "futr",
-    "future",        "idle",
-    "inact",         "inval",
-    "maint",         "mix",
-    "mixed",         "npc",
-    "perfctrs",      "planned",
-    "plnd",          "pow_dn",
-    "pow_up",        "power_down",
-    "power_up",      "reboot",
-    "powered_down",  "powering_down",
-    "powering_up",   "reserved",
-    "resv",          "unk",
-    "unknown",       "up",
-    "reboot_issued", "reboot_requested",
-};
+#define STATE_FLAGS "*~#!%$@^+-"
 
-/* Flags may follow: idle~, mix-, drain*, idle+cloud. */
+/* As sinfo prints them, in short and in full. */
+static const char states[] =
+    " alloc allocated block blocked boot comp completing down drain drained draining drng fail"
+    " failg failing futr future idle inact inval maint mix mixed npc perfctrs planned plnd pow_dn"
+    " pow_up power_down power_up powered_down powering_down powering_up reboot reboot_issued"
+    " reboot_requested reserved resv unk unknown up ";
+
+/* Flags may follow: idle~, mix-, idle+cloud. Any name with a * is a default partition. */
 static bool is_state(const char *word)
 {
-    size_t length = strcspn(word, "*~#!%$@^+-");
+    if (isalpha((unsigned char)*word) && streq(strchr(word, '*'), "*"))
+        return true;
+    size_t length = strcspn(word, STATE_FLAGS);
     const char *flags = word + length;
-    if (*flags != '+' && flags[strspn(flags, "*~#!%$@^+-")])
+    char key[24];
+    if (length > sizeof key - 3 || (*flags != '+' && flags[strspn(flags, STATE_FLAGS)]))
         return false;
-    for (size_t i = 0; i < COUNT_OF(slurm_states); i++)
-        if (strncasecmp(word, slurm_states[i], length) == 0 && !slurm_states[i][length])
-            return true;
-    return false;
+    snprintf(key, sizeof key, " %.*s ", (int)length, word);
+    return strcasestr(states, key) != NULL;
 }
 
 static enum cell_kind kind_of_word(char *word)
 {
-    if (is_state(word) || (isalpha((unsigned char)*word) && streq(strchr(word, '*'), "*")))
+    if (is_state(word))
         return CELL_STATE;
     char *at = strrchr(word, '@'), *colon = strrchr(word, ':');
     if (at || starts_with(word, "ssh:"))

@@ -4,11 +4,18 @@
  * that repeats its values, or addresses beside names. The hosts are then in the column that has
  * another value in every row, and of several such, in the one that looks most like hosts. If no
  * column stands out, or another holds names of the same series, nothing is guessed. */
+#include <fnmatch.h>
 #include <stdlib.h>
 
 #include "proto/plan/hostfile/internal.h"
 
-#define HEAD_THEM "put a line of headings above, with \"host\" over the hosts"
+/* How much a column looks like the hosts. */
+enum likeness {
+    UNLIKE,
+    LIKE_WORDS,
+    LIKE_ADDRESSES,
+    LIKE_NAMES,
+};
 
 struct column_survey {
     unsigned kinds;
@@ -39,9 +46,9 @@ static bool has_state_between_blanks(const char *line)
 {
     struct host_row row = host_row_split(line, ' ');
     bool found = false;
-    for (int i = 0; i < row.count; i++)
+    for (int i = 0; row.count > 1 && i < row.count; i++)
         found |= cell_is(row.at[i].text, CELL_STATE) && !strchr(row.at[i].text, ',') &&
-                 (i == 0 ? row.count > 1 : !strchr(",;|", strchr(row.at[i - 1].text, '\0')[-1]));
+                 fnmatch("*,", host_row_cell(&row, i - 1), 0) != 0;
     host_row_free(&row);
     return found;
 }
@@ -133,15 +140,14 @@ static bool is_all_hosts(const struct table_survey *table, const struct column_s
     return column->filled == table->rows && column->hostless == 0;
 }
 
-/* How much it looks like the hosts: 0 if it cannot be them. A few bad cells must not make another
- * column the hosts; they are refused when their rows are read. */
-static int likeness(const struct table_survey *table, const struct column_survey *column)
+/* A few bad cells must not make another column the hosts; they are refused with their rows. */
+static enum likeness likeness(const struct table_survey *table, const struct column_survey *column)
 {
     if (column->kinds & CELL_NAME && 2 * (column->filled - column->hostless) >= table->rows)
-        return 3;
+        return LIKE_NAMES;
     if (!is_all_hosts(table, column))
-        return 0;
-    return column->kinds & CELL_ADDRESS ? 2 : 1;
+        return UNLIKE;
+    return column->kinds & CELL_ADDRESS ? LIKE_ADDRESSES : LIKE_WORDS;
 }
 
 static bool repeats(const struct column_survey *column)
@@ -162,10 +168,12 @@ static bool holds_values(const struct table_survey *table, const struct column_s
  * that is as much so, or NO_COLUMN. */
 static int find_likeliest(const struct table_survey *table, bool unique, int *tied)
 {
-    int best = NO_COLUMN, most = 0;
+    int best = NO_COLUMN;
+    enum likeness most = UNLIKE;
     *tied = NO_COLUMN;
     for (int i = 0; i < table->count; i++) {
-        int own = unique && repeats(&table->columns[i]) ? 0 : likeness(table, &table->columns[i]);
+        enum likeness own =
+            unique && repeats(&table->columns[i]) ? UNLIKE : likeness(table, &table->columns[i]);
         if (own > most)
             best = i, most = own, *tied = NO_COLUMN;
         else if (own == most && *tied == NO_COLUMN && is_all_hosts(table, &table->columns[i]))
@@ -194,7 +202,7 @@ static int find_hosts(const struct table_survey *table, int *rival)
         return overall;
     }
     /* Plain words after a column of names that repeat are more likely each node's partitions. */
-    if (likeness(table, &table->columns[unique]) == 1 && overall < unique) {
+    if (likeness(table, &table->columns[unique]) == LIKE_WORDS && overall < unique) {
         *rival = overall_rival;
         return overall;
     }
@@ -224,8 +232,8 @@ static struct table_evidence weigh(const struct table_survey *table)
 static int refuse(struct host_parser *parser, int a, int b)
 {
     return error_set(parser->err,
-                     "the hosts could be in column %d, column %d or both; " HEAD_THEM
-                     ", or write one host on each line",
+                     "the hosts could be in column %d, column %d or both; put a line of headings "
+                     "above, with \"host\" over the hosts, or write one host on each line",
                      MIN_OF(a, b) + 1, MAX_OF(a, b) + 1);
 }
 

@@ -115,6 +115,14 @@ int host_heading_read(struct host_parser *parser, const char *line, struct host_
 /* Whether no host would have this name, since it says that hosts follow. */
 bool host_heading_is_certain(const char *word);
 
+/* titles.c */
+/* Whether a line above a heading is clearly not about hosts. */
+bool host_line_is_title(const struct host_line *line);
+/* The same above any table: "GPU inventory,,". */
+bool host_line_is_title_row(const struct host_line *line);
+/* Whether mere words stand over lines that each name a host: "Asset,Model", "Main cluster". */
+bool host_lines_start_with_words(const struct host_lines *lines, bool tabular);
+
 /* columns.c: for lines without a heading. 1 if they are a table, 0 if they are not, or -1. */
 int host_columns_infer(struct host_parser *parser, const struct host_lines *lines,
                        struct host_layout *layout);

@@ -59,8 +59,10 @@ static int take_line(struct host_parser *parser, char **rest, struct host_line *
     *line = (struct host_line){.number = ++parser->line};
     while (*at && *at != '\n' && !starts_comment(start, at)) {
         char *end = find_enclosed_end(start, at);
-        if (!end)
-            return error_set(parser->err, "a %s is never closed", *at == '"' ? "quote" : "comment");
+        if (!end) {
+            error_set(parser->err, "a %s is never closed", *at == '"' ? "quote" : "comment");
+            return -1;
+        }
         if (end == at)
             at++;
         for (bool comment = *at == '/'; at < end; at++) {

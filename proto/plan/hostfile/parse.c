@@ -3,7 +3,6 @@
  * Headings cut a file into sections, since `cat` joins files of any kinds. A section is a table
  * with the columns of its heading, lines of /etc/hosts, a table whose column of hosts is evident,
  * or else a list as launchers write it. What stands above a heading may be its title. */
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "proto/plan/hostfile/internal.h"
@@ -42,33 +41,9 @@ static bool has_etc_hosts_entry(const struct host_lines *lines)
     return false;
 }
 
-/* Words over lines that each name a host: "Asset,Model", "Production cluster". */
-static bool has_unknown_heading(const struct host_lines *lines, bool tabular)
-{
-    const char *first = lines->at[0].text + strspn(lines->at[0].text, BLANKS "\"");
-    size_t word = strcspn(first, BLANKS ",;|\"");
-    if (lines->count < 2 || !cell_is(first, CELL_WORD) || !cell_kinds(first + word) ||
-        (!tabular && !isupper((unsigned char)*first)))
-        return false;
-    for (size_t i = 1; i < lines->count; i++)
-        if (!lines->at[i].instructs && !(cell_kinds(lines->at[i].text) & CELL_SURE_HOST))
-            return false;
-    return true;
-}
-
-/* "GPU inventory,," */
-static bool is_title_row(const struct host_line *line)
-{
-    const char *rest = line->text + hostlist_span(line->text, DELIMITERS);
-    unsigned kinds = cell_kinds(line->text);
-    return *rest && !cell_kinds(rest) && !(kinds & CELL_SURE_HOST) &&
-           memchr(line->text, ' ', (size_t)(rest - line->text)) &&
-           !islower((unsigned char)line->text[line->text[0] == '"']);
-}
-
 static int read_without_heading(struct host_parser *parser, struct host_lines lines)
 {
-    while (lines.count > 0 && is_title_row(lines.at))
+    while (lines.count > 0 && host_line_is_title_row(lines.at))
         lines.at++, lines.count--;
     if (lines.count == 0 || has_etc_hosts_entry(&lines))
         return read_lines(parser, &lines, NULL);
@@ -77,43 +52,13 @@ static int read_without_heading(struct host_parser *parser, struct host_lines li
     int tabular = host_columns_infer(parser, &lines, &layout);
     if (tabular < 0)
         return -1;
-    if (has_unknown_heading(&lines, tabular))
+    if (host_lines_start_with_words(&lines, tabular))
         return error_set(
             parser->err,
             "\"%.80s\" could be hosts or a heading; name the column of hosts \"host\", "
             "or start a title with #",
             lines.at[0].text);
     return read_lines(parser, &lines, tabular ? &layout : NULL);
-}
-
-static bool has_cell_of_hosts(const char *text)
-{
-    bool found = false;
-    while (!found && *text) {
-        char *cell = xstrndup(text, hostlist_span(text, DELIMITERS));
-        unsigned kinds = cell_kinds(cell);
-        found = kinds & CELL_SURE_HOST && (kinds & CELL_STATE || !(kinds & CELL_WORD));
-        text += strlen(cell);
-        text += *text != '\0';
-        free(cell);
-    }
-    return found;
-}
-
-/* Whether a line above a heading is clearly not about hosts. */
-static bool is_title(const struct host_line *line)
-{
-    const char *text = line->text + strspn(line->text, BLANKS DELIMITERS "\"");
-    const char *rest = text + hostlist_span(text, DELIMITERS);
-    bool lower = islower((unsigned char)*text), padded = *rest && !cell_kinds(rest);
-    unsigned first = cell_first_kind(text);
-    if (line->instructs || strchr(text, '=') || first == CELL_ADDRESS ||
-        (lower && first == CELL_NAME))
-        return false;
-    /* A spreadsheet's row with one cell filled. */
-    if (padded)
-        return true;
-    return !has_cell_of_hosts(text) && (!lower || cell_kinds(text) & CELL_OTHER);
 }
 
 static int read_section(struct host_parser *parser, struct host_lines lines,
@@ -125,7 +70,7 @@ static int read_section(struct host_parser *parser, struct host_lines lines,
 
 static int read_above_first_heading(struct host_parser *parser, struct host_lines lines)
 {
-    while (lines.count > 0 && is_title(&lines.at[lines.count - 1]))
+    while (lines.count > 0 && host_line_is_title(&lines.at[lines.count - 1]))
         lines.count--;
     bool hosts = lines.count == 0;
     for (size_t i = 0; i < lines.count; i++)
@@ -167,7 +112,8 @@ static bool starts_section(const struct host_section *section, const char *line,
 
 static bool is_data(const struct host_section *section, const struct host_line *line)
 {
-    return !is_title(line) && (section->heading || cell_first_kind(line->text) & CELL_SURE_HOST);
+    return !host_line_is_title(line) &&
+           (section->heading || cell_first_kind(line->text) & CELL_SURE_HOST);
 }
 
 static int read_sections(struct host_parser *parser, const struct host_lines *lines)

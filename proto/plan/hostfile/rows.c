@@ -71,6 +71,19 @@ static int find_host(const struct host_row *row, const struct host_layout *layou
     return layout->host;
 }
 
+/* Another cell that names a different host of the same series, or NULL. */
+static const char *find_sibling(const struct host_row *row, const char *host)
+{
+    char own[HOST_NAME_SIZE], other[HOST_NAME_SIZE];
+    cell_shape(host, own);
+    for (int i = 0; i < row->count; i++) {
+        cell_shape(row->at[i].text, other);
+        if (streq(own, other) && strcasecmp(host, row->at[i].text) != 0)
+            return row->at[i].text;
+    }
+    return NULL;
+}
+
 static int check_host(struct host_parser *parser, const struct host_row *row, int column,
                       const struct host_layout *layout)
 {
@@ -81,6 +94,14 @@ static int check_host(struct host_parser *parser, const struct host_row *row, in
     if (cell_is(host, CELL_NUMBER) || (several && !cell_is(host, CELL_SURE_HOST)))
         return error_set(parser->err,
                          "\"%.80s\" is in the column of hosts, but does not look like one", host);
+    /* "GPU hosts" over lines of several hosts is no heading. */
+    const char *sibling =
+        layout->heading && layout->delimiter == ' ' ? find_sibling(row, host) : NULL;
+    if (sibling && cell_is(host, CELL_NAME))
+        return error_set(parser->err,
+                         "%.80s is under the heading of hosts and %.80s is not; if that line is a "
+                         "title, start it with #",
+                         host, sibling);
     if (layout->heading && layout->delimiter != ' ' && row->count > layout->columns &&
         (!cell_is(host, CELL_SURE_HOST) || cell_is(host_row_cell(row, column + 1), CELL_NAME)))
         return error_set(parser->err,
