@@ -12,6 +12,7 @@
 #include "proto/util/log.h"
 #include "proto/util/mask.h"
 #include "proto/util/options.h"
+#include "proto/wire/key_file.h"
 
 struct settings {
     const char *listen, *state, *key_file, *http;

@@ -11,9 +11,14 @@ static struct scheduler *scheduler_of(void *arg)
     return ((struct service *)arg)->scheduler;
 }
 
-static void *on_opened(void *arg, struct conn *conn, const struct address *peer)
+static void *on_opened(void *arg, struct conn *conn, const struct address *peer, const char *launch)
 {
-    return scheduler_opened(scheduler_of(arg), conn, peer->host);
+    return scheduler_opened(scheduler_of(arg), conn, peer->host, launch);
+}
+
+static int check_launch(void *arg, const char *launch, const char *space, struct error *err)
+{
+    return scheduler_check_launch(scheduler_of(arg), launch, space, err);
 }
 
 static void on_line(void *arg, void *session, const char *line, size_t length, int64_t now)
@@ -127,6 +132,7 @@ int service_create(struct service *service, const struct key *key, struct error 
         .closed = on_closed,
         .tick = on_tick,
         .status = on_status,
+        .check_launch = check_launch,
     };
     service->server = server_create(key, &handlers, err);
     return service->server ? 0 : -1;

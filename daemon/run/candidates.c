@@ -27,7 +27,8 @@ static void count_ranks(struct candidates *candidates)
 
 static bool is_in_pool(const struct worker *worker, const struct submission *submission)
 {
-    return !worker->retired && streq(worker->pool, submission->pool);
+    return !worker->retired && streq(worker->pool, submission->pool) &&
+           (!worker->launch || streq(worker->launch, submission->token));
 }
 
 /* In these functions `here` has the pool's hosts that have a worker present. A host's value is

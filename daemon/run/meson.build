@@ -2,6 +2,7 @@ daemon_sources += files(
   'absence.c',
   'candidates.c',
   'launch_errors.c',
+  'launches.c',
   'members.c',
   'queue.c',
   'requests.c',

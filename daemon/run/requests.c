@@ -94,6 +94,19 @@ static int on_submit(struct session *session, const cJSON *request, struct error
     return 0;
 }
 
+static int on_launch(struct session *session, const cJSON *request, struct error *err)
+{
+    const char *token = json_text(request, "token", NULL);
+    if (!token || strlen(token) > MAX_TOKEN_LENGTH || session->announced)
+        return error_set(err, "a connection may announce one launch, by its \"token\"");
+    session->announced =
+        launches_announce(session->launches, token, json_text(request, "pool", "default"), err);
+    if (!session->announced)
+        return -1;
+    reply(session, message_create("reply"));
+    return 0;
+}
+
 static int on_status(struct session *session, const cJSON *request, struct error *err)
 {
     struct run_query query = query_of(request);
@@ -200,8 +213,9 @@ static const struct request {
     const char *type;
     int (*handle)(struct session *session, const cJSON *request, struct error *err);
 } requests[] = {
-    {"submit", on_submit}, {"status", on_status}, {"cancel", on_cancel}, {"runs", on_runs},
-    {"rows", on_rows},     {"prune", on_prune},   {"store", on_store},   {0},
+    {"submit", on_submit}, {"status", on_status}, {"cancel", on_cancel},
+    {"runs", on_runs},     {"rows", on_rows},     {"prune", on_prune},
+    {"store", on_store},   {"launch", on_launch}, {0},
 };
 
 static void settle_status(struct session *session)

@@ -15,6 +15,7 @@ struct scheduler {
     struct scheduler_env env;
     struct workers workers;
     struct queue queue;
+    struct launches launches;
     LIST_HEAD(, session) sessions;
     int64_t last_tick;        /* on the caller's clock */
     int64_t now_at_last_tick; /* on ours */
@@ -30,12 +31,19 @@ struct scheduler *scheduler_create(const struct scheduler_io *io, const struct s
     scheduler->workers.env = &scheduler->env;
     scheduler->queue.env = &scheduler->env;
     scheduler->queue.workers = &scheduler->workers;
+    scheduler->launches.queue = &scheduler->queue;
     scheduler->last_tick = scheduler->now_at_last_tick = now;
     return scheduler;
 }
 
 static void session_destroy(struct session *session)
 {
+    if (session->announced) {
+        session->announced->awaited = false;
+        launches_release(session->launches, session->announced);
+    }
+    if (session->limited_to)
+        launches_release(session->launches, session->limited_to);
     cJSON_Delete(session->pending.reply);
     free(session->address);
     free(session);
@@ -89,10 +97,19 @@ int scheduler_submit_own(struct scheduler *scheduler, const cJSON *request, stru
     return status;
 }
 
-struct session *scheduler_opened(struct scheduler *scheduler, void *peer, const char *address)
+int scheduler_check_launch(const struct scheduler *scheduler, const char *launch, const char *space,
+                           struct error *err)
+{
+    return launches_check(&scheduler->launches, launch, space, err);
+}
+
+struct session *scheduler_opened(struct scheduler *scheduler, void *peer, const char *address,
+                                 const char *launch)
 {
     struct session *session = xcalloc(1, sizeof *session);
     session->queue = &scheduler->queue;
+    session->launches = &scheduler->launches;
+    session->limited_to = launch ? launches_hold(&scheduler->launches, launch) : NULL;
     session->peer = peer;
     session->address = xstrdup(address);
     LIST_INSERT_HEAD(&scheduler->sessions, session, link);
@@ -121,6 +138,8 @@ static void dispatch(struct scheduler *scheduler, struct session *session,
         status = worker_messages_join(session, message, &err);
     else if (session->worker)
         status = worker_messages_handle(session, message, &err);
+    else if (session->limited_to)
+        requests_reply_error(session, "this key only lets workers serve one run");
     else
         requests_handle(session, message);
     if (status < 0) {
@@ -163,11 +182,15 @@ void scheduler_closed(struct scheduler *scheduler, struct session *session, cons
 
 static void advance(struct scheduler *scheduler)
 {
+    launches_advance(&scheduler->launches);
     queue_advance(&scheduler->queue);
     struct session *session;
     LIST_FOREACH(session, &scheduler->sessions, link) {
         if (session->pending.kind != PENDING_NOTHING)
             requests_settle(session);
+        if (session->limited_to && !session->closing &&
+            launch_grant_expired(session->limited_to, scheduler->env.now))
+            refuse(scheduler, session, true, "its key was for one run, which is over");
     }
 }
 

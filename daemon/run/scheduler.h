@@ -18,8 +18,12 @@ void scheduler_resume(struct scheduler *scheduler, const struct interrupted_run 
 /* Submits the run of the daemon's own command line, unless that was just resumed. */
 int scheduler_submit_own(struct scheduler *scheduler, const cJSON *request, struct error *err);
 
-/* The session lives until scheduler_closed. */
-struct session *scheduler_opened(struct scheduler *scheduler, void *peer, const char *address);
+/* Whether the launch key of that token is good for `space` or, if that is NULL, for control. */
+int scheduler_check_launch(const struct scheduler *scheduler, const char *launch, const char *space,
+                           struct error *err);
+/* The session lives until scheduler_closed. `launch` is NULL, or has just passed that check. */
+struct session *scheduler_opened(struct scheduler *scheduler, void *peer, const char *address,
+                                 const char *launch);
 void scheduler_line(struct scheduler *scheduler, struct session *session, const char *line,
                     size_t length, int64_t now);
 void scheduler_closed(struct scheduler *scheduler, struct session *session, const char *why,

@@ -3,7 +3,7 @@
 
 #include <sys/queue.h>
 
-#include "daemon/run/queue.h"
+#include "daemon/run/launches.h"
 
 enum {
     MAX_REPORT_BYTES = 4 << 20
@@ -24,9 +24,12 @@ struct pending {
 
 struct session {
     struct queue *queue;
+    struct launches *launches;
     void *peer;
     char *address;
-    struct worker *worker; /* once it has joined */
+    struct worker *worker;           /* once it has joined */
+    struct launch_grant *limited_to; /* if it came with a launch key */
+    struct launch_grant *announced;  /* by its `launch` request */
     bool closing;
     struct pending pending;
     LIST_ENTRY(session) link;

@@ -9,7 +9,6 @@
 
 enum {
     MAX_WAIT_SECONDS = 30 * 24 * 3600,
-    MAX_TOKEN_LENGTH = 128,
     MAX_REASON_LENGTH = 1024,
 };
 

@@ -5,6 +5,10 @@
 #include "proto/plan/host_names.h"
 #include "proto/plan/plan.h"
 
+enum {
+    MAX_TOKEN_LENGTH = 128
+};
+
 struct submission {
     cJSON *request; /* owns the texts below, and the baseline */
     struct plan *plan;

@@ -47,10 +47,25 @@ static void log_devices(const struct worker *worker)
                  worker->rank_count == 1 ? "" : "s");
 }
 
+/* A worker's id is no secret, so a launch key must not take another's place by giving it. */
+static int check_launched(const struct session *session, const cJSON *join, struct error *err)
+{
+    const struct launch_grant *grant = session->limited_to;
+    const struct worker *known =
+        workers_find(session->queue->workers, json_text(join, "worker", ""));
+    bool is_its_own = !known || streq(known->launch, grant->token) ||
+                      (known->run && streq(known->run->submission.token, grant->token));
+    if (grant->ended || !is_its_own || !streq(json_text(join, "pool", "default"), grant->pool))
+        return error_set(err, "its key is for the workers of one run, in pool %s", grant->pool);
+    return 0;
+}
+
 int worker_messages_join(struct session *session, const struct message *message, struct error *err)
 {
     if (session->worker)
         return error_set(err, "this connection has already joined");
+    if (session->limited_to && check_launched(session, message->body, err) < 0)
+        return -1;
     struct worker *worker = workers_register(session->queue->workers, message->body, err);
     if (!worker || worker_take_devices(session->queue->env, worker, message->body, err) < 0)
         return -1;
@@ -63,6 +78,7 @@ int worker_messages_join(struct session *session, const struct message *message,
         session->queue->env->io.close(stale->peer, why);
     }
     session->worker = worker;
+    text_replace(&worker->launch, session->limited_to ? session->limited_to->token : NULL);
     workers_attach(session->queue->workers, worker, session, session->peer, session->address);
     log_info("%s joined pool %s from %s", worker->host, worker->pool, worker->address);
     log_devices(worker);
@@ -151,6 +167,8 @@ static int receive(struct session *session, const struct numbered_message *kind,
     };
     if (check_delivery(&delivery, message->body, err) < 0)
         return -1;
+    if (session->limited_to && !streq(delivery.run, session->limited_to->run))
+        return error_set(err, "its key is for another run");
     if (delivery.seq <= worker->received_seq)
         return 0;
     worker->received_seq = delivery.seq;

@@ -133,6 +133,7 @@ static void worker_destroy(void *arg)
     free(worker->pool);
     free(worker->backend);
     free(worker->inject);
+    free(worker->launch);
     free(worker->error);
     free(worker->address);
     free(worker->identity);

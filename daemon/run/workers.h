@@ -28,6 +28,7 @@ struct worker {
     /* What it said when it joined. */
     char *id, *host, *pool, *backend;
     char *inject; /* may be NULL */
+    char *launch; /* if it has a launch key, the token of the only run that it may serve */
     bool share_gpu, once;
     bool lacks_backend; /* it was built without */
     bool recounts;      /* it answers `count` */

@@ -86,7 +86,8 @@ void conn_refuse(struct conn *conn, const char *format, ...)
 static void charge(struct conn *conn)
 {
     struct server *server = conn->server;
-    size_t held = conn->why ? 0 : conn->input.length + conn->output.length;
+    size_t unopened = conn->records ? conn->records->unopened.length : 0;
+    size_t held = conn->why ? 0 : unopened + conn->input.length + conn->output.length;
     server->buffered = server->buffered - conn->charged + held;
     conn->charged = held;
     while (server->buffered > server->limits.buffered_bytes) {
@@ -101,6 +102,12 @@ static void charge(struct conn *conn)
     }
 }
 
+void conn_seal(struct conn *conn, const struct records *records)
+{
+    conn->records = xcalloc(1, sizeof *conn->records);
+    *conn->records = *records;
+}
+
 void conn_write(struct conn *conn, const void *bytes, size_t length)
 {
     if (conn->why || conn->deaf)
@@ -110,7 +117,10 @@ void conn_write(struct conn *conn, const void *bytes, size_t length)
         conn_refuse(conn, "its unread replies would pass the limit of %zu bytes", limit);
         return;
     }
-    buf_append(&conn->output, bytes, length);
+    if (conn->records)
+        records_write(conn->records, bytes, length, &conn->output);
+    else
+        buf_append(&conn->output, bytes, length);
     unsettle(conn);
     charge(conn);
 }
@@ -144,6 +154,8 @@ static void await_room(struct conn *conn, bool wanted)
 static void flush(struct conn *conn)
 {
     struct buf *output = &conn->output;
+    if (conn->records)
+        records_flush(conn->records, output);
     if (!output->length)
         return;
     ssize_t sent =
@@ -194,7 +206,7 @@ static void serve(struct conn *conn, struct slice fresh)
         buf_consume(input, take_turn(conn, (struct slice){input->data, input->length}));
         if (!input->length)
             buf_free(input);
-    } else {
+    } else if (fresh.length) {
         size_t used = take_turn(conn, fresh);
         if (used < fresh.length && !conn->why)
             buf_append(input, fresh.data + used, fresh.length - used);
@@ -204,6 +216,32 @@ static void serve(struct conn *conn, struct slice fresh)
         flush(conn);
 }
 
+/* What follows a record that was cut may be too little to complete it, and so to fail it. */
+static void time_unfinished_record(struct conn *conn)
+{
+    if (!conn->records || conn->why)
+        return;
+    if (!records_unfinished(conn->records) || conn->paused || conn->backlogged)
+        conn_end_probation(conn);
+    else if (!conn->deadline)
+        conn_start_probation(conn, clock_now());
+}
+
+static void serve_records(struct conn *conn, struct slice wire)
+{
+    struct buf *opened = &conn->server->opened;
+    struct error err;
+    opened->length = 0;
+    if (records_read(conn->records, wire.data, wire.length, opened, &err) < 0) {
+        conn_refuse(conn, "%s", err.text);
+        return;
+    }
+    if (opened->length)
+        conn_end_probation(conn);
+    serve(conn, (struct slice){opened->data, opened->length});
+    time_unfinished_record(conn);
+}
+
 /* Reads nothing while there is a backlog, so every request is run before the end of the stream. */
 void conn_receive(struct conn *conn)
 {
@@ -211,7 +249,8 @@ void conn_receive(struct conn *conn)
         return;
     ssize_t got = recv(conn->fd, conn->server->scratch, READ_SIZE, 0);
     if (got > 0)
-        serve(conn, (struct slice){conn->server->scratch, (size_t)got});
+        (conn->records ? serve_records : serve)(conn,
+                                                (struct slice){conn->server->scratch, (size_t)got});
     else if (got == 0 && conn->finishing)
         conn_pause(conn, true);
     else if (got == 0)
@@ -242,6 +281,7 @@ void conn_pause(struct conn *conn, bool paused)
         return;
     conn->paused = paused;
     set_backlogged(conn, !paused && conn->input.length);
+    time_unfinished_record(conn);
     if (paused)
         event_del(&conn->readable);
     else
@@ -271,6 +311,9 @@ static void conn_destroy(struct conn *conn)
     close(conn->fd);
     buf_free(&conn->input);
     buf_free(&conn->output);
+    if (conn->records)
+        records_free(conn->records);
+    free(conn->records);
     free(conn->why);
     free(conn);
 }
@@ -285,6 +328,7 @@ static void serve_backlog(struct server *server)
         set_backlogged(conn, false);
         if (conn->input.length)
             serve(conn, (struct slice){0});
+        time_unfinished_record(conn);
     }
 }
 

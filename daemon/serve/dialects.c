@@ -55,7 +55,7 @@ static void detach_client(struct conn *conn, int64_t now)
 static const struct dialect store_dialect = {consume_request, detach_client};
 
 /* To `space`, or to control if that is NULL. */
-static void admit(struct conn *conn, struct space *space, int64_t now)
+static void admit(struct conn *conn, struct space *space, const char *launch, int64_t now)
 {
     const struct server_handlers *handlers = &conn->server->handlers;
     struct address peer;
@@ -65,7 +65,7 @@ static void admit(struct conn *conn, struct space *space, int64_t now)
     if (space)
         conn->client = store_attach(space, conn, &peer, now);
     else
-        conn->session = handlers->opened(handlers->arg, conn, &peer);
+        conn->session = handlers->opened(handlers->arg, conn, &peer, launch);
 }
 
 static void free_handshake(struct conn *conn, int64_t now)
@@ -73,21 +73,47 @@ static void free_handshake(struct conn *conn, int64_t now)
     if (conn->handshake)
         handshake_free(conn->handshake);
     free(conn->handshake);
-    conn->handshake = NULL;
 }
 
-/* Only a peer that has proved the key learns whether a space exists. */
-static enum handshake_result find_space(struct conn *conn, struct space **space, struct buf *answer,
-                                        struct error *err)
+static const char *launch_of(const struct handshake *handshake)
 {
-    const char *name = conn->handshake->space;
+    return handshake->key.launch[0] ? handshake->key.launch : NULL;
+}
+
+/* Only a peer that has proved its key learns whether a launch or a space exists. */
+static int check_admission(const struct conn *conn, bool more_came, struct space **space,
+                           struct error *err)
+{
+    const struct server_handlers *handlers = &conn->server->handlers;
+    const char *name = conn->handshake->space, *launch = launch_of(conn->handshake);
+    if (more_came)
+        return error_set(err, "bytes followed its proof before the daemon had answered");
+    if (launch && handlers->check_launch(handlers->arg, launch, name, err) < 0)
+        return -1;
     *space = name ? store_find_space(conn->server->store, name, SPACE_TASK) : NULL;
-    if (!name || *space)
-        return HANDSHAKE_DONE;
-    error_set(err, "there is no key space \"%s\"; its task is over", name);
-    buf_free(answer);
-    handshake_turn_away(HANDSHAKE_REFUSED, err->text, answer);
-    return HANDSHAKE_REFUSED;
+    if (name && !*space)
+        return error_set(err, "there is no key space \"%s\"; its task is over", name);
+    return 0;
+}
+
+static void finish_handshake(struct conn *conn, bool more_came, int64_t now)
+{
+    struct handshake *handshake = conn->handshake;
+    struct space *space = NULL;
+    struct buf answer = {0};
+    struct error err;
+    bool admitted = check_admission(conn, more_came, &space, &err) == 0;
+    handshake_answer(handshake, admitted ? NULL : err.text, &answer);
+    conn_write(conn, answer.data, answer.length);
+    buf_free(&answer);
+    if (!admitted) {
+        conn_refuse(conn, "%s", err.text);
+        return;
+    }
+    conn_seal(conn, &handshake->records);
+    admit(conn, space, launch_of(handshake), now);
+    handshake_free(handshake);
+    free(handshake);
 }
 
 static size_t consume_handshake(struct conn *conn, struct slice input, int64_t now)
@@ -105,19 +131,14 @@ static size_t consume_handshake(struct conn *conn, struct slice input, int64_t n
 
     struct buf answer = {0};
     struct error err;
-    struct space *space = NULL;
     enum handshake_result result = handshake_daemon_step(conn->handshake, &conn->server->key,
                                                          input.data, length - 1, &answer, &err);
-    if (result == HANDSHAKE_DONE)
-        result = find_space(conn, &space, &answer, &err);
     conn_write(conn, answer.data, answer.length);
     buf_free(&answer);
-    if (result == HANDSHAKE_REFUSED) {
+    if (result == HANDSHAKE_REFUSED)
         conn_refuse(conn, "%s", err.text);
-    } else if (result == HANDSHAKE_DONE) {
-        free_handshake(conn, now);
-        admit(conn, space, now);
-    }
+    else if (result == HANDSHAKE_DONE)
+        finish_handshake(conn, input.length > length, now);
     return length;
 }
 
@@ -135,7 +156,7 @@ static size_t consume_magic(struct conn *conn, struct slice input, int64_t now)
     }
     if (input.length < sizeof validate)
         return 0;
-    admit(conn, conn->space, now);
+    admit(conn, conn->space, NULL, now);
     return consume_request(conn, input, now);
 }
 

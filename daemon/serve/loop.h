@@ -48,10 +48,12 @@ struct conn {
     int fd;
 
     struct event readable;
-    struct event *writable; /* only while the socket is full */
-    struct buf input, output;
-    size_t sent;    /* of `output` */
-    size_t charged; /* to the server's `buffered` */
+    struct event *writable;  /* only while the socket is full */
+    struct records *records; /* once its handshake is done; the open ports have none */
+    struct buf input;        /* in clear */
+    struct buf output;       /* as it goes on the wire */
+    size_t sent;             /* of `output` */
+    size_t charged;          /* to the server's `buffered` */
 
     int64_t deadline; /* 0 unless on probation */
     char *why;        /* set once it is closing */
@@ -76,7 +78,7 @@ struct server {
     size_t listener_count, watcher_count;
 
     struct conn_list all;
-    struct conn_list probation; /* yet to finish a handshake, soonest deadline first */
+    struct conn_list probation; /* in a handshake or a record, soonest deadline first */
     struct conn_list backlog;   /* have input left over from their last turn */
     struct conn_list unsettled; /* to be flushed or freed before the loop sleeps */
     size_t conn_count, buffered;
@@ -85,6 +87,7 @@ struct server {
     struct log_throttle complaints;
     int64_t newcomers_due; /* when a long pass next stops for new connections */
     char scratch[READ_SIZE];
+    struct buf opened; /* the contents of the records in `scratch` */
 };
 
 /* The connection starts on probation. `on_input` gets it as its argument, and
@@ -94,6 +97,8 @@ struct conn *conn_create(struct server *server, int fd, const union peer *peer,
 void conn_receive(struct conn *conn);
 void conn_start_probation(struct conn *conn, int64_t now);
 void conn_end_probation(struct conn *conn);
+/* From here on, all that it sends and receives is in records. */
+void conn_seal(struct conn *conn, const struct records *records);
 void conn_write(struct conn *conn, const void *bytes, size_t length);
 /* conn_close, for a client that did wrong: the log says who and why. */
 void conn_refuse(struct conn *conn, const char *format, ...) PRINTF_LIKE(2);

@@ -60,7 +60,9 @@ static void on_tick(void *arg, int64_t now)
     struct conn *conn;
     while ((conn = TAILQ_FIRST(&server->probation)) && conn->deadline <= now)
         conn_refuse(conn, "it did not finish its %s within %s",
-                    conn->dialect == &http_dialect ? "request" : "handshake",
+                    conn->records                    ? "record"
+                    : conn->dialect == &http_dialect ? "request"
+                                                     : "handshake",
                     units_format_duration(server->limits.handshake_time, time));
     listeners_resume(server);
     store_tick(server->store, now);
@@ -144,6 +146,7 @@ void server_destroy(struct server *server)
     }
     free(server->watchers);
     store_destroy(server->store);
+    buf_free(&server->opened);
     event_base_free(server->base);
     free(server);
 }

@@ -12,8 +12,9 @@ struct conn;
 
 struct server_handlers {
     void *arg;
-    /* A peer proved the key and asked for control. Returns the session that the others get. */
-    void *(*opened)(void *arg, struct conn *conn, const struct address *peer);
+    /* A peer was admitted to control, with the launch key of the token `launch` or, if that is
+     * NULL, with the shared key. Returns the session that the others get. */
+    void *(*opened)(void *arg, struct conn *conn, const struct address *peer, const char *launch);
     /* One line without its newline, valid during the call. */
     void (*line)(void *arg, void *session, const char *line, size_t length, int64_t now);
     /* Once per session, from the loop, never under another handler. The conn is then gone. */
@@ -22,6 +23,8 @@ struct server_handlers {
     void (*tick)(void *arg, int64_t now);
     /* The status document of `run` (NULL: the latest), for HTTP; NULL if there is no such run. */
     cJSON *(*status)(void *arg, const char *run, int64_t now);
+    /* Whether a launch key is good for `space` or, if that is NULL, for control. */
+    int (*check_launch)(void *arg, const char *launch, const char *space, struct error *err);
 };
 
 enum {
@@ -31,7 +34,7 @@ enum {
 /* Past one of these, the client that passed it is closed, and the log says why. */
 struct server_limits {
     size_t connections;     /* in all; lowered to fit the limit on open files */
-    int64_t handshake_time; /* from connecting to having proved the key */
+    int64_t handshake_time; /* to prove the key, and for a record to arrive whole */
     size_t line_bytes;      /* of one control line */
     size_t unsent_bytes;    /* for one client */
     size_t buffered_bytes;  /* unfinished requests and unsent replies of all clients together */

@@ -28,24 +28,52 @@ static enum link_result await(int fd, short events, int64_t deadline, struct err
     return LINK_TIMED_OUT;
 }
 
-enum link_result channel_flush(struct channel *channel, int64_t deadline, struct error *err)
+size_t channel_unsent(const struct channel *channel)
+{
+    return channel->output.length + channel->wire.length - channel->sent;
+}
+
+static void move_output_to_wire(struct channel *channel)
 {
     struct buf *output = &channel->output;
+    if (channel->sealed) {
+        records_write(&channel->records, output->data, output->length, &channel->wire);
+        records_flush(&channel->records, &channel->wire);
+    } else {
+        buf_append(&channel->wire, output->data, output->length);
+    }
+    buf_consume(output, output->length);
+}
+
+enum link_result channel_flush(struct channel *channel, int64_t deadline, struct error *err)
+{
+    struct buf *wire = &channel->wire;
     enum link_result result = LINK_OK;
-    while (result == LINK_OK && channel->sent < output->length) {
-        ssize_t sent = send(channel->fd, output->data + channel->sent,
-                            output->length - channel->sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+    move_output_to_wire(channel);
+    while (result == LINK_OK && channel->sent < wire->length) {
+        ssize_t sent = send(channel->fd, wire->data + channel->sent, wire->length - channel->sent,
+                            MSG_DONTWAIT | MSG_NOSIGNAL);
         if (sent >= 0)
             channel->sent += (size_t)sent;
         else
             result = await(channel->fd, POLLOUT, deadline, err);
     }
     /* Moving the rest down only once it is the smaller half keeps a long queue linear. */
-    if (channel->sent > output->length / 2) {
-        buf_consume(output, channel->sent);
+    if (channel->sent > wire->length / 2) {
+        buf_consume(wire, channel->sent);
         channel->sent = 0;
     }
     return result;
+}
+
+static enum link_result take_from_wire(struct channel *channel, const char *bytes, size_t length,
+                                       struct error *err)
+{
+    if (!channel->sealed)
+        buf_append(&channel->input, bytes, length);
+    else if (records_read(&channel->records, bytes, length, &channel->input, err) < 0)
+        return LINK_FAILED;
+    return LINK_OK;
 }
 
 static enum link_result read_more(struct channel *channel, int64_t deadline, struct error *err)
@@ -53,16 +81,15 @@ static enum link_result read_more(struct channel *channel, int64_t deadline, str
     if (channel->taken)
         buf_consume(&channel->input, channel->taken);
     channel->taken = 0;
-    char *room = buf_reserve(&channel->input, READ_SIZE);
-    ssize_t got = recv(channel->fd, room, READ_SIZE, MSG_DONTWAIT);
+    char bytes[READ_SIZE];
+    ssize_t got = recv(channel->fd, bytes, sizeof bytes, MSG_DONTWAIT);
     if (got < 0)
         return await(channel->fd, POLLIN, deadline, err);
     if (got == 0) {
         error_set(err, "the connection was closed");
         return LINK_FAILED;
     }
-    buf_commit(&channel->input, (size_t)got);
-    return LINK_OK;
+    return take_from_wire(channel, bytes, (size_t)got, err);
 }
 
 enum link_result channel_read(struct channel *channel, size_t length, int64_t deadline,
@@ -101,6 +128,22 @@ enum link_result channel_read_line(struct channel *channel, size_t limit, int64_
     }
 }
 
+/* Whatever came behind the daemon's last line must be records too. */
+static enum link_result start_sealing(struct channel *channel, const struct records *records,
+                                      struct error *err)
+{
+    struct buf early = channel->input;
+    size_t start = channel->taken;
+    channel->input = (struct buf){0};
+    channel->taken = 0;
+    channel->records = *records;
+    channel->sealed = true;
+    enum link_result result =
+        take_from_wire(channel, early.data + start, early.length - start, err);
+    buf_free(&early);
+    return result;
+}
+
 static enum link_result shake_hands(struct channel *channel, const struct key *key,
                                     const char *space, int64_t deadline, struct error *err)
 {
@@ -108,14 +151,15 @@ static enum link_result shake_hands(struct channel *channel, const struct key *k
     enum handshake_result step = HANDSHAKE_CONTINUES;
     const char *line;
     size_t length;
-    handshake_greet(&handshake, space, &channel->output);
+    handshake_greet(&handshake, key, space, &channel->output);
     while (step == HANDSHAKE_CONTINUES && channel_flush(channel, deadline, err) == LINK_OK &&
            channel_read_line(channel, HANDSHAKE_MAX_LINE, deadline, &line, &length, err) == LINK_OK)
-        step = handshake_client_step(&handshake, key, line, length, &channel->output, err);
-    handshake_free(&handshake);
+        step = handshake_client_step(&handshake, line, length, &channel->output, err);
+    enum link_result result = step == HANDSHAKE_REFUSED ? LINK_REFUSED : LINK_FAILED;
     if (step == HANDSHAKE_DONE)
-        return LINK_OK;
-    return step == HANDSHAKE_REFUSED ? LINK_REFUSED : LINK_FAILED;
+        result = start_sealing(channel, &handshake.records, err);
+    handshake_free(&handshake);
+    return result;
 }
 
 enum link_result channel_open(struct channel *channel, const struct address *server,
@@ -139,4 +183,6 @@ void channel_close(struct channel *channel)
     close(channel->fd);
     buf_free(&channel->input);
     buf_free(&channel->output);
+    buf_free(&channel->wire);
+    records_free(&channel->records);
 }

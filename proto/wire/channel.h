@@ -5,13 +5,18 @@
 #include "proto/wire/address.h"
 #include "proto/wire/key.h"
 #include "proto/wire/link_result.h"
+#include "proto/wire/records.h"
 
 struct channel {
     int fd;
-    struct buf input, output;
-    size_t taken;    /* of `input`, already handed out */
-    size_t searched; /* bytes after those, known to hold no newline */
-    size_t sent;     /* of `output` */
+    bool sealed; /* from the handshake on; a socket pair within one host has none */
+    struct records records;
+
+    struct buf input, output; /* both in clear */
+    size_t taken;             /* of `input`, already handed out */
+    size_t searched;          /* bytes after those, known to hold no newline */
+    struct buf wire;          /* what a flush made of `output` */
+    size_t sent;              /* of `wire` */
 };
 
 /* Connects and does the handshake, for `space` or, if that is NULL, for control. On failure
@@ -21,6 +26,7 @@ enum link_result channel_open(struct channel *channel, const struct address *ser
                               struct error *err);
 void channel_close(struct channel *channel);
 
+size_t channel_unsent(const struct channel *channel);
 enum link_result channel_flush(struct channel *channel, int64_t deadline, struct error *err);
 /* What these two hand out is valid until the next read. */
 enum link_result channel_read(struct channel *channel, size_t length, int64_t deadline,

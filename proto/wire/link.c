@@ -58,7 +58,7 @@ void link_queue_line(struct link *link, const char *line, size_t length)
 
 size_t link_unsent(const struct link *link)
 {
-    return link->channel.output.length - link->channel.sent;
+    return channel_unsent(&link->channel);
 }
 
 enum link_result link_flush(struct link *link, int64_t deadline, struct error *err)

@@ -9,10 +9,11 @@
 
 struct link;
 
-/* Connects, and proves the key both ways. Never LINK_TIMED_OUT: that is LINK_FAILED here. */
+/* Connects, proves the key both ways, and encrypts from then on. Never LINK_TIMED_OUT: that is
+ * LINK_FAILED here. */
 enum link_result link_connect(const struct address *server, const struct key *key, int64_t deadline,
                               struct link **link, struct error *err);
-/* Takes over a connected socket, with no handshake. */
+/* Takes over one end of a socket pair, with no handshake and no encryption. */
 struct link *link_adopt(int fd);
 void link_close(struct link *link);
 int link_fd(const struct link *link);

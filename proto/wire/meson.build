@@ -5,6 +5,8 @@ proto_sources += files(
   'channel.c',
   'handshake.c',
   'key.c',
+  'key_file.c',
   'link.c',
+  'records.c',
   'store_client.c',
 )

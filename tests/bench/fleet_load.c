@@ -17,6 +17,7 @@
 #include "proto/util/options.h"
 #include "proto/wire/c10d.h"
 #include "proto/wire/handshake.h"
+#include "proto/wire/key_file.h"
 
 enum {
     RANKS = 8,
@@ -31,7 +32,7 @@ struct connection {
     int fd;
     bool is_store, trusted;
     struct handshake handshake;
-    struct buf input, output;
+    struct buf input, output; /* in clear */
 };
 
 struct host {
@@ -46,7 +47,7 @@ struct host {
 
 static struct {
     const char *key_file, *pool;
-    int port, hosts, rate;
+    int port, hosts, stores, rate;
     int64_t duration;
 } options = {.pool = "default", .hosts = 2048};
 
@@ -76,13 +77,20 @@ static _Noreturn void give_up(const char *why)
     exit(EXIT_FAIL);
 }
 
-/* Waits for room, as a daemon that holds us back means us to. */
 /* Blocks while the daemon holds us back. */
 static void flush(struct connection *connection)
 {
+    static struct buf wire;
     struct buf *out = &connection->output;
-    if (out->length &&
-        send(connection->fd, out->data, out->length, MSG_NOSIGNAL) != (ssize_t)out->length)
+    wire.length = 0;
+    if (connection->trusted) {
+        records_write(&connection->handshake.records, out->data, out->length, &wire);
+        records_flush(&connection->handshake.records, &wire);
+    } else {
+        buf_append(&wire, out->data, out->length);
+    }
+    if (wire.length &&
+        send(connection->fd, wire.data, wire.length, MSG_NOSIGNAL) != (ssize_t)wire.length)
         give_up("the daemon closed a connection");
     out->length = 0;
 }
@@ -108,13 +116,14 @@ static void open_connection(struct connection *connection, struct host *host, co
         (struct connection){.host = host, .fd = connect_from(host), .is_store = space != NULL};
     epoll_ctl(fleet.epoll, EPOLL_CTL_ADD, connection->fd,
               &(struct epoll_event){.events = EPOLLIN, .data.ptr = connection});
-    handshake_greet(&connection->handshake, space, &connection->output);
+    handshake_greet(&connection->handshake, &fleet.key, space, &connection->output);
     flush(connection);
 }
 
 static void close_connection(struct connection *connection)
 {
-    close(connection->fd);
+    if (connection->host)
+        close(connection->fd);
     handshake_free(&connection->handshake);
     buf_free(&connection->input);
     buf_free(&connection->output);
@@ -263,7 +272,8 @@ static void start_ranks(void)
     for (int last = MIN_OF(tally.started + 8, options.hosts); tally.started < last;) {
         struct host *host = &fleet.hosts[tally.started++];
         introduce_ranks(host);
-        for (int local = 0; local < RANKS; local++)
+        for (int local = 0; local < RANKS && local * options.hosts + host->index < options.stores;
+             local++)
             open_connection(&host->stores[local], host, tally.space);
     }
 }
@@ -306,7 +316,7 @@ static void on_trusted(struct connection *connection)
         c10d_put_u32(out, C10D_MAGIC);
         c10d_put_u8(out, C10D_BARRIER);
         c10d_put_string(out, "start", 5);
-        c10d_put_u64(out, (uint64_t)connection->host->world_size);
+        c10d_put_u64(out, (uint64_t)options.stores);
         return;
     }
     buf_printf(out,
@@ -324,8 +334,8 @@ static void on_line(struct connection *connection, const char *line, size_t leng
         return;
     }
     struct error err;
-    enum handshake_result result = handshake_client_step(&connection->handshake, &fleet.key, line,
-                                                         length, &connection->output, &err);
+    enum handshake_result result =
+        handshake_client_step(&connection->handshake, line, length, &connection->output, &err);
     if (result < 0)
         give_up(err.text);
     if (result == HANDSHAKE_DONE)
@@ -339,8 +349,14 @@ static void on_readable(struct connection *connection)
     ssize_t got = recv(connection->fd, bytes, sizeof bytes, 0);
     if (got <= 0)
         give_up("the daemon closed a connection");
+    struct buf *input = &connection->input;
+    struct error err;
+    if (!connection->trusted)
+        buf_append(input, bytes, (size_t)got);
+    else if (records_read(&connection->handshake.records, bytes, (size_t)got, input, &err) < 0)
+        give_up(err.text);
     if (connection->is_store && connection->trusted) {
-        if (++tally.at_barrier == options.hosts * RANKS) {
+        if (input->length && ++tally.at_barrier == options.stores) {
             tally.sweeping = true;
             tally.sweep_began = clock_now();
             if (!first_step.past_barrier)
@@ -350,9 +366,7 @@ static void on_readable(struct connection *connection)
         }
         return;
     }
-    struct buf *input = &connection->input;
-    buf_append(input, bytes, (size_t)got);
-    for (const char *end; (end = memchr(input->data, '\n', input->length));) {
+    for (const char *end; input->length && (end = memchr(input->data, '\n', input->length));) {
         size_t length = (size_t)(end - input->data);
         on_line(connection, input->data, length);
         buf_consume(input, length + 1);
@@ -397,6 +411,8 @@ int main(int argc, char **argv)
         {"pool", .kind = OPTION_TEXT, FIELD(pool), .argument = "NAME", .help = "the pool to join"},
         {"hosts", .kind = OPTION_INT, FIELD(hosts), .argument = "N", .min = 1, .max = 9999,
          .help = "how many hosts, of 8 ranks each"},
+        {"stores", .kind = OPTION_INT, FIELD(stores), .argument = "N", .min = 1,
+         .help = "how many ranks connect to the store (default: all)"},
         {"rate", .kind = OPTION_INT, FIELD(rate), .argument = "N", .max = 10000000,
          .help = "rows a second; 0 for as many as the daemon takes"},
         {"duration", .kind = OPTION_DURATION, FIELD(duration), .argument = "TIME",
@@ -416,6 +432,8 @@ int main(int argc, char **argv)
     if (parsed == OPTIONS_BAD || !options.port || key_load(options.key_file, &fleet.key, &err) < 0)
         give_up(err.text);
 
+    if (!options.stores || options.stores > options.hosts * RANKS)
+        options.stores = options.hosts * RANKS;
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;

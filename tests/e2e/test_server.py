@@ -17,8 +17,8 @@ from harness.wire import (
     Connection,
     Control,
     Op,
+    Sealed,
     Store,
-    proof,
     request,
     start_torch_daemon,
 )
@@ -75,17 +75,19 @@ def test_a_recorded_handshake_cannot_be_replayed(cluster, keep):
 @pytest.mark.parametrize(
     ("greeting", "answer"),
     [
-        ("pgstore 2 {nonce} control", b"refused the client speaks protocol 2"),
-        ("pgstore 1 {nonce} store", b"refused the greeting must ask for"),
-        ("pgstore 1 00 control", b"refused the nonce"),
-        ('pgstore 1 {nonce} control\n{{"type":"status"}}', b"refused wrong key"),
-        ("pgstore 1 {nonce} control later fields\nproof 0", b"refused wrong key"),
+        ("pgstore 1 {nonce} control", b"upgrade pgworker and pgctl"),
+        ("pgstore 3 {nonce}", b"upgrade pgstored"),
+        ("pgstore 2 00", b"the nonce"),
+        ("pgstore 2 {nonce} control", b"a launch's token"),
+        ('pgstore 2 {nonce}\n{{"type":"status"}}', b"wrong key"),
+        ("pgstore 2 {nonce} {nonce} later fields\nproof 0", b"wrong key"),
     ],
 )
 def test_a_bad_greeting_is_told_why(cluster, keep, greeting, answer):
     client = keep(Connection(cluster.start_daemon().port))
     client.send(greeting.format(nonce="0" * 64).encode() + b"\n")
-    assert client.rest().splitlines()[-1].startswith(answer)
+    last = client.rest().splitlines()[-1]
+    assert last.startswith(b"refused ") and answer in last
 
 
 def test_a_worker_takes_no_orders_from_a_daemon_without_the_key(cluster, keep):
@@ -105,11 +107,8 @@ def test_a_worker_takes_no_orders_from_a_daemon_without_the_key(cluster, keep):
 
 def test_the_key_opens_no_pytorch_space_as_a_task(cluster, keep):
     (port,) = start_torch_daemon(cluster)
-    client = keep(Connection(cluster.daemon.port))
-    greeting = f"pgstore 1 {'0' * 64} store 127.0.0.1:{port}\n".encode()
-    client.send(greeting)
-    client.send(proof(cluster.key_file, b"client", greeting + client.reader.readline()))
-    assert client.rest().startswith(b"refused there is no key space")
+    client = keep(Sealed(cluster, f"store 127.0.0.1:{port}"))
+    assert client.answer.startswith("refused there is no key space") and client.rest() == b""
 
 
 def test_junk_is_closed_at_once_and_costs_no_memory(cluster):
@@ -137,7 +136,7 @@ def test_a_handshake_has_a_deadline_and_a_client_past_it_has_none(cluster, keep)
     (port,) = start_torch_daemon(cluster, "--handshake-timeout", "1s")
     control, store = keep(Control(cluster)), keep(Store(port))
     silent, slow = keep(Connection(port)), keep(Connection(cluster.daemon.port))
-    slow.send(b"pgstore 1 ")
+    slow.send(b"pgstore 2 ")
     assert silent.rest() == slow.rest() == b""
     cluster.daemon.expect("did not finish its handshake within 1 s")
     assert control.ask("status")["type"] == "reply"

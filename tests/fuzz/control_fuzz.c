@@ -1,6 +1,7 @@
 /* Lines from a few peers of the daemon's port. The first byte of each line says what it is:
  *
- *   0 to 3   the rest is a control message from that peer
+ *   0 to 3   the rest is a control message from that peer; 3 comes with the launch key of the
+ *            token "t" whenever that is good
  *   4 to 7   peer 0 to 3 disconnects
  *   t, T     half a second passes, or a minute
  *   other    the whole line goes to both ends of a handshake
@@ -79,8 +80,11 @@ static uint32_t next_run(void *arg)
 
 static void deliver(struct rig *rig, struct peer *peer, struct slice line)
 {
+    struct error err;
+    bool launched = peer == &rig->peers[PEERS - 1] &&
+                    scheduler_check_launch(rig->scheduler, "t", NULL, &err) == 0;
     if (!peer->session)
-        peer->session = scheduler_opened(rig->scheduler, peer, "10.0.0.1");
+        peer->session = scheduler_opened(rig->scheduler, peer, "10.0.0.1", launched ? "t" : NULL);
     if (!peer->paused)
         scheduler_line(rig->scheduler, peer->session, line.data, line.length, rig->now);
 }
@@ -105,9 +109,9 @@ static void shake_hands(struct rig *rig, struct slice line)
     enum handshake_result daemon =
         handshake_daemon_step(&rig->daemon, &rig->key, line.data, line.length, &out, &err);
     if (!rig->client.transcript.length)
-        handshake_greet(&rig->client, NULL, &out);
+        handshake_greet(&rig->client, &rig->key, NULL, &out);
     enum handshake_result client =
-        handshake_client_step(&rig->client, &rig->key, line.data, line.length, &out, &err);
+        handshake_client_step(&rig->client, line.data, line.length, &out, &err);
     require(daemon != HANDSHAKE_DONE && client != HANDSHAKE_DONE, "a handshake needs the key");
     if (daemon != HANDSHAKE_CONTINUES)
         handshake_free(&rig->daemon);

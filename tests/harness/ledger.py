@@ -40,8 +40,7 @@ class LedgerWorker:
     def _live(self):
         while not self._stopping:
             self._task = None
-            # A daemon that dies in the handshake fails that handshake's assertion.
-            with contextlib.suppress(OSError, AssertionError), Control(self.cluster) as control:
+            with contextlib.suppress(OSError), Control(self.cluster) as control:
                 self._serve(control)
             time.sleep(0.01)
 
@@ -55,7 +54,7 @@ class LedgerWorker:
         received = b""
         while not self._stopping:
             if select.select([control.socket], [], [], 0.002)[0]:
-                chunk = control.socket.recv(1 << 16)
+                chunk = control.reader.read1()
                 if not chunk:
                     return
                 *lines, received = (received + chunk).split(b"\n")

@@ -4,14 +4,14 @@ import concurrent.futures
 import contextlib
 import ctypes
 import json
-import secrets
 import socket
 import struct
 import threading
 import time
 
 from harness.process import PATIENCE
-from harness.wire import VALIDATE, Op, proof
+from harness.records import Handshake, open_reader
+from harness.wire import VALIDATE, Op
 
 
 class Session:
@@ -20,9 +20,13 @@ class Session:
     def __init__(self, connection, reader):
         self.connection, self.reader = connection, reader
         self.heard = []
+        self.stream = None
+
+    def send(self, data):
+        self.connection.sendall(self.stream.records(data))
 
     def tell(self, kind, **fields):
-        self.connection.sendall(json.dumps({"type": kind, **fields}).encode() + b"\n")
+        self.send(json.dumps({"type": kind, **fields}).encode() + b"\n")
 
     def hear(self, kind, condition=lambda message: True):
         """Skips ahead to such a message, and polls meanwhile."""
@@ -91,7 +95,7 @@ class Store:
                     argument = read("<q")
                 with self.changed:
                     reply = self._answer(op, key, argument)
-                session.connection.sendall(reply)
+                session.send(reply)
 
     def _answer(self, op, key, argument):
         if op == Op.GET:
@@ -129,19 +133,24 @@ class ScriptedDaemon:
         self.sessions = []
         cluster.env["PGSTORE_SERVER"] = "{}:{}".format(*self.listener.getsockname())
 
-    def accept(self, key_file=None, mode=b"control"):
+    def accept(self, key_file=None, mode="control"):
         """Goes through the handshake of the next such connection. Others are left waiting."""
-        greeting = b""
-        while mode not in greeting.split():
+        asked = ""
+        while not asked.startswith(mode):
             connection, _ = self.listener.accept()
             connection.settimeout(PATIENCE)
             session = Session(connection, connection.makefile("rb"))
             self.sessions.append(session)
-            greeting = session.reader.readline()
-        challenge = f"challenge {secrets.token_hex(32)}\n".encode()
-        connection.sendall(challenge)
-        session.reader.readline()
-        connection.sendall(proof(key_file or self.key_file, b"daemon", greeting + challenge))
+            handshake = Handshake(self.key_file.read_text())
+            with contextlib.suppress(ConnectionError):  # a rank that was ended while it waited
+                handshake.note(session.reader.readline())
+                connection.sendall(handshake.challenge())
+                asked = handshake.check(b"client", session.reader.readline())
+        if key_file:
+            handshake.key = Handshake(key_file.read_text()).key
+        connection.sendall(handshake.prove(b"daemon", "admitted"))
+        session.reader.close()
+        session.reader, session.stream = open_reader(connection, handshake.incoming), handshake.out
         return session
 
     def welcome(self, **fields):
@@ -153,18 +162,18 @@ class ScriptedDaemon:
 
     def serve_store(self):
         """Answers the next rank's counters and barriers as if it were alone, until it leaves."""
-        session = self.accept(mode=b"store")
+        session = self.accept(mode="store")
         assert session.reader.read(len(VALIDATE)) == VALIDATE
         while op := session.reader.read(1):
             (key_length,) = struct.unpack("<Q", session.reader.read(8))
             session.reader.read(key_length + 8)
-            session.connection.sendall({Op.ADD: struct.pack("<q", 1), Op.BARRIER: b"\0"}[op[0]])
+            session.send({Op.ADD: struct.pack("<q", 1), Op.BARRIER: b"\0"}[op[0]])
 
     def share_store(self, ranks):
         """Gives the next so many ranks one store, served in the background."""
         store = Store()
         for _ in range(ranks):
-            session = self.accept(mode=b"store")
+            session = self.accept(mode="store")
             threading.Thread(target=store.serve, args=[session], daemon=True).start()
 
     def close(self):

@@ -2,15 +2,13 @@
 
 import contextlib
 import enum
-import hashlib
-import hmac
 import json
 import re
-import secrets
 import socket
 import struct
 
 from harness.process import PATIENCE
+from harness.records import Handshake, open_reader
 
 Op = enum.IntEnum(
     "Op",
@@ -31,11 +29,6 @@ def request(op, *fields):
             data = field.encode() if isinstance(field, str) else field
             parts += [struct.pack("<Q", len(data)), data]
     return b"".join(parts)
-
-
-def proof(key_file, role, transcript):
-    key = hashlib.sha256(key_file.read_bytes().strip()).digest()
-    return b"proof %s\n" % hmac.new(key, role + b"\n" + transcript, "sha256").hexdigest().encode()
 
 
 class Connection:
@@ -76,15 +69,32 @@ class Connection:
         return bytes(data)
 
 
-class Control(Connection):
-    def __init__(self, cluster, host="127.0.0.1"):
+class Sealed(Connection):
+    """A client of the daemon's own port. `answer` is what the daemon said to its request."""
+
+    def __init__(self, cluster, asked, host="127.0.0.1", key=None):
         super().__init__(cluster.daemon.port, host)
-        greeting = f"pgstore 1 {secrets.token_hex(32)} control\n".encode()
-        self.send(greeting)
-        transcript = greeting + self.reader.readline()
-        self.handshake = greeting + proof(cluster.key_file, b"client", transcript)
-        self.send(self.handshake[len(greeting) :])
-        assert self.reader.readline() == proof(cluster.key_file, b"daemon", transcript)
+        handshake = Handshake(key or cluster.key_file.read_text())
+        try:
+            self.socket.sendall(greeting := handshake.greeting())
+            handshake.note(self.reader.readline())
+            self.socket.sendall(proof := handshake.prove(b"client", asked))
+            self.answer = handshake.check(b"daemon", self.reader.readline())
+        except OSError:
+            self.close()
+            raise
+        self.handshake, self.stream = greeting + proof, handshake.out
+        self.reader.close()
+        self.reader = open_reader(self.socket, handshake.incoming)
+
+    def send(self, data):
+        self.socket.sendall(self.stream.records(data))
+
+
+class Control(Sealed):
+    def __init__(self, cluster, host="127.0.0.1", key=None):
+        super().__init__(cluster, "control", host, key)
+        assert self.answer == "admitted", self.answer
 
     def ask(self, kind, **fields):
         self.send(json.dumps({"type": kind, **fields}).encode() + b"\n")

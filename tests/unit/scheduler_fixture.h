@@ -200,7 +200,7 @@ static struct peer *connect_peer(void)
     assert_true(sim.peer_count < MAX_PEERS);
     struct peer *peer = &sim.peers[sim.peer_count++];
     peer->inbox = json_array();
-    peer->session = scheduler_opened(sim.scheduler, peer, "192.0.2.1");
+    peer->session = scheduler_opened(sim.scheduler, peer, "192.0.2.1", NULL);
     return peer;
 }
 

@@ -26,7 +26,7 @@ static int64_t soon(void)
     return clock_now() + SECONDS(60);
 }
 
-static void *on_opened(void *arg, struct conn *conn, const struct address *peer)
+static void *on_opened(void *arg, struct conn *conn, const struct address *peer, const char *launch)
 {
     rig.sessions++;
     return conn;

@@ -6,6 +6,7 @@
 #include "proto/util/clock.h"
 #include "proto/wire/c10d.h"
 #include "proto/wire/handshake.h"
+#include "proto/wire/key_file.h"
 #include "proto/wire/link.h"
 #include "tests/unit/unit.h"
 
@@ -81,6 +82,40 @@ static void a_key_ignores_line_ends_and_must_be_long(void **state)
     assert_int_equal(key_from_text("short", &first, &err), -1);
 }
 
+static void a_key_that_would_be_guessed_is_refused(void **state)
+{
+    static const char *const weak[] = {"aaaaaaaaaaaaaaaa", "passwordpassword",
+                                       "1234512345123451234", "aaaaaaaaaaaaaaab",
+                                       "0000111122223333"};
+    struct key key;
+    struct error err;
+    for (size_t i = 0; i < COUNT_OF(weak); i++) {
+        assert_int_equal(key_from_text(weak[i], &key, &err), -1);
+        assert_contains(err.text, "would be guessed");
+    }
+    assert_int_equal(key_from_text("4f9d0c7e21b8a653", &key, &err), 0);
+}
+
+static void a_launch_key_is_the_same_at_both_ends_and_no_other(void **state)
+{
+    char token[KEY_TEXT_SIZE], other_token[KEY_TEXT_SIZE];
+    struct key shared, workers, daemons, other;
+    struct error err;
+    key_generate_text(token);
+    key_generate_text(other_token);
+    assert_int_equal(key_from_text("a long enough secret", &shared, &err), 0);
+    char *text = key_launch_text(&shared, token);
+    assert_int_equal(key_from_text(text, &workers, &err), 0);
+    assert_string_equal(workers.launch, token);
+    assert_int_equal(key_for_launch(&shared, token, &daemons, &err), 0);
+    assert_int_equal(key_for_launch(&shared, other_token, &other, &err), 0);
+    assert_memory_equal(&workers, &daemons, sizeof workers);
+    assert_memory_not_equal(workers.bytes, shared.bytes, KEY_SIZE);
+    assert_memory_not_equal(workers.bytes, other.bytes, KEY_SIZE);
+    assert_int_equal(key_for_launch(&shared, "not a token", &other, &err), -1);
+    free(text);
+}
+
 struct meeting {
     struct handshake client, daemon;
     struct key key;
@@ -95,14 +130,14 @@ static enum handshake_result to_daemon(struct meeting *m, const struct buf *line
 
 static enum handshake_result to_client(struct meeting *m, const struct buf *line, struct buf *out)
 {
-    return handshake_client_step(&m->client, &m->key, line->data, line->length - 1, out, &m->err);
+    return handshake_client_step(&m->client, line->data, line->length - 1, out, &m->err);
 }
 
 /* As far as the client's proof. */
 static void meet(struct meeting *m)
 {
     assert_int_equal(key_from_text("a long enough secret", &m->key, &m->err), 0);
-    handshake_greet(&m->client, "run/1", &m->lines[0]);
+    handshake_greet(&m->client, &m->key, "run/1", &m->lines[0]);
     assert_int_equal(to_daemon(m, &m->lines[0], &m->lines[1]), HANDSHAKE_CONTINUES);
     assert_int_equal(to_client(m, &m->lines[1], &m->lines[2]), HANDSHAKE_CONTINUES);
 }
@@ -122,6 +157,7 @@ static void proofs_hold_for_one_role_in_one_meeting(void **state)
     meet(&second);
     assert_int_equal(to_daemon(&first, &first.lines[2], &first.lines[3]), HANDSHAKE_DONE);
     assert_string_equal(first.daemon.space, "run/1");
+    handshake_answer(&first.daemon, NULL, &first.lines[3]);
     assert_int_equal(to_client(&first, &first.lines[3], NULL), HANDSHAKE_DONE);
 
     assert_int_equal(to_client(&second, &first.lines[3], NULL), HANDSHAKE_REFUSED);
@@ -130,6 +166,65 @@ static void proofs_hold_for_one_role_in_one_meeting(void **state)
     assert_contains(second.lines[3].data, "refused wrong key");
     part(&first);
     part(&second);
+}
+
+static void finish(struct meeting *m)
+{
+    meet(m);
+    assert_int_equal(to_daemon(m, &m->lines[2], &m->lines[3]), HANDSHAKE_DONE);
+    handshake_answer(&m->daemon, NULL, &m->lines[3]);
+    assert_int_equal(to_client(m, &m->lines[3], NULL), HANDSHAKE_DONE);
+}
+
+static void a_changed_greeting_spoils_the_proof(void **state)
+{
+    struct meeting m = {0};
+    assert_int_equal(key_from_text("a long enough secret", &m.key, &m.err), 0);
+    handshake_greet(&m.client, &m.key, NULL, &m.lines[0]);
+    m.lines[0].length--;
+    buf_puts(&m.lines[0], "  ignored\n");
+    assert_int_equal(to_daemon(&m, &m.lines[0], &m.lines[1]), HANDSHAKE_CONTINUES);
+    assert_int_equal(to_client(&m, &m.lines[1], &m.lines[2]), HANDSHAKE_CONTINUES);
+    assert_int_equal(to_daemon(&m, &m.lines[2], &m.lines[3]), HANDSHAKE_REFUSED);
+    part(&m);
+}
+
+/* By a copy, so that the same end can be tried again. */
+static bool opens(const struct records *records, const struct buf *wire)
+{
+    struct records copy = *records;
+    struct buf contents = {0};
+    struct error err;
+    bool opened = records_read(&copy, wire->data, wire->length, &contents, &err) == 0;
+    records_free(&copy);
+    buf_free(&contents);
+    return opened;
+}
+
+static void a_record_opens_once_at_the_other_end_and_unchanged(void **state)
+{
+    struct meeting m = {0}, other = {0};
+    struct buf wire = {0};
+    finish(&m);
+    finish(&other);
+    records_write(&m.client.records, "gpu17 failed", 12, &wire);
+    records_flush(&m.client.records, &wire);
+    assert_true(opens(&m.daemon.records, &wire));
+    assert_false(opens(&m.client.records, &wire));
+    assert_false(opens(&other.daemon.records, &wire));
+    for (size_t bit = 0; bit < 8 * wire.length; bit++) {
+        ((unsigned char *)wire.data)[bit / 8] ^= 1U << bit % 8;
+        assert_false(opens(&m.daemon.records, &wire));
+        ((unsigned char *)wire.data)[bit / 8] ^= 1U << bit % 8;
+    }
+    struct buf twice = {0};
+    buf_append(&twice, wire.data, wire.length);
+    buf_append(&twice, wire.data, wire.length);
+    assert_false(opens(&m.daemon.records, &twice));
+    buf_free(&twice);
+    buf_free(&wire);
+    part(&m);
+    part(&other);
 }
 
 static void a_request_parses_only_once_it_is_whole(void **state)
@@ -184,6 +279,10 @@ int main(void)
         cmocka_unit_test(a_key_file_is_made_once_and_kept_private),
         cmocka_unit_test(a_key_ignores_line_ends_and_must_be_long),
         cmocka_unit_test(proofs_hold_for_one_role_in_one_meeting),
+        cmocka_unit_test(a_key_that_would_be_guessed_is_refused),
+        cmocka_unit_test(a_launch_key_is_the_same_at_both_ends_and_no_other),
+        cmocka_unit_test(a_changed_greeting_spoils_the_proof),
+        cmocka_unit_test(a_record_opens_once_at_the_other_end_and_unchanged),
         cmocka_unit_test(a_request_parses_only_once_it_is_whole),
         cmocka_unit_test(a_link_delivers_what_came_before_the_close),
     };

@@ -4,6 +4,7 @@
 
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "proto/wire/key_file.h"
 #include "tools/pgctl/interrupt.h"
 
 static const int64_t CONNECT_TIMEOUT = SECONDS(10);

@@ -7,6 +7,7 @@
 
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "proto/wire/key_file.h"
 
 #define FIRST_PAUSE MILLISECONDS(20)
 #define LONGEST_PAUSE SECONDS(1)
@@ -26,7 +27,8 @@ static enum link_result load_key(struct uplink *uplink, int64_t deadline, struct
     int fd = missing ? address_connect(&uplink->config->server, deadline, err) : -1;
     enum link_result result = LINK_FAILED;
     if (missing && fd < 0)
-        error_wrap(err, "there is no key in %s yet, and no daemon to create it", path);
+        error_wrap(err, "there is no key in %s yet, and no daemon to create it",
+                   key_path_label(path));
     else
         result = key_load(given, &uplink->key, err) == 0 ? LINK_OK : LINK_REFUSED;
     if (fd >= 0)

@@ -15,6 +15,7 @@ cJSON *setup_to_json(const struct setup *setup)
     json_add_text(message, "server", setup->server.host);
     json_add_integer(message, "port", setup->server.port);
     json_add_text(message, "key", key);
+    json_add_text(message, "launch", setup->key.launch);
     json_add_text(message, "host", setup->host);
     json_add_text(message, "backend", setup->backend);
     json_add_text(message, "nccl", setup->nccl);
@@ -47,6 +48,7 @@ cJSON *setup_receive(struct link **link, struct setup *setup, struct error *err)
         .index = json_int(message, "index", 0),
     };
     text_copy(setup->server.host, sizeof setup->server.host, json_text(message, "server", ""));
+    text_copy(setup->key.launch, sizeof setup->key.launch, json_text(message, "launch", ""));
     const char *key = json_text(message, "key", "");
     sodium_hex2bin(setup->key.bytes, sizeof setup->key.bytes, key, strlen(key), NULL, NULL, NULL);
     return message;

@@ -1,41 +1,10 @@
+/* Launching with --server. The workers get a pool of their own, and a key for this run alone. */
 #include <sodium.h>
-#include <stdlib.h>
 
-#include "proto/util/file.h"
 #include "tools/pgctl/launch/internal.h"
 
-enum {
-    LARGEST_KEY_FILE = 4096,
-};
-
-static int read_shared_key(struct launch *launch, const char *key_file, struct error *err)
+static int check_pool_is_empty(struct client *client, struct error *err)
 {
-    if (streq(key_file, "-"))
-        return error_set(err, "workers that pgctl starts need the key in a file, not on input");
-    char *path = key_file ? xstrdup(key_file) : key_default_path();
-    struct buf text = {0};
-    int status = file_read_text(path, LARGEST_KEY_FILE, &text, err);
-    char *whole = buf_take(&text);
-    launch->key = xstrdup(text_trim(whole));
-    if (status == 0 && strchr(launch->key, '\n'))
-        status = error_set(err, "to be passed on to workers, the key in %s must be one line", path);
-    free(whole);
-    free(path);
-    return status;
-}
-
-/* A pool of their own keeps these workers from any other job's. */
-int launch_use_shared_daemon(struct launch *launch, const struct launch_order *order,
-                             struct client *client, struct error *err)
-{
-    const struct client_options *connection = order->connection;
-    if (client_init(client, connection, err) < 0 ||
-        read_shared_key(launch, connection->key_file, err) < 0)
-        return -1;
-    launch->server = client->server;
-    launch->pool = connection->pool ? xstrdup(connection->pool)
-                                    : xasprintf("launch-%08x", randombytes_random());
-    client->pool = launch->pool;
     cJSON *status = client_status(client, NULL, 0, err);
     if (!status)
         return -1;
@@ -45,6 +14,29 @@ int launch_use_shared_daemon(struct launch *launch, const struct launch_order *o
         present += !streq(json_text(worker, "state", NULL), "lost");
     cJSON_Delete(status);
     if (present > 0)
-        return error_set(err, "pool %s already has workers; name another, or none", launch->pool);
+        return error_set(err, "pool %s already has workers; name another, or none", client->pool);
     return 0;
+}
+
+static int announce(struct client *client, const char *token, struct error *err)
+{
+    cJSON *request = client_request(client, "launch");
+    json_add_text(request, "token", token);
+    cJSON *reply = client_call(client, request, err);
+    int status = reply ? 0 : -1;
+    cJSON_Delete(reply);
+    return status;
+}
+
+int launch_use_shared_daemon(struct launch *launch, const struct launch_order *order,
+                             struct client *client, struct error *err)
+{
+    const char *pool = order->connection->pool;
+    if (client_init(client, order->connection, err) < 0)
+        return -1;
+    launch->server = client->server;
+    launch->key = key_launch_text(&client->key, order->token);
+    launch->pool = pool ? xstrdup(pool) : xasprintf("launch-%08x", randombytes_random());
+    client->pool = launch->pool;
+    return check_pool_is_empty(client, err) < 0 ? -1 : announce(client, order->token, err);
 }

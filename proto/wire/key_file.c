@@ -1,0 +1,135 @@
+#include "proto/wire/key_file.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <pwd.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "proto/util/file.h"
+
+enum {
+    KEY_MAX_LENGTH = 4096,
+    SHORTEST_GENERATED_KEY = 32,
+};
+
+char *key_default_path(void)
+{
+    const char *config = getenv("XDG_CONFIG_HOME");
+    if (config && *config == '/')
+        return xasprintf("%s/pgstore/key", config);
+    const char *home = getenv("HOME");
+    if (!home || !*home) {
+        const struct passwd *user = getpwuid(getuid());
+        home = user ? user->pw_dir : "";
+    }
+    return xasprintf("%s/.config/pgstore/key", home);
+}
+
+/* Hexadecimal and base64 have digits, and none of the dots and dashes that most paths have. */
+static bool looks_like_key(const char *path)
+{
+    return strlen(path) >= SHORTEST_GENERATED_KEY && strpbrk(path, "0123456789") &&
+           !strpbrk(path, ".-_ ") && (*path != '/' || strchr(path, '=')) && access(path, F_OK) < 0;
+}
+
+const char *key_path_label(const char *path)
+{
+    return looks_like_key(path) ? "(not shown: it looks like a key, where a path is wanted)" : path;
+}
+
+/* A byte at a time, because what follows the line is not ours. */
+static int read_input_line(struct buf *line, struct error *err)
+{
+    while (line->length < KEY_MAX_LENGTH) {
+        char c;
+        ssize_t got = read(STDIN_FILENO, &c, 1);
+        if (got < 0 && errno != EINTR)
+            return error_errno(err, "cannot read");
+        if (got == 0 || (got == 1 && c == '\n'))
+            return 0;
+        if (got == 1)
+            buf_append(line, &c, 1);
+    }
+    return error_set(err, "the line is longer than %d bytes", KEY_MAX_LENGTH);
+}
+
+/* Kubernetes mounts a secret read-only with mode 0644, where only its pod can see it. */
+static int check_private(const char *path, mode_t mode, struct error *err)
+{
+    struct statvfs mount;
+    if (!S_ISREG(mode) || (statvfs(path, &mount) == 0 && (mount.f_flag & ST_RDONLY)))
+        return 0;
+    const char *fault = mode & (S_IWGRP | S_IWOTH) ? "other users can write it"
+                        : mode & S_IROTH           ? "every user can read it"
+                                                   : NULL;
+    if (!fault)
+        return 0;
+    return error_set(err, "%s (mode %04o); chmod it to 600, or to 640 for a group", fault,
+                     (unsigned)mode & 07777);
+}
+
+static int read_key_file(const char *path, struct buf *text, struct error *err)
+{
+    struct stat status = {0};
+    if (stat(path, &status) < 0 && errno == ENOENT)
+        return error_set(err, "there is no such file; copy the one that pgstored made, or name it "
+                              "with --key-file");
+    if (check_private(path, status.st_mode, err) < 0)
+        return -1;
+    return file_read_text(path, KEY_MAX_LENGTH, text, err);
+}
+
+int key_load(const char *path, struct key *key, struct error *err)
+{
+    char *chosen = path ? xstrdup(path) : key_default_path();
+    bool piped = streq(chosen, "-");
+    struct buf text = {0};
+    int status = piped ? read_input_line(&text, err) : read_key_file(chosen, &text, err);
+    if (status == 0)
+        status = key_from_text(buf_text(&text), key, err);
+    if (status < 0 && piped)
+        error_wrap(err, "the key on standard input");
+    else if (status < 0)
+        error_wrap(err, "key file %s", key_path_label(chosen));
+    buf_free(&text);
+    free(chosen);
+    return status;
+}
+
+/* Linked rather than renamed into place: of two daemons that start together, both keep the first
+ * one's key, and no reader sees half a file. */
+static int create_key_file(const char *path, struct error *err)
+{
+    char *folder = xstrdup(path);
+    int status = file_make_folders(dirname(folder), 0700, err);
+    free(folder);
+    if (status < 0)
+        return -1;
+
+    char text[KEY_TEXT_SIZE];
+    key_generate_text(text);
+    text[KEY_TEXT_SIZE - 1] = '\n';
+    char *draft = xasprintf("%s.%08x", path, randombytes_random());
+    status = file_replace(draft, text, sizeof text, 0600, err);
+    if (status == 0 && link(draft, path) < 0 && errno != EEXIST)
+        status = error_errno(err, "cannot link it into place");
+    unlink(draft);
+    free(draft);
+    return status;
+}
+
+int key_load_or_create(const char *path, struct key *key, struct error *err)
+{
+    char *chosen = path ? xstrdup(path) : key_default_path();
+    bool missing = !streq(chosen, "-") && !looks_like_key(chosen) && access(chosen, F_OK) < 0 &&
+                   errno == ENOENT;
+    int status = missing && create_key_file(chosen, err) < 0
+                     ? error_wrap(err, "cannot create the key file %s", chosen)
+                     : key_load(chosen, key, err);
+    free(chosen);
+    return status;
+}

@@ -1,0 +1,13 @@
+/* Where the key is kept. A NULL path means the default, and "-" one line of standard input. */
+#pragma once
+
+#include "proto/wire/key.h"
+
+/* In the user's configuration folder. The caller frees it. */
+char *key_default_path(void);
+/* How a message names the path, which may be the key itself, given by mistake. */
+const char *key_path_label(const char *path);
+/* Refuses a file that others can write or everyone can read, unless its mount is read-only. */
+int key_load(const char *path, struct key *key, struct error *err);
+/* Creates a missing file first, with mode 0600. */
+int key_load_or_create(const char *path, struct key *key, struct error *err);
