@@ -26,7 +26,7 @@ static void start_sodium(void)
 
 void key_generate_text(char text[KEY_TEXT_SIZE])
 {
-    unsigned char secret[KEY_SIZE];
+    unsigned char secret[KEY_BYTES];
     start_sodium();
     randombytes_buf(secret, sizeof secret);
     sodium_bin2hex(text, KEY_TEXT_SIZE, secret, sizeof secret);
@@ -77,18 +77,18 @@ int key_from_text(const char *text, struct key *key, struct error *err)
 }
 
 void key_derive(const struct key *key, const char *purpose, const char *context,
-                unsigned char derived[KEY_SIZE])
+                unsigned char derived[KEY_BYTES])
 {
     crypto_generichash_state state;
-    crypto_generichash_init(&state, key->bytes, sizeof key->bytes, KEY_SIZE);
+    crypto_generichash_init(&state, key->bytes, sizeof key->bytes, KEY_BYTES);
     crypto_generichash_update(&state, (const unsigned char *)purpose, strlen(purpose) + 1);
     crypto_generichash_update(&state, (const unsigned char *)context, strlen(context));
-    crypto_generichash_final(&state, derived, KEY_SIZE);
+    crypto_generichash_final(&state, derived, KEY_BYTES);
 }
 
 char *key_launch_text(const struct key *shared, const char *token)
 {
-    unsigned char secret[KEY_SIZE];
+    unsigned char secret[KEY_BYTES];
     char hex[KEY_TEXT_SIZE];
     key_derive(shared, "launch", token, secret);
     return xasprintf(LAUNCH_PREFIX "%s-%s", token,

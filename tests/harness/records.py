@@ -47,11 +47,22 @@ class Stream:
         return b"".join(self.seal(struct.pack("<H", len(p))) + self.seal(p) for p in pieces)
 
 
+def _key(text):
+    return hashlib.sha256(text.strip().encode()).digest()
+
+
+def _derive(key, purpose, context):
+    return hashlib.blake2b(purpose + b"\0" + context, key=key, digest_size=32).digest()
+
+
+def launch_key(shared_text, token):
+    return f"pgstore-launch-{token}-{_derive(_key(shared_text), b'launch', token.encode()).hex()}"
+
+
 class Handshake:
     def __init__(self, key_text):
-        text = key_text.strip()
-        self.key = hashlib.sha256(text.encode()).digest()
-        launch = re.match(r"pgstore-launch-([0-9a-f]{64})-", text)
+        self.key = _key(key_text)
+        launch = re.match(r"pgstore-launch-([0-9a-f]{64})-", key_text)
         self.token = launch and launch[1]
         self.transcript = b""
         self.out = self.incoming = None
@@ -67,13 +78,8 @@ class Handshake:
     def challenge(self):
         return self.note(f"challenge {secrets.token_hex(32)}\n".encode())
 
-    def _stream_key(self, role):
-        return hashlib.blake2b(
-            role + b"\0" + self.transcript, key=self.key, digest_size=32
-        ).digest()
-
     def prove(self, role, text):
-        self.out = Stream(self._stream_key(role))
+        self.out = Stream(_derive(self.key, role, self.transcript))
         proof = self.out.header.raw + self.out.seal(text.encode())
         return self.note(b"proof %s\n" % base64.b64encode(proof))
 
@@ -82,7 +88,7 @@ class Handshake:
         if not line.startswith(b"proof ") or not line.endswith(b"\n"):
             raise ConnectionError(f"no proof, but {line}")
         proof = base64.b64decode(line[len(b"proof ") :])
-        self.incoming = Stream(self._stream_key(role), proof[:HEADER])
+        self.incoming = Stream(_derive(self.key, role, self.transcript), proof[:HEADER])
         self.note(line)
         return self.incoming.open(proof[HEADER:]).decode()
 

@@ -110,8 +110,8 @@ static void a_launch_key_is_the_same_at_both_ends_and_no_other(void **state)
     assert_int_equal(key_for_launch(&shared, token, &daemons, &err), 0);
     assert_int_equal(key_for_launch(&shared, other_token, &other, &err), 0);
     assert_memory_equal(&workers, &daemons, sizeof workers);
-    assert_memory_not_equal(workers.bytes, shared.bytes, KEY_SIZE);
-    assert_memory_not_equal(workers.bytes, other.bytes, KEY_SIZE);
+    assert_memory_not_equal(workers.bytes, shared.bytes, KEY_BYTES);
+    assert_memory_not_equal(workers.bytes, other.bytes, KEY_BYTES);
     assert_int_equal(key_for_launch(&shared, "not a token", &other, &err), -1);
     free(text);
 }

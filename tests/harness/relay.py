@@ -1,0 +1,60 @@
+"""A TCP relay in front of a daemon, which sees every byte and may damage some."""
+
+import contextlib
+import socket
+import threading
+
+HANDSHAKE_LINES = 2  # each way
+
+
+class Relay:
+    """Clients connect to `address`. `damage` maps a direction, "up" to the daemon or "down", to a
+    function that is applied once, to the next bytes that go that way after a handshake."""
+
+    def __init__(self, port):
+        self.port = port
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        self.seen = bytearray()
+        self.damage = {}
+        self.sockets = []
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for end in (self.listener, *self.sockets):
+            _shut(end)
+            end.close()
+
+    @property
+    def connections(self):
+        return len(self.sockets) // 2
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self.listener.accept()
+                daemon = socket.create_connection(("127.0.0.1", self.port))
+                self.sockets += [client, daemon]
+                for ends in (("up", client, daemon), ("down", daemon, client)):
+                    threading.Thread(target=self._carry, args=ends, daemon=True).start()
+
+    def _carry(self, direction, source, sink):
+        lines = 0
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                self.seen += data
+                if lines < HANDSHAKE_LINES:
+                    lines += data.count(b"\n")
+                elif damage := self.damage.pop(direction, None):
+                    data = damage(data)
+                sink.sendall(data)
+        _shut(source)
+        _shut(sink)
+
+
+def _shut(end):
+    with contextlib.suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)
