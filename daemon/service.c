@@ -32,6 +32,11 @@ static void on_closed(void *arg, void *session, const char *why, int64_t now)
         scheduler_closed(scheduler_of(arg), session, why, now);
 }
 
+static void on_damaged(void *arg, void *session, const char *space, int64_t now)
+{
+    scheduler_damaged(scheduler_of(arg), session, space, now);
+}
+
 static void on_tick(void *arg, int64_t now)
 {
     scheduler_tick(scheduler_of(arg), now);
@@ -132,6 +137,7 @@ int service_create(struct service *service, const struct key *key, struct error 
         .closed = on_closed,
         .tick = on_tick,
         .status = on_status,
+        .damaged = on_damaged,
         .check_launch = check_launch,
     };
     service->server = server_create(key, &handlers, err);

@@ -37,9 +37,11 @@ static const char *const migrations[] = {
     " PRIMARY KEY (run, gpu, host)) WITHOUT ROWID;"
     "CREATE TABLE workers ("
     " id TEXT PRIMARY KEY, seq INTEGER NOT NULL, last_run INTEGER) WITHOUT ROWID;",
-
-    "CREATE INDEX parts_by_host ON parts (host COLLATE NOCASE, run) WHERE gpu = '';",
 };
+
+/* No part of a format: a release that does not know an index still keeps it up to date. */
+static const char indexes[] =
+    "CREATE INDEX IF NOT EXISTS parts_by_host ON parts (host COLLATE NOCASE, run) WHERE gpu = ''";
 
 static int refuse_damaged(const char *path, const char *detail, struct error *err)
 {
@@ -169,7 +171,7 @@ static int migrate(sqlite3 *connection, size_t format, struct error *err)
         status = execute(connection, sql, err);
         free(sql);
     }
-    return status;
+    return status < 0 ? -1 : execute(connection, indexes, err);
 }
 
 static sqlite3 *open_file(const char *path, int flags, struct error *err)

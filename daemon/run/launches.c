@@ -63,12 +63,6 @@ void launches_release(struct launches *launches, struct launch_grant *grant)
     free(grant);
 }
 
-/* A task's key space is called RUN/TASK. */
-static bool is_space_of(const struct run *run, const char *space)
-{
-    return run && starts_with(space, run->name) && space[strlen(run->name)] == '/';
-}
-
 int launches_check(const struct launches *launches, const char *token, const char *space,
                    struct error *err)
 {
@@ -76,7 +70,7 @@ int launches_check(const struct launches *launches, const char *token, const cha
     const struct launch_grant *grant = map_get_text(&launches->grants, token);
     if (!run && !(grant && grant->awaited))
         return error_set(err, "this key was for the workers of one run, which is over");
-    if (space && !is_space_of(run, space))
+    if (space && (!run || queue_run_of_space(launches->queue, space) != run))
         return error_set(err, "this key is for the workers of another run");
     return 0;
 }

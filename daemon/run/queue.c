@@ -16,6 +16,12 @@ struct run *queue_live(const struct queue *queue, const char *name)
     return map_get_text(&queue->runs, name);
 }
 
+/* A task's key space is called RUN/TASK. */
+struct run *queue_run_of_space(const struct queue *queue, const char *space)
+{
+    return map_get(&queue->runs, space, strcspn(space, "/"));
+}
+
 static bool matches(const struct run *run, const struct run_query *query)
 {
     return (!query->name || streq(query->name, run->name)) &&

@@ -31,6 +31,8 @@ int queue_find(const struct queue *queue, const struct run_query *query, struct 
                struct error *err);
 /* NULL once the run is storage's alone. */
 struct run *queue_live(const struct queue *queue, const char *name);
+/* The live run that has a task with this key space, or NULL. */
+struct run *queue_run_of_space(const struct queue *queue, const char *space);
 /* Appends the status document of the run that the query finds. A pool without runs is idle. */
 int queue_status(const struct queue *queue, const struct run_query *query, struct buf *out,
                  struct error *err);

@@ -17,6 +17,10 @@
 /* How long a run outlasts storage that cannot write. */
 #define STORAGE_PATIENCE SECONDS(30)
 
+enum {
+    MOST_DAMAGED_CONNECTIONS = 3
+};
+
 static const char *step_name(const struct run *run)
 {
     return run->submission.plan->steps[run->round->step].name;
@@ -505,18 +509,16 @@ static void start_reconnecting(struct run *run, int64_t at_least)
 {
     run->stage = RUN_RECONNECTING;
     run->reconnect_from = run->env->now + at_least;
-    run_set_reason(run, "the daemon was away; waiting for the run's workers to reconnect");
+    run_set_reason(run, "waiting for the run's workers to reconnect");
 }
 
-void run_stalled(struct run *run, int64_t stall)
+static bool is_in_step(const struct run *run)
 {
-    if (run->stage != RUN_PREPARING && run->stage != RUN_TESTING)
-        return;
-    if (stall <
-        MIN_OF(LONGEST_STALL, step_flat_timeout(&run->submission.plan->steps[run->round->step])))
-        return;
-    log_warn("run %s: the daemon stood still for %.0f s, so step %s starts again", run->name,
-             to_seconds(stall), step_name(run));
+    return run->stage == RUN_PREPARING || run->stage == RUN_TESTING;
+}
+
+static void start_step_again(struct run *run)
+{
     drop_tasks(run);
     run->round = NULL;
     cJSON *checkpoint = planner_checkpoint(run->planner);
@@ -525,6 +527,26 @@ void run_stalled(struct run *run, int64_t stall)
                                   run->submission.allow_busy, checkpoint);
     cJSON_Delete(checkpoint);
     start_reconnecting(run, STALL_AFTERMATH);
+}
+
+void run_stalled(struct run *run, int64_t stall)
+{
+    if (!is_in_step(run) ||
+        stall < MIN_OF(LONGEST_STALL,
+                       step_flat_timeout(&run->submission.plan->steps[run->round->step])))
+        return;
+    log_warn("run %s: the daemon stood still for %.0f s, so step %s starts again", run->name,
+             to_seconds(stall), step_name(run));
+    start_step_again(run);
+}
+
+void run_connection_damaged(struct run *run)
+{
+    if (!is_in_step(run) || run->damaged_connections++ >= MOST_DAMAGED_CONNECTIONS)
+        return;
+    log_warn("run %s: a connection to the daemon was damaged, so step %s starts again", run->name,
+             step_name(run));
+    start_step_again(run);
 }
 
 static int restore_workers(struct run *run, struct workers *workers,
@@ -578,7 +600,7 @@ static void await_workers(struct run *run)
     if (run->env->now - run->reconnect_from < (missing > 0 ? RECONNECT_PATIENCE : 0))
         return;
     if (back == 0) {
-        conclude(run, "the daemon was away, and none of the run's workers came back");
+        conclude(run, "the run's workers lost the daemon, and none of them came back");
         return;
     }
     run_set_reason(run, NULL);

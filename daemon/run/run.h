@@ -26,6 +26,7 @@ struct run {
     int64_t started, ended; /* wall clock */
     int64_t queued_at, began_at, step_began_at, reconnect_from;
     bool found_pool_empty;
+    int damaged_connections;
     uint64_t saved_ticket; /* from here on storage knows of the run */
     uint64_t ticket;       /* the commit that the stage waits for */
 
@@ -56,6 +57,9 @@ void run_advance(struct run *run);
 /* The daemon has not listened for this long. If workers or ranks may have given up on it, the step
  * starts again as after a restart, so that none of them is blamed. */
 void run_stalled(struct run *run, int64_t stall);
+/* The network between a worker and the daemon is not what a run tests. So the step starts again
+ * here too, a few times at most; after that, a closed connection counts as any other. */
+void run_connection_damaged(struct run *run);
 /* Ends it unfinished. Does nothing to a run that is already over. */
 void run_abandon(struct run *run, const char *reason);
 void run_set_reason(struct run *run, const char *reason);

@@ -180,6 +180,17 @@ void scheduler_closed(struct scheduler *scheduler, struct session *session, cons
     session_destroy(session);
 }
 
+void scheduler_damaged(struct scheduler *scheduler, struct session *session, const char *space,
+                       int64_t now)
+{
+    set_clock(scheduler, now);
+    struct run *run = !session          ? queue_run_of_space(&scheduler->queue, space)
+                      : session->worker ? session->worker->run
+                                        : NULL;
+    if (run)
+        run_connection_damaged(run);
+}
+
 static void advance(struct scheduler *scheduler)
 {
     launches_advance(&scheduler->launches);

@@ -28,6 +28,9 @@ void scheduler_line(struct scheduler *scheduler, struct session *session, const 
                     size_t length, int64_t now);
 void scheduler_closed(struct scheduler *scheduler, struct session *session, const char *why,
                       int64_t now);
+/* The path damaged a record of `session` or, if that is NULL, of a rank in `space`. */
+void scheduler_damaged(struct scheduler *scheduler, struct session *session, const char *space,
+                       int64_t now);
 /* Call many times a second. A long gap is taken for the daemon's own stall, and held against
  * nobody. */
 void scheduler_tick(struct scheduler *scheduler, int64_t now);

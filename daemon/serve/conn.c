@@ -10,6 +10,7 @@
 
 #include "daemon/serve/loop.h"
 #include "proto/util/clock.h"
+#include "proto/util/units.h"
 
 /* For how long one connection is served before the others get their turn. */
 static const int64_t turn_length = MILLISECONDS(1);
@@ -216,6 +217,27 @@ static void serve(struct conn *conn, struct slice fresh)
         flush(conn);
 }
 
+static void refuse_damaged(struct conn *conn, const char *why, int64_t now)
+{
+    conn_refuse(conn, "%s", why);
+    conn->dialect->damaged(conn, now);
+}
+
+void conns_expire(struct server *server, int64_t now)
+{
+    char time[UNITS_TEXT_SIZE];
+    struct error why;
+    for (struct conn *conn; (conn = TAILQ_FIRST(&server->probation)) && conn->deadline <= now;) {
+        const char *opening = conn->dialect == &http_dialect ? "request" : "handshake";
+        error_set(&why, "it did not finish its %s within %s", conn->records ? "record" : opening,
+                  units_format_duration(server->limits.handshake_time, time));
+        if (conn->records)
+            refuse_damaged(conn, why.text, now);
+        else
+            conn_refuse(conn, "%s", why.text);
+    }
+}
+
 /* What follows a record that was cut may be too little to complete it, and so to fail it. */
 static void time_unfinished_record(struct conn *conn)
 {
@@ -233,7 +255,7 @@ static void serve_records(struct conn *conn, struct slice wire)
     struct error err;
     opened->length = 0;
     if (records_read(conn->records, wire.data, wire.length, opened, &err) < 0) {
-        conn_refuse(conn, "%s", err.text);
+        refuse_damaged(conn, err.text, clock_now());
         return;
     }
     if (opened->length)

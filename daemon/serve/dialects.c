@@ -31,7 +31,13 @@ static void close_session(struct conn *conn, int64_t now)
     handlers->closed(handlers->arg, conn->session, conn->why, now);
 }
 
-static const struct dialect control_dialect = {consume_line, close_session};
+static void report_session(struct conn *conn, int64_t now)
+{
+    const struct server_handlers *handlers = &conn->server->handlers;
+    handlers->damaged(handlers->arg, conn->session, NULL, now);
+}
+
+static const struct dialect control_dialect = {consume_line, close_session, report_session};
 
 static size_t consume_request(struct conn *conn, struct slice input, int64_t now)
 {
@@ -52,7 +58,13 @@ static void detach_client(struct conn *conn, int64_t now)
     store_detach(conn->client, now);
 }
 
-static const struct dialect store_dialect = {consume_request, detach_client};
+static void report_client(struct conn *conn, int64_t now)
+{
+    const struct server_handlers *handlers = &conn->server->handlers;
+    handlers->damaged(handlers->arg, NULL, store_space_of(conn->client), now);
+}
+
+static const struct dialect store_dialect = {consume_request, detach_client, report_client};
 
 /* To `space`, or to control if that is NULL. */
 static void admit(struct conn *conn, struct space *space, const char *launch, int64_t now)

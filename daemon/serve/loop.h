@@ -25,7 +25,8 @@ union peer {
 struct dialect {
     /* Handles the first message and returns its length, or 0 if it has not all arrived. */
     size_t (*consume)(struct conn *conn, struct slice input, int64_t now);
-    void (*closed)(struct conn *conn, int64_t now); /* may be NULL */
+    void (*closed)(struct conn *conn, int64_t now);  /* may be NULL */
+    void (*damaged)(struct conn *conn, int64_t now); /* of those that come in records */
 };
 
 extern const struct dialect handshake_dialect, torch_dialect, http_dialect;
@@ -102,6 +103,8 @@ void conn_seal(struct conn *conn, const struct records *records);
 void conn_write(struct conn *conn, const void *bytes, size_t length);
 /* conn_close, for a client that did wrong: the log says who and why. */
 void conn_refuse(struct conn *conn, const char *format, ...) PRINTF_LIKE(2);
+/* Refuses those whose probation has run out. */
+void conns_expire(struct server *server, int64_t now);
 /* Sends and receives for the latest few connections, ahead of the loop. */
 void conns_serve_newest(struct server *server);
 /* Gives each backlogged connection one turn, sends what is queued, and frees the closed. */

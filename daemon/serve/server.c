@@ -4,7 +4,6 @@
 
 #include "daemon/serve/loop.h"
 #include "proto/util/clock.h"
-#include "proto/util/units.h"
 
 enum {
     /* Kept from clients, so that the database can always open its files. */
@@ -56,14 +55,7 @@ void server_watch(struct server *server, int fd, void (*readable)(void *arg, int
 static void on_tick(void *arg, int64_t now)
 {
     struct server *server = arg;
-    char time[UNITS_TEXT_SIZE];
-    struct conn *conn;
-    while ((conn = TAILQ_FIRST(&server->probation)) && conn->deadline <= now)
-        conn_refuse(conn, "it did not finish its %s within %s",
-                    conn->records                    ? "record"
-                    : conn->dialect == &http_dialect ? "request"
-                                                     : "handshake",
-                    units_format_duration(server->limits.handshake_time, time));
+    conns_expire(server, now);
     listeners_resume(server);
     store_tick(server->store, now);
     server->handlers.tick(server->handlers.arg, now);

@@ -23,6 +23,9 @@ struct server_handlers {
     void (*tick)(void *arg, int64_t now);
     /* The status document of `run` (NULL: the latest), for HTTP; NULL if there is no such run. */
     cJSON *(*status)(void *arg, const char *run, int64_t now);
+    /* A record was damaged on its way to or from `session` or, if that is NULL, a client of
+     * `space`. That connection is about to be closed. */
+    void (*damaged)(void *arg, void *session, const char *space, int64_t now);
     /* Whether a launch key is good for `space` or, if that is NULL, for control. */
     int (*check_launch)(void *arg, const char *launch, const char *space, struct error *err);
 };

@@ -74,6 +74,11 @@ struct space_client *store_attach(struct space *space, void *conn, const struct 
     return client;
 }
 
+const char *store_space_of(const struct space_client *client)
+{
+    return client->space->name;
+}
+
 void store_detach(struct space_client *client, int64_t now)
 {
     if (client->space)

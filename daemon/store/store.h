@@ -47,6 +47,7 @@ void store_drop_space(struct space *space);
 
 struct space_client *store_attach(struct space *space, void *conn, const struct address *peer,
                                   int64_t now);
+const char *store_space_of(const struct space_client *client);
 void store_detach(struct space_client *client, int64_t now);
 /* On failure nothing has changed, and the client must be closed: the protocol has no other way to
  * refuse. */

@@ -7,6 +7,9 @@
 #include "proto/util/clock.h"
 #include "proto/wire/handshake.h"
 
+/* The rest of a record that was cut may never come. */
+#define RECORD_PATIENCE SECONDS(10)
+
 enum {
     READ_SIZE = 16384
 };
@@ -66,13 +69,34 @@ enum link_result channel_flush(struct channel *channel, int64_t deadline, struct
     return result;
 }
 
+/* The daemon must know, or it would take the closed connection for a fault of this host. */
+static enum link_result complain(struct channel *channel)
+{
+    struct error ignored;
+    records_complain(&channel->records, &channel->wire);
+    channel_flush(channel, 0, &ignored);
+    return LINK_FAILED;
+}
+
+static enum link_result await_input(struct channel *channel, int64_t deadline, struct error *err)
+{
+    int64_t overdue =
+        records_unfinished(&channel->records) ? channel->heard_at + RECORD_PATIENCE : INT64_MAX;
+    enum link_result result = await(channel->fd, POLLIN, MIN_OF(deadline, overdue), err);
+    if (result != LINK_TIMED_OUT || clock_now() < overdue)
+        return result;
+    error_set(err, "a record was cut on its way");
+    return complain(channel);
+}
+
 static enum link_result take_from_wire(struct channel *channel, const char *bytes, size_t length,
                                        struct error *err)
 {
+    channel->heard_at = clock_now();
     if (!channel->sealed)
         buf_append(&channel->input, bytes, length);
     else if (records_read(&channel->records, bytes, length, &channel->input, err) < 0)
-        return LINK_FAILED;
+        return complain(channel);
     return LINK_OK;
 }
 
@@ -84,7 +108,7 @@ static enum link_result read_more(struct channel *channel, int64_t deadline, str
     char bytes[READ_SIZE];
     ssize_t got = recv(channel->fd, bytes, sizeof bytes, MSG_DONTWAIT);
     if (got < 0)
-        return await(channel->fd, POLLIN, deadline, err);
+        return await_input(channel, deadline, err);
     if (got == 0) {
         error_set(err, "the connection was closed");
         return LINK_FAILED;

@@ -11,6 +11,7 @@ struct channel {
     int fd;
     bool sealed; /* from the handshake on; a socket pair within one host has none */
     struct records records;
+    int64_t heard_at;
 
     struct buf input, output; /* both in clear */
     size_t taken;             /* of `input`, already handed out */

@@ -100,6 +100,21 @@ int key_load(const char *path, struct key *key, struct error *err)
     return status;
 }
 
+void key_add_to_mask(const char *path, struct mask *mask)
+{
+    char *chosen = path ? xstrdup(path) : key_default_path();
+    struct buf text = {0};
+    struct error ignored;
+    struct stat status;
+    /* A pipe can be read only once, and no launcher can read it either. */
+    if (stat(chosen, &status) == 0 && S_ISREG(status.st_mode) &&
+        file_read_text(chosen, KEY_MAX_LENGTH, &text, &ignored) == 0)
+        for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));)
+            mask_add_secret(mask, text_trim(line));
+    buf_free(&text);
+    free(chosen);
+}
+
 /* Linked rather than renamed into place: of two daemons that start together, both keep the first
  * one's key, and no reader sees half a file. */
 static int create_key_file(const char *path, struct error *err)

@@ -21,19 +21,25 @@ bool stream_open(secret_stream *stream, const void *sealed, size_t length, struc
     return genuine;
 }
 
-static void seal_record(struct records *records, const char *contents, size_t length,
-                        struct buf *wire)
+static void announce(struct records *records, size_t length, struct buf *wire)
 {
     const unsigned char announcement[LENGTH_SIZE] = {length & 0xff, (length >> 8) & 0xff};
     stream_seal(&records->out, announcement, sizeof announcement, wire);
-    stream_seal(&records->out, contents, length, wire);
+}
+
+void records_complain(struct records *records, struct buf *wire)
+{
+    announce(records, 0, wire);
 }
 
 void records_flush(struct records *records, struct buf *wire)
 {
-    if (records->unsealed.length)
-        seal_record(records, records->unsealed.data, records->unsealed.length, wire);
-    buf_free(&records->unsealed);
+    struct buf *contents = &records->unsealed;
+    if (contents->length) {
+        announce(records, contents->length, wire);
+        stream_seal(&records->out, contents->data, contents->length, wire);
+    }
+    buf_free(contents);
 }
 
 void records_write(struct records *records, const void *bytes, size_t length, struct buf *wire)
@@ -67,8 +73,11 @@ static int open_message(struct records *records, const char *message, struct buf
     const unsigned char *announcement = (unsigned char *)contents->data + contents->length;
     size_t length = announcement[0] | (size_t)announcement[1] << 8;
     buf_commit(contents, 0);
-    if (length == 0 || length > RECORD_MAX_CONTENTS)
-        return error_set(err, "a record holds 1 to %d bytes, not %zu", RECORD_MAX_CONTENTS, length);
+    if (length == 0)
+        return error_set(err, "a record was changed, repeated or cut on its way there");
+    if (length > RECORD_MAX_CONTENTS)
+        return error_set(err, "a record holds at most %d bytes, not %zu", RECORD_MAX_CONTENTS,
+                         length);
     records->announced = length;
     return 0;
 }

@@ -110,6 +110,15 @@ def test_a_launcher_gets_a_key_that_outlives_a_restart_but_not_its_run(cluster):
     wait_until(lambda: "which is over" in answer_to(cluster, key), "the key to end")
 
 
+def test_a_launcher_that_prints_the_key_file_leaks_nothing(cluster):
+    cluster.start_daemon()
+    launcher = f"sh -c 'cat {cluster.key_file}; exec \"$@\"' sh"
+    flags = ["--server", cluster.daemon.address, "--launcher", launcher, "--expect", "1"]
+    assert cluster.run("mapping", *flags, *cluster.worker_flags(), "--out", "out").status == 0
+    log = (cluster.folder / "out/logs/launch.log").read_text()
+    assert log.startswith("<hidden:") and cluster.key_file.read_text().strip() not in log
+
+
 def test_a_launch_key_ends_with_a_pgctl_that_never_submitted(cluster):
     cluster.start_daemon()
     with Control(cluster) as pgctl:

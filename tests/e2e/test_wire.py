@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from harness import findings, wait_until
-from harness.ledger import read_rows
+from harness.ledger import LedgerWorker, read_rows, submit, wait_for_result
 from harness.records import LENGTH_MESSAGE, Handshake
 from harness.relay import Relay
 from harness.wire import Connection, Control
@@ -32,6 +33,11 @@ def relay(cluster):
         yield relay
 
 
+def relayed(cluster, relay):
+    """As much of a cluster as a client needs, with the relay for its daemon."""
+    return SimpleNamespace(daemon=SimpleNamespace(port=relay.port), key_file=cluster.key_file)
+
+
 def test_a_relay_sees_no_host_name_and_no_result(cluster, relay):
     for name in ("alpha-17", "beta-42"):
         cluster.start_worker(name, "--server", relay.address)
@@ -43,29 +49,47 @@ def test_a_relay_sees_no_host_name_and_no_result(cluster, relay):
         assert text.encode() not in relay.seen
 
 
-@pytest.mark.parametrize("direction", ["up", "down"])
-@pytest.mark.parametrize("kind", DAMAGE)
-def test_damage_closes_that_connection_and_loses_no_row(cluster, relay, direction, kind):
-    worker = cluster.start_worker("node1", "--server", relay.address)
+def run_through_damage(cluster, relay, direction, kind, connection):
+    """The first connection through the relay is the worker's, and the second its rank's."""
+    cluster.start_worker("node1", "--server", relay.address)
     bystander = cluster.start_worker("node2")
     cluster.wait_for_workers(2)
-    sweep = {"probe": "collective", "max_bytes": 64, "iters": 2, "samples": 3}
-    plan = cluster.plan([sweep | {"name": f"step{n}"} for n in range(12)])
-    waiting = cluster.start_pgctl("run", plan, "--json")
-    worker.expect("begins")
-    relay.damage[direction] = DAMAGE[kind]
-    waiting.wait()
+    relay.damage[connection, direction] = DAMAGE[kind]
+    outcome = cluster.run([{"probe": "soak", "duration": "3s"}])
+    assert outcome.status == 0 and not findings(outcome.json), outcome
     assert not relay.damage and "lost the daemon" not in bystander.stderr
-    wait_until(lambda: "a record was changed" in cluster.logs(), "an end to notice")
+    return outcome.json
 
-    result = json.loads(waiting.stdout)
-    assert result["exclude"] == "", findings(result)
-    cluster.wait_for_workers(2)
+
+@pytest.mark.parametrize("direction", ["up", "down"])
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_closes_a_worker_s_connection_and_loses_no_row(cluster, relay, direction, kind):
+    result = run_through_damage(cluster, relay, direction, kind, 0)
+    assert "a record was changed, repeated or cut" in cluster.daemon.stderr
+    assert "lost the daemon" in cluster.workers["node1"].stderr
     rows = [row for row in read_rows(cluster, result["run"]) if row["table"] != "log"]
     assert max(Counter((row["host"], row["seq"]) for row in rows).values()) == 1
-    final = Counter(row["step"] for row in rows if row["final"])
-    assert final == {step["name"]: step["rows"] for step in result["steps"] if step["rows"]}
-    print(result["verdict"], result["avoid"], findings(result))
+    assert sum(row["final"] for row in rows) == result["steps"][0]["rows"] > 0
+
+
+@pytest.mark.parametrize("direction", ["up", "down"])
+@pytest.mark.parametrize("kind", ["changed contents", "replayed", "cut"])
+def test_damage_to_a_rank_s_store_connection_accuses_nobody(cluster, relay, direction, kind):
+    run_through_damage(cluster, relay, direction, kind, 1)
+    assert "step soak starts again" in cluster.daemon.stderr
+
+
+def test_every_row_arrives_once_and_in_order_through_repeated_damage(cluster, relay):
+    with LedgerWorker(relayed(cluster, relay), "a") as worker:
+        run = submit(cluster, expect=1)
+        for connection, kind in enumerate(["changed contents", "replayed", "cut"]):
+            sent = worker.rows_sent
+            wait_until(lambda sent=sent: worker.rows_sent > sent + 50, "more rows")
+            relay.damage[connection, "up"] = DAMAGE[kind]
+            wait_until(lambda n=connection: relay.connections > n + 1, "a new connection")
+        worker.busy = False
+        assert not findings(wait_for_result(cluster, run))
+        worker.check(read_rows(cluster, run))
 
 
 @pytest.mark.parametrize("kind", DAMAGE)

@@ -8,13 +8,15 @@ HANDSHAKE_LINES = 2  # each way
 
 
 class Relay:
-    """Clients connect to `address`. `damage` maps a direction, "up" to the daemon or "down", to a
-    function that is applied once, to the next bytes that go that way after a handshake."""
+    """Clients connect to `address`. `damage` maps a connection's number and a direction, "up" to
+    the daemon or "down", to a function. It is applied once, to the next bytes that go that way
+    after the handshake."""
 
-    def __init__(self, port):
-        self.port = port
+    def __init__(self, daemon_port):
+        self.daemon_port = daemon_port
         self.listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        self.port = self.listener.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
         self.seen = bytearray()
         self.damage = {}
         self.sockets = []
@@ -36,19 +38,20 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self.listener.accept()
-                daemon = socket.create_connection(("127.0.0.1", self.port))
+                daemon = socket.create_connection(("127.0.0.1", self.daemon_port))
+                number = self.connections
                 self.sockets += [client, daemon]
-                for ends in (("up", client, daemon), ("down", daemon, client)):
+                for ends in (((number, "up"), client, daemon), ((number, "down"), daemon, client)):
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()
 
-    def _carry(self, direction, source, sink):
+    def _carry(self, way, source, sink):
         lines = 0
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
                 self.seen += data
                 if lines < HANDSHAKE_LINES:
                     lines += data.count(b"\n")
-                elif damage := self.damage.pop(direction, None):
+                elif damage := self.damage.pop(way, None):
                     data = damage(data)
                 sink.sendall(data)
         _shut(source)

@@ -23,6 +23,10 @@ static inline void loopback_store_tick(void *arg, int64_t now)
         server_stop(store->server);
 }
 
+static inline void loopback_store_damaged(void *arg, void *session, const char *space, int64_t now)
+{
+}
+
 static inline void *loopback_store_loop(void *arg)
 {
     struct loopback_store *store = arg;
@@ -34,7 +38,8 @@ static inline void *loopback_store_loop(void *arg)
 /* Starts no thread yet, so that the caller may still fork. */
 static inline int loopback_store_listen(struct loopback_store *store, struct error *err)
 {
-    const struct server_handlers handlers = {.arg = store, .tick = loopback_store_tick};
+    const struct server_handlers handlers = {
+        .arg = store, .tick = loopback_store_tick, .damaged = loopback_store_damaged};
 
     *store = (struct loopback_store){.address = {"127.0.0.1"}};
     if (key_from_text("a secret for loopback only", &store->key, err) < 0)

@@ -1,6 +1,7 @@
 #include "tools/pgctl/client.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
@@ -48,7 +49,10 @@ int client_init(struct client *client, const struct client_options *options, str
     if (key_load(options->key_file, &client->key, err) == 0)
         return 0;
     /* Without the default key, no daemon has ever run for this user. */
-    if (options->key_file)
+    char *path = key_default_path();
+    bool missing = !options->key_file && access(path, F_OK) < 0;
+    free(path);
+    if (!missing)
         return -1;
     client->failure = EXIT_INCONCLUSIVE;
     return error_wrap(err, "cannot reach a daemon");

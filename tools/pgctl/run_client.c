@@ -9,6 +9,7 @@
 #include "proto/report/compare.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "proto/wire/key_file.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/last_launch.h"
@@ -294,6 +295,7 @@ int run_client_execute(const struct run_client_options *options, const struct pl
         .view = view ? view : &plain_view,
     };
     mask_init(&self.mask, NULL);
+    key_add_to_mask(options->client.key_file, &self.mask);
     int status = prepare(&self, plan, argv);
     if (status == 0)
         status = execute(&self);
