@@ -9,6 +9,7 @@ proto_sources += files(
   'hostfile/columns.c',
   'hostfile/etc_hosts.c',
   'hostfile/heading.c',
+  'hostfile/ledger.c',
   'hostfile/lines.c',
   'hostfile/load.c',
   'hostfile/parse.c',

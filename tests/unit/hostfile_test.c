@@ -1,5 +1,6 @@
 #include "tests/unit/unit.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,6 +80,7 @@ static void arguments(void **state)
         {"ssh:ann@n[1-2],n3,bo@corp@n4,ssh:8", "ann@n1 ann@n2 n3 bo@corp@n4 ssh*8"},
         {"host,node,idle,server", "host node idle server"},
         {"1,2", "1 2"},
+        {"n[1-4] -x n3", "!-x is an option of pdsh"},
         {"n1,8", "!\"8\" could be a host or a count"},
         {"a:1,b:2222", "!if that is ssh's port, write 'b port=2222'"},
         {"a:1,b port=2222,c", "a*1 b/2222 c"},
@@ -102,7 +104,6 @@ static void launchers_files(void **state)
         {"a b, c\nd,e\n", "a b c d e"},
         {"n1 n2\nn3 n4\n", "n1 n2 n3 n4"},
         {"n1,n2\nn1,n3\n", "n1 n2 n3"},
-        {"gpu1 cpu1\ngpu2 cpu2\n", "gpu1 cpu1 gpu2 cpu2"},
         {"head\nnode\n", "head node"},
         {"node,n1\nn2,n3\n", "node n1 n2 n3"},
         {"login n1 n2\n", "login n1 n2"},
@@ -128,7 +129,7 @@ static void launchers_files(void **state)
         {"n1,n2\nn3,n$4\n", "!line 2: \"n$4\" is not a host name"},
         {"n1,n$2\n", "!line 1: \"n$2\" is not a host name"},
         {"n1\n/* n2\n", "!line 2: a comment is never closed"},
-        {"Host n1\n  HostName 10.0.0.1\n", "!line 2"},
+        {"Host n1\n  HostName 10.0.0.1\n", "!line 1"},
         {"# nothing\n", "!f: no host is named"},
     };
     check(cases, COUNT_OF(cases), true);
@@ -172,7 +173,6 @@ static void output_of_sinfo(void **state)
         {"n[1-2],m1 idle\nn3 down*\n", "n1 n2 m1 n3"},
         {"idle n1\nidle n2\n", "n1 n2"},
         {"n1 batch*\nn1 debug\nn2 batch*\n", "n1 n2"},
-        {"batch n1\nbatch n2\n", "n1 n2"},
         {"n1 gpu:8\nn2 gpu:8\n", "n1 n2"},
         {"n1 gpu:h100:8(S:0-1)\nn2 (null)\n", "n1 n2"},
         {"NODELIST|STATE\nn[1-2],m1|idle\n", "n1 n2 m1"},
@@ -250,13 +250,136 @@ static void spreadsheets(void **state)
         {"host,rack\nn1,r1\n,r2\n", "!line 3: this row has nothing in the column of hosts"},
         {"host,gpus\n8,n1\n", "!line 2: \"8\" is in the column of hosts"},
         {"host,note\nn1,\"open\nn2,\n", "!line 2: a quote is never closed"},
-        {"Asset,Model\nn1,H100\nn2,H100\n", "!line 1: \"Asset,Model\" could be hosts or a heading"},
+        {"Asset,Count\nn1,8\nn2,8\n", "!line 1: \"Asset,Count\" could be hosts or a heading"},
         {"Production cluster\nn1\nn2\n", "!line 1: \"Production cluster\" could be hosts or a"},
         {"server\nclient\n", "!line 1: \"server\" could be a host or a heading"},
         {"alpha\nhost,gpus\nn1,8\n", "!line 1: \"alpha\" could be hosts or the title"},
         {"host,gpus\n", "!no host is named"},
     };
     check(cases, COUNT_OF(cases), true);
+}
+
+static void marks_in_a_table_may_be_data(void **state)
+{
+    static const char *const cases[][2] = {
+        {"Ticket,Hostname\n,n1\n#4312,n2\n,n3",
+         "!line 3: this could be a comment or the row of n2"},
+        {"Ticket,Hostname\n,n1\n#4312,login",
+         "!line 3: this could be a comment or the row of login"},
+        {"Share,Hostname\n//nas/a,n2\n,n3", "!line 2: this could be a comment or the row of n2"},
+        {"8,n1\n#4,n2\n8,n3", "!line 2: this could be a comment or the row of n2"},
+        {"Ticket,Hostname\n,n1\n\"#4312\",n2\n#N/A,n3\n# new, mostly\n", "n1 n2 n3"},
+        {"Job,Hostname\n,n1\nSum,n2\n", "!line 3: this row could be a total or the host n2"},
+        {"Owner,Hostname\n@bob,n4\n-none,n5\n^up,n6\n-n6\n", "n4 n5"},
+        {"REASON      USER NODELIST\n#4312 fan   root n1\nfan         root n2\n",
+         "!line 2: this could be a comment or the row of n1"},
+        {"REASON         USER NODELIST\nbad gpu #3     root n1\na b gpu3 #3    root login\n"
+         "fan            root n2 # was n3\n",
+         "n1 login n2"},
+        {"REASON USER NODELIST\nbad gpu #3 root n1\n", "n1"},
+        {"Partition Host\na n1 # was n2\n",
+         "!line 2: the host could be before the comment or in it"},
+        {"Serial #\tHost\nA1\tn1\nA2\tn2\n", "n1 n2"},
+        {"Rack\t# GPUs\tHost\nr1\t8\tn1\n", "n1"},
+        {"Serial #  Host\nA1  n1\nA2  n2\n", "!line 1: \"Serial \" could be hosts or a heading"},
+        {"login # the main host\nn1\n", "login n1"},
+        {"n1,see /* tmp\nn2,x\nn3,a/*/b", "n1 n2 n3"},
+        {"Host,Note\nn1,see /* tmp\nn2,x\nn3,a/*/b", "n1 n2 n3"},
+        {"Path,Host\n/* a,n1\nb */,n2\n", "!line 2: a table has no /* */ comments"},
+        {"Host,Note,More\nn1,see #4,\"a\nb\"\n", "n1"},
+        {"Hostname\tGPU\nn1\tH100\nn2\t\"\nn3\t\"\nn4\tA100",
+         "!line 3: a quote runs over lines that look like rows"},
+        {"Hostname,Notes\nn1,\"loose cable\nn2,ok\nn3,said \"fine\"",
+         "!line 2: a quote is closed in the middle of a cell"},
+        {"Hostname,Notes\nn1,\"loose cable\nfixed, we hope\"\nn2,ok", "n1 n2"},
+    };
+    check(cases, COUNT_OF(cases), true);
+}
+
+static void no_row_is_merged_or_lost(void **state)
+{
+    static const char *const cases[][2] = {
+        {"Name,Private IP\nn1,10.0.0.1\nn1,10.0.0.2", "!line 3: n1 is at 10.0.0.2 here and at"},
+        {"Name,IP\nn1,10.0.0.1\nN1,10.0.0.1", "n1"},
+        {"10.0.0.1 worker\n10.0.0.2 worker\n10.0.0.3 master", "!line 2: worker is at 10.0.0.2"},
+        {"System,Name,GPUs\nDGX-H100,n1,8\nDGX-H100,n2,8", "n1 n2"},
+        {"Instance,Name\np5,n1\np5,n2", "n1 n2"},
+        {"Machine,Name\nDGX-H100,n1\n", "!could be under \"Machine\" or \"Name\""},
+        {"Hostname,Role,Type\nn1,GPU node,Server\nlogin,Login node,Server\nn2,GPU node,Server",
+         "n1 login n2"},
+        {"Name,Type\nn1,Host\nlogin,Host\nn2,Host\nhead,Host", "n1 login n2 head"},
+        {"name type\nlogin host\nn2 host", "login n2"},
+        {"n1,Host\nlogin,Host\nn2,Host", "!line 2: \"login,Host\" could be a row or a new heading"},
+        {"host,gpus\nn1,8\nowner,host\nann,n2", "n1 n2"},
+        {"host,gpus\nn1,8\nrack,host\nr1,n2", "!line 3: \"rack,host\" could be a row or a new"},
+        {"IP,Hostname\n10.0.0.1,#N/A\n10.0.0.3,n3", "10.0.0.1 n3"},
+        {"Hostname,IP\n#N/A,10.0.0.1\nn3,10.0.0.3", "10.0.0.1 n3"},
+        {"Rack,Hostname\nr1,#N/A\nr1,n3", "!line 2: \"#N/A\" is in the column of hosts"},
+        {"Hostname\n#REF!\nn3", "!line 2: \"#REF!\" names no host"},
+        {"Rack,Hostname\n1,\n2,n3", "!line 2: this row has nothing in the column of hosts"},
+        {"127.0.1.1 n1\n10.0.0.2 n2\n10.0.0.3 n3", "n1 n2 n3"},
+        {"127.0.0.1 localhost n1\n10.0.0.2 n2", "n1 n2"},
+        {"127.0.1.1 n1.local\n10.0.0.1 n1.example\n10.0.0.2 n2.example", "n1.example n2.example"},
+        {"DGX01 compute\nDGX02 compute\nhost role\nn3 compute", "!line 2: \"DGX02 compute\" could"},
+        {"GPU01,,\nGPU02,,\nhost,a,b\ngpu03,1,2", "GPU01 GPU02 gpu03"},
+        {"Alpha\nBeta\nhost\nn1", "!line 2: \"Beta\" could be hosts or the title"},
+        {"Spare n7\nhost\nn1", "!line 1: n7 looks like a host, but its line like a title"},
+        {"H100 inventory,\nhost,gpus\nn1,8", "n1"},
+    };
+    check(cases, COUNT_OF(cases), true);
+}
+
+static void no_column_is_guessed(void **state)
+{
+    static const char *const unclear[] = {
+        "gpu01 a100 idle\ngpu01 debug idle\ngpu02 h100 idle",
+        "gpu01 p1 idle\ngpu01 p2 idle",
+        "a100 gpu[01-02]\nh100 gpu[03-04]",
+        "gpu01 cpu01\ngpu02 cpu02\ngpu03 cpu02",
+        "gpu[01-02],head\ngpu[03-04],head",
+        "rack1 gpu01\nrack1 gpu02",
+        "gpu1 cpu1\ngpu2 cpu2\n",
+        "batch n1\nbatch n2\n",
+        "H100,alpha,8\nH100,beta,8",
+        "c0,host\n1,a",
+    };
+    for (size_t i = 0; i < COUNT_OF(unclear); i++) {
+        write_file("f", unclear[i]);
+        assert_true(gives("@f", unclear[i], "!line 1: the hosts could be in column 1, column 2"));
+    }
+    static const char *const cases[][2] = {
+        {"n1 a100 idle\nn2 a100 idle\nn3 h100 idle", "n1 n2 n3"},
+        {"n1 batch idle\nn1 debug idle\nn2 long idle", "n1 n2"},
+        {"n1,H100,8\nn2,H100,8", "n1 n2"},
+        {"n1,10.0.0.1,10.1.0.1\nn2,10.0.0.2,10.1.0.2", "n1 n2"},
+    };
+    check(cases, COUNT_OF(cases), true);
+}
+
+static void expect_notice(const char *text, const char *expected)
+{
+    write_file("f", text);
+    int saved = dup(STDERR_FILENO), file = open("said", O_RDWR | O_CREAT | O_TRUNC, 0600);
+    assert_true(saved >= 0 && file >= 0 && dup2(file, STDERR_FILENO) >= 0);
+    free(load("@f"));
+    dup2(saved, STDERR_FILENO);
+    char said[512] = "";
+    assert_true(pread(file, said, sizeof said - 1, 0) >= 0);
+    close(file);
+    close(saved);
+    if (*expected ? !strstr(said, expected) : *said != '\0')
+        fail_msg("said \"%s\", not \"%s\"", said, expected);
+}
+
+static void what_is_skipped_is_named(void **state)
+{
+    expect_notice("Our cluster,\nhost,gpus\nn1,8\nTotal,8\n",
+                  "f: not read as hosts: \"Our cluster,\" (line 1), \"Total,8\" (line 4)\n");
+    expect_notice("127.0.1.1 laptop\n10.0.0.2 n2\n", "\"laptop\" (line 1, taken for the machine");
+    expect_notice("n[1-2]\n-m[1-2]\n", "excluded, but not in the list: m[1-2]\n");
+    expect_notice("n01\n-n1\n", "not in the list: n1; it has n01 for n1\n");
+    expect_notice("127.0.0.1 localhost\n127.0.1.1 head\n10.0.0.1 head\n", "");
+    expect_notice("# ours\nhost,gpus\nn1,8\n#n2,8\nhost,gpus\nn3,8\n-n3\n", "");
 }
 
 static void files_name_files(void **state)
@@ -359,6 +482,10 @@ int main(void)
         cmocka_unit_test(output_of_sinfo),
         cmocka_unit_test(etc_hosts),
         cmocka_unit_test(spreadsheets),
+        cmocka_unit_test(marks_in_a_table_may_be_data),
+        cmocka_unit_test(no_row_is_merged_or_lost),
+        cmocka_unit_test(no_column_is_guessed),
+        cmocka_unit_test(what_is_skipped_is_named),
         cmocka_unit_test(files_name_files),
         cmocka_unit_test(includes_have_limits),
         cmocka_unit_test(a_file_without_its_at_sign_is_pointed_out),

@@ -83,6 +83,16 @@ bool cell_is(const char *text, unsigned kinds)
     return found && !(found & ~kinds);
 }
 
+bool cell_is_failed_formula(const char *text)
+{
+    static const char *const values[] = {"#N/A",    "#REF!", "#VALUE!", "#NAME?",
+                                         "#DIV/0!", "#NUM!", "#NULL!",  "#ERROR!"};
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        if (starts_with(text, values[i]))
+            return true;
+    return false;
+}
+
 void cell_shape(const char *text, char shape[HOST_NAME_SIZE])
 {
     size_t length = 0;

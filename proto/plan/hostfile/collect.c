@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "proto/util/log.h"
-
 struct collected_host {
     struct hostlist_entry entry;
     struct host_place place;
@@ -80,23 +78,26 @@ static int join_short_and_long(const struct host_set *listed, struct host_set *d
     return 0;
 }
 
-/* An exclusion may well be of a host that is not listed, so a near miss is only pointed out. */
-static void warn_of_near_misses(const struct strings *unmatched, const struct host_set *distinct)
+/* An exclusion may well be of a host that is not listed, so it is only pointed out. */
+static void note_unmatched(const struct strings *unmatched, const struct host_set *distinct,
+                           struct strings *notices)
 {
     struct strings kept = {0};
-    struct buf near = {0};
+    struct buf names = {0}, near = {0};
     MAP_FOREACH(entry, &distinct->names)
-        if (unmatched->count > 0 && !host_at(entry)->dropped)
+        if (!host_at(entry)->dropped)
             strings_add(&kept, host_at(entry)->entry.name);
+    hostlist_format(&names, (const char *const *)unmatched->at, unmatched->count);
     host_names_near(&near, unmatched, &kept);
-    if (near.length)
-        log_warn("an excluded host is not in the list, which has %s", buf_text(&near));
+    strings_addf(notices, "excluded, but not in the list: %s%s%s", buf_text(&names),
+                 near.length ? "; it has " : "", buf_text(&near));
+    buf_free(&names);
     buf_free(&near);
     strings_free(&kept);
 }
 
 static int exclude(const struct host_collection *collection, const struct host_set *distinct,
-                   struct error *err)
+                   struct strings *notices, struct error *err)
 {
     struct strings unmatched = {0};
     int status = 0;
@@ -110,8 +111,8 @@ static int exclude(const struct host_collection *collection, const struct host_s
         else if (status == 0)
             status = refuse_ambiguous(&match, host, err);
     }
-    if (status == 0)
-        warn_of_near_misses(&unmatched, distinct);
+    if (status == 0 && unmatched.count > 0)
+        note_unmatched(&unmatched, distinct, notices);
     strings_free(&unmatched);
     return status;
 }
@@ -144,12 +145,12 @@ static int copy_out(const struct host_set *distinct, int most_slots, struct host
 }
 
 int host_collection_finish(struct host_collection *collection, int most_slots,
-                           struct hostlist *hosts, struct error *err)
+                           struct hostlist *hosts, struct strings *notices, struct error *err)
 {
     struct host_set distinct = {0};
     *hosts = (struct hostlist){0};
     bool failed = join_short_and_long(&collection->listed, &distinct, err) < 0 ||
-                  exclude(collection, &distinct, err) < 0 ||
+                  exclude(collection, &distinct, notices, err) < 0 ||
                   copy_out(&distinct, most_slots, hosts, err) < 0;
     host_set_free(&distinct, NULL);
     if (failed)

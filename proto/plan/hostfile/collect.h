@@ -20,7 +20,8 @@ int host_place_blame(const struct host_place *place, struct error *err);
 /* Copies the entry, and borrows the place's path. */
 int host_collection_add(struct host_collection *collection, const struct hostlist_entry *entry,
                         bool excluded, const struct host_place *place, struct error *err);
-/* Each host once, in the order and spelling of its first mention, less the excluded. */
+/* Each host once, in the order and spelling of its first mention, less the excluded. Exclusions
+ * that match nothing are named in `notices`. */
 int host_collection_finish(struct host_collection *collection, int most_slots,
-                           struct hostlist *hosts, struct error *err);
+                           struct hostlist *hosts, struct strings *notices, struct error *err);
 void host_collection_free(struct host_collection *collection);

@@ -1,42 +1,38 @@
 /* Tells a table without a heading from a list with several hosts on a line, and finds its hosts.
  *
- * The lines are a table if a column shows it: one that cannot hold hosts (numbers, states), one
- * that repeats its values, or addresses beside names. The hosts are then in the column that has
- * another value in every row, and of several such, in the one that looks most like hosts. If no
- * column stands out, or another holds names of the same series, nothing is guessed. */
+ * The lines are a table if a column cannot hold hosts (numbers, states), or if every line has the
+ * same cells and no series of names runs across them. The hosts are then in the column that rules
+ * out all the others. If there is none, nothing is guessed. */
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 
 #include "proto/plan/hostfile/internal.h"
 
-/* How much a column looks like the hosts. */
-enum likeness {
-    UNLIKE,
-    LIKE_WORDS,
-    LIKE_ADDRESSES,
-    LIKE_NAMES,
-};
-
 struct column_survey {
     unsigned kinds;
     size_t filled, hostless; /* cells; of those, the ones that cannot be hosts */
+    size_t series;           /* of names: gpu01 and gpu02 are one */
+    bool shares_series;      /* with another column */
+    bool partitions;         /* one is marked as Slurm's default */
     struct map values;
-    struct map shapes; /* of its cells that are CELL_NAME */
 };
 
 struct table_survey {
-    struct column_survey *columns;
+    struct column_survey *columns; /* MOST_CELLS of them */
     int count;
     size_t rows;
     struct map distinct_rows;
+    struct map shapes; /* each value is the first column that has it */
     char delimiter;
+    bool has_values, has_states;
 };
 
 static const struct host_line *next_row(const struct host_lines *lines, size_t *position)
 {
     while (*position < lines->count) {
         const struct host_line *line = &lines->at[(*position)++];
-        if (!line->instructs && line->text[strspn(line->text, BLANKS)] != '#')
+        if (!line->instructs)
             return line;
     }
     return NULL;
@@ -76,19 +72,30 @@ static char choose_delimiter(const struct host_lines *lines)
     return ' ';
 }
 
-static void survey_cell(struct column_survey *column, const char *text)
+static void survey_cell(struct table_survey *table, struct column_survey *column, const char *text)
 {
     unsigned kinds = cell_kinds(text);
     if (!kinds)
         return;
+    /* "NVIDIA H100", and Slurm's resource "gpu:8". */
+    if ((isupper((unsigned char)*text) && strchr(text, ' ') && kinds & CELL_WORD) ||
+        starts_with(text, "gpu:"))
+        kinds = CELL_OTHER;
     column->kinds |= kinds;
     column->filled++;
     column->hostless += (kinds & ~CELL_ANY_HOST) != 0;
+    column->partitions |= kinds == CELL_STATE && strchr(text, '*');
     map_put_text(&column->values, text, column);
-    if (cell_first_kind(text) == CELL_NAME) {
-        char shape[HOST_NAME_SIZE];
-        cell_shape(text, shape);
-        map_put_text(&column->shapes, shape, column);
+    if (!(kinds & CELL_NAME) || cell_first_kind(text) != CELL_NAME)
+        return;
+    char shape[HOST_NAME_SIZE];
+    cell_shape(text, shape);
+    struct column_survey *first = map_get_text(&table->shapes, shape);
+    if (!first) {
+        map_put_text(&table->shapes, shape, column);
+        column->series++;
+    } else if (first != column) {
+        first->shares_series = column->shares_series = true;
     }
 }
 
@@ -114,11 +121,10 @@ static bool survey_table(struct table_survey *table, const struct host_lines *li
         cells += (size_t)row.count;
         tabular =
             !strchr(line->text, '=') && row.count < MOST_CELLS && cells <= MOST_HOST_ITEMS * 4;
-        while (table->count < row.count)
-            ARRAY_PUSH(table->columns, table->count);
+        table->count = MAX_OF(table->count, row.count);
         for (int i = 0; i < row.count; i++)
             if (i == 0 || !is_same_host(row.at[i - 1].text, row.at[i].text))
-                survey_cell(&table->columns[i], row.at[i].text);
+                survey_cell(table, &table->columns[i], row.at[i].text);
         table->rows++;
         host_row_free(&row);
     }
@@ -127,27 +133,11 @@ static bool survey_table(struct table_survey *table, const struct host_lines *li
 
 static void survey_free(struct table_survey *table)
 {
-    for (int i = 0; i < table->count; i++) {
+    for (int i = 0; i < table->count; i++)
         map_clear(&table->columns[i].values, NULL);
-        map_clear(&table->columns[i].shapes, NULL);
-    }
     free(table->columns);
     map_clear(&table->distinct_rows, NULL);
-}
-
-static bool is_all_hosts(const struct table_survey *table, const struct column_survey *column)
-{
-    return column->filled == table->rows && column->hostless == 0;
-}
-
-/* A few bad cells must not make another column the hosts; they are refused with their rows. */
-static enum likeness likeness(const struct table_survey *table, const struct column_survey *column)
-{
-    if (column->kinds & CELL_NAME && 2 * (column->filled - column->hostless) >= table->rows)
-        return LIKE_NAMES;
-    if (!is_all_hosts(table, column))
-        return UNLIKE;
-    return column->kinds & CELL_ADDRESS ? LIKE_ADDRESSES : LIKE_WORDS;
+    map_clear(&table->shapes, NULL);
 }
 
 static bool repeats(const struct column_survey *column)
@@ -155,118 +145,93 @@ static bool repeats(const struct column_survey *column)
     return map_count(&column->values) < column->filled;
 }
 
+/* A few bad cells must not make another column the hosts; they are refused with their rows. */
+static bool may_hold_hosts(const struct column_survey *column)
+{
+    if (column->filled == 0 || column->partitions)
+        return false;
+    return column->hostless < column->filled &&
+           (column->kinds & CELL_SURE_HOST || 2 * column->hostless <= column->filled);
+}
+
+/* One odd word on one line is more likely a mistyped host. */
 static bool holds_values(const struct table_survey *table, const struct column_survey *column)
 {
-    if (column->kinds == (CELL_STATE | CELL_WORD)) /* batch* and debug */
-        return true;
-    /* One odd word on one line is more likely a mistyped host. */
-    return column->filled > 0 && column->hostless == column->filled &&
+    return column->filled > 0 && !may_hold_hosts(column) &&
            (table->rows > 1 || column->kinds & (CELL_NUMBER | CELL_STATE));
 }
 
-/* The column that is most like hosts, of those without repeats if `unique`. `*tied` is another
- * that is as much so, or NO_COLUMN. */
-static int find_likeliest(const struct table_survey *table, bool unique, int *tied)
+static bool rules_out(const struct table_survey *table, const struct column_survey *host,
+                      const struct column_survey *other)
 {
-    int best = NO_COLUMN;
-    enum likeness most = UNLIKE;
-    *tied = NO_COLUMN;
-    for (int i = 0; i < table->count; i++) {
-        enum likeness own =
-            unique && repeats(&table->columns[i]) ? UNLIKE : likeness(table, &table->columns[i]);
-        if (own > most)
-            best = i, most = own, *tied = NO_COLUMN;
-        else if (own == most && *tied == NO_COLUMN && is_all_hosts(table, &table->columns[i]))
-            *tied = i;
-    }
-    return best;
+    if (!may_hold_hosts(other))
+        return true;
+    if (host->kinds & CELL_NAME && other->kinds == CELL_ADDRESS)
+        return map_count(&host->values) >= map_count(&other->values);
+    /* Otherwise the lines may still be a list, in which anything may repeat. */
+    if (!table->has_values || !(host->kinds & CELL_SURE_HOST))
+        return false;
+    /* sinfo repeats a node for each of its partitions. */
+    bool words = !(other->kinds & CELL_SURE_HOST);
+    if (words && host < other)
+        return table->has_states || !repeats(host);
+    return !repeats(host) && host->series < host->filled && !(host->kinds & CELL_WORD) &&
+           repeats(other) && (words || host < other || !table->has_states);
 }
 
-/* Another column with names of the same series as those in `host`, or NO_COLUMN. */
-static int find_same_series(const struct table_survey *table, int host)
+/* A column that may hold hosts and that `host` does not rule out, or NO_COLUMN. */
+static int find_rival(const struct table_survey *table, int host)
 {
+    const struct column_survey *own = &table->columns[host];
     for (int i = 0; i < table->count; i++)
-        MAP_FOREACH(entry, &table->columns[i].shapes)
-            if (i != host && map_get_text(&table->columns[host].shapes, map_key(entry, NULL)))
-                return i;
+        if (i != host && ((own->shares_series && table->columns[i].shares_series) ||
+                          !rules_out(table, own, &table->columns[i])))
+            return i;
     return NO_COLUMN;
 }
 
-/* The column of hosts, or NO_COLUMN. `*rival` is one that could as well be it, or NO_COLUMN. */
-static int find_hosts(const struct table_survey *table, int *rival)
+/* Whether lines that hold nothing but possible hosts are too regular to be taken for a list. */
+static bool is_regular(const struct table_survey *table)
 {
-    int overall_rival, overall = find_likeliest(table, false, &overall_rival);
-    int unique = find_likeliest(table, true, rival);
-    if (unique == NO_COLUMN) {
-        *rival = overall_rival;
-        return overall;
-    }
-    /* Plain words after a column of names that repeat are more likely each node's partitions. */
-    if (likeness(table, &table->columns[unique]) == LIKE_WORDS && overall < unique) {
-        *rival = overall_rival;
-        return overall;
-    }
-    return unique;
-}
-
-struct table_evidence {
-    bool values, states, repeats, full;
-    unsigned pure_kinds; /* of the columns that hold a single kind */
-};
-
-static struct table_evidence weigh(const struct table_survey *table)
-{
-    struct table_evidence evidence = {.full = true};
+    unsigned kinds = 0;
+    bool repeated = false;
     for (int i = 0; i < table->count; i++) {
         const struct column_survey *column = &table->columns[i];
-        evidence.values |= holds_values(table, column);
-        evidence.states |= column->kinds == CELL_STATE;
-        evidence.repeats |= repeats(column);
-        evidence.full &= column->filled == table->rows || column->filled == 0;
-        if (!(column->kinds & (column->kinds - 1)))
-            evidence.pure_kinds |= column->kinds;
+        if (column->shares_series || (column->filled > 0 && column->filled < table->rows))
+            return false;
+        kinds |= column->kinds;
+        repeated |= repeats(column);
     }
-    return evidence;
-}
-
-static int refuse(struct host_parser *parser, int a, int b)
-{
-    return error_set(parser->err,
-                     "the hosts could be in column %d, column %d or both; put a line of headings "
-                     "above, with \"host\" over the hosts, or write one host on each line",
-                     MIN_OF(a, b) + 1, MAX_OF(a, b) + 1);
+    if (table->rows == 1)
+        return table->count == 2 && kinds == CELL_SURE_HOST; /* "gpu01,10.0.0.1" */
+    return kinds != CELL_ADDRESS && (kinds != CELL_WORD || repeated);
 }
 
 /* As host_columns_infer. */
-static int judge(struct host_parser *parser, const struct table_survey *table, int *host)
+static int judge(struct host_parser *parser, struct table_survey *table, int *host)
 {
-    struct table_evidence evidence = weigh(table);
-    int rival;
-    if ((*host = find_hosts(table, &rival)) == NO_COLUMN)
-        return 0;
-    int same_series = find_same_series(table, *host);
-    bool words_first = *host > 0 && table->columns[0].kinds == CELL_WORD &&
-                       !repeats(&table->columns[0]) && !evidence.states;
-    bool named_addresses =
-        (evidence.pure_kinds & CELL_ADDRESS) && (table->columns[*host].kinds & CELL_NAME);
-    bool regular = evidence.full && table->rows > 1 && same_series == NO_COLUMN;
-
-    if (evidence.values || (regular && (evidence.repeats || named_addresses))) {
-        if (rival == NO_COLUMN)
-            rival = words_first ? 0 : same_series;
-        return rival == NO_COLUMN ? 1 : refuse(parser, *host, rival);
+    for (int i = 0; i < table->count; i++) {
+        table->has_values |= holds_values(table, &table->columns[i]);
+        table->has_states |= table->columns[i].kinds == CELL_STATE || table->columns[i].partitions;
     }
-    /* "gpu01,rack1" on every line. Between blanks, two series are more likely a list. */
-    if (regular && rival != NO_COLUMN && table->delimiter != ' ' &&
-        table->columns[*host].kinds == CELL_NAME)
-        return refuse(parser, *host, rival);
-    /* "gpu01 spare" on every line, or a single "gpu01,10.0.0.1". */
-    unsigned beside =
-        evidence.pure_kinds & (table->rows > 1 ? CELL_WORD | CELL_ADDRESS : CELL_ADDRESS);
-    if (evidence.full && table->count == 2 && same_series == NO_COLUMN && beside &&
-        evidence.pure_kinds & CELL_NAME)
-        return refuse(parser, 0, 1);
-    return 0;
+    if (!table->has_values && !is_regular(table))
+        return 0;
+    int first = NO_COLUMN, rival = 1;
+    for (*host = 0; *host < table->count; ++*host) {
+        if (!may_hold_hosts(&table->columns[*host]))
+            continue;
+        int own_rival = find_rival(table, *host);
+        if (own_rival == NO_COLUMN && (table->has_values || table->rows > 1))
+            return 1;
+        if (first == NO_COLUMN)
+            first = *host, rival = own_rival == NO_COLUMN ? 1 : own_rival;
+    }
+    if (first == NO_COLUMN)
+        return 0;
+    return error_set(parser->err,
+                     "the hosts could be in column %d, column %d or both; put a line of headings "
+                     "above, with \"host\" over the hosts, or write one host on each line",
+                     MIN_OF(first, rival) + 1, MAX_OF(first, rival) + 1);
 }
 
 /* sinfo's own forms, in which a partition may well be named like a host. */
@@ -316,7 +281,8 @@ int host_columns_infer(struct host_parser *parser, const struct host_lines *line
     if (layout->host != NO_COLUMN)
         return 1;
     layout->delimiter = choose_delimiter(lines);
-    struct table_survey table = {.delimiter = layout->delimiter};
+    struct table_survey table = {xcalloc(MOST_CELLS, sizeof *table.columns),
+                                 .delimiter = layout->delimiter};
     int status = 0;
     if (survey_table(&table, lines) && !is_host_and_count(&table))
         status = judge(parser, &table, &layout->host);

@@ -56,15 +56,28 @@ bool etc_hosts_reaches_out(const struct host_lines *lines)
     return found;
 }
 
-int etc_hosts_read(struct host_parser *parser, const char *line, bool skip_loopback)
+static bool is_boilerplate(const char *name)
+{
+    return starts_with(name, "localhost") || starts_with(name, "ip6-") ||
+           starts_with(name, "ipv6-") || streq(name, "broadcasthost");
+}
+
+int etc_hosts_read(struct host_parser *parser, const char *line, bool reaches_out)
 {
     struct host_row row = split_entry(line);
-    const char *name = host_row_cell(&row, 1);
-    enum address_reach reach = reach_of(host_row_cell(&row, 0));
-    bool wanted =
-        reach == REACH_HOST || (reach == REACH_LOOPBACK && !skip_loopback &&
-                                !starts_with(name, "localhost") && !starts_with(name, "ip6-"));
-    int status = wanted ? host_words_read(parser, name) : 0;
+    enum address_reach reach = reach_of(row.at[0].text);
+    int name = 1, status = 0;
+    while (reach != REACH_HOST && is_boilerplate(host_row_cell(&row, name)))
+        name++;
+    size_t first = parser->count;
+    if (name < row.count)
+        status = host_words_read(parser, row.at[name].text);
+    if (status == 0 && parser->count > first) {
+        if (reach == REACH_HOST)
+            status = host_ledger_address(parser, row.at[0].text, true);
+        else if (reaches_out || reach == REACH_NOBODY || name > 1)
+            parser->items[first].kind = ITEM_OWN_NAME;
+    }
     host_row_free(&row);
     return status;
 }

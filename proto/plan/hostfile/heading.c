@@ -35,7 +35,7 @@ static const char *const role_names[ROLE_COUNT] = {
     [ROLE_HOSTNAME] = " hostname hostnames nodename nodenames ",
     [ROLE_HOST] = " host hosts ",
     [ROLE_NODE] = " node nodes nodehost fqdn dnsname servername machinename computername ",
-    [ROLE_SERVER] = " server servers machine machines computer computers instance system ",
+    [ROLE_SERVER] = " server servers machine machines computer computers ",
     [ROLE_NAME] = " name names instancename systemname devicename ",
     [ROLE_ADDRESS] = " ip ips ipv4 ipv6 ipaddress ipaddr address addr nodeaddr privateip ",
     [ROLE_SLOTS] = " slots ranks ",
@@ -158,6 +158,9 @@ static int read_row(struct host_parser *parser, const struct host_row *row,
     }
     if (best > ROLE_ADDRESS)
         return 0;
+    /* "Machine" may be over models, and "Name" over owners. */
+    if (best == ROLE_SERVER && of_role[ROLE_NAME] != NO_COLUMN)
+        second[best] = of_role[ROLE_NAME];
     if (second[best] != NO_COLUMN && best != ROLE_ADDRESS)
         return error_set(parser->err, "the hosts could be under \"%.80s\" or \"%.80s\"; rename one",
                          row->at[of_role[best]].text, row->at[second[best]].text);
@@ -189,4 +192,50 @@ int host_heading_read(struct host_parser *parser, const char *line, struct host_
     layout->delimiter = delimiter;
     host_row_free(&row);
     return status;
+}
+
+/* The caller frees it. */
+static char *cell_under(const struct host_layout *layout, const char *line)
+{
+    struct host_row row = host_row_split(line, layout->delimiter);
+    char *cell = xstrdup(host_row_cell(&row, layout->host));
+    host_row_free(&row);
+    return cell;
+}
+
+static bool has_host_under(const struct host_layout *layout, const char *line)
+{
+    char *cell = cell_under(layout, line);
+    bool found = cell_is(cell, CELL_SURE_HOST);
+    free(cell);
+    return found;
+}
+
+int host_heading_interrupts(struct host_parser *parser, const struct host_line *line,
+                            const struct host_layout *heading, const struct host_layout *table)
+{
+    const char *next = line[1].text ? line[1].text : "";
+    char *word = cell_under(heading, line->whole);
+    bool certain = heading->columns == 1 || host_heading_is_certain(word);
+    free(word);
+    if (certain)
+        return 1;
+    bool as_heading = has_host_under(heading, next);
+    if (table->columns <= 1) {
+        if (as_heading || !(cell_kinds(next) & CELL_SURE_HOST))
+            return *next != '\0';
+    } else {
+        bool as_row = has_host_under(table, next);
+        if (!as_heading && (as_row || !*next))
+            return 0;
+        word = cell_under(table, line->whole);
+        bool nameless = strpbrk(word, BLANKS DELIMITERS) || role_of(word) != ROLE_OTHER;
+        free(word);
+        if (nameless || (as_heading && !as_row) || heading->delimiter != table->delimiter)
+            return 1;
+    }
+    return error_set(parser->err,
+                     "\"%.80s\" could be a row or a new heading; give each table a file and a "
+                     "heading of its own",
+                     line->text);
 }

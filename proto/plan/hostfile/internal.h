@@ -1,5 +1,11 @@
-/* Reading what users give as a list of hosts. Text becomes items without touching any file
- * (parse.c), and load.c follows the items that name files and makes the hosts of the rest. */
+/* Reading what users give as a list of hosts.
+ *
+ * No line that could hold a host is ever dropped or merged on a guess: it is read, or the file is
+ * refused with the line and the cause. So a line that yields no host is an error (parse.c), unless
+ * it goes through host_ledger_skip, which checks it against the file's hosts and tells the user.
+ *
+ * Text becomes items without touching any file (parse.c), and load.c follows the items that name
+ * files and makes the hosts of the rest. */
 #pragma once
 
 #include "proto/plan/hostlist.h"
@@ -19,32 +25,21 @@ struct host_item {
     enum {
         ITEM_HOSTS,
         ITEM_FILE,
-        ITEM_CARET, /* ^NAME in a file: a file to pdsh's users, an exclusion to Open MPI's */
+        ITEM_CARET,    /* ^NAME in a file: a file to pdsh's users, an exclusion to Open MPI's */
+        ITEM_OWN_NAME, /* for loopback in /etc/hosts: one of the hosts, or just the file's own */
     } kind;
     bool excluded;
     struct hostlist_entry entry; /* its name is a pattern, or a path */
     size_t line;
 };
 
-struct host_parser {
-    struct host_item *items;
-    size_t count;
-    bool in_file;
-    size_t line; /* being read, and after a failure the one at fault */
-    struct error *err;
-};
-
-/* parse.c */
-int hostfile_parse(struct host_parser *parser, const char *text);
-void hostfile_parser_free(struct host_parser *parser);
-
-/* lines.c: the lines that say something. */
 struct host_line {
     char *whole;
     char *text;     /* without its comment */
     char *included; /* the path after #include, or NULL */
     size_t number;
-    bool instructs; /* it includes or excludes, which a line may do in any kind of file */
+    bool instructs;    /* it only includes or excludes, which a line may do in any kind of file */
+    bool long_comment; /* a block comment took the next lines with it */
 };
 
 struct host_lines {
@@ -52,6 +47,31 @@ struct host_lines {
     size_t count;
 };
 
+struct host_parser {
+    struct host_item *items;
+    size_t count;
+    bool in_file;
+    size_t line; /* being read, and after a failure the one at fault */
+    struct host_lines comments;
+    size_t comments_passed;
+    struct host_lines skipped;    /* borrowed */
+    struct host_set addressed[2]; /* by IPv4 and by IPv6; each value is the address */
+    struct buf notice;            /* what was skipped, for the user */
+    struct error *err;
+};
+
+/* parse.c */
+int hostfile_parse(struct host_parser *parser, const char *text);
+void hostfile_parser_free(struct host_parser *parser);
+
+/* ledger.c: what only the whole file can settle. */
+void host_ledger_skip(struct host_parser *parser, const struct host_line *line);
+/* Refuses a second address for the latest item; if `dual_stack`, only one of the same family. */
+int host_ledger_address(struct host_parser *parser, const char *address, bool dual_stack);
+int host_ledger_close(struct host_parser *parser);
+
+/* lines.c: the lines that say something, and one past them with the highest number. Those that are
+ * only a comment go to the parser. */
 int host_lines_split(struct host_parser *parser, const char *text, struct host_lines *lines);
 void host_lines_free(struct host_lines *lines);
 
@@ -87,6 +107,8 @@ unsigned cell_kinds(const char *text);
 unsigned cell_first_kind(const char *text);
 /* Whether it has words, and only of these kinds. */
 bool cell_is(const char *text, unsigned kinds);
+/* Whether it starts with what a spreadsheet shows for a failed formula, such as #N/A. */
+bool cell_is_failed_formula(const char *text);
 /* What the names of one series share: gpu01 and GPU[02-03] both have the shape gpu#. */
 void cell_shape(const char *text, char shape[HOST_NAME_SIZE]);
 
@@ -115,6 +137,11 @@ int host_heading_read(struct host_parser *parser, const char *line, struct host_
 /* Whether no host would have this name, since it says that hosts follow. */
 bool host_heading_is_certain(const char *word);
 
+/* Whether `line`, which reads as `heading`, is one in the middle of `table`: 1, 0, or -1 if the
+ * line after it does not show. */
+int host_heading_interrupts(struct host_parser *parser, const struct host_line *line,
+                            const struct host_layout *heading, const struct host_layout *table);
+
 /* titles.c */
 /* Whether a line above a heading is clearly not about hosts. */
 bool host_line_is_title(const struct host_line *line);
@@ -128,11 +155,16 @@ int host_columns_infer(struct host_parser *parser, const struct host_lines *line
                        struct host_layout *layout);
 
 /* rows.c */
+/* Whether it is a total, a note between the rows, or a partition without nodes. */
+bool host_row_is_aside(const struct host_line *line, const struct host_layout *layout);
 int host_rows_read(struct host_parser *parser, const struct host_line *line,
                    const struct host_layout *layout);
+/* Refuses a comment that may as well be a row. */
+int host_rows_check_comment(struct host_parser *parser, const struct host_line *line,
+                            const struct host_layout *layout);
 
 /* etc_hosts.c */
 bool etc_hosts_is_entry(const char *line);
 /* Whether some entry is for another machine. */
 bool etc_hosts_reaches_out(const struct host_lines *lines);
-int etc_hosts_read(struct host_parser *parser, const char *line, bool skip_loopback);
+int etc_hosts_read(struct host_parser *parser, const char *line, bool reaches_out);

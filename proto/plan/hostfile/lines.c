@@ -1,4 +1,5 @@
-/* Splits text into lines, and drops those that say nothing about hosts. */
+/* Splits text into lines, and sets comments apart: whether one is meant depends on the kind of
+ * file. */
 #include <ctype.h>
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -33,45 +34,94 @@ static bool starts_word(const char *line, const char *at)
 /* "Rack #,Host" and Slurm's "idle#" have none. */
 static bool starts_comment(const char *line, const char *at)
 {
-    return starts_word(line, at) &&
+    return starts_word(line, at) && !cell_is_failed_formula(at) &&
            ((at[0] == '#' && at[1] != ',' && at[1] != ';') || starts_with(at, "//"));
 }
 
-/* The end of the quoted cell or Open MPI's block comment at `at`; `at` if there is neither, and
- * NULL if it has no end. */
-static char *find_enclosed_end(const char *line, char *at)
+/* Open MPI's. After a delimiter it may be a cell's text, so there it must end on its line. */
+static bool starts_block_comment(const char *line, const char *at)
 {
-    if (starts_word(line, at) && starts_with(at, "/*")) {
-        char *close = strstr(at + 2, "*/");
-        return close ? close + 2 : NULL;
-    }
-    if (*at != '"' || (at != line && !strchr(",;\t", at[-1])))
-        return at;
-    while ((at = strchr(at + 1, '"')) && at[1] == '"')
-        at++;
-    return at ? at + 1 : NULL;
+    if (!starts_word(line, at) || !starts_with(at, "/*"))
+        return false;
+    const char *delimiter = line + strcspn(line, DELIMITERS "\n");
+    const char *close = strpbrk(at + 2, "*\n");
+    while (close && *close == '*' && close[1] != '/')
+        close = strpbrk(close + 1, "*\n");
+    return (close && *close == '*') || delimiter + strspn(delimiter, BLANKS) >= at;
 }
 
-/* Cuts the next line off `*rest`. A quoted cell may run over several. */
+/* Whether a line within a quoted cell looks like a row. In prose, a blank follows a comma. */
+static bool holds_row(const char *cell, const char *end, char delimiter)
+{
+    const char *line = NULL;
+    for (const char *at = cell; at < end; at++) {
+        if (*at == '\n')
+            line = at + 1;
+        if (!line || *at != delimiter)
+            continue;
+        char *before = xstrndup(line, (size_t)(at - line));
+        bool row = at[1] != ' ' || cell_is(before, CELL_SURE_HOST);
+        free(before);
+        if (row)
+            return true;
+        line = at + 1;
+    }
+    return false;
+}
+
+/* What follows the quoted cell at `open`, or NULL. A stray quote must not swallow rows. */
+static char *find_quote_end(const char *line, char *open, struct error *err)
+{
+    char *end = open;
+    while ((end = strchr(end + 1, '"')) && end[1] == '"')
+        end++;
+    if (!end) {
+        error_set(err, "a quote is never closed");
+        return NULL;
+    }
+    end++;
+    bool several_lines = memchr(open, '\n', (size_t)(end - open)) != NULL;
+    const char *fault = NULL;
+    if (!strchr(several_lines ? DELIMITERS "\n" : DELIMITERS " \n", *end))
+        fault = "is closed in the middle of a cell";
+    else if (holds_row(open, end, *(open > line ? open - 1 : end)))
+        fault = "runs over lines that look like rows";
+    if (fault)
+        error_set(err, "a quote %s; within a quoted cell, write \"\" for one", fault);
+    return fault ? NULL : end;
+}
+
+static char *find_comment_end(char *open, struct error *err)
+{
+    char *close = strstr(open + 2, "*/");
+    if (!close)
+        error_set(err, "a comment is never closed");
+    return close ? close + 2 : NULL;
+}
+
+/* Cuts the next line off `*rest`. A quoted cell or a block comment may run over several. */
 static int take_line(struct host_parser *parser, char **rest, struct host_line *line)
 {
-    char *start = *rest, *at = start;
+    char *start = *rest, *at = start, *comment = NULL;
     *line = (struct host_line){.number = ++parser->line};
-    while (*at && *at != '\n' && !starts_comment(start, at)) {
-        char *end = find_enclosed_end(start, at);
-        if (!end) {
-            error_set(parser->err, "a %s is never closed", *at == '"' ? "quote" : "comment");
+    while (*at && *at != '\n' && comment != start) {
+        if (!comment && starts_comment(start, at))
+            comment = at;
+        bool block = !comment && starts_block_comment(start, at);
+        bool quote = *at == '"' && (at == start || strchr(",;\t", at[-1]));
+        char *end = block   ? find_comment_end(at, parser->err)
+                    : quote ? find_quote_end(start, at, parser->err)
+                            : at + 1;
+        if (!end)
             return -1;
-        }
-        if (end == at)
-            at++;
-        for (bool comment = *at == '/'; at < end; at++) {
+        for (; at < end; at++) {
             parser->line += *at == '\n';
-            if (comment || *at == '\n')
+            line->long_comment |= block && *at == '\n';
+            if (block || *at == '\n')
                 *at = ' ';
         }
     }
-    line->text = xstrndup(start, (size_t)(at - start));
+    line->text = xstrndup(start, (size_t)((comment ? comment : at) - start));
     line->whole = xstrdup(strsep(rest, "\n"));
     return 0;
 }
@@ -108,24 +158,33 @@ static bool says_nothing(const char *text)
     return !text[filler] && !host_name_is_address(text);
 }
 
+/* Every word must, since "@bob,gpu04" is a row. */
 static bool instructs(const char *text)
 {
-    text += strspn(text, BLANKS);
-    return *text == '^' || *text == '@' ||
-           (*text == '-' && (isalnum((unsigned char)text[1]) || strchr("^@[", text[1])));
+    static const char separators[] = BLANKS DELIMITERS;
+    bool any = false;
+    for (; *(text += strspn(text, separators)); text += hostlist_span(text, separators)) {
+        any = *text == '^' || *text == '@' ||
+              (*text == '-' && (isalnum((unsigned char)text[1]) || strchr("^@[", text[1])));
+        if (!any)
+            break;
+    }
+    return any;
 }
 
-static void keep_or_free(struct host_lines *lines, struct host_line *line)
+static void keep_or_free(struct host_parser *parser, struct host_lines *lines,
+                         struct host_line *line)
 {
-    char *path = included_path(line->whole);
-    line->instructs = path || instructs(line->text);
-    if (path || !says_nothing(line->text)) {
-        line->included = path;
+    line->included = included_path(line->whole);
+    line->instructs = line->included || instructs(line->text);
+    if (line->included || !says_nothing(line->text)) {
         *ARRAY_PUSH(lines->at, lines->count) = *line;
-        return;
+    } else if (line->long_comment || !streq(line->whole, line->text)) {
+        *ARRAY_PUSH(parser->comments.at, parser->comments.count) = *line;
+    } else {
+        free(line->whole);
+        free(line->text);
     }
-    free(line->whole);
-    free(line->text);
 }
 
 int host_lines_split(struct host_parser *parser, const char *text, struct host_lines *lines)
@@ -135,11 +194,13 @@ int host_lines_split(struct host_parser *parser, const char *text, struct host_l
     *lines = (struct host_lines){0};
     while (status == 0 && rest) {
         struct host_line line;
-        if (lines->count >= MOST_HOST_ITEMS)
+        if (lines->count + parser->comments.count >= MOST_HOST_ITEMS)
             status = error_set(parser->err, "more than %d lines", MOST_HOST_ITEMS);
         else if ((status = take_line(parser, &rest, &line)) == 0)
-            keep_or_free(lines, &line);
+            keep_or_free(parser, lines, &line);
     }
+    ARRAY_PUSH(lines->at, lines->count)->number = SIZE_MAX;
+    lines->count--;
     free(clean);
     return status;
 }

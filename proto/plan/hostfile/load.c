@@ -6,6 +6,7 @@
 #include "proto/plan/hostfile/collect.h"
 #include "proto/plan/hostfile/internal.h"
 #include "proto/util/file.h"
+#include "proto/util/log.h"
 
 enum {
     MOST_BYTES = 16 << 20, /* of all the files together */
@@ -17,6 +18,7 @@ enum {
 struct host_loader {
     struct strings paths; /* of the files read */
     size_t bytes, names;
+    struct strings *notices;
     struct error *err;
 };
 
@@ -87,7 +89,7 @@ static int exclude_file(struct host_loader *loader, const struct host_source *pa
     struct hostlist hosts = {0};
     int status = load_file(loader, parent, item->entry.name, &own);
     if (status == 0)
-        status = host_collection_finish(&own, UINT16_MAX, &hosts, loader->err);
+        status = host_collection_finish(&own, UINT16_MAX, &hosts, loader->notices, loader->err);
     const struct host_place place = {parent->path, item->line};
     for (size_t i = 0; status == 0 && i < hosts.count; i++)
         status = host_collection_add(collection, &hosts.at[i], true, &place, loader->err);
@@ -127,6 +129,9 @@ static int load_text(struct host_loader *loader, const struct host_source *sourc
     }
     if (status < 0)
         host_place_blame(&(struct host_place){source->path, parser.line}, loader->err);
+    else if (parser.notice.length)
+        strings_addf(loader->notices, "%s: not read as hosts: %s",
+                     source->path ? source->path : "the host list", buf_text(&parser.notice));
     hostfile_parser_free(&parser);
     return status;
 }
@@ -138,16 +143,17 @@ static bool names_one_file(const char *argument)
     return (argument[0] == '@' || argument[0] == '^') && stat(argument + 1, &file) == 0;
 }
 
-static int load(const char *argument, int most_slots, struct hostlist *hosts, struct error *err)
+static int load(const char *argument, int most_slots, struct hostlist *hosts,
+                struct strings *notices, struct error *err)
 {
-    struct host_loader loader = {.err = err};
+    struct host_loader loader = {.notices = notices, .err = err};
     const struct host_source command_line = {0};
     struct host_collection collection = {0};
     int status = names_one_file(argument)
                      ? load_file(&loader, &command_line, argument + 1, &collection)
                      : load_text(&loader, &command_line, argument, &collection);
     if (status == 0)
-        status = host_collection_finish(&collection, most_slots, hosts, err);
+        status = host_collection_finish(&collection, most_slots, hosts, notices, err);
     if (status == 0 && hosts->count == 0) {
         error_set(err, map_count(&collection.listed.names) ? "every host is excluded"
                                                            : "no host is named");
@@ -173,8 +179,10 @@ static bool lacks_at_sign(const char *argument)
             return true;
     char *as_file = xasprintf("@%s", argument);
     struct hostlist hosts = {0};
+    struct strings notices = {0};
     struct error ignored;
-    bool lists_others = S_ISREG(file.st_mode) && load(as_file, UINT16_MAX, &hosts, &ignored) == 0 &&
+    bool lists_others = S_ISREG(file.st_mode) &&
+                        load(as_file, UINT16_MAX, &hosts, &notices, &ignored) == 0 &&
                         cell_is(hosts.at[hosts.count - 1].name, CELL_SURE_HOST);
     struct host_set listed = {0};
     for (size_t i = 0; i < hosts.count; i++)
@@ -182,6 +190,7 @@ static bool lacks_at_sign(const char *argument)
     lists_others = lists_others && !host_set_match(&listed, argument, NULL).host;
     host_set_free(&listed, NULL);
     hostlist_free(&hosts);
+    strings_free(&notices);
     free(as_file);
     return lists_others;
 }
@@ -189,8 +198,14 @@ static bool lacks_at_sign(const char *argument)
 int hostlist_load(const char *argument, int most_slots, struct hostlist *hosts, struct error *err)
 {
     *hosts = (struct hostlist){0};
-    if (!lacks_at_sign(argument))
-        return load(argument, most_slots, hosts, err);
+    if (!lacks_at_sign(argument)) {
+        struct strings notices = {0};
+        int status = load(argument, most_slots, hosts, &notices, err);
+        for (size_t i = 0; i < notices.count; i++)
+            log_warn("%s", notices.at[i]);
+        strings_free(&notices);
+        return status;
+    }
     if (strchr(argument, '/'))
         return error_set(err, "%s is a file: write @%s for the hosts in it", argument, argument);
     return error_set(

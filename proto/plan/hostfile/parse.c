@@ -3,6 +3,7 @@
  * Headings cut a file into sections, since `cat` joins files of any kinds. A section is a table
  * with the columns of its heading, lines of /etc/hosts, a table whose column of hosts is evident,
  * or else a list as launchers write it. What stands above a heading may be its title. */
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "proto/plan/hostfile/internal.h"
@@ -13,24 +14,48 @@ static int read_as_list(struct host_parser *parser, const struct host_line *line
                           : host_words_read(parser, line->text);
 }
 
-/* `layout` is NULL unless they are a table. */
+/* Goes over the comments above `line`. `layout` is NULL unless they are in a table. */
+static int pass_comments(struct host_parser *parser, const struct host_line *line,
+                         const struct host_layout *layout)
+{
+    for (; parser->comments_passed < parser->comments.count; parser->comments_passed++) {
+        const struct host_line *comment = &parser->comments.at[parser->comments_passed];
+        if (comment->number > line->number)
+            break;
+        parser->line = comment->number;
+        if (layout && host_rows_check_comment(parser, comment, layout) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int read_line(struct host_parser *parser, const struct host_line *line,
+                     const struct host_layout *layout, bool reaches_out)
+{
+    parser->line = line->number;
+    bool row = layout && !line->instructs;
+    if (!row && etc_hosts_is_entry(line->text))
+        return etc_hosts_read(parser, line->text, reaches_out);
+    if (row && host_row_is_aside(line, layout)) {
+        host_ledger_skip(parser, line);
+        return 0;
+    }
+    size_t before = parser->count;
+    if ((row ? host_rows_read(parser, line, layout) : read_as_list(parser, line)) < 0)
+        return -1;
+    return parser->count > before ? 0
+                                  : error_set(parser->err, "\"%.80s\" names no host", line->whole);
+}
+
 static int read_lines(struct host_parser *parser, const struct host_lines *lines,
                       const struct host_layout *layout)
 {
-    /* Beside other machines, a name for the loopback address is boilerplate too. */
-    bool skip_loopback = !layout && etc_hosts_reaches_out(lines);
-    int status = 0;
-    for (size_t i = 0; status == 0 && i < lines->count; i++) {
-        const struct host_line *line = &lines->at[i];
-        parser->line = line->number;
-        if (layout && !line->instructs)
-            status = host_rows_read(parser, line, layout);
-        else if (etc_hosts_is_entry(line->text))
-            status = etc_hosts_read(parser, line->text, skip_loopback);
-        else
-            status = read_as_list(parser, line);
-    }
-    return status;
+    bool reaches_out = !layout && etc_hosts_reaches_out(lines);
+    for (size_t i = 0; i < lines->count; i++)
+        if (pass_comments(parser, &lines->at[i], layout) < 0 ||
+            read_line(parser, &lines->at[i], layout, reaches_out) < 0)
+            return -1;
+    return pass_comments(parser, &lines->at[lines->count], layout);
 }
 
 static bool has_etc_hosts_entry(const struct host_lines *lines)
@@ -43,8 +68,8 @@ static bool has_etc_hosts_entry(const struct host_lines *lines)
 
 static int read_without_heading(struct host_parser *parser, struct host_lines lines)
 {
-    while (lines.count > 0 && host_line_is_title_row(lines.at))
-        lines.at++, lines.count--;
+    for (; lines.count > 0 && host_line_is_title_row(lines.at); lines.at++, lines.count--)
+        host_ledger_skip(parser, lines.at);
     if (lines.count == 0 || has_etc_hosts_entry(&lines))
         return read_lines(parser, &lines, NULL);
     struct host_layout layout;
@@ -70,50 +95,92 @@ static int read_section(struct host_parser *parser, struct host_lines lines,
 
 static int read_above_first_heading(struct host_parser *parser, struct host_lines lines)
 {
+    size_t end = lines.count;
     while (lines.count > 0 && host_line_is_title(&lines.at[lines.count - 1]))
         lines.count--;
-    bool hosts = lines.count == 0;
+    for (size_t i = lines.count; i < end; i++)
+        host_ledger_skip(parser, &lines.at[i]);
+    if (lines.count == 0)
+        return 0;
+    bool hosts = false;
     for (size_t i = 0; i < lines.count; i++)
         hosts |= lines.at[i].instructs || cell_first_kind(lines.at[i].text) & CELL_SURE_HOST;
-    if (hosts)
+    const struct host_line *last = &lines.at[lines.count - 1];
+    bool prose = isupper((unsigned char)*last->text) && cell_kinds(last->text) & CELL_WORD;
+    if (hosts && !prose)
         return read_without_heading(parser, lines);
-    parser->line = lines.at[lines.count - 1].number;
-    return error_set(
-        parser->err,
-        "\"%.80s\" could be hosts or the title of the table below; start a title with #",
-        lines.at[lines.count - 1].text);
+    parser->line = last->number;
+    return error_set(parser->err,
+                     "\"%.80s\" could be hosts or the title of the table below; start a title with "
+                     "#, or put hosts under a heading",
+                     last->text);
 }
 
 struct host_section {
     size_t start;
-    const char *heading; /* NULL before the first */
+    const struct host_line *heading; /* NULL before the first */
     struct host_layout layout;
     bool has_data;
 };
 
 /* "Host inventory" reads as a heading until the real one comes. */
-static bool was_title(const struct host_section *section, const char *line,
+static bool was_title(const struct host_section *section, const struct host_line *line,
                       const struct host_layout *next)
 {
-    return section->heading && !section->has_data && !streq(section->heading, line) &&
+    return section->heading && !section->has_data && !streq(section->heading->text, line->text) &&
            (section->layout.delimiter == ' ' || section->layout.columns == 1) &&
            (next->heading == HEADING_CERTAIN || next->delimiter != ' ');
 }
 
-/* Among data, a word such as "node" is more likely a value than a heading. */
-static bool starts_section(const struct host_section *section, const char *line,
-                           const struct host_layout *next)
+/* 1, 0 or -1. Among data, a word such as "node" is more likely a value than a heading. */
+static int starts_section(struct host_parser *parser, const struct host_section *section,
+                          const struct host_line *line, const struct host_layout *next)
 {
     if (next->heading < HEADING_LIKELY)
-        return false;
-    return next->heading == HEADING_CERTAIN || streq(section->heading, line) ||
-           (!section->heading && !section->has_data) || was_title(section, line, next);
+        return 0;
+    if (section->heading ? streq(section->heading->text, line->text) : !section->has_data)
+        return 1;
+    if (next->heading != HEADING_CERTAIN && !was_title(section, line, next))
+        return 0;
+    return host_heading_interrupts(parser, line, next, &section->layout);
 }
 
 static bool is_data(const struct host_section *section, const struct host_line *line)
 {
     return !host_line_is_title(line) &&
-           (section->heading || cell_first_kind(line->text) & CELL_SURE_HOST);
+           (section->heading ? cell_kinds : cell_first_kind)(line->text) & CELL_SURE_HOST;
+}
+
+/* A # may be part of a heading, as in "Serial #<TAB>Host", if the next line has such cells too. */
+static int read_heading(struct host_parser *parser, const struct host_line *line,
+                        struct host_layout *layout)
+{
+    parser->line = line->number;
+    if (line->instructs)
+        return 0;
+    if (line[1].whole && !streq(line->whole, line->text)) {
+        if (host_heading_read(parser, line->whole, layout) < 0)
+            return -1;
+        if (layout->heading && layout->delimiter != ' ' &&
+            layout->host_offset >= strlen(line->text) && strchr(line[1].whole, layout->delimiter))
+            return 0;
+    }
+    return host_heading_read(parser, line->text, layout);
+}
+
+/* Reads the section that the heading at `line` ends. */
+static int end_section(struct host_parser *parser, const struct host_section *section,
+                       struct host_lines above, const struct host_layout *next)
+{
+    const struct host_line *line = &above.at[above.count];
+    bool title = was_title(section, line, next);
+    if (title)
+        host_ledger_skip(parser, section->heading);
+    else if (section->has_data && !(section->heading && streq(section->heading->text, line->text)))
+        host_ledger_skip(parser, line);
+    int status = title || !section->heading ? read_above_first_heading(parser, above)
+                                            : read_section(parser, above, &section->layout);
+    return status < 0 ? -1 : pass_comments(parser, line, NULL);
 }
 
 static int read_sections(struct host_parser *parser, const struct host_lines *lines)
@@ -122,51 +189,24 @@ static int read_sections(struct host_parser *parser, const struct host_lines *li
     for (size_t i = 0; i < lines->count; i++) {
         const struct host_line *line = &lines->at[i];
         struct host_layout next = {0};
-        parser->line = line->number;
-        if (!line->instructs && host_heading_read(parser, line->text, &next) < 0)
+        if (read_heading(parser, line, &next) < 0)
             return -1;
         if (next.heading == HEADING_DOUBTFUL && i == 0 && lines->count > 1)
             return error_set(parser->err,
                              "\"%s\" could be a host or a heading; make \"host\" the first line",
                              line->text);
         bool ends_list = i > 0 && i + 1 == lines->count && next.columns == 1;
-        if (ends_list || !starts_section(&section, line->text, &next)) {
-            section.has_data = section.has_data || is_data(&section, line);
-            continue;
-        }
+        int starts = ends_list ? 0 : starts_section(parser, &section, line, &next);
         struct host_lines above = {lines->at + section.start, i - section.start};
-        if (!section.heading && read_above_first_heading(parser, above) < 0)
+        if (starts < 0 || (starts && end_section(parser, &section, above, &next) < 0))
             return -1;
-        if (section.heading && !was_title(&section, line->text, &next) &&
-            read_section(parser, above, &section.layout) < 0)
-            return -1;
-        section = (struct host_section){i + 1, line->text, next};
+        if (starts)
+            section = (struct host_section){i + 1, line, next};
+        else
+            section.has_data = section.has_data || is_data(&section, line);
     }
     struct host_lines last = {lines->at + section.start, lines->count - section.start};
     return read_section(parser, last, &section.layout);
-}
-
-/* ^NAME excludes if the file has hosts of that series, and otherwise names a file. */
-static void settle_carets(struct host_parser *parser)
-{
-    struct map shapes = {0};
-    char shape[HOST_NAME_SIZE];
-    for (size_t i = 0; i < parser->count; i++) {
-        if (parser->items[i].kind != ITEM_HOSTS)
-            continue;
-        cell_shape(parser->items[i].entry.name, shape);
-        map_put_text(&shapes, shape, parser);
-        map_put(&shapes, shape, strcspn(shape, "."), parser);
-    }
-    for (size_t i = 0; i < parser->count; i++) {
-        struct host_item *item = &parser->items[i];
-        if (item->kind != ITEM_CARET)
-            continue;
-        cell_shape(item->entry.name, shape);
-        item->excluded = map_get_text(&shapes, shape) != NULL;
-        item->kind = item->excluded ? ITEM_HOSTS : ITEM_FILE;
-    }
-    map_clear(&shapes, NULL);
 }
 
 int hostfile_parse(struct host_parser *parser, const char *text)
@@ -177,7 +217,8 @@ int hostfile_parse(struct host_parser *parser, const char *text)
         parser->line = 0;
     if (status == 0 && lines.count > 0)
         status = parser->in_file ? read_sections(parser, &lines) : read_as_list(parser, lines.at);
-    settle_carets(parser);
+    if (status == 0)
+        status = host_ledger_close(parser);
     host_lines_free(&lines);
     return status;
 }
@@ -189,4 +230,9 @@ void hostfile_parser_free(struct host_parser *parser)
         free(parser->items[i].entry.user);
     }
     free(parser->items);
+    host_lines_free(&parser->comments);
+    free(parser->skipped.at);
+    for (size_t i = 0; i < COUNT_OF(parser->addressed); i++)
+        host_set_free(&parser->addressed[i], free);
+    buf_free(&parser->notice);
 }

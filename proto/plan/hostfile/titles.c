@@ -4,12 +4,22 @@
 
 #include "proto/plan/hostfile/internal.h"
 
+static bool has_several_words(const char *text)
+{
+    text += strspn(text, BLANKS DELIMITERS "\"");
+    return cell_kinds(text + hostlist_span(text, BLANKS DELIMITERS "\"")) != 0;
+}
+
 bool host_lines_start_with_words(const struct host_lines *lines, bool tabular)
 {
     const char *first = lines->at[0].text + strspn(lines->at[0].text, BLANKS "\"");
-    size_t word = strcspn(first, BLANKS ",;|\"");
-    if (lines->count < 2 || !cell_is(first, CELL_WORD) || !cell_kinds(first + word) ||
+    if (lines->count < 2 || !cell_is(first, CELL_WORD) ||
         (!tabular && !isupper((unsigned char)*first)))
+        return false;
+    /* Over several columns, "Serial #  Host" has no comment. */
+    bool cut =
+        !streq(lines->at[0].text, lines->at[0].whole) && has_several_words(lines->at[1].text);
+    if (!has_several_words(first) && !cut)
         return false;
     for (size_t i = 1; i < lines->count; i++)
         if (!lines->at[i].instructs && !(cell_kinds(lines->at[i].text) & CELL_SURE_HOST))
@@ -46,11 +56,10 @@ bool host_line_is_title(const struct host_line *line)
     const char *rest = text + hostlist_span(text, DELIMITERS);
     bool lower = islower((unsigned char)*text), padded = *rest && !cell_kinds(rest);
     unsigned first = cell_first_kind(text);
-    if (line->instructs || strchr(text, '=') || first == CELL_ADDRESS ||
-        (lower && first == CELL_NAME))
+    if (line->instructs || strchr(text, '=') || has_cell_of_hosts(text) ||
+        (first & CELL_ANY_HOST && !has_several_words(text)))
         return false;
-    /* A spreadsheet's row with one cell filled. */
-    if (padded)
-        return true;
-    return !has_cell_of_hosts(text) && (!lower || cell_kinds(text) & CELL_OTHER);
+    if (first & CELL_SURE_HOST)
+        return padded && !lower && first == CELL_NAME; /* "H100 inventory,," */
+    return padded || !lower || cell_kinds(text) & CELL_OTHER;
 }

@@ -169,6 +169,8 @@ static int add_word(struct host_parser *parser, char *word)
 /* Refuses what is more likely part of a table than a host. `first` starts the line. */
 static int check_word(const struct host_parser *parser, const char *word, const char *first)
 {
+    if (streq(word, "-x"))
+        return error_set(parser->err, "-x is an option of pdsh; to exclude a host, write -HOST");
     if (!word[strspn(word, DIGITS)] && (parser->in_file || cell_first_kind(first) != CELL_NUMBER))
         return error_set(parser->err, "\"%.80s\" could be a host or a count; write slots=%.80s%s",
                          word, word,
