@@ -78,8 +78,8 @@ static void read_names(struct sql_query *next_name, const char *prefix, size_t m
     }
 }
 
-/* What decides whom `hosts` mean: their own names, their short forms, and two long forms of each.
- */
+/* The names that `hosts` may mean: their own, the short form of a long one, and the long forms of a
+ * short one. Each has a record, so more than MOST_VISITS_SEEN fail the search anyway. */
 static int read_related_names(sqlite3 *connection, const struct hostlist *hosts,
                               struct strings *names, struct error *err)
 {
@@ -96,7 +96,8 @@ static int read_related_names(sqlite3 *connection, const struct hostlist *hosts,
             if (query_next(&same_name))
                 strings_add(names, query_text(&same_name, 0));
         }
-        read_names(&next_name, prefix, 2, names);
+        if (streq(name, label) && names->count <= MOST_VISITS_SEEN)
+            read_names(&next_name, prefix, MOST_VISITS_SEEN + 1 - names->count, names);
         free(label);
         free(prefix);
     }
@@ -113,7 +114,7 @@ static int find_names(sqlite3 *connection, const struct hostlist *hosts, struct 
     for (size_t i = 0; i < related.count; i++)
         host_set_add(&known, related.at[i]);
     if (status == 0)
-        status = hostlist_select(hosts, &known, names, err);
+        hostlist_select(hosts, &known, names);
     host_set_free(&known, NULL);
     strings_free(&related);
     return status;

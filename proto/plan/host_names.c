@@ -122,6 +122,12 @@ struct host_match host_set_match(const struct host_set *set, const char *name,
                  : (struct host_match){.host = host};
 }
 
+bool host_set_fits(const struct host_set *set, const char *name)
+{
+    struct host_match match = host_set_match(set, name, NULL);
+    return match.host || match.fits[0];
+}
+
 int host_match_explain(const struct host_match *match, struct error *err)
 {
     return error_set(err, "%.*s could be %s or %s", (int)strcspn(match->fits[0], "."),

@@ -36,6 +36,8 @@ void host_set_free(struct host_set *set, void (*free_value)(void *));
  * name. `beside` is the list that `name` is from, or NULL. */
 struct host_match host_set_match(const struct host_set *set, const char *name,
                                  const struct host_set *beside);
+/* Whether `name` may mean a host in `set`, even if it may also mean another. */
+bool host_set_fits(const struct host_set *set, const char *name);
 /* Fails with "gpu01 could be gpu01.a or gpu01.b". */
 int host_match_explain(const struct host_match *match, struct error *err);
 

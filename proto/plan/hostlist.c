@@ -155,24 +155,18 @@ void hostlist_from_json(const cJSON *object, const char *key, struct strings *na
     hostlist_free(&hosts);
 }
 
-int hostlist_select(const struct hostlist *hosts, const struct host_set *known,
-                    struct strings *selected, struct error *err)
+void hostlist_select(const struct hostlist *hosts, const struct host_set *known,
+                     struct strings *selected)
 {
     struct host_set wanted = {0};
     for (size_t i = 0; i < hosts->count; i++)
         host_set_add(&wanted, hosts->at[i].name);
-    int status = 0;
-    for (size_t i = 0; status == 0 && i < hosts->count; i++) {
-        struct host_match match = host_set_match(known, hosts->at[i].name, &wanted);
-        status = match.fits[0] ? host_match_explain(&match, err) : 0;
-    }
     MAP_FOREACH(entry, &known->names) {
         const struct host_name *host = map_value(entry);
-        if (host_set_match(&wanted, host->text, known).host)
+        if (host_set_fits(&wanted, host->text))
             strings_add(selected, host->text);
     }
     host_set_free(&wanted, NULL);
-    return status;
 }
 
 void hostlist_add_near(cJSON *object, const struct hostlist *hosts, const struct strings *known)

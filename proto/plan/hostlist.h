@@ -30,10 +30,9 @@ int hostlist_parse(const char *text, struct hostlist *hosts, struct error *err);
 int hostlist_load(const char *argument, int most_slots, struct hostlist *hosts, struct error *err);
 void hostlist_free(struct hostlist *hosts);
 
-/* Appends every name in `known` that is one of `hosts`. Fails for a host that it has only
- * ambiguously. */
-int hostlist_select(const struct hostlist *hosts, const struct host_set *known,
-                    struct strings *selected, struct error *err);
+/* Appends every name in `known` that may be one of `hosts`. */
+void hostlist_select(const struct hostlist *hosts, const struct host_set *known,
+                     struct strings *selected);
 /* Adds `near` to the object if some of `known` are near misses of `hosts`. */
 void hostlist_add_near(cJSON *object, const struct hostlist *hosts, const struct strings *known);
 

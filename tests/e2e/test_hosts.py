@@ -117,7 +117,7 @@ def test_history_finds_hosts_by_the_same_rule(cluster, place):
     start_workers(cluster, "n1.example", "n2", "m1.east", "m1.west")
     (cluster.folder / "saved").mkdir()
     names = []
-    for number, expect in enumerate(["n1,n2", "n2,N3", "m1.east,m1.west"]):
+    for number, expect in enumerate(["n1,n2", "n2,N3", "m1.east,m1.west", "m1.wset"]):
         flags = ["--expect", expect, "--wait", "0", "--out", f"saved/{number}"]
         names.append(cluster.run("mapping", *flags).json["run"])
 
@@ -133,7 +133,6 @@ def test_history_finds_hosts_by_the_same_rule(cluster, place):
     assert record("M1.west") == [(2, "m1.west", 0)]
     assert record("n1.other") == record("n2", "--pool", "other") == []
 
-    ambiguous = cluster.pgctl("runs", *place, "--host", "m1")
-    assert ambiguous.status == 2 and "m1 could be m1." in ambiguous.stderr, ambiguous
+    assert [found[:2] for found in record("m1")] == [(3, "m1.wset"), (2, "m1.east,m1.west")]
     assert "n2 for n02" in cluster.pgctl("runs", *place, "--host", "n02").stderr
     assert cluster.pgctl("runs", *place, "--host", "n4").stderr.endswith("no run found\n")

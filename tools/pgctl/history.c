@@ -109,8 +109,7 @@ static bool narrow(const struct history_search *search, struct saved_run *run)
     const struct history_filter *filter = search->filter;
     struct strings hosts = {0};
     for (size_t i = 0; i < run->hosts.count; i++)
-        if (!filter->hosts.count ||
-            host_set_match(&search->wanted, run->hosts.at[i], &search->known).host)
+        if (!filter->hosts.count || host_set_fits(&search->wanted, run->hosts.at[i]))
             strings_add(&hosts, run->hosts.at[i]);
     bool any = hosts.count > 0;
     if (any)
@@ -133,18 +132,17 @@ static void list_runs(struct history_search *search, cJSON *runs)
     }
 }
 
-/* Fails for an ambiguous name, and adds `near` if no run has any of the hosts. */
-static int check_names(const struct history_search *search, cJSON *reply, struct error *err)
+/* Adds `near` if no run has any of the hosts. */
+static void add_near_misses(const struct history_search *search, cJSON *reply)
 {
     struct strings found = {0}, known = {0};
-    int status = hostlist_select(&search->filter->hosts, &search->known, &found, err);
+    hostlist_select(&search->filter->hosts, &search->known, &found);
     MAP_FOREACH(entry, &search->known.names)
         strings_add(&known, ((const struct host_name *)map_value(entry))->text);
     if (found.count == 0)
         hostlist_add_near(reply, &search->filter->hosts, &known);
     strings_free(&found);
     strings_free(&known);
-    return status;
 }
 
 cJSON *history_read(const char *folder, const struct history_filter *filter, struct error *err)
@@ -153,7 +151,8 @@ cJSON *history_read(const char *folder, const struct history_filter *filter, str
     for (size_t i = 0; i < filter->hosts.count; i++)
         host_set_add(&search.wanted, filter->hosts.at[i].name);
     cJSON *reply = json_object();
-    if (read_runs(&search, folder, err) == 0 && check_names(&search, reply, err) == 0) {
+    if (read_runs(&search, folder, err) == 0) {
+        add_near_misses(&search, reply);
         list_runs(&search, json_add_array(reply, "runs"));
     } else {
         cJSON_Delete(reply);
