@@ -324,6 +324,9 @@ static void no_row_is_merged_or_lost(void **state)
         {"GPU01,,\nGPU02,,\nhost,a,b\ngpu03,1,2", "GPU01 GPU02 gpu03"},
         {"Alpha\nBeta\nhost\nn1", "!line 2: \"Beta\" could be hosts or the title"},
         {"Spare n7\nhost\nn1", "!line 1: n7 looks like a host, but its line like a title"},
+        {"head server\nn1\nn2", "!line 1: \"head server\" could be hosts or a title"},
+        {"Hostname\nn1\nTotal", "!line 3: \"Total\" could be a host or a sum"},
+        {"#, a comment\nn1", "n1"},
         {"H100 inventory,\nhost,gpus\nn1,8", "n1"},
     };
     check(cases, COUNT_OF(cases), true);
@@ -341,6 +344,8 @@ static void no_column_is_guessed(void **state)
         "gpu1 cpu1\ngpu2 cpu2\n",
         "batch n1\nbatch n2\n",
         "H100,alpha,8\nH100,beta,8",
+        ",H100,8\n,H100,4",
+        "gpu01,a100,8\ngpu01,debug,8\ngpu02,h100,8",
         "c0,host\n1,a",
     };
     for (size_t i = 0; i < COUNT_OF(unclear); i++) {
@@ -350,7 +355,7 @@ static void no_column_is_guessed(void **state)
     static const char *const cases[][2] = {
         {"n1 a100 idle\nn2 a100 idle\nn3 h100 idle", "n1 n2 n3"},
         {"n1 batch idle\nn1 debug idle\nn2 long idle", "n1 n2"},
-        {"n1,H100,8\nn2,H100,8", "n1 n2"},
+        {"n1,H100,8\nn2,H100,8\nlogin,H100,0\nTotal,,16", "n1 n2 login"},
         {"n1,10.0.0.1,10.1.0.1\nn2,10.0.0.2,10.1.0.2", "n1 n2"},
     };
     check(cases, COUNT_OF(cases), true);

@@ -12,7 +12,7 @@
 struct column_survey {
     unsigned kinds;
     size_t filled, hostless; /* cells; of those, the ones that cannot be hosts */
-    size_t series;           /* of names: gpu01 and gpu02 are one */
+    size_t names, series;    /* gpu01 and gpu02 are one series */
     bool shares_series;      /* with another column */
     bool partitions;         /* one is marked as Slurm's default */
     struct map values;
@@ -88,6 +88,7 @@ static void survey_cell(struct table_survey *table, struct column_survey *column
     map_put_text(&column->values, text, column);
     if (!(kinds & CELL_NAME) || cell_first_kind(text) != CELL_NAME)
         return;
+    column->names++;
     char shape[HOST_NAME_SIZE];
     cell_shape(text, shape);
     struct column_survey *first = map_get_text(&table->shapes, shape);
@@ -164,6 +165,8 @@ static bool holds_values(const struct table_survey *table, const struct column_s
 static bool rules_out(const struct table_survey *table, const struct column_survey *host,
                       const struct column_survey *other)
 {
+    if (other->filled == 0) /* in ",H100,8" on every line, the hosts are missing */
+        return host < other || !repeats(host);
     if (!may_hold_hosts(other))
         return true;
     if (host->kinds & CELL_NAME && other->kinds == CELL_ADDRESS)
@@ -175,7 +178,7 @@ static bool rules_out(const struct table_survey *table, const struct column_surv
     bool words = !(other->kinds & CELL_SURE_HOST);
     if (words && host < other)
         return table->has_states || !repeats(host);
-    return !repeats(host) && host->series < host->filled && !(host->kinds & CELL_WORD) &&
+    return !repeats(host) && (host->series < host->names || host->kinds == CELL_ADDRESS) &&
            repeats(other) && (words || host < other || !table->has_states);
 }
 

@@ -143,6 +143,7 @@ int host_heading_interrupts(struct host_parser *parser, const struct host_line *
                             const struct host_layout *heading, const struct host_layout *table);
 
 /* titles.c */
+bool host_line_has_several_words(const char *text);
 /* Whether a line above a heading is clearly not about hosts. */
 bool host_line_is_title(const struct host_line *line);
 /* The same above any table: "GPU inventory,,". */

@@ -38,16 +38,14 @@ static bool starts_comment(const char *line, const char *at)
            ((at[0] == '#' && at[1] != ',' && at[1] != ';') || starts_with(at, "//"));
 }
 
-/* Open MPI's. After a delimiter it may be a cell's text, so there it must end on its line. */
-static bool starts_block_comment(const char *line, const char *at)
+/* Open MPI's. After a delimiter, the mark may be a cell's text, unless it ends on its line. */
+static bool is_block_comment(const char *line, const char *open)
 {
-    if (!starts_word(line, at) || !starts_with(at, "/*"))
-        return false;
+    for (const char *at = open + 2; *at && *at != '\n'; at++)
+        if (starts_with(at, "*/"))
+            return true;
     const char *delimiter = line + strcspn(line, DELIMITERS "\n");
-    const char *close = strpbrk(at + 2, "*\n");
-    while (close && *close == '*' && close[1] != '/')
-        close = strpbrk(close + 1, "*\n");
-    return (close && *close == '*') || delimiter + strspn(delimiter, BLANKS) >= at;
+    return delimiter + strspn(delimiter, BLANKS) >= open;
 }
 
 /* Whether a line within a quoted cell looks like a row. In prose, a blank follows a comma. */
@@ -103,11 +101,14 @@ static char *find_comment_end(char *open, struct error *err)
 static int take_line(struct host_parser *parser, char **rest, struct host_line *line)
 {
     char *start = *rest, *at = start, *comment = NULL;
+    bool in_cells = false; /* one mark was text, so the next are too */
     *line = (struct host_line){.number = ++parser->line};
     while (*at && *at != '\n' && comment != start) {
         if (!comment && starts_comment(start, at))
             comment = at;
-        bool block = !comment && starts_block_comment(start, at);
+        bool mark = !comment && !in_cells && starts_word(start, at) && starts_with(at, "/*");
+        bool block = mark && is_block_comment(start, at);
+        in_cells |= mark && !block;
         bool quote = *at == '"' && (at == start || strchr(",;\t", at[-1]));
         char *end = block   ? find_comment_end(at, parser->err)
                     : quote ? find_quote_end(start, at, parser->err)

@@ -36,7 +36,9 @@ static int read_line(struct host_parser *parser, const struct host_line *line,
     bool row = layout && !line->instructs;
     if (!row && etc_hosts_is_entry(line->text))
         return etc_hosts_read(parser, line->text, reaches_out);
-    if (row && host_row_is_aside(line, layout)) {
+    /* "#," may start a heading or a row, but in a list only a comment. */
+    if (row ? host_row_is_aside(line, layout)
+            : *line->text == '#' && !cell_is_failed_formula(line->text)) {
         host_ledger_skip(parser, line);
         return 0;
     }
@@ -86,11 +88,28 @@ static int read_without_heading(struct host_parser *parser, struct host_lines li
     return read_lines(parser, &lines, tabular ? &layout : NULL);
 }
 
+/* Over one host a line, "head server" may be two more, and "GPU hosts" is rather a title. */
+static int check_heading(struct host_parser *parser, const struct host_line *line,
+                         const struct host_layout *layout)
+{
+    if (layout->delimiter != ' ' || layout->columns < 2 || !line[1].text ||
+        !cell_is(line[1].text, CELL_SURE_HOST) || host_line_has_several_words(line[1].text))
+        return 0;
+    parser->line = line->number;
+    if (islower((unsigned char)*line->text))
+        return error_set(parser->err, "\"%.80s\" could be hosts or a title; start a title with #",
+                         line->text);
+    host_ledger_skip(parser, line);
+    return 0;
+}
+
 static int read_section(struct host_parser *parser, struct host_lines lines,
                         const struct host_layout *layout)
 {
-    return layout->columns > 1 ? read_lines(parser, &lines, layout)
-                               : read_without_heading(parser, lines);
+    if (layout->columns <= 1)
+        return read_without_heading(parser, lines);
+    return check_heading(parser, lines.at - 1, layout) < 0 ? -1
+                                                           : read_lines(parser, &lines, layout);
 }
 
 static int read_above_first_heading(struct host_parser *parser, struct host_lines lines)

@@ -4,7 +4,7 @@
 
 #include "proto/plan/hostfile/internal.h"
 
-static bool has_several_words(const char *text)
+bool host_line_has_several_words(const char *text)
 {
     text += strspn(text, BLANKS DELIMITERS "\"");
     return cell_kinds(text + hostlist_span(text, BLANKS DELIMITERS "\"")) != 0;
@@ -17,9 +17,9 @@ bool host_lines_start_with_words(const struct host_lines *lines, bool tabular)
         (!tabular && !isupper((unsigned char)*first)))
         return false;
     /* Over several columns, "Serial #  Host" has no comment. */
-    bool cut =
-        !streq(lines->at[0].text, lines->at[0].whole) && has_several_words(lines->at[1].text);
-    if (!has_several_words(first) && !cut)
+    bool cut = !streq(lines->at[0].text, lines->at[0].whole) &&
+               host_line_has_several_words(lines->at[1].text);
+    if (!host_line_has_several_words(first) && !cut)
         return false;
     for (size_t i = 1; i < lines->count; i++)
         if (!lines->at[i].instructs && !(cell_kinds(lines->at[i].text) & CELL_SURE_HOST))
@@ -57,7 +57,7 @@ bool host_line_is_title(const struct host_line *line)
     bool lower = islower((unsigned char)*text), padded = *rest && !cell_kinds(rest);
     unsigned first = cell_first_kind(text);
     if (line->instructs || strchr(text, '=') || has_cell_of_hosts(text) ||
-        (first & CELL_ANY_HOST && !has_several_words(text)))
+        (first & CELL_ANY_HOST && !host_line_has_several_words(text)))
         return false;
     if (first & CELL_SURE_HOST)
         return padded && !lower && first == CELL_NAME; /* "H100 inventory,," */

@@ -181,6 +181,8 @@ static int check_word(const struct host_parser *parser, const char *word, const 
                          "\"%.80s\" could be a host or its state; head the column of hosts with "
                          "\"host\"",
                          word);
+    if (parser->in_file && streq(word, "Total"))
+        return error_set(parser->err, "\"Total\" could be a host or a sum; remove its line");
     if (parser->in_file && host_heading_is_certain(word))
         return error_set(parser->err, "\"%s\" looks like a heading, but this line is not one",
                          word);
