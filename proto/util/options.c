@@ -1,5 +1,6 @@
 #include "proto/util/options.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
 
@@ -46,6 +47,14 @@ static int assign_int(const struct option_spec *spec, int *field, const char *va
     return 0;
 }
 
+static bool has_lone_m(const char *text)
+{
+    for (const char *at = text; (at = strpbrk(at, "mM")); at++)
+        if (!isalpha((unsigned char)at[1]) && (at == text || !isalpha((unsigned char)at[-1])))
+            return true;
+    return false;
+}
+
 static int assign_duration(const struct option_spec *spec, int64_t *field, const char *value,
                            struct error *err)
 {
@@ -53,6 +62,9 @@ static int assign_duration(const struct option_spec *spec, int64_t *field, const
     if (spec->needs_unit && units_parse_number(value, &bare, err) == 0)
         return error_set(err, "\"%s\" needs a unit, as in %gd, %gh or %gs", value, bare, bare,
                          bare);
+    if (spec->needs_unit && has_lone_m(value))
+        return error_set(err, "\"%s\" could mean minutes or months: write min, or d for days",
+                         value);
     if (units_parse_duration(value, field, err) < 0)
         return -1;
     return spec->positive && *field == 0 ? error_set(err, "must be above 0") : 0;

@@ -26,7 +26,7 @@ struct option_spec {
     const char *const *choices;
     int min, max;
     bool positive;    /* a duration of 0 is refused */
-    bool needs_unit;  /* a duration is refused as a bare number, which is otherwise seconds */
+    bool needs_unit;  /* a duration is refused as a bare number, or with the unclear unit m */
     const char *help; /* NULL leaves the option out of the help */
 };
 

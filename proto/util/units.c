@@ -31,6 +31,7 @@ static const struct unit_suffix time_units[] = {
     {"m min mins minute minutes", 60e9},
     {"h hr hrs hour hours", 3600e9},
     {"d day days", 86400e9},
+    {"w week weeks", 7 * 86400e9},
     {0},
 };
 
