@@ -8,7 +8,7 @@ ALWAYS = {"result.json", "rows.jsonl", "manifest.txt", "summary.md", "report.htm
 
 
 def names(folder):
-    return {path.name for path in folder.iterdir()}
+    return {path.name for path in folder.glob("[!.]*")}
 
 
 def table(path):

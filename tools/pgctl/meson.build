@@ -46,6 +46,7 @@ pgctl_sources = files(
   'run_client_options.c',
   'run_source.c',
   'save/out_dir.c',
+  'save/ownership.c',
   'save/run_files.c',
   'save/save.c',
   'save/swap.c',

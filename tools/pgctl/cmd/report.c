@@ -1,3 +1,5 @@
+#include <libgen.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +12,7 @@
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/last_launch.h"
 #include "tools/pgctl/output/trace.h"
+#include "tools/pgctl/save/run_files.h"
 
 struct report_options {
     const char *out;
@@ -44,8 +47,29 @@ static bool names_descriptor(const char *path)
            starts_with(path, "/dev/fd/") || starts_with(path, "/proc/self/fd/");
 }
 
-static int write_page(const char *path, const struct buf *page, struct error *err)
+/* In a run's folder, that name stands for the run's own report. */
+static int check_not_another_runs(const char *path, const char *run, struct error *err)
 {
+    const char *slash = strrchr(path, '/');
+    if (!streq(slash ? slash + 1 : path, REPORT_FILE))
+        return 0;
+    char *copy = xstrdup(path);
+    struct run_source saved = {0};
+    int status = 0;
+    if (run_source_open_folder(&saved, dirname(copy), err) == 0 && saved.result.run &&
+        !streq(saved.result.run, run))
+        status = error_set(
+            err, "%s belongs to run %s, which is saved there; choose another name with --out", path,
+            saved.result.run);
+    run_source_close(&saved);
+    free(copy);
+    return status;
+}
+
+static int write_page(const char *path, const char *run, const struct buf *page, struct error *err)
+{
+    if (check_not_another_runs(path, run, err) < 0)
+        return -1;
     mode_t kind = file_kind(path);
     if (!kind || file_bears_mark(path, PAGE_MARK))
         return file_replace(path, page->data, page->length, 0644, err);
@@ -66,13 +90,13 @@ static int deliver(const struct run_source *source, const char *path, struct err
     page_render(&page, &source->result, &(struct page_options){.trace = spans});
     cJSON_Delete(spans);
     if (!path && isatty(STDOUT_FILENO))
-        path = "report.html";
+        path = REPORT_FILE;
     int status = 0;
     bool printed = !path || streq(path, "-");
     if (printed)
         cli_print(&page);
     else
-        status = write_page(path, &page, err);
+        status = write_page(path, source->result.run, &page, err);
     if (status == 0)
         log_info("wrote %s: run %s, from %s", printed ? "the report" : path, source->result.run,
                  source->folder ? source->folder : "the daemon");

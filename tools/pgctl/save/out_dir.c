@@ -1,6 +1,4 @@
-/* A file in the folder is pgstore's only if the result there accounts for it: it is a regular file,
- * a run like that has one of its name, and it bears that file's mark. Nothing else is ever removed
- * or written over. */
+/* Only files that the earlier run owns are ever removed, and none is written over. */
 #include "tools/pgctl/save/out_dir.h"
 
 #include <errno.h>
@@ -11,6 +9,7 @@
 #include <unistd.h>
 
 #include "proto/util/file.h"
+#include "tools/pgctl/save/ownership.h"
 #include "tools/pgctl/save/run_files.h"
 #include "tools/pgctl/save/swap.h"
 
@@ -100,29 +99,17 @@ static bool read_earlier(const struct out_dir *dir, struct run_source *earlier)
            file_kind(earlier->file) == S_IFREG;
 }
 
-static bool was_launched(const struct result *result)
-{
-    const char *command = result->command ? result->command : "";
-    return strstr(command, "--local") || strstr(command, "--hosts") ||
-           strstr(command, "--launcher");
-}
-
-/* The earlier run's files, its result first. */
+/* The earlier run's files, its result first. Its record may be all that `rm *` has left of it. */
 static void list_owned(const struct out_dir *dir, struct strings *owned)
 {
     struct run_source earlier;
-    if (read_earlier(dir, &earlier)) {
-        strings_add(owned, strrchr(earlier.file, '/') + 1);
-        struct map files = run_files_list(&earlier.result, was_launched(&earlier.result));
-        MAP_FOREACH(entry, &files) {
-            char *path = xasprintf("%s/%s", dir->path, map_key(entry, NULL));
-            if (file_bears_mark(path, map_value(entry)))
-                strings_add(owned, map_key(entry, NULL));
-            free(path);
-        }
-        map_clear(&files, free);
-    }
+    if (read_earlier(dir, &earlier))
+        ownership_list(&earlier, owned);
     run_source_close(&earlier);
+    char *record = xasprintf("%s/" RECORD_FILE, dir->path);
+    if (file_kind(record) == S_IFREG)
+        strings_add(owned, RECORD_FILE);
+    free(record);
 }
 
 /* Nobody knows beforehand how many ranks a run will have, so any rank's log may be written. */
@@ -154,7 +141,8 @@ static int check_free(const struct out_dir *dir, const char *name, struct error 
     mode_t kind = file_kind(path);
     if (kind)
         error_set(err, "%s is %s; move it away, or choose another folder", path,
-                  kind == S_IFREG ? "a file that no run saved there" : file_kind_name(kind));
+                  kind == S_IFREG ? "a file that no run saved there, or was changed since"
+                                  : file_kind_name(kind));
     free(path);
     return kind ? -1 : 0;
 }
@@ -163,6 +151,7 @@ static int check_names(const struct out_dir *dir, const struct result *result, b
                        const struct strings *owned, struct error *err)
 {
     struct map wanted = run_files_list(result, launched);
+    map_put_text(&wanted, RECORD_FILE, NULL);
     int status = add_rank_logs(dir, &wanted, err);
     for (size_t i = 0; i < owned->count; i++)
         free(map_remove_text(&wanted, owned->at[i]));
@@ -237,6 +226,8 @@ int out_dir_save(const struct out_dir *dir, const struct run_source *source, con
     if (!draft)
         return -1;
     int status = run_files_write(draft, source, launch_log, err);
+    if (status == 0)
+        status = ownership_record(draft, source->result.run, err);
     if (status == 0)
         status = commit(dir, &source->result, launch_log != NULL, err);
     if (status < 0)

@@ -14,7 +14,6 @@
 
 #define MANIFEST_FILE "manifest.txt"
 #define SUMMARY_FILE "summary.md"
-#define REPORT_FILE "report.html"
 #define TRACE_FILE "trace.json"
 #define WRONG_FILE "wrong.csv"
 #define LAUNCH_LOG_FILE LOGS_FOLDER "/launch.log"
@@ -40,6 +39,7 @@ static const struct table_spec wrong_table = {"wrong", TABLE_ROWS,
                                                                            {"actual"},
                                                                            {"expected_bits"},
                                                                            {"actual_bits"},
+                                                                           {"note"},
                                                                            {0}}};
 
 /* A file that grows row by row. It is open only while it is flushed, as there is one a rank. */
@@ -51,7 +51,7 @@ struct output {
 };
 
 struct saver {
-    const char *path;
+    const char *path; /* if NULL, everything stays pending */
     const struct result *result;
     struct map outputs; /* by file name */
     struct trace trace;
@@ -118,12 +118,7 @@ struct map run_files_list(const struct result *result, bool launched)
     RESULT_FOREACH_STEP(step, result)
         list_tables(&files, result, step);
     if (launched)
-        list_file(&files, LAUNCH_LOG_FILE, "");
-    for (int rank = 0; rank < count_ranks(result); rank++) {
-        char *name = xasprintf(RANK_LOG_FILE, rank);
-        list_file(&files, name, "");
-        free(name);
-    }
+        list_file(&files, LAUNCH_LOG_FILE, "Z pgworker: ");
     return files;
 }
 
@@ -168,7 +163,7 @@ static struct output *output_named(struct saver *saver, const char *name)
         output = xcalloc(1, sizeof *output);
         map_put_text(&saver->outputs, name, output);
     }
-    if (output->pending.length >= FLUSH_BYTES)
+    if (saver->path && output->pending.length >= FLUSH_BYTES)
         flush(saver, name, output);
     return output;
 }
@@ -208,6 +203,30 @@ static void save_log_row(struct saver *saver, const cJSON *row)
     }
     log->step = step;
     append_printable_lines(&log->pending, json_text(json_get(row, "data"), "text", ""));
+}
+
+static void save_only_log_row(void *saver, const cJSON *row)
+{
+    if (streq(json_text(row, "table", NULL), "log"))
+        save_log_row(saver, row);
+}
+
+struct map run_files_rank_logs(const struct run_source *source)
+{
+    struct saver saver = {.result = &source->result};
+    struct error unreadable;
+    bool whole = run_source_visit_rows(source, NULL, save_only_log_row, &saver, &unreadable) == 0;
+    for (int rank = 0; rank < count_ranks(saver.result); rank++)
+        rank_log(&saver, rank);
+    struct map logs = {0};
+    MAP_FOREACH(entry, &saver.outputs) {
+        struct output *log = map_value(entry);
+        if (whole)
+            list_file(&logs, map_key(entry, NULL), buf_text(&log->pending));
+        buf_free(&log->pending);
+    }
+    map_clear(&saver.outputs, free);
+    return logs;
 }
 
 static struct buf *csv_output(struct saver *saver, const char *name, const struct table_spec *table)
