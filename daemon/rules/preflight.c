@@ -79,6 +79,17 @@ static void add_figures(void *state, const struct rule_context *context, cJSON *
     summarise(facts, "RDMA ports", facts->ranks, "rdma_rates", figures);
 }
 
+static void note_unjudged_paths(struct preflight_rows *state)
+{
+    const struct fault_report report = {
+        {FINDING_CONFIG, SEVERITY_NOTE, SCOPE_JOB, .cause = "unjudged_calls",
+         .advice = "Lower preflight's peers. The rows have every call."}};
+    if (state->path_count > MAX_PATHS)
+        facts_report(&state->facts, -1, report,
+                     "only the first %d of %zu calls between hosts were judged", MAX_PATHS,
+                     state->path_count);
+}
+
 static void conclude(void *state, const struct rule_context *context, struct findings *findings)
 {
     struct facts *facts = facts_of(state, context);
@@ -95,6 +106,7 @@ static void conclude(void *state, const struct rule_context *context, struct fin
     check_software(facts);
     check_conf_files(facts);
     check_network(facts);
+    note_unjudged_paths(state);
     check_resources(facts);
     check_gpus(facts);
 }

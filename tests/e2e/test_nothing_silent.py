@@ -1,5 +1,6 @@
 """pgctl says which run it shows, what it removed, and what it left out."""
 
+import csv
 import html
 import json
 import re
@@ -64,6 +65,11 @@ def test_prune_needs_a_unit_and_names_what_it_removed(cluster):
     for bare in ("30", "0", "1e-3", " 0.5 "):
         outcome = cluster.pgctl("prune", "--older-than", bare)
         assert outcome.status == 2 and "needs a unit" in outcome.stderr, outcome
+    for unclear in ("6M", "6m", "0 m", "1h30m"):
+        outcome = cluster.pgctl("prune", "--older-than", unclear)
+        assert outcome.status == 2 and "write min" in outcome.stderr, outcome
+    for clear in ("2w", "60min", "3600000ms"):
+        assert cluster.pgctl("prune", "--older-than", clear).stdout == "removed 0 runs\n"
     assert "--limit" in cluster.pgctl("runs", "--limit", "1").stderr
     assert not cluster.pgctl("runs").stderr
     outcome = cluster.pgctl("prune", "--keep", "1")
@@ -116,3 +122,28 @@ def test_figures_that_are_left_out_are_announced(cluster, cycles, ranks, env, sa
     assert said in cluster.pgctl("results", "out", "--format", "csv").stderr
     assert said in (cluster.folder / "out/report.html").read_text()
     assert len((cluster.folder / "out/collective.csv").read_text().splitlines()) > 2 * cycles
+
+
+def test_the_last_case_of_wrong_data_says_that_others_are_not_listed(cluster):
+    sweep = [{"probe": "collective", "min_bytes": "1K", "max_bytes": "64K", "iters": 2}]
+    outcome = cluster.run_local(sweep, "--out", "out", "--inject", "corrupt:rank=1", ranks=2)
+    assert outcome.status == 1, outcome
+    rows = csv.DictReader((cluster.folder / "out/wrong.csv").read_text().splitlines())
+    notes = [row["note"] for row in rows if row["rank"] == "0"]
+    assert notes[:7] == [""] * 7 and "only counted" in notes[7]
+
+
+def test_settings_that_differ_only_in_what_is_cut_are_told_apart(cluster):
+    cluster.start_daemon()
+    for number, last in enumerate(("Ring", "Ring", "Tree"), 1):
+        cluster.start_worker(f"node{number}", env={"NCCL_ALGO": "Ring," * 300 + last})
+    result = cluster.run("preflight", "--expect", "3").json
+    [finding] = [f for f in result["findings"] if "NCCL_ALGO" in f["evidence"]]
+    assert finding["hosts"] == ["node3"]
+    assert "[480 bytes left out; hash " in result["inventory"][0]["settings"]["NCCL_ALGO"]
+
+
+def test_preflight_says_that_there_are_too_many_settings(cluster):
+    many = {f"NCCL_SETTING_{number}": 1 for number in range(300)}
+    findings = cluster.run_local("preflight", ranks=1, env=many).json["findings"]
+    assert sum("than the 256 that are recorded" in f["evidence"] for f in findings) == 1

@@ -104,6 +104,20 @@ static void a_known_gpu_error_has_its_cause_and_drains_no_host(void **unused)
     cJSON_Delete(result);
 }
 
+static void calls_that_are_not_judged_are_noted(void **unused)
+{
+    const size_t calls = (1 << 18) + 1;
+    struct row *rows = xcalloc(calls + 1, sizeof *rows);
+    for (size_t i = 0; i < calls; i++)
+        rows[i] = (struct row){0, "preflight_paths", "{}"};
+    cJSON *result = result_of(rows);
+    const cJSON *finding = cJSON_GetArrayItem(json_get(result, "findings"), 0);
+    assert_contains(json_text(finding, "evidence", ""), "first 262144 of 262145 calls");
+    assert_string_equal(json_text(result, "avoid", NULL), "");
+    cJSON_Delete(result);
+    free(rows);
+}
+
 static void open_files_are_held_against_what_nccl_may_open(void **unused)
 {
 #define USUAL_LIMITS "'nofile_soft': 1024, 'nofile_hard': 524288"
@@ -190,6 +204,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_host_is_avoided_for_a_missing_gpu_only_if_the_fault_is_its_own),
         cmocka_unit_test(a_known_gpu_error_has_its_cause_and_drains_no_host),
+        cmocka_unit_test(calls_that_are_not_judged_are_noted),
         cmocka_unit_test(open_files_are_held_against_what_nccl_may_open),
         cmocka_unit_test(links_that_are_narrow_on_every_gpu_are_the_boards_design),
         cmocka_unit_test(a_setting_that_every_host_has_its_own_value_of_is_an_identity),

@@ -1,6 +1,7 @@
 #include "worker/host/settings.h"
 
 #include <pwd.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -20,13 +21,37 @@ enum {
     ASSUMED_VERSION = 22900,
 };
 
+/* `number` is 0 for the file as a whole. */
+static void add_fault(struct nccl_settings *settings, const char *path, int number,
+                      const struct conf_line *line)
+{
+    if (cJSON_GetArraySize(settings->faults) >= MAX_FAULTS)
+        return;
+    cJSON *fault = json_add_object(settings->faults, NULL);
+    json_add_text(fault, "file", path);
+    json_add_integer(fault, "line", number);
+    json_add_known_text(fault, "name", line->name);
+    json_add_known_text(fault, "value", line->value);
+    json_add_text(fault, "problem", line->problem);
+    json_add_flag(fault, "tolerated", line->tolerated);
+}
+
 /* For NCCL the first source wins. */
 static void take(struct nccl_settings *settings, const char *name, const char *value,
                  const char *origin)
 {
-    if (!starts_with(name, "NCCL_") || json_get(settings->values, name) ||
-        cJSON_GetArraySize(settings->values) >= MAX_SETTINGS)
+    if (!starts_with(name, "NCCL_") || json_get(settings->values, name))
         return;
+    if (cJSON_GetArraySize(settings->values) >= MAX_SETTINGS) {
+        if (!settings->overflowed)
+            add_fault(
+                settings, origin ? origin : "the environment", 0,
+                &(struct conf_line){
+                    .problem =
+                        "has more NCCL settings than the 256 that are recorded and compared"});
+        settings->overflowed = true;
+        return;
+    }
     json_add_text(settings->values, name, value);
     json_add_known_text(settings->origins, name, origin);
 }
@@ -42,21 +67,6 @@ struct nccl_settings settings_from_environment(void)
         free(name);
     }
     return settings;
-}
-
-/* `number` is 0 for the file as a whole. */
-static void add_fault(struct nccl_settings *settings, const char *path, int number,
-                      const struct conf_line *line)
-{
-    if (cJSON_GetArraySize(settings->faults) >= MAX_FAULTS)
-        return;
-    cJSON *fault = json_add_object(settings->faults, NULL);
-    json_add_text(fault, "file", path);
-    json_add_integer(fault, "line", number);
-    json_add_known_text(fault, "name", line->name);
-    json_add_known_text(fault, "value", line->value);
-    json_add_text(fault, "problem", line->problem);
-    json_add_flag(fault, "tolerated", line->tolerated);
 }
 
 static void take_line(struct nccl_settings *settings, const char *path, int number,
@@ -152,12 +162,25 @@ void settings_export(const char *prefix)
     cJSON_Delete(settings);
 }
 
+/* The hash keeps apart values that differ only in what is left out. */
+static void append_cut(struct buf *out, const struct buf *whole)
+{
+    unsigned char hash[crypto_generichash_BYTES_MIN];
+    char digits[2 * sizeof hash + 1];
+    crypto_generichash(hash, sizeof hash, (const unsigned char *)whole->data, whole->length, NULL,
+                       0);
+    buf_printf(out, "[%zu bytes left out; hash %s]", whole->length - MAX_VALUE_LENGTH,
+               sodium_bin2hex(digits, sizeof digits, hash, sizeof hash));
+}
+
 static void set_masked(cJSON *object, const char *key, const char *name, const char *value,
                        struct mask *mask)
 {
     struct buf masked = {0}, printable = {0};
     mask_value(mask, name, value, &masked);
     text_append_printable(&printable, buf_text(&masked), MIN_OF(masked.length, MAX_VALUE_LENGTH));
+    if (masked.length > MAX_VALUE_LENGTH)
+        append_cut(&printable, &masked);
     json_set(object, key, cJSON_CreateString(buf_text(&printable)));
     buf_free(&masked);
     buf_free(&printable);

@@ -6,9 +6,10 @@
 #include "proto/util/mask.h"
 
 struct nccl_settings {
-    cJSON *values;  /* an object of strings */
-    cJSON *origins; /* the file of each that came from one */
-    cJSON *faults;  /* an array of the files' lines that do not do what they seem to */
+    cJSON *values;   /* an object of strings */
+    cJSON *origins;  /* the file of each that came from one */
+    cJSON *faults;   /* an array of the files' lines that do not do what they seem to */
+    bool overflowed; /* there were too many to keep, which is among the faults */
 };
 
 /* Call it before a backend is loaded, which sets variables of its own. */

@@ -67,7 +67,7 @@ static int report_mismatches(struct pair_test *test, const struct collective *ca
         test->backend->stream_synchronize(stream, err) < 0)
         return -1;
     if (found.count > 0)
-        probe_report_wrong(test->context, call, &found);
+        probe_report_wrong(test->context, call, &found, NULL);
     return 0;
 }
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 void probe_report_wrong(struct probe_context *context, const struct collective *call,
-                        const struct mismatches *found)
+                        const struct mismatches *found, const char *note)
 {
     cJSON *row = json_object();
     json_add_text(row, "op", collective_op_names[call->op]);
@@ -16,5 +16,6 @@ void probe_report_wrong(struct probe_context *context, const struct collective *
     json_add_number(row, "actual", found->actual);
     json_add_textf(row, "expected_bits", "0x%" PRIx64, found->expected_bits);
     json_add_textf(row, "actual_bits", "0x%" PRIx64, found->actual_bits);
+    json_add_known_text(row, "note", note);
     context->emit(context, "wrong", row);
 }

@@ -47,6 +47,7 @@ struct probe {
     bool on_first_device; /* every rank opens device 0 */
 };
 
-/* Reports wrong data in the "wrong" table, from which the daemon traces its source. */
+/* Reports wrong data in the "wrong" table, from which the daemon traces its source. `note` may be
+ * NULL. */
 void probe_report_wrong(struct probe_context *context, const struct collective *call,
-                        const struct mismatches *found);
+                        const struct mismatches *found, const char *note);

@@ -101,8 +101,10 @@ int verify_output(struct bench_state *bench, const struct bench_call *call, uint
     if (found.count == 0)
         return 0;
     if (bench->wrong_reports < MOST_REPORTS) {
-        bench->wrong_reports++;
-        probe_report_wrong(bench->context, &collective, &found);
+        bool last = ++bench->wrong_reports == MOST_REPORTS;
+        probe_report_wrong(bench->context, &collective, &found,
+                           last ? "any later cases of this rank in this task are only counted"
+                                : NULL);
     }
     return bench->backend->set(bench->found, 0, sizeof found, bench->stream, err);
 }

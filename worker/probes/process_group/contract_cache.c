@@ -46,7 +46,7 @@ static int verify_received(struct contract_test *test, const struct collective *
     if (held_stream_compare(held, call->root, held->round, &found, err) < 0)
         return -1;
     if (found.count)
-        probe_report_wrong(context, call, &found);
+        probe_report_wrong(context, call, &found, NULL);
     return 0;
 }
 

@@ -156,7 +156,7 @@ int held_stream_judge(struct held_stream *held, struct held_stream_faults *fault
     if (stale.count < fresh.count)
         faults->unfenced = true;
     else
-        probe_report_wrong(held->context, &held->call, &fresh);
+        probe_report_wrong(held->context, &held->call, &fresh, NULL);
     return 0;
 }
 
@@ -171,7 +171,7 @@ int held_stream_warm_up(struct held_stream *held, struct group *group, struct er
         held_stream_compare(held, PATTERN_REDUCED, held->round, &found, err) < 0)
         return -1;
     if (found.count)
-        probe_report_wrong(held->context, &held->call, &found);
+        probe_report_wrong(held->context, &held->call, &found, NULL);
     return 0;
 }
 

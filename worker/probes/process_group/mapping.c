@@ -39,7 +39,7 @@ static void report_wrong_sum(struct probe_context *context, const struct collect
     struct mismatches found = {.count = 1, .expected = expected, .actual = actual};
     memcpy(&found.expected_bits, &expected, sizeof expected);
     memcpy(&found.actual_bits, &actual, sizeof actual);
-    probe_report_wrong(context, call, &found);
+    probe_report_wrong(context, call, &found, NULL);
 }
 
 /* Sums rank + 1 over the group, in doubles: floats stop being exact near 5,800 ranks. */

@@ -32,6 +32,7 @@ struct trace_summary {
     int64_t calls[TRACED_CALLS];
     struct trace_span *spans;
     size_t span_count, call_spans;
+    size_t overflow; /* the index of the span that stands for the calls beyond the limit */
 };
 
 static struct trace_span *latest_call_on(struct trace_summary *summary, uint32_t lane)
@@ -42,25 +43,40 @@ static struct trace_span *latest_call_on(struct trace_summary *summary, uint32_t
     return NULL;
 }
 
+static void push_span(struct trace_summary *summary, const struct trace_record *record,
+                      const char *name, bool polls)
+{
+    *ARRAY_PUSH(summary->spans, summary->span_count) = (struct trace_span){
+        .is_kernel = record->is_kernel,
+        .polls = polls,
+        .name = xstrdup(name),
+        .lane = record->lane,
+        .start = record->start,
+        .end = record->start + record->elapsed,
+        .count = 1,
+    };
+}
+
+static void extend_span(struct trace_span *span, const struct trace_record *record)
+{
+    span->end = MAX_OF(span->end, record->start + record->elapsed);
+    span->count++;
+}
+
 static void add_span(struct trace_summary *summary, const struct trace_record *record)
 {
     bool polls = !record->is_kernel && strstr(record->name, "Query");
     struct trace_span *latest = polls ? latest_call_on(summary, record->lane) : NULL;
-    int64_t end = record->start + record->elapsed;
 
-    if (latest && latest->polls) {
-        latest->end = MAX_OF(latest->end, end);
-        latest->count++;
+    if (!record->is_kernel && summary->overflow > 0) {
+        extend_span(&summary->spans[summary->overflow], record);
+    } else if (latest && latest->polls) {
+        extend_span(latest, record);
     } else if (record->is_kernel || summary->call_spans++ < MAX_CALL_SPANS) {
-        *ARRAY_PUSH(summary->spans, summary->span_count) = (struct trace_span){
-            .is_kernel = record->is_kernel,
-            .polls = polls,
-            .name = xstrdup(record->name),
-            .lane = record->lane,
-            .start = record->start,
-            .end = end,
-            .count = 1,
-        };
+        push_span(summary, record, record->name, polls);
+    } else {
+        summary->overflow = summary->span_count;
+        push_span(summary, record, record->name, false);
     }
 }
 
@@ -143,7 +159,9 @@ static void report_timeline(struct probe_context *context, const struct trace_su
 
         json_add_integer(row, "rank", context->world_rank);
         json_add_text(row, "kind", span->is_kernel ? "kernel" : "call");
-        if (span->count > 1)
+        if (summary->overflow > 0 && span == &summary->spans[summary->overflow])
+            json_add_textf(row, "name", "%" PRId64 " more calls, not drawn", span->count);
+        else if (span->count > 1)
             json_add_textf(row, "name", "polling (%" PRId64 " queries)", span->count);
         else
             json_add_text(row, "name", span->name);
