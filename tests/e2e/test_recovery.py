@@ -2,13 +2,15 @@
 
 import os
 import re
+import shutil
 import signal
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import alive, step, wait_until
+from harness import BUILD, alive, step, wait_until
 
 
 def plan(duration):
@@ -159,3 +161,47 @@ def test_a_launcher_s_workers_rejoin_the_new_daemon(cluster):
     pgctl.expect(r"^pgctl: run ")
     os.kill(child(pgctl, "pgstored"), signal.SIGKILL)
     assert pgctl.wait() == 0 and "starting another" in pgctl.stderr
+
+
+def beside_a_daemon_that(cluster, script):
+    """Starts a launch whose private daemon is that Python script."""
+    folder = cluster.folder / "bin"
+    folder.mkdir()
+    (folder / "pgstored").write_text(f"#!{sys.executable}\n{script}")
+    (folder / "pgstored").chmod(0o755)
+    (folder / "pgworker").symlink_to((BUILD / "pgworker").resolve())
+    pgctl = shutil.copy(BUILD / "pgctl", folder)
+    return cluster.spawn(pgctl, "run", "mapping", "--local", *cluster.worker_flags(1))
+
+
+def test_ctrl_c_does_not_wait_for_a_daemon_to_start(cluster):
+    pgctl = beside_a_daemon_that(cluster, "import time; open('began', 'w'); time.sleep(600)")
+    wait_until((cluster.folder / "began").exists)
+    pgctl.signal(signal.SIGINT)
+    assert pgctl.wait(20) == 3 and "interrupted while the private daemon" in pgctl.stderr
+    assert not states(cluster)
+
+
+def test_a_daemon_that_is_stopped_as_pgctl_connects_is_replaced_at_once(cluster):
+    script = f"""import os, signal, socket, sys
+if os.path.exists("stopped"):
+    os.execv({str((BUILD / "pgstored").resolve())!r}, sys.argv)
+open("stopped", "w")
+server = socket.create_server(("127.0.0.1", 0))
+print("listening on 127.0.0.1:%d" % server.getsockname()[1], flush=True)
+os.kill(os.getpid(), signal.SIGSTOP)
+"""
+    pgctl = beside_a_daemon_that(cluster, script)
+    pgctl.expect("stopped by a signal; starting another")
+    assert pgctl.wait() == 0, pgctl.stderr
+
+
+def test_a_flooded_launch_log_keeps_only_its_ends_in_memory(cluster):
+    (cluster.folder / "script").write_text('yes flood | head -c 100000000; exec "$@"')
+    flags = ["--launcher", "sh script", "--backend", "cpu", "--listen", "127.0.0.1"]
+    pgctl = cluster.start_pgctl("run", cluster.plan(plan("1h")), *flags)
+    pgctl.expect(r"^pgctl: run \S+\n")
+    descriptors = Path(f"/proc/{pgctl.pid}/fd").iterdir()
+    log = next(fd for fd in descriptors if "launch.log" in os.readlink(fd))
+    assert log.stat().st_size >= 100_000_000
+    wait_until(lambda: log.stat().st_blocks * 512 < 40 << 20, "the middle to be freed")

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import ROOT, wait_until
+from harness import BUILD, ROOT, wait_until
 from harness.standins import crashing_in
 
 SWEEP = [{"probe": "collective", "min_bytes": "1K", "max_bytes": "2K", "iters": 2, "samples": 2}]
@@ -18,6 +18,7 @@ TRACED = [{"probe": "mapping"}, {"probe": "stream-trace"}]
 NAMES = ["result.json", "rows.jsonl", "manifest.txt", "summary.md", "report.html", "mapping.csv"]
 NAMES += ["wrong.csv", "trace.json", "logs", "logs/launch.log", "logs/rank-0.log"]
 NAMES += ["logs/rank-4711.log"]
+RECORD = ".pgstore-files.json"
 OBSTACLES = {
     "file": lambda path, precious: path.write_text("mine"),
     "link": lambda path, precious: path.symlink_to(precious),
@@ -31,6 +32,10 @@ OBSTACLES = {
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def hidden(folder):
+    return [path.name for path in folder.glob(".*")]
 
 
 def saved_run(folder):
@@ -90,7 +95,7 @@ def test_other_files_are_left_alone_and_no_hard_link_is_written_through(cluster,
     assert outcome.status == 0 and saved_run(out) == outcome.json["run"], outcome
     assert [(out / name).read_text() for name in mine] == ["mine"] * len(mine)
     assert (cluster.folder / "kept.md").read_text() == kept != (out / "summary.md").read_text()
-    assert not (out / "mapping.csv").exists() and not list(out.glob(".*"))
+    assert not (out / "mapping.csv").exists() and hidden(out) == [RECORD]
 
 
 @pytest.mark.parametrize("name", ["summary.md", "mapping.csv", "wrong.csv", "logs/rank-2.log"])
@@ -99,6 +104,63 @@ def test_a_result_does_not_vouch_for_a_file_that_its_run_did_not_write(cluster, 
     before = contents(out)
     outcome = cluster.run("mapping", "--out", out)
     assert outcome.status == 2 and name in outcome.stderr and contents(out) == before, outcome
+
+
+def assert_refused(cluster, folder, name):
+    before = contents(folder)
+    outcome = cluster.run_local("mapping", "--out", folder, ranks=2)
+    assert outcome.status == 2 and name in outcome.stderr and contents(folder) == before, outcome
+
+
+def test_a_file_that_was_changed_is_the_users(cluster):
+    out = cluster.folder / "out"
+    assert cluster.run_local("mapping", "--out", out, ranks=2).status == 0
+    for name, saved in contents(out).items():
+        if name != RECORD:
+            for changed in (saved + b"\n", saved[:-1] + b" "):
+                (out / name).write_bytes(changed)
+                assert_refused(cluster, out, name)
+            (out / name).write_bytes(saved)
+    table = (out / "mapping.csv").read_text().replace("\n", ",mine\n")
+    (out / "mapping.csv").write_text(table)
+    assert cluster.run_local(SWEEP, "--out", out, ranks=2).status == 0
+    assert (out / "mapping.csv").read_text() == table and not (out / "mapping_summary.csv").exists()
+
+
+def test_without_a_record_a_log_must_be_the_runs(cluster):
+    out = cluster.folder / "out"
+    assert cluster.run_local("mapping", "--out", out, ranks=2).status == 0
+    (out / RECORD).unlink()
+    saved = contents(out)
+    rank_log = saved["logs/rank-1.log"] + b"epoch 1\n"
+    for name, mine in (("logs/rank-1.log", rank_log), ("logs/launch.log", b"epoch 1\n")):
+        (out / name).write_bytes(mine)
+        assert_refused(cluster, out, name)
+        (out / name).write_bytes(saved[name])
+    for name in ("logs/rank-1.log", "logs/launch.log"):
+        forwarded = cluster.folder / Path(name).stem
+        (forwarded / "logs").mkdir(parents=True)
+        for copied in ("result.json", name):
+            shutil.copy(out / copied, forwarded / copied)
+        assert_refused(cluster, forwarded, name)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -r new && cp -r out new",
+        "rm -r new && mkdir new && cp -r out/* new",
+        "rm -r new/* && cp -r out/* new",
+        "rm -r new/*",
+        "$0 report new --out new/report.html",
+    ],
+)
+def test_a_copied_or_emptied_folder_can_be_used_again(cluster, command):
+    for name in ("out", "new"):
+        assert cluster.run_local("mapping", "--out", name, ranks=2).status == 0
+    assert cluster.call("sh", "-c", command, BUILD / "pgctl").status == 0
+    outcome = cluster.run_local(SWEEP, "--out", "new", ranks=2)
+    assert outcome.status == 0 and not (cluster.folder / "new/mapping.csv").exists(), outcome
 
 
 def test_a_name_taken_during_the_run_sends_it_elsewhere(cluster, out):
@@ -176,7 +238,7 @@ def test_a_kill_at_any_step_leaves_one_whole_run(cluster, out):
 
         # A run that gets no further than its options still tidies up.
         assert cluster.run("mapping", "--out", folder, "--hosts", "gpu[1-").status == 2
-        assert saved_run(folder) == run and not list(folder.glob(".*"))
+        assert saved_run(folder) == run and hidden(folder) == [RECORD]
         assert run in (folder / "summary.md").read_text() and (folder / "logs/mine").exists()
         assert (folder / "mapping.csv").exists() == (run == earlier)
         assert (folder / "collective.csv").exists() == (run != earlier)
@@ -226,3 +288,27 @@ def test_bench_json_replaces_nothing(cluster, out):
     for name in ("result.json", "dangling"):
         assert cluster.pgctl("bench", "all_reduce", "-b8", "-e8", "-J", out / name).status == 0
     assert before.items() < contents(out).items() and not (out / "nothing").exists()
+
+
+def test_a_report_stays_out_of_another_runs_folder(cluster, out):
+    assert cluster.run("mapping", "--out", "other").status == 0
+    before = contents(out)
+    outcome = cluster.pgctl("report", "other", "--out", out / "report.html")
+    assert outcome.status == 2 and saved_run(out) in outcome.stderr, outcome
+    assert contents(out) == before
+    assert cluster.pgctl("report", "other", "--out", out / "other.html").status == 0
+
+
+def test_bench_json_may_go_in_a_new_out_folder(cluster, out):
+    bench = ["bench", "all_reduce", "-b8", "-e8", "--out", "new"]
+    assert cluster.pgctl(*bench, "-J", "typo/n.json").status == 2
+    assert not (cluster.folder / "new").exists()
+    assert cluster.pgctl(*bench, "-J", "./new/n.json").status == 0
+    assert json.loads((cluster.folder / "new/n.json").read_text())["rank_results"]
+
+
+def test_bench_json_is_whole_or_absent(cluster, out, small_disk):
+    fill(small_disk)
+    outcome = cluster.pgctl("bench", "all_reduce", "-b8", "-e8", "-J", small_disk / "j.json")
+    assert outcome.status == 3 and "No space left" in outcome.stderr, outcome
+    assert os.listdir(small_disk) == ["filler"]

@@ -9,6 +9,7 @@
 #include "tools/pgctl/interrupt.h"
 
 static const int64_t CONNECT_TIMEOUT = SECONDS(10);
+static const int64_t FIRST_CONNECT_SPELL = MILLISECONDS(500);
 static const int64_t REPLY_TIMEOUT = SECONDS(30);
 static const int64_t INTERRUPTED_TIMEOUT = SECONDS(5);
 static const int64_t RETRY_INTERVAL = MILLISECONDS(200);
@@ -101,12 +102,30 @@ static enum link_result await_reply(struct client *client, int64_t hold, cJSON *
     }
 }
 
+/* A private daemon that has been stopped accepts a connection and then says nothing, so it is
+ * looked at between attempts. Each is twice as long, which leaves a busy one time to answer. */
+static enum link_result open_link(struct client *client, struct error *err)
+{
+    int64_t deadline = clock_now() + CONNECT_TIMEOUT;
+    for (int64_t spell = client->supervisor.is_stopped ? FIRST_CONNECT_SPELL : CONNECT_TIMEOUT;;
+         spell *= 2) {
+        int64_t end = MIN_OF(clock_now() + spell, deadline);
+        enum link_result result =
+            link_connect(&client->server, &client->key, end, &client->link, err);
+        if (result != LINK_FAILED || clock_now() < end || end == deadline)
+            return result;
+        if (is_stopped(client)) {
+            error_set(err, "the private daemon was stopped by a signal");
+            return LINK_FAILED;
+        }
+    }
+}
+
 static enum link_result exchange(struct client *client, const cJSON *request, cJSON **reply,
                                  struct error *err)
 {
     if (!client->link) {
-        enum link_result connected = link_connect(
-            &client->server, &client->key, clock_now() + CONNECT_TIMEOUT, &client->link, err);
+        enum link_result connected = open_link(client, err);
         if (connected != LINK_OK)
             return connected;
     }

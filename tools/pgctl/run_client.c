@@ -95,6 +95,8 @@ static int prepare(struct run_client *self, const struct plan *plan, char **argv
         return EXIT_USAGE;
     if (options->out && claim_out(self, plan) < 0)
         return EXIT_USAGE;
+    if (self->view->check && self->view->check(self->view->arg, &self->err) < 0)
+        return EXIT_USAGE;
     return options->baseline ? add_baseline(self) : 0;
 }
 
@@ -180,6 +182,8 @@ static int follow(struct run_client *self)
             cancel(self);
             give_up = clock_now() + CANCEL_TIMEOUT;
         }
+        if (self->launch)
+            launch_trim_log(self->launch);
         cJSON *status = client_status(&self->client, self->run, STATUS_INTERVAL, &self->err);
         if (!status) {
             error_wrap(&self->err, "run %s", self->run);

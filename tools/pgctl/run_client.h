@@ -38,6 +38,8 @@ struct run_client_view {
     void (*progress)(void *arg, const struct result *status);
     /* Prints the run, once it is over, to standard output. NULL prints what `status` would. */
     int (*print)(void *arg, const struct run_source *source, struct error *err);
+    /* May refuse the run before it starts. The --out folder exists by then. */
+    int (*check)(void *arg, struct error *err);
 };
 
 /* Does the whole run, reports its own errors, and returns the exit status. `argv` is the

@@ -68,13 +68,17 @@ static int print_end(void *arg, const struct run_source *source, struct error *e
     return bench_json_write(bench->json_path, &bench->table, source, err);
 }
 
+static int check_json_path(void *arg, struct error *err)
+{
+    const struct bench_view *bench = arg;
+    if (bench->json_path && bench_json_check(bench->json_path, err) < 0)
+        return error_wrap(err, "-J");
+    return 0;
+}
+
 static struct plan *make_plan(const struct bench_view *bench, const char *collective,
                               struct error *err)
 {
-    if (bench->json_path && bench_json_check(bench->json_path, err) < 0) {
-        error_wrap(err, "-J");
-        return NULL;
-    }
     struct plan_overrides overrides = run_client_overrides(&bench->options);
     struct plan *plan = bench_flags_plan(&bench->flags, collective, err);
     return plan ? plan_override(plan, &overrides, err) : NULL;
@@ -92,7 +96,7 @@ static int run(struct bench_view *bench, const char *collective)
     if (!plan)
         return cli_fail_result(EXIT_USAGE, &err, bench->options.json);
     bench_table_init(&bench->table, plan->steps[0].params);
-    const struct run_client_view view = {bench, print_progress, print_end};
+    const struct run_client_view view = {bench, print_progress, print_end, check_json_path};
     int status = run_client_execute(&bench->options, plan, bench->argv, &view);
     plan_destroy(plan);
     return status;

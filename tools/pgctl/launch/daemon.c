@@ -13,6 +13,7 @@
 static const int64_t START_TIMEOUT = SECONDS(30);
 static const int64_t KILL_TIMEOUT = SECONDS(5);
 static const int64_t RESTART_PAUSE = MILLISECONDS(100);
+static const int64_t INTERRUPT_INTERVAL = MILLISECONDS(200);
 static const char ANNOUNCEMENT[] = "listening on ";
 
 enum {
@@ -46,13 +47,21 @@ static int spawn(struct launch *launch, struct error *err)
     return status;
 }
 
-/* The port in the daemon's announcement, or -1. */
-static int read_port(int fd)
+/* A daemon that takes over a run is needed after Ctrl-C too, to cancel and save it. */
+static bool is_unwanted(const struct launch *launch)
 {
+    return interrupted() && launch->restarts == 0;
+}
+
+/* The port in the daemon's announcement, or -1. */
+static int read_port(const struct launch *launch)
+{
+    int fd = launch->daemon_output;
     int64_t deadline = clock_now() + START_TIMEOUT;
     char text[1024] = "";
-    for (size_t length = 0; clock_now() < deadline;) {
-        if (poll(&(struct pollfd){fd, POLLIN}, 1, clock_poll_timeout(deadline)) <= 0)
+    for (size_t length = 0; clock_now() < deadline && !is_unwanted(launch);) {
+        int spell = clock_poll_timeout(clock_now() + INTERRUPT_INTERVAL);
+        if (poll(&(struct pollfd){fd, POLLIN}, 1, spell) <= 0)
             continue;
         ssize_t got = read(fd, text + length, sizeof text - 1 - length);
         if (got <= 0)
@@ -77,10 +86,14 @@ static int start(struct launch *launch, struct error *err)
     if (launch->children.count > 1)
         children_replace(&launch->children, 0);
     launch->first_worker = 1;
-    int port = read_port(launch->daemon_output);
+    int port = read_port(launch);
     if (port >= 0) {
         launch->listen.port = port;
         return 0;
+    }
+    if (is_unwanted(launch)) {
+        children_kill(&launch->children, 0, KILL_TIMEOUT);
+        return error_set(err, "interrupted while the private daemon was starting");
     }
     children_wait(&launch->children, 0, clock_now() + SECONDS(1));
     return launch_blame(launch, "the private daemon", &launch->children.at[0], err);

@@ -91,6 +91,8 @@ struct launch *launch_start(const struct launch_order *order, struct client *cli
     client->failure = EXIT_USAGE;
     if (start(launch, order, client, err) == 0)
         return launch;
+    if (interrupted())
+        client->failure = EXIT_INCONCLUSIVE;
     launch_stop(launch, LAUNCH_NO_RUN);
     return NULL;
 }
@@ -183,6 +185,7 @@ int launch_gather(struct launch *launch, struct client *client, cJSON *request, 
     launch->told_whom_to_expect = json_get(request, "expect") != NULL;
     for (int64_t began = launch->last_join = clock_now(); !interrupted();) {
         children_reap(&launch->children);
+        launch_trim_log(launch);
         cJSON *workers = fetch_workers(client, err);
         if (!workers)
             return -1;

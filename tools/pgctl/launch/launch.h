@@ -53,6 +53,8 @@ struct launch *launch_resume(const char *state, struct mask *mask, struct client
 int launch_gather(struct launch *launch, struct client *client, cJSON *request, struct error *err);
 /* Appends what the processes have printed, masked. */
 void launch_read_log(const struct launch *launch, struct buf *out);
+/* Frees the part of that which will be left out. To be called often while they run. */
+void launch_trim_log(const struct launch *launch);
 
 /* How far the run got. */
 enum launch_outcome {

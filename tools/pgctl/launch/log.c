@@ -1,4 +1,5 @@
 /* What the started processes have printed. Only launch_peek_log gives it unmasked. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,6 +17,21 @@ enum {
     LONGEST_MASKED_REASON = 600,
 };
 
+static size_t log_size(const struct launch *launch)
+{
+    struct stat info;
+    return fstat(launch->log, &info) == 0 ? (size_t)info.st_size : 0;
+}
+
+/* The file is in memory. A hole keeps its size, which tells how much was left out. */
+void launch_trim_log(const struct launch *launch)
+{
+    size_t size = log_size(launch);
+    if (size > LARGEST_READ)
+        fallocate(launch->log, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, LARGEST_READ / 2,
+                  (off_t)(size - LARGEST_READ));
+}
+
 static void read_part(const struct launch *launch, size_t at, size_t length, struct buf *out)
 {
     ssize_t got = pread(launch->log, buf_reserve(out, length), length, (off_t)at);
@@ -25,8 +41,7 @@ static void read_part(const struct launch *launch, size_t at, size_t length, str
 /* Of the two ends only whole lines are kept: part of one could be a value without its name. */
 static void read_ends(const struct launch *launch, size_t limit, struct buf *out)
 {
-    struct stat info;
-    size_t size = fstat(launch->log, &info) == 0 ? (size_t)info.st_size : 0;
+    size_t size = log_size(launch);
     if (size <= limit) {
         read_part(launch, 0, size, out);
         return;

@@ -254,6 +254,8 @@ int bench_json_write(const char *path, const struct bench_table *table,
         bool failed = ferror(file);
         if (fclose(file) != 0 || failed)
             status = error_errno(err, "cannot write %s", name);
+        if (status < 0)
+            unlink(name);
     }
     if (status == 0)
         log_info("wrote %s", name);
