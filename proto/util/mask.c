@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/util/looks.h"
 #include "proto/util/mask_lines.h"
 #include "proto/util/variables.h"
 
@@ -51,6 +52,11 @@ void mask_free(struct mask *mask)
 void mask_add_secret(struct mask *mask, const char *secret)
 {
     secrets_add(&mask->secrets, secret, strlen(secret));
+}
+
+void mask_add_host(struct mask *mask, const char *name)
+{
+    secrets_add_host(&mask->secrets, name, strlen(name));
 }
 
 static void append_hash(const char *key, const char *value, size_t length, struct buf *out)
@@ -114,7 +120,8 @@ static void append_without_secrets(const char *key, const char *text, enum mask_
 void mask_value(struct mask *mask, const char *name, const char *value, struct buf *out)
 {
     size_t length = strlen(value);
-    if (variable_is_harmless(name) || mask_token_length(value, value + length) == length) {
+    if (variable_is_harmless(name) || looks_trivial(value, value + length) ||
+        mask_token_length(value, value + length) == length) {
         append_without_secrets(mask->key, value, MASK_SHELL, out);
         return;
     }

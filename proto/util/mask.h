@@ -23,6 +23,8 @@ struct mask {
 void mask_init(struct mask *mask, const char *key);
 void mask_free(struct mask *mask);
 void mask_add_secret(struct mask *mask, const char *secret);
+/* One of the run's hosts, whose name is not struck even if some variable holds it. */
+void mask_add_host(struct mask *mask, const char *name);
 
 /* Appends a variable's value as it may be recorded. That depends on the key, and on no secret. */
 void mask_value(struct mask *mask, const char *name, const char *value, struct buf *out);

@@ -4,6 +4,7 @@
  *
  *     another NAME=, or a trace            ends the value, and all in between was part of it
  *     a message, "program: text"           ends the value, and nothing in between was
+ *     several plain words                  is no part of it, unless it is a credential
  *     indented, or one long word           is part of it
  *     anything else                        is in doubt until one of the first two comes */
 #include "proto/util/mask_lines.h"
@@ -11,11 +12,14 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "proto/util/looks.h"
+
 enum {
     MOST_LABELS = 3,
     MOST_UNFINISHED = 1 << 16,
     MOST_LINES = 200, /* of one value */
     LONG_WORD = 8,
+    SEVERAL_WORDS = 3,
 };
 
 struct text_range {
@@ -120,6 +124,8 @@ static bool continue_value(struct marks *marks, struct unfinished_value *unfinis
             marks_hide(marks, unfinished->doubts[i].start, unfinished->doubts[i].end, false);
         return false;
     }
+    if (!value->credential && looks_like_prose(at, end, SEVERAL_WORDS))
+        return !is_message(at, end) || isblank((unsigned char)*at);
     bool one_word = end - at >= LONG_WORD && !memchr(at, ' ', (size_t)(end - at));
     if (at < end && (isblank((unsigned char)*at) || one_word))
         marks_hide(marks, at, end, value->credential);

@@ -1,26 +1,28 @@
 /* One pass from left to right. What follows a name decides: NAME=VALUE, an option and its value,
- * a header, or NCCL's report of a variable. The value of a harmless name is scanned in its turn,
- * which finds the token in --export=ALL,TOKEN=x. A hidden value is skipped, and every look ahead
- * ends where the next one could start, so the time is linear. */
+ * a credential's label, or NCCL's report of a variable. The value of a harmless name is scanned in
+ * its turn, which finds the token in --export=ALL,TOKEN=x. A hidden value is skipped, and every
+ * look ahead ends where the next one could start, so the time is linear. */
 #include "proto/util/mask_words.h"
 
 #include <ctype.h>
 #include <strings.h>
 
+#include "proto/util/looks.h"
 #include "proto/util/variables.h"
 
 enum {
     NAME_SIZE = 128,
     HASH_DIGITS = 8,
     LONGEST_NUMBER = 20,
+    LOOK_AHEAD = 200,
 };
 
 struct line_scan {
     struct marks *marks;
     const struct mask_line *line;
     const char *end;
-    char quote;      /* that the current word opened */
-    bool in_sshpass; /* whose -p takes a password */
+    char quote;   /* that the current word opened */
+    bool logs_in; /* after sshpass or login, whose -p takes a password */
     struct open_value open;
 };
 
@@ -51,6 +53,18 @@ static const char *skip(const char *at, const char *end, const char *set)
     return at;
 }
 
+static bool has_suffix(const struct scanned_name *name, const char *suffix)
+{
+    size_t length = strlen(suffix);
+    return (size_t)(name->end - name->start) >= length &&
+           has_prefix(name->end - length, name->end, suffix);
+}
+
+static bool is_capitals(const char *name)
+{
+    return !strpbrk(name, "abcdefghijklmnopqrstuvwxyz");
+}
+
 static void read_name(struct scanned_name *name, const char *at, const char *end)
 {
     for (name->start = name->end = at; name->end < end && mask_is_name_character(*name->end);)
@@ -77,7 +91,7 @@ size_t mask_token_length(const char *at, const char *end)
 
 void marks_hide(struct marks *marks, const char *start, const char *end, bool credential)
 {
-    if (start >= end || mask_token_length(start, end))
+    if (start >= end || looks_trivial(start, end) || mask_token_length(start, end))
         return;
     memset(marks->hidden + (start - marks->text), true, (size_t)(end - start));
     secrets_learn(marks->secrets, start, (size_t)(end - start), credential);
@@ -192,12 +206,12 @@ static bool may_show(const struct line_scan *scan, const struct scanned_name *na
                      const char *word, const char *value)
 {
     enum mask_source source = scan->line->source;
-    bool capitals = !strpbrk(word, "abcdefghijklmnopqrstuvwxyz");
+    bool capitals = is_capitals(word);
     if (variable_is_harmless(word))
         return true;
     if (is_whole_line(scan, name))
         return false;
-    if (variable_is_known_field(word))
+    if (variable_is_known_field(word) || (source == MASK_OUTPUT && variable_is_log_field(word)))
         return true;
     if (variable_names_credential(word))
         return false;
@@ -211,12 +225,24 @@ static bool may_show(const struct line_scan *scan, const struct scanned_name *na
     return is_field && is_number(value, scan->end);
 }
 
+/* A launcher's hosts are known only from what they print. */
+static void note_host(struct line_scan *scan, const struct scanned_name *name)
+{
+    if (!has_suffix(name, "HOST") && !has_suffix(name, "HOSTNAME") && !has_suffix(name, "NODENAME"))
+        return;
+    struct scanned_name host;
+    read_name(&host, name->end + 1, scan->end);
+    if (!variable_names_credential(name->text))
+        secrets_add_host(scan->marks->secrets, host.text, strlen(host.text));
+}
+
 static const char *scan_assignment(struct line_scan *scan, const struct scanned_name *name)
 {
     const char *value = name->end + 1, *dot = strrchr(name->text, '.');
     const char *word = dot && scan->line->source == MASK_OWN ? dot + 1 : name->text;
     if (word[0] == '-' && word[1] && word[1] != '-' && word[2]) /* as in -oBatchMode=yes */
         word += variable_is_harmless(word + 2) || variable_is_known_field(word + 2) ? 2 : 0;
+    note_host(scan, name);
     if (mask_token_length(value, scan->end) || may_show(scan, name, word, value))
         return value;
 
@@ -232,7 +258,7 @@ static const char *scan_assignment(struct line_scan *scan, const struct scanned_
     return listed && after < scan->end ? hide_to_end(scan, value, credential) : after;
 }
 
-/* Hydra's -genv NAME VALUE. */
+/* Hydra's -genv NAME VALUE, and csh's setenv. */
 static const char *scan_name_and_value(struct line_scan *scan, const char *at)
 {
     struct scanned_name name;
@@ -243,13 +269,37 @@ static const char *scan_name_and_value(struct line_scan *scan, const char *at)
     return hide_word(scan, value, variable_names_credential(name.text), false);
 }
 
+/* curl's -u user:password. Two numbers are a container's user and group. */
+static const char *scan_user(struct line_scan *scan, const char *at)
+{
+    const char *user = skip(at, scan->end, " \t="), *colon = skip(user, scan->end, "'\"");
+    char quote = (char)(colon > user ? *user : 0);
+    const char *limit = colon + MIN_OF(scan->end - colon, LOOK_AHEAD);
+    while (colon < limit && !is_blank(*colon) && !is_one_of(*colon, ":="))
+        colon++;
+    if (!has_prefix(colon, limit, ":") ||
+        (is_number(user, colon) && is_number(colon + 1, scan->end)))
+        return NULL;
+    return quote ? hide_quoted(scan, colon + 1, quote, true)
+                 : hide_word(scan, colon + 1, true, false);
+}
+
+/* NULL unless it is an option that logs in. */
+static const char *scan_login_option(struct line_scan *scan, const struct scanned_name *name)
+{
+    const char *next = skip(name->end, scan->end, " \t");
+    if (scan->logs_in && starts_with(name->text, "-p")) {
+        scan->logs_in = false;
+        return hide_word(scan, name->text[2] ? name->start + 2 : next, true, false);
+    }
+    if (starts_with(name->text, "-u"))
+        return scan_user(scan, name->start + 2);
+    return has_suffix(name, "-user") ? scan_user(scan, name->end) : NULL;
+}
+
 static const char *scan_option(struct line_scan *scan, const struct scanned_name *name)
 {
     const char *next = skip(name->end, scan->end, " \t");
-    if (scan->in_sshpass && starts_with(name->text, "-p")) {
-        scan->in_sshpass = false;
-        return hide_word(scan, name->text[2] ? name->start + 2 : next, true, false);
-    }
     if (next == name->end || next == scan->end || *next == '-')
         return name->end;
     if (streq(name->text, "-genv") || streq(name->text, "-env"))
@@ -257,32 +307,95 @@ static const char *scan_option(struct line_scan *scan, const struct scanned_name
     return variable_names_credential(name->text) ? hide_word(scan, next, true, false) : name->end;
 }
 
-/* Fewer names than suggest a credential: before a colon, prose has "key", and hosts their names. */
-static bool is_credential_label(const char *name)
+static bool is_command(const struct line_scan *scan)
 {
-    static const char *const endings[] = {
-        "password", "passwd",  "passphrase", "secret", "token",       "authorization",
-        "cookie",   "api-key", "api_key",    "apikey", "private_key", "access_key",
-    };
-    size_t length = strlen(name);
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (length >= strlen(endings[i]) &&
-            strcasecmp(name + length - strlen(endings[i]), endings[i]) == 0)
-            return true;
-    return false;
+    return scan->line->source == MASK_SHELL || scan->line->traced;
 }
 
-/* `Authorization: Basic X`, `"token": "X"` or `password = X`. */
-static const char *scan_label(struct line_scan *scan, const struct scanned_name *name)
+/* To the end of the line, or of the quotes that the label stands in. */
+static const char *hide_rest(struct line_scan *scan, const char *at, bool credential)
+{
+    const char *close = scan->quote ? memchr(at, scan->quote, (size_t)(scan->end - at)) : NULL;
+    const char *end = close ? close : scan->end;
+    marks_hide(scan->marks, at, end, credential);
+    return end;
+}
+
+/* What follows a label may be a value or, as in "token: Permission denied", the rest of a sentence.
+ * So a plain word is never learned as a credential, and is left if prose follows. */
+static const char *hide_labelled(struct line_scan *scan, const char *value, bool credential,
+                                 bool has_several_words)
+{
+    const char *limit = value + MIN_OF(scan->end - value, LOOK_AHEAD);
+    const char *word = skip(value, limit, "\\'\"");
+    size_t plain = looks_plain_length(word, limit);
+    if (word == value && plain && has_prefix(word + plain, limit, " ") && !is_command(scan)) {
+        if (looks_like_prose(value, limit, 2) || scan->line->source == MASK_OWN)
+            return value;
+        has_several_words = true;
+    }
+    return has_several_words && word == value ? hide_rest(scan, value, credential && !plain)
+                                              : hide_word(scan, value, credential && !plain, false);
+}
+
+/* `Authorization: Basic X`, `"token": "X"` or `MY_KEY = X`, from after the sign. */
+static const char *scan_after_sign(struct line_scan *scan, const struct scanned_name *name,
+                                   const char *at)
 {
     static const char *const schemes[] = {"Bearer ", "Basic ", "Token "};
-    const char *sign = skip(skip(name->end, scan->end, "'\""), scan->end, " ");
-    if (sign == scan->end || !is_one_of(*sign, ":=") || !is_credential_label(name->text))
-        return name->end;
-    const char *value = skip(sign + 1, scan->end, " \t");
+    const char *value = skip(at + has_prefix(at, scan->end, ">"), scan->end, " \t");
     for (size_t i = 0; i < COUNT_OF(schemes); i++)
-        value += has_prefix(value, scan->end, schemes[i]) ? strlen(schemes[i]) : 0;
-    return hide_word(scan, value, true, false);
+        if (has_prefix(value, scan->end, schemes[i]))
+            return hide_labelled(scan, value + strlen(schemes[i]), true, false);
+    return hide_labelled(scan, value, true,
+                         has_suffix(name, "authorization") || has_suffix(name, "cookie"));
+}
+
+/* `--env HF_TOKEN X` or `('HF_TOKEN', 'X')`, from after the name and its quote. X may as well be
+ * the next argument, so it is learned only by its look. After a mere word it is hidden only so. */
+static const char *scan_after_gap(struct line_scan *scan, const struct scanned_name *name,
+                                  const char *at)
+{
+    const char *value = skip(at, scan->end, at > name->end ? ", \t" : " \t");
+    struct scanned_name next;
+    read_name(&next, skip(value, scan->end, "\\'\""), scan->end);
+    if (value == at || starts_with(next.text, "-") || starts_with(next.text, "value") ||
+        (has_prefix(next.end, scan->end, "=") && variable_is_harmless(next.text)))
+        return name->end;
+    bool is_variable = strchr(name->text, '_') || (is_capitals(name->text) && is_command(scan));
+    if (is_variable || (looks_generated(next.start, next.end) && !is_number(next.start, next.end)))
+        return hide_labelled(scan, value, false, false);
+    return name->end;
+}
+
+/* A host may be called "turkey-01", and pgstore's own messages name the file of its key. */
+static bool is_host_or_file(const struct line_scan *scan, const struct scanned_name *name)
+{
+    bool numbered = isdigit((unsigned char)name->end[-1]) && strchr(name->text, '-') &&
+                    !strchr(name->text, '_');
+    bool in_path = name->start > scan->line->start && name->start[-1] == '/';
+    return numbered || (in_path && scan->line->source == MASK_OWN) ||
+           secrets_is_host(scan->marks->secrets, name->text, strlen(name->text));
+}
+
+/* Kubernetes gives a variable's name and its "value" as two fields, in JSON or YAML. */
+static bool is_value_field(const struct line_scan *scan, const struct scanned_name *name)
+{
+    bool indented =
+        name->start - scan->line->start >= 2 && has_prefix(name->start - 2, name->end, "  ");
+    return streq(name->text, "value") && (scan->quote || indented);
+}
+
+static const char *scan_label(struct line_scan *scan, const struct scanned_name *name)
+{
+    const char *after = skip(name->end, scan->end, "\\'\"");
+    const char *sign = skip(after, scan->end, " \t");
+    bool has_sign = sign < scan->end && is_one_of(*sign, ":=");
+    if (has_sign && is_value_field(scan, name))
+        return hide_word(scan, skip(sign + 1, scan->end, " \t"), false, false);
+    if (!variable_names_credential(name->text) || is_host_or_file(scan, name))
+        return name->end;
+    return has_sign ? scan_after_sign(scan, name, sign + 1) : scan_after_gap(scan, name, after);
 }
 
 static const char *scan_name(struct line_scan *scan, const char *at)
@@ -290,7 +403,10 @@ static const char *scan_name(struct line_scan *scan, const char *at)
     static const char nccl_report[] = " set by environment to ";
     struct scanned_name name;
     read_name(&name, at, scan->end);
-    if (has_prefix(name.end, scan->end, "=") && !(scan->in_sshpass && starts_with(name.text, "-p")))
+    const char *after_login = *at == '-' ? scan_login_option(scan, &name) : NULL;
+    if (after_login)
+        return after_login;
+    if (has_prefix(name.end, scan->end, "="))
         return scan_assignment(scan, &name);
     if (*at == '-')
         return scan_option(scan, &name);
@@ -300,8 +416,10 @@ static const char *scan_name(struct line_scan *scan, const char *at)
         return scan->end;
     }
     if (streq(name.text, "Bearer") && has_prefix(name.end, scan->end, " "))
-        return hide_word(scan, name.end + 1, true, false);
-    scan->in_sshpass |= streq(name.text, "sshpass");
+        return hide_labelled(scan, name.end + 1, true, false);
+    if (streq(name.text, "setenv") && has_prefix(name.end, scan->end, " "))
+        return scan_name_and_value(scan, name.end + 1);
+    scan->logs_in |= streq(name.text, "sshpass") || streq(name.text, "login");
     return scan_label(scan, &name);
 }
 

@@ -8,6 +8,7 @@ proto_sources += files(
   'json_parse.c',
   'log.c',
   'map.c',
+  'looks.c',
   'mask.c',
   'mask_lines.c',
   'mask_words.c',

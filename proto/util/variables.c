@@ -119,6 +119,8 @@ static const char *const other_variables[] = {
     "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "HOME",
     "PWD", "OLDPWD", "TMPDIR", "SHELL", "SHLVL", "USER", "LOGNAME", "HOSTNAME", "LANG", "LC_ALL",
     "TERM", "TZ", "_", "PGSTORE_SERVER", "PGSTORE_POOL",
+    /* Errors, which programs print in the form of a variable */
+    "errno", "CUDA_ERROR",
     NULL,
 };
 
@@ -136,7 +138,13 @@ static const char *const fields[] = {
     "device", "memlock", "nofile", "stack",
     /* Fields of NCCL's messages that are not numbers */
     "name", "status", "opcode", "operation", "provider", "pciPath", "reliable_db", "events",
-    "set_ece", "query_ece",
+    "set_ece", "query_ece", "req_type",
+    NULL,
+};
+
+static const char *const log_fields[] = {
+    "time", "ts", "timestamp", "level", "lvl", "severity", "msg", "message", "error", "err",
+    "reason", "caller", "func", "file", "logger", "component", "module", "signal",
     NULL,
 };
 /* clang-format on */
@@ -158,6 +166,11 @@ bool variable_is_known_field(const char *name)
         if ((capitals ? strcmp : strcasecmp)(*field, name) == 0)
             return true;
     return false;
+}
+
+bool variable_is_log_field(const char *name)
+{
+    return name_index(log_fields, name) >= 0;
 }
 
 static bool contains_any(const char *text, const char *const *parts)

@@ -162,6 +162,27 @@ def test_hosts_are_compared_by_hashes_that_last_one_run(cluster):
     assert_nowhere(cluster)
 
 
+def test_an_unknown_switch_that_is_off_equals_one_that_is_unset(cluster):
+    cluster.start_daemon()
+    for name, env in (("node1", {}), ("node2", {"NCCL_SHARP_DISABLE": "0"}), ("node3", {})):
+        cluster.start_worker(name, env=env)
+    cluster.wait_for_workers(3)
+    assert not findings(cluster.run("preflight").json)
+
+
+def test_what_one_host_prints_leaves_the_diagnosis_of_another(cluster):
+    host = "x3005c0s13b0n0"
+    refusal = f"root@{host}: Permission denied (publickey)."
+    (cluster.folder / "script").write_text(f"""
+while [ $# -gt 2 ]; do shift; done
+[ $1 = a ] || {{ echo '{refusal}' >&2; exit 255; }}
+echo 'cat: /h/token: Permission denied'; echo PEER={host}; exec sh -c "$2"
+""")
+    flags = ["--ssh", "sh script", "--backend", "cpu", "--listen", "127.0.0.1"]
+    (found,) = findings(cluster.run("mapping", "--hosts", f"a,{host}", *flags).json)
+    assert found["cause"] == "login" and refusal in found["evidence"]
+
+
 def stored_request(cluster):
     with closing(sqlite3.connect(cluster.state / "pgstore.db")) as database:
         (request,) = database.execute("SELECT request FROM runs").fetchone() or [None]

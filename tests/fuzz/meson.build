@@ -4,6 +4,7 @@ fuzzers = {
   'control': [daemon, meson.current_source_dir() / 'conversations'],
   'hostfile': [proto, meson.current_source_dir() / 'hostfiles'],
   'hostlist': [proto, []],
+  'mask': [proto, []],
   'records': [proto, []],
   'plan': [proto, meson.project_source_root() / 'configs/plans'],
 }

@@ -40,7 +40,7 @@ static void values_in_output_are_hidden(void **unused)
 {
     static const char *const cases[][2] = {
         {"HF_TOKEN=a b=c d", "HF_TOKEN=#"},
-        {"ANYTHING=1", "ANYTHING=#"},
+        {"ANYTHING=12", "ANYTHING=#"},
         {"pin=1234\r\n", "pin=#\r\n"},
         {"name=x", "name=#"},
         {"https_proxy=http://u:p@h", "https_proxy=#"},
@@ -65,6 +65,23 @@ static void values_in_output_are_hidden(void **unused)
         {"authorization: basic eDp5", "authorization: basic #"},
         {"{\"token\": \"x y\", \"n\": 1}", "{\"token\": \"#\", \"n\": 1}"},
         {"aws_secret_access_key = x", "aws_secret_access_key = #"},
+        {"environ({'SECRET_KEY': 'x', 'SSHPASS': 'y', 'SLURM_JWT': 'z', 'HOME': '/h'})",
+         "environ({'SECRET_KEY': '#', 'SSHPASS': '#', 'SLURM_JWT': '#', 'HOME': '/h'})"},
+        {"[('DB_PASS', 'x'), ('HOME', '/h')]", "[('DB_PASS', '#'), ('HOME', '/h')]"},
+        {"  AZURE_STORAGE_KEY: x", "  AZURE_STORAGE_KEY: #"},
+        {"MY_KEY = x", "MY_KEY = #"},
+        {"MY_KEY\tx", "MY_KEY\t#"},
+        {"setenv NGC_API_KEY x", "setenv NGC_API_KEY #"},
+        {"HF_TOKEN is hf_Zq81xLp0", "HF_TOKEN #"},
+        {"- name: A\n  value: x", "- name: A\n  value: #"},
+        {"machine h login u password Zq81xLp0", "machine h login u password #"},
+        {"password: two Zq81xLp0", "password: #"},
+        {"{password: hunter, user: me}", "{password: #, user: me}"},
+        {"+ curl -u admin:x https://h/a", "+ curl -u admin:# https://h/a"},
+        {"+ docker login -u me -p x nvcr.io", "+ docker login -u me -p # nvcr.io"},
+        {"Authorization: AWS4 x, y", "Authorization: #"},
+        {"+ curl -H 'Cookie: a=b; c=d' h", "+ curl -H 'Cookie: #' h"},
+        {"level=error msg=\"bad A=x here\" b=y", "level=error msg=\"bad A=# here\" b=#"},
         {"PATH=/bin TOKEN=x", "PATH=/bin TOKEN=#"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -79,6 +96,10 @@ static void a_value_may_have_several_lines(void **unused)
         {"A=x\nno GPU here\nsrun: error: h\nB=y\n", "A=#\nno GPU here\nsrun: error: h\nB=#\n"},
         {"a: A=x\nb: no GPU\na: y z\na: B=x\n", "a: A=#\nb: no GPU\na: #\na: B=#\n"},
         {"declare -x A=\"x\ny: z\nB=w\"\nso far\n", "declare -x A=\"#\n#\n#\"\nso far\n"},
+        {"MODE=batch\nUnable to allocate on gpu-1\nEXIT=1\n",
+         "MODE=#\nUnable to allocate on gpu-1\nEXIT=1\n"},
+        {"SECRET=x\nmy own three words\nB=y\n", "SECRET=#\n#\nB=#\n"},
+        {"A=x\nand then use Zq81xLp0\nB=y\n", "A=#\n#\nB=#\n"},
         {"-----BEGIN EC PRIVATE KEY-----\nAbCdEfGh\n", "-----BEGIN EC PRIVATE KEY-----\n#\n"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -97,6 +118,14 @@ static void diagnostics_survive(void **unused)
         "NCCL_IB_HCA==mlx5_0:1,mlx5_1:1",
         "LD_LIBRARY_PATH=/opt/a:/opt/b",
         "keystone1: root@keystone1: Permission denied (publickey,password).",
+        "cat: /h/token: Permission denied\nroot@c: Permission denied (publickey).",
+        "Couldn't create the token: Connection refused",
+        "cat: /h/key: Input/output error",
+        "Bearer token missing, and HF_TOKEN is not set",
+        "turkey-01: root@turkey-01: Host key verification failed.",
+        "time=\"2026-01-01T00:00:00Z\" level=error msg=\"nvidia-container-cli: driver not loaded\"",
+        "errno=ENOENT",
+        "Error: CUDA_ERROR=802 with req_type=Send",
         "gpu01: ssh ended with status 255",
         "pulling docker://nvcr.io/a/b:1@sha256:0a from http://h:80/c@d",
     };
@@ -110,18 +139,29 @@ static void a_hidden_value_is_struck_where_it_stands_bare(void **unused)
     assert_output("use A=Zq81xLp0 now\nsent xZq81xLp0x", "use A=# now\nsent x#x");
     assert_output("use A=0123456789abcdef now\ncut 0123456789a\n", "use A=# now\ncut #\n");
     assert_output("use A=1 B=disabled C=/usr/local\n1 disabled /usr/local",
-                  "use A=# B=# C=#\n1 disabled /usr/local");
+                  "use A=1 B=# C=#\n1 disabled /usr/local");
 
     struct mask mask;
     struct buf out = {0};
-    const char *text = "hunter2 and gpu-node-01; the second line";
+    const char *text = "hunter2 and gpu-node-01; then: 2 + 2";
     setenv("SOME_PASSWORD", "hunter2", true);
     setenv("SOME_HOST", "gpu-node-01", true);
-    setenv("SOME_TEXT", "first\nthe second line", true);
+    setenv("SOME_TEXT", "first\nthen: 2 + 2", true);
     mask_init(&mask, NULL);
     mask_output(&mask, text, strlen(text), &out);
     assert_reads(&out, "# and gpu-node-01; #");
     mask_free(&mask);
+}
+
+static void ordinary_words_and_hosts_are_not(void **unused)
+{
+    assert_output("token: Permission\nc: Permission denied", "token: #\nc: Permission denied");
+    assert_output("use A=gpu-node-1 B=gpu-node\nto gpu-node-12, gpu-node-1",
+                  "use A=# B=#\nto gpu-node-12, gpu-node-1");
+    assert_output("use A=me@gpu-node-1\nas me@gpu-node-12 or me@gpu-node-1",
+                  "use A=#\nas me@gpu-node-12 or #");
+    assert_output("PBS_O_HOST=x3005c0s13b0n0\nssh: x3005c0s13b0n0 is down",
+                  "PBS_O_HOST=#\nssh: x3005c0s13b0n0 is down");
 }
 
 static void assert_argument(char *option, const char *value, const char *expected)
@@ -139,7 +179,7 @@ static void assert_argument(char *option, const char *value, const char *expecte
 static void values_in_commands_are_hidden(void **unused)
 {
     static const char *const cases[][2] = {
-        {"env A='x y' B=\"z\" c=1 D=x\\ y srun", "env A='#' B=\"#\" c=# D=# srun"},
+        {"env A='x y' B=\"z\" c=12 D=x\\ y srun", "env A='#' B=\"#\" c=# D=# srun"},
         {"srun --export=ALL,T=x,y,NCCL_DEBUG=INFO -N2",
          "srun --export=ALL,T=#,NCCL_DEBUG=INFO -N2"},
         {"srun --export='ALL,T=x y' -N2", "srun --export='ALL,T=#' -N2"},
@@ -151,6 +191,11 @@ static void values_in_commands_are_hidden(void **unused)
         {"sshpass -p 'x y' ssh -p 22", "sshpass -p '#' ssh -p 22"},
         {"/bin/sshpass -px=y ssh", "/bin/sshpass -p# ssh"},
         {"run --password x --token=y --api-key 'z z'", "run --password # --token=# --api-key '#'"},
+        {"wrap --setenv HF_TOKEN x --env SSHPASS y go on",
+         "wrap --setenv HF_TOKEN # --env SSHPASS # go on"},
+        {"wrap -u a:x -ub:y --user='c:z z' go", "wrap -u a:# -ub:# --user='c:#' go"},
+        {"k --overrides={\"env\":[{\"name\":\"HF_TOKEN\",\"value\":\"x\"}]} go",
+         "k --overrides={\"env\":[{\"name\":\"HF_TOKEN\",\"value\":\"#\"}]} go"},
         {"ssh -o SetEnv=T=x", "ssh -o SetEnv=T=#"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -169,6 +214,7 @@ static void ordinary_options_stay(void **unused)
         {"--launcher", "srun --ntasks-per-node=8 --gres=gpu:8 --export=ALL,NCCL_DEBUG=INFO"},
         {"--launcher", "mpirun --map-by ppr:8:node:PE=4 -x PATH -np=4"},
         {"--launcher", "docker run --mount type=bind,src=/a,dst=/b --ulimit memlock=-1 i"},
+        {"--launcher", "docker run -u 1000:1000 -e HF_TOKEN --rm i"},
         {"--ssh", "ssh -o BatchMode=yes -opasswordauthentication=no -p 22"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -207,6 +253,8 @@ static void only_harmless_variables_show_their_values(void **unused)
         {"NCCL_IB_PKEY", "3", "3"},
         {"NCCL_IB_HCA", "=mlx5_0:1", "=mlx5_0:1"},
         {"NCCL_ALGO", "allreduce:tree;ring", "allreduce:tree;ring"},
+        {"NCCL_SHARP_DISABLE", "0", "0"},
+        {"NCCL_SHARP_DISABLE", "10", "#"},
         {"NCCL_ALGO_2", "Ring", "#"},
         {"NCCL_HOOK", "https://h/x", "#"},
         {"NCCL_TOPO_FILE", "https://u:p@h/x", "https://#@h/x"},
@@ -230,9 +278,10 @@ static void a_message_hides_what_it_quotes(void **unused)
 /* Were any of these quadratic, it would take hours. */
 static void repetitive_input_is_no_trouble(void **unused)
 {
-    static const char *const units[] = {
-        "a", "a=",    "PATH=", "://",    "://1:", ":", "a:",  "'", " ",  "a=1 ",
-        "@", "A=x\n", ",A=x,", "A=\"\n", "-p ",   "<", "a\"", "+", "a: "};
+    static const char *const units[] = {"a",     "a=",          "PATH=", "://",    "://1:", ":",
+                                        "a:",    "'",           " ",     "a=1 ",   "@",     "A=x\n",
+                                        ",A=x,", "A=\"\n",      "-p ",   "<",      "a\"",   "+",
+                                        "a: ",   "token: a b ", "-u,",   "A_KEY ", "HOST="};
     for (size_t i = 0; i < COUNT_OF(units); i++) {
         struct mask mask = {.key = KEY};
         struct buf text = {0}, out = {0};
@@ -254,6 +303,7 @@ int main(void)
         cmocka_unit_test(a_value_may_have_several_lines),
         cmocka_unit_test(diagnostics_survive),
         cmocka_unit_test(a_hidden_value_is_struck_where_it_stands_bare),
+        cmocka_unit_test(ordinary_words_and_hosts_are_not),
         cmocka_unit_test(values_in_commands_are_hidden),
         cmocka_unit_test(ordinary_options_stay),
         cmocka_unit_test(a_value_has_one_hash_in_a_run_and_another_in_the_next),

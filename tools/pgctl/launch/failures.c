@@ -21,6 +21,7 @@ void launch_note_failure(struct launch *launch, const char *host, int status, co
     if (status >= 0 && status <= 255)
         json_add_integer(failure, "status", status);
     map_put_text(&launch->failures, host, failure);
+    mask_add_host(launch->mask, host);
     buf_free(&text);
 }
 

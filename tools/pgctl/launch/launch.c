@@ -59,6 +59,8 @@ static int start(struct launch *launch, const struct launch_order *order, struct
     if ((shared ? launch_use_shared_daemon : use_private_daemon)(launch, order, client, err) < 0)
         return -1;
     mask_add_secret(launch->mask, launch->key);
+    for (size_t i = 0; i < launch->hosts.count; i++)
+        mask_add_host(launch->mask, launch->hosts.at[i].name);
     client->failure = EXIT_INCONCLUSIVE;
     return launch->method->start(launch, err);
 }
