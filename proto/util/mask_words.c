@@ -393,6 +393,8 @@ static const char *scan_label(struct line_scan *scan, const struct scanned_name 
     bool has_sign = sign < scan->end && is_one_of(*sign, ":=");
     if (has_sign && is_value_field(scan, name))
         return hide_word(scan, skip(sign + 1, scan->end, " \t"), false, false);
+    if (!has_sign && streq(name->text, "login"))
+        return scan_after_gap(scan, name, after);
     if (!variable_names_credential(name->text) || is_host_or_file(scan, name))
         return name->end;
     return has_sign ? scan_after_sign(scan, name, sign + 1) : scan_after_gap(scan, name, after);

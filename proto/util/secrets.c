@@ -73,11 +73,11 @@ static bool consists_of(const char *text, size_t length, int (*is_kind)(int), co
     return length == 0;
 }
 
-/* Such as a word, a host, an address, a list of those, or a sentence. */
+/* Such as a word, a host, an address, a list of those, or words alone. */
 static bool is_ordinary(const char *text, size_t length)
 {
     return consists_of(text, length, isalnum, "_-.,:[]") ||
-           looks_like_prose(text, text + length, 2);
+           consists_of(text, length, isalpha, " .,:");
 }
 
 static void learn_part(struct secrets *secrets, const char *text, size_t length, bool credential)

@@ -75,6 +75,7 @@ static void values_in_output_are_hidden(void **unused)
         {"HF_TOKEN is hf_Zq81xLp0", "HF_TOKEN #"},
         {"- name: A\n  value: x", "- name: A\n  value: #"},
         {"machine h login u password Zq81xLp0", "machine h login u password #"},
+        {"+ wandb login Zq81xLp0", "+ wandb login #"},
         {"password: two Zq81xLp0", "password: #"},
         {"{password: hunter, user: me}", "{password: #, user: me}"},
         {"+ curl -u admin:x https://h/a", "+ curl -u admin:# https://h/a"},
