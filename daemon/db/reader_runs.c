@@ -11,6 +11,7 @@
 #include "proto/plan/hostlist.h"
 
 enum {
+    PAGE_BYTES = 2 << 20,
     MOST_HOSTS = 4096,
     MOST_VISITS_SEEN = 100000,
     MOST_NAMES_SEARCHED = 32768, /* for a near miss */
@@ -32,34 +33,49 @@ struct host_visits {
     size_t count;
 };
 
-static void add_summary(cJSON *runs, const char *text, const struct strings *hosts, const char *gpu)
+struct run_page {
+    cJSON *reply;
+    size_t bytes;
+};
+
+/* False if the page is full, and the next one is to start with this run. */
+static bool add_summary(struct run_page *page, int64_t run, const char *text,
+                        const struct strings *hosts, const char *gpu)
 {
+    if (page->bytes >= PAGE_BYTES) {
+        json_add_integer(page->reply, "next", run + 1);
+        return false;
+    }
     struct error ignored;
-    cJSON *summary = json_parse(text, strlen(text), &ignored);
+    size_t length = strlen(text);
+    page->bytes += length;
+    cJSON *summary = json_parse(text, length, &ignored);
     if (summary && hosts->count > 0)
         result_narrow_summary(summary, hosts, gpu);
     if (summary)
-        json_add(runs, NULL, summary);
+        json_add(json_get(page->reply, "runs"), NULL, summary);
+    return true;
 }
 
-static int list_without_hosts(sqlite3 *connection, const struct history_query *wanted, cJSON *runs,
-                              struct error *err)
+static int list_without_hosts(sqlite3 *connection, const struct history_query *wanted,
+                              struct run_page *page, struct error *err)
 {
     /* A host's own entry in `parts` is the one without a GPU. */
     const char *texts[] = {wanted->pool, wanted->gpu};
     struct sql_query query = query_begin(
         connection,
-        "SELECT summary, (SELECT host FROM parts WHERE run = runs.id AND gpu = nullif(?2, '')) AS "
-        "part"
-        " FROM runs WHERE pool = coalesce(?1, pool) AND (?2 IS NULL OR part IS NOT NULL)"
-        " ORDER BY id DESC LIMIT ?3",
+        "SELECT summary, (SELECT host FROM parts WHERE run = runs.id AND gpu = nullif(?2, ''))"
+        " AS part, id FROM runs WHERE id < ?4 AND pool = coalesce(?1, pool)"
+        " AND (?2 IS NULL OR part IS NOT NULL) ORDER BY id DESC LIMIT ?3",
         texts, 2);
     query_bind(&query, 3, wanted->limit);
-    while (query_next(&query)) {
+    query_bind(&query, 4, wanted->before);
+    for (bool room = true; room && query_next(&query);) {
         struct strings host = {0};
         if (wanted->gpu)
             strings_add(&host, query_text(&query, 1));
-        add_summary(runs, query_text(&query, 0), &host, wanted->gpu);
+        room =
+            add_summary(page, query_integer(&query, 2), query_text(&query, 0), &host, wanted->gpu);
         strings_free(&host);
     }
     return query_end(&query, err);
@@ -130,8 +146,10 @@ static int read_visits(sqlite3 *connection, const struct history_query *wanted,
         "SELECT run, host, (?1 IS NULL OR ?1 = (SELECT pool FROM runs WHERE id = run))"
         " AND (?2 IS NULL OR EXISTS (SELECT 1 FROM parts AS own WHERE own.run = parts.run"
         " AND own.gpu = nullif(?2, '') AND own.host = parts.host))"
-        " FROM " HOSTS " WHERE gpu = '' AND host COLLATE NOCASE = ?3 ORDER BY run DESC",
+        " FROM " HOSTS " WHERE gpu = '' AND host COLLATE NOCASE = ?3 AND run < ?4"
+        " ORDER BY run DESC",
         texts, 2);
+    query_bind(&query, 4, wanted->before);
     int seen = 0;
     for (size_t i = 0; i < names->count; i++) {
         query_restart(&query, 3, names->at[i]);
@@ -159,14 +177,15 @@ static int newest_first(const void *left, const void *right)
 }
 
 static int list_visited(sqlite3 *connection, const struct history_query *wanted,
-                        struct host_visits *visits, cJSON *runs, struct error *err)
+                        struct host_visits *visits, struct run_page *page, struct error *err)
 {
     if (visits->count > 0)
         qsort(visits->at, visits->count, sizeof *visits->at, newest_first);
     struct sql_query query =
         query_begin(connection, "SELECT summary FROM runs WHERE id = ?", NULL, 0);
     size_t i = 0;
-    for (int listed = 0; listed < wanted->limit && i < visits->count; listed++) {
+    bool room = true;
+    for (int listed = 0; room && listed < wanted->limit && i < visits->count; listed++) {
         int64_t run = visits->at[i].run;
         struct strings hosts = {0};
         for (; i < visits->count && visits->at[i].run == run; i++)
@@ -174,7 +193,7 @@ static int list_visited(sqlite3 *connection, const struct history_query *wanted,
         query_restart(&query, 1, NULL);
         query_bind(&query, 1, run);
         if (query_next(&query))
-            add_summary(runs, query_text(&query, 0), &hosts, wanted->gpu);
+            room = add_summary(page, run, query_text(&query, 0), &hosts, wanted->gpu);
         strings_free(&hosts);
     }
     return query_end(&query, err);
@@ -202,7 +221,7 @@ static int list_of_hosts(sqlite3 *connection, const struct history_query *wanted
     if (status == 0)
         status = read_visits(connection, wanted, &names, &visits, err);
     if (status == 0)
-        status = list_visited(connection, wanted, &visits, json_get(reply, "runs"), err);
+        status = list_visited(connection, wanted, &visits, &(struct run_page){reply}, err);
     for (size_t i = 0; i < visits.count; i++)
         free(visits.at[i].host);
     free(visits.at);
@@ -213,9 +232,9 @@ static int list_of_hosts(sqlite3 *connection, const struct history_query *wanted
 int reader_list_runs(sqlite3 *connection, const struct history_query *wanted, cJSON *reply,
                      struct error *err)
 {
-    cJSON *runs = json_add_array(reply, "runs");
+    json_add_array(reply, "runs");
     if (!wanted->host)
-        return list_without_hosts(connection, wanted, runs, err);
+        return list_without_hosts(connection, wanted, &(struct run_page){reply}, err);
     struct hostlist hosts;
     if (hostlist_parse(wanted->host, &hosts, err) < 0)
         return error_wrap(err, "\"host\"");

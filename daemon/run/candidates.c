@@ -134,6 +134,7 @@ void candidates_take(struct candidates *candidates, const struct workers *worker
         if (is_in_pool(map_value(entry), submission))
             consider(candidates, map_value(entry), &here);
     count_ranks(candidates);
+    candidates->pool_size = map_count(&here.names);
     host_set_free(&here, NULL);
 }
 

@@ -9,6 +9,7 @@ struct candidates {
     const struct submission *submission;
     struct worker **present; /* wanted and answering, whether usable or not */
     size_t present_count;
+    size_t pool_size;              /* hosts that have a worker present, wanted or not */
     size_t starting_count;         /* those of them that are counting their GPUs */
     size_t rank_count, most_ranks; /* of all of them, and of the largest */
     /* A host is in the first of these that fits it. */

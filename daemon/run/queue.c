@@ -10,6 +10,12 @@
 #define ARRIVALS_PATIENCE SECONDS(60)
 /* A look costs a pass over the workers for each waiting run. */
 #define LOOK_EVERY MILLISECONDS(250)
+/* A few times what it takes to match one name, so that looking leaves time for all else. */
+#define REST_PER_NAME (MILLISECONDS(1) / 100)
+
+enum {
+    NAMES_PER_TICK = 16384
+};
 
 struct run *queue_live(const struct queue *queue, const char *name)
 {
@@ -84,23 +90,40 @@ static int name_submission(const struct queue *queue, const struct submission *s
     if (map_count(&queue->runs) >= MAX_RUNS_AT_ONCE)
         return error_set(err, "the daemon already has its limit of %d unfinished runs",
                          MAX_RUNS_AT_ONCE);
+    size_t bytes = submission->size;
+    MAP_FOREACH(entry, &queue->runs)
+        bytes += ((const struct run *)map_value(entry))->submission.size;
+    if (bytes > MAX_SUBMITTED_BYTES)
+        return error_set(
+            err, "the hosts and baselines of unfinished runs would pass the limit of %d MiB",
+            MAX_SUBMITTED_BYTES >> 20);
     return choose_name(queue, name, err);
 }
 
-int queue_submit(struct queue *queue, const cJSON *request, char name[RUN_NAME_SIZE],
+static size_t count_names(const struct submission *submission)
+{
+    return map_count(&submission->expected_hosts.names) +
+           map_count(&submission->launch_errors.names);
+}
+
+int queue_submit(struct queue *queue, const struct message *request, char name[RUN_NAME_SIZE],
                  struct error *err)
 {
     struct submission submission;
-    int status = submission_parse(&submission, request, err);
+    int status = submission_parse(&submission, request->body, err);
     if (status == 0)
         status = name_submission(queue, &submission, name, err);
     if (status != 0) {
         submission_free(&submission);
         return MIN_OF(status, 0);
     }
-    map_put_text(&queue->runs, name, run_create(queue->env, name, &submission));
+    map_put_text(&queue->runs, name,
+                 run_create(queue->env, name, &submission, request->line, request->length));
     queue->stale = true;
-    queue_admit(queue);
+    if (count_names(&submission) < NAMES_PER_TICK)
+        queue_admit(queue);
+    else
+        queue->resting_until = queue->env->now + NAMES_PER_TICK * REST_PER_NAME * 2;
     return 0;
 }
 
@@ -150,14 +173,15 @@ static void recount(const struct run *run, struct candidates *candidates)
             run->env, candidates->present[i], run->queued_at - run->submission.waited);
 }
 
-static void consider(struct queue *queue, struct run *run, struct map *claims)
+/* Returns its cost, in names matched. */
+static size_t consider(struct queue *queue, struct run *run)
 {
     struct candidates candidates;
     struct buf reason = {0};
     candidates_take(&candidates, queue->workers, &run->submission,
                     queue->env->now - run->queued_at);
     recount(run, &candidates);
-    const struct run *ahead = claim(&candidates, run, claims);
+    const struct run *ahead = claim(&candidates, run, &queue->claims);
     if (ahead)
         buf_printf(&reason, "queued behind run %s", ahead->name);
     if (!ahead && is_ready(run, &candidates, &reason)) {
@@ -165,23 +189,43 @@ static void consider(struct queue *queue, struct run *run, struct map *claims)
     } else {
         run_set_reason(run, buf_text(&reason));
     }
+    size_t cost =
+        count_names(&run->submission) + candidates.pool_size + map_count(&queue->workers->all) / 16;
     buf_free(&reason);
     candidates_free(&candidates);
+    return cost;
+}
+
+static void end_look(struct queue *queue)
+{
+    queue->looking = false;
+    map_clear(&queue->claims, NULL);
 }
 
 void queue_admit(struct queue *queue)
 {
-    if (!queue->stale && queue->env->now - queue->admitted_at < LOOK_EVERY)
+    int64_t now = queue->env->now;
+    bool due = queue->looking || queue->stale || now - queue->looked_at >= LOOK_EVERY;
+    if (!due || now < queue->resting_until)
         return;
-    queue->stale = false;
-    queue->admitted_at = queue->env->now;
-    struct map claims = {0};
+    if (!queue->looking) {
+        queue->look++;
+        queue->looking = true;
+        queue->stale = false;
+        queue->looked_at = now;
+    }
+    size_t cost = 0;
     MAP_FOREACH(entry, &queue->runs) {
         struct run *run = map_value(entry);
-        if (run->stage == RUN_QUEUED)
-            consider(queue, run, &claims);
+        if (run->stage != RUN_QUEUED || run->last_look == queue->look)
+            continue;
+        if (cost >= NAMES_PER_TICK)
+            return;
+        run->last_look = queue->look;
+        cost += consider(queue, run);
+        queue->resting_until = now + (int64_t)cost * REST_PER_NAME;
     }
-    map_clear(&claims, NULL);
+    end_look(queue);
 }
 
 void queue_worker_joined(struct queue *queue, const struct worker *worker)
@@ -204,6 +248,7 @@ void queue_advance(struct queue *queue)
         run_advance(run);
         if (run->stage == RUN_DONE && queue->env->committed >= run->ticket) {
             run_destroy(map_remove_text(&queue->runs, run->name));
+            end_look(queue); /* its claims may be that run's */
             queue->stale = true;
         }
     }
@@ -256,4 +301,5 @@ void queue_clear(struct queue *queue)
         run_destroy(map_value(entry));
     }
     map_clear(&queue->runs, NULL);
+    end_look(queue);
 }

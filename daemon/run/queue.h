@@ -5,7 +5,8 @@
 #include "daemon/run/run.h"
 
 enum {
-    MAX_RUNS_AT_ONCE = 1024
+    MAX_RUNS_AT_ONCE = 1024,
+    MAX_SUBMITTED_BYTES = 256 << 20, /* of their requests together */
 };
 
 struct queue {
@@ -13,11 +14,17 @@ struct queue {
     struct workers *workers;
     struct map runs; /* by name */
     bool stale;      /* set when a run may have become able to start */
-    int64_t admitted_at;
+
+    /* A look goes through the waiting runs, oldest first, and a long one takes several ticks. */
+    uint64_t look;
+    bool looking;
+    struct map claims;     /* from a worker's id to the oldest run that wants it */
+    int64_t looked_at;     /* when the latest began */
+    int64_t resting_until; /* after long work */
 };
 
 /* Gives the name of the new run, or of the earlier one that had the same token. */
-int queue_submit(struct queue *queue, const cJSON *request, char name[RUN_NAME_SIZE],
+int queue_submit(struct queue *queue, const struct message *request, char name[RUN_NAME_SIZE],
                  struct error *err);
 void queue_resume(struct queue *queue, const struct interrupted_run *saved);
 /* Starts the runs that can start. Unless `stale` is set, it only looks a few times a second. */

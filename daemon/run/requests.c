@@ -84,7 +84,7 @@ static int find_run(const struct session *session, const cJSON *request, struct 
     return MIN_OF(count, 0);
 }
 
-static int on_submit(struct session *session, const cJSON *request, struct error *err)
+static int on_submit(struct session *session, const struct message *request, struct error *err)
 {
     char name[RUN_NAME_SIZE];
     if (queue_submit(session->queue, request, name, err) < 0)
@@ -94,24 +94,24 @@ static int on_submit(struct session *session, const cJSON *request, struct error
     return 0;
 }
 
-static int on_launch(struct session *session, const cJSON *request, struct error *err)
+static int on_launch(struct session *session, const struct message *request, struct error *err)
 {
-    const char *token = json_text(request, "token", NULL);
+    const char *token = json_text(request->body, "token", NULL);
     if (!token || strlen(token) > MAX_TOKEN_LENGTH || session->announced)
         return error_set(err, "a connection may announce one launch, by its \"token\"");
-    session->announced =
-        launches_announce(session->launches, token, json_text(request, "pool", "default"), err);
+    session->announced = launches_announce(session->launches, token,
+                                           json_text(request->body, "pool", "default"), err);
     if (!session->announced)
         return -1;
     reply(session, message_create("reply"));
     return 0;
 }
 
-static int on_status(struct session *session, const cJSON *request, struct error *err)
+static int on_status(struct session *session, const struct message *request, struct error *err)
 {
-    struct run_query query = query_of(request);
+    struct run_query query = query_of(request->body);
     struct found_run found;
-    double hold = json_number(request, "hold", 0);
+    double hold = json_number(request->body, "hold", 0);
     if (hold > 0 && queue_find(session->queue, &query, &found, err) > 0 && !found.done) {
         session->pending = (struct pending){
             .kind = PENDING_STATUS,
@@ -123,10 +123,10 @@ static int on_status(struct session *session, const cJSON *request, struct error
     return reply_status(session, &query, err);
 }
 
-static int on_cancel(struct session *session, const cJSON *request, struct error *err)
+static int on_cancel(struct session *session, const struct message *request, struct error *err)
 {
     struct found_run found;
-    if (find_run(session, request, &found, err) < 0)
+    if (find_run(session, request->body, &found, err) < 0)
         return -1;
     struct run *run = queue_live(session->queue, found.name);
     if (run)
@@ -135,14 +135,15 @@ static int on_cancel(struct session *session, const cJSON *request, struct error
     return 0;
 }
 
-static int on_runs(struct session *session, const cJSON *request, struct error *err)
+static int on_runs(struct session *session, const struct message *request, struct error *err)
 {
     const struct storage *storage = &env_of(session)->storage;
     struct history_query query = {
-        .pool = json_text(request, "pool", NULL),
-        .host = json_text(request, "host", NULL),
-        .gpu = json_text(request, "gpu", NULL),
-        .limit = json_int(request, "limit", DEFAULT_RUNS_LISTED),
+        .pool = json_text(request->body, "pool", NULL),
+        .host = json_text(request->body, "host", NULL),
+        .gpu = json_text(request->body, "gpu", NULL),
+        .limit = json_int(request->body, "limit", DEFAULT_RUNS_LISTED),
+        .before = json_integer(request->body, "before", INT64_MAX),
     };
     if (query.limit < 1 || query.limit > MAX_RUNS_LISTED)
         return error_set(err, "\"limit\" must be from 1 to %d", MAX_RUNS_LISTED);
@@ -155,16 +156,17 @@ static int on_runs(struct session *session, const cJSON *request, struct error *
     return 0;
 }
 
-static int on_rows(struct session *session, const cJSON *request, struct error *err)
+static int on_rows(struct session *session, const struct message *request, struct error *err)
 {
     const struct storage *storage = &env_of(session)->storage;
     struct found_run found;
-    if (find_run(session, request, &found, err) < 0)
+    if (find_run(session, request->body, &found, err) < 0)
         return -1;
     struct buf text = {0};
     buf_puts(&text, "{\"type\":\"reply\",\"rows\":");
-    int64_t next = storage->read_rows(storage->arg, found.name, json_text(request, "step", NULL),
-                                      json_integer(request, "after", 0), &text, err);
+    int64_t next =
+        storage->read_rows(storage->arg, found.name, json_text(request->body, "step", NULL),
+                           json_integer(request->body, "after", 0), &text, err);
     if (next > 0)
         buf_printf(&text, ",\"next\":%" PRId64, next);
     buf_puts(&text, "}");
@@ -174,12 +176,12 @@ static int on_rows(struct session *session, const cJSON *request, struct error *
     return next < 0 ? -1 : 0;
 }
 
-static int on_prune(struct session *session, const cJSON *request, struct error *err)
+static int on_prune(struct session *session, const struct message *request, struct error *err)
 {
     const struct scheduler_env *env = env_of(session);
-    bool by_count = json_get(request, "keep"), by_age = json_get(request, "older_than");
-    int keep = by_count ? json_int(request, "keep", -1) : 0;
-    double age = by_age ? json_number(request, "older_than", -1) : 0;
+    bool by_count = json_get(request->body, "keep"), by_age = json_get(request->body, "older_than");
+    int keep = by_count ? json_int(request->body, "keep", -1) : 0;
+    double age = by_age ? json_number(request->body, "older_than", -1) : 0;
     if ((!by_count && !by_age) || keep < 0 || !(age >= 0))
         return error_set(err, "give \"keep\" (a count) or \"older_than\" (seconds), not below 0");
     if (env->storage_error)
@@ -197,10 +199,10 @@ static int on_prune(struct session *session, const cJSON *request, struct error 
     return 0;
 }
 
-static int on_store(struct session *session, const cJSON *request, struct error *err)
+static int on_store(struct session *session, const struct message *request, struct error *err)
 {
     const struct scheduler_io *io = &env_of(session)->io;
-    cJSON *message = io->store_request(io->arg, request, err);
+    cJSON *message = io->store_request(io->arg, request->body, err);
     if (!message)
         return -1;
     if (!json_get(message, "type"))
@@ -211,7 +213,7 @@ static int on_store(struct session *session, const cJSON *request, struct error 
 
 static const struct request {
     const char *type;
-    int (*handle)(struct session *session, const cJSON *request, struct error *err);
+    int (*handle)(struct session *session, const struct message *request, struct error *err);
 } requests[] = {
     {"submit", on_submit}, {"status", on_status}, {"cancel", on_cancel},
     {"runs", on_runs},     {"rows", on_rows},     {"prune", on_prune},
@@ -269,7 +271,7 @@ void requests_handle(struct session *session, const struct message *message)
         request++;
     struct error err;
     int status = request->type
-                     ? request->handle(session, message->body, &err)
+                     ? request->handle(session, message, &err)
                      : error_unknown(&err, "request", message->type, requests, sizeof requests[0]);
     if (status < 0)
         requests_reply_error(session, err.text);

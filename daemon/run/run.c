@@ -161,6 +161,16 @@ void run_member_lost(struct run *run, const struct member *member, const char *w
     }
 }
 
+void run_member_back(struct run *run, const struct member *member)
+{
+    for (size_t i = 0; run->tasks && i < run->round->task_count; i++)
+        for (int rank = member->first_rank; run->tasks[i] && member_has_rank(member, rank); rank++)
+            if (task_rank_is_lost(run->tasks[i], rank)) {
+                run_connection_damaged(run);
+                return;
+            }
+}
+
 void run_member_unheard(struct run *run, const struct member *member)
 {
     for (int rank = member->first_rank; member_has_rank(member, rank); rank++) {
@@ -294,22 +304,29 @@ static bool provide_mask_key(struct run *run)
     return true;
 }
 
-static void save_request(struct run *run, const char *summary)
+/* Printing a large request would take longer than all else that is done with it, so its own text is
+ * kept, behind the key: of two fields of one name, the first counts. */
+static void save_request(struct run *run, const char *text, size_t length, const char *summary)
 {
+    const char *fields = (const char *)memchr(text, '{', length) + 1;
     struct buf request = {0};
-    json_print(&request, run->submission.request);
+    buf_puts(&request, "{\"mask_key\":");
+    json_print(&request, json_get(run->submission.request, "mask_key"));
+    buf_puts(&request, ",");
+    buf_append(&request, fields, (size_t)(text + length - fields));
     save(run, &(struct run_record){.request = buf_text(&request), .summary = summary});
     buf_free(&request);
 }
 
-struct run *run_create(struct scheduler_env *env, const char *name, struct submission *submission)
+struct run *run_create(struct scheduler_env *env, const char *name, struct submission *submission,
+                       const char *text, size_t length)
 {
     struct run *run = allocate(env, name);
     run->submission = *submission;
     run->started = env->io.wall_clock(env->io.arg) - submission->waited;
     provide_mask_key(run);
     char *summary = summarise(run);
-    save_request(run, summary);
+    save_request(run, text, length, summary);
     run->saved_ticket = scheduler_env_commit(run->env);
     free(summary);
     return run;
@@ -583,7 +600,7 @@ struct run *run_resume(struct scheduler_env *env, struct workers *workers,
         error_wrap(&err, "cannot go on after the daemon's restart");
         conclude(run, err.text);
     } else if (provide_mask_key(run)) {
-        save_request(run, NULL);
+        save_request(run, saved->record.request, strlen(saved->record.request), NULL);
     }
     cJSON_Delete(request);
     return run;

@@ -25,6 +25,7 @@ struct run {
     char *reason;           /* why it waits, or was cut short */
     int64_t started, ended; /* wall clock */
     int64_t queued_at, began_at, step_began_at, reconnect_from;
+    uint64_t last_look; /* of the queue's */
     bool found_pool_empty;
     int damaged_connections;
     uint64_t saved_ticket; /* from here on storage knows of the run */
@@ -43,8 +44,9 @@ struct run {
     int exit_status;
 };
 
-/* Takes the submission over, and saves the run. */
-struct run *run_create(struct scheduler_env *env, const char *name, struct submission *submission);
+/* Takes the submission over, and saves the run. `text` is what that was parsed from. */
+struct run *run_create(struct scheduler_env *env, const char *name, struct submission *submission,
+                       const char *text, size_t length);
 /* A run that cannot go on, such as one whose plan is no longer valid, concludes and says why. */
 struct run *run_resume(struct scheduler_env *env, struct workers *workers,
                        const struct interrupted_run *saved);
@@ -72,5 +74,7 @@ void run_beat(struct run *run, const struct member *member, const cJSON *beat);
 void run_row(struct run *run, const struct member *member, const cJSON *row);
 void run_rank_ended(struct run *run, const struct member *member, const cJSON *end);
 void run_member_lost(struct run *run, const struct member *member, const char *why);
+/* It is connected again. If its task has yet to report it lost, only its connection was. */
+void run_member_back(struct run *run, const struct member *member);
 /* It has fallen silent, or is paused. */
 void run_member_unheard(struct run *run, const struct member *member);

@@ -92,7 +92,11 @@ int scheduler_submit_own(struct scheduler *scheduler, const cJSON *request, stru
     cJSON *marked = json_copy(request);
     json_add_flag(marked, "own", true);
     char name[RUN_NAME_SIZE];
-    int status = queue_submit(&scheduler->queue, marked, name, err);
+    struct buf text = {0};
+    json_print(&text, marked);
+    const struct message message = {"submit", marked, text.data, text.length};
+    int status = queue_submit(&scheduler->queue, &message, name, err);
+    buf_free(&text);
     cJSON_Delete(marked);
     return status;
 }
@@ -158,7 +162,7 @@ void scheduler_line(struct scheduler *scheduler, struct session *session, const 
     cJSON *parsed = NULL;
     const cJSON *body = skim(&scheduler->skimmer, line, length);
     if (!body)
-        body = parsed = json_parse(line, length, &err);
+        body = parsed = json_parse_limited(line, length, MAX_MESSAGE_VALUES, &err);
     struct message message = {json_text(body, "type", NULL), body, line, length};
     if (message.type) {
         dispatch(scheduler, session, &message);

@@ -5,6 +5,14 @@
 #include "daemon/run/storage.h"
 #include "proto/util/clock.h"
 
+/* A parsed line, with its text. */
+struct message {
+    const char *type;
+    const cJSON *body;
+    const char *line;
+    size_t length;
+};
+
 struct scheduler_env {
     struct scheduler_io io;
     struct storage storage;

@@ -6,7 +6,8 @@
 #include "daemon/run/launches.h"
 
 enum {
-    MAX_REPORT_BYTES = 4 << 20
+    MAX_REPORT_BYTES = 4 << 20,
+    MAX_MESSAGE_VALUES = 1 << 19,
 };
 
 /* A reply that is owed. A session has at most one, so replies keep the order of their requests. */
@@ -33,14 +34,6 @@ struct session {
     bool closing;
     struct pending pending;
     LIST_ENTRY(session) link;
-};
-
-/* A parsed line, with its text. */
-struct message {
-    const char *type;
-    const cJSON *body;
-    const char *line;
-    size_t length;
 };
 
 /* worker_messages.c: what workers say. A worker whose message fails is to be refused. */

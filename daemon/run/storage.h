@@ -71,6 +71,7 @@ struct found_run {
 struct history_query {
     const char *pool, *host, *gpu; /* each may be NULL; `host` is a host list */
     int limit;
+    int64_t before; /* an earlier page's `next` */
 };
 
 struct storage {
@@ -97,7 +98,7 @@ struct storage {
                     struct error *err);
     /* Appends the result of a run that is done. */
     int (*read_result)(void *arg, const char *run, struct buf *out, struct error *err);
-    /* Adds what answers a `runs` request: `runs`, and perhaps `near`. */
+    /* Adds what answers a `runs` request: `runs`, and perhaps `next` or `near`. */
     int (*list_runs)(void *arg, const struct history_query *query, cJSON *reply, struct error *err);
     /* Appends one page of rows as a JSON array. Returns where the next page starts, 0 after the
      * last, or -1. `step` may be NULL. */

@@ -97,6 +97,7 @@ int submission_parse(struct submission *submission, const cJSON *request, struct
     const cJSON *baseline = json_get(copy, "baseline");
     *submission = (struct submission){
         .request = copy,
+        .size = json_size(copy),
         .pool = json_text(copy, "pool", "default"),
         .command = json_text(copy, "command", NULL),
         .token = json_text(copy, "token", NULL),

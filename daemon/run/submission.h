@@ -11,6 +11,7 @@ enum {
 
 struct submission {
     cJSON *request; /* owns the texts below, and the baseline */
+    size_t size;    /* of that, in memory */
     struct plan *plan;
     const char *pool;
     const char *command, *token; /* may be NULL */

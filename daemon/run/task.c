@@ -14,6 +14,8 @@
 
 /* How long a known culprit's report waits for its victims' agents. */
 #define POLL_PATIENCE MILLISECONDS(400)
+/* A worker that lost only its connection is back within this. */
+#define RETURN_PATIENCE MILLISECONDS(400)
 /* By this long after it last moved, a frozen rank or a silent agent is known for what it is. */
 #define CULPRITS_SHOW_WITHIN (SILENT_AFTER + MILLISECONDS(500))
 
@@ -43,7 +45,8 @@ struct task_worker {
 
 struct task {
     struct task_setup setup;
-    char *space; /* NULL if the orders never went out */
+    int64_t return_by; /* a lost worker, if there is one */
+    char *space;       /* NULL if the orders never went out */
     struct task_rank *ranks;
     size_t size, ended, succeeded;
     struct task_worker *shares;
@@ -271,13 +274,22 @@ void task_rank_ended(struct task *task, int rank, const cJSON *end)
 void task_rank_lost(struct task *task, int rank, const char *why)
 {
     struct task_rank *entry = active_rank(task, rank);
-    if (entry)
-        end_rank(task, entry, FATE_LOST, why);
+    if (!entry)
+        return;
+    end_rank(task, entry, FATE_LOST, why);
+    if (!task->return_by)
+        task->return_by = now(task) + RETURN_PATIENCE;
+}
+
+bool task_rank_is_lost(const struct task *task, int rank)
+{
+    int position = ranks_find(&task->setup.order->ranks, rank);
+    return position >= 0 && task->ranks[position].ended && task->ranks[position].fate == FATE_LOST;
 }
 
 bool task_all_ended(const struct task *task)
 {
-    return task->ended == task->size;
+    return task->ended == task->size && now(task) >= task->return_by;
 }
 
 static enum rank_fate current_fate(const struct task_rank *entry, const struct worker *worker)
@@ -359,6 +371,8 @@ static struct task_trouble find_trouble(const struct task *task)
 
 bool task_review(struct task *task)
 {
+    if (now(task) < task->return_by)
+        return false;
     if (!task->space || task_all_ended(task))
         return true;
     task->waited = find_missed_deadline(task);

@@ -32,6 +32,8 @@ void task_alert(struct task *task);
 /* Restarts the wait for progress. */
 void task_progressed(struct task *task);
 
+bool task_rank_is_lost(const struct task *task, int rank);
+/* And a worker that was lost has had its moment to come back. */
 bool task_all_ended(const struct task *task);
 /* Watches the deadlines. True once the task is over and the evidence is in. */
 bool task_review(struct task *task);

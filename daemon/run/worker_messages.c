@@ -24,7 +24,7 @@ static void welcome(struct session *session, const char *its_run)
     struct found_run found;
     struct error ignored;
     bool missed_end =
-        its_run && !worker->run &&
+        its_run && !worker->run && !session->limited_to &&
         queue_find(session->queue, &(struct run_query){.name = its_run}, &found, &ignored) > 0 &&
         found.done;
 
@@ -51,10 +51,12 @@ static void log_devices(const struct worker *worker)
 static int check_launched(const struct session *session, const cJSON *join, struct error *err)
 {
     const struct launch_grant *grant = session->limited_to;
-    const struct worker *known =
-        workers_find(session->queue->workers, json_text(join, "worker", ""));
-    bool is_its_own = !known || streq(known->launch, grant->token) ||
-                      (known->run && streq(known->run->submission.token, grant->token));
+    const struct storage *storage = &session->queue->env->storage;
+    const char *id = json_text(join, "worker", "");
+    const struct worker *known = workers_find(session->queue->workers, id);
+    bool is_its_own = known ? streq(known->launch, grant->token) ||
+                                  (known->run && streq(known->run->submission.token, grant->token))
+                            : storage->stored_seq(storage->arg, id, err) == 0;
     if (grant->ended || !is_its_own || !streq(json_text(join, "pool", "default"), grant->pool))
         return error_set(err, "its key is for the workers of one run, in pool %s", grant->pool);
     return 0;
@@ -84,6 +86,8 @@ int worker_messages_join(struct session *session, const struct message *message,
     log_devices(worker);
     queue_worker_joined(session->queue, worker);
     welcome(session, json_text(message->body, "run", NULL));
+    if (worker->run)
+        run_member_back(worker->run, worker->member);
     return 0;
 }
 

@@ -14,6 +14,8 @@
 
 /* For how long one connection is served before the others get their turn. */
 static const int64_t turn_length = MILLISECONDS(1);
+/* Closing tens of thousands of connections takes the kernel most of a second. */
+static const int64_t longest_settling = MILLISECONDS(50);
 enum {
     NEWCOMERS = 4
 };
@@ -109,15 +111,17 @@ void conn_seal(struct conn *conn, const struct records *records)
     *conn->records = *records;
 }
 
-void conn_write(struct conn *conn, const void *bytes, size_t length)
+/* Refuses the client if `more` bytes would be too many. */
+static bool has_room(struct conn *conn, size_t more)
 {
-    if (conn->why || conn->deaf)
-        return;
     size_t limit = conn->server->limits.unsent_bytes;
-    if (conn->output.length - conn->sent + length > limit) {
+    if (!conn->deaf && conn->output.length - conn->sent + more > limit)
         conn_refuse(conn, "its unread replies would pass the limit of %zu bytes", limit);
-        return;
-    }
+    return !conn->why && !conn->deaf;
+}
+
+static void queue_output(struct conn *conn, const void *bytes, size_t length)
+{
     if (conn->records)
         records_write(conn->records, bytes, length, &conn->output);
     else
@@ -126,10 +130,19 @@ void conn_write(struct conn *conn, const void *bytes, size_t length)
     charge(conn);
 }
 
+void conn_write(struct conn *conn, const void *bytes, size_t length)
+{
+    if (has_room(conn, length))
+        queue_output(conn, bytes, length);
+}
+
+/* A run's result is one line, and may itself be longer than the limit. */
 void conn_send_line(struct conn *conn, const char *line, size_t length)
 {
-    conn_write(conn, line, length);
-    conn_write(conn, "\n", 1);
+    if (!has_room(conn, 0))
+        return;
+    queue_output(conn, line, length);
+    queue_output(conn, "\n", 1);
 }
 
 static void flush(struct conn *conn);
@@ -273,6 +286,9 @@ void conn_receive(struct conn *conn)
     if (got > 0)
         (conn->records ? serve_records : serve)(conn,
                                                 (struct slice){conn->server->scratch, (size_t)got});
+    else if (conn->records && records_unfinished(conn->records) &&
+             (got == 0 || errno == ECONNRESET))
+        refuse_damaged(conn, "a record was cut short", clock_now());
     else if (got == 0 && conn->finishing)
         conn_pause(conn, true);
     else if (got == 0)
@@ -358,8 +374,9 @@ void conns_settle(struct server *server)
 {
     server->newcomers_due = 0;
     serve_backlog(server);
+    int64_t deadline = clock_now() + longest_settling;
     struct conn *conn;
-    while ((conn = TAILQ_FIRST(&server->unsettled))) {
+    while ((conn = TAILQ_FIRST(&server->unsettled)) && clock_now() < deadline) {
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see TAILQ_REMOVE move the head */
         if (!conn->writable || conn->why)
             flush(conn);

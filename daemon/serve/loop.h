@@ -107,7 +107,8 @@ void conn_refuse(struct conn *conn, const char *format, ...) PRINTF_LIKE(2);
 void conns_expire(struct server *server, int64_t now);
 /* Sends and receives for the latest few connections, ahead of the loop. */
 void conns_serve_newest(struct server *server);
-/* Gives each backlogged connection one turn, sends what is queued, and frees the closed. */
+/* Gives each backlogged connection one turn, sends what is queued, and frees the closed. After
+ * long work, some may be left unsettled. */
 void conns_settle(struct server *server);
 
 void log_refusal(struct server *server, const union peer *peer, const char *why);

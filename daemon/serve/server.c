@@ -130,7 +130,8 @@ void server_destroy(struct server *server)
     struct conn *conn;
     TAILQ_FOREACH(conn, &server->all, in_all)
         conn_close(conn, "the daemon is stopping");
-    conns_settle(server);
+    while (!TAILQ_EMPTY(&server->unsettled))
+        conns_settle(server);
     listeners_destroy(server);
     for (size_t i = 0; i < server->watcher_count; i++) {
         event_del(&server->watchers[i]->event);
@@ -146,7 +147,8 @@ void server_destroy(struct server *server)
 int server_run(struct server *server, struct error *err)
 {
     while (!server->stopping) {
-        int flags = EVLOOP_ONCE | (TAILQ_EMPTY(&server->backlog) ? 0 : EVLOOP_NONBLOCK);
+        bool idle = TAILQ_EMPTY(&server->backlog) && TAILQ_EMPTY(&server->unsettled);
+        int flags = EVLOOP_ONCE | (idle ? 0 : EVLOOP_NONBLOCK);
         if (event_base_loop(server->base, flags) < 0)
             return error_errno(err, "the event loop failed");
         conns_settle(server);

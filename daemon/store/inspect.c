@@ -11,6 +11,9 @@ enum {
     DEFAULT_LIMIT = 1000,
     MAX_LIMIT = 100000,
     NAMED_WAITERS = 8,
+    MOST_NAME_BYTES = 2 << 20,  /* in one list */
+    MOST_VALUE_BYTES = 9 << 20, /* in one reply; a multiple of 3, so that the parts' base64 joins */
+    MOST_CLEARED = 1 << 17,     /* by one request */
 };
 
 struct inspection {
@@ -19,14 +22,17 @@ struct inspection {
     int64_t now;
     cJSON *reply, *list;
     int64_t limit, total;
+    size_t name_bytes;
     struct error *err;
 };
 
-static void add_name(cJSON *object, const char *field, struct slice name)
+static void add_name(struct inspection *inspection, cJSON *object, const char *field,
+                     struct slice name)
 {
     struct buf text = {0};
     text_append_printable(&text, name.data, name.length);
     json_add_text(object, field, buf_text(&text));
+    inspection->name_bytes += text.length;
     buf_free(&text);
 }
 
@@ -43,7 +49,7 @@ static void add_peer(cJSON *object, const struct space_client *client)
 /* NULL once the list is full; the total still counts it. */
 static cJSON *add_row(struct inspection *inspection, const struct space *space)
 {
-    if (inspection->total++ >= inspection->limit)
+    if (inspection->total++ >= inspection->limit || inspection->name_bytes >= MOST_NAME_BYTES)
         return NULL;
     cJSON *row = json_add_object(inspection->list, NULL);
     json_add_text(row, "space", space->name);
@@ -93,7 +99,7 @@ static int list_keys(struct inspection *inspection, struct space *space)
             entry_ready(entry) && has_prefix(entry, prefix) ? add_row(inspection, space) : NULL;
         if (!row)
             continue;
-        add_name(row, "key", entry_name(entry));
+        add_name(inspection, row, "key", entry_name(entry));
         if (entry->value)
             json_add_integer(row, "bytes", entry->value_length);
         if (entry->queue_length)
@@ -122,9 +128,9 @@ static int list_clients(struct inspection *inspection, struct space *space)
         add_peer(row, client);
         json_add_number(row, "connected", to_seconds(inspection->now - client->since));
         if (client->job)
-            add_name(row, "job", job_name(client->job));
+            add_name(inspection, row, "job", job_name(client->job));
         if (client->wait) {
-            add_name(row, "key", entry_name(first_missing(client->wait)));
+            add_name(inspection, row, "key", entry_name(first_missing(client->wait)));
             json_add_number(row, "waited", to_seconds(inspection->now - client->wait->since));
         }
     }
@@ -136,7 +142,7 @@ static void describe_waiters(struct inspection *inspection, cJSON *row,
                              const struct key_entry *entry, enum watch_kind first,
                              enum watch_kind last)
 {
-    add_name(row, "key", entry_name(entry));
+    add_name(inspection, row, "key", entry_name(entry));
     cJSON *named = json_add_array(row, "clients");
     int64_t count = 0, earliest = inspection->now;
     for (enum watch_kind kind = first; kind <= last; kind++) {
@@ -206,7 +212,13 @@ static int get_value(struct inspection *inspection, struct space *space)
     if (!entry->value)
         return error_set(inspection->err, "that is a queue of %u, not a value",
                          entry->queue_length);
-    char *encoded = base64_encode(entry->value, entry->value_length);
+    int64_t offset = json_integer(inspection->request, "offset", 0);
+    if (offset < 0 || offset > entry->value_length)
+        return error_set(inspection->err, "the value has only %u bytes", entry->value_length);
+    int64_t length = MIN_OF(entry->value_length - offset, MOST_VALUE_BYTES);
+    if (offset + length < entry->value_length)
+        json_add_integer(inspection->reply, "next", offset + length);
+    char *encoded = base64_encode(entry->value + offset, (size_t)length);
     json_add_text(inspection->reply, "value", encoded);
     free(encoded);
     return 0;
@@ -247,7 +259,7 @@ static void remove_key(struct inspection *inspection, struct space *space, struc
 {
     cJSON *row = add_row(inspection, space);
     if (row)
-        add_name(row, "key", entry_name(entry));
+        add_name(inspection, row, "key", entry_name(entry));
     entry_clear(space, entry);
 }
 
@@ -268,8 +280,13 @@ static int clear_keys(struct inspection *inspection, struct space *space)
     inspection->list = json_add_array(inspection->reply, "keys");
     MAP_FOREACH(node, &space->entries) {
         struct key_entry *entry = map_value(node);
-        if (entry_ready(entry) && has_prefix(entry, prefix))
-            remove_key(inspection, space, entry);
+        if (!entry_ready(entry) || !has_prefix(entry, prefix))
+            continue;
+        if (inspection->total == MOST_CLEARED) {
+            json_add_integer(inspection->reply, "next", inspection->total);
+            break;
+        }
+        remove_key(inspection, space, entry);
     }
     free(prefix);
     json_add_integer(inspection->reply, "removed", inspection->total);

@@ -2,6 +2,7 @@ daemon_sources += files(
   'confirm.c',
   'corruption.c',
   'deadline.c',
+  'long_tables.c',
   'pair_search.c',
   'pairing.c',
   'pairs.c',

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "daemon/strategy/long_tables.h"
 #include "daemon/strategy/strategies.h"
 
 /* Indexed by enum probe_strategy. */
@@ -26,32 +27,13 @@ struct planner {
     struct wrong_data wrong;   /* that those saw, and that is yet to be traced */
 };
 
-static void drop_long_tables(cJSON *figures)
-{
-    if (cJSON_GetArraySize(figures) <= RULE_LIVE_FIGURES)
-        return;
-    struct map sizes = {0};
-    cJSON *figure, *next;
-    cJSON_ArrayForEach(figure, figures) {
-        const char *table = json_text(figure, "table", "");
-        if (!map_get_text(&sizes, table))
-            map_put_text(&sizes, table, xcalloc(1, sizeof(size_t)));
-        ++*(size_t *)map_get_text(&sizes, table);
-    }
-    for (figure = figures->child; figure; figure = next) {
-        next = figure->next;
-        if (*(size_t *)map_get_text(&sizes, json_text(figure, "table", "")) > RULE_LIVE_FIGURES)
-            cJSON_Delete(cJSON_DetachItemViaPointer(figures, figure));
-    }
-    map_clear(&sizes, free);
-}
-
 /* Takes the result over. */
 static void add_finished(struct planner *planner, struct step_result result)
 {
     struct finished_step *finished = ARRAY_PUSH(planner->finished, planner->finished_count);
+    long_tables_pack(&result);
     *finished = (struct finished_step){result, step_result_copy(&result)};
-    drop_long_tables(finished->outline.figures);
+    long_tables_drop(finished->outline.figures);
 }
 
 /* The first release kept a finding's ranks apart from the rest of it. */
@@ -263,7 +245,7 @@ void planner_describe(const struct planner *planner, struct result *result)
         } else if (i == planner->finished_count && planner->step) {
             *step = step_describe(planner->step);
             if (outline)
-                drop_long_tables(step->figures);
+                long_tables_drop(step->figures);
         } else {
             *step = step_result_pending(&planner->plan->steps[i]);
         }

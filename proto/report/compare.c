@@ -109,16 +109,31 @@ static bool is_compared(const struct column_spec *column)
     return column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER);
 }
 
+bool compare_reads_table(const struct table_spec *table)
+{
+    for (const struct column_spec *column = table->columns; column->name; column++)
+        if (is_compared(column))
+            return true;
+    return false;
+}
+
+static void copy_compared_columns(cJSON *copy, const struct table_spec *table, const cJSON *figure)
+{
+    json_add_text(copy, "table", table->name);
+    for (const struct column_spec *column = table->columns; column->name; column++) {
+        const cJSON *value = json_get(figure, column->name);
+        if (value && (is_compared(column) || column->flags & (COLUMN_KEY | COLUMN_SPREAD)))
+            json_add(copy, column->name, json_copy(value));
+    }
+}
+
 static void copy_compared_figures(cJSON *figures, const struct step_result *step)
 {
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
-        bool wanted = false;
-        for (const struct column_spec *column = table->columns; column->name; column++)
-            wanted |= is_compared(column);
         const cJSON *figure;
         cJSON_ArrayForEach(figure, step->figures)
-            if (wanted && overview_is_figure_of(figure, table->name))
-                json_add(figures, NULL, json_copy(figure));
+            if (overview_is_figure_of(figure, table->name) && compare_reads_table(table))
+                copy_compared_columns(json_add_object(figures, NULL), table, figure);
     }
 }
 

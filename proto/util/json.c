@@ -51,6 +51,15 @@ void json_print_indented(struct buf *out, const cJSON *value)
     append_printed(out, value ? cJSON_Print(value) : xstrdup("null"));
 }
 
+size_t json_size(const cJSON *value)
+{
+    size_t size = sizeof *value + (value->string ? strlen(value->string) : 0) +
+                  (value->valuestring ? strlen(value->valuestring) : 0);
+    for (const cJSON *child = value->child; child; child = child->next)
+        size += json_size(child);
+    return size;
+}
+
 cJSON *json_get(const cJSON *object, const char *key)
 {
     /* Not cJSON's own lookup: the first letter rules most fields out without a call. */
@@ -174,6 +183,11 @@ void json_add_integer(cJSON *parent, const char *key, int64_t number)
 void json_add_flag(cJSON *parent, const char *key, bool flag)
 {
     json_add(parent, key, cJSON_CreateBool(flag));
+}
+
+void json_add_printed(cJSON *parent, const char *key, const char *json)
+{
+    json_add(parent, key, cJSON_CreateRaw(json));
 }
 
 cJSON *json_set(cJSON *object, const char *key, cJSON *value)

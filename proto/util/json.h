@@ -14,6 +14,8 @@ enum {
 /* Strict: refuses trailing bytes, invalid UTF-8, raw controls, \u0000, broken escapes and nesting
  * beyond JSON_MAX_DEPTH. The error names line and column. `text` need not be terminated. */
 cJSON *json_parse(const char *text, size_t length, struct error *err);
+/* For a peer's text: each value costs forty times the two bytes in which it can be written. */
+cJSON *json_parse_limited(const char *text, size_t length, size_t most_values, struct error *err);
 /* For files that people write: also takes comments and trailing commas, and refuses a repeated
  * key. */
 cJSON *json_parse_relaxed(const char *text, size_t length, struct error *err);
@@ -22,6 +24,9 @@ size_t json_line_of(const char *text, const cJSON *root, const cJSON *item);
 /* Append the text, without a newline. */
 void json_print(struct buf *out, const cJSON *value);
 void json_print_indented(struct buf *out, const cJSON *value);
+
+/* About how much memory the tree takes. */
+size_t json_size(const cJSON *value);
 
 /* Readers take a NULL object, match case, and give the fallback for a missing or mistyped field. */
 cJSON *json_get(const cJSON *object, const char *key);
@@ -51,5 +56,7 @@ void json_add_textf(cJSON *parent, const char *key, const char *format, ...) PRI
 void json_add_number(cJSON *parent, const char *key, double number);
 void json_add_integer(cJSON *parent, const char *key, int64_t number);
 void json_add_flag(cJSON *parent, const char *key, bool flag);
+/* Text that is JSON already, and is printed as it is. In an array it may be several values. */
+void json_add_printed(cJSON *parent, const char *key, const char *json);
 /* Like json_add, but replaces a field of that name. */
 cJSON *json_set(cJSON *object, const char *key, cJSON *value);

@@ -11,6 +11,7 @@ struct scan {
     const char *text;
     size_t length, at;
     const char *fault;
+    size_t values; /* at least as many as there are */
 };
 
 static cJSON *refuse(const struct scan *scan, struct error *err)
@@ -77,6 +78,7 @@ static void check_document(struct scan *scan)
     int depth = 0;
     while (!scan->fault && scan->at < scan->length) {
         unsigned char c = (unsigned char)scan->text[scan->at];
+        scan->values += c == ',' || c == '[' || c == '{';
         if (c == '"')
             check_string(scan);
         else if ((c == '{' || c == '[') && ++depth > JSON_MAX_DEPTH)
@@ -94,12 +96,16 @@ static void check_document(struct scan *scan)
         scan->fault = "the text ends before its brackets are closed";
 }
 
-cJSON *json_parse(const char *text, size_t length, struct error *err)
+cJSON *json_parse_limited(const char *text, size_t length, size_t most_values, struct error *err)
 {
-    struct scan scan = {.text = text, .length = length};
+    struct scan scan = {.text = text, .length = length, .values = 1};
     check_document(&scan);
     if (scan.fault)
         return refuse(&scan, err);
+    if (scan.values > most_values) {
+        error_set(err, "it has %zu values, and the limit is %zu", scan.values, most_values);
+        return NULL;
+    }
 
     /* Unpatched cJSON can read one byte past an unterminated buffer. */
     struct buf copy = {0};
@@ -114,6 +120,11 @@ cJSON *json_parse(const char *text, size_t length, struct error *err)
     }
     free(terminated);
     return value;
+}
+
+cJSON *json_parse(const char *text, size_t length, struct error *err)
+{
+    return json_parse_limited(text, length, SIZE_MAX, err);
 }
 
 /* The length of what a person may write between values and JSON may not, or 0. */

@@ -29,11 +29,15 @@ char *key_default_path(void)
     return xasprintf("%s/.config/pgstore/key", home);
 }
 
-/* Hexadecimal and base64 have digits, and none of the dots and dashes that most paths have. */
+/* As keys are made: hexadecimal, or base64, which is all but sure to have a capital and a digit. */
 static bool looks_like_key(const char *path)
 {
-    return strlen(path) >= SHORTEST_GENERATED_KEY && strpbrk(path, "0123456789") &&
-           !strpbrk(path, ".-_ ") && (*path != '/' || strchr(path, '=')) && access(path, F_OK) < 0;
+    size_t length = strlen(path);
+    bool hexadecimal = !path[strspn(path, "0123456789abcdef")];
+    bool base64 = length % 4 == 0 && !strpbrk(path, ".-_ ") && strpbrk(path, "0123456789") &&
+                  strpbrk(path, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") &&
+                  (*path != '/' || strchr(path, '='));
+    return length >= SHORTEST_GENERATED_KEY && (hexadecimal || base64) && access(path, F_OK) < 0;
 }
 
 const char *key_path_label(const char *path)
@@ -61,12 +65,11 @@ static int read_input_line(struct buf *line, struct error *err)
 static int check_private(const char *path, mode_t mode, struct error *err)
 {
     struct statvfs mount;
-    if (!S_ISREG(mode) || (statvfs(path, &mount) == 0 && (mount.f_flag & ST_RDONLY)))
-        return 0;
-    const char *fault = mode & (S_IWGRP | S_IWOTH) ? "other users can write it"
-                        : mode & S_IROTH           ? "every user can read it"
-                                                   : NULL;
-    if (!fault)
+    bool read_only = statvfs(path, &mount) == 0 && (mount.f_flag & ST_RDONLY);
+    const char *fault = mode & (S_IWGRP | S_IWOTH)       ? "other users can write it"
+                        : (mode & S_IROTH) && !read_only ? "every user can read it"
+                                                         : NULL;
+    if (!fault || !S_ISREG(mode))
         return 0;
     return error_set(err, "%s (mode %04o); chmod it to 600, or to 640 for a group", fault,
                      (unsigned)mode & 07777);

@@ -5,7 +5,7 @@
 #include "proto/wire/channel.h"
 
 enum {
-    LINK_MAX_LINE = 256 << 20
+    LINK_MAX_LINE = 1 << 30
 };
 
 struct link {

@@ -8,7 +8,9 @@
 #include "proto/wire/channel.h"
 
 enum {
-    MAX_VALUE_IN_REPLY = 1 << 30
+    MAX_VALUE_IN_REPLY = 1 << 30,
+    /* Its agent has proved this key, so a refusal may be of a handshake that was damaged. */
+    HANDSHAKE_ATTEMPTS = 3,
 };
 
 struct store_client {
@@ -34,7 +36,9 @@ struct store_client *store_client_connect(const struct address *server, const st
 {
     struct channel channel;
     errno = 0;
-    enum link_result result = channel_open(&channel, server, key, space, deadline, err);
+    enum link_result result = LINK_REFUSED;
+    for (int i = 0; i < HANDSHAKE_ATTEMPTS && result == LINK_REFUSED; i++)
+        result = channel_open(&channel, server, key, space, deadline, err);
     if (result == LINK_FAILED && err->code == ERROR_OTHER)
         err->code = error_code_of_errno(errno);
     if (result == LINK_FAILED)

@@ -1,14 +1,15 @@
 #!/usr/bin/env python3
-"""One daemon under simulated hosts of 8 ranks, with one store connection a rank.
+"""One daemon under simulated hosts of 8 ranks, with a store connection for each rank, as far as
+the limit on descriptors allows.
 
-The daemon, the load and pgctl share the machine, and the database is on the disk of TMPDIR. 2,048
-hosts need `ulimit -Hn` of 19,000 or more.
+The daemon, the load and pgctl share the machine, and the database is on the disk of TMPDIR.
 """
 
 import argparse
 import json
 import os
 import re
+import resource
 import sqlite3
 import statistics
 import subprocess
@@ -24,6 +25,7 @@ from harness import BUILD, Cluster, wait_until
 from harness.wire import Control
 
 STEP = {"probe": "collective"}
+SPARE_DESCRIPTORS = 64
 
 
 @contextmanager
@@ -44,8 +46,13 @@ def cpu_seconds(cluster):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def count_stores(hosts):
+    return min(8 * hosts, resource.getrlimit(resource.RLIMIT_NOFILE)[1] - hosts - SPARE_DESCRIPTORS)
+
+
 def start_fleet(cluster, hosts, *flags):
     program = BUILD / "tests/bench/fleet_load"
+    flags = ["--stores", count_stores(hosts), *flags]
     return cluster.spawn(program, "--port", cluster.daemon.port, "--hosts", hosts, *flags)
 
 
@@ -98,7 +105,7 @@ def steady(options):
     print(f"{hosts:,} hosts, offering {options.rate:,} rows a second for {seconds} s")
     for label, figure in {
         "all joined and the first step assigned": f"{seen['assigned']:.2f} s",
-        f"all {8 * hosts:,} ranks past a store barrier": f"{seen['rendezvous']:.2f} s",
+        f"{count_stores(hosts):,} ranks past a store barrier": f"{seen['rendezvous']:.2f} s",
         "rows acknowledged a second": f"{seen['rows_acknowledged_in_time'] / seconds:,.0f}",
         "daemon's CPU meanwhile": f"{cpu:.2f} cores",
         f"pgctl status, {len(times)} calls: median, p99": f"{median:.0f}, {p99:.0f} ms",
@@ -117,15 +124,16 @@ def flat_out(options):
 
 
 def scaling(options):
-    print("| Hosts | Assigned, s | Whole run, s | Daemon's CPU, s | Peak, MB |")
-    print("|--:|--:|--:|--:|--:|")
-    for hosts in (200, 500, 1000, 2000):
+    print("| Hosts | Store connections | Assigned, s | Whole run, s | Daemon's CPU, s | Peak, MB |")
+    print("|--:|--:|--:|--:|--:|--:|")
+    for hosts in (512, 2048, 8192):
         with fresh_daemon() as (cluster, control):
             submit(control, hosts, "first")
             seen = finish(cluster, start_fleet(cluster, hosts))
             print(
-                f"| {hosts:,} | {seen['assigned']:.2f} | {seen['seconds']:.2f} "
-                f"| {cpu_seconds(cluster):.2f} | {megabytes(cluster, 'VmHWM'):.0f} |"
+                f"| {hosts:,} | {count_stores(hosts):,} | {seen['assigned']:.2f} "
+                f"| {seen['seconds']:.2f} | {cpu_seconds(cluster):.2f} "
+                f"| {megabytes(cluster, 'VmHWM'):.0f} |"
             )
 
 

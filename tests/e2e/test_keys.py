@@ -62,6 +62,13 @@ def test_a_secret_as_kubernetes_mounts_it_is_taken(cluster):
     mount = f'mount --bind -o ro {shlex.join([str(secret)] * 2)} && exec "$@"'
     assert cluster.call("unshare", "-rm", "sh", "-c", mount, "sh", *status).status == 0
     assert cluster.call(*status).status == 2
+    (secret / "key").chmod(0o666)
+    assert cluster.call("unshare", "-rm", "sh", "-c", mount, "sh", *status).status == 2
+
+
+def test_a_long_relative_path_is_not_taken_for_a_key(cluster):
+    cluster.start_daemon("--key-file", "secrets/gpucluster2026/pgstorekeyfil")
+    assert (cluster.folder / "secrets/gpucluster2026/pgstorekeyfil").exists()
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

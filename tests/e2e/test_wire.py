@@ -8,7 +8,7 @@ import pytest
 from harness import findings, wait_until
 from harness.ledger import LedgerWorker, read_rows, submit, wait_for_result
 from harness.records import LENGTH_MESSAGE, Handshake
-from harness.relay import Relay
+from harness.relay import HangUp, Relay
 from harness.wire import Connection, Control
 
 STATUS = b'{"type": "status"}\n'
@@ -16,6 +16,10 @@ STATUS = b'{"type": "status"}\n'
 
 def flip(at):
     return lambda data: data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+def hang_up(data):
+    raise HangUp(data[:-5])
 
 
 DAMAGE = {
@@ -49,22 +53,28 @@ def test_a_relay_sees_no_host_name_and_no_result(cluster, relay):
         assert text.encode() not in relay.seen
 
 
-def run_through_damage(cluster, relay, direction, kind, connection):
+def run_through_damage(cluster, relay, direction, damage, connection):
     """The first connection through the relay is the worker's, and the second its rank's."""
-    cluster.start_worker("node1", "--server", relay.address)
+    worker = cluster.start_worker("node1", "--server", relay.address)
     bystander = cluster.start_worker("node2")
     cluster.wait_for_workers(2)
-    relay.damage[connection, direction] = DAMAGE[kind]
-    outcome = cluster.run([{"probe": "soak", "duration": "3s"}])
-    assert outcome.status == 0 and not findings(outcome.json), outcome
+    if connection > 0:
+        relay.damage[connection, direction] = damage
+    pgctl = cluster.start_pgctl(
+        "run", cluster.plan([{"probe": "soak", "duration": "3s"}]), "--json"
+    )
+    if connection == 0:
+        worker.expect("begins")
+        relay.damage[connection, direction] = damage
+    assert pgctl.wait() == 0 and not findings(result := json.loads(pgctl.stdout)), pgctl.stdout
     assert not relay.damage and "lost the daemon" not in bystander.stderr
-    return outcome.json
+    return result
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_damage_closes_a_worker_s_connection_and_loses_no_row(cluster, relay, direction, kind):
-    result = run_through_damage(cluster, relay, direction, kind, 0)
+    result = run_through_damage(cluster, relay, direction, DAMAGE[kind], 0)
     assert "a record was changed, repeated or cut" in cluster.daemon.stderr
     assert "lost the daemon" in cluster.workers["node1"].stderr
     rows = [row for row in read_rows(cluster, result["run"]) if row["table"] != "log"]
@@ -75,8 +85,15 @@ def test_damage_closes_a_worker_s_connection_and_loses_no_row(cluster, relay, di
 @pytest.mark.parametrize("direction", ["up", "down"])
 @pytest.mark.parametrize("kind", ["changed contents", "replayed", "cut"])
 def test_damage_to_a_rank_s_store_connection_accuses_nobody(cluster, relay, direction, kind):
-    run_through_damage(cluster, relay, direction, kind, 1)
+    run_through_damage(cluster, relay, direction, DAMAGE[kind], 1)
     assert "step soak starts again" in cluster.daemon.stderr
+
+
+@pytest.mark.parametrize(("connection", "direction"), [(0, "up"), (0, "down"), (1, "up")])
+def test_a_connection_that_ends_within_a_record_accuses_nobody(
+    cluster, relay, connection, direction
+):
+    run_through_damage(cluster, relay, direction, hang_up, connection)
 
 
 def test_every_row_arrives_once_and_in_order_through_repeated_damage(cluster, relay):

@@ -7,6 +7,10 @@ import threading
 HANDSHAKE_LINES = 2  # each way
 
 
+class HangUp(Exception):
+    """Raised by a damage, with the last bytes to pass on."""
+
+
 class Relay:
     """Clients connect to `address`. `damage` maps a connection's number and a direction, "up" to
     the daemon or "down", to a function. It is applied once, to the next bytes that go that way
@@ -46,7 +50,7 @@ class Relay:
 
     def _carry(self, way, source, sink):
         lines = 0
-        with contextlib.suppress(OSError):
+        try:
             while data := source.recv(1 << 16):
                 self.seen += data
                 if lines < HANDSHAKE_LINES:
@@ -54,6 +58,10 @@ class Relay:
                 elif damage := self.damage.pop(way, None):
                     data = damage(data)
                 sink.sendall(data)
+        except HangUp as last:
+            sink.sendall(*last.args)
+        except OSError:
+            pass
         _shut(source)
         _shut(sink)
 

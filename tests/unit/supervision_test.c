@@ -29,7 +29,7 @@ static void a_lost_agent_is_dead_and_the_rest_go_on(void **state)
 {
     const char *run = start_three();
     hang_up(b);
-    pass_time(MILLISECONDS(200));
+    pass_time(MILLISECONDS(500));
     assert_string_equal(findings_of(run), "dead fail host: b");
     assert_int_equal(json_int(heard(a, "task"), "size", -1), 2);
     assert_int_equal(json_int(heard(a, "task"), "attempt", -1), 2);

@@ -76,12 +76,14 @@ static void print_runs(const cJSON *runs)
     grid_free(&grid);
 }
 
-/* These two print their own errors. */
-static cJSON *ask_daemon(const struct runs_options *options, int *status)
+static cJSON *ask_for_page(const struct runs_options *options, int limit, const cJSON *before,
+                           int *status)
 {
     cJSON *request = json_object();
     json_add_text(request, "type", "runs");
-    json_add_integer(request, "limit", options->filter.limit);
+    json_add_integer(request, "limit", limit);
+    if (before)
+        json_add(request, "before", json_copy(before));
     struct strings hosts = {0};
     for (size_t i = 0; i < options->filter.hosts.count; i++)
         strings_add(&hosts, options->filter.hosts.at[i].name);
@@ -90,7 +92,25 @@ static cJSON *ask_daemon(const struct runs_options *options, int *status)
     strings_free(&hosts);
     if (options->filter.gpu)
         json_add_text(request, "gpu", options->filter.gpu);
-    cJSON *reply = client_ask(&options->client, request, status);
+    return client_ask(&options->client, request, status);
+}
+
+/* These two print their own errors. */
+static cJSON *ask_daemon(const struct runs_options *options, int *status)
+{
+    cJSON *reply = ask_for_page(options, options->filter.limit, NULL, status);
+    while (json_get(reply, "next")) {
+        cJSON *earlier = reply, *runs = cJSON_DetachItemFromObjectCaseSensitive(earlier, "runs");
+        reply = ask_for_page(options, options->filter.limit - cJSON_GetArraySize(runs),
+                             json_get(earlier, "next"), status);
+        for (cJSON *run; (run = cJSON_DetachItemFromArray(json_get(reply, "runs"), 0));)
+            json_add(runs, NULL, run);
+        if (reply)
+            json_set(reply, "runs", runs);
+        else
+            cJSON_Delete(runs);
+        cJSON_Delete(earlier);
+    }
     /* The daemon hands out summaries as they were stored, some from before `avoid`. */
     cJSON *summary;
     cJSON_ArrayForEach(summary, json_get(reply, "runs"))

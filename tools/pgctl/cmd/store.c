@@ -182,9 +182,10 @@ static int add_value(cJSON *request, char *const *operands, const char *file, st
 
 /* `operands` ends with NULL. */
 static cJSON *ask(struct client *client, const struct store_action *action, char *const *operands,
-                  const struct store_options *options, struct error *err)
+                  const struct store_options *options, int64_t offset, struct error *err)
 {
     cJSON *request = client_request(client, "store");
+    json_add_integer(request, "offset", offset);
     json_add_text(request, "action", action->name);
     if (options->space)
         json_add_text(request, "space", options->space);
@@ -197,6 +198,40 @@ static cJSON *ask(struct client *client, const struct store_action *action, char
         return NULL;
     }
     return client_call(client, request, err);
+}
+
+static void join_parts(cJSON *whole, const cJSON *part)
+{
+    if (json_get(part, "value")) {
+        char *value =
+            xasprintf("%s%s", json_text(whole, "value", ""), json_text(part, "value", ""));
+        json_set(whole, "value", cJSON_CreateString(value));
+        free(value);
+    } else {
+        double removed = json_number(whole, "removed", 0) + json_number(part, "removed", 0);
+        json_set(whole, "removed", cJSON_CreateNumber(removed));
+    }
+}
+
+/* The daemon sends a long value, and clears a large space, in parts. */
+static cJSON *ask_for_all(struct client *client, const struct store_action *action,
+                          char *const *operands, const struct store_options *options,
+                          struct error *err)
+{
+    cJSON *whole = ask(client, action, operands, options, 0, err);
+    for (int64_t next = json_integer(whole, "next", 0); next > 0;) {
+        cJSON *part = ask(client, action, operands, options, next, err);
+        if (!part) {
+            error_wrap(err, "store %s was only partly done", action->name);
+            cJSON_Delete(whole);
+            return NULL;
+        }
+        join_parts(whole, part);
+        next = json_integer(part, "next", 0);
+        cJSON_Delete(part);
+    }
+    cJSON_DeleteItemFromObjectCaseSensitive(whole, "next");
+    return whole;
 }
 
 static void print_list(const struct store_action *action, const cJSON *reply)
@@ -246,7 +281,7 @@ static void print_removed(const cJSON *reply)
         named++;
     }
     if (removed > named)
-        log_info("and %lld more, beyond --limit", removed - named);
+        log_info("and %lld more", removed - named);
     printf("Removed %lld key%s.\n", removed, removed == 1 ? "" : "s");
 }
 
@@ -267,8 +302,8 @@ static int show_overview(struct client *client, const struct store_options *opti
     static char *const no_operands[2];
     const struct store_action *spaces = find_action("spaces", err),
                               *waits = find_action("waits", err);
-    cJSON *reply = ask(client, spaces, no_operands, options, err);
-    cJSON *waiting = reply ? ask(client, waits, no_operands, options, err) : NULL;
+    cJSON *reply = ask(client, spaces, no_operands, options, 0, err);
+    cJSON *waiting = reply ? ask(client, waits, no_operands, options, 0, err) : NULL;
     if (waiting && options->json) {
         json_add(reply, "waits", json_copy(json_get(waiting, "waits")));
         cli_print_json(reply);
@@ -296,7 +331,7 @@ static int perform(struct client *client, const struct strings *operands,
         return -1;
     if (!action)
         return show_overview(client, options, err);
-    cJSON *reply = ask(client, action, operands->at + 1, options, err);
+    cJSON *reply = ask_for_all(client, action, operands->at + 1, options, err);
     if (!reply)
         return -1;
     if (options->json)

@@ -1,0 +1,88 @@
+"""Requests and replies too large for one turn of the daemon: each is refused, or comes in parts."""
+
+import json
+import random
+
+from harness import SANITIZED
+from harness.ledger import wait_for_result
+from harness.wire import Control, Op, Store, start_torch_daemon
+from test_server import MIB, peak_memory
+
+PLAN = {"steps": [{"probe": "mapping"}]}
+
+
+def many_hosts(count, stem="n"):
+    return [f"{stem}{n}x{n}" for n in range(count)]
+
+
+def test_a_line_of_too_many_values_is_refused_before_it_costs_memory(cluster):
+    cluster.start_daemon()
+    with Control(cluster) as control:
+        control.send(b'{"type":"status","x":[' + b"0," * (15 * MIB) + b"0]}\n")
+        assert "values, and the limit is 524288" in json.loads(control.reader.readline())["error"]
+    assert SANITIZED or peak_memory(cluster.daemon) < 128 * MIB
+    with Control(cluster) as control:
+        assert control.ask("status", x=[0] * 500_000)["type"] == "reply"
+
+
+def test_waiting_runs_cannot_take_all_memory(cluster):
+    cluster.start_daemon()
+    padded = {"plan": PLAN, "padding": "x" * 30 * MIB}
+    with Control(cluster) as control:
+        replies = [control.ask("submit", **padded) for _ in range(9)]
+        assert [reply["type"] for reply in replies] == ["reply"] * 8 + ["error"]
+        assert "limit of 256 MiB" in replies[-1]["error"]
+        control.ask("cancel")
+        assert control.ask("submit", **padded)["type"] == "reply"
+
+
+def test_runs_that_wait_for_many_hosts_hold_up_no_later_one(cluster):
+    cluster.start(1)
+    with Control(cluster) as control:
+        for _ in range(3):
+            control.ask("submit", plan=PLAN, pool="other", expect=many_hosts(20_000))
+    assert cluster.run("mapping").status == 0
+
+
+def test_a_long_history_comes_whole_and_in_order(cluster):
+    cluster.start_daemon()
+    hosts = many_hosts(3000, "n" * 200)
+    with Control(cluster) as control:
+        runs = [control.ask("submit", plan=PLAN, expect=hosts, wait=0)["run"] for _ in range(5)]
+        wait_for_result(cluster, runs[-1])
+        assert "next" in control.ask("runs")
+    for flags, count in ([], 5), (["--limit", "4"], 4), (["--host", hosts[7]], 5):
+        listed = cluster.pgctl("runs", "--json", *flags).json
+        assert [run["run"] for run in listed] == runs[::-1][:count]
+
+
+def test_a_long_value_comes_whole(cluster):
+    (port,) = start_torch_daemon(cluster)
+    pieces = [random.Random(n).randbytes(4 * MIB).hex().encode() for n in range(3)]
+    with Store(port) as client:
+        for piece in pieces:
+            client.tell(Op.APPEND, "/long", piece)
+        client.sync()
+        whole = cluster.pgctl("store", "get", "long").stdout.encode() == b"".join(pieces)
+    assert whole
+
+
+def test_a_large_space_is_cleared_whole_and_only_by_its_prefix(cluster):
+    (port,) = start_torch_daemon(cluster)
+    with Store(port) as client:
+        client.set("/kept", "")
+        for batch in range(3):
+            pairs = (part for n in range(100_000) for part in (f"/old/{batch}/{n}", ""))
+            client.tell(Op.MULTI_SET, 100_000, *pairs)
+        client.sync()
+        assert cluster.pgctl("store", "clear", "old/").stdout == "Removed 300000 keys.\n"
+        assert client.keys() == ["/kept"]
+
+
+def test_a_result_beyond_the_limit_on_unread_replies_is_still_sent(cluster):
+    cluster.start_daemon()
+    hosts = many_hosts(60_000, "n" * 235)
+    with Control(cluster) as control:
+        run = control.ask("submit", plan=PLAN, expect=hosts, wait=0)["run"]
+        control.send(json.dumps({"type": "status", "run": run, "hold": 80}).encode() + b"\n")
+        assert len(control.reader.readline()) > 64 * MIB
