@@ -3,8 +3,6 @@
 #include <stdlib.h>
 
 #include "daemon/rules/rule.h"
-#include "proto/report/compare.h"
-#include "proto/report/overview.h"
 #include "proto/util/map.h"
 
 /* From a table's name to its number of figures. */
@@ -34,13 +32,13 @@ static void add_packed(cJSON *figures, struct buf *text)
     buf_free(text);
 }
 
-void long_tables_pack(struct step_result *step)
+void long_tables_pack(struct step_result *step, const struct probe_spec *probe)
 {
     if (cJSON_GetArraySize(step->figures) <= RULE_LIVE_FIGURES)
         return;
     struct map sizes = measure_tables(step->figures);
-    for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
-        if (compare_reads_table(table))
+    for (const struct table_spec *table = probe->tables; table && table->name; table++)
+        if (table_is_compared(table))
             free(map_remove_text(&sizes, table->name));
 
     cJSON *packed = json_array();

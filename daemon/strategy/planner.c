@@ -30,8 +30,8 @@ struct planner {
 /* Takes the result over. */
 static void add_finished(struct planner *planner, struct step_result result)
 {
+    long_tables_pack(&result, planner->plan->steps[planner->finished_count].probe);
     struct finished_step *finished = ARRAY_PUSH(planner->finished, planner->finished_count);
-    long_tables_pack(&result);
     *finished = (struct finished_step){result, step_result_copy(&result)};
     long_tables_drop(finished->outline.figures);
 }

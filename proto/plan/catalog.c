@@ -32,3 +32,16 @@ const struct probe_spec *catalog_find(const char *name)
             return *probe;
     return NULL;
 }
+
+bool column_is_compared(const struct column_spec *column)
+{
+    return column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER);
+}
+
+bool table_is_compared(const struct table_spec *table)
+{
+    for (const struct column_spec *column = table->columns; column->name; column++)
+        if (column_is_compared(column))
+            return true;
+    return false;
+}

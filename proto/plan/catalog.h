@@ -78,3 +78,7 @@ extern const struct probe_spec *const catalog[];
 void catalog_names(struct strings *names);
 /* NULL for an unknown name. */
 const struct probe_spec *catalog_find(const char *name);
+
+/* Whether runs are held against each other by it. */
+bool column_is_compared(const struct column_spec *column);
+bool table_is_compared(const struct table_spec *table);

@@ -104,25 +104,12 @@ static void match_figures(struct series *series, const struct step_result *old_s
     map_clear(&old_figures, NULL);
 }
 
-static bool is_compared(const struct column_spec *column)
-{
-    return column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER);
-}
-
-bool compare_reads_table(const struct table_spec *table)
-{
-    for (const struct column_spec *column = table->columns; column->name; column++)
-        if (is_compared(column))
-            return true;
-    return false;
-}
-
 static void copy_compared_columns(cJSON *copy, const struct table_spec *table, const cJSON *figure)
 {
     json_add_text(copy, "table", table->name);
     for (const struct column_spec *column = table->columns; column->name; column++) {
         const cJSON *value = json_get(figure, column->name);
-        if (value && (is_compared(column) || column->flags & (COLUMN_KEY | COLUMN_SPREAD)))
+        if (value && (column_is_compared(column) || column->flags & (COLUMN_KEY | COLUMN_SPREAD)))
             json_add(copy, column->name, json_copy(value));
     }
 }
@@ -132,7 +119,7 @@ static void copy_compared_figures(cJSON *figures, const struct step_result *step
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         const cJSON *figure;
         cJSON_ArrayForEach(figure, step->figures)
-            if (overview_is_figure_of(figure, table->name) && compare_reads_table(table))
+            if (overview_is_figure_of(figure, table->name) && table_is_compared(table))
                 copy_compared_columns(json_add_object(figures, NULL), table, figure);
     }
 }
@@ -169,7 +156,7 @@ static void compare_step(struct comparison *comparison, const struct step_result
 {
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         for (const struct column_spec *column = table->columns; column->name; column++) {
-            if (!is_compared(column))
+            if (!column_is_compared(column))
                 continue;
             struct series series = {known_or(step->name, ""), table, column};
             match_figures(&series, old_step, step);

@@ -32,7 +32,6 @@ struct comparison {
 /* A document, for result_from_json, with only what a comparison reads: the rest of a result can be
  * many megabytes. */
 cJSON *compare_make_baseline(const struct result *result);
-bool compare_reads_table(const struct table_spec *table);
 
 /* Fails, saying why, if the two results have no figure that can be compared. */
 int compare_results(const struct result *baseline, const struct result *result,

@@ -142,7 +142,7 @@ def test_a_part_has_a_record_and_a_gpu_keeps_its_own_when_it_moves(cluster):
     assert record(host="b") == record(gpu="GPU-2") == [(bad, [])]
     assert record(host="z") == [(absent, ["absent"])]
     assert record(host="a", pool="p") == record(host="a", gpu="GPU-1") == [(bad, ["dead"])]
-    assert record(host="' OR 1 --") == record(gpu="") == []
+    assert record(gpu="' OR 1 --") == record(pool="' OR 1 --") == record(gpu="") == []
     assert record(limit=1) == [(absent, ["absent"])]
 
 

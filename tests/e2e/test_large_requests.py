@@ -6,8 +6,8 @@ import random
 from harness import SANITIZED
 from harness.ledger import wait_for_result
 from harness.wire import Control, Op, Store, start_torch_daemon
-from test_server import MIB, peak_memory
 
+MIB = 1 << 20
 PLAN = {"steps": [{"probe": "mapping"}]}
 
 
@@ -20,7 +20,7 @@ def test_a_line_of_too_many_values_is_refused_before_it_costs_memory(cluster):
     with Control(cluster) as control:
         control.send(b'{"type":"status","x":[' + b"0," * (15 * MIB) + b"0]}\n")
         assert "values, and the limit is 524288" in json.loads(control.reader.readline())["error"]
-    assert SANITIZED or peak_memory(cluster.daemon) < 128 * MIB
+    assert SANITIZED or cluster.daemon.peak_memory < 128 * MIB
     with Control(cluster) as control:
         assert control.ask("status", x=[0] * 500_000)["type"] == "reply"
 
@@ -81,7 +81,7 @@ def test_a_large_space_is_cleared_whole_and_only_by_its_prefix(cluster):
 
 def test_a_result_beyond_the_limit_on_unread_replies_is_still_sent(cluster):
     cluster.start_daemon()
-    hosts = many_hosts(60_000, "n" * 235)
+    hosts = many_hosts(65_536, "n" * 244)
     with Control(cluster) as control:
         run = control.ask("submit", plan=PLAN, expect=hosts, wait=0)["run"]
         control.send(json.dumps({"type": "status", "run": run, "hold": 80}).encode() + b"\n")

@@ -8,7 +8,6 @@ import resource
 import secrets
 import socket
 import struct
-from pathlib import Path
 
 import pytest
 from harness import BUILD, SANITIZED, wait_until
@@ -37,11 +36,6 @@ JUNK = {
 def still_serves(cluster):
     with Control(cluster) as control:
         return control.ask("status")["type"] == "reply"
-
-
-def peak_memory(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
 
 @pytest.fixture
@@ -113,13 +107,13 @@ def test_the_key_opens_no_pytorch_space_as_a_task(cluster, keep):
 
 def test_junk_is_closed_at_once_and_costs_no_memory(cluster):
     ports = [*start_torch_daemon(cluster, "--handshake-timeout", "1h"), cluster.daemon.port]
-    before = peak_memory(cluster.daemon)
+    before = cluster.daemon.peak_memory
     for port in ports:
         for name, junk in [*JUNK.items()] * 20:
             with Connection(port) as client:
                 client.offer(junk)
                 assert client.rest() == b"", name
-    assert SANITIZED or peak_memory(cluster.daemon) - before < MIB
+    assert SANITIZED or cluster.daemon.peak_memory - before < MIB
     assert len(cluster.daemon.stderr.splitlines()) < 200
     assert still_serves(cluster)
 
@@ -197,7 +191,7 @@ def test_a_client_that_never_reads_is_closed(cluster, keep):
     reader.set("k", bytes(MIB))
     deaf.send(request(Op.GET, "k") * 5000)
     cluster.daemon.expect("its unread replies would pass the limit")
-    assert SANITIZED or peak_memory(cluster.daemon) < 160 * MIB
+    assert SANITIZED or cluster.daemon.peak_memory < 160 * MIB
     reader.tell(Op.MULTI_GET, 40, *["k"] * 40)
     assert all(len(reader.string()) == MIB for _ in range(40))
 

@@ -342,7 +342,6 @@ static void no_column_is_guessed(void **state)
         "gpu[01-02],head\ngpu[03-04],head",
         "rack1 gpu01\nrack1 gpu02",
         "gpu1 cpu1\ngpu2 cpu2\n",
-        "batch n1\nbatch n2\n",
         "H100,alpha,8\nH100,beta,8",
         ",H100,8\n,H100,4",
         "gpu01,a100,8\ngpu01,debug,8\ngpu02,h100,8",
@@ -353,6 +352,8 @@ static void no_column_is_guessed(void **state)
         assert_true(gives("@f", unclear[i], "!line 1: the hosts could be in column 1, column 2"));
     }
     static const char *const cases[][2] = {
+        {"batch n1\nbatch n2\n", "n1 n2"},
+        {"n1 batch\nn2 batch\nn3 debug\n", "n1 n2 n3"},
         {"n1 a100 idle\nn2 a100 idle\nn3 h100 idle", "n1 n2 n3"},
         {"n1 batch idle\nn1 debug idle\nn2 long idle", "n1 n2"},
         {"n1,H100,8\nn2,H100,8\nlogin,H100,0\nTotal,,16", "n1 n2 login"},

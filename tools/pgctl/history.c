@@ -48,6 +48,9 @@ static void note_hosts(struct history_search *search, const struct result *resul
     /* A host that never joined has a record all the same. */
     for (size_t i = 0; i < result->untested.count; i++)
         note_host(search, result->untested.at[i], !gpu, hosts);
+    for (size_t i = 0; i < result->findings.count; i++)
+        for (size_t j = 0; j < result->findings.at[i].hosts.count; j++)
+            note_host(search, result->findings.at[i].hosts.at[j], !gpu, hosts);
 }
 
 static bool is_about_parts(const struct history_filter *filter)

@@ -171,6 +171,10 @@ static bool rules_out(const struct table_survey *table, const struct column_surv
         return true;
     if (host->kinds & CELL_NAME && other->kinds == CELL_ADDRESS)
         return map_count(&host->values) >= map_count(&other->values);
+    /* Partitions, as in "gpu01 batch": no list would repeat a word beside each of its hosts. */
+    if (table->delimiter == ' ' && host->kinds == CELL_NAME && !repeats(host) &&
+        other->kinds == CELL_WORD && other->filled == table->rows && repeats(other))
+        return true;
     /* Otherwise the lines may still be a list, in which anything may repeat. */
     if (!table->has_values || !(host->kinds & CELL_SURE_HOST))
         return false;
