@@ -246,13 +246,30 @@ bool members_cut_off(const struct members *members, int64_t now)
     return several && silent;
 }
 
+/* `data` may be NULL. */
+static cJSON *describe_inventory(const struct member *member, const cJSON *data)
+{
+    static const char *const own_fields[] = {"host", "worker", "ranks", NULL};
+    cJSON *entry = json_object();
+    json_add_text(entry, "host", member->worker->host);
+    json_add_text(entry, "worker", member->worker->id);
+    cJSON *ranks = json_add_array(entry, "ranks");
+    for (int rank = member->first_rank; member_has_rank(member, rank); rank++)
+        json_add_integer(ranks, NULL, rank);
+    const cJSON *field;
+    cJSON_ArrayForEach(field, data)
+        if (field->string && name_index(own_fields, field->string) < 0)
+            json_add(entry, field->string, json_copy(field));
+    return entry;
+}
+
 void members_take_inventory(struct members *members, struct member *member, const char *line,
                             size_t length)
 {
     struct error ignored;
     cJSON *message = json_parse(line, length, &ignored);
     free(member->inventory);
-    member->inventory = xstrndup(line, length);
+    member->inventory = message_to_text(describe_inventory(member, json_get(message, "data")));
     int rank = member->first_rank;
     const cJSON *device;
     cJSON_ArrayForEach(device, json_get(json_get(message, "data"), "devices")) {
@@ -264,29 +281,16 @@ void members_take_inventory(struct members *members, struct member *member, cons
     cJSON_Delete(message);
 }
 
-static void describe_inventory(const struct member *member, cJSON *entry)
-{
-    json_add_text(entry, "host", member->worker->host);
-    json_add_text(entry, "worker", member->worker->id);
-    cJSON *ranks = json_add_array(entry, "ranks");
-    for (int rank = member->first_rank; member_has_rank(member, rank); rank++)
-        json_add_integer(ranks, NULL, rank);
-    if (!member->inventory)
-        return;
-    struct error ignored;
-    cJSON *message = json_parse(member->inventory, strlen(member->inventory), &ignored);
-    const cJSON *field;
-    cJSON_ArrayForEach(field, json_get(message, "data"))
-        if (field->string && !json_get(entry, field->string))
-            json_add(entry, field->string, json_copy(field));
-    cJSON_Delete(message);
-}
-
 cJSON *members_inventory(const struct members *members)
 {
     cJSON *inventory = json_array();
-    for (size_t i = 0; i < members->count; i++)
-        describe_inventory(&members->at[i], json_add_object(inventory, NULL));
+    for (const struct member *member = members->at; member < members->at + members->count;
+         member++) {
+        if (member->inventory)
+            json_add_printed(inventory, NULL, member->inventory);
+        else
+            json_add(inventory, NULL, describe_inventory(member, NULL));
+    }
     return inventory;
 }
 

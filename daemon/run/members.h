@@ -9,7 +9,7 @@ struct member {
     struct worker *worker;
     int first_rank;  /* its ranks are consecutive */
     int rank_count;  /* 0 for a worker that is left out */
-    char *inventory; /* its message, or NULL */
+    char *inventory; /* the text of its entry in the result, or NULL */
 };
 
 struct members {
@@ -37,7 +37,7 @@ struct members *members_from_json(const cJSON *json, struct workers *workers, st
 /* `line` is the text of the member's `inventory` message. */
 void members_take_inventory(struct members *members, struct member *member, const char *line,
                             size_t length);
-/* The `inventory` of a result. */
+/* The `inventory` of a result, only to be printed. */
 cJSON *members_inventory(const struct members *members);
 /* Adds the backend, the size, rehearsed faults, and the hosts that are left out, with findings. */
 void members_describe(const struct members *members, struct result *result);

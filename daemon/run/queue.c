@@ -12,6 +12,8 @@
 #define LOOK_EVERY MILLISECONDS(250)
 /* A few times what it takes to match one name, so that looking leaves time for all else. */
 #define REST_PER_NAME (MILLISECONDS(1) / 100)
+/* Between the stages that each go through all the names of a very large run. */
+#define REST_BETWEEN_STAGES MILLISECONDS(300)
 
 enum {
     NAMES_PER_TICK = 16384
@@ -106,6 +108,11 @@ static size_t count_names(const struct submission *submission)
            map_count(&submission->launch_errors.names);
 }
 
+static bool is_very_large(const struct submission *submission)
+{
+    return count_names(submission) >= NAMES_PER_TICK;
+}
+
 int queue_submit(struct queue *queue, const struct message *request, char name[RUN_NAME_SIZE],
                  struct error *err)
 {
@@ -120,10 +127,10 @@ int queue_submit(struct queue *queue, const struct message *request, char name[R
     map_put_text(&queue->runs, name,
                  run_create(queue->env, name, &submission, request->line, request->length));
     queue->stale = true;
-    if (count_names(&submission) < NAMES_PER_TICK)
+    if (!is_very_large(&submission))
         queue_admit(queue);
     else
-        queue->resting_until = queue->env->now + NAMES_PER_TICK * REST_PER_NAME * 2;
+        queue->resting_until = queue->env->now + REST_BETWEEN_STAGES;
     return 0;
 }
 
@@ -185,7 +192,8 @@ static size_t consider(struct queue *queue, struct run *run)
     if (ahead)
         buf_printf(&reason, "queued behind run %s", ahead->name);
     if (!ahead && is_ready(run, &candidates, &reason)) {
-        run_begin(run, members_choose(&candidates));
+        run_begin(run, members_choose(&candidates),
+                  is_very_large(&run->submission) ? REST_BETWEEN_STAGES : 0);
     } else {
         run_set_reason(run, buf_text(&reason));
     }

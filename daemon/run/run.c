@@ -343,21 +343,21 @@ void run_destroy(struct run *run)
     free(run);
 }
 
-static void save_parts(const struct run *run, const struct result *result)
+static void save_parts(const struct run *run)
 {
     const struct storage *storage = &run->env->storage;
-    const cJSON *entry, *device;
-    cJSON_ArrayForEach(entry, result->inventory) {
-        const char *host = json_text(entry, "host", "");
-        storage->add_part(storage->arg, run->name, host, NULL);
-        cJSON_ArrayForEach(device, json_get(entry, "devices")) {
-            const char *uuid = json_text(device, "uuid", NULL);
+    const struct members *members = run->members;
+    for (const struct member *member = members->at; member < members->at + members->count;
+         member++) {
+        storage->add_part(storage->arg, run->name, member->worker->host, NULL);
+        for (int rank = member->first_rank; member_has_rank(member, rank); rank++) {
+            const char *uuid = members->cluster.ranks[rank].endpoint.uuid;
             if (uuid)
-                storage->add_part(storage->arg, run->name, host, uuid);
+                storage->add_part(storage->arg, run->name, member->worker->host, uuid);
         }
     }
-    for (size_t i = 0; run->members && i < run->members->untested.count; i++)
-        storage->add_part(storage->arg, run->name, run->members->untested.at[i], NULL);
+    for (size_t i = 0; i < members->untested.count; i++)
+        storage->add_part(storage->arg, run->name, members->untested.at[i], NULL);
 }
 
 static int compare_with_baseline(struct result *result, const cJSON *json, struct error *err)
@@ -417,7 +417,8 @@ static void conclude(struct run *run, const char *reason)
     struct result result = final_result(run);
     log_info("run %s: %s%s%s", run->name, verdict_names[result.verdict], reason ? ": " : "",
              reason ? reason : "");
-    save_parts(run, &result);
+    if (run->members)
+        save_parts(run);
     char *summary = message_to_text(result_summary(&result));
     run->exit_status = verdict_exit_status(&result, run->submission.strict);
     run->result = message_to_text(result_to_json(&result));
@@ -485,8 +486,7 @@ static void review_round(struct run *run)
         prepare_round(run);
 }
 
-static int take_members(struct run *run, struct members *members, const cJSON *checkpoint,
-                        struct error *err)
+static void take_members(struct run *run, struct members *members)
 {
     run->members = members;
     for (size_t i = 0; i < run->members->count; i++) {
@@ -494,6 +494,10 @@ static int take_members(struct run *run, struct members *members, const cJSON *c
         member->worker->run = run;
         member->worker->member = member;
     }
+}
+
+static int create_planner(struct run *run, const cJSON *checkpoint, struct error *err)
+{
     if (run->members->count == 0)
         return error_set(err, "no worker joined pool \"%s\"", run->submission.pool);
     if (run->members->cluster.size == 0)
@@ -504,10 +508,10 @@ static int take_members(struct run *run, struct members *members, const cJSON *c
     return 0;
 }
 
-void run_begin(struct run *run, struct members *members)
+static void start(struct run *run)
 {
     struct error err;
-    if (take_members(run, members, NULL, &err) < 0) {
+    if (create_planner(run, NULL, &err) < 0) {
         conclude(run, err.text);
         return;
     }
@@ -515,11 +519,20 @@ void run_begin(struct run *run, struct members *members)
              run->members->cluster.size, run->members->cluster.host_count);
     run_set_reason(run, NULL);
     run->stage = RUN_PREPARING;
-    char *saved = message_to_text(members_to_json(members)), *summary = summarise(run);
+    char *saved = message_to_text(members_to_json(run->members)), *summary = summarise(run);
     save(run, &(struct run_record){.members = saved, .summary = summary});
     free(summary);
     free(saved);
     prepare_round(run);
+}
+
+void run_begin(struct run *run, struct members *members, int64_t delay)
+{
+    take_members(run, members);
+    run->stage = RUN_ADMITTED;
+    run->start_at = run->env->now + delay;
+    if (delay == 0)
+        start(run);
 }
 
 static void start_reconnecting(struct run *run, int64_t at_least)
@@ -571,7 +584,9 @@ static int restore_workers(struct run *run, struct workers *workers,
 {
     cJSON *json = parse(saved->record.members), *checkpoint = parse(saved->record.checkpoint);
     struct members *members = members_from_json(json, workers, err);
-    int status = members ? take_members(run, members, checkpoint, err) : -1;
+    if (members)
+        take_members(run, members);
+    int status = members ? create_planner(run, checkpoint, err) : -1;
     cJSON_Delete(json);
     cJSON_Delete(checkpoint);
     if (status < 0)
@@ -631,6 +646,8 @@ void run_advance(struct run *run)
     if (storage_lost)
         run_abandon(run, env->storage_error);
 
+    if (run->stage == RUN_ADMITTED && env->now >= run->start_at)
+        start(run);
     if (run->stage == RUN_RECONNECTING)
         await_workers(run);
     if (run->stage == RUN_PREPARING && env->committed >= run->ticket) {

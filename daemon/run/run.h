@@ -10,6 +10,7 @@
 
 enum run_stage {
     RUN_QUEUED,       /* waiting for workers to join, or to be free */
+    RUN_ADMITTED,     /* it has its members, and starts at `start_at` */
     RUN_RECONNECTING, /* after a restart or a long stall, waiting for its own workers */
     RUN_PREPARING,    /* the round's tasks are being committed */
     RUN_TESTING,
@@ -24,7 +25,7 @@ struct run {
     enum run_stage stage;
     char *reason;           /* why it waits, or was cut short */
     int64_t started, ended; /* wall clock */
-    int64_t queued_at, began_at, step_began_at, reconnect_from;
+    int64_t queued_at, start_at, began_at, step_began_at, reconnect_from;
     uint64_t last_look; /* of the queue's */
     bool found_pool_empty;
     int damaged_connections;
@@ -52,8 +53,8 @@ struct run *run_resume(struct scheduler_env *env, struct workers *workers,
                        const struct interrupted_run *saved);
 void run_destroy(struct run *run);
 
-/* Leaves the queue, and takes the members over. */
-void run_begin(struct run *run, struct members *members);
+/* Leaves the queue, and takes the members over. It starts after `delay`. */
+void run_begin(struct run *run, struct members *members, int64_t delay);
 /* Goes as far as the time and storage allow. */
 void run_advance(struct run *run);
 /* The daemon has not listened for this long. If workers or ranks may have given up on it, the step

@@ -10,6 +10,7 @@
 enum {
     MAX_WAIT_SECONDS = 30 * 24 * 3600,
     MAX_REASON_LENGTH = 1024,
+    MAX_HOST_TEXT = 4 << 20, /* the most hosts, with names of 64 bytes */
 };
 
 static bool given(const cJSON *value)
@@ -17,16 +18,25 @@ static bool given(const cJSON *value)
     return value && !cJSON_IsNull(value);
 }
 
+static int check_host_text(size_t bytes, struct error *err)
+{
+    if (bytes > MAX_HOST_TEXT)
+        return error_set(err, "its text is over the limit of %d MiB", MAX_HOST_TEXT >> 20);
+    return 0;
+}
+
 static int parse_hosts(struct submission *submission, const cJSON *names, struct error *err)
 {
     int count = cJSON_GetArraySize(names);
     if (count == 0 || count > HOSTLIST_MAX_HOSTS)
         return error_set(err, "there must be from 1 to %d hosts", HOSTLIST_MAX_HOSTS);
+    size_t bytes = 0;
     const cJSON *name;
     cJSON_ArrayForEach(name, names) {
         if (!cJSON_IsString(name))
             return error_set(err, "a host's name must be text");
-        if (hostlist_check_name(name->valuestring, err) < 0)
+        bytes += strlen(name->valuestring);
+        if (check_host_text(bytes, err) < 0 || hostlist_check_name(name->valuestring, err) < 0)
             return -1;
         host_set_add(&submission->expected_hosts, name->valuestring);
     }
@@ -85,9 +95,12 @@ static int parse_launch_errors(struct submission *submission, struct error *err)
     if (!cJSON_IsObject(errors) || cJSON_GetArraySize(errors) > HOSTLIST_MAX_HOSTS)
         return error_set(err, "\"launch_errors\" must be an object of at most %d hosts",
                          HOSTLIST_MAX_HOSTS);
-    cJSON_ArrayForEach(entry, errors)
-        if (parse_launch_error(submission, entry, err) < 0)
+    size_t bytes = 0;
+    cJSON_ArrayForEach(entry, errors) {
+        bytes += strlen(entry->string) + strlen(json_text(entry, "reason", ""));
+        if (check_host_text(bytes, err) < 0 || parse_launch_error(submission, entry, err) < 0)
             return error_wrap(err, "\"launch_errors\"");
+    }
     return 0;
 }
 

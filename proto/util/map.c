@@ -8,6 +8,10 @@ static unsigned keyed_hash(const void *key, size_t length);
 #define HASH_FUNCTION(key, length, hash) ((hash) = keyed_hash(key, length))
 #include <uthash.h>
 
+enum {
+    MOST_BUCKETS = 1 << 20
+};
+
 struct map_entry {
     UT_hash_handle hh;
     void *value;
@@ -51,6 +55,9 @@ void *map_put(struct map *map, const void *key, size_t length, void *value)
         if (length > 0)
             memcpy(entry->key, key, length);
         HASH_ADD_KEYPTR(hh, map->head, entry->key, length, entry);
+        /* Doubling a larger table would stop its process for half a second. */
+        if (map->head->hh.tbl->num_buckets >= MOST_BUCKETS)
+            map->head->hh.tbl->noexpand = true;
     }
     void *replaced = entry->value;
     entry->value = value;

@@ -17,7 +17,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from daemon_load import megabytes, start_fleet, submit
+from daemon_load import start_fleet, submit
 from harness import Cluster, wait_until
 from harness.wire import Control, Op, Store, start_torch_daemon
 
@@ -52,7 +52,7 @@ class Bench:
 
     def settle(self):
         answers = self.answers.value
-        wait_until(lambda: self.answers.value > answers + 150, "pings")
+        wait_until(lambda: self.answers.value > answers + 500, "pings")
 
     @contextmanager
     def timed(self, label):
@@ -84,7 +84,6 @@ def fresh_bench():
 def lines(bench):
     bench.ask("The most values in a line", "status", x=[0.123456789] * (MOST_VALUES - 8))
     bench.ask("The longest line", "status", x="x" * (32 * MIB - 64))
-    print(f"peak after both: {megabytes(bench.cluster, 'VmHWM'):.0f} MB", file=sys.stderr)
 
 
 def runs(bench):
@@ -94,11 +93,12 @@ def runs(bench):
     figures = [{"table": "collective", "bytes": n, "time": n / 7} for n in range(MOST_VALUES // 5)]
     baseline = {"steps": [{"name": "mapping", "figures": figures}]}
     bench.ask("`submit`: the largest baseline", "submit", plan=PLAN, baseline=baseline, wait=0)
-    hosts = [f"gpu{n * 7919 % 1000003}x.cluster.example.com" for n in range(MOST_HOSTS)]
+    hosts = [f"gpu{n * 7919 % 1000003}x.{'d' * 35}" for n in range(MOST_HOSTS)]
     errors = {host: {"reason": "Connection refused", "status": 255} for host in hosts}
-    everyone = {"plan": PLAN, "expect": hosts}
+    everyone = {"plan": PLAN, "expect": [host + "d" * 17 for host in hosts]}
     bench.ask("`submit`: 65,536 absent hosts", "submit", **everyone, wait=0)
-    bench.ask("`submit`: 65,536 failed logins", "submit", **everyone, launch_errors=errors, wait=0)
+    failed = {"plan": PLAN, "expect": hosts, "launch_errors": errors}
+    bench.ask("`submit`: 65,536 failed logins", "submit", **failed, wait=0)
     bench.ask("`status` of that run", "status")
     with bench.timed("`submit`: runs that wait for 65,536 hosts, until one is refused"):
         while bench.control.ask("submit", **everyone)["type"] == "reply":
@@ -106,6 +106,14 @@ def runs(bench):
     bench.ask("`cancel` of one", "cancel")
     bench.ask("`runs` of all those", "runs", limit=10000)
     bench.ask("`prune` of all those", "prune", keep=0)
+
+
+def fill(client):
+    """About what the default --store-memory holds."""
+    for batch in range(23):
+        pairs = (part for n in range(MOST_KEYS) for part in (f"{batch}/{n}", ""))
+        client.tell(Op.MULTI_SET, MOST_KEYS, *pairs)
+        client.sync()
 
 
 def store(bench):
@@ -122,10 +130,7 @@ def store(bench):
         client.tell(Op.CANCEL_WAIT)
         client.read(1)
         with bench.timed("`multi_set` of the most keys, until there are 3 million"):
-            for batch in range(23):
-                pairs = (part for n in range(MOST_KEYS) for part in (f"{batch}/{n}", ""))
-                client.tell(Op.MULTI_SET, MOST_KEYS, *pairs)
-                client.sync()
+            fill(client)
         with bench.timed("`list_keys` of those"):
             client.keys()
         bench.ask("`store keys` of those", "store", action="keys", limit=100000, **space)
@@ -135,8 +140,14 @@ def store(bench):
             client.tell(Op.SET, b"%08d" % n + bytes(8000), "")
         client.sync()
         bench.ask("`store keys`: the longest", "store", action="keys", limit=100000, **space)
-    with bench.timed("Their client leaves"):
-        pass
+
+
+def job(bench):
+    with Store(bench.port) as client:
+        client.set("/torchelastic/x", "")
+        fill(client)
+        with bench.timed("A PyTorch job that has 3 million keys ends"):
+            client.close()
 
 
 def fleet(bench, hosts):
@@ -156,6 +167,7 @@ def main():
         "lines": lines,
         "runs": runs,
         "store": store,
+        "job": job,
         "fleet": lambda bench: fleet(bench, 2048),
         "large_fleet": lambda bench: fleet(bench, 8192),
     }

@@ -1,10 +1,11 @@
 """Requests and replies too large for one turn of the daemon: each is refused, or comes in parts."""
 
+import contextlib
 import json
 import random
 
 from harness import SANITIZED
-from harness.ledger import wait_for_result
+from harness.ledger import LedgerWorker, submit, wait_for_result
 from harness.wire import Control, Op, Store, start_torch_daemon
 
 MIB = 1 << 20
@@ -79,10 +80,19 @@ def test_a_large_space_is_cleared_whole_and_only_by_its_prefix(cluster):
         assert client.keys() == ["/kept"]
 
 
+def test_host_names_have_a_limit_together(cluster):
+    cluster.start_daemon()
+    with Control(cluster) as control:
+        reply = control.ask("submit", plan=PLAN, expect=many_hosts(20_000, "n" * 240))
+    assert "over the limit of 4 MiB" in reply["error"]
+
+
 def test_a_result_beyond_the_limit_on_unread_replies_is_still_sent(cluster):
     cluster.start_daemon()
-    hosts = many_hosts(65_536, "n" * 244)
-    with Control(cluster) as control:
-        run = control.ask("submit", plan=PLAN, expect=hosts, wait=0)["run"]
-        control.send(json.dumps({"type": "status", "run": run, "hold": 80}).encode() + b"\n")
-        assert len(control.reader.readline()) > 64 * MIB
+    with contextlib.ExitStack() as stack:
+        for number in range(18):
+            worker = LedgerWorker(cluster, f"n{number}", gpu="x" * (4 * MIB - 1000))
+            worker.busy = False
+            stack.enter_context(worker)
+        result = wait_for_result(cluster, submit(cluster, expect=18))
+    assert sum(len(entry["devices"][0]["uuid"]) for entry in result["inventory"]) > 64 * MIB
