@@ -36,6 +36,11 @@ static void set_backlogged(struct conn *conn, bool backlogged)
     conn->backlogged = backlogged;
 }
 
+void conn_postpone(struct conn *conn)
+{
+    set_backlogged(conn, !conn->why);
+}
+
 void conn_start_probation(struct conn *conn, int64_t now)
 {
     conn_end_probation(conn);

@@ -46,11 +46,12 @@ static size_t consume_request(struct conn *conn, struct slice input, int64_t now
     int found = c10d_parse(&conn->parser, input.data, input.length, &request, &err);
     if (found == 0)
         return 0;
-    if (found < 0 || store_execute(conn->client, &request, now, &err) < 0) {
+    int status = found < 0 ? -1 : store_execute(conn->client, &request, now, &err);
+    if (status < 0)
         conn_refuse(conn, "%s", err.text);
-        return 0;
-    }
-    return request.size;
+    else if (status == STORE_LATER)
+        conn_postpone(conn);
+    return status == 0 ? request.size : 0;
 }
 
 static void detach_client(struct conn *conn, int64_t now)

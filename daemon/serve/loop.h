@@ -96,6 +96,8 @@ struct server {
 struct conn *conn_create(struct server *server, int fd, const union peer *peer,
                          const struct dialect *dialect, event_callback_fn on_input, int64_t now);
 void conn_receive(struct conn *conn);
+/* Offers its input again, after the others have had their turn. */
+void conn_postpone(struct conn *conn);
 void conn_start_probation(struct conn *conn, int64_t now);
 void conn_end_probation(struct conn *conn);
 /* From here on, all that it sends and receives is in records. */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/store/jobs.h"
+#include "daemon/store/sweep.h"
 #include "daemon/store/waits.h"
 #include "proto/util/clock.h"
 #include "proto/util/text.h"
@@ -13,7 +14,6 @@ enum {
     NAMED_WAITERS = 8,
     MOST_NAME_BYTES = 2 << 20,  /* in one list */
     MOST_VALUE_BYTES = 9 << 20, /* in one reply; a multiple of 3, so that the parts' base64 joins */
-    MOST_CLEARED = 1 << 17,     /* by one request */
 };
 
 struct inspection {
@@ -260,7 +260,7 @@ static void remove_key(struct inspection *inspection, struct space *space, struc
     cJSON *row = add_row(inspection, space);
     if (row)
         add_name(inspection, row, "key", entry_name(entry));
-    entry_clear(space, entry);
+    entry_set_owner(entry, &space->leftovers);
 }
 
 static int delete_key(struct inspection *inspection, struct space *space)
@@ -282,7 +282,7 @@ static int clear_keys(struct inspection *inspection, struct space *space)
         struct key_entry *entry = map_value(node);
         if (!entry_ready(entry) || !has_prefix(entry, prefix))
             continue;
-        if (inspection->total == MOST_CLEARED) {
+        if (inspection->total == SWEPT_AT_ONCE) {
             json_add_integer(inspection->reply, "next", inspection->total);
             break;
         }
@@ -346,7 +346,13 @@ static int run_action(const struct action *action, struct inspection *inspection
     const char *name = json_text(inspection->request, "space", NULL);
     if (name || !action->lists) {
         struct space *space = choose_space(inspection->store, name, inspection->err);
-        return space ? action->run(inspection, space) : -1;
+        if (space && sweep_is_due(space) && !action->lists)
+            return error_set(inspection->err, "key space %s is still freeing old keys; try again",
+                             space->name);
+        int status = space ? action->run(inspection, space) : -1;
+        if (space)
+            sweep_space(space);
+        return status;
     }
     MAP_FOREACH(node, &inspection->store->spaces)
         action->run(inspection, map_value(node));

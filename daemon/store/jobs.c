@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "daemon/store/sweep.h"
+
 static const struct marker {
     const char *text;
     const char *then; /* must come somewhere after it */
@@ -96,6 +98,12 @@ static void remove_key(struct space *space, struct slice name)
         entry_clear(space, entry);
 }
 
+static void hand_over(struct owner *from, struct owner *to)
+{
+    while (!LIST_EMPTY(&from->entries))
+        entry_set_owner(LIST_FIRST(&from->entries), to);
+}
+
 static void end_job(struct space *space, struct torch_job *job)
 {
     struct space_client *client;
@@ -104,19 +112,13 @@ static void end_job(struct space *space, struct torch_job *job)
         client->process = NULL;
         space->store->io.evict(client->conn, "its job lost a rank and has been started again");
     }
-    while (!LIST_EMPTY(&job->owner.entries))
-        entry_clear(space, LIST_FIRST(&job->owner.entries));
+    hand_over(&job->owner, &space->leftovers);
+    sweep_space(space);
     if (job->fixed_ranks)
         remove_key(space, abort_signal);
     map_remove(&space->jobs, job->name, job->name_length);
     map_clear(&job->processes, free);
     free(job);
-}
-
-static void hand_over(struct owner *from, struct owner *to)
-{
-    while (!LIST_EMPTY(&from->entries))
-        entry_set_owner(LIST_FIRST(&from->entries), to);
 }
 
 static void join(struct space_client *client, struct torch_job *job, const char *process_id)

@@ -4,5 +4,6 @@ daemon_sources += files(
   'ops.c',
   'space.c',
   'store.c',
+  'sweep.c',
   'waits.c',
 )

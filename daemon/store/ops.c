@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "daemon/store/jobs.h"
+#include "daemon/store/sweep.h"
 #include "daemon/store/waits.h"
 
 struct op_context {
@@ -312,6 +313,8 @@ int store_execute(struct space_client *client, const struct c10d_request *reques
         const char *first = request->strings;
         jobs_see_request(client, c10d_take_string(&first), operation->writes);
     }
+    if (sweep_is_due(client->space))
+        return STORE_LATER;
     struct op_context context = {client, client->space, request, request->strings, now, err};
     return operation->run(&context) < 0 ? error_wrap(err, "%s", c10d_op_name(request->op)) : 0;
 }

@@ -82,11 +82,14 @@ struct space {
     size_t value_count, bytes;
     TAILQ_HEAD(, space_client) clients;
     size_t counted_clients; /* those that added themselves to "init/" */
+    struct owner leftovers; /* see sweep.h */
+    bool dropped;
 };
 
 struct store {
     struct store_io io;
     struct map spaces;
+    struct map unswept; /* those with leftovers, dropped or not, by their address */
     TAILQ_HEAD(, space_client) reserving; /* soonest to expire first */
 };
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/store/jobs.h"
+#include "daemon/store/sweep.h"
 #include "daemon/store/waits.h"
 
 struct store *store_create(const struct store_io *io)
@@ -18,6 +19,8 @@ void store_destroy(struct store *store)
         return;
     MAP_FOREACH(node, &store->spaces)
         store_drop_space(map_value(node));
+    while (map_count(&store->unswept) > 0)
+        sweep_on(store);
     free(store);
 }
 
@@ -57,10 +60,10 @@ void store_drop_space(struct space *space)
     while (!TAILQ_EMPTY(&space->clients))
         leave_space(TAILQ_FIRST(&space->clients), 0);
     MAP_FOREACH(node, &space->entries)
-        entry_clear(space, map_value(node));
+        entry_set_owner(map_value(node), &space->leftovers);
     map_remove_text(&space->store->spaces, space->name);
-    free(space->name);
-    free(space);
+    space->dropped = true;
+    sweep_space(space);
 }
 
 struct space_client *store_attach(struct space *space, void *conn, const struct address *peer,
@@ -91,4 +94,5 @@ void store_tick(struct store *store, int64_t now)
     struct space_client *client;
     while ((client = TAILQ_FIRST(&store->reserving)) && client->reserved_until <= now)
         waits_end_reservation(client, now);
+    sweep_on(store);
 }

@@ -25,6 +25,7 @@ struct store_limits {
 };
 
 enum {
+    STORE_LATER = 1,
     STORE_MAX_APPENDED = 32 << 20, /* how large APPEND may make a value */
     STORE_RESERVATION_MS = 2000,   /* how long a queue's item is kept for the client it woke */
 };
@@ -50,7 +51,7 @@ struct space_client *store_attach(struct space *space, void *conn, const struct 
 const char *store_space_of(const struct space_client *client);
 void store_detach(struct space_client *client, int64_t now);
 /* On failure nothing has changed, and the client must be closed: the protocol has no other way to
- * refuse. */
+ * refuse. After STORE_LATER the request must be given again, after a tick. */
 int store_execute(struct space_client *client, const struct c10d_request *request, int64_t now,
                   struct error *err);
 /* Call now and then. */

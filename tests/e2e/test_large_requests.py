@@ -3,10 +3,11 @@
 import contextlib
 import json
 import random
+import socket
 
-from harness import SANITIZED
+from harness import BUILD, SANITIZED
 from harness.ledger import LedgerWorker, submit, wait_for_result
-from harness.wire import Control, Op, Store, start_torch_daemon
+from harness.wire import Control, Op, Store, request, start_torch_daemon
 
 MIB = 1 << 20
 PLAN = {"steps": [{"probe": "mapping"}]}
@@ -68,14 +69,53 @@ def test_a_long_value_comes_whole(cluster):
     assert whole
 
 
+def fill(client, batches):
+    for batch in range(batches):
+        pairs = (part for n in range(100_000) for part in (f"/old/{batch}/{n}", ""))
+        client.tell(Op.MULTI_SET, 100_000, *pairs)
+    client.sync()
+
+
+def test_the_next_job_sees_none_of_a_large_job_s_keys(cluster):
+    (port,) = start_torch_daemon(cluster)
+    with Store(port) as old, Store(port, pid=2) as new:
+        old.set("/torchelastic/x", "")
+        fill(old, 6)
+        old.socket.shutdown(socket.SHUT_WR)
+        old.rest()
+        new.set("/old/0/0", "mine")
+        assert new.keys() == ["/old/0/0"] and new.get("/old/0/0") == b"mine"
+
+
+def test_a_long_queue_is_deleted_whole(cluster):
+    (port,) = start_torch_daemon(cluster)
+    with Store(port) as client:
+        client.send(request(Op.QUEUE_PUSH, "/queue", "item") * 400_000)
+        client.sync()
+        assert cluster.pgctl("store", "delete", "queue").status == 0
+        client.tell(Op.QUEUE_LEN, "/queue")
+        assert client.number() == 0
+
+
+def test_a_table_with_a_figure_for_each_of_many_ranks_is_whole(cluster):
+    cluster.start_daemon()
+    steps = [{"probe": "collective", "name": name} for name in ("first", "second")]
+    with Control(cluster) as control:
+        run = control.ask("submit", plan={"steps": steps}, expect=2400)["run"]
+    fleet = ["--port", cluster.daemon.port, "--hosts", 300, "--stores", 300]
+    assert cluster.call(BUILD / "tests/bench/fleet_load", *fleet).status == 0
+    result = wait_for_result(cluster, run)
+    for step in result["steps"]:
+        ranks = [f["rank"] for f in step["figures"] if f["table"] == "collective_ranks"]
+        assert ranks == list(range(2400)) and step["figures"][0]["table"] == "collective_summary"
+    assert [len(entry["devices"]) for entry in result["inventory"]] == [8] * 300
+
+
 def test_a_large_space_is_cleared_whole_and_only_by_its_prefix(cluster):
     (port,) = start_torch_daemon(cluster)
     with Store(port) as client:
         client.set("/kept", "")
-        for batch in range(3):
-            pairs = (part for n in range(100_000) for part in (f"/old/{batch}/{n}", ""))
-            client.tell(Op.MULTI_SET, 100_000, *pairs)
-        client.sync()
+        fill(client, 3)
         assert cluster.pgctl("store", "clear", "old/").stdout == "Removed 300000 keys.\n"
         assert client.keys() == ["/kept"]
 

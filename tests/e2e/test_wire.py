@@ -109,6 +109,14 @@ def test_every_row_arrives_once_and_in_order_through_repeated_damage(cluster, re
         worker.check(read_rows(cluster, run))
 
 
+def test_a_path_that_keeps_damaging_records_fails_the_run(cluster, relay):
+    relay.damage = {(connection, "up"): DAMAGE["changed contents"] for connection in range(1, 99)}
+    cluster.start_worker("node1", "--server", relay.address)
+    cluster.wait_for_workers(1)
+    outcome = cluster.run([{"probe": "mapping", "timeout": "2s"}])
+    assert outcome.status != 0 and cluster.daemon.stderr.count("starts again") == 3, outcome
+
+
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_a_damaged_record_and_all_after_it_are_not_acted_on(cluster, kind):
     cluster.start_daemon()
