@@ -42,15 +42,10 @@ static void on_tick(void *arg, int64_t now)
     scheduler_tick(scheduler_of(arg), now);
 }
 
-static cJSON *on_status(void *arg, const char *run, int64_t now)
+static bool on_status(void *arg, const char *run, struct buf *out)
 {
-    struct buf text = {0};
-    struct error err;
-    cJSON *document = NULL;
-    if (scheduler_status(scheduler_of(arg), run, NULL, &text, &err) == 0)
-        document = json_parse(text.data, text.length, &err);
-    buf_free(&text);
-    return document;
+    struct error ignored;
+    return scheduler_status(scheduler_of(arg), run, NULL, out, &ignored) == 0;
 }
 
 /* From the scheduler to the server. */

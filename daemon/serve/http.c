@@ -2,8 +2,11 @@
  * library's server, so that its clients come under the same limits as the rest. */
 #include <ctype.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "daemon/serve/loop.h"
+#include "daemon/serve/renderer.h"
 #include "proto/report/metrics.h"
 #include "proto/report/page.h"
 #include "proto/util/clock.h"
@@ -11,51 +14,89 @@
 enum {
     MAX_HEAD = 16384,
     REFRESH_SECONDS = 3,
-    /* These clients show no key, so they get at most one part in this many of the loop's time. */
+    /* These clients show no key, so they get at most one part in this many of the time. */
     TIME_SHARE = 4,
 };
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
-static void render_page(struct buf *out, const cJSON *status)
+static struct result read_result(const struct buf *status)
 {
-    struct result result = result_from_json(status);
+    struct error ignored;
+    cJSON *document = json_parse(status->data, status->length, &ignored);
+    struct result result = result_from_json(document);
+    cJSON_Delete(document);
+    return result;
+}
+
+static void render_page(struct buf *out, const struct buf *status)
+{
+    struct result result = read_result(status);
     page_render(out, &result, &(struct page_options){.refresh_seconds = REFRESH_SECONDS});
     result_free(&result);
 }
 
-static void render_metrics(struct buf *out, const cJSON *status)
+static void render_metrics(struct buf *out, const struct buf *status)
 {
-    struct result result = result_from_json(status);
+    struct result result = read_result(status);
     metrics_render(out, &result);
     result_free(&result);
 }
 
-static void render_json(struct buf *out, const cJSON *status)
+static void render_json(struct buf *out, const struct buf *status)
 {
-    json_print(out, status);
+    buf_append(out, status->data, status->length);
     buf_puts(out, "\n");
 }
 
 static const struct route {
     const char *path, *type;
-    void (*render)(struct buf *out, const cJSON *status);
+    render_function *render;
 } routes[] = {
     {"/", "text/html; charset=utf-8", render_page},
     {"/result.json", "application/json", render_json},
     {"/metrics", "text/plain; version=0.0.4; charset=utf-8", render_metrics},
 };
 
-struct response {
-    const char *status, *type, *extra_header;
-    struct buf body;
+struct http_request {
+    struct conn *conn; /* NULL once it is gone */
+    bool wants_body;
+    const struct route *route;
+    int64_t began;
 };
 
-static struct response failure(const char *status, const char *extra_header, const char *text)
+struct http {
+    struct renderer renderer;
+    struct http_request request; /* that is being rendered */
+    int done_fd;
+    struct event done;
+    int64_t busy_until;
+};
+
+static void answer(const struct http_request *request, const char *status, const char *type,
+                   const char *extra_header, struct slice body)
 {
-    struct response response = {status, PLAIN_TEXT, extra_header};
-    buf_printf(&response.body, "%s\n", text);
-    return response;
+    char *head =
+        xasprintf("HTTP/1.1 %s\r\n"
+                  "Content-Type: %s\r\n"
+                  "Content-Length: %zu\r\n"
+                  "Content-Security-Policy: default-src 'none'; style-src 'unsafe-inline'; "
+                  "img-src data:\r\n"
+                  "X-Content-Type-Options: nosniff\r\n"
+                  "Cache-Control: no-store\r\n"
+                  "Connection: close\r\n"
+                  "%s\r\n",
+                  status, type, body.length, extra_header);
+    conn_write(request->conn, head, strlen(head));
+    if (request->wants_body)
+        conn_write(request->conn, body.data, body.length);
+    free(head);
+}
+
+static void refuse(const struct http_request *request, const char *status, const char *extra_header,
+                   const char *line)
+{
+    answer(request, status, PLAIN_TEXT, extra_header, (struct slice){line, strlen(line)});
 }
 
 /* Run ids have no character that needs escaping, so none is decoded. */
@@ -69,57 +110,58 @@ static const char *requested_run(char *query)
     return NULL;
 }
 
-static struct response render(struct server *server, const struct route *route, const char *run,
-                              int64_t now)
+static void start_rendering(const struct http_request *request, const char *run)
 {
-    if (server->http_busy_until > now + SECONDS(2))
-        return failure("503 Service Unavailable", "Retry-After: 2\r\n", "too many requests");
-    cJSON *status = server->handlers.status(server->handlers.arg, run, now);
-    struct response response = {"200 OK", route->type, ""};
-    if (status)
-        route->render(&response.body, status);
-    else
-        response = failure("404 Not Found", "", "there is no such run");
-    cJSON_Delete(status);
-    server->http_busy_until =
-        MAX_OF(server->http_busy_until, now) + TIME_SHARE * (clock_now() - now);
-    return response;
+    const struct server_handlers *handlers = &request->conn->server->handlers;
+    struct http *http = request->conn->server->http;
+    struct buf status = {0};
+    bool has_time = http->busy_until <= request->began + SECONDS(2);
+    if (has_time && !handlers->status(handlers->arg, run, &status)) {
+        buf_free(&status);
+        refuse(request, "404 Not Found", "", "there is no such run\n");
+    } else if (has_time &&
+               renderer_start(&http->renderer, request->route->render, status, http->done_fd)) {
+        http->request = *request;
+    } else {
+        refuse(request, "503 Service Unavailable", "Retry-After: 2\r\n", "too many requests\n");
+    }
 }
 
-static struct response respond(struct server *server, const char *method, char *rest, int64_t now)
+static void on_rendered(evutil_socket_t fd, short what, void *arg)
 {
-    char *target = strsep(&rest, " ");
-    if (!rest || !starts_with(rest, "HTTP/1."))
-        return failure("400 Bad Request", "", "that is not HTTP/1");
-    if (!streq(method, "GET") && !streq(method, "HEAD"))
-        return failure("405 Method Not Allowed", "Allow: GET, HEAD\r\n", "this view is read-only");
-    const char *path = strsep(&target, "?");
+    struct server *server = arg;
+    struct http *http = server->http;
+    const struct http_request *request = &http->request;
+    struct buf page = renderer_finish(&http->renderer);
+    if (request->conn)
+        answer(request, "200 OK", request->route->type, "", (struct slice){page.data, page.length});
+    buf_free(&page);
+    http->busy_until =
+        MAX_OF(http->busy_until, request->began) + TIME_SHARE * (clock_now() - request->began);
+    struct conn *conn;
+    TAILQ_FOREACH(conn, &server->probation, in_probation)
+        if (conn->dialect == &http_dialect && !conn->finishing)
+            conn_pause(conn, false);
+}
+
+static void respond(struct conn *conn, char *line, int64_t now)
+{
+    const char *method = strsep(&line, " ");
+    char *query = strsep(&line, " ");
+    const char *path = strsep(&query, "?");
+    struct http_request request = {conn, !streq(method, "HEAD"), .began = now};
     for (size_t i = 0; i < COUNT_OF(routes); i++)
         if (streq(path, routes[i].path))
-            return render(server, &routes[i], requested_run(target), now);
-    return failure("404 Not Found", "", "try /, /result.json or /metrics");
-}
-
-static void answer(struct conn *conn, char *request_line, int64_t now)
-{
-    const char *method = strsep(&request_line, " ");
-    struct response response = respond(conn->server, method, request_line, now);
-    char *head =
-        xasprintf("HTTP/1.1 %s\r\n"
-                  "Content-Type: %s\r\n"
-                  "Content-Length: %zu\r\n"
-                  "Content-Security-Policy: default-src 'none'; style-src 'unsafe-inline'; "
-                  "img-src data:\r\n"
-                  "X-Content-Type-Options: nosniff\r\n"
-                  "Cache-Control: no-store\r\n"
-                  "Connection: close\r\n"
-                  "%s\r\n",
-                  response.status, response.type, response.body.length, response.extra_header);
-    conn_write(conn, head, strlen(head));
-    if (!streq(method, "HEAD"))
-        conn_write(conn, response.body.data, response.body.length);
-    free(head);
-    buf_free(&response.body);
+            request.route = &routes[i];
+    if (!line || !starts_with(line, "HTTP/1."))
+        refuse(&request, "400 Bad Request", "", "that is not HTTP/1\n");
+    else if (!streq(method, "GET") && !streq(method, "HEAD"))
+        refuse(&request, "405 Method Not Allowed", "Allow: GET, HEAD\r\n",
+               "this view is read-only\n");
+    else if (!request.route)
+        refuse(&request, "404 Not Found", "", "try /, /result.json or /metrics\n");
+    else
+        start_rendering(&request, requested_run(query));
 }
 
 static size_t consume_http(struct conn *conn, struct slice input, int64_t now)
@@ -136,13 +178,54 @@ static size_t consume_http(struct conn *conn, struct slice input, int64_t now)
             conn_refuse(conn, "its HTTP headers are over the limit of %d bytes", MAX_HEAD);
         return 0;
     }
+    if (conn->server->http->renderer.render) {
+        conn_pause(conn, true);
+        return 0;
+    }
     char *request_line = xstrndup(input.data, length);
     request_line[strcspn(request_line, "\r\n")] = '\0';
     conn->finishing = true;
     conn_start_probation(conn, now);
-    answer(conn, request_line, now);
+    respond(conn, request_line, now);
     free(request_line);
     return input.length;
 }
 
-const struct dialect http_dialect = {consume_http, NULL};
+static void forget_request(struct conn *conn, int64_t now)
+{
+    struct http_request *request = &conn->server->http->request;
+    if (request->conn == conn)
+        request->conn = NULL;
+}
+
+const struct dialect http_dialect = {consume_http, forget_request};
+
+struct http *http_create(struct server *server, struct error *err)
+{
+    int done_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (done_fd < 0) {
+        error_errno(err, "cannot prepare to serve HTTP");
+        return NULL;
+    }
+    struct http *http = xcalloc(1, sizeof *http);
+    http->done_fd = done_fd;
+    event_assign(&http->done, server->base, done_fd, EV_READ | EV_PERSIST, on_rendered, server);
+    if (event_add(&http->done, NULL) == 0)
+        return http;
+    http_destroy(http);
+    error_set(err, "the event loop cannot watch another source");
+    return NULL;
+}
+
+void http_destroy(struct http *http)
+{
+    if (!http)
+        return;
+    if (http->renderer.render) {
+        struct buf page = renderer_finish(&http->renderer);
+        buf_free(&page);
+    }
+    event_del(&http->done);
+    close(http->done_fd);
+    free(http);
+}

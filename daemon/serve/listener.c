@@ -181,7 +181,8 @@ int server_listen(struct server *server, struct address *address, struct error *
 
 int server_listen_http(struct server *server, struct address *address, struct error *err)
 {
-    return add_listener(server, address, &http_dialect, NULL, err) ? 0 : -1;
+    server->http = http_create(server, err);
+    return server->http && add_listener(server, address, &http_dialect, NULL, err) ? 0 : -1;
 }
 
 static int require_loopback(const struct sockaddr *local, struct error *err)

@@ -84,7 +84,7 @@ struct server {
     struct conn_list unsettled; /* to be flushed or freed before the loop sleeps */
     size_t conn_count, buffered;
 
-    int64_t http_busy_until;
+    struct http *http; /* NULL unless that is served */
     struct log_throttle complaints;
     int64_t newcomers_due; /* when a long pass next stops for new connections */
     char scratch[READ_SIZE];
@@ -114,6 +114,9 @@ void conns_serve_newest(struct server *server);
 void conns_settle(struct server *server);
 
 void log_refusal(struct server *server, const union peer *peer, const char *why);
+struct http *http_create(struct server *server, struct error *err);
+/* After its connections. Accepts NULL. */
+void http_destroy(struct http *http);
 void listeners_resume(struct server *server);
 void listeners_destroy(struct server *server);
 

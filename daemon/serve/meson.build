@@ -4,5 +4,6 @@ daemon_sources += files(
   'http.c',
   'listener.c',
   'network.c',
+  'renderer.c',
   'server.c',
 )

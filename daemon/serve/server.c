@@ -133,6 +133,7 @@ void server_destroy(struct server *server)
     while (!TAILQ_EMPTY(&server->unsettled))
         conns_settle(server);
     listeners_destroy(server);
+    http_destroy(server->http);
     for (size_t i = 0; i < server->watcher_count; i++) {
         event_del(&server->watchers[i]->event);
         free(server->watchers[i]);

@@ -1,5 +1,5 @@
 /* The event loop: listeners, connections, the handshake and the limits on all three. Store
- * traffic is served here; control lines go to the handlers. Everything runs on one thread. */
+ * traffic is served here; control lines go to the handlers. All of that is on one thread. */
 #pragma once
 
 #include "proto/util/json.h"
@@ -21,8 +21,8 @@ struct server_handlers {
     void (*closed)(void *arg, void *session, const char *why, int64_t now);
     /* Every SERVER_TICK_MS. */
     void (*tick)(void *arg, int64_t now);
-    /* The status document of `run` (NULL: the latest), for HTTP; NULL if there is no such run. */
-    cJSON *(*status)(void *arg, const char *run, int64_t now);
+    /* Appends the status document of `run` (NULL: the latest), for HTTP. False if there is none. */
+    bool (*status)(void *arg, const char *run, struct buf *out);
     /* A record was damaged on its way to or from `session` or, if that is NULL, a client of
      * `space`. That connection is about to be closed. */
     void (*damaged)(void *arg, void *session, const char *space, int64_t now);

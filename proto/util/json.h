@@ -1,5 +1,6 @@
 /* cJSON without its traps. Numbers are doubles: keep integers below 10^15, and send larger ones
- * as text. Parse on one thread only, because cJSON records errors in a global. */
+ * as text. Threads that parse at once race to write cJSON's global error record, so nothing may
+ * read that. */
 #pragma once
 
 #include <cjson/cJSON.h>

@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from daemon_load import start_fleet, submit
 from harness import Cluster, wait_until
-from harness.wire import Control, Op, Store, start_torch_daemon
+from harness.wire import Connection, Control, Op, Store, start_torch_daemon
 
 MIB = 1 << 20
 MOST_VALUES = 1 << 19
@@ -42,7 +42,8 @@ def ping(port, longest, answers):
 class Bench:
     def __init__(self, cluster):
         self.cluster = cluster
-        ping_port, self.port = start_torch_daemon(cluster, ports=2)
+        ping_port, self.port = start_torch_daemon(cluster, "--http", "127.0.0.1:0", ports=2)
+        self.http_port = int(cluster.daemon.expect(r"^http on \S+:(\d+)")[1])
         self.control = Control(cluster)
         self.longest, self.answers = multiprocessing.Value("d"), multiprocessing.Value("q")
         self.pinger = multiprocessing.Process(
@@ -59,6 +60,9 @@ class Bench:
         self.settle()
         self.longest.value = 0
         yield
+        self.report(label)
+
+    def report(self, label):
         self.settle()
         print(f"| {label} | {self.longest.value:.2f} |", flush=True)
 
@@ -68,6 +72,17 @@ class Bench:
             self.control.send(line)
             reply = self.control.reader.readline()
         assert b'"type":"reply"' in reply[:64], reply[:300]
+
+    def get(self, path):
+        """False if the daemon has had its share of HTTP for now."""
+        self.settle()
+        self.longest.value = 0
+        with Connection(self.http_port) as client:
+            client.send(f"GET {path} HTTP/1.1\r\n\r\n".encode())
+            served = client.rest().startswith(b"HTTP/1.1 200")
+        if served:
+            self.report(f"Its `{path}` over HTTP")
+        return served
 
 
 @contextmanager
@@ -160,6 +175,9 @@ def fleet(bench, hosts):
     bench.ask("`cancel` of that run", "cancel")
     bench.ask("`status` of its result", "status")
     bench.ask("`rows` of it", "rows")
+    for path in ("/result.json", "/metrics", "/"):
+        while not bench.get(path):
+            pass
 
 
 def main():

@@ -1,5 +1,6 @@
 """pgstored --http."""
 
+import contextlib
 import http.client
 import json
 
@@ -37,6 +38,18 @@ def test_it_serves_the_page_the_result_and_metrics(cluster, port):
     result = json.loads(fetch(port, f"/result.json?x=1&run={first}")[2])
     assert (result["run"], result["verdict"]) == (first, "pass")
     assert "# TYPE pgstore_" in fetch(port, "/metrics")[2]
+
+
+def test_clients_that_ask_at_once_each_get_their_own_page_though_others_leave(port):
+    paths = ["/result.json", "/metrics", "/"] * 8
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(Connection(port)) for _ in paths]
+        for client, path in zip(clients, paths, strict=True):
+            with Connection(port) as impatient:
+                impatient.send(b"GET / HTTP/1.1\r\n\r\n")
+            client.send(f"GET {path} HTTP/1.1\r\n\r\n".encode())
+        starts = [client.rest().partition(b"\r\n\r\n")[2][:1] for client in clients]
+    assert starts == [b"{", b"#", b"<"] * 8
 
 
 def test_it_is_read_only_and_has_nothing_else(port):
