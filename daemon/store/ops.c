@@ -115,17 +115,24 @@ static int op_ping(struct op_context *context)
     return 0;
 }
 
-/* SET is a MULTI_SET of one, and GET a MULTI_GET. */
-static int op_set(struct op_context *context)
+/* Unless `exactly`, every key counts as new, which spares looking each one up. */
+static int check_room_for_values(struct op_context *context, bool exactly)
 {
     struct growth growth = {0};
     for (size_t i = 0; i < context->request->key_count; i++) {
-        struct slice name = take(context);
-        growth_add_value(&growth, entry_find(context->space, name), name, take(context).length);
+        struct slice name = take(context), value = take(context);
+        growth_add_value(&growth, exactly ? entry_find(context->space, name) : NULL, name,
+                         value.length);
     }
-    if (space_check_room(context->space, growth, context->err) < 0)
-        return -1;
     context->cursor = context->request->strings;
+    return space_check_room(context->space, growth, context->err);
+}
+
+/* SET is a MULTI_SET of one, and GET a MULTI_GET. */
+static int op_set(struct op_context *context)
+{
+    if (check_room_for_values(context, false) < 0 && check_room_for_values(context, true) < 0)
+        return -1;
     for (size_t i = 0; i < context->request->key_count; i++) {
         struct key_entry *entry = open_for_writing(context, NULL, take(context));
         entry_set(context->space, entry, take(context));

@@ -68,12 +68,22 @@ static int by_name(const void *a, const void *b)
     return text_compare_natural(x->name, y->name);
 }
 
+/* A result's lists are, and each is folded several times. */
+static bool is_sorted(const struct split_name *splits, size_t count)
+{
+    for (size_t i = 1; i < count; i++)
+        if (by_name(&splits[i - 1], &splits[i]) > 0)
+            return false;
+    return true;
+}
+
 void hostlist_format(struct buf *out, const char *const *names, size_t count)
 {
     struct split_name *splits = xcalloc(count, sizeof *splits);
     for (size_t i = 0; i < count; i++)
         splits[i] = split_at_number(names[i]);
-    qsort(splits, count, sizeof *splits, by_name);
+    if (!is_sorted(splits, count))
+        qsort(splits, count, sizeof *splits, by_name);
     size_t distinct = 0;
     for (size_t i = 0; i < count; i++)
         if (distinct == 0 || !streq(splits[i].name, splits[distinct - 1].name))

@@ -118,9 +118,12 @@ size_t text_character_length(const char *bytes, size_t available)
 
 bool text_is_utf8(const char *bytes, size_t length)
 {
-    for (size_t at = 0, step; at < length; at += step)
-        if ((step = text_character_length(bytes + at, length - at)) == 0)
+    for (size_t at = 0, step; at < length; at += step) {
+        bool ascii = bytes[at] && !(bytes[at] & 0x80);
+        step = ascii ? 1 : text_character_length(bytes + at, length - at);
+        if (step == 0)
             return false;
+    }
     return true;
 }
 
