@@ -18,13 +18,6 @@ static bool given(const cJSON *value)
     return value && !cJSON_IsNull(value);
 }
 
-static int check_host_text(size_t bytes, struct error *err)
-{
-    if (bytes > MAX_HOST_TEXT)
-        return error_set(err, "its text is over the limit of %d MiB", MAX_HOST_TEXT >> 20);
-    return 0;
-}
-
 static int parse_hosts(struct submission *submission, const cJSON *names, struct error *err)
 {
     int count = cJSON_GetArraySize(names);
@@ -36,7 +29,9 @@ static int parse_hosts(struct submission *submission, const cJSON *names, struct
         if (!cJSON_IsString(name))
             return error_set(err, "a host's name must be text");
         bytes += strlen(name->valuestring);
-        if (check_host_text(bytes, err) < 0 || hostlist_check_name(name->valuestring, err) < 0)
+        if (bytes > MAX_HOST_TEXT)
+            return error_set(err, "the names are over the limit of %d MiB", MAX_HOST_TEXT >> 20);
+        if (hostlist_check_name(name->valuestring, err) < 0)
             return -1;
         host_set_add(&submission->expected_hosts, name->valuestring);
     }
@@ -92,15 +87,12 @@ static int parse_launch_errors(struct submission *submission, struct error *err)
     const cJSON *errors = json_get(submission->request, "launch_errors"), *entry;
     if (!given(errors))
         return 0;
-    if (!cJSON_IsObject(errors) || cJSON_GetArraySize(errors) > HOSTLIST_MAX_HOSTS)
+    if (!cJSON_IsObject(errors) || cJSON_GetArraySize(errors) > MAX_LAUNCH_ERRORS)
         return error_set(err, "\"launch_errors\" must be an object of at most %d hosts",
-                         HOSTLIST_MAX_HOSTS);
-    size_t bytes = 0;
-    cJSON_ArrayForEach(entry, errors) {
-        bytes += strlen(entry->string) + strlen(json_text(entry, "reason", ""));
-        if (check_host_text(bytes, err) < 0 || parse_launch_error(submission, entry, err) < 0)
+                         MAX_LAUNCH_ERRORS);
+    cJSON_ArrayForEach(entry, errors)
+        if (parse_launch_error(submission, entry, err) < 0)
             return error_wrap(err, "\"launch_errors\"");
-    }
     return 0;
 }
 

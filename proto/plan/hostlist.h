@@ -6,6 +6,7 @@
 
 enum {
     HOSTLIST_MAX_HOSTS = 65536,
+    MAX_LAUNCH_ERRORS = 4096, /* of a run; further such hosts are merely absent */
     MAX_RANKS_PER_WORKER = 256,
     HOSTLIST_ANY_SLOTS = 4096, /* where they are not used, they may count CPU cores */
 };

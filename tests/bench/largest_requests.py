@@ -108,12 +108,11 @@ def runs(bench):
     figures = [{"table": "collective", "bytes": n, "time": n / 7} for n in range(MOST_VALUES // 5)]
     baseline = {"steps": [{"name": "mapping", "figures": figures}]}
     bench.ask("`submit`: the largest baseline", "submit", plan=PLAN, baseline=baseline, wait=0)
-    hosts = [f"gpu{n * 7919 % 1000003}x.{'d' * 35}" for n in range(MOST_HOSTS)]
-    errors = {host: {"reason": "Connection refused", "status": 255} for host in hosts}
-    everyone = {"plan": PLAN, "expect": [host + "d" * 17 for host in hosts]}
-    bench.ask("`submit`: 65,536 absent hosts", "submit", **everyone, wait=0)
-    failed = {"plan": PLAN, "expect": hosts, "launch_errors": errors}
-    bench.ask("`submit`: 65,536 failed logins", "submit", **failed, wait=0)
+    hosts = [f"gpu{n * 7919 % 1000003}x.{'d' * 52}" for n in range(MOST_HOSTS)]
+    errors = {host: {"reason": "x" * 1024, "status": 255} for host in hosts[:4096]}
+    everyone = {"plan": PLAN, "expect": hosts}
+    label = "`submit`: 65,536 absent hosts, 4,096 with a reason"
+    bench.ask(label, "submit", **everyone, launch_errors=errors, wait=0)
     bench.ask("`status` of that run", "status")
     with bench.timed("`submit`: runs that wait for 65,536 hosts, until one is refused"):
         while bench.control.ask("submit", **everyone)["type"] == "reply":

@@ -127,6 +127,16 @@ def test_host_names_have_a_limit_together(cluster):
     assert "over the limit of 4 MiB" in reply["error"]
 
 
+def test_more_failed_hosts_than_reasons_are_kept_still_give_a_verdict(cluster):
+    failed = "srun: error: n[1-5000]: tasks 1-5000: Exited with exit code 127"
+    launcher = f"sh -c 'echo {failed} >&2; exec \"$@\"' sh"
+    flags = ["--launcher", launcher, "--listen", "127.0.0.1", "--expect", "n[1-5000],good"]
+    task = {"SLURMD_NODENAME": "good", "RANK": 0, "WORLD_SIZE": 5001, "LOCAL_RANK": 0}
+    outcome = cluster.run("mapping", *flags, *cluster.worker_flags(), env=task)
+    assert outcome.status == 1 and "reasons of the first 4096" in outcome.stderr, outcome
+    assert (outcome.json["untested"], outcome.json["exclude"]) == ("n[1-5000]", "")
+
+
 def test_a_result_beyond_the_limit_on_unread_replies_is_still_sent(cluster):
     cluster.start_daemon()
     with contextlib.ExitStack() as stack:

@@ -44,13 +44,16 @@ size_t launch_report_failures(const struct launch *launch, const cJSON *workers,
         const char *host = map_key(entry, NULL);
         if (map_get_text(&joined, host))
             continue;
-        json_add(errors, host, json_copy(map_value(entry)));
+        if (count < MAX_LAUNCH_ERRORS)
+            json_add(errors, host, json_copy(map_value(entry)));
         if (++count <= MOST_REASONS_LOGGED)
             log_warn("%s could not be started: %s", host,
                      json_text(map_value(entry), "reason", ""));
     }
     if (count > MOST_REASONS_LOGGED)
         log_warn("nor could %zu more hosts", count - MOST_REASONS_LOGGED);
+    if (count > MAX_LAUNCH_ERRORS)
+        log_warn("the result has the reasons of the first %d", MAX_LAUNCH_ERRORS);
     map_clear(&joined, NULL);
     return count;
 }
