@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "daemon/run/run_result.h"
+
 /* A run that had to wait for the first worker of its pool lets the rest arrive. */
 #define ARRIVALS_END_AFTER SECONDS(2)
 /* Without a wait of its own, a run gives up on the missing when nobody has come for this long. */

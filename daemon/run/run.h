@@ -45,6 +45,12 @@ struct run {
     int exit_status;
 };
 
+/* The step of the round at hand. */
+static inline const struct step *run_step(const struct run *run)
+{
+    return &run->submission.plan->steps[run->round->step];
+}
+
 /* Takes the submission over, and saves the run. `text` is what that was parsed from. */
 struct run *run_create(struct scheduler_env *env, const char *name, struct submission *submission,
                        const char *text, size_t length);
@@ -63,19 +69,8 @@ void run_stalled(struct run *run, int64_t stall);
 /* The network between a worker and the daemon is not what a run tests. So the step starts again
  * here too, a few times at most; after that, a closed connection counts as any other. */
 void run_connection_damaged(struct run *run);
+/* It is connected again. If its task has yet to report it lost, only its connection was. */
+void run_member_back(struct run *run, const struct member *member);
 /* Ends it unfinished. Does nothing to a run that is already over. */
 void run_abandon(struct run *run, const char *reason);
 void run_set_reason(struct run *run, const char *reason);
-
-/* A run that is not done, as it stands. */
-struct result run_describe(const struct run *run);
-
-/* News from a member. That of a task that is over, or of a rank that is not its own, is ignored. */
-void run_beat(struct run *run, const struct member *member, const cJSON *beat);
-void run_row(struct run *run, const struct member *member, const cJSON *row);
-void run_rank_ended(struct run *run, const struct member *member, const cJSON *end);
-void run_member_lost(struct run *run, const struct member *member, const char *why);
-/* It is connected again. If its task has yet to report it lost, only its connection was. */
-void run_member_back(struct run *run, const struct member *member);
-/* It has fallen silent, or is paused. */
-void run_member_unheard(struct run *run, const struct member *member);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/run/run_tasks.h"
 #include "daemon/run/session.h"
 #include "daemon/run/skim.h"
 #include "proto/util/log.h"

@@ -1,5 +1,6 @@
 #include "daemon/run/session.h"
 
+#include "daemon/run/run_tasks.h"
 #include "proto/util/log.h"
 
 void worker_messages_disconnect(struct session *session, const char *why)
