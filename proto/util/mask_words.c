@@ -14,6 +14,7 @@ enum {
     NAME_SIZE = 128,
     HASH_DIGITS = 8,
     LONGEST_NUMBER = 20,
+    LONGEST_COUNT = 5, /* a port or a size, but no one-time password */
     LOOK_AHEAD = 200,
 };
 
@@ -215,14 +216,16 @@ static bool may_show(const struct line_scan *scan, const struct scanned_name *na
         return true;
     if (variable_names_credential(word))
         return false;
-    if (starts_with(name->text, "--"))
+    if (source == MASK_OWN ? starts_with(name->text, "--") : variable_is_launcher_option(word))
         return true;
     if (source == MASK_OWN) {
         bool in_path = name->start > scan->line->start && name->start[-1] == '/';
         return !capitals || in_path || has_prefix(value, scan->end, "VALUE");
     }
-    bool is_field = name->text[0] == '-' || (source == MASK_OUTPUT && !capitals);
-    return is_field && is_number(value, scan->end);
+    if (name->text[0] == '-')
+        return is_number(value, scan->end) &&
+               skip(value, scan->end, "-0123456789x") - value <= LONGEST_COUNT;
+    return source == MASK_OUTPUT && !capitals && is_number(value, scan->end);
 }
 
 /* A launcher's hosts are known only from what they print. */
@@ -284,6 +287,30 @@ static const char *scan_user(struct line_scan *scan, const char *at)
                  : hide_word(scan, colon + 1, true, false);
 }
 
+/* Hides the first of the next few words that looks generated, as in "token is: X" or
+ * "login --again X". It only marks, so those words are still scanned in their turn. */
+static void hide_generated(struct line_scan *scan, const char *at, int words)
+{
+    const char *limit = at + MIN_OF(scan->end - at, LOOK_AHEAD);
+    struct scanned_name word = {.end = at};
+    for (; words > 0; words--) {
+        read_name(&word, skip(word.end, limit, " \t:>'\""), limit);
+        if (streq(word.text, "for")) /* "the key for HOST" */
+            return;
+        if (!strpbrk(word.text, "0123456789") || !looks_generated(word.start, word.end) ||
+            word.text[0] == '-' || is_number(word.start, word.end) ||
+            secrets_is_host(scan->marks->secrets, word.text, strlen(word.text)))
+            continue;
+        if (scan->marks->hidden[word.start - scan->marks->text])
+            return;
+        while (word.end < scan->end &&
+               (mask_is_name_character(*word.end) || is_one_of(*word.end, "+/=")))
+            word.end++;
+        marks_hide(scan->marks, word.start, word.end, false);
+        return;
+    }
+}
+
 /* NULL unless it is an option that logs in. */
 static const char *scan_login_option(struct line_scan *scan, const struct scanned_name *name)
 {
@@ -292,6 +319,8 @@ static const char *scan_login_option(struct line_scan *scan, const struct scanne
         scan->logs_in = false;
         return hide_word(scan, name->text[2] ? name->start + 2 : next, true, false);
     }
+    if (starts_with(name->text, "-p") && name->text[2]) /* as for mysql */
+        hide_generated(scan, name->start + 2, 1);
     if (starts_with(name->text, "-u"))
         return scan_user(scan, name->start + 2);
     return has_suffix(name, "-user") ? scan_user(scan, name->end) : NULL;
@@ -304,7 +333,12 @@ static const char *scan_option(struct line_scan *scan, const struct scanned_name
         return name->end;
     if (streq(name->text, "-genv") || streq(name->text, "-env"))
         return scan_name_and_value(scan, next);
-    return variable_names_credential(name->text) ? hide_word(scan, next, true, false) : name->end;
+    if (variable_names_credential(name->text))
+        return hide_word(scan, next, true, false);
+    if (scan->line->source != MASK_OWN && strlen(name->text) > 2 &&
+        !variable_is_launcher_option(name->text))
+        hide_generated(scan, next, 1);
+    return name->end;
 }
 
 static bool is_command(const struct line_scan *scan)
@@ -393,11 +427,16 @@ static const char *scan_label(struct line_scan *scan, const struct scanned_name 
     bool has_sign = sign < scan->end && is_one_of(*sign, ":=");
     if (has_sign && is_value_field(scan, name))
         return hide_word(scan, skip(sign + 1, scan->end, " \t"), false, false);
-    if (!has_sign && streq(name->text, "login"))
-        return scan_after_gap(scan, name, after);
-    if (!variable_names_credential(name->text) || is_host_or_file(scan, name))
+    bool logs_in = !has_sign && streq(name->text, "login");
+    if (!logs_in && (!variable_names_credential(name->text) || is_host_or_file(scan, name)))
         return name->end;
-    return has_sign ? scan_after_sign(scan, name, sign + 1) : scan_after_gap(scan, name, after);
+    if (has_sign)
+        return scan_after_sign(scan, name, sign + 1);
+    if (scan->line->source != MASK_OWN)
+        hide_generated(scan, after, 2);
+    if (scan->logs_in && streq(name->text, "password")) /* as in .netrc */
+        return hide_labelled(scan, sign, true, false);
+    return scan_after_gap(scan, name, after);
 }
 
 static const char *scan_name(struct line_scan *scan, const char *at)

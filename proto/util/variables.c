@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "proto/util/text.h"
+
 /* clang-format off */
 const char *const tuning_variables[] = {
     /* Algorithms and their shape */
@@ -142,6 +144,30 @@ static const char *const fields[] = {
     NULL,
 };
 
+/* Long options of launchers and container runtimes, less the dashes and with - for _. */
+static const char *const launcher_options[] = {
+    /* srun, and pyxis */
+    "account", "chdir", "constraint", "container-image", "container-mounts", "container-name",
+    "container-workdir", "cpu-bind", "cpus-per-gpu", "cpus-per-task", "distribution", "error",
+    "exclude", "exclusive", "export", "gpu-bind", "gpus", "gpus-per-node", "gpus-per-task", "gres",
+    "gres-flags", "hint", "job-name", "jobid", "mem", "mem-bind", "mem-per-cpu", "mem-per-gpu",
+    "mpi", "network", "nodefile", "nodelist", "nodes", "ntasks", "ntasks-per-gpu",
+    "ntasks-per-node", "output", "partition", "qos", "reservation", "segment", "switches", "time",
+    "wait",
+    /* mpirun */
+    "bind-to", "host", "hostfile", "hosts", "machinefile", "map-by", "np", "ppn", "prefix",
+    "rank-by", "wdir",
+    /* torchrun */
+    "log-dir", "master-addr", "master-port", "max-restarts", "nnodes", "node-rank",
+    "nproc-per-node", "rdzv-backend", "rdzv-endpoint", "rdzv-id",
+    /* Containers and Kubernetes */
+    "bind", "cap-add", "device", "entrypoint", "env", "env-file", "image", "ipc", "mount", "name",
+    "namespace", "net", "overrides", "runtime", "shm-size", "ulimit", "user", "volume", "workdir",
+    /* prlimit and numactl */
+    "cpunodebind", "membind", "memlock", "nofile", "nproc",
+    NULL,
+};
+
 static const char *const log_fields[] = {
     "time", "ts", "timestamp", "level", "lvl", "severity", "msg", "message", "error", "err",
     "reason", "caller", "func", "file", "logger", "component", "module", "signal",
@@ -168,6 +194,15 @@ bool variable_is_known_field(const char *name)
     return false;
 }
 
+bool variable_is_launcher_option(const char *name)
+{
+    char option[32];
+    text_copy(option, sizeof option, name + strspn(name, "-"));
+    for (char *c = option; (c = strchr(c, '_'));)
+        *c = '-';
+    return *name == '-' && name_index(launcher_options, option) >= 0;
+}
+
 bool variable_is_log_field(const char *name)
 {
     return name_index(log_fields, name) >= 0;
@@ -183,9 +218,9 @@ static bool contains_any(const char *text, const char *const *parts)
 bool variable_names_credential(const char *name)
 {
     static const char *const signs[] = {
-        "TOKEN_", "SECRET", "PASSW", "PASSPHRASE",    "PASS_",  "PWD_",    "KEY_",
-        "KEYS_",  "CRED",   "AUTH_", "AUTHORIZATION", "COOKIE", "PRIVATE", "WEBHOOK",
-        "_DSN_",  "_JWT_",  "_PAT_", "_PIN_",         NULL,
+        "TOKEN_", "SECRET", "PASSW",         "PASSPHRASE", "PASS_",    "PWD_",    "KEY_",  "KEYS_",
+        "CRED",   "AUTH_",  "AUTHORIZATION", "COOKIE",     "PRIVATE",  "WEBHOOK", "_DSN_", "_JWT_",
+        "_PAT_",  "_PIN_",  "_PW_",          "OTP_",       "PASSCODE", NULL,
     };
     static const char *const exceptions[] = {
         "_FILE_$", "_PATH_$", "_DIR_$",   "_SOCK_$",  "BYPASS",

@@ -83,6 +83,13 @@ static void values_in_output_are_hidden(void **unused)
         {"Authorization: AWS4 x, y", "Authorization: #"},
         {"+ curl -H 'Cookie: a=b; c=d' h", "+ curl -H 'Cookie: #' h"},
         {"level=error msg=\"bad A=x here\" b=y", "level=error msg=\"bad A=# here\" b=#"},
+        {"sent otp=48291734 pw=12345678 len=48291734", "sent otp=# pw=# len=48291734"},
+        {"srun: --nodes=2 --hook=x", "srun: --nodes=2 --hook=#"},
+        {"Your token is: Zq81xLp0/a+b==", "Your token is: #"},
+        {"HF_TOKEN -> Zq81xLp0", "HF_TOKEN -> #"},
+        {"wandb login --relogin Zq81xLp0", "wandb login --relogin #"},
+        {"mysql -u root -pZq81xLp0", "mysql -u root -p#"},
+        {"machine h login u password hunter2", "machine h login u password #"},
         {"PATH=/bin TOKEN=x", "PATH=/bin TOKEN=#"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -125,6 +132,8 @@ static void diagnostics_survive(void **unused)
         "Bearer token missing, and HF_TOKEN is not set",
         "turkey-01: root@turkey-01: Host key verification failed.",
         "time=\"2026-01-01T00:00:00Z\" level=error msg=\"nvidia-container-cli: driver not loaded\"",
+        "Host key for x3005c0s13b0n0 has changed",
+        "login failed: wrong password for this user",
         "errno=ENOENT",
         "Error: CUDA_ERROR=802 with req_type=Send",
         "gpu01: ssh ended with status 255",
@@ -197,6 +206,9 @@ static void values_in_commands_are_hidden(void **unused)
         {"wrap -u a:x -ub:y --user='c:z z' go", "wrap -u a:# -ub:# --user='c:#' go"},
         {"k --overrides={\"env\":[{\"name\":\"HF_TOKEN\",\"value\":\"x\"}]} go",
          "k --overrides={\"env\":[{\"name\":\"HF_TOKEN\",\"value\":\"#\"}]} go"},
+        {"w --pw=x --license=y --code=482917 --tries=12",
+         "w --pw=# --license=# --code=# --tries=12"},
+        {"plink -pw x --hf hf_Zq81xLp0 --mode fast", "plink -pw # --hf # --mode fast"},
         {"ssh -o SetEnv=T=x", "ssh -o SetEnv=T=#"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -213,6 +225,8 @@ static void ordinary_options_stay(void **unused)
         {"--out=x", "--key-file=key"},
         {"--out", "results/LR=3"},
         {"--launcher", "srun --ntasks-per-node=8 --gres=gpu:8 --export=ALL,NCCL_DEBUG=INFO"},
+        {"--launcher", "srun -pbatch -w x3005c0s13b0n0 --nodelist x3005c0s13b0n0 --mpi=pmix"},
+        {"--launcher", "torchrun --nproc_per_node=8 --rdzv-endpoint=h:29500 --no-python"},
         {"--launcher", "mpirun --map-by ppr:8:node:PE=4 -x PATH -np=4"},
         {"--launcher", "docker run --mount type=bind,src=/a,dst=/b --ulimit memlock=-1 i"},
         {"--launcher", "docker run -u 1000:1000 -e HF_TOKEN --rm i"},
@@ -279,10 +293,33 @@ static void a_message_hides_what_it_quotes(void **unused)
 /* Were any of these quadratic, it would take hours. */
 static void repetitive_input_is_no_trouble(void **unused)
 {
-    static const char *const units[] = {"a",     "a=",          "PATH=", "://",    "://1:", ":",
-                                        "a:",    "'",           " ",     "a=1 ",   "@",     "A=x\n",
-                                        ",A=x,", "A=\"\n",      "-p ",   "<",      "a\"",   "+",
-                                        "a: ",   "token: a b ", "-u,",   "A_KEY ", "HOST="};
+    static const char *const units[] = {"a",
+                                        "a=",
+                                        "PATH=",
+                                        "://",
+                                        "://1:",
+                                        ":",
+                                        "a:",
+                                        "'",
+                                        " ",
+                                        "a=1 ",
+                                        "@",
+                                        "A=x\n",
+                                        ",A=x,",
+                                        "A=\"\n",
+                                        "-p ",
+                                        "<",
+                                        "a\"",
+                                        "+",
+                                        "a: ",
+                                        "token: a b ",
+                                        "-u,",
+                                        "A_KEY ",
+                                        "HOST=",
+                                        "key:Zq81xLp0/",
+                                        "--a Zq81xLp0=",
+                                        "-pZq81xLp0/",
+                                        "key Zq81xLp0/"};
     for (size_t i = 0; i < COUNT_OF(units); i++) {
         struct mask mask = {.key = KEY};
         struct buf text = {0}, out = {0};
