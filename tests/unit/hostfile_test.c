@@ -88,6 +88,7 @@ static void arguments(void **state)
         {"a,--oProxyCommand", "!is not a host name"},
         {"ssh:-oProxyCommand@a", "!is not a user name"},
         {"$(id)@a", "!is not a user name"},
+        {"ann:hunter2@a", "!a host list takes no password"},
         {"a user=-F", "!is not a user name"},
         {"a port=22;id", "!port"},
         {"a port=65536", "!port"},
@@ -362,6 +363,47 @@ static void no_column_is_guessed(void **state)
     check(cases, COUNT_OF(cases), true);
 }
 
+static void a_weak_heading_does_not_choose_other_machines(void **state)
+{
+    static const char unclear[] = "!line 1: the hosts could be in column 1 or column 2";
+    static const char *const cases[][2] = {
+        {"Asset,Jump host\nn1,bastion\nn2,bastion\n", unclear},
+        {"Asset,BMC host,IP\nn1,b1,10.0.0.1\n", unclear},
+        {"BMC host,IP\nb1,10.0.0.1\nb2,10.0.0.2\n", unclear},
+        {"Worker,Name\nn1,Ann\nn2,Bo\n", unclear},
+        {"Asset,Machine\nn1,DGX-H100\nn2,DGX-H100\n", unclear},
+        {"GPU server,Login node\nn1,login1\nn2,login1\n", "n1 n2"},
+        {"Node ID,Head node\nn1,head1\nn2,head1\n", "n1 n2"},
+        {"Hostname/IP,BMC hostname\nn1,b1\n", "n1"},
+        {"GPU host,Name\nn1,Ann\n", "n1"},
+        {"Rack,Storage node\nr1,n1\nr1,n2\n", "n1 n2"},
+        {"Name,Serial\nn1,SN1\nn2,SN2\n", "n1 n2"},
+        {"Name,IP\nalpha,10.0.0.1\nbeta,10.0.0.2\n", "alpha beta"},
+    };
+    check(cases, COUNT_OF(cases), true);
+}
+
+static void no_label_becomes_a_host(void **state)
+{
+    static const char unclear[] = "!line 1: the hosts could be in column 1, column 2 or both";
+    static const char *const cases[][2] = {
+        {"n1 none\nn2 none\nn3 Not responding\n", "n1 n2 n3"},
+        {"n1 batch\nn1 debug\nn2 batch\nn2 debug\n", "n1 n2"},
+        {"n1,H100\nn2,H100\n", "n1 n2"},
+        {"n1 h100-80gb\nn2 h100-80gb\nn3 a100\n", "n1 n2 n3"},
+        {"Workers\nn1\nn2\n", "n1 n2"},
+        {"PrivateIpAddress\n10.0.0.1\n10.0.0.2\n", "10.0.0.1 10.0.0.2"},
+        {"InstanceId\nn1\nn2\n", "!line 1: \"InstanceId\" could be hosts or a heading"},
+        {"n[1-4] batch\n", unclear},
+        {"batch n[1-4]\n", unclear},
+        {"n1,\nn2,spare\n", unclear},
+        {"h100 alpha\nh100 beta\na100 alpha\n", unclear},
+        {"login,n[1-2]\n", "login n1 n2"},
+        {"Login\nGpu1\n", "Login Gpu1"},
+    };
+    check(cases, COUNT_OF(cases), true);
+}
+
 static void expect_notice(const char *text, const char *expected)
 {
     write_file("f", text);
@@ -399,7 +441,7 @@ static void files_name_files(void **state)
     write_file("near", "g\n");
     write_file("odd, name", "h\n");
     write_file("empty", "# none today\n");
-    write_file("d/twice", "#include more\n#include more\n");
+    write_file("d/twice", "#include more\n#includesub/rack\n");
     write_file("d/lacking", "a\n#include rack9\n");
     write_file("d/caret", "n1\n^rack9\n");
     write_file("d/loop", "#include loop2\n");
@@ -410,7 +452,7 @@ static void files_name_files(void **state)
         {"x,^d/more,@near,-c,-^empty", "x d g"},
         {"@d/more,-@d/drained", "d"},
         {"@odd, name", "h"},
-        {"@d/twice", "c d"},
+        {"@d/twice", "c d b"},
         {"@d/lacking", "!d/lacking: line 2: cannot read d/rack9"},
         {"@d/caret", "!d/caret: line 2: cannot read d/rack9"},
         {"@d/loop", "!d/loop includes itself"},
@@ -491,6 +533,8 @@ int main(void)
         cmocka_unit_test(marks_in_a_table_may_be_data),
         cmocka_unit_test(no_row_is_merged_or_lost),
         cmocka_unit_test(no_column_is_guessed),
+        cmocka_unit_test(a_weak_heading_does_not_choose_other_machines),
+        cmocka_unit_test(no_label_becomes_a_host),
         cmocka_unit_test(what_is_skipped_is_named),
         cmocka_unit_test(files_name_files),
         cmocka_unit_test(includes_have_limits),

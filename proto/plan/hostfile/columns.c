@@ -12,9 +12,10 @@
 struct column_survey {
     unsigned kinds;
     size_t filled, hostless; /* cells; of those, the ones that cannot be hosts */
-    size_t names, series;    /* gpu01 and gpu02 are one series */
-    bool shares_series;      /* with another column */
-    bool partitions;         /* one is marked as Slurm's default */
+    size_t gpu_models;
+    size_t names, series; /* gpu01 and gpu02 are one series */
+    bool shares_series;   /* with another column */
+    bool partitions;      /* one is marked as Slurm's default */
     struct map values;
 };
 
@@ -72,6 +73,12 @@ static char choose_delimiter(const struct host_lines *lines)
     return ' ';
 }
 
+static bool is_gpu_model(const char *text)
+{
+    return fnmatch("@([vahb][123]00|g[bh][23]00|[ah]800|l40?(s))?([-_]*)", text,
+                   FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
 static void survey_cell(struct table_survey *table, struct column_survey *column, const char *text)
 {
     unsigned kinds = cell_kinds(text);
@@ -89,6 +96,7 @@ static void survey_cell(struct table_survey *table, struct column_survey *column
     if (!(kinds & CELL_NAME) || cell_first_kind(text) != CELL_NAME)
         return;
     column->names++;
+    column->gpu_models += is_gpu_model(text);
     char shape[HOST_NAME_SIZE];
     cell_shape(text, shape);
     struct column_survey *first = map_get_text(&table->shapes, shape);
@@ -162,6 +170,22 @@ static bool holds_values(const struct table_survey *table, const struct column_s
            (table->rows > 1 || column->kinds & (CELL_NUMBER | CELL_STATE));
 }
 
+/* As in "gpu01 batch" and "gpu01,H100": no list would repeat such a word beside each host. */
+static bool is_label(const struct table_survey *table, const struct column_survey *host,
+                     const struct column_survey *other)
+{
+    /* A label may go on for several words, as in "gpu01 Not responding". */
+    while (other->kinds == CELL_WORD && other->filled < table->rows && other > host + 1)
+        other--;
+    if (host->kinds != CELL_NAME || other->filled < table->rows || !repeats(other))
+        return false;
+    if (other->gpu_models == other->filled)
+        return !repeats(host);
+    /* sinfo repeats a node for each of its partitions. */
+    return table->delimiter == ' ' && other->kinds == CELL_WORD &&
+           (!repeats(host) || host->series < map_count(&host->values));
+}
+
 static bool rules_out(const struct table_survey *table, const struct column_survey *host,
                       const struct column_survey *other)
 {
@@ -171,9 +195,7 @@ static bool rules_out(const struct table_survey *table, const struct column_surv
         return true;
     if (host->kinds & CELL_NAME && other->kinds == CELL_ADDRESS)
         return map_count(&host->values) >= map_count(&other->values);
-    /* Partitions, as in "gpu01 batch": no list would repeat a word beside each of its hosts. */
-    if (table->delimiter == ' ' && host->kinds == CELL_NAME && !repeats(host) &&
-        other->kinds == CELL_WORD && other->filled == table->rows && repeats(other))
+    if (is_label(table, host, other))
         return true;
     /* Otherwise the lines may still be a list, in which anything may repeat. */
     if (!table->has_values || !(host->kinds & CELL_SURE_HOST))
@@ -204,13 +226,17 @@ static bool is_regular(const struct table_survey *table)
     bool repeated = false;
     for (int i = 0; i < table->count; i++) {
         const struct column_survey *column = &table->columns[i];
-        if (column->shares_series || (column->filled > 0 && column->filled < table->rows))
+        bool ragged = column->filled > 0 && column->filled < table->rows;
+        bool notes = column->kinds == CELL_WORD && table->columns[0].kinds == CELL_NAME;
+        if (column->shares_series || (ragged && !notes))
             return false;
         kinds |= column->kinds;
         repeated |= repeats(column);
     }
+    /* "gpu01,10.0.0.1" and "gpu01 batch", but not Slurm's list "gpu01,login". */
     if (table->rows == 1)
-        return table->count == 2 && kinds == CELL_SURE_HOST; /* "gpu01,10.0.0.1" */
+        return table->count == 2 && (kinds == CELL_SURE_HOST ||
+                                     (kinds == (CELL_NAME | CELL_WORD) && table->delimiter == ' '));
     return kinds != CELL_ADDRESS && (kinds != CELL_WORD || repeated);
 }
 
@@ -295,4 +321,28 @@ int host_columns_infer(struct host_parser *parser, const struct host_lines *line
         status = judge(parser, &table, &layout->host);
     survey_free(&table);
     return status;
+}
+
+static bool names_a_host_a_row(const struct table_survey *table, const struct column_survey *column)
+{
+    return column->kinds & CELL_SURE_HOST && column->hostless == 0 && !repeats(column) &&
+           2 * column->filled > table->rows;
+}
+
+int host_columns_find_rival(const struct host_lines *lines, const struct host_layout *layout)
+{
+    if (!layout->vague && !layout->qualified)
+        return NO_COLUMN;
+    struct table_survey table = {xcalloc(MOST_CELLS, sizeof *table.columns),
+                                 .delimiter = layout->delimiter};
+    survey_table(&table, lines);
+    const struct column_survey *own = &table.columns[layout->host];
+    bool doubted = layout->qualified || !(own->kinds & CELL_SURE_HOST) || repeats(own);
+    int rival = NO_COLUMN;
+    for (int i = table.count - 1; doubted && i >= 0; i--)
+        if (i != layout->host && (layout->qualified || i != layout->address) &&
+            names_a_host_a_row(&table, &table.columns[i]))
+            rival = i;
+    survey_free(&table);
+    return rival;
 }

@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "proto/plan/hostfile/internal.h"
 
@@ -17,7 +18,7 @@ enum column_role {
     ROLE_NODE,
     ROLE_SERVER,
     ROLE_NAME,
-    ROLE_QUALIFIED, /* "GPU host", "BMC hostname" */
+    ROLE_QUALIFIED, /* "Storage node", but also "BMC hostname" or "Jump host" */
     ROLE_ADDRESS,
 
     ROLE_SLOTS,
@@ -32,12 +33,14 @@ enum column_role {
 /* In lower case, without blanks and punctuation. */
 static const char *const role_names[ROLE_COUNT] = {
     [ROLE_NODELIST] = " nodelist hostlist ",
-    [ROLE_HOSTNAME] = " hostname hostnames nodename nodenames ",
+    [ROLE_HOSTNAME] = " hostname hostnames nodename nodenames hostnameip hostnameorip ",
     [ROLE_HOST] = " host hosts ",
-    [ROLE_NODE] = " node nodes nodehost fqdn dnsname servername machinename computername ",
-    [ROLE_SERVER] = " server servers machine machines computer computers ",
-    [ROLE_NAME] = " name names instancename systemname devicename ",
-    [ROLE_ADDRESS] = " ip ips ipv4 ipv6 ipaddress ipaddr address addr nodeaddr privateip ",
+    [ROLE_NODE] = " node nodes nodehost fqdn dnsname servername machinename computername"
+                  " privatednsname ",
+    [ROLE_SERVER] = " server servers machine machines computer computers workers ",
+    [ROLE_NAME] = " name names instancename systemname devicename nodeid ",
+    [ROLE_ADDRESS] = " ip ips ipv4 ipv6 ipaddress ipaddr address addr nodeaddr privateip"
+                     " privateipaddress internalip ",
     [ROLE_SLOTS] = " slots ranks ",
     [ROLE_SSH_USER] = " sshuser sshusername ",
     [ROLE_SSH_PORT] = " sshport ",
@@ -59,13 +62,25 @@ static enum column_role role_by_name(const char *text)
     return ROLE_OTHER;
 }
 
+static bool is_about_gpu_hosts(const char *heading)
+{
+    static const char *const qualifiers[] = {"gpu ", "compute ", "worker "};
+    for (size_t i = 0; i < COUNT_OF(qualifiers); i++)
+        if (strncasecmp(heading, qualifiers[i], strlen(qualifiers[i])) == 0)
+            return !strchr(heading + strlen(qualifiers[i]), ' ');
+    return false;
+}
+
 static enum column_role role_of(const char *heading)
 {
     enum column_role role = role_by_name(heading);
     const char *last_word = strrchr(heading, ' ');
-    if (role == ROLE_OTHER && last_word && role_by_name(last_word) <= ROLE_NODE)
-        return ROLE_QUALIFIED;
-    return role;
+    if (role != ROLE_OTHER || !last_word)
+        return role;
+    enum column_role noun = role_by_name(last_word);
+    if (noun <= ROLE_SERVER && is_about_gpu_hosts(heading))
+        return ROLE_NODE;
+    return noun <= ROLE_NODE ? ROLE_QUALIFIED : ROLE_OTHER;
 }
 
 bool host_heading_is_certain(const char *word)
@@ -139,6 +154,8 @@ static struct host_layout lay_out(const struct host_row *row, const int *of_role
         .user = MAX_OF(of_role[ROLE_SSH_USER], for_login ? of_role[ROLE_USER] : NO_COLUMN),
         .port = MAX_OF(of_role[ROLE_SSH_PORT], for_login ? of_role[ROLE_PORT] : NO_COLUMN),
         .host_offset = row->at[of_role[best]].offset,
+        .vague = best == ROLE_SERVER || best == ROLE_NAME,
+        .qualified = best == ROLE_QUALIFIED,
         .heading = certainty(row, row->at[of_role[best]].text),
     };
 }

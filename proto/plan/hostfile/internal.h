@@ -124,6 +124,8 @@ struct host_layout {
     int columns;
     int host, address, slots, user, port; /* each may be NO_COLUMN, except the first */
     size_t host_offset;                   /* of its heading in the line */
+    bool vague;     /* that heading, such as "name", may be over other things */
+    bool qualified; /* it, such as "jump host", may be over other hosts */
     enum heading_certainty {
         HEADING_NONE,
         HEADING_DOUBTFUL, /* "server" alone */
@@ -154,6 +156,9 @@ bool host_lines_start_with_words(const struct host_lines *lines, bool tabular);
 /* columns.c: for lines without a heading. 1 if they are a table, 0 if they are not, or -1. */
 int host_columns_infer(struct host_parser *parser, const struct host_lines *lines,
                        struct host_layout *layout);
+/* For rows under a vague or qualified heading: a column that may rather hold the hosts, or
+ * NO_COLUMN. */
+int host_columns_find_rival(const struct host_lines *lines, const struct host_layout *layout);
 
 /* rows.c */
 /* Whether it is a total, a note between the rows, or a partition without nodes. */

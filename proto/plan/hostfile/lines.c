@@ -131,7 +131,9 @@ static int take_line(struct host_parser *parser, char **rest, struct host_line *
 static char *included_path(const char *line)
 {
     static const char directive[] = "#include";
-    if (!starts_with(line, directive) || !isblank((unsigned char)line[strlen(directive)]))
+    /* pdsh needs no blank before the path. */
+    if (!starts_with(line, directive) ||
+        fnmatch("#include@([sd]|[sd][ \t:.]*|:*)", line, FNM_EXTMATCH) == 0)
         return NULL;
     const char *path = line + strlen(directive);
     path += strspn(path, BLANKS);

@@ -103,13 +103,26 @@ static int check_heading(struct host_parser *parser, const struct host_line *lin
     return 0;
 }
 
+static int check_column(struct host_parser *parser, const struct host_lines *rows,
+                        const struct host_layout *layout)
+{
+    int rival = host_columns_find_rival(rows, layout);
+    if (rival == NO_COLUMN)
+        return 0;
+    parser->line = rows->at[-1].number;
+    return error_set(parser->err,
+                     "the hosts could be in column %d or column %d; name their column \"host\"",
+                     MIN_OF(rival, layout->host) + 1, MAX_OF(rival, layout->host) + 1);
+}
+
 static int read_section(struct host_parser *parser, struct host_lines lines,
                         const struct host_layout *layout)
 {
     if (layout->columns <= 1)
         return read_without_heading(parser, lines);
-    return check_heading(parser, lines.at - 1, layout) < 0 ? -1
-                                                           : read_lines(parser, &lines, layout);
+    if (check_heading(parser, lines.at - 1, layout) < 0 || check_column(parser, &lines, layout) < 0)
+        return -1;
+    return read_lines(parser, &lines, layout);
 }
 
 static int read_above_first_heading(struct host_parser *parser, struct host_lines lines)

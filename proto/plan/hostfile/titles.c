@@ -19,7 +19,11 @@ bool host_lines_start_with_words(const struct host_lines *lines, bool tabular)
     /* Over several columns, "Serial #  Host" has no comment. */
     bool cut = !streq(lines->at[0].text, lines->at[0].whole) &&
                host_line_has_several_words(lines->at[1].text);
-    if (!host_line_has_several_words(first) && !cut)
+    /* "Instance" over gpu01, but not "Login" over Gpu01. */
+    bool stands_out =
+        isupper((unsigned char)*first) &&
+        !isupper((unsigned char)lines->at[1].text[strspn(lines->at[1].text, BLANKS "\"")]);
+    if (!host_line_has_several_words(first) && !cut && !stands_out)
         return false;
     for (size_t i = 1; i < lines->count; i++)
         if (!lines->at[i].instructs && !(cell_kinds(lines->at[i].text) & CELL_SURE_HOST))

@@ -35,6 +35,9 @@ static int set_port(struct hostlist_entry *entry, const char *value, struct erro
 /* It becomes part of a shell's command line for ssh. */
 static int set_user(struct hostlist_entry *entry, const char *value, struct error *err)
 {
+    if (strchr(value, ':'))
+        return error_set(err,
+                         "a host list takes no password after a user's name; let ssh use a key");
     bool plain = (isalnum((unsigned char)*value) || *value == '_') && strlen(value) <= LONGEST_USER;
     for (const char *c = value; *c; c++)
         plain &= isalnum((unsigned char)*c) || strchr("-_.@", *c);
