@@ -1,7 +1,5 @@
 #include "daemon/run/absence.h"
 
-#include <stdlib.h>
-
 #include "proto/plan/hostlist.h"
 #include "proto/util/units.h"
 
@@ -20,13 +18,8 @@ struct absence {
 static struct buf naming(const struct strings *hosts)
 {
     struct buf text = {0};
-    hostlist_format(&text, (const char *const *)hosts->at, hosts->count);
+    hostlist_mention(&text, hosts);
     return text;
-}
-
-static int by_name(const void *a, const void *b)
-{
-    return text_compare_natural(*(char *const *)a, *(char *const *)b);
 }
 
 static void add(const struct absence *absence, const struct finding_draft *draft,
@@ -34,8 +27,13 @@ static void add(const struct absence *absence, const struct finding_draft *draft
 {
     if (draft->hosts->count > 0) {
         /* A finding keeps its hosts in order, which takes quadratic time if they come in none. */
-        qsort((void *)draft->hosts->at, draft->hosts->count, sizeof(char *), by_name);
-        findings_add(absence->findings, draft, "%s", buf_text(evidence));
+        struct strings sorted = {0};
+        struct finding_draft ordered = *draft;
+        strings_add_all(&sorted, draft->hosts);
+        strings_sort(&sorted);
+        ordered.hosts = &sorted;
+        findings_add(absence->findings, &ordered, "%s", buf_text(evidence));
+        strings_free(&sorted);
     }
     buf_free(evidence);
 }

@@ -150,8 +150,7 @@ bool candidates_complete(const struct candidates *candidates, struct buf *reason
     const struct submission *submission = candidates->submission;
     if (candidates->absent.count > 0) {
         buf_puts(reason, "waiting for ");
-        hostlist_format(reason, (const char *const *)candidates->absent.at,
-                        candidates->absent.count);
+        hostlist_mention(reason, &candidates->absent);
         if (candidates->name_doubt.length)
             buf_printf(reason, "; %s", buf_text(&candidates->name_doubt));
     } else if (candidates->starting_count > 0) {

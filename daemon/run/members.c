@@ -155,6 +155,7 @@ struct members *members_choose(struct candidates *candidates)
     /* Taken from the findings, so that no host is left out without one that says why. */
     for (size_t i = 0; i < members->findings.count; i++)
         strings_add_all(&members->untested, &members->findings.at[i].hosts);
+    strings_sort(&members->untested); /* once, and not for each status */
     findings_merge(&members->findings, &conflicts);
     return members;
 }

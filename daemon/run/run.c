@@ -73,13 +73,16 @@ static void conclude(struct run *run, const char *reason)
              reason ? reason : "");
     if (run->members)
         run_save_parts(run);
-    char *summary = message_to_text(result_summary(&result));
+    cJSON *outcome = result_summary(&result);
+    struct buf summary = {0};
+    json_print(&summary, outcome);
     run->exit_status = verdict_exit_status(&result, run->submission.strict);
-    run->result = message_to_text(result_to_json(&result));
+    run->result = message_to_text(result_complete_summary(&result, outcome));
     result_free(&result);
-    run_save(run, &(struct run_record){
-                      .summary = summary, .result = run->result, .exit_status = run->exit_status});
-    free(summary);
+    run_save(run, &(struct run_record){.summary = buf_text(&summary),
+                                       .result = run->result,
+                                       .exit_status = run->exit_status});
+    buf_free(&summary);
     run->ticket = scheduler_env_commit(run->env);
     run->stage = RUN_CONCLUDING;
 }
@@ -173,16 +176,17 @@ static void start(struct run *run)
              run->members->cluster.size, run->members->cluster.host_count);
     run_set_reason(run, NULL);
     run->stage = RUN_PREPARING;
-    char *saved = message_to_text(members_to_json(run->members)), *summary = run_summarise(run);
-    run_save(run, &(struct run_record){.members = saved, .summary = summary});
+    char *summary = run_summarise(run);
+    run_save(run, &(struct run_record){.summary = summary});
     free(summary);
-    free(saved);
     prepare_round(run);
 }
 
 void run_begin(struct run *run, struct members *members, int64_t delay)
 {
     take_members(run, members);
+    if (members->cluster.size > 0)
+        run_save_members(run);
     run->stage = RUN_ADMITTED;
     run->start_at = run->env->now + delay;
     if (delay == 0)

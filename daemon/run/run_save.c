@@ -1,5 +1,7 @@
 #include "daemon/run/run_save.h"
 
+#include <stdlib.h>
+
 #include "proto/util/mask.h"
 
 void run_save(struct run *run, struct run_record *record)
@@ -37,6 +39,13 @@ void run_save_request(struct run *run, const char *text, size_t length, const ch
     buf_append(&request, fields, (size_t)(text + length - fields));
     run_save(run, &(struct run_record){.request = buf_text(&request), .summary = summary});
     buf_free(&request);
+}
+
+void run_save_members(struct run *run)
+{
+    char *members = message_to_text(members_to_json(run->members));
+    run_save(run, &(struct run_record){.members = members});
+    free(members);
 }
 
 void run_save_parts(const struct run *run)

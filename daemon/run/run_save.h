@@ -10,5 +10,6 @@ void run_save(struct run *run, struct run_record *record);
 bool run_provide_mask_key(struct run *run);
 /* `text` is what the submission was parsed from. `summary` may be NULL. */
 void run_save_request(struct run *run, const char *text, size_t length, const char *summary);
+void run_save_members(struct run *run);
 /* Its hosts and GPUs, by which history is searched. */
 void run_save_parts(const struct run *run);

@@ -129,9 +129,9 @@ static struct run_progress read_progress(const cJSON *json)
     };
 }
 
-/* The fields that a summary has too. */
-static void write_outcome(cJSON *json, const struct result *result)
+cJSON *result_summary(const struct result *result)
 {
+    cJSON *json = json_object();
     json_add_text(json, "run", result->run);
     json_add_text(json, "pool", result->pool);
     json_add_text(json, "state", result_state_names[result->state]);
@@ -144,14 +144,24 @@ static void write_outcome(cJSON *json, const struct result *result)
     hostlist_to_json(json, "exclude", &result->exclude);
     hostlist_to_json(json, "avoid", &result->avoid);
     json_add(json, "findings", findings_to_json(&result->findings));
+    json_add_text(json, "plan", json_text(result->plan, "name", NULL));
+    return json;
 }
 
 cJSON *result_to_json(const struct result *result)
 {
+    return result_complete_summary(result, result_summary(result));
+}
+
+cJSON *result_complete_summary(const struct result *result, cJSON *summary)
+{
     cJSON *json = json_object();
     json_add_integer(json, "format", RESULT_FORMAT);
     json_add_text(json, "version", result->version ? result->version : PGSTORE_VERSION);
-    write_outcome(json, result);
+    cJSON_DeleteItemFromObjectCaseSensitive(summary, "plan");
+    for (cJSON *field; (field = cJSON_DetachItemFromArray(summary, 0));)
+        json_add(json, field->string, field);
+    cJSON_Delete(summary);
     json_add_text(json, "reason", result->reason);
     json_add_text(json, "command", result->command);
     hostlist_to_json(json, "untested", &result->untested);
@@ -242,14 +252,6 @@ void result_free(struct result *result)
     cJSON_Delete(result->inventory);
     cJSON_Delete(result->workers);
     *result = (struct result){0};
-}
-
-cJSON *result_summary(const struct result *result)
-{
-    cJSON *summary = json_object();
-    write_outcome(summary, result);
-    json_add_text(summary, "plan", json_text(result->plan, "name", NULL));
-    return summary;
 }
 
 static bool accuses_any(const struct finding *finding, const struct map *hosts)

@@ -102,6 +102,8 @@ void result_free(struct result *result);
 
 /* Its entry in a list of runs. */
 cJSON *result_summary(const struct result *result);
+/* As result_to_json, for a caller that has made the summary anyway. Takes that over. */
+cJSON *result_complete_summary(const struct result *result, cJSON *summary);
 /* Makes such an entry the record of some of the run's hosts, as it spells them, or with `uuid`
  * that of a GPU in the first: adds `host`, and keeps only the findings against them. */
 void result_narrow_summary(cJSON *summary, const struct strings *hosts, const char *uuid);

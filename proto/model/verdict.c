@@ -41,18 +41,19 @@ static bool excludes(const struct finding *finding)
 /* If nobody at all came, the fault is in the address, the key or the launcher, and would follow. */
 static void avoid_unavailable(const struct result *result, struct map *avoid)
 {
-    struct map untested = {0};
-    add_all(&untested, &result->untested);
+    struct map unavailable = {0};
     for (size_t i = 0; i < result->findings.count; i++) {
         const struct finding *finding = &result->findings.at[i];
         if (!finding_kinds[finding->kind].unavailable || finding->severity == SEVERITY_NOTE ||
             (finding->scope == SCOPE_JOB && result->world_size == 0))
             continue;
-        for (size_t j = 0; j < finding->hosts.count; j++)
-            if (map_get_text(&untested, finding->hosts.at[j]))
-                map_put_text(avoid, finding->hosts.at[j], finding->hosts.at[j]);
+        if (!is_failure_of(finding, SCOPE_HOST)) /* those are avoided already */
+            add_all(&unavailable, &finding->hosts);
     }
-    map_clear(&untested, NULL);
+    for (size_t i = 0; i < result->untested.count; i++)
+        if (map_get_text(&unavailable, result->untested.at[i]))
+            map_put_text(avoid, result->untested.at[i], result->untested.at[i]);
+    map_clear(&unavailable, NULL);
 }
 
 /* What is wrong between more hosts than two, such as a rail, other hosts would have too. */

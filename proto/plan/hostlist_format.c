@@ -6,7 +6,8 @@
 #include "proto/plan/hostlist.h"
 
 enum {
-    LONGEST_NUMBER = 9
+    LONGEST_NUMBER = 9,
+    MOST_MENTIONED = 4096,
 };
 
 /* prefix + number + suffix; a name with no number to fold has a width of 0. */
@@ -101,6 +102,14 @@ void hostlist_format(struct buf *out, const char *const *names, size_t count)
             buf_puts(out, splits[first].name);
     }
     free(splits);
+}
+
+void hostlist_mention(struct buf *out, const struct strings *names)
+{
+    size_t mentioned = MIN_OF(names->count, (size_t)MOST_MENTIONED);
+    hostlist_format(out, (const char *const *)names->at, mentioned);
+    if (mentioned < names->count)
+        buf_printf(out, " and %zu more", names->count - mentioned);
 }
 
 void hostlist_to_json(cJSON *object, const char *key, const struct strings *names)

@@ -28,17 +28,25 @@ static size_t append_character(struct buf *out, const char *text)
     return length;
 }
 
-/* cJSON escapes only C0. DEL, C1 and the marks that reorder text begin with one of three bytes. */
+/* cJSON escapes only C0. DEL, C1 and the marks that reorder text begin with one of these bytes. */
+#define MAY_STEER "\x7f\xc2\xe2"
+
 static void append_printed(struct buf *out, char *text)
 {
-    for (const char *rest = or_abort(text); *rest;) {
-        size_t plain = strcspn(rest, "\x7f\xc2\xe2");
+    size_t length = strcspn(or_abort(text), MAY_STEER);
+    if (!out->data && !text[length]) {
+        /* A result can run to many megabytes, which are not worth a copy. */
+        *out = (struct buf){.data = text, .length = length, .capacity = length + 1};
+        return;
+    }
+    for (const char *rest = text; *rest;) {
+        size_t plain = strcspn(rest, MAY_STEER);
         buf_append(out, rest, plain);
         rest += plain;
         if (*rest)
             rest += append_character(out, rest);
     }
-    cJSON_free(text);
+    free(text);
 }
 
 void json_print(struct buf *out, const cJSON *value)

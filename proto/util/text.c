@@ -41,16 +41,31 @@ void strings_add_all(struct strings *list, const struct strings *more)
 
 void strings_remove_all(struct strings *list, const struct strings *unwanted)
 {
-    struct map set = {0};
+    if (unwanted->count == 0)
+        return;
+    struct map wanted = {0};
     struct strings kept = {0};
-    for (size_t i = 0; i < unwanted->count; i++)
-        map_put_text(&set, unwanted->at[i], unwanted->at[i]);
     for (size_t i = 0; i < list->count; i++)
-        if (!map_get_text(&set, list->at[i]))
+        map_put_text(&wanted, list->at[i], list->at[i]);
+    for (size_t i = 0; i < unwanted->count; i++)
+        map_remove_text(&wanted, unwanted->at[i]);
+    for (size_t i = 0; i < list->count; i++)
+        if (map_get_text(&wanted, list->at[i]))
             strings_add(&kept, list->at[i]);
-    map_clear(&set, NULL);
+    map_clear(&wanted, NULL);
     strings_free(list);
     *list = kept;
+}
+
+static int by_natural_order(const void *a, const void *b)
+{
+    return text_compare_natural(*(char *const *)a, *(char *const *)b);
+}
+
+void strings_sort(struct strings *list)
+{
+    if (list->count > 1)
+        qsort((void *)list->at, list->count, sizeof *list->at, by_natural_order);
 }
 
 bool strings_contain(const struct strings *list, const char *text)

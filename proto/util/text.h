@@ -13,6 +13,8 @@ void strings_add(struct strings *list, const char *text);
 void strings_addf(struct strings *list, const char *format, ...) PRINTF_LIKE(2);
 void strings_add_all(struct strings *list, const struct strings *more);
 void strings_remove_all(struct strings *list, const struct strings *unwanted);
+/* In natural order. */
+void strings_sort(struct strings *list);
 bool strings_contain(const struct strings *list, const char *text);
 void strings_free(struct strings *list);
 

@@ -101,6 +101,12 @@ def lines(bench):
     bench.ask("The longest line", "status", x="x" * (32 * MIB - 64))
 
 
+def most_hosts():
+    """With the longest names and in no order, and why some could not be started."""
+    hosts = [f"gpu{n * 7919 % 1000003}x.{'d' * 52}" for n in range(MOST_HOSTS)]
+    return hosts, {host: {"reason": "x" * 1024, "status": 255} for host in hosts[:4096]}
+
+
 def runs(bench):
     sweep = {"probe": "collective", "min_bytes": 8, "max_bytes": 8 * 16384, "step_bytes": 8}
     steps = [sweep | {"name": f"s{n}"} for n in range(256)]
@@ -108,8 +114,7 @@ def runs(bench):
     figures = [{"table": "collective", "bytes": n, "time": n / 7} for n in range(MOST_VALUES // 5)]
     baseline = {"steps": [{"name": "mapping", "figures": figures}]}
     bench.ask("`submit`: the largest baseline", "submit", plan=PLAN, baseline=baseline, wait=0)
-    hosts = [f"gpu{n * 7919 % 1000003}x.{'d' * 52}" for n in range(MOST_HOSTS)]
-    errors = {host: {"reason": "x" * 1024, "status": 255} for host in hosts[:4096]}
+    hosts, errors = most_hosts()
     everyone = {"plan": PLAN, "expect": hosts}
     label = "`submit`: 65,536 absent hosts, 4,096 with a reason"
     bench.ask(label, "submit", **everyone, launch_errors=errors, wait=0)
@@ -120,6 +125,18 @@ def runs(bench):
     bench.ask("`cancel` of one", "cancel")
     bench.ask("`runs` of all those", "runs", limit=10000)
     bench.ask("`prune` of all those", "prune", keep=0)
+
+
+def one_present(bench):
+    """Harder than none: the run goes ahead, and the others are in `avoid` as well."""
+    hosts, errors = most_hosts()
+    bench.cluster.start_worker(hosts[-1])
+    bench.cluster.wait_for_workers(1)
+    plan = {"steps": [{"probe": "soak", "duration": "10s"}]}
+    label = "`submit`: 65,536 hosts, of which one is there"
+    bench.ask(label, "submit", plan=plan, expect=hosts, launch_errors=errors, wait=0)
+    bench.ask("`status` of that run under way", "status")
+    bench.ask("`status` that waits for its verdict", "status", hold=60)
 
 
 def fill(client):
@@ -183,6 +200,7 @@ def main():
     parts = {
         "lines": lines,
         "runs": runs,
+        "one_present": one_present,
         "store": store,
         "job": job,
         "fleet": lambda bench: fleet(bench, 2048),

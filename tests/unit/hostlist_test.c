@@ -138,6 +138,23 @@ static void names_fold_into_ranges(void **state)
     buf_free(&text);
 }
 
+static void a_sentence_counts_the_hosts_that_it_leaves_out(void **state)
+{
+    struct strings names = {0};
+    struct buf whole = {0}, cut = {0};
+    while (names.count < 4096)
+        strings_addf(&names, "n%zu", names.count + 1);
+    hostlist_mention(&whole, &names);
+    strings_add(&names, "login");
+    strings_add(&names, "head");
+    hostlist_mention(&cut, &names);
+    assert_string_equal(whole.data, "n[1-4096]");
+    assert_string_equal(cut.data, "n[1-4096] and 2 more");
+    buf_free(&whole);
+    buf_free(&cut);
+    strings_free(&names);
+}
+
 /* A script drains the nodes in a folded list, so it must name exactly the hosts it was given. */
 static void folding_never_changes_which_hosts_are_meant(void **state)
 {
@@ -174,6 +191,7 @@ int main(void)
         cmocka_unit_test(a_short_name_matches_its_one_long_name),
         cmocka_unit_test(a_slip_is_near_and_another_number_is_not),
         cmocka_unit_test(names_fold_into_ranges),
+        cmocka_unit_test(a_sentence_counts_the_hosts_that_it_leaves_out),
         cmocka_unit_test(folding_never_changes_which_hosts_are_meant),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
