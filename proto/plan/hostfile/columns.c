@@ -75,7 +75,7 @@ static char choose_delimiter(const struct host_lines *lines)
 
 static bool is_gpu_model(const char *text)
 {
-    return fnmatch("@([vahb][123]00|g[bh][23]00|[ah]800|l40?(s))?([-_]*)", text,
+    return fnmatch("?([dh]gx?([-_]))@([vahb][123]00|g[bh][23]00|[ah]800|l40?(s))?([-_]*)", text,
                    FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
@@ -223,16 +223,19 @@ static int find_rival(const struct table_survey *table, int host)
 static bool is_regular(const struct table_survey *table)
 {
     unsigned kinds = 0;
-    bool repeated = false;
+    bool repeated = false, has_notes = false, has_names = false;
     for (int i = 0; i < table->count; i++) {
         const struct column_survey *column = &table->columns[i];
         bool ragged = column->filled > 0 && column->filled < table->rows;
-        bool notes = column->kinds == CELL_WORD && table->columns[0].kinds == CELL_NAME;
-        if (column->shares_series || (ragged && !notes))
+        if (column->shares_series || (ragged && column->kinds != CELL_WORD))
             return false;
+        has_notes |= ragged;
+        has_names |= column->kinds == CELL_NAME;
         kinds |= column->kinds;
         repeated |= repeats(column);
     }
+    if (has_notes)
+        return has_names;
     /* "gpu01,10.0.0.1" and "gpu01 batch", but not Slurm's list "gpu01,login". */
     if (table->rows == 1)
         return table->count == 2 && (kinds == CELL_SURE_HOST ||
@@ -337,7 +340,8 @@ int host_columns_find_rival(const struct host_lines *lines, const struct host_la
                                  .delimiter = layout->delimiter};
     survey_table(&table, lines);
     const struct column_survey *own = &table.columns[layout->host];
-    bool doubted = layout->qualified || !(own->kinds & CELL_SURE_HOST) || repeats(own);
+    bool doubted = own->filled > 0 && (layout->qualified || !(own->kinds & CELL_SURE_HOST) ||
+                                       repeats(own) || own->gpu_models == own->filled);
     int rival = NO_COLUMN;
     for (int i = table.count - 1; doubted && i >= 0; i--)
         if (i != layout->host && (layout->qualified || i != layout->address) &&
