@@ -30,7 +30,13 @@ void run_source_take(struct run_source *source, cJSON *document)
     cJSON_Delete(source->document);
     result_free(&source->result);
     source->document = document;
+    /* The document lasts as long as the result, so its thousands of workers need no copy. */
+    cJSON *workers = cJSON_DetachItemFromObjectCaseSensitive(document, "workers");
     source->result = result_from_json(document);
+    if (cJSON_IsArray(workers))
+        source->result.workers = cJSON_CreateArrayReference(workers->child);
+    if (workers)
+        json_add(document, "workers", workers);
 }
 
 void run_source_take_ended(struct run_source *source, cJSON *status, struct client *client)
