@@ -35,12 +35,12 @@ static const char *const role_names[ROLE_COUNT] = {
     [ROLE_NODELIST] = " nodelist hostlist ",
     [ROLE_HOSTNAME] = " hostname hostnames nodename nodenames hostnameip hostnameorip ",
     [ROLE_HOST] = " host hosts ",
-    [ROLE_NODE] = " node nodes nodehost fqdn dnsname servername machinename computername"
-                  " privatednsname ",
+    [ROLE_NODE] = (" node nodes nodehost fqdn dnsname servername machinename computername"
+                   " privatednsname "),
     [ROLE_SERVER] = " server servers machine machines computer computers workers ",
     [ROLE_NAME] = " name names instancename systemname devicename nodeid ",
-    [ROLE_ADDRESS] = " ip ips ipv4 ipv6 ipaddress ipaddr address addr nodeaddr privateip"
-                     " privateipaddress internalip ",
+    [ROLE_ADDRESS] = (" ip ips ipv4 ipv6 ipaddress ipaddr address addr nodeaddr privateip"
+                      " privateipaddress internalip "),
     [ROLE_SLOTS] = " slots ranks ",
     [ROLE_SSH_USER] = " sshuser sshusername ",
     [ROLE_SSH_PORT] = " sshport ",
