@@ -46,8 +46,7 @@ size_t hostlist_span(const char *text, const char *separators);
 void hostlist_format(struct buf *out, const char *const *names, size_t count);
 /* For a sentence: of a very long list the first few thousand, and how many more there are. */
 void hostlist_mention(struct buf *out, const struct strings *names);
-/* The whole list as a field of an object, and back. Text that is no host list is read as one name.
- */
+/* All of it as a field of an object, and back. Text that is no host list is read as one name. */
 void hostlist_to_json(cJSON *object, const char *key, const struct strings *names);
 void hostlist_from_json(const cJSON *object, const char *key, struct strings *names);
 /* Refuses a name that a host list, a shell or a file name could mistake for something else. */

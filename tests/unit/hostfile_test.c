@@ -380,6 +380,7 @@ static void a_weak_heading_does_not_choose_other_machines(void **state)
         {"GPU host,Name\nn1,Ann\n", "n1"},
         {"Rack,Storage node\nr1,n1\nr1,n2\n", "n1 n2"},
         {"Name,Serial\nn1,SN1\nn2,SN2\n", "n1 n2"},
+        {"Name,Serial\nh100-01,SN1\nh100-02,SN2\n", "h100-01 h100-02"},
         {"Name,IP\nalpha,10.0.0.1\nbeta,10.0.0.2\n", "alpha beta"},
     };
     check(cases, COUNT_OF(cases), true);
@@ -401,6 +402,10 @@ static void no_label_becomes_a_host(void **state)
         {"n1,\nn2,spare\n", unclear},
         {",n1\nnew fan,n2\n", unclear},
         {"h100 alpha\nh100 beta\na100 alpha\n", unclear},
+        {"h100-01 p1\nh100-01 p2\n", unclear},
+        {"dgx-a100-1,mlx0\ndgx-a100-1,mlx1\n", unclear},
+        {"h100-01,H100-SXM5-80GB\nh100-02,H100-SXM5-80GB\n", "h100-01 h100-02"},
+        {"n1 login\nn2\n", unclear},
         {"login,n[1-2]\n", "login n1 n2"},
         {"Login\nGpu1\n", "Login Gpu1"},
     };

@@ -73,10 +73,12 @@ static char choose_delimiter(const struct host_lines *lines)
     return ' ';
 }
 
+/* "H100" and "DGX-A100-80GB", but not a host that is named after one, such as h100-01. */
 static bool is_gpu_model(const char *text)
 {
-    return fnmatch("?([dh]gx?([-_]))@([vahb][123]00|g[bh][23]00|[ah]800|l40?(s))?([-_]*)", text,
-                   FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+    static const char pattern[] = "?([dh]gx?([-_]))@([vahb][123]00|g[bh][23]00|[ah]800|l40?(s))"
+                                  "*([-_]@(+([0-9])gb|sxm?([0-9])|pcie|nvl))";
+    return fnmatch(pattern, text, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 static void survey_cell(struct table_survey *table, struct column_survey *column, const char *text)
