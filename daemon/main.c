@@ -15,7 +15,7 @@
 #include "proto/wire/key_file.h"
 
 struct settings {
-    const char *listen, *state, *key_file, *http;
+    const char *listen, *state, *key_file, *http, *topology;
     struct strings torch_listen, torch_allow;
     const char *plan, *expect, *pool;
     int64_t wait;
@@ -41,6 +41,12 @@ static const struct option_spec option_specs[] = {
      .argument = "FILE",
      .variable = "PGSTORE_KEY_FILE",
      .help = "the shared key, created if missing; - reads it from standard input"},
+    {.name = "topology",
+     .kind = OPTION_TEXT,
+     .offset = offsetof(struct settings, topology),
+     .argument = "FILE",
+     .help = "the switches, as Slurm or ibnetdiscover lists them, for every run without its own; "
+             "none keeps Slurm's from being used"},
     {.name = "plan",
      .kind = OPTION_TEXT,
      .offset = offsetof(struct settings, plan),
@@ -262,14 +268,15 @@ static int start(struct service *service, const struct settings *settings, char 
     struct key key;
     struct buf greeting = {0};
     cJSON *request = json_object();
-    bool failed = check_settings(settings, err) < 0 ||
-                  (settings->plan && describe_own_run(settings, argv, request, err) < 0) ||
-                  key_load_or_create(settings->key_file, &key, err) < 0 ||
-                  service_create(service, &key, err) < 0 ||
-                  set_limits(service->server, settings, err) < 0 ||
-                  listen_everywhere(service->server, settings, &greeting, err) < 0 ||
-                  open_state(service, settings->state, err) < 0 ||
-                  (settings->plan && scheduler_submit_own(service->scheduler, request, err) < 0);
+    bool failed =
+        check_settings(settings, err) < 0 ||
+        (settings->plan && describe_own_run(settings, argv, request, err) < 0) ||
+        (settings->topology && service_load_topology(service, settings->topology, err) < 0) ||
+        key_load_or_create(settings->key_file, &key, err) < 0 ||
+        service_create(service, &key, err) < 0 || set_limits(service->server, settings, err) < 0 ||
+        listen_everywhere(service->server, settings, &greeting, err) < 0 ||
+        open_state(service, settings->state, err) < 0 ||
+        (settings->plan && scheduler_submit_own(service->scheduler, request, err) < 0);
     if (!failed) {
         fputs(buf_text(&greeting), stdout);
         fflush(stdout);

@@ -1,6 +1,7 @@
 #include "daemon/service.h"
 
 #include <sodium.h>
+#include <stdlib.h>
 
 #include "proto/util/clock.h"
 
@@ -123,6 +124,12 @@ static void on_interrupted_run(void *arg, const struct interrupted_run *run)
     scheduler_resume(scheduler_of(arg), run);
 }
 
+int service_load_topology(struct service *service, const char *argument, struct error *err)
+{
+    service->topology = xcalloc(1, sizeof *service->topology);
+    return topology_load(argument, service->topology, err) < 0 ? error_wrap(err, "--topology") : 0;
+}
+
 int service_create(struct service *service, const struct key *key, struct error *err)
 {
     const struct server_handlers handlers = {
@@ -157,6 +164,7 @@ int service_open_state(struct service *service, const char *folder, struct error
     };
     const struct storage storage = db_storage(service->db);
     service->scheduler = scheduler_create(&io, &storage, clock_now());
+    scheduler_set_topology(service->scheduler, service->topology);
     server_watch(service->server, db_wake_fd(service->db), on_db_news, service);
     return db_recover(service->db, on_interrupted_run, service, err);
 }
@@ -165,6 +173,9 @@ void service_destroy(struct service *service)
 {
     /* The scheduler goes first, so that the connections we close are not taken for lost hosts. */
     scheduler_destroy(service->scheduler);
+    if (service->topology)
+        topology_free(service->topology);
+    free(service->topology);
     service->scheduler = NULL;
     if (service->server)
         server_destroy(service->server);

@@ -11,8 +11,11 @@ struct service {
     struct server *server;
     struct db *db;
     struct scheduler *scheduler;
+    struct topology *topology; /* for runs that are given none, or NULL */
 };
 
+/* Takes what --topology names. Call it before service_open_state. */
+int service_load_topology(struct service *service, const char *argument, struct error *err);
 /* Gives it a server, to which listeners can be added. */
 int service_create(struct service *service, const struct key *key, struct error *err);
 /* Opens the state folder, and takes up the runs that were left unfinished in it. */

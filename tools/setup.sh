@@ -4,7 +4,7 @@
 
 # shellcheck disable=SC2034 # for the scripts that source this
 build_packages=(gcc g++ libc6-dev meson ninja-build pkg-config libcjson-dev libevent-dev
-    libsodium-dev libssl-dev libsqlite3-dev uthash-dev help2man)
+    libsodium-dev libssl-dev libsqlite3-dev uthash-dev libyaml-dev libhwloc-dev help2man)
 
 say() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2

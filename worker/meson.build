@@ -1,5 +1,10 @@
 worker_sources = []
-worker_needs = [proto, dependency('libcrypto'), cc.find_library('dl', required: false)]
+worker_needs = [
+  proto,
+  dependency('libcrypto'),
+  dependency('hwloc', version: '>=2.1'),
+  cc.find_library('dl', required: false),
+]
 subdir('host')
 subdir('backend')
 subdir('pg')

@@ -22,7 +22,7 @@ static const char HCA_ADVICE[] =
     "Drain the host, read the adapter's messages in dmesg, and reset or replace it.";
 static const char TRANSFER_MEANING[] = "an RDMA transfer gave up: a bad link, GID or peer";
 static const char TRANSFER_ADVICE[] =
-    "Check the ports at both ends with ibstat, and their error counters.";
+    "Check the ports at both ends with ibstat. Any counters that rose are in counters.csv.";
 /* The calls that pin memory and ask the adapter for something, with no peer involved. */
 static const char VERBS_ALLOCATIONS[] = "ibv_reg_mr|ibv_create_|ibv_alloc_pd";
 

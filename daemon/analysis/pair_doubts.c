@@ -3,51 +3,51 @@
 #include "daemon/analysis/pair_evidence.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-/* Whether every unit has been timed, and left out of some other timing to hold it against. */
-static bool has_peers(const struct pair_log *record)
+/* Adds the ranks of hosts that were timed, and never held against their like. */
+static void list_unjudged(const struct pair_evidence *evidence, struct ranks *ranks)
 {
-    size_t timed = 0;
-    for (size_t i = 0; i < record->path_count; i++)
-        timed += path_is_timed(record, &record->paths[i]);
-    for (const struct unit *unit = record->units; unit < record->units + record->unit_count;
-         unit++) {
-        size_t own = 0;
-        for (size_t i = 0; i < unit->met_count; i++)
-            own += path_is_timed(record, &record->paths[unit->met[i].path]);
-        if (unit_active(unit) && unit->last_pass > 0 && (own == 0 || own == timed))
-            return false;
+    const struct pair_table *whole = &evidence->whole;
+    bool *judged = xcalloc(evidence->cluster->host_count, sizeof *judged);
+    for (const struct pair_table *rail = evidence->rails;
+         rail < evidence->rails + evidence->rail_count; rail++)
+        for (int i = 0; i < rail->record.unit_count; i++)
+            judged[pair_table_host(evidence->cluster, rail, i)] |=
+                rail->record.units[i].speed.judged;
+    for (int i = 0; i < whole->record.unit_count; i++) {
+        const struct unit *unit = &whole->record.units[i];
+        if (unit_active(unit) && unit->last_pass > 0 && !unit->speed.judged && !unit->excused &&
+            !judged[pair_table_host(evidence->cluster, whole, i)])
+            ranks_add_all(ranks, &whole->units[i]);
     }
-    return timed > 0;
+    free(judged);
 }
 
-/* What is still in doubt, and not reported, shows that so much can hide. */
+/* A unit that never ran at full speed, and is not reported, shows that so much can hide. */
 static double smallest_deficit_seen(const struct pair_table *table)
 {
     const struct pair_log *record = &table->record;
-    double deficit = speed_fit_detectable(&table->fit, record->unit_count);
-    for (const struct unit *unit = record->units; unit < record->units + record->unit_count; unit++)
-        if (unit_active(unit) && unit->health == HEALTH_SUSPECT && !unit_is_reported_slow(unit))
-            deficit = fmax(deficit, unit->deficit);
+    double deficit = 0;
+    for (const struct unit *unit = record->units; unit < record->units + record->unit_count;
+         unit++) {
+        if (!unit_active(unit) || !unit->speed.judged)
+            continue;
+        deficit = deficit > 0 ? deficit
+                              : speed_detectable(&table->fit.level, pair_log_candidates(record));
+        if (unit->speed.proofs == 0 && unit->health != HEALTH_SLOW && !unit_is_reported_slow(unit))
+            deficit = fmax(deficit, unit->speed.best);
+    }
     return deficit;
-}
-
-/* Without GPUs, a rail is only a set of processes, and has no hardware to be slow. */
-static size_t judged_table_count(const struct pair_evidence *evidence)
-{
-    return evidence->cluster->on_gpus ? 1 + evidence->rail_count : 1;
 }
 
 double pair_doubts_sensitivity(const struct pair_evidence *evidence)
 {
-    double deficit = 0;
-    if (!evidence->timed || evidence->whole.fit.count == 0 || !has_peers(&evidence->whole.record))
-        return 0;
-    for (size_t i = 0; i < judged_table_count(evidence); i++) {
-        const struct pair_table *table = pair_evidence_table(evidence, i);
-        if (table->fit.count > 0 && has_peers(&table->record))
-            deficit = fmax(deficit, smallest_deficit_seen(table));
-    }
+    double deficit = smallest_deficit_seen(&evidence->whole);
+    /* Without GPUs, a rail is only a set of processes, and has no hardware to be slow. */
+    bool by_rails = evidence->cluster->on_gpus || deficit == 0;
+    for (size_t i = 0; by_rails && i < evidence->rail_count; i++)
+        deficit = fmax(deficit, smallest_deficit_seen(&evidence->rails[i]));
     return ceil(100 * -expm1(-deficit)) / 100;
 }
 
@@ -66,51 +66,6 @@ static void name_pair(struct buf *out, const struct pair_evidence *evidence,
     cluster_name_briefly(out, evidence->cluster, &table->units[path->b]);
 }
 
-static bool describe_slow_group(struct buf *out, const struct pair_evidence *evidence,
-                                const struct pair_table *table)
-{
-    struct ranks group = {0};
-    double deficit = 0;
-    for (int i = 0; i < table->record.unit_count; i++) {
-        if (table->record.units[i].in_slow_group) {
-            ranks_add_all(&group, &table->units[i]);
-            deficit = fmax(deficit, table->record.units[i].deficit);
-        }
-    }
-    if (group.count == 0)
-        return false;
-    cluster_name_briefly(out, evidence->cluster, &group);
-    buf_printf(out, " run at full speed with each other, and at %.0f%% of it with the rest",
-               100 * exp(-deficit));
-    ranks_free(&group);
-    return true;
-}
-
-static bool describe_two_speeds(struct buf *out, const struct pair_evidence *evidence,
-                                const struct pair_table *table)
-{
-    struct speed_split split;
-    if (!speed_fit_find_split(&table->record, &split))
-        return false;
-    buf_printf(out, "pairs run at two speeds, %zu at %.3g GB/s (such as ", split.slow.count,
-               exp(split.slow.speed));
-    name_pair(out, evidence, table, split.slow.example);
-    buf_printf(out, ") and %zu at %.3g GB/s (such as ", split.fast.count, exp(split.fast.speed));
-    name_pair(out, evidence, table, split.fast.example);
-    buf_puts(out, "), and no one host or path explains that");
-    return true;
-}
-
-static bool describe_pattern(struct buf *out, const struct pair_evidence *evidence)
-{
-    for (size_t i = 0; i < judged_table_count(evidence); i++) {
-        const struct pair_table *table = pair_evidence_table(evidence, i);
-        if (describe_slow_group(out, evidence, table) || describe_two_speeds(out, evidence, table))
-            return true;
-    }
-    return false;
-}
-
 static void describe_lack_of_peers(struct buf *out, const struct pair_evidence *evidence)
 {
     const struct pair_log *record = &evidence->whole.record;
@@ -126,37 +81,50 @@ static void describe_lack_of_peers(struct buf *out, const struct pair_evidence *
     }
 }
 
-void pair_doubts_report(const struct pair_evidence *evidence, struct findings *findings)
+static double highest_noise(const struct pair_evidence *evidence)
+{
+    double noise = 0;
+    for (size_t i = 0; i <= evidence->rail_count; i++)
+        noise = fmax(noise, pair_evidence_table(evidence, i)->fit.level.noise);
+    return noise;
+}
+
+void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
+                        struct findings *findings)
 {
     struct finding_draft draft = {FINDING_UNJUDGED,
                                   pair_doubts_severity(evidence->cluster, &evidence->ranks)};
     struct buf text = {0};
+    struct ranks unjudged = {0};
+    list_unjudged(evidence, &unjudged);
     double sensitivity = pair_doubts_sensitivity(evidence);
     if (!evidence->timed) {
         draft.cause = "shared_gpu";
         draft.advice = "To judge speed, give each rank a GPU of its own.";
         buf_puts(&text, "ranks take turns on one GPU, so their speed is not judged");
-    } else if (describe_pattern(&text, evidence)) {
-        draft.cause = "pattern";
-        draft.advice =
-            "Hold the pair_bandwidth table against the wiring. If the slow pairs cross a "
-            "switch or bridge that is built to be slower, all is well; otherwise look "
-            "at its uplinks.";
-    } else if (sensitivity == 0) {
+    } else if (!predicted && (sensitivity == 0 ||
+                              (unjudged.count > 0 && evidence->whole.record.unit_count <= 3))) {
         draft.cause = CAUSE_NO_PEERS;
         draft.advice =
             "Run again with --baseline, or with more to compare: it takes at least three.";
         describe_lack_of_peers(&text, evidence);
     } else if (sensitivity > 0.5) {
-        draft.cause = "noise";
+        draft.cause = CAUSE_NOISE;
         draft.advice = "Run again when the machines and the network are quiet, or measure for "
                        "longer by raising the step's duration.";
         buf_printf(&text,
                    "timings vary so much (noise %.0f%%) that a part up to %.0f%% slower than the "
                    "rest could have hidden",
-                   100 * evidence->whole.fit.noise, 100 * sensitivity);
+                   100 * highest_noise(evidence), 100 * sensitivity);
+    } else if (sensitivity > 0 && unjudged.count > 0) {
+        draft.cause = CAUSE_NO_PEERS;
+        draft.advice = "Run again with --baseline, or with three of each kind.";
+        buf_puts(&text, "too few others are built like ");
+        cluster_name_briefly(&text, evidence->cluster, &unjudged);
+        buf_puts(&text, " to judge the speed");
     }
     if (draft.cause)
         findings_add(findings, &draft, "%s", buf_text(&text));
     buf_free(&text);
+    ranks_free(&unjudged);
 }

@@ -11,6 +11,7 @@ static void free_table(struct pair_table *table)
         ranks_free(&table->units[i]);
     free(table->units);
     pair_log_free(&table->record);
+    speed_fit_free(&table->fit);
 }
 
 void pair_evidence_free(struct pair_evidence *evidence)
@@ -22,6 +23,8 @@ void pair_evidence_free(struct pair_evidence *evidence)
         ranks_free(&evidence->failed_pairs[i].ranks);
         symptom_free(&evidence->failed_pairs[i].symptom);
     }
+    fabric_fit_free(&evidence->fabric);
+    cut_fit_free(&evidence->cuts);
     ranks_free(&evidence->ranks);
     ranks_free(&evidence->failed_alone);
     free(evidence->rails);
@@ -55,7 +58,8 @@ static cJSON *add_figure(cJSON *figures, const char *table)
 
 static void add_speed(cJSON *figure, const struct pair_table *table)
 {
-    struct speed_fit fit = table->fit.count ? table->fit : speed_fit_measure(&table->record);
+    struct speed_level fit =
+        table->fit.level.count ? table->fit.level : speed_fit_measure(&table->record);
     if (fit.count > 0)
         speed_add_rounded(figure, "busbw", exp(fit.normal));
     if (fit.freedom > 0)
@@ -97,6 +101,7 @@ void pair_evidence_figures(const struct pair_evidence *evidence, cJSON *figures)
         json_add_integer(figure, "pairs_tested", (int64_t)rail->record.path_count);
         add_speed(figure, rail);
     }
+
     for (size_t i = 0; i < record->path_count; i++)
         if (!record->paths[i].skipped)
             add_path(evidence, &record->paths[i], figures);

@@ -1,21 +1,10 @@
 /* What rounds of pair tests have shown, and the findings and figures that follow from it. */
 #pragma once
 
+#include "daemon/analysis/cut_fit.h"
+#include "daemon/analysis/fabric_fit.h"
 #include "daemon/analysis/hang.h"
-#include "daemon/analysis/speed_fit.h"
-
-enum {
-    NO_RAIL = -1,
-    LEAST_RAIL_ROUNDS = 3, /* before a rail is called slow */
-};
-
-/* The tests among one set of units, and the ranks that each unit stands for. */
-struct pair_table {
-    struct pair_log record;
-    struct speed_fit fit;
-    struct ranks *units;
-    int rail; /* or NO_RAIL */
-};
+#include "daemon/analysis/transports.h"
 
 struct failed_pair {
     struct ranks ranks;
@@ -33,6 +22,8 @@ struct pair_evidence {
     struct pair_table whole;
     struct pair_table *rails;
     size_t rail_count;
+    struct fabric_fit fabric;         /* of the network tables, where their leaves are known */
+    struct cut_fit cuts;              /* and where they are not */
     struct ranks failed_alone;        /* ranks of broken hosts that also failed one at a time */
     struct failed_pair *failed_pairs; /* in the order in which they happened */
     size_t failed_pair_count;
@@ -50,6 +41,15 @@ static inline const struct pair_table *pair_evidence_table(const struct pair_evi
                                                            size_t index)
 {
     return index == 0 ? &evidence->whole : &evidence->rails[index - 1];
+}
+
+/* Those whose pairs each use one NIC at either end. */
+static inline struct pair_tables pair_evidence_network(const struct pair_evidence *evidence)
+{
+    if (evidence->rail_count > 0)
+        return (struct pair_tables){evidence->cluster, evidence->rails, evidence->rail_count};
+    return (struct pair_tables){evidence->cluster, (struct pair_table *)&evidence->whole,
+                                evidence->by_host};
 }
 
 /* pair_evidence.c */
@@ -73,16 +73,30 @@ bool pair_failures_only_on_rails(const struct pair_evidence *evidence);
 
 /* pair_speeds.c */
 void pair_speeds_report(const struct pair_evidence *evidence, struct findings *findings);
-/* How a rail compares with the others: HEALTH_CLEAR, HEALTH_SUSPECT or HEALTH_SLOW. */
-enum health pair_speeds_rail_health(const struct pair_evidence *evidence,
-                                    const struct pair_table *rail, double *deficit);
+/* An object with the `relative_speed` that a deficit leaves. */
+cJSON *pair_speeds_details(double deficit);
+/* Excuses the whole hosts whose slowness the rails explain, or could hide. */
+void pair_speeds_excuse_hosts(struct pair_evidence *evidence);
+
+/* pair_underspeed.c */
+/* Returns whether there was a prediction to hold whole pairs against. `env` is theirs. */
+bool pair_underspeed_report(const struct pair_evidence *evidence,
+                            const struct transport_log *transports, const cJSON *env,
+                            struct findings *findings);
+
+/* fabric_findings.c */
+void fabric_findings_report(const struct pair_evidence *evidence, struct findings *findings);
+
+/* fabric_figures.c */
+void fabric_figures_add(const struct pair_evidence *evidence, cJSON *figures);
 
 /* As confirmed, or as gross. */
 bool unit_is_reported_slow(const struct unit *unit);
 
 /* pair_doubts.c */
-/* Adds a finding of kind `unjudged`, if one is due. */
-void pair_doubts_report(const struct pair_evidence *evidence, struct findings *findings);
+/* Adds a finding of kind `unjudged`, if one is due. A `predicted` speed needs no peers. */
+void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
+                        struct findings *findings);
 /* The smallest loss of speed in a host or GPU that would have been reported; 0 if none would. */
 double pair_doubts_sensitivity(const struct pair_evidence *evidence);
 /* Of leaving the speed of these ranks unjudged. */

@@ -1,22 +1,29 @@
 #include "daemon/analysis/pair_evidence.h"
 
 #include "daemon/analysis/failure_fit.h"
+#include "daemon/analysis/pair_split.h"
+
+enum {
+    ERRATIC_PATHS = 2 /* that fail between hosts that work */
+};
 
 /* A hang and wrong data are located alike, and differ in what is said. */
 struct wording {
-    enum finding_kind unit_kind, path_kind;
+    enum finding_kind unit_kind, path_kind, fabric_kind;
     const char *verb, *unit_advice, *path_advice;
 };
 
 static const struct wording hang_wording = {
     FINDING_BROKEN_HOST,
     FINDING_BROKEN_PATH,
+    FINDING_BROKEN_FABRIC,
     "passed no data",
     "Its agent answers, so look at the data path: interface, cable, switch port, firewall, GPU.",
     "Check the switches, cables, routes and firewalls between the two ends.",
 };
 
 static const struct wording corruption_wording = {
+    FINDING_CORRUPT,
     FINDING_CORRUPT,
     FINDING_CORRUPT,
     "gave wrong data",
@@ -42,11 +49,16 @@ static const char HURRIED_ADVICE[] =
     "It never connected within the timeout that was set, and may only be slow to start. Run again "
     "without a timeout before you drain it.";
 
+static const char ERRATIC_ADVICE[] =
+    "Pairs of other hosts failed too, so it may be behind an uplink that fails at times. Run again "
+    "with --topology before you drain it.";
+
 struct failure_report {
     const struct pair_evidence *evidence;
     const struct pair_occasion *occasion;
     const struct wording *wording;
     struct findings *findings;
+    struct fabric_split split;
 };
 
 static size_t table_count(const struct pair_evidence *evidence)
@@ -90,7 +102,10 @@ bool pair_failures_stand_out(const struct pair_evidence *evidence)
             if (is_broken_path(record, &record->paths[path]))
                 return true;
     }
-    return false;
+    struct fabric_split split = pair_split_find(evidence);
+    bool any_lost = split.lost.count > 0;
+    fabric_split_free(&split);
+    return any_lost;
 }
 
 static bool any_path(const struct pair_evidence *evidence,
@@ -182,11 +197,31 @@ static bool may_only_start_slowly(const struct pair_evidence *evidence, const st
     return !evidence->wrong_data;
 }
 
+static bool is_accounted_for(const struct unit *unit)
+{
+    return unit->health == HEALTH_BROKEN || unit->withdrawn;
+}
+
+/* Chance passes join the two ends of such an uplink into one side, and then only a topology says
+ * whom a host should have been tried with. */
+static bool uplink_may_be_erratic(const struct pair_log *record)
+{
+    int others = 0;
+    for (size_t i = 0; !record->wired && i < record->path_count; i++) {
+        const struct path *path = &record->paths[i];
+        others += (path->failures > 0 || path->skipped) &&
+                  !is_accounted_for(&record->units[path->a]) &&
+                  !is_accounted_for(&record->units[path->b]);
+    }
+    return others >= ERRATIC_PATHS;
+}
+
 static void add_finding(struct failure_report *report, struct finding_draft finding,
                         struct buf *text)
 {
     const struct pair_occasion *occasion = report->occasion;
-    const struct failed_pair *failed_pair = first_failed_pair(report->evidence, finding.ranks);
+    const struct failed_pair *failed_pair = first_failed_pair(
+        report->evidence, finding.ranks ? finding.ranks : ONE_RANK(finding.affected->at[0]));
     const char *symptom = occasion->account ? occasion->account : failed_pair->symptom.account;
     const char *advice = occasion->advice ? occasion->advice : failed_pair->symptom.advice;
     buf_puts(text, " (");
@@ -198,7 +233,7 @@ static void add_finding(struct failure_report *report, struct finding_draft find
     finding.severity = SEVERITY_FAIL;
     finding.advice = buf_text(&advised);
     finding.details = occasion->details;
-    finding.waiting = occasion->victims;
+    finding.waiting = finding.waiting ? finding.waiting : occasion->victims;
     findings_add(report->findings, &finding, "%s", buf_text(text));
     buf_free(&advised);
     buf_free(text);
@@ -213,7 +248,10 @@ static void report_unit(struct failure_report *report, const struct pair_table *
     cluster_ranks_on(evidence->cluster, evidence->cluster->ranks[whole->at[0]].host,
                      &evidence->failed_alone, &narrowed);
 
-    bool hurried = may_only_start_slowly(evidence, whole);
+    const char *doubt = may_only_start_slowly(evidence, whole) ? HURRIED_ADVICE : NULL;
+    if (!doubt && wording == report->wording && evidence->by_host &&
+        uplink_may_be_erratic(&table->record))
+        doubt = ERRATIC_ADVICE;
     struct buf text = {0};
     cluster_name_briefly(&text, evidence->cluster, whole);
     buf_printf(&text, " %s in tests with %d partners that all work with others", wording->verb,
@@ -227,9 +265,9 @@ static void report_unit(struct failure_report *report, const struct pair_table *
         report,
         (struct finding_draft){.kind = wording->unit_kind,
                                .scope = wording == &mismatch_wording ? SCOPE_JOB : SCOPE_HOST,
-                               .confirmed = wording != &mismatch_wording && !hurried,
+                               .confirmed = wording != &mismatch_wording && !doubt,
                                .ranks = narrowed.count > 0 ? &narrowed : whole,
-                               .advice = hurried ? HURRIED_ADVICE : wording->unit_advice},
+                               .advice = doubt ? doubt : wording->unit_advice},
         &text);
     ranks_free(&narrowed);
 }
@@ -254,6 +292,17 @@ static void report_path(struct failure_report *report, const struct ranks *a, co
     ranks_free(&ends);
 }
 
+static void report_split(struct failure_report *report)
+{
+    struct ranks parts = {0};
+    struct buf text = {0};
+    struct finding_draft draft = broken_fabric_draft(report->evidence->cluster, &report->split,
+                                                     report->wording->verb, &parts, &text);
+    draft.kind = report->wording->fabric_kind;
+    add_finding(report, draft, &text);
+    ranks_free(&parts);
+}
+
 static bool crosses_hosts(const struct pair_evidence *evidence, const struct pair_table *table,
                           const struct path *path)
 {
@@ -261,15 +310,21 @@ static bool crosses_hosts(const struct pair_evidence *evidence, const struct pai
            cluster_host_of(evidence->cluster, table->units[path->b].at[0]);
 }
 
+static bool is_lost(const struct failure_report *report, const struct pair_table *table, int unit)
+{
+    return ranks_overlap(&table->units[unit], &report->split.lost);
+}
+
 static void report_table(struct failure_report *report, const struct pair_table *table,
                          bool two_hosts)
 {
     const struct pair_log *record = &table->record;
     for (int unit = 0; unit < record->unit_count; unit++)
-        if (is_broken_unit(report->evidence, table, unit))
+        if (is_broken_unit(report->evidence, table, unit) && !is_lost(report, table, unit))
             report_unit(report, table, unit);
     for (const struct path *path = record->paths; path < record->paths + record->path_count; path++)
-        if (is_broken_path(record, path) &&
+        if (is_broken_path(record, path) && !is_lost(report, table, path->a) &&
+            !is_lost(report, table, path->b) &&
             !(two_hosts && crosses_hosts(report->evidence, table, path)))
             report_path(report, &table->units[path->a], &table->units[path->b],
                         ", twice, but each works with others", report->wording->path_advice);
@@ -308,12 +363,16 @@ static void report_two_hosts(struct failure_report *report)
 void pair_failures_report(const struct pair_evidence *evidence,
                           const struct pair_occasion *occasion, struct findings *findings)
 {
-    struct failure_report report = {
-        evidence, occasion, evidence->wrong_data ? &corruption_wording : &hang_wording, findings};
+    struct failure_report report = {evidence, occasion,
+                                    evidence->wrong_data ? &corruption_wording : &hang_wording,
+                                    findings, pair_split_find(evidence)};
     size_t before = findings->count;
     bool two_hosts = has_two_hosts(evidence);
     for (size_t i = 0; i < table_count(evidence); i++)
         report_table(&report, pair_evidence_table(evidence, i), two_hosts);
     if (two_hosts && findings->count == before)
         report_two_hosts(&report);
+    if (report.split.lost.count > 0)
+        report_split(&report);
+    fabric_split_free(&report.split);
 }

@@ -82,21 +82,20 @@ void pair_log_note_eased(struct pair_log *record, const struct pair *pair)
         path->eased = true;
 }
 
-static void add_fresh_timing(struct unit *unit, double speed)
+static void add_timing(struct pair_log *record, struct path *path, const struct pair *pair,
+                       double speed)
 {
-    unit->fresh_tests += unit->restarted;
-    unit->fresh_sum += unit->restarted ? speed : 0;
-}
-
-static void add_timing(struct pair_log *record, struct path *path, double speed)
-{
-    *ARRAY_PUSH(record->timings, record->timing_count) =
-        (struct timing){(int)(path - record->paths), speed};
-    if (path->timings++ == 0)
-        path->first_timing = speed;
+    *ARRAY_PUSH(record->timings, record->timing_count) = (struct timing){
+        (int)(path - record->paths),
+        record->round,
+        speed,
+        pair->pattern,
+        pair->link,
+        pair->company,
+        pair->doubted,
+        .fresh = {record->units[path->a].restarted, record->units[path->b].restarted}};
+    path->timings++;
     path->timing_sum += speed;
-    add_fresh_timing(&record->units[path->a], speed);
-    add_fresh_timing(&record->units[path->b], speed);
 }
 
 void pair_log_record(struct pair_log *record, const struct pair *pair, bool passed, double speed)
@@ -106,7 +105,6 @@ void pair_log_record(struct pair_log *record, const struct pair *pair, bool pass
     struct path *path = pair_log_path(record, pair->a, pair->b);
     if (!path)
         path = add_path(record, pair->a, pair->b);
-    path->sought |= pair->sought;
     a->restarted |= pair->fresh && a->last_pass > 0;
     b->restarted |= pair->fresh && b->last_pass > 0;
     if (!passed) {
@@ -122,7 +120,7 @@ void pair_log_record(struct pair_log *record, const struct pair *pair, bool pass
     path->passes++;
     path->last_pass = a->last_pass = b->last_pass = record->round;
     if (speed > 0 && isfinite(speed))
-        add_timing(record, path, log(speed));
+        add_timing(record, path, pair, log(speed));
 }
 
 bool pair_log_any_passed(const struct pair_log *record, int after, int through)

@@ -3,7 +3,7 @@
  * in the network, and to be neighbours in a ring. */
 #pragma once
 
-#include "proto/util/base.h"
+#include "proto/model/cluster.h"
 
 enum health {
     HEALTH_CLEAR,   /* nothing speaks against it */
@@ -12,20 +12,41 @@ enum health {
     HEALTH_BROKEN,
 };
 
-/* Speeds are kept as logarithms, so that noise is the same for fast and slow, and a deficit is the
- * logarithm of how many times slower than normal something is. */
+/* How a round's pairs were chosen. */
+enum pattern_kind {
+    PATTERN_COVER,    /* for the links of a ring, or for every pair */
+    PATTERN_INSIDE,   /* within leaves; without a topology, neighbours */
+    PATTERN_ACROSS,   /* all cross one tier at once; without a topology, at random */
+    PATTERN_ALONE,    /* one pair crosses each switch's uplinks, or a cut */
+    PATTERN_AMONG,    /* those that seem to be behind a cut, with each other */
+    PATTERN_CONFRONT, /* the same, all with outsiders */
+    PATTERN_RETEST,   /* suspects, and few others */
+};
+
+/* What joins the two units of a pair. Each has a normal speed of its own. */
+enum link_kind {
+    LINK_INSIDE, /* a leaf or an NVLink domain, or an unknown fabric */
+    LINK_UPLINKS,
+    LINK_NVLINK,
+    LINK_PCI_SWITCH,
+    LINK_HOST_BRIDGE,
+    LINK_SOCKETS,
+    LINK_KIND_COUNT,
+};
+
+/* Speeds and deficits are logarithms, as in speed_level.h. */
 struct path {
     int a, b; /* a < b */
     int passes, failures;
     int first_failure, last_failure, last_pass; /* rounds, from 1; 0 for never */
     int timings;
-    double first_timing, timing_sum;
-    bool sought;  /* tested for coverage, rather than to keep idle units loaded */
+    double timing_sum;
     bool eased;   /* a test with every allowance made did not hang */
     bool skipped; /* known to be broken beforehand, and so never tested */
 
     enum health health;
-    bool retried; /* it was doubted once, whatever came of that */
+    bool sampled; /* its speed is one of many alike, and stands for them */
+    int retests;  /* of its speed */
     double deficit;
 };
 
@@ -34,26 +55,57 @@ struct partner {
     int path; /* index into the log's */
 };
 
+/* What the speed fit makes of a unit. */
+struct unit_speed {
+    int proofs;  /* timings at full speed, which a slow unit cannot have */
+    double best; /* its least deficit; INFINITY if it has none */
+    bool judged; /* it has been held against timings that are not its own */
+
+    /* From timings that count, with partners that have proofs. */
+    double deficit;
+    int tests, partners;
+    int light_tests, quiet_tests, inside_tests, fresh_tests;
+
+    /* From those with any partner. */
+    double sum;
+    int timings, fresh_timings;
+
+    int meetings;        /* with units that it may share a slow link with */
+    bool lacks_partners; /* it takes more, and there are */
+    bool unmet;          /* it has yet to meet more of those */
+    bool by_leaf;        /* all of its leaf look slow */
+    bool past_cut;       /* on the far side of a cut; not the fit's to set */
+};
+
 struct unit {
+    int likeness;        /* from 0: units with one number are built alike */
+    int leaf;            /* the part that it hangs from, or NO_PART */
     struct partner *met; /* in ascending order */
     size_t met_count;
     int last_failure, last_pass;
     bool withdrawn;
-    bool eased;      /* as for a path */
-    bool restarted;  /* its processes have been replaced since it was first timed */
-    int fresh_tests; /* since then */
-    double fresh_sum;
+    bool eased;     /* as for a path */
+    bool restarted; /* its processes have been replaced since it was first timed */
+    bool excused;   /* another table's finding explains whatever it does here */
+    bool apart;     /* its side has failed with another, and is not the largest */
+    int cut_off;    /* if that is why it was withdrawn: a number, from 1, that its side shares */
 
     enum health health;
-    /* The evidence, from tests against partners that are not doubted themselves. */
-    double deficit;
-    int tests, partners;
-    bool in_slow_group; /* it would be slow, but is fast with others that look slow */
+    int tests, partners; /* that showed it to be broken */
+    struct unit_speed speed;
 };
 
 struct timing {
-    int path;
+    int path, round;
     double speed;
+    enum pattern_kind pattern;
+    enum link_kind link;
+    int company;   /* pairs of this log that may have shared a link, itself included */
+    bool doubted;  /* it is a retest of its path */
+    bool fresh[2]; /* the path's ends had been restarted */
+
+    double deficit; /* from the fit */
+    bool explained; /* by a cut */
 };
 
 struct pair_log {
@@ -67,16 +119,31 @@ struct pair_log {
     size_t timing_count;
     int *passing_rounds; /* those in which any test passed, in order */
     size_t passing_round_count;
-    bool outages; /* every test may fail for a while, and no unit be at fault */
-    int round;    /* the latest, from 1 */
-    bool noisy;   /* other work disturbs the timings, often for several rounds on end */
+    bool outages;      /* every test may fail for a while, and no unit be at fault */
+    int round;         /* the latest, from 1 */
+    int seed;          /* tells its random pairings from those of other logs */
+    int others;        /* units of other logs, such as of other rails, that are judged with these */
+    bool wired;        /* the units' leaves are known */
+    bool noisy;        /* other work disturbs the timings, often for several rounds on end */
+    int trouble_since; /* the round from which on passes make sides */
+    int side_count;    /* after the latest round; 0 while no failure is open */
+    bool inside_only;  /* its pairs have so many flows that across leaves they collide even alone */
 };
 
 struct pair {
     int a, b;
-    bool sought;
     bool fresh; /* both ends get new processes for it */
+
+    /* For its timing. */
+    enum pattern_kind pattern;
+    enum link_kind link;
+    int company;
+    bool doubted;
 };
+
+#define PAIR_LOG_FOREACH_TIMING(each, record)     \
+    for (struct timing *each = (record)->timings; \
+         each && each < (record)->timings + (record)->timing_count; each++)
 
 void pair_log_init(struct pair_log *record, int unit_count);
 void pair_log_free(struct pair_log *record);
@@ -98,6 +165,12 @@ bool pair_log_all_failed(const struct pair_log *record);
 static inline bool unit_active(const struct unit *unit)
 {
     return !unit->withdrawn && unit->health != HEALTH_BROKEN;
+}
+
+/* Among how many units one of these could stand out by chance. */
+static inline int pair_log_candidates(const struct pair_log *record)
+{
+    return record->unit_count + record->others;
 }
 
 static inline bool path_active(const struct pair_log *record, const struct path *path)

@@ -1,20 +1,17 @@
 #include "daemon/analysis/pair_evidence.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-#include "proto/util/stats.h"
+#include "daemon/analysis/rail_speed.h"
+#include "proto/util/map.h"
 
 enum {
-    LEAST_TESTS_TO_WARN = 6
+    LEAST_TESTS_TO_WARN = 6,
 };
 
 /* A doubt that the noise will not let be confirmed is worth a warning only if it is gross. */
 static const double GROSS_DEFICIT = 1.1;
-
-/* Rails differ more than hosts do, by design: some GPUs are further from their interface. */
-static const double LEAST_RAIL_DEFICIT = 0.15;
-/* A rail's ranks only ever meet each other, and may all have settled on the busiest core. */
-static const double LEAST_NOISY_RAIL_DEFICIT = 1.2;
 
 /* The evidence against one host, GPU, rail or path. */
 struct slowdown {
@@ -22,9 +19,10 @@ struct slowdown {
     enum scope scope;
     const struct ranks *accused;
     enum part_kind part;
-    const struct speed_fit *fit;
+    struct speed_level level;
     double deficit;
     bool confirmed;
+    bool unplaced; /* a topology lacks it, so its switch may be the cause */
     const char *advice;
 };
 
@@ -37,26 +35,37 @@ static bool is_reportable(enum health health, double deficit, int tests)
 /* With one partner, it may as well be the path between the two. */
 bool unit_is_reported_slow(const struct unit *unit)
 {
-    return !unit->withdrawn && unit->partners > 1 && !unit->in_slow_group &&
-           is_reportable(unit->health, unit->deficit, unit->tests);
+    return !unit->withdrawn && !unit->speed.unmet && !unit->speed.by_leaf &&
+           unit->speed.partners > 1 && unit->speed.best >= unit->speed.deficit / 3 &&
+           is_reportable(unit->health, unit->speed.deficit, unit->speed.tests);
 }
 
 static void state_speed(struct buf *out, const struct slowdown *slowdown)
 {
-    double ratio = exp(-slowdown->deficit), normal = exp(slowdown->fit->normal);
+    double ratio = exp(-slowdown->deficit), normal = exp(slowdown->level.normal);
     buf_printf(out, " ran at %.2g%% of its peers' speed (%.3g against %.3g GB/s)", 100 * ratio,
                normal * ratio, normal);
+}
+
+cJSON *pair_speeds_details(double deficit)
+{
+    cJSON *details = json_object();
+    json_add_number(details, "relative_speed", round(1000 * exp(-deficit)) / 1000);
+    return details;
 }
 
 static void add_finding(struct findings *findings, const struct pair_evidence *evidence,
                         const struct slowdown *slowdown, struct buf *text)
 {
-    buf_printf(text, " (noise %.1f%%; ", 100 * slowdown->fit->noise);
+    buf_printf(text, " (noise %.1f%%; ", 100 * slowdown->level.noise);
     pair_evidence_state_coverage(text, evidence);
     buf_puts(text, slowdown->confirmed ? ")" : "); that is not proof of a fault");
 
-    cJSON *details = json_object();
-    json_add_number(details, "relative_speed", round(1000 * exp(-slowdown->deficit)) / 1000);
+    if (slowdown->unplaced)
+        buf_puts(
+            text,
+            ". It is not excluded, because the topology lacks it and its switch may be the cause");
+    cJSON *details = pair_speeds_details(slowdown->deficit);
     findings_add(findings,
                  &(struct finding_draft){
                      .kind = slowdown->kind,
@@ -66,81 +75,187 @@ static void add_finding(struct findings *findings, const struct pair_evidence *e
                      .advice = slowdown->advice,
                      .details = details,
                      .part = slowdown->part,
-                     .confirmed = slowdown->confirmed && slowdown->scope == SCOPE_HOST,
+                     .confirmed = slowdown->confirmed && slowdown->scope == SCOPE_HOST &&
+                                  !slowdown->unplaced,
                  },
                  "%s", buf_text(text));
     cJSON_Delete(details);
     buf_free(text);
 }
 
+/* A unit, and the table that it is in. */
+struct tested_unit {
+    const struct pair_table *table;
+    const struct unit *unit;
+};
+
 static void report_unit(struct findings *findings, const struct pair_evidence *evidence,
-                        const struct pair_table *table, const struct unit *unit,
-                        const struct ranks *accused, bool whole_host)
+                        struct tested_unit tested, const struct ranks *accused, enum part_kind part)
 {
+    const struct unit *unit = tested.unit;
     const struct slowdown slowdown = {
-        .kind = whole_host ? FINDING_SLOW_HOST : FINDING_SLOW_GPU,
+        .kind = part == PART_HOST ? FINDING_SLOW_HOST : FINDING_SLOW_GPU,
         .scope = SCOPE_HOST,
         .accused = accused,
-        .part = whole_host ? PART_HOST : PART_GPU,
-        .fit = &table->fit,
-        .deficit = unit->deficit,
+        .part = part,
+        .level = speed_fit_level_of(&tested.table->fit, unit),
+        .deficit = unit->speed.deficit,
         .confirmed = unit->health == HEALTH_SLOW,
-        .advice = whole_host ? "Check the host's link rates and error counters, its PCIe links, "
-                               "and what else runs on it."
-                             : "Check this GPU's clocks and PCIe link, and the network interface, "
-                               "cable and switch port that serve it.",
+        .unplaced = tested.table->record.wired && unit->leaf == NO_PART,
+        .advice = part == PART_HOST
+                      ? "Check the host's link rates, its PCIe links, and what else runs on it."
+                      : "Check this GPU's clocks and PCIe link, and the network interface, "
+                        "cable and switch port that serve it.",
     };
     struct buf text = {0};
     cluster_name_briefly(&text, evidence->cluster, accused);
     state_speed(&text, &slowdown);
-    buf_printf(&text, " in %d tests with %d healthy partners", unit->tests, unit->partners);
+    buf_printf(&text, " in %d tests with %d healthy partners", unit->speed.tests,
+               unit->speed.partners);
     add_finding(findings, evidence, &slowdown, &text);
 }
 
-/* The rank's unit in the table of its rail, or NULL. */
-static const struct unit *unit_on_rail(const struct pair_evidence *evidence, int rank,
-                                       const struct pair_table **table)
+/* Each rank's unit on its rail; zeroed for a rank that has none. The caller frees it. */
+static struct tested_unit *index_rail_units(const struct pair_evidence *evidence)
 {
-    for (*table = evidence->rails; *table < evidence->rails + evidence->rail_count; ++*table) {
-        const struct pair_log *record = &(*table)->record;
-        for (int i = 0;
-             (*table)->rail == evidence->cluster->ranks[rank].rail && i < record->unit_count; i++)
-            if ((*table)->units[i].at[0] == rank)
-                return &record->units[i];
-    }
-    return NULL;
+    struct tested_unit *units = xcalloc(evidence->cluster->size, sizeof *units);
+    for (const struct pair_table *table = evidence->rails;
+         table < evidence->rails + evidence->rail_count; table++)
+        for (int i = 0; i < table->record.unit_count; i++)
+            units[table->units[i].at[0]] = (struct tested_unit){table, &table->record.units[i]};
+    return units;
 }
 
-/* A host is narrowed down to some GPUs only if others of its GPUs are clear. */
-static void review_host(struct findings *findings, const struct pair_evidence *evidence, int index,
-                        struct ranks *slow_hosts)
+/* The only unit of its leaf on one rail cannot be told from the leaf, unless other rails can. */
+static bool is_slow_on_rail(const struct cluster *cluster, const struct tested_unit *on_rails,
+                            int rank)
 {
-    const struct unit *whole = &evidence->whole.record.units[index], *slow = NULL;
-    const struct pair_table *table, *slow_table = NULL;
-    int host = evidence->cluster->ranks[evidence->whole.units[index].at[0]].host;
-    struct ranks own = {0};
-    cluster_ranks_on(evidence->cluster, host, &evidence->ranks, &own);
+    const struct unit *unit = on_rails[rank].unit;
+    if (!unit || !unit->speed.by_leaf || unit->health != HEALTH_SLOW)
+        return unit && unit_is_reported_slow(unit);
+    const struct ranks *behind = &cluster->parts[unit->leaf].ranks;
     bool any_clear = false;
-    for (size_t i = 0; i < own.count; i++) {
-        const struct unit *unit = unit_on_rail(evidence, own.at[i], &table);
-        any_clear |= unit && unit->health == HEALTH_CLEAR;
-        if (unit && unit_is_reported_slow(unit) && (!slow || unit->health == HEALTH_SLOW)) {
-            slow = unit;
-            slow_table = table;
+    for (size_t i = 0; i < behind->count; i++) {
+        const struct unit *other = on_rails[behind->at[i]].unit;
+        if (other && other != unit && on_rails[behind->at[i]].table == on_rails[rank].table)
+            return false;
+        any_clear |= other && other->health == HEALTH_CLEAR;
+    }
+    return any_clear;
+}
+
+/* A host is narrowed down to some NICs only if others of its NICs are clear. */
+static void review_host(struct findings *findings, const struct pair_evidence *evidence, int index,
+                        const struct tested_unit *on_rails)
+{
+    const struct cluster *cluster = evidence->cluster;
+    const struct tested_unit whole = {&evidence->whole, &evidence->whole.record.units[index]},
+                             *slow = NULL;
+    const struct ranks *own = &evidence->whole.units[index];
+    bool any_clear = false;
+    for (size_t i = 0; i < own->count; i++) {
+        const struct tested_unit *tested = &on_rails[own->at[i]];
+        any_clear |= tested->unit && tested->unit->health == HEALTH_CLEAR;
+        if (is_slow_on_rail(cluster, on_rails, own->at[i]) &&
+            (!slow || tested->unit->health == HEALTH_SLOW))
+            slow = tested;
+    }
+    for (size_t i = 0; slow && any_clear && i < own->count; i++) {
+        int nic = cluster->ranks[own->at[i]].nic;
+        if (is_slow_on_rail(cluster, on_rails, own->at[i]))
+            report_unit(findings, evidence, on_rails[own->at[i]],
+                        nic == NO_PART ? ONE_RANK(own->at[i]) : &cluster->parts[nic].ranks,
+                        PART_NIC);
+    }
+    if (slow && !any_clear)
+        report_unit(findings, evidence, *slow, own, PART_HOST);
+    else if (!slow && unit_is_reported_slow(whole.unit))
+        report_unit(findings, evidence, whole, own, PART_HOST);
+}
+
+/* A leaf all of whose units are slow, in some tables. */
+struct slow_leaf {
+    struct ranks ranks, rails, parts;
+    struct tested_unit example;
+    bool partly; /* other units of it are clear */
+};
+
+static void report_leaf(struct findings *findings, const struct pair_evidence *evidence,
+                        const struct slow_leaf *leaf)
+{
+    const struct cluster *cluster = evidence->cluster;
+    const struct unit *unit = leaf->example.unit;
+    const struct slowdown slowdown = {.level = speed_fit_level_of(&leaf->example.table->fit, unit),
+                                      .deficit = unit->speed.deficit};
+    bool lone = cluster_count_hosts(cluster, &leaf->ranks) == 1;
+    struct ranks parts = {0};
+    struct buf text = {0};
+    ranks_add_all(&parts, &leaf->parts);
+    for (size_t i = 0; leaf->partly && i < leaf->rails.count; i++)
+        ranks_add(&parts, (int)cluster->host_count + leaf->rails.at[i]);
+    buf_puts(&text, lone ? "the only host on " : "every host on ");
+    for (size_t i = 0; i < leaf->parts.count; i++)
+        buf_printf(&text, "%s%s", i ? ", " : "", cluster->parts[leaf->parts.at[i]].name);
+    buf_puts(&text, " (");
+    cluster_name_hosts(&text, cluster, &leaf->ranks);
+    buf_puts(&text, ")");
+    if (leaf->partly) {
+        buf_puts(&text, ", on rail ");
+        ranks_format(&text, &leaf->rails);
+        buf_puts(&text, ",");
+    }
+    state_speed(&text, &slowdown);
+    buf_puts(&text, lone ? "; it is undecidable whether the host or the switch is at fault"
+                         : ", with each other too");
+    cJSON *details = pair_speeds_details(slowdown.deficit);
+    findings_add(
+        findings,
+        &(struct finding_draft){FINDING_SLOW_FABRIC, SEVERITY_FAIL, SCOPE_FABRIC, .parts = &parts,
+                                .affected = &leaf->ranks, .cause = "ports",
+                                .advice = lone ? "Run again with a second host of this switch."
+                                               : "Check the switch itself: its ports' rates and "
+                                                 "settings, its load and its temperature.",
+                                .details = details},
+        "%s", buf_text(&text));
+    cJSON_Delete(details);
+    buf_free(&text);
+    ranks_free(&parts);
+}
+
+static void review_leaves(struct findings *findings, const struct pair_evidence *evidence,
+                          const struct tested_unit *on_rails)
+{
+    const struct cluster *cluster = evidence->cluster;
+    struct slow_leaf *leaves = xcalloc(cluster->part_count, sizeof *leaves);
+    for (size_t i = 0; i <= evidence->rail_count; i++) {
+        const struct pair_table *table = pair_evidence_table(evidence, i);
+        for (int j = 0; table->record.wired && j < table->record.unit_count; j++) {
+            const struct unit *unit = &table->record.units[j];
+            if (unit->leaf == NO_PART || unit->withdrawn)
+                continue;
+            /* A host that is alone on all of its leaves is one finding. */
+            bool lone = cluster_count_hosts(cluster, &cluster->parts[unit->leaf].ranks) == 1;
+            struct slow_leaf *leaf =
+                &leaves[lone ? pair_table_host(cluster, table, j) : unit->leaf];
+            leaf->partly |= i > 0 && unit->health == HEALTH_CLEAR;
+            if (unit->health != HEALTH_SLOW || !unit->speed.by_leaf ||
+                (i > 0 && is_slow_on_rail(cluster, on_rails, table->units[j].at[0])))
+                continue;
+            leaf->example = (struct tested_unit){table, unit};
+            ranks_add(&leaf->parts, unit->leaf);
+            ranks_add_all(&leaf->ranks, &table->units[j]);
+            if (i > 0)
+                ranks_add(&leaf->rails, table->rail);
         }
     }
-    for (size_t i = 0; slow && any_clear && i < own.count; i++) {
-        const struct unit *unit = unit_on_rail(evidence, own.at[i], &table);
-        if (unit && unit_is_reported_slow(unit))
-            report_unit(findings, evidence, table, unit, ONE_RANK(own.at[i]), false);
+    for (size_t part = 0; part < cluster->part_count; part++) {
+        if (leaves[part].ranks.count > 0)
+            report_leaf(findings, evidence, &leaves[part]);
+        ranks_free(&leaves[part].parts);
+        ranks_free(&leaves[part].ranks);
+        ranks_free(&leaves[part].rails);
     }
-    if (unit_is_reported_slow(whole) && !(slow && any_clear))
-        report_unit(findings, evidence, &evidence->whole, whole, &own, true);
-    else if (slow && !any_clear)
-        report_unit(findings, evidence, slow_table, slow, &own, true);
-    if (slow || unit_is_reported_slow(whole))
-        ranks_add(slow_hosts, host);
-    ranks_free(&own);
+    free(leaves);
 }
 
 /* GPUs of one host may be wired unevenly by design, so a slow path there is only a warning. */
@@ -154,7 +269,7 @@ static void report_path(struct findings *findings, const struct pair_evidence *e
         .kind = FINDING_SLOW_PATH,
         .scope = SCOPE_PATH,
         .accused = &ends,
-        .fit = &table->fit,
+        .level = speed_fit_level_of(&table->fit, &table->record.units[path->a]),
         .deficit = path->deficit,
         .confirmed = path->health == HEALTH_SLOW && evidence->by_host,
         .advice =
@@ -173,86 +288,47 @@ static void report_path(struct findings *findings, const struct pair_evidence *e
     ranks_free(&ends);
 }
 
-static bool path_is_slow(const struct path *path)
+static bool crosses_slow_tier(const struct pair_evidence *evidence, const struct pair_log *record,
+                              const struct path *path)
 {
-    return path && is_reportable(path->health, path->deficit, path->timings);
+    int top = record->wired && path->health != HEALTH_CLEAR
+                  ? switch_tree_route(&evidence->fabric.tree, record->units[path->a].leaf,
+                                      record->units[path->b].leaf)
+                        .tier
+                  : 0;
+    for (int tier = 1; tier <= top; tier++)
+        if (fabric_fit_tier_fails(&evidence->fabric, tier, record->noisy))
+            return true;
+    return false;
 }
 
-static int host_of_unit(const struct pair_evidence *evidence, const struct pair_table *table,
-                        int unit)
+/* One path is one finding, however many rails show it. Common ones are the fabric's. */
+static void review_paths(struct findings *findings, const struct pair_evidence *evidence)
 {
-    return evidence->cluster->ranks[table->units[unit].at[0]].host;
-}
-
-/* Whether the hosts at the ends of a rail's path were found to have a slow path as a whole. */
-static bool repeats_whole(const struct pair_evidence *evidence, int host_a, int host_b)
-{
-    const struct pair_log *record = &evidence->whole.record;
-    int a = -1, b = -1;
-    for (int i = 0; i < record->unit_count; i++) {
-        a = host_of_unit(evidence, &evidence->whole, i) == host_a ? i : a;
-        b = host_of_unit(evidence, &evidence->whole, i) == host_b ? i : b;
+    struct map reported = {0};
+    for (size_t i = 0; i <= evidence->rail_count; i++) {
+        const struct pair_table *table = pair_evidence_table(evidence, i);
+        const struct pair_log *record = &table->record;
+        for (const struct path *path = record->paths; path < record->paths + record->path_count;
+             path++) {
+            const int ends[] = {
+                evidence->by_host ? pair_table_host(evidence->cluster, table, path->a) : path->a,
+                evidence->by_host ? pair_table_host(evidence->cluster, table, path->b) : path->b};
+            if (!path->sampled && !crosses_slow_tier(evidence, record, path) &&
+                is_reportable(path->health, path->deficit, path->timings) &&
+                !map_put(&reported, ends, sizeof ends, findings))
+                report_path(findings, evidence, table, path);
+        }
     }
-    return a >= 0 && b >= 0 && path_is_slow(pair_log_path(record, a, b));
-}
-
-static void review_paths(struct findings *findings, const struct pair_evidence *evidence,
-                         const struct pair_table *table, const struct ranks *slow_hosts)
-{
-    const struct pair_log *record = &table->record;
-    for (const struct path *path = record->paths; path < record->paths + record->path_count;
-         path++) {
-        if (!path_is_slow(path))
-            continue;
-        int a = host_of_unit(evidence, table, path->a), b = host_of_unit(evidence, table, path->b);
-        if (ranks_find(slow_hosts, a) < 0 && ranks_find(slow_hosts, b) < 0 &&
-            (table == &evidence->whole || !repeats_whole(evidence, a, b)))
-            report_path(findings, evidence, table, path);
-    }
-}
-
-enum health pair_speeds_rail_health(const struct pair_evidence *evidence,
-                                    const struct pair_table *rail, double *deficit)
-{
-    const struct speed_fit *own = &rail->fit;
-    struct samples speeds = {0};
-    struct speed_fit peers = {.noisy = own->noisy};
-    double squares = 0;
-    for (const struct pair_table *other = evidence->rails;
-         other < evidence->rails + evidence->rail_count; other++) {
-        const struct speed_fit *fit = &other->fit;
-        if (other == rail || fit->count == 0)
-            continue;
-        samples_add(&speeds, fit->normal);
-        squares += fit->noise * fit->noise * fit->freedom;
-        peers.freedom += fit->freedom;
-        peers.count = MAX_OF(peers.count, fit->count);
-    }
-    *deficit = samples_median(&speeds) - own->normal;
-    samples_free(&speeds);
-    if (own->count == 0 || peers.count == 0)
-        return HEALTH_CLEAR;
-
-    peers.noise = MAX_OF(sqrt(squares / MAX_OF(peers.freedom, 1)), own->noise);
-    peers.freedom += own->freedom;
-    double least = own->noisy ? LEAST_NOISY_RAIL_DEFICIT : LEAST_RAIL_DEFICIT;
-    if (*deficit < MAX_OF(speed_fit_doubt(&peers), least))
-        return HEALTH_CLEAR;
-    return own->count >= LEAST_RAIL_ROUNDS &&
-                   speed_fit_confirms(&peers, *deficit, own->count, (int)evidence->rail_count)
-               ? HEALTH_SLOW
-               : HEALTH_SUSPECT;
+    map_clear(&reported, NULL);
 }
 
 static void review_rail(struct findings *findings, const struct pair_evidence *evidence,
                         const struct pair_table *rail)
 {
-    struct speed_fit peers = rail->fit;
-    double deficit;
-    enum health health = pair_speeds_rail_health(evidence, rail, &deficit);
-    if (!is_reportable(health, deficit, peers.count))
+    const struct rail_speed speed = rail_speed_weigh(evidence, rail);
+    if (!is_reportable(speed.health, speed.deficit, speed.tests))
         return;
-    peers.normal += deficit;
     struct ranks ranks = {0};
     for (int i = 0; i < rail->record.unit_count; i++)
         ranks_add_all(&ranks, &rail->units[i]);
@@ -261,37 +337,58 @@ static void review_rail(struct findings *findings, const struct pair_evidence *e
         .scope = SCOPE_PATH,
         .accused = &ranks,
         .part = PART_RAIL,
-        .fit = &peers,
-        .deficit = deficit,
-        .confirmed = health == HEALTH_SLOW,
+        .level = speed.peers,
+        .deficit = speed.deficit,
+        .confirmed = speed.health == HEALTH_SLOW,
         .advice = ranks.count > 2 ? "Check this rail's switch, and the settings of its interfaces."
                                   : "Run again with a third host, which tells a GPU from a rail.",
     };
     struct buf text = {0};
     buf_printf(&text, "rail %d", rail->rail);
     state_speed(&text, &slowdown);
-    buf_printf(&text, " in %d tests", peers.count);
+    buf_printf(&text, " in %d tests", speed.tests);
     if (ranks.count == 2)
         buf_puts(&text, "; with only two hosts it is undecidable which end is at fault");
     add_finding(findings, evidence, &slowdown, &text);
     ranks_free(&ranks);
 }
 
+void pair_speeds_excuse_hosts(struct pair_evidence *evidence)
+{
+    struct pair_table *whole = &evidence->whole;
+    struct tested_unit *on_rails = index_rail_units(evidence);
+    bool all = evidence->cuts.count > 0;
+    for (size_t i = 0; i < evidence->rail_count; i++)
+        all |= evidence->rails[i].fit.uneven ||
+               rail_speed_weigh(evidence, &evidence->rails[i]).health != HEALTH_CLEAR;
+    for (int i = 0; i < whole->record.unit_count; i++) {
+        struct unit *unit = &whole->record.units[i];
+        unit->excused = all && !whole->record.wired;
+        for (size_t j = 0; j < whole->units[i].count; j++) {
+            const struct unit *on_rail = on_rails[whole->units[i].at[j]].unit;
+            unit->excused |= on_rail && on_rail->health != HEALTH_CLEAR;
+        }
+    }
+    free(on_rails);
+}
+
 void pair_speeds_report(const struct pair_evidence *evidence, struct findings *findings)
 {
     const struct pair_table *whole = &evidence->whole;
-    struct ranks slow_hosts = {0};
-    for (int i = 0; evidence->timed && i < whole->record.unit_count; i++) {
-        const struct unit *unit = &whole->record.units[i];
-        if (!evidence->by_host && unit_is_reported_slow(unit))
-            report_unit(findings, evidence, whole, unit, &whole->units[i], false);
-        else if (evidence->by_host && (evidence->rail_count > 0 || unit_is_reported_slow(unit)))
-            review_host(findings, evidence, i, &slow_hosts);
+    if (!evidence->timed)
+        return;
+    struct tested_unit *on_rails = index_rail_units(evidence);
+    for (int i = 0; i < whole->record.unit_count; i++) {
+        const struct tested_unit tested = {whole, &whole->record.units[i]};
+        if (evidence->by_host)
+            review_host(findings, evidence, i, on_rails);
+        else if (unit_is_reported_slow(tested.unit))
+            report_unit(findings, evidence, tested, &whole->units[i], PART_GPU);
     }
-    review_paths(findings, evidence, whole, &slow_hosts);
-    for (size_t i = 0; i < evidence->rail_count; i++) {
-        review_paths(findings, evidence, &evidence->rails[i], &slow_hosts);
+    review_leaves(findings, evidence, on_rails);
+    review_paths(findings, evidence);
+    for (size_t i = 0; i < evidence->rail_count; i++)
         review_rail(findings, evidence, &evidence->rails[i]);
-    }
-    ranks_free(&slow_hosts);
+
+    free(on_rails);
 }

@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "daemon/analysis/underspeed.h"
+#include "proto/model/transport.h"
+
 static bool fails_a_host(const struct finding *finding)
 {
     return finding->severity == SEVERITY_FAIL && finding->scope == SCOPE_HOST;
@@ -111,13 +114,119 @@ static void doubt_where_settings_differ(struct findings *findings, const struct 
         finding_add_evidence(finding, why);
         free(why);
         finding->confirmed = false;
+        text_replace(&finding->advice, setting->advice);
     }
+}
+
+static bool slows_some_hosts(const struct finding *finding, const struct cluster *cluster)
+{
+    static const char *const causes[] = {
+        CAUSE_CPU_BINDING, CAUSE_IB_HCA, CAUSE_MTU, CAUSE_PEER_MEMORY,
+        CAUSE_ROUTE,       CAUSE_SUBNET, NULL};
+    if (streq(finding->cause, CAUSE_ODD_TRANSPORT))
+        return finding->severity == SEVERITY_FAIL; /* else most hosts are as slow */
+    return finding->kind == FINDING_CONFIG && finding->severity != SEVERITY_NOTE &&
+           finding->hosts.count < cluster->host_count && finding->cause &&
+           name_index(causes, finding->cause) >= 0;
+}
+
+static void add_affected(struct finding *finding, const struct strings *hosts)
+{
+    strings_remove_all(&finding->affected, hosts);
+    strings_add_all(&finding->affected, hosts);
+    strings_sort(&finding->affected);
+}
+
+/* One cause is one finding: the measurement becomes its evidence, and the hosts are avoided. */
+static bool absorb_slow_host(struct findings *findings, const struct finding *slow)
+{
+    for (struct finding *cause = findings->at; cause < findings->at + findings->count; cause++) {
+        if (!slows_some_hosts(cause, findings->cluster) ||
+            !ranks_contain_all(&cause->ranks, &slow->ranks))
+            continue;
+        char *measured = xasprintf("That slows it: %s", slow->evidence);
+        if (!cause->affected.count)
+            finding_add_evidence(cause, measured);
+        free(measured);
+        add_affected(cause, &slow->hosts);
+        return true;
+    }
+    return false;
+}
+
+/* Whether preflight saw why NCCL made the choice that `choice` reports, on some of its hosts. */
+static bool explains_transport(const struct finding *setting, const struct finding *choice)
+{
+    const char *used = json_text(choice->details, "transport", TRANSPORT_SOCKETS);
+    bool sockets = starts_with(used, TRANSPORT_SOCKETS);
+    return starts_with(used, "NET/") &&
+           streq(setting->cause, sockets ? CAUSE_IB_HCA : CAUSE_PEER_MEMORY) &&
+           setting->severity != SEVERITY_NOTE && ranks_overlap(&setting->ranks, &choice->ranks);
+}
+
+/* Every host of the choice must have the setting, and no other host may fail for having it. */
+static bool settings_can_stand_for(const struct findings *findings, const struct finding *choice)
+{
+    struct ranks ranks = {0};
+    bool raised = false;
+    for (size_t i = 0; i < findings->count; i++) {
+        if (!explains_transport(&findings->at[i], choice))
+            continue;
+        ranks_add_all(&ranks, &findings->at[i].ranks);
+        raised |= findings->at[i].severity < choice->severity;
+    }
+    bool can = ranks.count > 0 && ranks_contain_all(&ranks, &choice->ranks) &&
+               (!raised || cluster_count_hosts(findings->cluster, &ranks) == choice->hosts.count);
+    ranks_free(&ranks);
+    return can;
+}
+
+/* The setting's finding takes the choice's evidence and severity, and its hosts to avoid. */
+static bool absorb_transport(struct findings *findings, const struct finding *choice)
+{
+    bool odd = streq(choice->cause, CAUSE_ODD_TRANSPORT);
+    if (!(odd || streq(choice->cause, CAUSE_SOCKETS)) || !settings_can_stand_for(findings, choice))
+        return false;
+    for (struct finding *setting = findings->at; setting < findings->at + findings->count;
+         setting++) {
+        if (!explains_transport(setting, choice))
+            continue;
+        if (!strstr(setting->evidence, choice->evidence))
+            finding_add_evidence(setting, choice->evidence);
+        setting->severity = MAX_OF(setting->severity, choice->severity);
+        if (odd && choice->severity == SEVERITY_FAIL)
+            add_affected(setting, &choice->hosts);
+    }
+    return true;
+}
+
+/* A faulty fabric makes timings vary, and calls fail. That is one fault, to be mended first. */
+static void drop_symptoms_of_the_fabric(struct findings *findings)
+{
+    bool faulty = false;
+    for (size_t i = 0; i < findings->count; i++)
+        faulty |= findings->at[i].kind == FINDING_SLOW_FABRIC ||
+                  findings->at[i].kind == FINDING_BROKEN_FABRIC;
+    for (size_t i = findings->count; faulty && i-- > 0;)
+        if (streq(findings->at[i].cause, CAUSE_NOISE) ||
+            (streq(findings->at[i].cause, CAUSE_FAILED_CALLS) &&
+             findings->at[i].severity == SEVERITY_NOTE))
+            findings_remove(findings, i);
 }
 
 void proof_review(struct findings *findings)
 {
+    drop_symptoms_of_the_fabric(findings);
+    underspeed_review(findings);
+    for (size_t i = findings->count; i-- > 0;)
+        if (findings->at[i].kind == FINDING_SLOW_HOST &&
+            absorb_slow_host(findings, &findings->at[i]))
+            findings_remove(findings, i);
     merge_common_causes(findings);
     for (size_t i = 0; i < findings->count; i++)
         if (sets_hosts_apart(&findings->at[i], findings->cluster))
             doubt_where_settings_differ(findings, &findings->at[i]);
+    for (size_t i = findings->count; i-- > 0;)
+        if (absorb_transport(findings, &findings->at[i]))
+            findings_remove(findings, i);
 }

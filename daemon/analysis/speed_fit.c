@@ -1,20 +1,17 @@
-/* A pair runs at the speed of the slowest of its two units and its path, times noise. Speeds are
- * taken as logarithms, so that noise adds, and is the same for fast and slow. After each round:
+/* A pair runs at the normal speed of its class, times noise, unless something holds it back: one of
+ * its units, its path, or other pairs on the same links. Nothing makes it faster. So one timing at
+ * full speed is proof that both units are sound, whatever their other timings show. After each
+ * round:
  *
- *  1. Start from a high quantile of the paths' speeds as the normal one.
- *  2. Suspect the fewest units that explain the slow pairs: greedily, the worst first.
- *  3. Estimate the normal speed and the noise from what is left, with Huber's clipping, and go back
- *     to 2 until they settle.
- *  4. Suspect the paths that are slow although their ends are not.
- *  5. Confirm a suspect whose deficit is large enough to matter, is beyond chance by Student's t
- *     given how many candidates there are, and has outlived its processes.
+ *  1. Start each class from a high quantile of its timings.
+ *  2. Suspect the units without a proof, if they are slow with partners that have one, or have had
+ *     no such partner yet.
+ *  3. Estimate the normal speeds and the noise from the other timings, leaving out those far below,
+ *     and go back to 2 until they settle.
+ *  4. If some timing is far above, most pairs were held back: start again from that one.
  *
- * The constants are of three sorts. What matters (5% for a retest, 7% for a fault) is set just
- * above the percent or two by which healthy hosts differ. The clipping and the t test are the
- * textbook ones. The rest were tuned with tests/bench/localisation, to name a host that is 10% slow
- * at 2% noise within four rounds while accusing about one healthy cluster in a thousand at 10%
- * noise; the NOISY ones also on busy machines, whose noise lasts from round to round. Run that
- * benchmark after changing any of them. */
+ * Timings that other pairs may have slowed give proofs, and count against nobody. Run
+ * tests/bench/localisation and tests/bench/fabric after changing a constant. */
 #include "daemon/analysis/speed_fit.h"
 
 #include <math.h>
@@ -22,182 +19,212 @@
 
 #include "proto/util/stats.h"
 
-/* Deficits. Healthy hosts differ by a percent or two for good, and on a noisy cluster by more, so
- * the two thresholds grow with the noise, between these bounds. */
-static const double LEAST_DOUBT = 0.05, MOST_DOUBT = 0.5, DOUBT_DEVIATIONS = 2.3;
-static const double LEAST_FAULT = 0.07, MOST_FAULT = M_LN2;
-/* A path gets one timing in which to draw attention, where a unit gets several. */
-static const double LEAST_PATH_DOUBT = 0.04;
-/* It takes this much to say that the few fast units are the normal ones. */
-static const double MAJORITY_FAULT = 0.35;
-
-/* The chance, in one review, of confirming anything that is only noise. It is shared among the
- * candidates, and more than shared: the further out a tail, the less normal it is. */
-static const double RISK = 8e-4, RISK_POWER = 1.5;
-/* The chance of retesting some path for nothing, unless the review is thorough. */
-static const double IDLE_RETEST_RISK = 0.001, THOROUGH_DEVIATIONS = 2;
-/* A stray timing weighs no more than one this far out. */
-static const double CLIP_DEVIATIONS = 3;
-/* A throttled link is steadier than a free one, and may flatter the variance only this much. */
-static const double LEAST_POOLED_SHARE = 0.6;
 /* Bad units spoil up to twice their share of pairs, so the fit starts well above the median. */
 static const double START_QUANTILE = 0.85;
-/* Cut where that is best, normal noise gives two classes 2.7 of their own deviations apart, and
- * uniform noise 3.5. Among few paths chance gives more, hence the second term, over
- * their number. */
-static const double CLASS_DEVIATIONS = 4.5, CLASS_DEVIATIONS_IF_FEW = 40;
-/* A suspect's mean lies below the threshold by this many of its errors in one run of ten. */
-static const double DETECTION_ERRORS = 1.28;
+static const double WINDOW_DEVIATIONS = 3, LEAST_WINDOW = 0.05;
+/* It takes this much to say that the few fast pairs are the normal ones. */
+static const double LEAST_GAP_TO_TOP = 0.35, LEAST_UNEVEN_GAP = 0.15;
+/* A throttled link is steadier than a free one, and may flatter the variance only this much. */
+static const double LEAST_POOLED_SHARE = 0.6;
+/* More noise than this is more likely the work of other pairs than of the clock. */
+static const double MOST_PLAIN_NOISE = 0.15;
+/* A light load is a relief if it leaves at most this share of the mean deficit. */
+static const double RELIEVED_SHARE = 0.6, NEARLY_ALL = 0.85;
+/* The share of units under test up to which a load is light, and quiet. */
+static const double LIGHT_SHARE = 0.4, QUIET_SHARE = 0.05;
 
 enum {
     MAX_REFITS = 12,
-    TIMINGS_TO_TRUST = 256, /* a fit that rests on so many is where the next one starts */
-    LEAST_TESTS = 3,
-    FREEDOM_IF_MILD = 12,
-    NOISY_TESTS = 5,
-    NOISY_TESTS_IF_MILD = 9,
-    PARTNERS_WANTED = 3,
-    PARTNERS_NEEDED = 2,
-    SUSPECT_TESTS = 10,   /* that a suspect gets before it is let off */
-    LEAST_CLASS_SIZE = 2, /* one path alone is a suspect, and no class */
+    FAR_SLOWER = 6, /* times the deficit */
+    LEAST_LIGHT_PAIRS =
+        2, /* a suspect's and a control, unless they are known to get in each other's way */
+    TIMINGS_AT_CEILING = 5,
+    LIGHT_TIMINGS_TO_TELL = 10,
 };
 
-static double clamp(double value, double low, double high)
+void speed_fit_free(struct speed_fit *fit)
 {
-    return value < low ? low : MIN_OF(value, high);
+    free(fit->classes);
+    *fit = (struct speed_fit){0};
 }
 
-/* How many deviations a normal variable exceeds with a small chance. */
-static double normal_bound(double chance)
+static struct speed_class *class_of(const struct speed_fit *fit, const struct unit *unit,
+                                    enum link_kind link)
 {
-    double square = -2 * log(chance);
-    return sqrt(square - log(2 * M_PI * square));
+    return &fit->classes[(size_t)unit->likeness * LINK_KIND_COUNT + link];
 }
 
-/* The same when the deviation is itself an estimate: Student's t, by Peiser's approximation. */
-static double student_bound(double chance, int freedom)
+struct speed_class *speed_fit_class(const struct speed_fit *fit, const struct pair_log *record,
+                                    const struct timing *timing)
 {
-    double z = normal_bound(chance), n = freedom;
-    return sqrt(n * expm1(z * z * (n - 1.5) / ((n - 1) * (n - 1))));
+    const struct path *path = &record->paths[timing->path];
+    const struct unit *a = &record->units[path->a], *b = &record->units[path->b];
+    if (a->likeness != b->likeness || a->excused || b->excused || !path_is_timed(record, path) ||
+        (timing->link == LINK_UPLINKS && record->inside_only))
+        return NULL;
+    return class_of(fit, a, timing->link);
 }
 
-double speed_fit_doubt(const struct speed_fit *fit)
+const struct speed_class *speed_fit_inside(const struct speed_fit *fit, const struct unit *unit)
 {
-    return clamp(DOUBT_DEVIATIONS * fit->noise, LEAST_DOUBT, MOST_DOUBT);
+    return class_of(fit, unit, LINK_INSIDE);
 }
 
-/* Much noise comes from a busy machine or fabric, and is neither normal nor independent from round
- * to round. So this outgrows the noise: a quarter slower at 10%, and half the speed at 25%. */
-static double least_fault(const struct speed_fit *fit)
+struct speed_level speed_fit_level_of(const struct speed_fit *fit, const struct unit *unit)
 {
-    return clamp(2 * fit->noise * (1 + 2 * fit->noise), LEAST_FAULT, MOST_FAULT);
-}
-
-/* A handful of timings can agree by luck, which matters most where the deficit is mild. */
-static bool has_enough_timings(const struct speed_fit *fit, bool mild, int tests)
-{
-    if (fit->noisy && tests < (mild ? NOISY_TESTS_IF_MILD : NOISY_TESTS))
-        return false;
-    return fit->count >= LEAST_TESTS && fit->freedom >= (mild ? FREEDOM_IF_MILD : LEAST_TESTS);
-}
-
-bool speed_fit_confirms(const struct speed_fit *fit, double deficit, int tests, int candidates)
-{
-    if (deficit < least_fault(fit) || !has_enough_timings(fit, deficit < MOST_FAULT, tests))
-        return false;
-    double error = fit->noise * sqrt(1.0 / tests + 1.0 / fit->count);
-    return deficit >= student_bound(RISK / pow(candidates, RISK_POWER), fit->freedom) * error;
-}
-
-/* The noise is an estimate, and is taken to be one of its own errors higher. Had a unit been slow,
- * its retests would have added to the timings, as they do here. */
-double speed_fit_detectable(const struct speed_fit *fit, int candidates)
-{
-    const struct speed_fit likely = {.noise =
-                                         fit->noise * (1 + 1 / sqrt(2 * MAX_OF(fit->freedom, 1)))};
-    double error =
-        likely.noise * sqrt(1.0 / SUSPECT_TESTS + 1.0 / MAX_OF(fit->count, SUSPECT_TESTS / 2));
-    double chance =
-        student_bound(RISK / pow(candidates, RISK_POWER), MAX_OF(fit->freedom, FREEDOM_IF_MILD));
-    return MAX_OF(least_fault(&likely), chance * error) + DETECTION_ERRORS * error;
-}
-
-/* A path to a doubted partner would be slow whatever this unit is like. */
-static bool is_informative(const struct pair_log *record, const struct partner *partner)
-{
-    return record->units[partner->unit].health == HEALTH_CLEAR &&
-           path_is_timed(record, &record->paths[partner->path]);
-}
-
-/* Updates the unit's evidence, and says whether that is a deficit beyond `doubt` with nearly every
- * partner: a slow unit cannot be fast with anyone. */
-static bool lags(const struct pair_log *record, struct unit *unit, double normal, double doubt)
-{
-    double sum = 0;
-    unit->tests = unit->partners = 0;
-    for (size_t i = 0; i < unit->met_count; i++) {
-        if (!is_informative(record, &unit->met[i]))
-            continue;
-        sum += record->paths[unit->met[i].path].timing_sum;
-        unit->tests += record->paths[unit->met[i].path].timings;
-        unit->partners++;
+    struct speed_level level = fit->level;
+    level.count = 0;
+    for (enum link_kind link = 0; link < LINK_KIND_COUNT; link++) {
+        const struct speed_class *class = class_of(fit, unit, link);
+        if (class->count > level.count) {
+            level.normal = class->normal;
+            level.count = class->count;
+        }
     }
-    unit->deficit = unit->tests ? normal - sum / unit->tests : 0;
-    if (unit->deficit <= doubt)
-        return false;
-    int exceptions = 0;
-    for (size_t i = 0; i < unit->met_count; i++)
-        exceptions += is_informative(record, &unit->met[i]) &&
-                      normal - path_speed(&record->paths[unit->met[i].path]) < unit->deficit / 4;
-    return exceptions <= unit->partners / 10;
+    return level;
 }
 
-static int by_weight_of_evidence(const void *left, const void *right)
+int speed_fit_light_load(const struct speed_fit *fit, const struct pair_log *record)
 {
-    const struct unit *a = *(struct unit *const *)left, *b = *(struct unit *const *)right;
-    double x = a->deficit * sqrt(a->tests), y = b->deficit * sqrt(b->tests);
-    return x != y ? (x < y) - (x > y) : (a > b) - (a < b);
+    return MAX_OF((int)(LIGHT_SHARE * record->unit_count / 2), fit->uneven ? 1 : LEAST_LIGHT_PAIRS);
 }
 
-/* Doubts as few units as will explain the slow pairs: the worst first, then each further one only
- * for what those leave unexplained. The second pass lets off one that was only in bad company. */
-static void doubt_units(struct pair_log *record, const struct speed_fit *fit)
+int speed_fit_quiet_load(const struct pair_log *record)
 {
-    struct unit *end = record->units + record->unit_count, **lagging = NULL;
-    size_t count = 0;
-    double doubt = speed_fit_doubt(fit);
-    for (struct unit *unit = record->units; unit < end; unit++)
-        if (unit->health != HEALTH_BROKEN)
-            unit->health = HEALTH_CLEAR;
-    for (struct unit *unit = record->units; unit < end; unit++)
-        if (unit_active(unit) && lags(record, unit, fit->normal, doubt))
-            *ARRAY_PUSH(lagging, count) = unit;
-    if (count == 0)
+    return MAX_OF((int)(QUIET_SHARE * record->unit_count / 2), LEAST_LIGHT_PAIRS);
+}
+
+bool speed_fit_is_light(const struct speed_fit *fit, const struct pair_log *record,
+                        const struct timing *timing)
+{
+    return timing->company <= (record->wired ? 1 : speed_fit_light_load(fit, record));
+}
+
+bool speed_fit_counts(const struct speed_fit *fit, const struct pair_log *record,
+                      const struct timing *timing)
+{
+    return !timing->explained &&
+           (speed_fit_is_light(fit, record, timing) || (!record->wired && !fit->uneven));
+}
+
+/* Few timings may agree by luck, and would then shut the rest out for good. */
+double speed_fit_window(const struct speed_fit *fit)
+{
+    double widening = 1 + 3.0 / MAX_OF(fit->level.freedom, 1);
+    return MAX_OF(MIN_OF(WINDOW_DEVIATIONS * widening * fit->level.noise, HALF_SPEED),
+                  LEAST_WINDOW);
+}
+
+/* Uplinks that are slow for everyone would hide a slow unit, so a timing across them proves only as
+ * much as it would inside a leaf. */
+static double proving_deficit(const struct speed_fit *fit, const struct unit *unit,
+                              const struct timing *timing)
+{
+    const struct speed_class *inside = speed_fit_inside(fit, unit);
+    return timing->link == LINK_UPLINKS && inside->timings > 0 ? inside->normal - timing->speed
+                                                               : timing->deficit;
+}
+
+/* What a unit's timings on each side of its uplinks say. */
+struct unit_bests {
+    double inside; /* the least deficit */
+    double across; /* the same, of timings that are normal for uplinks */
+    double worst;  /* of those that count */
+};
+
+static void find_proofs(const struct speed_fit *fit, struct pair_log *record)
+{
+    double doubt = speed_doubt(&fit->level);
+    struct unit_bests *bests = xcalloc((size_t)record->unit_count, sizeof *bests);
+    for (int i = 0; i < record->unit_count; i++) {
+        struct unit_speed *speed = &record->units[i].speed;
+        *speed = (struct unit_speed){.best = INFINITY, .past_cut = speed->past_cut};
+        bests[i] = (struct unit_bests){INFINITY, INFINITY};
+    }
+    for (size_t i = 0; i < record->timing_count; i++) {
+        struct timing *timing = &record->timings[i];
+        const struct speed_class *class = speed_fit_class(fit, record, timing);
+        const int ends[] = {record->paths[timing->path].a, record->paths[timing->path].b};
+        timing->deficit = class ? class->normal - timing->speed : 0;
+        for (size_t end = 0; class && end < COUNT_OF(ends); end++) {
+            struct unit *unit = &record->units[ends[end]];
+            struct unit_bests *own = &bests[ends[end]];
+            double deficit = proving_deficit(fit, unit, timing);
+            unit->speed.best = MIN_OF(unit->speed.best, deficit);
+            unit->speed.proofs += deficit < doubt / 2;
+            if (speed_fit_counts(fit, record, timing))
+                own->worst = MAX_OF(own->worst, deficit);
+            if (timing->link != LINK_UPLINKS)
+                own->inside = MIN_OF(own->inside, deficit);
+            else if (timing->deficit < doubt && speed_fit_counts(fit, record, timing))
+                own->across = MIN_OF(own->across, deficit);
+        }
+    }
+    /* It does as well as uplinks allow, and better than inside its leaf, if it has partners there.
+     */
+    for (int i = 0; i < record->unit_count; i++) {
+        struct unit_speed *speed = &record->units[i].speed;
+        speed->proofs += bests[i].across + fmax(doubt, LEAST_GAP_TO_TOP) < bests[i].inside;
+        /* Beside a timing that is far slower, one that is nearly normal shows as much. */
+        speed->proofs += speed->proofs == 0 && speed->best < 2 * doubt &&
+                         speed->best < bests[i].worst / FAR_SLOWER;
+    }
+    free(bests);
+}
+
+static void add_evidence(const struct speed_fit *fit, const struct pair_log *record,
+                         const struct timing *timing, struct unit *unit, int end)
+{
+    const struct path *path = &record->paths[timing->path];
+    struct unit_speed *speed = &unit->speed;
+    bool fresh = timing->fresh[end];
+    speed->sum += timing->deficit;
+    speed->timings++;
+    speed->fresh_timings += fresh;
+    if (record->units[end ? path->a : path->b].speed.proofs == 0)
         return;
-    qsort(lagging, count, sizeof *lagging, by_weight_of_evidence);
-    for (size_t i = 0; i < 2 * count; i++) {
-        struct unit *unit = lagging[i % count];
-        unit->health = lags(record, unit, fit->normal, doubt) ? HEALTH_SUSPECT : HEALTH_CLEAR;
+    bool inside = timing->link != LINK_UPLINKS;
+    /* Its leaf's uplinks may be slow too, so what it does inside the leaf has the last word. */
+    if (inside && speed->inside_tests == 0)
+        speed->deficit = 0;
+    speed->tests++;
+    speed->inside_tests += inside;
+    /* Where no two sound units have crossed, what is normal for uplinks is the suspects' doing. */
+    double deficit = speed_fit_class(fit, record, timing)->count > 0
+                         ? timing->deficit
+                         : proving_deficit(fit, unit, timing);
+    if (inside || speed->inside_tests == 0)
+        speed->deficit +=
+            (deficit - speed->deficit) / (inside ? speed->inside_tests : speed->tests);
+    speed->light_tests += speed_fit_is_light(fit, record, timing);
+    speed->quiet_tests += timing->company <= speed_fit_quiet_load(record);
+    speed->fresh_tests += fresh;
+}
+
+static bool looks_slow(const struct unit_speed *speed, double doubt)
+{
+    if (speed->proofs > 0 || isinf(speed->best))
+        return false;
+    if (speed->tests == 0)
+        return speed->best > doubt;
+    return speed->deficit > doubt && speed->best > MIN_OF(doubt, speed->deficit / 3);
+}
+
+static void find_suspects(const struct speed_fit *fit, struct pair_log *record)
+{
+    find_proofs(fit, record);
+    for (size_t i = 0; i < record->timing_count; i++) {
+        const struct timing *timing = &record->timings[i];
+        const struct path *path = &record->paths[timing->path];
+        if (!speed_fit_class(fit, record, timing) || !speed_fit_counts(fit, record, timing))
+            continue;
+        add_evidence(fit, record, timing, &record->units[path->a], 0);
+        add_evidence(fit, record, timing, &record->units[path->b], 1);
     }
-    free(lagging);
-}
-
-static int count_doubted(const struct pair_log *record)
-{
-    int count = 0;
-    for (int i = 0; i < record->unit_count; i++)
-        count += record->units[i].health == HEALTH_SUSPECT;
-    return count;
-}
-
-static int count_doubted_paths(const struct pair_log *record)
-{
-    int count = 0;
-    for (const struct path *path = record->paths; path < record->paths + record->path_count; path++)
-        count += path->health != HEALTH_CLEAR && path_is_timed(record, path) &&
-                 record->units[path->a].health == HEALTH_CLEAR &&
-                 record->units[path->b].health == HEALTH_CLEAR;
-    return count;
+    double doubt = speed_doubt(&fit->level);
+    for (struct unit *unit = record->units; unit < record->units + record->unit_count; unit++)
+        if (unit->health != HEALTH_BROKEN)
+            unit->health = looks_slow(&unit->speed, doubt) ? HEALTH_SUSPECT : HEALTH_CLEAR;
 }
 
 struct residuals {
@@ -207,290 +234,247 @@ struct residuals {
 
 static void add_residual(struct residuals *residuals, double value, double limit)
 {
-    value = clamp(value, -limit, limit);
+    value = MAX_OF(MIN_OF(value, limit), -limit);
     residuals->sum += value;
     residuals->squares += value * value;
     residuals->count++;
 }
 
-/* One step of Huber's estimate of level and spread, under the present doubts. */
-static struct speed_fit refine(const struct pair_log *record, const struct speed_fit *fit)
+/* Then they may fill every speed below the line rate. A large fabric is never tested one pair at a
+ * time, so there they are to be expected. */
+static bool has_strays_throughout(const struct speed_fit *fit, const struct pair_log *record)
 {
-    double limit = MAX_OF(CLIP_DEVIATIONS * fit->noise, LEAST_DOUBT);
-    struct residuals normal = {0}, slow = {0};
+    return fit->uneven && (record->unit_count > SMALL_LOG || fit->many_strays);
+}
+
+/* Timings a little outside the window still widen it, unless that would never end. */
+static bool is_noise(const struct speed_fit *fit, const struct pair_log *record,
+                     const struct speed_class *class, const struct timing *timing)
+{
+    bool counts = speed_fit_counts(fit, record, timing);
+    if (!has_strays_throughout(fit, record))
+        return counts && fabs(timing->deficit) <= MIN_OF(2 * speed_fit_window(fit), HALF_SPEED);
+    return timing->deficit <= speed_fit_window(fit) &&
+           (class->sharp ? class->best - timing->speed < LEAST_UNEVEN_GAP : counts);
+}
+
+/* As of the last review. */
+static bool is_slow_again(const struct path *path)
+{
+    return path->retests > 0 && (path->health == HEALTH_SUSPECT || path->health == HEALTH_SLOW);
+}
+
+/* How suspects scatter around their own speeds says as much about the noise as the rest do, unless
+ * the fabric is why. */
+static struct residuals collect_residuals(const struct speed_fit *fit,
+                                          const struct pair_log *record, struct residuals *classes)
+{
+    struct residuals slow = {0};
+    bool pooling = !has_strays_throughout(fit, record);
+    double window = speed_fit_window(fit);
     for (size_t i = 0; i < record->timing_count; i++) {
-        const struct path *path = &record->paths[record->timings[i].path];
-        const struct unit *a = &record->units[path->a], *b = &record->units[path->b];
-        double excess = record->timings[i].speed - fit->normal;
-        if (!path_is_timed(record, path) ||
-            (a->health != HEALTH_CLEAR && b->health != HEALTH_CLEAR))
+        const struct timing *timing = &record->timings[i];
+        const struct speed_class *class = speed_fit_class(fit, record, timing);
+        const struct path *path = &record->paths[timing->path];
+        if (!class || (timing->doubted && !is_slow_again(path)))
             continue;
-        if (a->health != HEALTH_CLEAR || b->health != HEALTH_CLEAR)
-            add_residual(&slow, excess + (a->health != HEALTH_CLEAR ? a : b)->deficit, limit);
-        else if (path->health != HEALTH_CLEAR)
-            add_residual(&slow, record->timings[i].speed - path_speed(path), limit);
-        else
-            add_residual(&normal, excess, limit);
+        const struct unit *a = &record->units[path->a], *b = &record->units[path->b];
+        const struct unit *suspect = a->health != HEALTH_CLEAR ? a : b;
+        if (suspect->health == HEALTH_CLEAR && !is_slow_again(path)) {
+            if (is_noise(fit, record, class, timing))
+                add_residual(&classes[class - fit->classes], timing->deficit, window);
+        } else if (pooling && speed_fit_counts(fit, record, timing) &&
+                   a->speed.proofs + b->speed.proofs > 0) {
+            add_residual(&slow,
+                         suspect->health == HEALTH_CLEAR ? path_speed(path) - timing->speed
+                                                         : timing->deficit - suspect->speed.deficit,
+                         window);
+        }
     }
-    if (normal.count == 0)
-        return (struct speed_fit){fit->normal, fit->noise};
-
-    double shift = normal.sum / normal.count;
-    double squares = MAX_OF(normal.squares - shift * normal.sum, 0);
-    int freedom =
-        normal.count - 1 + slow.count - count_doubted(record) - count_doubted_paths(record);
-    double variance = freedom > 0 ? (squares + slow.squares) / freedom : 0;
-    if (normal.count > LEAST_TESTS)
-        variance = MAX_OF(variance, LEAST_POOLED_SHARE * squares / (normal.count - 1));
-    return (struct speed_fit){fit->normal + shift, sqrt(variance), normal.count, freedom};
+    if (!pooling)
+        return slow;
+    for (int i = 0; i < record->unit_count; i++)
+        slow.count -= record->units[i].health == HEALTH_SUSPECT && record->units[i].speed.tests > 0;
+    for (const struct path *path = record->paths; path < record->paths + record->path_count; path++)
+        slow.count -= slow.count > 0 && is_slow_again(path);
+    return slow;
 }
 
-static bool has_settled(const struct speed_fit *before, const struct speed_fit *after)
+/* One step of the estimate, under the present doubts. Returns the most that anything moved. */
+static double refine(struct speed_fit *fit, const struct pair_log *record)
 {
-    double tolerance = 0.05 * after->noise;
-    return fabs(after->normal - before->normal) <= tolerance &&
-           fabs(after->noise - before->noise) <= tolerance;
+    struct residuals *classes = xcalloc(fit->class_count, sizeof *classes);
+    struct residuals slow = collect_residuals(fit, record, classes), normal = {0};
+    struct speed_level level = {.noisy = record->noisy};
+    double moved = 0;
+    for (size_t i = 0; i < fit->class_count; i++) {
+        fit->classes[i].count = classes[i].count;
+        double shift = classes[i].sum / MAX_OF(classes[i].count, 1);
+        double before = fit->classes[i].normal;
+        fit->classes[i].normal -= shift;
+        /* A few lucky timings must not make uplinks faster than the leaves below them. */
+        const struct speed_class *inside = &fit->classes[i - i % LINK_KIND_COUNT + LINK_INSIDE];
+        if (i % LINK_KIND_COUNT == LINK_UPLINKS && inside->count > 0)
+            fit->classes[i].normal = MIN_OF(fit->classes[i].normal, inside->normal);
+        moved = MAX_OF(moved, fabs(fit->classes[i].normal - before));
+        normal.squares += MAX_OF(classes[i].squares - shift * classes[i].sum, 0);
+        normal.count += MAX_OF(classes[i].count - 1, 0);
+        if (classes[i].count > level.count) {
+            level.normal = fit->classes[i].normal;
+            level.count = classes[i].count;
+        }
+    }
+    free(classes);
+    level.freedom = normal.count + slow.count;
+    double variance = level.freedom > 0 ? (normal.squares + slow.squares) / level.freedom : 0;
+    if (normal.count >= LEAST_TESTS)
+        variance = MAX_OF(variance, LEAST_POOLED_SHARE * normal.squares / normal.count);
+    level.noise = sqrt(variance);
+    moved = MAX_OF(moved, fabs(level.noise - fit->level.noise));
+    fit->level = level;
+    return moved;
 }
 
-static struct speed_fit fit_from(struct pair_log *record, struct speed_fit fit)
+/* From no noise at all: too high a guess would hide the slow units in it. */
+static void settle(struct speed_fit *fit, struct pair_log *record)
 {
+    fit->level = (struct speed_level){0};
     for (int i = 0; i < MAX_REFITS; i++) {
-        struct speed_fit before = fit;
-        doubt_units(record, &fit);
-        fit = refine(record, &fit);
-        if (has_settled(&before, &fit))
+        find_suspects(fit, record);
+        if (refine(fit, record) <= 0.05 * fit->level.noise)
             break;
     }
-    doubt_units(record, &fit);
-    return fit;
+    find_suspects(fit, record);
 }
 
-static struct samples path_speeds(const struct pair_log *record)
+/* Timings at a line rate lie close together. Where the best few do not, they were lucky. */
+static struct speed_class start_class(struct samples *all, struct samples *counted)
 {
-    struct samples speeds = {0};
-    for (size_t i = 0; i < record->path_count; i++)
-        if (path_is_timed(record, &record->paths[i]))
-            samples_add(&speeds, path_speed(&record->paths[i]));
-    return speeds;
+    double best = samples_quantile(all, 1);
+    size_t few = MIN_OF(all->count, MAX_OF(TIMINGS_AT_CEILING, all->count / 1000));
+    double spread = best - all->at[all->count - few];
+    return (struct speed_class){
+        .normal =
+            fmax(samples_quantile(all, START_QUANTILE), samples_quantile(counted, START_QUANTILE)),
+        .best = best,
+        .ceiling = best - 2 * spread,
+        .sharp = few >= TIMINGS_AT_CEILING && spread < LEAST_WINDOW,
+        .timings = (int)all->count,
+    };
 }
 
-struct speed_fit speed_fit_measure(const struct pair_log *record)
+static void start_classes(struct speed_fit *fit, const struct pair_log *record)
+{
+    int likenesses = 0;
+    for (int i = 0; i < record->unit_count; i++)
+        likenesses = MAX_OF(likenesses, record->units[i].likeness + 1);
+    free(fit->classes);
+    fit->class_count = (size_t)likenesses * LINK_KIND_COUNT;
+    fit->classes = xcalloc(fit->class_count, sizeof *fit->classes);
+
+    struct samples *all = xcalloc(2 * fit->class_count, sizeof *all),
+                   *counted = all + fit->class_count;
+    for (size_t i = 0; i < record->timing_count; i++) {
+        const struct timing *timing = &record->timings[i];
+        const struct speed_class *class = speed_fit_class(fit, record, timing);
+        if (class)
+            samples_add(&all[class - fit->classes], timing->speed);
+        if (class && (fit->uneven || record->wired) && speed_fit_counts(fit, record, timing))
+            samples_add(&counted[class - fit->classes], timing->speed);
+    }
+    for (size_t i = 0; i < fit->class_count; i++) {
+        if (all[i].count > 0)
+            fit->classes[i] = start_class(&all[i], &counted[i]);
+        if (fit->classes[i].sharp && has_strays_throughout(fit, record))
+            fit->classes[i].normal = fit->classes[i].ceiling;
+        samples_free(&all[i]);
+        samples_free(&counted[i]);
+    }
+    free(all);
+}
+
+/* Moves each class whose best timing is more than luck to that one. Returns whether any was. */
+static bool start_from_the_top(struct speed_fit *fit, double least_gap)
+{
+    bool any = false;
+    for (struct speed_class *class = fit->classes; class < fit->classes + fit->class_count;
+         class ++) {
+        double luck = (1 + sqrt(2 * log(MAX_OF(class->timings, 1)))) * fit->level.noise;
+        if (class->best - class->normal >
+            MAX_OF(class->sharp ? LEAST_UNEVEN_GAP : least_gap, luck)) {
+            class->normal = class->best;
+            any = true;
+        }
+    }
+    return any;
+}
+
+static bool is_often_slow(const struct unit *unit)
+{
+    return unit->health == HEALTH_SUSPECT && unit->speed.timings >= LEAST_TESTS;
+}
+
+static void measure_load(struct speed_fit *fit, const struct pair_log *record)
+{
+    struct samples loaded = {0}, light = {0};
+    PAIR_LOG_FOREACH_TIMING(timing, record) {
+        const struct path *path = &record->paths[timing->path];
+        if (timing->explained || timing->doubted || !speed_fit_class(fit, record, timing))
+            continue;
+        if (timing->pattern == PATTERN_ACROSS || timing->pattern == PATTERN_COVER)
+            samples_add(&loaded, timing->deficit);
+        else if (timing->pattern == PATTERN_RETEST && !is_often_slow(&record->units[path->a]) &&
+                 !is_often_slow(&record->units[path->b]))
+            samples_add(&light, timing->deficit);
+    }
+    fit->loaded_deficit = loaded.count ? samples_median(&loaded) : 0;
+    fit->relief = light.count < LIGHT_TIMINGS_TO_TELL                             ? RELIEF_UNKNOWN
+                  : samples_mean(&light) < RELIEVED_SHARE * samples_mean(&loaded) ? RELIEF_SEEN
+                                                                                  : RELIEF_NONE;
+    fit->fast_when_light =
+        light.count >= LIGHT_TIMINGS_TO_TELL && samples_quantile(&light, NEARLY_ALL) < HALF_SPEED;
+    samples_free(&loaded);
+    samples_free(&light);
+}
+
+void speed_fit_review(struct speed_fit *fit, struct pair_log *record)
+{
+    start_classes(fit, record);
+    settle(fit, record);
+    if (start_from_the_top(fit, has_strays_throughout(fit, record) ? LEAST_UNEVEN_GAP
+                                                                   : LEAST_GAP_TO_TOP))
+        settle(fit, record);
+    measure_load(fit, record);
+}
+
+bool speed_fit_finds_uneven(const struct speed_fit *fit, const struct pair_log *record)
+{
+    if (record->wired)
+        return false;
+    int suspects = 0;
+    for (int i = 0; i < record->unit_count; i++)
+        suspects += record->units[i].health == HEALTH_SUSPECT;
+    return fit->many_strays ||
+           (fit->level.noise > MOST_PLAIN_NOISE && record->unit_count / 2 > LEAST_LIGHT_PAIRS) ||
+           (record->unit_count > SMALL_LOG && 2 * suspects > record->unit_count);
+}
+
+bool speed_fit_may_be_past_cut(const struct unit *unit)
+{
+    const struct unit_speed *speed = &unit->speed;
+    return speed->proofs > 0 && (speed->past_cut || (speed->tests > 2 * speed->proofs &&
+                                                     speed->deficit > LEAST_UNEVEN_GAP));
+}
+
+struct speed_level speed_fit_measure(const struct pair_log *record)
 {
     struct samples speeds = {0};
     for (size_t i = 0; i < record->timing_count; i++)
         samples_add(&speeds, record->timings[i].speed);
-    struct speed_fit fit = {0};
+    struct speed_level level = {0};
     if (speeds.count > 0)
-        fit = (struct speed_fit){samples_median(&speeds), samples_deviation(&speeds),
-                                 (int)speeds.count, (int)speeds.count - 1};
+        level = (struct speed_level){samples_median(&speeds), samples_deviation(&speeds),
+                                     (int)speeds.count, (int)speeds.count - 1};
     samples_free(&speeds);
-    return fit;
-}
-
-/* If most units are slow, the usual start takes them for normal, and only the very best pair shows
- * what the cluster can do. */
-static struct speed_fit refit(struct pair_log *record, const struct speed_fit *last)
-{
-    struct samples speeds = path_speeds(record);
-    double count = (double)speeds.count, best = -INFINITY;
-    for (size_t i = 0; i < speeds.count; i++)
-        best = MAX_OF(best, speeds.at[i]);
-    /* A fresh fit starts from no noise at all: too high a guess would hide the slow units in it. */
-    struct speed_fit start = *last;
-    if (last->count < TIMINGS_TO_TRUST)
-        start = (struct speed_fit){samples_quantile(&speeds, START_QUANTILE)};
-    samples_free(&speeds);
-    if (count == 0)
-        return (struct speed_fit){0};
-
-    struct speed_fit usual = fit_from(record, start);
-    if (best - usual.normal < MAJORITY_FAULT)
-        return usual;
-    struct speed_fit top = fit_from(record, (struct speed_fit){best});
-    double luck = (1 + sqrt(2 * log(count))) * top.noise;
-    if (top.count > 0 && top.normal - usual.normal > MAX_OF(MAJORITY_FAULT, luck))
-        return top;
-    doubt_units(record, &usual);
-    return usual;
-}
-
-/* Were the units themselves slow, they would be slow with each other too. */
-static bool is_fast_with_a_suspect(const struct pair_log *record, const struct unit *unit,
-                                   double normal)
-{
-    for (const struct partner *partner = unit->met; partner < unit->met + unit->met_count;
-         partner++) {
-        const struct path *path = &record->paths[partner->path];
-        if (record->units[partner->unit].health != HEALTH_CLEAR && path_is_timed(record, path) &&
-            normal - path_speed(path) < unit->deficit / 4)
-            return true;
-    }
-    return false;
-}
-
-static bool is_slow_in_fresh_processes(const struct unit *unit, double normal)
-{
-    return unit->fresh_tests > 0 &&
-           normal - unit->fresh_sum / unit->fresh_tests >= unit->deficit / 4;
-}
-
-static void confirm_units(struct pair_log *record, const struct speed_fit *fit)
-{
-    int doubted = count_doubted(record), clear = 0;
-    for (int i = 0; i < record->unit_count; i++)
-        clear += record->units[i].health == HEALTH_CLEAR && record->units[i].tests > 0 &&
-                 !record->units[i].withdrawn;
-    int partners = MAX_OF(MIN_OF(clear, PARTNERS_WANTED), PARTNERS_NEEDED);
-    for (struct unit *unit = record->units; unit < record->units + record->unit_count; unit++) {
-        bool slow = unit->health == HEALTH_SUSPECT && unit->tests >= LEAST_TESTS &&
-                    unit->partners >= partners &&
-                    (doubted <= clear || unit->deficit >= MAJORITY_FAULT) &&
-                    speed_fit_confirms(fit, unit->deficit, unit->tests, record->unit_count);
-        unit->in_slow_group = slow && is_fast_with_a_suspect(record, unit, fit->normal);
-        if (slow && !unit->in_slow_group && is_slow_in_fresh_processes(unit, fit->normal))
-            unit->health = HEALTH_SLOW;
-    }
-}
-
-/* Whether most of the unit's other paths have less than half the deficit of this one. */
-static bool is_odd_for(const struct pair_log *record, int index, const struct path *path,
-                       double normal)
-{
-    const struct unit *unit = &record->units[index];
-    int margin = 0;
-    for (size_t i = 0; i < unit->met_count; i++) {
-        const struct path *other = &record->paths[unit->met[i].path];
-        if (other != path && is_informative(record, &unit->met[i]))
-            margin += normal - path_speed(other) < path->deficit / 2 ? 1 : -1;
-    }
-    return margin > 0;
-}
-
-/* Where each unit has one fast link and many ordinary ones, as bridged GPUs do, the ordinary ones
- * are no fault. So a path must also be odd for its ends; if it is very slow, for one of them, since
- * the other may have several bad paths. */
-static bool stands_out(const struct pair_log *record, const struct path *path, double normal)
-{
-    int ends =
-        is_odd_for(record, path->a, path, normal) + is_odd_for(record, path->b, path, normal);
-    return ends >= (path->deficit > MOST_DOUBT ? 1 : 2);
-}
-
-/* Among few timings, one bad path makes most of the noise and would hide behind it. */
-static double noise_without(const struct speed_fit *fit, double deficit)
-{
-    if (fit->freedom < 2 || fit->count < 2)
-        return 0;
-    double share = MIN_OF(deficit, CLIP_DEVIATIONS * fit->noise);
-    double squares =
-        fit->noise * fit->noise * fit->freedom - share * share * fit->count / (fit->count - 1);
-    return sqrt(MAX_OF(squares, 0) / (fit->freedom - 1));
-}
-
-static void screen_path(const struct pair_log *record, struct path *path,
-                        const struct speed_fit *fit, double deviations)
-{
-    path->deficit = fit->normal - path_speed(path);
-    if (path->deficit <= LEAST_PATH_DOUBT)
-        return;
-    double doubt = path->sought ? deviations * noise_without(fit, path->deficit) : MOST_FAULT;
-    if (path->deficit > MIN_OF(doubt, MOST_FAULT) && stands_out(record, path, fit->normal)) {
-        path->health = HEALTH_SUSPECT;
-        path->retried = true;
-    }
-}
-
-/* The timing that drew attention was picked for being low, so only the later ones count. */
-static void weigh_retests(const struct pair_log *record, struct path *path,
-                          const struct speed_fit *fit)
-{
-    int retests = path->timings - 1;
-    if (retests > 0)
-        path->deficit = fit->normal - (path->timing_sum - path->first_timing) / retests;
-    if (path->deficit <= speed_fit_doubt(fit) || !stands_out(record, path, fit->normal))
-        path->health = HEALTH_CLEAR;
-    else if (path->timings >= LEAST_TESTS &&
-             speed_fit_confirms(fit, path->deficit, retests, (int)record->path_count))
-        path->health = HEALTH_SLOW;
-    else
-        path->health = HEALTH_SUSPECT;
-}
-
-static void review_paths(struct pair_log *record, const struct speed_fit *fit, bool thorough)
-{
-    double deviations = thorough ? THOROUGH_DEVIATIONS
-                                 : normal_bound(IDLE_RETEST_RISK / (double)record->path_count);
-    for (struct path *path = record->paths; path < record->paths + record->path_count; path++) {
-        if (path->health == HEALTH_BROKEN)
-            continue;
-        if (!path_is_timed(record, path) || record->units[path->a].health != HEALTH_CLEAR ||
-            record->units[path->b].health != HEALTH_CLEAR)
-            path->health = HEALTH_CLEAR;
-        else if (path->retried)
-            weigh_retests(record, path, fit);
-        else
-            screen_path(record, path, fit, deviations);
-    }
-}
-
-void speed_fit_review(struct speed_fit *fit, struct pair_log *record, bool thorough)
-{
-    *fit = refit(record, fit);
-    fit->noisy = record->noisy;
-    if (fit->count > 0) {
-        review_paths(record, fit, thorough);
-        confirm_units(record, fit);
-    }
-}
-
-static int by_speed(const void *left, const void *right)
-{
-    double a = path_speed(*(const struct path *const *)left),
-           b = path_speed(*(const struct path *const *)right);
-    return (a > b) - (a < b);
-}
-
-/* Of all the places at which to cut the sorted paths in two, takes the one that leaves the least
- * spread within the classes, and returns that spread. */
-static double cut_in_two(const struct path *const *paths, size_t count, struct speed_split *split)
-{
-    double sum = 0, squares = 0, below = 0, least = INFINITY;
-    for (size_t i = 0; i < count; i++) {
-        sum += path_speed(paths[i]);
-        squares += path_speed(paths[i]) * path_speed(paths[i]);
-    }
-    for (size_t slow = 1; slow + LEAST_CLASS_SIZE <= count; slow++) {
-        below += path_speed(paths[slow - 1]);
-        size_t fast = count - slow;
-        double low = below / (double)slow, high = (sum - below) / (double)fast;
-        double within = squares - low * below - high * (sum - below);
-        if (slow < LEAST_CLASS_SIZE || within >= least)
-            continue;
-        least = within;
-        *split = (struct speed_split){{slow, low, paths[slow / 2]},
-                                      {fast, high, paths[slow + fast / 2]}};
-    }
-    return sqrt(MAX_OF(least, 0) / (double)(count - 2));
-}
-
-bool speed_fit_find_split(const struct pair_log *record, struct speed_split *split)
-{
-    const struct path **paths = NULL;
-    size_t count = 0;
-    for (const struct path *path = record->paths; path < record->paths + record->path_count; path++)
-        if (path_is_timed(record, path) && path->health != HEALTH_SLOW &&
-            record->units[path->a].health != HEALTH_SLOW &&
-            record->units[path->b].health != HEALTH_SLOW)
-            *ARRAY_PUSH(paths, count) = path;
-    bool found = false;
-    *split = (struct speed_split){0};
-    if (count >= (size_t)2 * LEAST_CLASS_SIZE) {
-        qsort((void *)paths, count, sizeof *paths, by_speed);
-        double spread = cut_in_two(paths, count, split),
-               gap = split->fast.speed - split->slow.speed;
-        found = gap >= LEAST_FAULT &&
-                gap >= spread * (CLASS_DEVIATIONS + CLASS_DEVIATIONS_IF_FEW / (double)(count - 3));
-    }
-    free((void *)paths);
-    return found;
+    return level;
 }

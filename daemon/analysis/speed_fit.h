@@ -1,41 +1,80 @@
-/* Which units and paths are slow. */
+/* Which units, leaves and paths of one log are slow. speed_fit.c finds the normal speeds and the
+ * suspects, and speed_proof.c decides which of those are guilty. */
 #pragma once
 
 #include "daemon/analysis/pair_log.h"
+#include "daemon/analysis/speed_level.h"
 
-/* Logarithms, as in the log. Zeroed is unknown. */
-struct speed_fit {
-    double normal;
-    double noise; /* the deviation of one timing */
-    int count;    /* of timings behind `normal` */
-    int freedom;  /* degrees of freedom behind `noise` */
-    bool noisy;   /* as in the log */
-};
-
-/* Fits a speed to all timings so far, and accuses nothing. */
-struct speed_fit speed_fit_measure(const struct pair_log *record);
-/* Fits it anew, and with it the health of every unit and path that is not broken. `thorough` doubts
- * paths on slighter evidence, at the price of more retests. */
-void speed_fit_review(struct speed_fit *fit, struct pair_log *record, bool thorough);
-
-/* The least deficit that is worth a retest. */
-double speed_fit_doubt(const struct speed_fit *fit);
-/* Whether a mean deficit over `tests` timings both matters and is beyond chance, given that it is
- * the worst of so many candidates. */
-bool speed_fit_confirms(const struct speed_fit *fit, double deficit, int tests, int candidates);
-/* The deficit that one of so many units must have to be confirmed in four runs of five. */
-double speed_fit_detectable(const struct speed_fit *fit, int candidates);
-
+/* Pairs of like units over one kind of link. */
 struct speed_class {
-    size_t count;
-    double speed;
-    const struct path *example;
+    double normal, best;
+    double ceiling; /* full speed, also where most pairs are held back; may be too low */
+    bool sharp;     /* several timings agree on it */
+    int count;      /* of timings behind `normal` */
+    int timings;    /* of any speed */
 };
 
-struct speed_split {
-    struct speed_class slow, fast;
+/* Whether pairs that were slow under load are fast under a light one. */
+enum relief {
+    RELIEF_UNKNOWN,
+    RELIEF_NONE,
+    RELIEF_SEEN,
 };
 
-/* Whether the paths that no confirmed fault explains fall into two classes, too far apart for
- * noise. */
-bool speed_fit_find_split(const struct pair_log *record, struct speed_split *split);
+/* Zeroed is unknown. */
+struct speed_fit {
+    struct speed_class *classes; /* LINK_KIND_COUNT for each likeness */
+    size_t class_count;
+    struct speed_level level; /* of the largest class; the noise is that of all */
+
+    /* Pairs slow each other down, or the fabric has several speeds. Then only timings under a light
+     * load count against a unit. Once set, it stays. */
+    bool uneven;
+    double loaded_deficit; /* the median, of pairs that were chosen to load the fabric */
+    enum relief relief;
+    bool fast_when_light; /* nearly all pairs then get over half the speed */
+    int strays;           /* slow timings of units that are fast with others */
+    bool many_strays;     /* they are common */
+    bool strays_persist;  /* and a sample of them was as slow alone */
+    int last_control;     /* the latest round with a light timing of two sound units */
+};
+
+void speed_fit_free(struct speed_fit *fit);
+/* The median and spread of all timings, which accuses nothing. */
+struct speed_level speed_fit_measure(const struct pair_log *record);
+/* Fits anew, and marks every unit that is not broken as clear or suspect. */
+void speed_fit_review(struct speed_fit *fit, struct pair_log *record);
+/* Whether the last review calls for `uneven`. */
+bool speed_fit_finds_uneven(const struct speed_fit *fit, const struct pair_log *record);
+
+/* The class of the timing, or NULL if its units are unlike or no longer take part. */
+struct speed_class *speed_fit_class(const struct speed_fit *fit, const struct pair_log *record,
+                                    const struct timing *timing);
+/* What the unit's like reach inside a leaf. Zeroed `timings` if none were timed there. */
+const struct speed_class *speed_fit_inside(const struct speed_fit *fit, const struct unit *unit);
+/* The level that a unit is held against. */
+struct speed_level speed_fit_level_of(const struct speed_fit *fit, const struct unit *unit);
+/* The most pairs at a time that still make a light load. */
+int speed_fit_light_load(const struct speed_fit *fit, const struct pair_log *record);
+/* The same for a load so light that even hashed flows seldom meet. */
+int speed_fit_quiet_load(const struct pair_log *record);
+bool speed_fit_is_light(const struct speed_fit *fit, const struct pair_log *record,
+                        const struct timing *timing);
+/* Whether other pairs cannot have slowed it, so that it counts against its units. */
+bool speed_fit_counts(const struct speed_fit *fit, const struct pair_log *record,
+                      const struct timing *timing);
+/* The deficit beyond which a timing is no part of the noise. */
+double speed_fit_window(const struct speed_fit *fit);
+
+/* Whether it is sound, and yet on the far side of a cut, or slow with most partners. */
+bool speed_fit_may_be_past_cut(const struct unit *unit);
+
+/* speed_proof.c: after that, marks the units that are slow, and the health of paths. `thorough`
+ * doubts paths on slighter evidence, at the price of more retests. */
+void speed_proof_review(struct speed_fit *fit, struct pair_log *record, bool thorough);
+
+enum {
+    SMALL_LOG =
+        16, /* units: of more, most cannot be at fault, and they are not tested one by one */
+    LARGE_LEAF = 4, /* units: when all pairs of so many are slow, they are not each to blame */
+};

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "daemon/analysis/underspeed.h"
 #include "daemon/rules/collective_lines.h"
 #include "daemon/rules/rules.h"
-#include "daemon/rules/sockets.h"
 #include "proto/util/map.h"
 #include "proto/util/speed.h"
 #include "proto/util/text.h"
@@ -23,7 +23,7 @@ struct sweep_group {
     int colour, size;
     double bus_factor;
     struct ranks ranks;
-    double best_busbw, best_bytes;
+    double best_busbw, best_bytes, most_bytes;
     double create, first_use;
     struct strings transports, interfaces;
 };
@@ -44,7 +44,6 @@ struct collective_totals {
     struct map groups; /* by colour */
     struct map lines;  /* by number, oldest first */
     int64_t line_count;
-    struct ranks on_sockets; /* although they could have RDMA */
     enum average average;
     double busbw_sum, busbw_count; /* over the finished lines, in and out of place */
 };
@@ -99,6 +98,8 @@ static void close_line(struct collective_totals *totals, struct sweep_line *line
             group->best_busbw = busbw;
             group->best_bytes = bytes;
         }
+        if (isfinite(busbw))
+            group->most_bytes = fmax(group->most_bytes, bytes);
     }
     for (size_t i = 0; i < COUNT_OF(line->halves) && line->halves[i].reports; i++) {
         totals->busbw_sum += line_busbw(line, i, totals->average);
@@ -179,8 +180,6 @@ static void take_row(void *state, const struct rule_context *context, int rank, 
         totals->members = xcalloc(totals->member_count, sizeof *totals->members);
     }
     struct sweep_rank *member = &totals->members[position];
-    if (streq(table, "collective_setup") && sockets_are_unexpected(context, rank, row))
-        ranks_add(&totals->on_sockets, rank);
     if (streq(table, "collective_members") && !member->group)
         join(totals, context, member, rank, row);
     else if (streq(table, "collective") && member->group)
@@ -213,7 +212,35 @@ static const struct sweep_group *group_led_by(const struct collective_totals *to
     return group && group->ranks.at[0] == context->ranks->at[position] ? group : NULL;
 }
 
-static void describe_group(const struct collective_totals *totals, const struct sweep_group *group,
+/* The bus bandwidth of other calls, and of our own kernels, is no ring's. */
+static bool runs_as_ring(const struct step *step)
+{
+    int op = name_index(collective_op_names, json_text(step->params, "op", ""));
+    return (op == OP_ALL_REDUCE || op == OP_ALL_GATHER || op == OP_REDUCE_SCATTER) &&
+           name_index(kernel_names, json_text(step->params, "kernel", "")) == KERNEL_LIBRARY;
+}
+
+/* Its best speed stands for that at its largest size, where noise may have hidden it. */
+static struct ring_speed speed_of_group(const struct step *step, const struct sweep_group *group)
+{
+    struct ring_speed speed = {json_text(step->params, "op", ""), &group->ranks, group->most_bytes,
+                               group->best_busbw, step->env};
+    for (size_t i = 0; i < group->transports.count; i++)
+        ring_speed_add_transport(&speed, group->transports.at[i]);
+    return speed;
+}
+
+/* NaN if there is none. */
+static double predict(const struct rule_context *context, const struct sweep_group *group)
+{
+    struct ring_speed speed = speed_of_group(context->step, group);
+    double busbw =
+        runs_as_ring(context->step) ? underspeed_predict(context->cluster, &speed).busbw : 0;
+    return busbw > 0 ? busbw : NAN;
+}
+
+static void describe_group(const struct collective_totals *totals,
+                           const struct rule_context *context, const struct sweep_group *group,
                            cJSON *figures)
 {
     struct buf ranks = {0};
@@ -228,6 +255,7 @@ static void describe_group(const struct collective_totals *totals, const struct 
     speed_add_rounded(figure, "first_use", group->first_use);
     add_list(figure, "transport", &group->transports);
     add_list(figure, "interface", &group->interfaces);
+    speed_add_rounded(figure, "predicted_busbw", predict(context, group));
     buf_free(&ranks);
 
     MAP_FOREACH(entry, &totals->lines) {
@@ -267,15 +295,22 @@ static void describe_member(const struct sweep_rank *member, const struct cluste
 static void describe(void *state, const struct rule_context *context, cJSON *figures)
 {
     const struct collective_totals *totals = state;
+    if (!totals->members)
+        return;
+    bool finished = totals->finished == totals->member_count;
+    double predicted = finished ? predict(context, totals->members->group) : NAN;
     MAP_FOREACH(entry, &totals->lines) {
         const struct sweep_line *line = map_value(entry);
-        if (line->reports == totals->member_count)
-            line_describe(line, totals->average, new_figure(figures, "collective_summary"));
+        if (line->reports != totals->member_count)
+            continue;
+        cJSON *figure = new_figure(figures, "collective_summary");
+        line_describe(line, totals->average, figure);
+        speed_add_rounded(figure, "predicted_busbw", predicted);
     }
-    for (size_t i = 0; totals->finished == totals->member_count && i < totals->member_count; i++) {
+    for (size_t i = 0; finished && i < totals->member_count; i++) {
         const struct sweep_group *group = group_led_by(totals, context, i);
         if (group)
-            describe_group(totals, group, figures);
+            describe_group(totals, context, group, figures);
     }
     size_t ready = totals->member_count > RULE_LIVE_FIGURES ? totals->finished : totals->joined;
     for (size_t i = 0; ready == totals->member_count && i < totals->member_count; i++)
@@ -327,11 +362,33 @@ static void check_groups(const struct collective_totals *totals, const struct ru
     buf_free(&evidence);
 }
 
+/* Everyone is slow only if the group that comes closest to its prediction is. A GPU that may be
+ * another job's is not ours to fill. */
+static void check_prediction(const struct collective_totals *totals,
+                             const struct rule_context *context, struct findings *findings)
+{
+    struct ring_speed closest = {0};
+    double best = 0;
+    if (!runs_as_ring(context->step) || context->allow_busy ||
+        totals->finished < totals->member_count)
+        return;
+    MAP_FOREACH(entry, &totals->groups) {
+        struct ring_speed speed = speed_of_group(context->step, map_value(entry));
+        double fraction = underspeed_fraction(context->cluster, &speed);
+        if (fraction > best) {
+            best = fraction;
+            closest = speed;
+        }
+    }
+    if (closest.ranks)
+        underspeed_report(&closest, findings);
+}
+
 static void conclude(void *state, const struct rule_context *context, struct findings *findings)
 {
     const struct collective_totals *totals = state;
     check_groups(totals, context, findings);
-    sockets_report(&totals->on_sockets, findings);
+    check_prediction(totals, context, findings);
 
     double least = json_number(context->step->params, "min_avg_busbw", 0);
     double mean = totals->busbw_sum / fmax(totals->busbw_count, 1);
@@ -366,7 +423,6 @@ static void release(void *state)
         free(totals->members[i].interface);
     }
     free(totals->members);
-    ranks_free(&totals->on_sockets);
     map_clear(&totals->groups, release_group);
     map_clear(&totals->lines, release_line);
 }

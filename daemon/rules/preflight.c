@@ -6,6 +6,7 @@
 
 enum {
     MAX_PATHS = 1 << 18,
+    MAX_PORTS_PER_HOST = 256,
     FIGURES_PER_PROPERTY = 8,
 };
 
@@ -22,12 +23,21 @@ static struct facts *facts_of(struct preflight_rows *state, const struct rule_co
             .cluster = context->cluster,
             .ranks = xcalloc(state->size, sizeof(cJSON *)),
             .gpus = xcalloc(state->size, sizeof(cJSON *)),
+            .ports = xcalloc(state->size, sizeof(cJSON *)),
             .paths = json_array(),
             .on_gpus = context->cluster->on_gpus || json_flag(context->step->params, "as_cuda"),
             .allow_busy = context->allow_busy,
         };
     }
     return &state->facts;
+}
+
+static void take_port(cJSON **ports, const cJSON *data)
+{
+    if (!*ports)
+        *ports = json_array();
+    if (cJSON_GetArraySize(*ports) < MAX_PORTS_PER_HOST)
+        json_add(*ports, NULL, json_copy(data));
 }
 
 static void take_row(void *arg, const struct rule_context *context, int rank, const char *table,
@@ -41,6 +51,8 @@ static void take_row(void *arg, const struct rule_context *context, int rank, co
         facts->ranks[rank] = json_copy(data);
     else if (streq(table, "preflight_gpus") && !facts->gpus[rank])
         facts->gpus[rank] = json_copy(data);
+    else if (streq(table, "preflight_ports"))
+        take_port(&facts->ports[facts->cluster->ranks[rank].host], data);
     else if (streq(table, "preflight_paths") && state->path_count++ < MAX_PATHS)
         json_set(json_add(facts->paths, NULL, json_copy(data)), "from_rank",
                  cJSON_CreateNumber(rank));
@@ -105,8 +117,11 @@ static void conclude(void *state, const struct rule_context *context, struct fin
     }
     check_software(facts);
     check_conf_files(facts);
+    check_identities(facts);
     check_network(facts);
     note_unjudged_paths(state);
+    check_rdma_ports(facts);
+    check_rdma_settings(facts);
     check_resources(facts);
     check_gpus(facts);
 }
@@ -140,11 +155,14 @@ static void release(void *arg)
     for (size_t rank = 0; rank < state->size; rank++) {
         cJSON_Delete(state->facts.ranks[rank]);
         cJSON_Delete(state->facts.gpus[rank]);
+        cJSON_Delete(state->facts.ports[rank]);
     }
     ranks_free(&state->facts.unfit);
     ranks_free(&state->facts.unreached);
+    ranks_free(&state->facts.degraded_hosts);
     free(state->facts.ranks);
     free(state->facts.gpus);
+    free(state->facts.ports);
     cJSON_Delete(state->facts.paths);
 }
 

@@ -6,6 +6,12 @@
 #include "daemon/run/unusable.h"
 #include "proto/plan/backends.h"
 #include "proto/plan/hostlist.h"
+#include "proto/util/log.h"
+
+enum {
+    /* A larger run's result leaves the wiring out, which would triple its inventory. */
+    MOST_RANKS_WITH_WIRING = 4096
+};
 
 static void add_member(struct members *members, struct worker *worker, bool has_ranks)
 {
@@ -138,7 +144,36 @@ static void add_usable(struct members *members, const struct candidates *candida
     free((void *)usable);
 }
 
-struct members *members_choose(struct candidates *candidates)
+static void take_slurm_addresses(struct members *members)
+{
+    struct slurm_address *addresses = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < members->count; i++) {
+        const struct worker *worker = members->at[i].worker;
+        if (worker->slurm_address && worker->slurm_pattern)
+            *ARRAY_PUSH(addresses, count) =
+                (struct slurm_address){worker->host, worker->slurm_address, worker->slurm_pattern};
+    }
+    struct error err;
+    if (topology_from_addresses(addresses, count, &members->cluster.topology, &err) < 0)
+        log_warn("the workers' SLURM_TOPOLOGY_ADDR is not used: %s", err.text);
+    free(addresses);
+}
+
+/* What a person gave comes before what Slurm says, and the run's own before the daemon's. */
+static void choose_topology(struct members *members, const struct submission *submission,
+                            const struct topology *daemons)
+{
+    members->topology_given = submission->topology_given || daemons;
+    const struct topology *chosen =
+        daemons && !submission->topology_given ? daemons : &submission->topology;
+    if (members->topology_given || chosen->group_count > 0)
+        members->cluster.topology = topology_copy(chosen);
+    else
+        take_slurm_addresses(members);
+}
+
+struct members *members_choose(struct candidates *candidates, const struct topology *topology)
 {
     struct members *members = xcalloc(1, sizeof *members);
     struct findings conflicts = {0};
@@ -148,6 +183,7 @@ struct members *members_choose(struct candidates *candidates)
     for (size_t i = 0; i < candidates->present_count; i++)
         if (!is_usable(members, candidates->present[i]))
             add_member(members, candidates->present[i], false);
+    choose_topology(members, candidates->submission, topology);
     finish_cluster(members);
 
     members->shortfall = absence_report(candidates, &members->findings);
@@ -197,6 +233,8 @@ cJSON *members_to_json(const struct members *members)
     json_add_text(json, "backend", members->backend);
     if (members->shortfall)
         json_add_text(json, "shortfall", members->shortfall);
+    json_add(json, "topology", topology_to_json(&members->cluster.topology));
+    json_add_flag(json, "topology_given", members->topology_given);
     json_add(json, "findings", findings_to_json(&members->findings));
     list = json_add_array(json, "untested");
     for (size_t i = 0; i < members->untested.count; i++)
@@ -207,7 +245,12 @@ cJSON *members_to_json(const struct members *members)
 struct members *members_from_json(const cJSON *json, struct workers *workers, struct error *err)
 {
     struct members *members = xcalloc(1, sizeof *members);
-    const cJSON *entry;
+    const cJSON *entry, *topology = json_get(json, "topology");
+    if (topology && topology_from_json(topology, &members->cluster.topology, err) < 0) {
+        members_destroy(members);
+        return NULL;
+    }
+    members->topology_given = json_flag(json, "topology_given");
     cJSON_ArrayForEach(entry, json_get(json, "members")) {
         struct worker *worker = workers_register(workers, entry, err);
         if (!worker) {
@@ -264,21 +307,32 @@ static cJSON *describe_inventory(const struct member *member, const cJSON *data)
     return entry;
 }
 
+static void learn_device(struct cluster *cluster, int rank, const cJSON *device)
+{
+    struct endpoint endpoint = endpoint_from_json(device);
+    endpoint.rank = rank;
+    cluster_learn_endpoint(cluster, &endpoint);
+    struct wiring wiring = wiring_from_json(json_get(device, "wiring"));
+    const char *name = json_text(device, "name", NULL);
+    if (!wiring.model && name && strlen(name) <= WIRING_MAX_TEXT)
+        wiring.model = (char *)name;
+    cluster_learn_wiring(cluster, rank, &wiring);
+}
+
 void members_take_inventory(struct members *members, struct member *member, const char *line,
                             size_t length)
 {
     struct error ignored;
-    cJSON *message = json_parse(line, length, &ignored);
+    cJSON *message = json_parse(line, length, &ignored), *device;
+    int rank = member->first_rank;
+    cJSON_ArrayForEach(device, json_get(json_get(message, "data"), "devices")) {
+        if (member_has_rank(member, rank))
+            learn_device(&members->cluster, rank++, device);
+        if (members->cluster.size > MOST_RANKS_WITH_WIRING)
+            cJSON_DeleteItemFromObjectCaseSensitive(device, "wiring");
+    }
     free(member->inventory);
     member->inventory = message_to_text(describe_inventory(member, json_get(message, "data")));
-    int rank = member->first_rank;
-    const cJSON *device;
-    cJSON_ArrayForEach(device, json_get(json_get(message, "data"), "devices")) {
-        struct endpoint endpoint = endpoint_from_json(device);
-        endpoint.rank = rank++;
-        if (member_has_rank(member, endpoint.rank))
-            cluster_learn_endpoint(&members->cluster, &endpoint);
-    }
     cJSON_Delete(message);
 }
 

@@ -10,6 +10,7 @@ struct member {
     int first_rank;  /* its ranks are consecutive */
     int rank_count;  /* 0 for a worker that is left out */
     char *inventory; /* the text of its entry in the result, or NULL */
+    bool begun;      /* it was sent `begin` on its present connection */
 };
 
 struct members {
@@ -17,14 +18,15 @@ struct members {
     size_t count;
     struct member **of_rank;
     struct cluster cluster;
+    bool topology_given; /* a person chose the cluster's topology */
     char *backend;
     struct findings findings; /* about the absent, the unusable and the misnumbered */
     struct strings untested;  /* the hosts that are left out */
     char *shortfall;          /* why the run cannot pass without them, or NULL */
 };
 
-/* Reorders the candidates. */
-struct members *members_choose(struct candidates *candidates);
+/* Reorders the candidates. `topology` is the daemon's own, or NULL. */
+struct members *members_choose(struct candidates *candidates, const struct topology *topology);
 /* For a worker that was meant for the run, and joined after it had started. */
 void members_note_latecomer(struct members *members, const struct worker *worker);
 /* Does not touch the workers. */

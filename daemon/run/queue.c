@@ -112,7 +112,7 @@ static size_t count_names(const struct submission *submission)
 
 static bool is_very_large(const struct submission *submission)
 {
-    return count_names(submission) >= NAMES_PER_TICK;
+    return count_names(submission) + submission->topology.port_count >= NAMES_PER_TICK;
 }
 
 int queue_submit(struct queue *queue, const struct message *request, char name[RUN_NAME_SIZE],
@@ -194,7 +194,7 @@ static size_t consider(struct queue *queue, struct run *run)
     if (ahead)
         buf_printf(&reason, "queued behind run %s", ahead->name);
     if (!ahead && is_ready(run, &candidates, &reason)) {
-        run_begin(run, members_choose(&candidates),
+        run_begin(run, members_choose(&candidates, queue->topology),
                   is_very_large(&run->submission) ? REST_BETWEEN_STAGES : 0);
     } else {
         run_set_reason(run, buf_text(&reason));

@@ -12,8 +12,9 @@ enum {
 struct queue {
     struct scheduler_env *env;
     struct workers *workers;
-    struct map runs; /* by name */
-    bool stale;      /* set when a run may have become able to start */
+    const struct topology *topology; /* for runs that are given none, or NULL */
+    struct map runs;                 /* by name */
+    bool stale;                      /* set when a run may have become able to start */
 
     /* A look goes through the waiting runs, oldest first, and a long one takes several ticks. */
     uint64_t look;

@@ -11,6 +11,8 @@
 
 /* How long a restarted daemon waits for a run's workers. */
 #define RECONNECT_PATIENCE SECONDS(30)
+/* How long a run that opens with pair tests waits for the wiring. */
+#define INVENTORY_PATIENCE SECONDS(60)
 /* Workers hang up on a daemon that says nothing for 20 s. */
 #define LONGEST_STALL SECONDS(15)
 /* After a stall, this is how long it takes to learn who has hung up. */
@@ -165,9 +167,43 @@ static int create_planner(struct run *run, const cJSON *checkpoint, struct error
     return 0;
 }
 
+static void send_begin(const struct run *run, struct member *member)
+{
+    cJSON *message = message_create("begin");
+    json_add_text(message, "run", run->name);
+    json_add_text(message, "mask_key", json_text(run->submission.request, "mask_key", NULL));
+    worker_send(run->env, member->worker, message);
+    member->begun = true;
+}
+
+/* Pairs are chosen by the wiring, which is in the inventories. Those come with any first task, so
+ * only a plan that opens with pairs has to ask for them, and to wait. */
+static bool awaits_inventories(struct run *run, int64_t since)
+{
+    const struct step *first = run->submission.plan->steps;
+    if (first->probe->strategy != STRATEGY_PAIRS ||
+        run->env->now - since >= MIN_OF(INVENTORY_PATIENCE, step_flat_timeout(first)))
+        return false;
+    bool awaits = false;
+    for (size_t i = 0; i < run->members->count; i++) {
+        struct member *member = &run->members->at[i];
+        if (member->inventory || member->rank_count == 0 || !member->worker->begins ||
+            member->worker->presence != WORKER_PRESENT)
+            continue;
+        if (!member->begun)
+            send_begin(run, member);
+        awaits = true;
+    }
+    if (awaits)
+        run_set_reason(run, "waiting for the hosts to describe their wiring");
+    return awaits;
+}
+
 static void start(struct run *run)
 {
     struct error err;
+    if (awaits_inventories(run, run->start_at))
+        return;
     if (create_planner(run, NULL, &err) < 0) {
         conclude(run, err.text);
         return;
@@ -235,8 +271,9 @@ void run_connection_damaged(struct run *run)
     start_step_again(run);
 }
 
-void run_member_back(struct run *run, const struct member *member)
+void run_member_back(struct run *run, struct member *member)
 {
+    member->begun = false;
     if (run_tasks_have_lost(run, member))
         run_connection_damaged(run);
 }
@@ -303,6 +340,8 @@ static void await_workers(struct run *run)
         conclude(run, "the run's workers lost the daemon, and none of them came back");
         return;
     }
+    if (awaits_inventories(run, run->reconnect_from))
+        return;
     run_set_reason(run, NULL);
     prepare_round(run);
 }

@@ -10,7 +10,7 @@
 
 enum run_stage {
     RUN_QUEUED,       /* waiting for workers to join, or to be free */
-    RUN_ADMITTED,     /* it has its members, and starts at `start_at` */
+    RUN_ADMITTED,     /* it has its members, and starts at `start_at` or once wired */
     RUN_RECONNECTING, /* after a restart or a long stall, waiting for its own workers */
     RUN_PREPARING,    /* the round's tasks are being committed */
     RUN_TESTING,
@@ -70,7 +70,7 @@ void run_stalled(struct run *run, int64_t stall);
  * here too, a few times at most; after that, a closed connection counts as any other. */
 void run_connection_damaged(struct run *run);
 /* It is connected again. If its task has yet to report it lost, only its connection was. */
-void run_member_back(struct run *run, const struct member *member);
+void run_member_back(struct run *run, struct member *member);
 /* Ends it unfinished. Does nothing to a run that is already over. */
 void run_abandon(struct run *run, const char *reason);
 void run_set_reason(struct run *run, const char *reason);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/analysis/topology_gaps.h"
 #include "daemon/run/run_tasks.h"
 #include "proto/model/verdict.h"
 #include "proto/report/compare.h"
@@ -107,6 +108,10 @@ struct result run_final_result(const struct run *run)
     struct result result = describe(run, RESULT_DONE);
     if (run->members)
         result.inventory = members_inventory(run->members);
+    /* Only now, because a rank's NIC is known no sooner than its host's inventory. */
+    if (run->members && run->planner)
+        topology_gaps_report(&run->members->cluster, run->members->topology_given,
+                             &result.findings);
     close_open_step(&result);
     struct error err;
     const char *shortfall = run->reason;

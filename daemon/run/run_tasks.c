@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proto/model/counters.h"
+
 static struct task_record task_record(const struct run *run, size_t index)
 {
     return (struct task_record){
@@ -100,8 +102,8 @@ void run_row(struct run *run, const struct member *member, const cJSON *row)
     if (index < 0)
         return;
     const char *table = json_text(row, "table", "");
-    /* A rank that is stuck may well go on printing. */
-    if (!streq(table, "log"))
+    /* A rank that is stuck may well go on printing, and its ports counting. */
+    if (!streq(table, "log") && !streq(table, COUNTERS_TABLE))
         task_progressed(run->tasks[index]);
     planner_row(run->planner, (size_t)index, json_int(row, "rank", -1), table,
                 json_get(row, "data"));

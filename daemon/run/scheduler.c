@@ -37,6 +37,11 @@ struct scheduler *scheduler_create(const struct scheduler_io *io, const struct s
     return scheduler;
 }
 
+void scheduler_set_topology(struct scheduler *scheduler, const struct topology *topology)
+{
+    scheduler->queue.topology = topology;
+}
+
 static void session_destroy(struct session *session)
 {
     if (session->announced) {

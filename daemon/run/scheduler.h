@@ -5,6 +5,7 @@
 
 #include "daemon/run/scheduler_io.h"
 #include "daemon/run/storage.h"
+#include "proto/plan/topology.h"
 
 struct scheduler;
 struct session;
@@ -12,6 +13,8 @@ struct session;
 struct scheduler *scheduler_create(const struct scheduler_io *io, const struct storage *storage,
                                    int64_t now);
 void scheduler_destroy(struct scheduler *scheduler);
+/* For the runs that are given none. It is borrowed. */
+void scheduler_set_topology(struct scheduler *scheduler, const struct topology *topology);
 
 /* Takes up a run from before a restart. Call before any connection is opened. */
 void scheduler_resume(struct scheduler *scheduler, const struct interrupted_run *saved);

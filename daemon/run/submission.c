@@ -96,6 +96,21 @@ static int parse_launch_errors(struct submission *submission, struct error *err)
     return 0;
 }
 
+static int parse_topology(struct submission *submission, struct error *err)
+{
+    submission->topology_given = given(json_get(submission->request, "topology"));
+    const char *key = submission->topology_given ? "topology" : "slurm_topology";
+    const cJSON *json = json_get(submission->request, key);
+    if (given(json) && topology_from_json(json, &submission->topology, err) < 0)
+        return error_wrap(err, "\"%s\"", key);
+    /* A short host list can stand for many names. */
+    for (size_t i = 0; i < submission->topology.port_count; i++) {
+        const struct topology_port *port = &submission->topology.ports[i];
+        submission->size += sizeof *port + (port->host ? strlen(port->host) : 0);
+    }
+    return 0;
+}
+
 int submission_parse(struct submission *submission, const cJSON *request, struct error *err)
 {
     cJSON *copy = json_copy(request);
@@ -113,7 +128,8 @@ int submission_parse(struct submission *submission, const cJSON *request, struct
         .own = json_flag(copy, "own"),
     };
     if (workers_check_pool(submission->pool, err) < 0 || parse_expect(submission, err) < 0 ||
-        parse_wait(submission, err) < 0 || parse_launch_errors(submission, err) < 0)
+        parse_wait(submission, err) < 0 || parse_launch_errors(submission, err) < 0 ||
+        parse_topology(submission, err) < 0)
         return -1;
     if (submission->token && strlen(submission->token) > MAX_TOKEN_LENGTH)
         return error_set(err, "\"token\" is longer than %d bytes", MAX_TOKEN_LENGTH);
@@ -131,5 +147,6 @@ void submission_free(struct submission *submission)
         plan_destroy(submission->plan);
     host_set_free(&submission->expected_hosts, NULL);
     host_set_free(&submission->launch_errors, free);
+    topology_free(&submission->topology);
     cJSON_Delete(submission->request);
 }

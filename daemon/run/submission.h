@@ -4,6 +4,7 @@
 #include "daemon/run/launch_errors.h"
 #include "proto/plan/host_names.h"
 #include "proto/plan/plan.h"
+#include "proto/plan/topology.h"
 
 enum {
     MAX_TOKEN_LENGTH = 128
@@ -23,6 +24,8 @@ struct submission {
     int64_t wait;                  /* at the most */
     bool wait_given;               /* if not, it ends once workers have stopped arriving */
     int64_t waited;                /* by the client, before it submitted */
+    struct topology topology;
+    bool topology_given; /* by the user, even if it is empty; otherwise it is Slurm's */
     bool strict, allow_busy;
     bool own; /* it came from the daemon's command line */
 };

@@ -134,7 +134,7 @@ static void send_task(const struct task *task)
             json_add_integer(entry, "local", rank - share->member->first_rank);
             json_add_integer(entry, "rank", rank);
             json_add_integer(entry, "task_rank", (int64_t)i);
-            json_add_integer(entry, "rail", task->setup.members->cluster.ranks[rank].rail);
+            json_add_integer(entry, "rail", task->setup.members->cluster.ranks[rank].position);
         }
         worker_send(task->setup.env, share->member->worker, message);
     }

@@ -103,7 +103,7 @@ static int on_devices(struct session *session, const struct message *message, st
 
 static void on_beat(struct worker *worker, const struct message *message)
 {
-    worker->beats++;
+    worker->beats += !json_flag(message->body, "reading"); /* else it has more to tell a poll */
     if (!worker->run)
         return;
     const cJSON *first = cJSON_GetArrayItem(json_get(message->body, "ranks"), 0);

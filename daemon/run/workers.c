@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "proto/plan/hostlist.h"
+#include "proto/plan/topology.h"
 #include "proto/util/log.h"
 
 #define BEAT_INTERVAL SECONDS(1)
@@ -58,6 +59,13 @@ static char *copy_remark(const cJSON *join, const char *key)
     return text ? xstrndup(text, strnlen(text, MAX_REMARK_LENGTH)) : NULL;
 }
 
+/* Half of one could name the wrong switch, so one that is too long is left out. */
+static char *copy_address(const cJSON *join, const char *key)
+{
+    const char *text = json_text(join, key, NULL);
+    return text && strlen(text) <= TOPOLOGY_MAX_ADDRESS ? xstrdup(text) : NULL;
+}
+
 static void set_devices(struct worker *worker, const cJSON *message)
 {
     free(worker->error);
@@ -81,11 +89,14 @@ static struct worker *worker_create(const cJSON *join)
         .inject = copy_remark(join, "inject"),
         .lacks_backend = json_flag(join, "lacks_backend"),
         .recounts = json_flag(join, "recounts"),
+        .begins = json_flag(join, "begins"),
         .share_gpu = json_flag(join, "share_gpu"),
         .once = json_flag(join, "once"),
         .launcher.rank = json_int(launcher, "rank", -1),
         .launcher.size = json_int(launcher, "size", 0),
         .launcher.local_rank = json_int(launcher, "local_rank", 0),
+        .slurm_address = copy_address(join, "slurm_address"),
+        .slurm_pattern = copy_address(join, "slurm_pattern"),
         .address = xstrdup(""),
         .presence = WORKER_LOST,
     };
@@ -117,11 +128,14 @@ void worker_describe_join(const struct worker *worker, cJSON *join)
     json_add_flag(join, "once", worker->once);
     json_add_flag(join, "lacks_backend", worker->lacks_backend);
     json_add_flag(join, "recounts", worker->recounts);
+    json_add_flag(join, "begins", worker->begins);
     json_add_flag(join, "starting", worker->starting);
     if (worker->inject)
         json_add_text(join, "inject", worker->inject);
     if (worker->error)
         json_add_text(join, "error", worker->error);
+    json_add_known_text(join, "slurm_address", worker->slurm_address);
+    json_add_known_text(join, "slurm_pattern", worker->slurm_pattern);
     add_launcher(join, worker);
 }
 
@@ -134,6 +148,8 @@ static void worker_destroy(void *arg)
     free(worker->backend);
     free(worker->inject);
     free(worker->launch);
+    free(worker->slurm_address);
+    free(worker->slurm_pattern);
     free(worker->error);
     free(worker->address);
     free(worker->identity);

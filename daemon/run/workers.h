@@ -32,7 +32,9 @@ struct worker {
     bool share_gpu, once;
     bool lacks_backend; /* it was built without */
     bool recounts;      /* it answers `count` */
+    bool begins;        /* it answers `begin` */
     struct launcher launcher;
+    char *slurm_address, *slurm_pattern; /* see struct slurm_address; may be NULL */
 
     /* What it last said of its GPUs. */
     int rank_count;

@@ -4,12 +4,13 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/failure_fit.h"
+#include "daemon/analysis/pair_split.h"
+#include "daemon/strategy/pair_units.h"
 #include "daemon/strategy/workarounds.h"
 #include "proto/plan/probes/specs.h"
 #include "proto/util/clock.h"
 
 enum {
-    MAX_RAIL_ROUNDS = 12,
     ROUNDS_TO_SUSPECT_SETTINGS = 2,
     SMALL_PAIR_BYTES = 1 << 20,
 };
@@ -68,43 +69,23 @@ static void skip_broken_paths(const struct pair_search *search, struct pair_tabl
     }
 }
 
-static void start_table(const struct pair_search *search, struct pair_table *table, size_t units)
+static void start_table(const struct pair_search *search, struct pair_table *table)
 {
-    pair_log_init(&table->record, (int)units);
     /* Ranks without GPUs compete for cores with whatever else runs. */
     table->record.noisy = !search->evidence.cluster->on_gpus;
     table->record.outages = !search->evidence.wrong_data;
     skip_broken_paths(search, table);
 }
 
-static void units_from_ranks(struct pair_table *table, const struct ranks *ranks)
+static struct pair_tables only_whole(struct pair_evidence *evidence)
 {
-    table->units = xcalloc(ranks->count, sizeof *table->units);
-    for (size_t i = 0; i < ranks->count; i++)
-        ranks_add(&table->units[i], ranks->at[i]);
+    return (struct pair_tables){evidence->cluster, &evidence->whole, 1};
 }
 
-/* In the order of their ranks, which is the order of a ring. Speeds can be compared only between
- * equals, so in a timed search every host brings as many ranks as the smallest has. */
-static size_t units_from_hosts(struct pair_evidence *evidence)
+static bool has_rails(const struct pair_evidence *evidence)
 {
-    struct ranks *units = NULL;
-    size_t count = 0, smallest = SIZE_MAX;
-    bool *seen = xcalloc(evidence->cluster->host_count, sizeof *seen);
-    for (size_t i = 0; i < evidence->ranks.count; i++) {
-        int host = evidence->cluster->ranks[evidence->ranks.at[i]].host;
-        if (seen[host])
-            continue;
-        seen[host] = true;
-        struct ranks *unit = ARRAY_PUSH(units, count);
-        cluster_ranks_on(evidence->cluster, host, &evidence->ranks, unit);
-        smallest = MIN_OF(smallest, unit->count);
-    }
-    for (size_t i = 0; evidence->timed && i < count; i++)
-        units[i].count = smallest;
-    free(seen);
-    evidence->whole.units = units;
-    return count;
+    return evidence->timed && evidence->by_host &&
+           pair_units_have_rails(evidence->cluster, &evidence->whole);
 }
 
 struct pair_search *pair_search_create(const struct participants *participants, enum search_aim aim,
@@ -122,14 +103,21 @@ struct pair_search *pair_search_create(const struct participants *participants, 
         coverage = COVER_UNITS;
 
     /* Two hosts cannot be told apart, but their ranks can. Only their speed is of interest. */
-    size_t hosts = cluster_count_hosts(cluster, &evidence->ranks), units = evidence->ranks.count;
-    evidence->by_host = hosts > 2 || (hosts == 2 && (aim == AIM_HEALTH || units == 2));
+    size_t hosts = cluster_count_hosts(cluster, &evidence->ranks);
+    evidence->by_host =
+        hosts > 2 || (hosts == 2 && (aim == AIM_HEALTH || evidence->ranks.count == 2));
     if (evidence->by_host)
-        units = units_from_hosts(evidence);
+        pair_units_from_hosts(cluster, &evidence->ranks, &evidence->whole);
     else
-        units_from_ranks(&evidence->whole, &evidence->ranks);
-    start_table(search, &evidence->whole, units);
-    search->whole = (struct pairing){&evidence->whole.record, coverage, evidence->timed};
+        pair_units_from_ranks(cluster, &evidence->ranks, &evidence->whole);
+    start_table(search, &evidence->whole);
+    switch_tree_init(&evidence->fabric.tree, cluster);
+    search->whole = (struct pairing){&evidence->whole.record, coverage};
+    if (evidence->timed)
+        speed_rounds_start(&search->rounds, evidence, only_whole(evidence), &search->whole,
+                           has_rails(evidence) ? SPEED_COVERAGE
+                           : evidence->by_host ? SPEED_FABRIC
+                                               : SPEED_UNITS);
     return search;
 }
 
@@ -137,6 +125,7 @@ void pair_search_destroy(struct pair_search *search)
 {
     if (!search)
         return;
+    speed_rounds_free(&search->rounds);
     pairing_free(&search->whole);
     for (size_t i = 0; i < search->evidence.rail_count; i++)
         pairing_free(&search->rails[i]);
@@ -200,13 +189,11 @@ static void ease_if_deciding(struct pair_task *task, struct round *round, struct
     cJSON_Delete(settings);
 }
 
-static bool plan_table(struct pair_search *search, struct pairing *pairing,
-                       struct pair_table *table, bool insist, struct round *round)
+static void add_tasks(struct pair_search *search, struct pairing *pairing, struct pair_table *table,
+                      struct round *round)
 {
-    if (!pairing_plan(pairing, &table->fit, insist))
-        return false;
     for (const struct pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++) {
-        *ARRAY_PUSH(search->tasks, search->task_count) = (struct pair_task){pairing, table, *pair};
+        *ARRAY_PUSH(search->tasks, search->task_count) = (struct pair_task){table, *pair};
         struct task_order *order = round_add(round, &table->units[pair->a], &table->units[pair->b]);
         order->fresh = pair->fresh;
         if (is_retest(&table->record, pair))
@@ -214,28 +201,45 @@ static bool plan_table(struct pair_search *search, struct pairing *pairing,
         if (!search->evidence.wrong_data && order->patience == PATIENCE_RETEST)
             ease_if_deciding(&search->tasks[search->task_count - 1], round, order);
     }
-    return true;
+}
+
+static void explain_round(const struct pair_search *search, struct round *round)
+{
+    const struct pair_evidence *evidence = &search->evidence;
+    int failing = 0;
+    for (int i = 0; search->stage == SEARCH_WHOLE && i < evidence->whole.record.unit_count; i++)
+        failing += failure_fit_streak(&evidence->whole.record, i) > 0;
+    bool eased = false;
+    for (size_t i = 0; i < search->task_count; i++)
+        eased |= search->tasks[i].eased;
+    struct buf purpose = {0};
+    if (failing > 0)
+        buf_printf(&purpose, "retesting %d suspect%s%s", failing, failing == 1 ? "" : "s",
+                   eased ? " with NCCL's safest settings, and waiting longer" : "");
+    else if (!evidence->timed || !speed_rounds_explain(&search->rounds, &purpose))
+        buf_printf(&purpose, "testing pairs of %s", evidence->by_host ? "hosts" : "ranks");
+    if (search->stage == SEARCH_RAILS)
+        buf_printf(&purpose, ", on %zu rail%s", evidence->rail_count,
+                   evidence->rail_count == 1 ? "" : "s");
+    round_explain(round, "%s", buf_text(&purpose));
+    buf_free(&purpose);
 }
 
 static bool plan_whole(struct pair_search *search, struct round *round)
 {
-    struct pair_table *whole = &search->evidence.whole;
-    if (!plan_table(search, &search->whole, whole, false, round))
-        return false;
-    round->planned = pairing_coverage_rounds(&search->whole);
-    int suspects = 0;
-    for (int i = 0; i < whole->record.unit_count; i++)
-        suspects += whole->record.units[i].health == HEALTH_SUSPECT ||
-                    failure_fit_streak(&whole->record, i) > 0;
-    bool eased = false;
-    for (size_t i = 0; i < search->task_count; i++)
-        eased |= search->tasks[i].eased;
-    if (suspects > 0)
-        round_explain(round, "retesting %d suspect%s%s", suspects, suspects == 1 ? "" : "s",
-                      eased ? " with NCCL's safest settings, and waiting longer" : "");
-    else
-        round_explain(round, "testing pairs of %s", search->evidence.by_host ? "hosts" : "ranks");
-    return true;
+    if (search->evidence.timed) {
+        speed_rounds_plan(&search->rounds);
+        round->planned = speed_rounds_planned(&search->rounds);
+    } else {
+        pairing_begin(&search->whole);
+        pairing_retest_failures(&search->whole);
+        pairing_cover(&search->whole);
+        pairing_end(&search->whole);
+        round->planned = pairing_coverage_rounds(&search->whole);
+    }
+    add_tasks(search, &search->whole, &search->evidence.whole, round);
+    explain_round(search, round);
+    return search->task_count > 0;
 }
 
 static void begin_narrowing(struct pair_search *search)
@@ -244,6 +248,7 @@ static void begin_narrowing(struct pair_search *search)
     for (int i = 0; i < whole->record.unit_count; i++)
         if (whole->record.units[i].health == HEALTH_BROKEN && whole->units[i].count > 1)
             ranks_add_all(&search->to_narrow, &whole->units[i]);
+    pair_split_choose_samples(whole, &search->to_narrow);
     search->stage = SEARCH_NARROWING;
 }
 
@@ -282,72 +287,48 @@ static bool plan_narrowing(struct pair_search *search, struct round *round)
     return search->task_count > 0;
 }
 
-/* The ranks on `rail` of the hosts that work. Returns whether any host has so many. */
-static bool collect_rail(const struct pair_search *search, size_t rail, struct ranks *ranks)
-{
-    const struct pair_table *whole = &search->evidence.whole;
-    bool exists = false;
-    for (int i = 0; i < whole->record.unit_count; i++) {
-        const struct unit *unit = &whole->record.units[i];
-        const struct ranks *own =
-            &cluster_host_of(search->evidence.cluster, whole->units[i].at[0])->ranks;
-        if (rail >= own->count || !unit_active(unit) || !unit->last_pass)
-            continue;
-        exists = true;
-        if (participants_has(search->participants, own->at[rail]))
-            ranks_add(ranks, own->at[rail]);
-    }
-    return exists;
-}
-
 static void begin_rails(struct pair_search *search)
 {
     struct pair_evidence *evidence = &search->evidence;
     search->stage = SEARCH_RAILS;
-    if (!evidence->timed || !evidence->by_host ||
-        evidence->ranks.count == (size_t)evidence->whole.record.unit_count)
+    if (!has_rails(evidence))
         return;
-    struct ranks ranks = {0};
-    for (size_t rail = 0; collect_rail(search, rail, &ranks); rail++) {
-        if (ranks.count > 1) {
-            struct pair_table *table = ARRAY_PUSH(evidence->rails, evidence->rail_count);
-            table->rail = (int)rail;
-            units_from_ranks(table, &ranks);
-            start_table(search, table, ranks.count);
-        }
-        ranks_free(&ranks);
-    }
+    pair_units_from_rails(search->participants, evidence);
     search->rails = xcalloc(evidence->rail_count, sizeof *search->rails);
-    for (size_t i = 0; i < evidence->rail_count; i++)
-        search->rails[i] = (struct pairing){&evidence->rails[i].record, COVER_NEIGHBOURS, true};
-}
-
-static bool rails_want_comparing(const struct pair_evidence *evidence)
-{
-    bool wanted = false;
     for (size_t i = 0; i < evidence->rail_count; i++) {
-        const struct pair_table *rail = &evidence->rails[i];
-        double deficit;
-        if (rail->record.round >= MAX_RAIL_ROUNDS)
-            return false;
-        wanted |= rail->record.round < LEAST_RAIL_ROUNDS && rail->fit.count > 0;
-        wanted |= pair_speeds_rail_health(evidence, rail, &deficit) == HEALTH_SUSPECT;
+        start_table(search, &evidence->rails[i]);
+        search->rails[i] = (struct pairing){&evidence->rails[i].record, COVER_NEIGHBOURS};
     }
-    return wanted;
+    if (evidence->rail_count > 0)
+        speed_rounds_start(&search->rounds, evidence, pair_evidence_network(evidence),
+                           search->rails, SPEED_FABRIC);
 }
 
-/* Rails share buses and switches, so while any is under test, all are. */
 static bool plan_rails(struct pair_search *search, struct round *round)
 {
     struct pair_evidence *evidence = &search->evidence;
-    bool wanted = rails_want_comparing(evidence);
+    if (evidence->rail_count == 0 || !speed_rounds_plan(&search->rounds))
+        return false;
     for (size_t i = 0; i < evidence->rail_count; i++)
-        wanted |= plan_table(search, &search->rails[i], &evidence->rails[i], false, round);
-    for (size_t i = 0; wanted && i < evidence->rail_count; i++)
-        if (search->rails[i].count == 0)
-            plan_table(search, &search->rails[i], &evidence->rails[i], true, round);
-    round_explain(round, "testing %zu rails", evidence->rail_count);
-    return search->task_count > 0;
+        add_tasks(search, &search->rails[i], &evidence->rails[i], round);
+    /* Inside an NVLink domain, NCCL would leave the NICs idle. */
+    if (pair_units_share_nvlink(evidence->cluster, &evidence->whole) &&
+        !json_get(round->terms.env, "NCCL_MNNVL_ENABLE"))
+        for (size_t i = 0; i < round->task_count; i++)
+            round_set_task_variable(round, &round->tasks[i], "NCCL_MNNVL_ENABLE", "0");
+    explain_round(search, round);
+    return true;
+}
+
+static void begin_hosts(struct pair_search *search)
+{
+    struct pair_evidence *evidence = &search->evidence;
+    search->stage = SEARCH_HOSTS;
+    if (!has_rails(evidence))
+        return;
+    pair_speeds_excuse_hosts(evidence);
+    speed_rounds_start(&search->rounds, evidence, only_whole(evidence), &search->whole,
+                       SPEED_RETESTS);
 }
 
 bool pair_search_plan(struct pair_search *search, struct round *round)
@@ -362,7 +343,10 @@ bool pair_search_plan(struct pair_search *search, struct round *round)
         begin_narrowing(search);
     if (search->stage == SEARCH_NARROWING && !plan_narrowing(search, round))
         begin_rails(search);
-    return search->stage != SEARCH_RAILS || plan_rails(search, round);
+    if (search->stage == SEARCH_RAILS && !plan_rails(search, round))
+        begin_hosts(search);
+    return search->stage != SEARCH_HOSTS ||
+           (has_rails(&search->evidence) && plan_whole(search, round));
 }
 
 static void review_task(struct pair_evidence *evidence, const struct pair_task *task,
@@ -376,6 +360,7 @@ static void review_task(struct pair_evidence *evidence, const struct pair_task *
         return;
     }
     struct pair_log *record = &task->table->record;
+    task->table->bytes = MAX_OF(task->table->bytes, result->bytes);
     /* A pair that hangs says nothing about data, however often it is tried. */
     if (stalled && !failed)
         record->units[task->pair.a].withdrawn = record->units[task->pair.b].withdrawn = true;
@@ -383,13 +368,10 @@ static void review_task(struct pair_evidence *evidence, const struct pair_task *
         pair_log_record(record, &task->pair, !failed, result->busbw);
 }
 
-static void review_table(const struct pair_search *search, const struct pairing *pairing,
-                         struct pair_table *table)
+static void review_failures(const struct pair_search *search, struct pair_table *table)
 {
     withdraw_set_aside(search, table);
     failure_fit_review(&table->record);
-    if (pairing_judges_speed(pairing))
-        speed_fit_review(&table->fit, &table->record, pairing->coverage == COVER_ALL);
 }
 
 void pair_search_review(struct pair_search *search, const struct round *round)
@@ -416,5 +398,7 @@ void pair_search_review(struct pair_search *search, const struct round *round)
     }
     for (size_t i = 0; i < search->task_count; i++)
         if (tasks[i].table && (i == 0 || tasks[i].table != tasks[i - 1].table))
-            review_table(search, tasks[i].pairing, tasks[i].table);
+            review_failures(search, tasks[i].table);
+    if (evidence->timed && search->stage != SEARCH_NARROWING)
+        speed_rounds_review(&search->rounds);
 }

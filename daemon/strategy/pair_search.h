@@ -1,14 +1,15 @@
 /* Tests disjoint pairs, round after round, until the slow and the broken stand out. It has up to
- * three stages:
+ * four stages:
  *
  *     whole      hosts are paired; with too few hosts to tell apart, ranks
  *     narrowing  each rank of a broken host is paired with a rank of a working one
  *     rails      each rail is searched by itself, all at once, with one rank from every host
+ *     hosts      whole hosts that looked slow are retested, unless the rails have explained it
  */
 #pragma once
 
 #include "daemon/analysis/pair_evidence.h"
-#include "daemon/strategy/pairing.h"
+#include "daemon/strategy/speed_rounds.h"
 #include "daemon/strategy/step.h"
 
 enum search_aim {
@@ -19,9 +20,8 @@ enum search_aim {
 
 /* A task of the round under way. */
 struct pair_task {
-    struct pairing *pairing; /* both NULL when narrowing */
-    struct pair_table *table;
-    struct pair pair; /* when narrowing: the suspected rank, and its partner */
+    struct pair_table *table; /* NULL when narrowing */
+    struct pair pair;         /* when narrowing: the suspected rank, and its partner */
     bool eased;
 };
 
@@ -33,8 +33,10 @@ struct pair_search {
         SEARCH_WHOLE,
         SEARCH_NARROWING,
         SEARCH_RAILS,
+        SEARCH_HOSTS,
     } stage;
     struct pairing whole, *rails; /* as the evidence has them */
+    struct speed_rounds rounds;   /* of the stage, if it is timed */
     struct ranks to_narrow;
     struct pair_task *tasks;
     size_t task_count;

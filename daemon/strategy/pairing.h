@@ -1,8 +1,10 @@
-/* Chooses the disjoint pairs of each round, from what the rounds before it showed. It knows nothing
- * of hosts or tasks. */
+/* The disjoint pairs of one table's next round. A round is filled in order of priority, each part
+ * taking some of the units that are still free: retests of what failed, and then one pattern. */
 #pragma once
 
-#include "daemon/analysis/speed_fit.h"
+#include <limits.h>
+
+#include "daemon/analysis/pair_table.h"
 
 /* Which pairs are tested when nothing is suspected. */
 enum coverage {
@@ -15,7 +17,6 @@ enum coverage {
 struct pairing {
     struct pair_log *record;
     enum coverage coverage;
-    bool timed; /* speeds are judged, and not only recorded */
 
     /* The round last planned. */
     struct pair *pairs;
@@ -23,12 +24,38 @@ struct pairing {
     bool *taken; /* by unit */
 };
 
-/* Counts a new round in the record. False when there is nothing left to learn; `insist` asks for
- * another round all the same. */
-bool pairing_plan(struct pairing *pairing, const struct speed_fit *fit, bool insist);
+/* Starts a round. It has no room if the table has had too many. */
+void pairing_begin(struct pairing *pairing);
+/* Adds the pairs that the coverage still lacks. */
+void pairing_cover(struct pairing *pairing);
+/* Pairs that have not met, those that a ring or a tree would use first. */
+void pairing_cover_unmet(struct pairing *pairing);
+/* Pairs whoever is left, so that every round loads the machines alike. */
+void pairing_fill(struct pairing *pairing);
+/* Counts the round in the record, unless it is empty. Returns whether it has pairs. */
+bool pairing_end(struct pairing *pairing);
 void pairing_free(struct pairing *pairing);
 
 /* The most rounds that its coverage takes; retests come on top. */
 int pairing_coverage_rounds(const struct pairing *pairing);
-/* Whether it is time to fit the speeds. */
-bool pairing_judges_speed(const struct pairing *pairing);
+
+/* For the files that fill a round. */
+
+enum {
+    UNFIT = INT_MAX,
+    FEW_UNITS = 8, /* so few that testing every pair takes hardly longer */
+};
+
+/* How poor a partner `candidate` is for `unit`: 0 is ideal. `path` is NULL if they have not met. */
+typedef int pairing_cost(const struct pair_log *record, int unit, int candidate,
+                         const struct path *path);
+
+bool pairing_is_free(const struct pairing *pairing, int unit);
+/* Whether nothing has failed between the two, or looks slow there. */
+bool pairing_is_usable(const struct pairing *pairing, int a, int b);
+/* False unless both are free. */
+bool pairing_join(struct pairing *pairing, int a, int b);
+/* Joins the unit with the nearest of the best free partners. */
+bool pairing_join_best(struct pairing *pairing, int unit, pairing_cost *cost_of);
+/* Units with unexplained failures get partners that work, and failed paths get a second try. */
+void pairing_retest_failures(struct pairing *pairing);

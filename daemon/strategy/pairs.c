@@ -53,8 +53,12 @@ static void report_speeds(struct pairs_strategy *pairs, struct step_run *step)
         step_lacks_rows(step, &pairs->unmeasured);
         return;
     }
-    pair_speeds_report(&pairs->search->evidence, &found);
-    pair_doubts_report(&pairs->search->evidence, &found);
+    const struct pair_evidence *evidence = &pairs->search->evidence;
+    pair_speeds_report(evidence, &found);
+    fabric_findings_report(evidence, &found);
+    bool predicted = !step->run->allow_busy &&
+                     pair_underspeed_report(evidence, &step->transports, step->env, &found);
+    pair_doubts_report(evidence, predicted && evidence->whole.record.unit_count == 2, &found);
     for (size_t i = 0; i < found.count; i++)
         if (found.at[i].severity == SEVERITY_FAIL && found.at[i].scope == SCOPE_HOST)
             participants_work_around(&step->run->participants, &found.at[i], NULL);
@@ -132,6 +136,7 @@ static void pairs_describe(const void *state, struct step_result *result)
     pair_evidence_figures(evidence, result->figures);
     if (result->state != STEP_DONE)
         return;
+    fabric_figures_add(evidence, result->figures);
     result->sensitivity = pair_doubts_sensitivity(evidence);
     if (!result->reason && !evidence->timed)
         result->reason = xstrdup("speed is not judged, because ranks share a GPU");

@@ -94,12 +94,34 @@ static void avoid_path(struct participants *participants, const struct ranks *en
         participants_set_aside(participants, ONE_RANK(ends->at[1]));
 }
 
+/* A ring takes whole hosts. If every host has a rank behind the fault, as with a rail, the other
+ * ranks go on. */
+static void leave_out_behind_fabric(struct participants *participants, const struct ranks *behind)
+{
+    const struct cluster *cluster = participants->cluster;
+    struct ranks hosts = {0}, left = {0};
+    set_status(participants, behind, RANK_LEFT_OUT);
+    cluster_hosts_of(cluster, behind, &hosts);
+    participants_list(participants, &left);
+    bool others = false;
+    for (size_t i = 0; i < left.count; i++)
+        others |= !ranks_contain(&hosts, cluster->ranks[left.at[i]].host);
+    for (size_t i = 0; others && i < hosts.count; i++)
+        set_status(participants, &cluster->parts[hosts.at[i]].ranks, RANK_LEFT_OUT);
+    ranks_free(&hosts);
+    ranks_free(&left);
+}
+
 void participants_work_around(struct participants *participants, const struct finding *finding,
                               const struct ranks *among)
 {
     const struct cluster *cluster = participants->cluster;
     if (finding->scope == SCOPE_PATH && !among) {
         avoid_path(participants, &finding->ranks);
+        return;
+    }
+    if (finding->scope == SCOPE_FABRIC && !among) {
+        leave_out_behind_fabric(participants, &finding->waiting);
         return;
     }
     bool failed = finding->severity == SEVERITY_FAIL;

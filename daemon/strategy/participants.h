@@ -28,8 +28,9 @@ void participants_mark_tested(struct participants *participants, const struct ra
 /* Goes on without ranks that failed. */
 void participants_set_aside(struct participants *participants, const struct ranks *ranks);
 /* Goes on without as much as it takes to get around what the finding accuses: its ranks, their
- * whole hosts if there are others, or one end of a path. Of its ranks, only those `among` count;
- * NULL means all. Ranks that did not fail stay untested. */
+ * whole hosts if there are others, one end of a path, or those that wait behind a fault of the
+ * fabric. Of its ranks, only those `among` count; NULL means all. Ranks that did not fail stay
+ * untested. */
 void participants_work_around(struct participants *participants, const struct finding *finding,
                               const struct ranks *among);
 

@@ -91,6 +91,8 @@ static void restore(struct planner *planner, const cJSON *checkpoint)
             json_set(run->workarounds, item->string, json_copy(item));
     planner->attempts_made = json_int(checkpoint, "attempts", 0);
     restore_wrong_data(planner, json_get(checkpoint, "wrong"));
+    run->tcp_resent = json_flag(checkpoint, "tcp_resent");
+    link_log_from_json(&run->links, json_get(checkpoint, "counters"));
 
     participants_restore(&run->participants, saved);
     findings_from_json(&run->findings, json_get(saved, "findings"));
@@ -113,6 +115,8 @@ cJSON *planner_checkpoint(const struct planner *planner)
         cJSON_Delete(borrowing);
     }
     json_add(checkpoint, "cures", json_copy(run->workarounds));
+    json_add_flag(checkpoint, "tcp_resent", run->tcp_resent);
+    json_add(checkpoint, "counters", link_log_to_json(&run->links));
     json_add_integer(checkpoint, "attempts",
                      planner->step ? planner->step->attempt : planner->attempts_made);
     if (planner_has_untraced_fault(planner)) {
@@ -136,8 +140,9 @@ struct planner *planner_create(struct cluster *cluster, const struct plan *plan,
     assert(cluster->host_count > 0);
     struct planner *planner = xcalloc(1, sizeof *planner);
     planner->plan = plan;
-    planner->run = (struct run_state){cluster, .findings.cluster = cluster,
-                                      .workarounds = json_object(), .allow_busy = allow_busy};
+    planner->run =
+        (struct run_state){cluster, .findings.cluster = cluster, .links.cluster = cluster,
+                           .workarounds = json_object(), .allow_busy = allow_busy};
     planner->run.pace.started = xcalloc(cluster->size, sizeof(bool));
     participants_init(&planner->run.participants, cluster);
     if (checkpoint)
@@ -156,6 +161,7 @@ void planner_destroy(struct planner *planner)
     }
     participants_free(&planner->run.participants);
     findings_free(&planner->run.findings);
+    link_log_free(&planner->run.links);
     cJSON_Delete(planner->run.workarounds);
     wrong_data_clear(&planner->wrong);
     free(planner->run.pace.started);
@@ -167,11 +173,14 @@ void planner_destroy(struct planner *planner)
 static void start_step(struct planner *planner)
 {
     const struct step *step = &planner->plan->steps[planner->finished_count];
+    if (planner->run.cluster->rewire)
+        cluster_wire(planner->run.cluster);
     planner->step = step_create(&planner->run, step, planner->attempts_made);
     wrong_data_merge(&planner->step->wrong, &planner->wrong);
     wrong_data_clear(&planner->wrong);
     confirm_start(planner->step);
     corruption_start(planner->step);
+    packet_loss_start(planner->step);
     strategies[step->probe->strategy](planner->step);
 }
 

@@ -104,6 +104,7 @@ void round_row(struct round *round, size_t task, int rank, const char *table, co
     struct task_result *result = &round->results[task];
     if (streq(table, "pair")) {
         result->busbw = json_number(data, "busbw", 0);
+        result->bytes = json_number(data, "bytes", 0);
     } else if (streq(table, "wrong") && cJSON_IsObject(data)) {
         ranks_add(&result->wrong.seen_by, rank);
         keep_earliest(&result->wrong, data);

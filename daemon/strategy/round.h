@@ -42,7 +42,7 @@ struct task_result {
     enum task_end end;
     struct symptom symptom; /* of a stall; for a skipped task, the account says why */
     struct findings found;  /* what the evidence says, where that has not been reported */
-    double busbw;           /* of a pair test, in GB/s; otherwise 0 */
+    double busbw, bytes;    /* of a pair test, in GB/s and for each call; otherwise 0 */
     struct wrong_data wrong;
 };
 

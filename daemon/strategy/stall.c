@@ -5,19 +5,22 @@
  *         ▼                      ▼                    │
  *     workarounds ◀──────────────┼────────────────────┘
  *         ├─ a setting cures it ─┼─▶ config
- *         ├─ a host or path stands out, and hangs all the same ─▶ broken_host, broken_path
+ *         ├─ something stands out, and hangs all the same ─▶ broken_host, _path or _fabric
  *         ▼ otherwise            │
  *     more pairs, and a last attempt with full patience ─ stalls ─▶ stalled
  *         │ passes               │
  *         ▼                      ▼
  *     stalled, once; or nothing, if the cluster is just that slow
  *
+ * If no pair of hosts passes at all, each rail is tested by itself before the workarounds.
  * A rank that was behind at an early deadline gets a patient retry instead of pair tests, and a
  * mismatch without a majority is put to all ranks. */
 #include <assert.h>
 #include <limits.h>
 #include <stdlib.h>
 
+#include "daemon/analysis/pair_split.h"
+#include "daemon/strategy/rail_check.h"
 #include "daemon/strategy/strategies.h"
 #include "daemon/strategy/workaround_search.h"
 
@@ -36,6 +39,7 @@ enum stall_stage {
     STAGE_SEARCH,
     STAGE_RETRY,
     STAGE_REPLAY,
+    STAGE_WEIGH_RAILS,
     STAGE_WEIGH_WORKAROUNDS,
     STAGE_SEARCH_ON,
     STAGE_LAST_ATTEMPT,
@@ -57,6 +61,7 @@ struct stall_strategy {
     bool replaying;            /* it runs the step's own probe */
     struct findings suspected; /* what it shows, until the workarounds have been tried */
     struct ranks retried;      /* which of those, by index, have a task among them */
+    struct rail_check rails;
     struct workaround_search workarounds;
 };
 
@@ -160,18 +165,35 @@ static bool hung_when_eased(const struct stall_strategy *stall, const struct fin
     return false;
 }
 
+/* One pair across the cut stands for all. */
+static void retry_split(struct stall_strategy *stall, size_t finding)
+{
+    const struct failed_pair *example = pair_split_example(&stall->search->evidence);
+    if (!example || example->eased)
+        return;
+    add_hanging_task(&stall->workarounds, &example->ranks);
+    ranks_add(&stall->retried, (int)finding);
+}
+
 /* A task for each finding whose accused have yet to be given more time and other settings. */
 static void retry_suspects(struct stall_strategy *stall)
 {
     const struct findings *suspected = &stall->suspected;
     struct ranks broken = {0}, used = {0};
     size_t paths = 0;
-    for (size_t i = 0; i < suspected->count; i++)
-        if (suspected->at[i].scope != SCOPE_PATH)
+    for (size_t i = 0; i < suspected->count; i++) {
+        if (suspected->at[i].scope == SCOPE_FABRIC)
+            ranks_add_all(&broken, &suspected->at[i].waiting);
+        else if (suspected->at[i].scope != SCOPE_PATH)
             ranks_add_all(&broken, &suspected->at[i].ranks);
+    }
     for (size_t i = 0; i < suspected->count; i++) {
         const struct finding *finding = &suspected->at[i];
         bool is_path = finding->scope == SCOPE_PATH;
+        if (finding->scope == SCOPE_FABRIC) {
+            retry_split(stall, i);
+            continue;
+        }
         if (hung_when_eased(stall, finding, &broken) || (is_path && ++paths > MOST_PATHS_RETRIED))
             continue;
         const struct ranks *ranks =
@@ -224,6 +246,19 @@ static void try_workarounds(struct stall_strategy *stall)
         add_hanging_task(search, &stall->victims);
     step_reopen_round(stall->step);
     workaround_search_start(stall->step, search);
+}
+
+static void look_into_failures(struct stall_strategy *stall)
+{
+    const struct pair_evidence *evidence = &stall->search->evidence;
+    if (stall->replaying || !evidence->by_host || evidence->cluster->rail_count == 1 ||
+        !pair_log_all_failed(&evidence->whole.record)) {
+        try_workarounds(stall);
+        return;
+    }
+    stall->stage = STAGE_WEIGH_RAILS;
+    step_reopen_round(stall->step);
+    rail_check_start(stall->step, &stall->rails);
 }
 
 static bool plan_search(struct stall_strategy *stall)
@@ -288,7 +323,7 @@ static void search_pairs(struct stall_strategy *stall)
     if (!pair_failures_stand_out(evidence) && anyone_set_aside(stall)) {
         finish(stall, STALL_RESTART);
     } else if (stall->replaying || pair_failures_any(evidence)) {
-        try_workarounds(stall);
+        look_into_failures(stall);
     } else {
         note_search(stall);
         stall->stage = STAGE_RETRY;
@@ -317,6 +352,33 @@ static void replay_in_pairs(struct stall_strategy *stall)
         pair_search_create(&stall->step->run->participants, AIM_STALL, COVER_NEIGHBOURS);
     stall->replaying = true;
     stall->stage = STAGE_SEARCH;
+}
+
+static void suspect_rails(struct stall_strategy *stall)
+{
+    struct ranks parts = {0};
+    struct buf text = {0};
+    struct finding_draft draft = broken_fabric_draft(stall->step->run->cluster, &stall->rails.split,
+                                                     "passed no data", &parts, &text);
+    draft.kind = FINDING_BROKEN_FABRIC;
+    findings_add(&stall->suspected, &draft, "%s. First seen: %s", buf_text(&text),
+                 stall->symptom.account);
+    ranks_free(&parts);
+    buf_free(&text);
+}
+
+static void weigh_rails(struct stall_strategy *stall)
+{
+    if (stall->rails.split.lost.count == 0) {
+        try_workarounds(stall);
+        return;
+    }
+    suspect_rails(stall);
+    ranks_add(&stall->retried, 0);
+    add_hanging_task(&stall->workarounds, &stall->rails.example);
+    stall->workarounds.others_work = true;
+    stall->stage = STAGE_WEIGH_WORKAROUNDS;
+    workaround_search_start(stall->step, &stall->workarounds);
 }
 
 /* The first of the settings to which the step gives another value itself, or NULL. */
@@ -476,11 +538,17 @@ static void report_recovery(struct stall_strategy *stall)
 static bool stall_plan(void *state, struct step_run *step)
 {
     static void (*const stages[])(struct stall_strategy *) = {
-        [STAGE_CALL_VOTE] = call_vote,    [STAGE_COUNT_VOTE] = count_vote,
-        [STAGE_SEARCH] = search_pairs,    [STAGE_RETRY] = retry,
-        [STAGE_REPLAY] = replay_in_pairs, [STAGE_WEIGH_WORKAROUNDS] = weigh_workarounds,
-        [STAGE_SEARCH_ON] = search_on,    [STAGE_LAST_ATTEMPT] = make_last_attempt,
-        [STAGE_GIVE_UP] = give_up,        [STAGE_REPORT_RECOVERY] = report_recovery,
+        [STAGE_CALL_VOTE] = call_vote,
+        [STAGE_COUNT_VOTE] = count_vote,
+        [STAGE_SEARCH] = search_pairs,
+        [STAGE_RETRY] = retry,
+        [STAGE_REPLAY] = replay_in_pairs,
+        [STAGE_WEIGH_WORKAROUNDS] = weigh_workarounds,
+        [STAGE_WEIGH_RAILS] = weigh_rails,
+        [STAGE_SEARCH_ON] = search_on,
+        [STAGE_LAST_ATTEMPT] = make_last_attempt,
+        [STAGE_GIVE_UP] = give_up,
+        [STAGE_REPORT_RECOVERY] = report_recovery,
     };
     struct stall_strategy *stall = state;
     if (stall->stage != STAGE_OVER)
@@ -508,6 +576,8 @@ static void stall_destroy(void *state)
     if (stall->owns_search)
         pair_search_destroy(stall->search);
     workaround_search_free(&stall->workarounds);
+    fabric_split_free(&stall->rails.split);
+    ranks_free(&stall->rails.example);
     findings_free(&stall->suspected);
     symptom_free(&stall->symptom);
     ranks_free(&stall->victims);
@@ -568,7 +638,7 @@ void stall_start_from_search(struct step_run *step, struct pair_search *search,
         push_stall(step, &search->evidence.failed_pairs->symptom, outcome);
     stall->search = search;
     if (stall->stage != STAGE_OVER)
-        try_workarounds(stall);
+        look_into_failures(stall);
 }
 
 void stall_report_unexplained(struct step_run *step, const struct pair_search *search)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/proof.h"
+#include "proto/model/transport.h"
 
 struct step_run *step_create(struct run_state *run, const struct step *step, int attempts)
 {
@@ -14,6 +15,8 @@ struct step_run *step_create(struct run_state *run, const struct step *step, int
         .run = run,
         .step = step,
         .attempt = attempts,
+        .transports.cluster = run->cluster,
+        .retransmits.cluster = run->cluster,
         .rule = rule ? rule : &no_rule,
         .rule_context = {run->cluster, step, &made->ranks, run->allow_busy},
     };
@@ -59,6 +62,8 @@ void step_destroy(struct step_run *step)
     forget_attempt(step);
     round_clear(&step->round);
     wrong_data_clear(&step->wrong);
+    transport_log_free(&step->transports);
+    retransmit_log_free(&step->retransmits);
     for (size_t i = 0; i < step->wrong_task_count; i++)
         ranks_free(&step->wrong_tasks[i]);
     participants_end_step(&step->run->participants);
@@ -156,8 +161,29 @@ void step_add_attempt(struct step_run *step)
     round_add(&step->round, &step->ranks, NULL);
 }
 
+static void take_counter(struct step_run *step, int rank, const cJSON *data)
+{
+    struct counter_rise rise;
+    if (!counter_rise_from_json(data, &rise) || rise.counter->meaning == MEANS_ELSEWHERE)
+        return;
+    if (rise.counter->meaning == MEANS_TCP_LOSS) {
+        retransmit_log_add(&step->retransmits, rank, &rise);
+        step->run->tcp_resent |= tcp_loss_is_notable((struct tcp_loss){rise.count, rise.segments});
+    } else {
+        link_log_add(&step->run->links, step->step->name, rank, &rise);
+    }
+}
+
 void step_row(struct step_run *step, size_t task, int rank, const char *table, const cJSON *data)
 {
+    const struct task_order *order = &step->round.tasks[task];
+    transport_log_row(&step->transports,
+                      &(struct transport_task){&order->ranks, order->env, step->step->env}, rank,
+                      data);
+    if (streq(table, COUNTERS_TABLE))
+        take_counter(step, rank, data);
+    if (streq(table, COUNTERS_TABLE) || streq(table, TRANSPORT_TABLE))
+        return;
     round_row(&step->round, task, rank, table, data);
     step->rows += step->round.kind != ROUND_DIAGNOSIS;
     if (step->round.kind == ROUND_ATTEMPT && streq(table, step->step->probe->owed_table))
@@ -340,6 +366,18 @@ static void review_round(struct step_run *step)
 
     const struct stacked_strategy *top = &step->stack[step->depth - 1];
     top->strategy->review(top->state, step);
+    for (size_t i = 0; round->kind == ROUND_MEASURE && i < round->task_count; i++)
+        if (round->results[i].end == TASK_FINISHED)
+            retransmit_log_test(&step->retransmits, &round->tasks[i].ranks);
+    retransmit_log_end_round(&step->retransmits);
+}
+
+static void judge_network(struct step_run *step)
+{
+    struct findings *findings = &step->run->findings;
+    transport_log_report(&step->transports, step->step->name, findings);
+    link_log_report(&step->run->links, step->step->name, findings);
+    proof_review(findings);
 }
 
 static void note_env(struct step_run *step)
@@ -381,9 +419,13 @@ struct round *step_next_round(struct step_run *step)
             pop(step);
         } else if (round->task_count > 0) {
             finish_planning(step);
+            /* After a failure the step may go on for long, and be cancelled. */
+            if (step->any_failure && round->kind != ROUND_MEASURE)
+                link_log_report(&step->run->links, step->step->name, &step->run->findings);
             return round;
         }
     }
+    judge_network(step);
     return NULL;
 }
 

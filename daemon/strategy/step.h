@@ -3,6 +3,9 @@
  * again once that is done. */
 #pragma once
 
+#include "daemon/analysis/link_errors.h"
+#include "daemon/analysis/retransmits.h"
+#include "daemon/analysis/transports.h"
 #include "daemon/rules/rule.h"
 #include "daemon/strategy/participants.h"
 #include "daemon/strategy/round.h"
@@ -27,6 +30,8 @@ struct run_state {
     struct findings findings;
     cJSON *workarounds; /* variables without which this cluster hangs */
     struct pace_seen pace;
+    struct link_log links;
+    bool tcp_resent; /* more than is usual, and that has yet to be looked into */
     bool allow_busy;
 };
 
@@ -52,6 +57,10 @@ struct step_run {
     struct wrong_data wrong;   /* seen while measuring */
     struct ranks *wrong_tasks; /* and in which tasks */
     size_t wrong_task_count;
+
+    /* What its tasks have shown of the network, whatever their probe. */
+    struct transport_log transports;
+    struct retransmit_log retransmits;
 
     bool can_be_done; /* some ranks have finished it together, across hosts if there are several */
 

@@ -7,7 +7,8 @@
 void whole_start(struct step_run *step);
 void pairs_start(struct step_run *step);
 
-/* These two lie beneath one of those, and take up what it has left open. */
+/* These lie beneath one of those, and take up what it has left open. */
+void packet_loss_start(struct step_run *step);
 void corruption_start(struct step_run *step);
 void confirm_start(struct step_run *step);
 

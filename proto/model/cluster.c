@@ -16,13 +16,6 @@ void cluster_add_rank(struct cluster *cluster, const char *host, bool shares_gpu
         (struct cluster_rank){.shares_gpu = shares_gpu, .endpoint = endpoint};
 }
 
-/* Takes the name over, and returns the part's index. */
-static int add_part(struct cluster *cluster, enum part_kind kind, char *name, int parent)
-{
-    *ARRAY_PUSH(cluster->parts, cluster->part_count) = (struct part){kind, name, parent};
-    return (int)cluster->part_count - 1;
-}
-
 static int by_name(const void *left, const void *right)
 {
     const struct part *a = left, *b = right;
@@ -36,10 +29,12 @@ static void add_hosts(struct cluster *cluster)
     for (int rank = 0; rank < (int)cluster->size; rank++) {
         struct cluster_rank *own = &cluster->ranks[rank];
         const struct cluster_rank *first = map_get_text(&first_ranks, own->endpoint.host);
-        if (!first)
+        own->host = first ? first->host : (int)cluster->part_count;
+        if (!first) {
             map_put_text(&first_ranks, own->endpoint.host, own);
-        own->host = first ? first->host
-                          : add_part(cluster, PART_HOST, xstrdup(own->endpoint.host), NO_PART);
+            *ARRAY_PUSH(cluster->parts, cluster->part_count) =
+                (struct part){PART_HOST, xstrdup(own->endpoint.host), NO_PART};
+        }
         ranks_add(&cluster->parts[own->host].ranks, rank);
     }
     map_clear(&first_ranks, NULL);
@@ -50,28 +45,15 @@ static void add_hosts(struct cluster *cluster)
 
     for (int host = 0; host < (int)cluster->host_count; host++) {
         const struct ranks *ranks = &cluster->parts[host].ranks;
-        for (int position = 0; position < (int)ranks->count; position++) {
-            cluster->ranks[ranks->at[position]].host = host;
-            cluster->ranks[ranks->at[position]].rail = position;
-        }
+        for (size_t i = 0; i < ranks->count; i++)
+            cluster->ranks[ranks->at[i]].host = host;
     }
 }
 
 void cluster_finish(struct cluster *cluster)
 {
     add_hosts(cluster);
-    for (int rank = 0; rank < (int)cluster->size; rank++) {
-        int rail = cluster->ranks[rank].rail;
-        if (cluster->host_count + (size_t)rail == cluster->part_count)
-            add_part(cluster, PART_RAIL, xasprintf("%d", rail), NO_PART);
-        ranks_add(&cluster->parts[cluster->host_count + (size_t)rail].ranks, rank);
-    }
-    for (int rank = 0; rank < (int)cluster->size; rank++) {
-        struct cluster_rank *own = &cluster->ranks[rank];
-        char *name = xasprintf("%s/gpu%d", own->endpoint.host, own->rail);
-        own->gpu = add_part(cluster, PART_GPU, name, own->host);
-        ranks_add(&cluster->parts[own->gpu].ranks, rank);
-    }
+    cluster_wire(cluster);
 }
 
 void cluster_free(struct cluster *cluster)
@@ -81,8 +63,11 @@ void cluster_free(struct cluster *cluster)
         free(cluster->parts[i].address);
         ranks_free(&cluster->parts[i].ranks);
     }
-    for (size_t rank = 0; rank < cluster->size; rank++)
+    for (size_t rank = 0; rank < cluster->size; rank++) {
         endpoint_free(&cluster->ranks[rank].endpoint);
+        wiring_free(&cluster->ranks[rank].wiring);
+    }
+    topology_free(&cluster->topology);
     free(cluster->parts);
     free(cluster->ranks);
     *cluster = (struct cluster){0};
@@ -99,6 +84,7 @@ void cluster_learn_endpoint(struct cluster *cluster, const struct endpoint *know
     if (known->rank < 0 || (size_t)known->rank >= cluster->size)
         return;
     struct endpoint *endpoint = &cluster->ranks[known->rank].endpoint;
+    cluster->rewire |= known->pci && *known->pci && !streq(known->pci, endpoint->pci);
     learn(&endpoint->uuid, known->uuid);
     learn(&endpoint->pci, known->pci);
     learn(&endpoint->interface, known->interface);

@@ -1,8 +1,9 @@
 /* The hardware that a run tests, as a graph of parts, and where each of its ranks is in it. */
 #pragma once
 
+#include "proto/model/wiring.h"
 #include "proto/plan/ranks.h"
-#include "proto/util/json.h"
+#include "proto/plan/topology.h"
 
 enum part_kind {
     PART_HOST,
@@ -17,7 +18,8 @@ enum part_kind {
 extern const char *const part_kind_names[];
 
 enum {
-    NO_PART = -1
+    NO_PART = -1,
+    MAX_RAILS = 256,
 };
 
 struct part {
@@ -36,19 +38,24 @@ struct endpoint {
 };
 
 struct cluster_rank {
-    int host, gpu;   /* parts */
-    int rail;        /* a number: its position among its host's ranks */
-    bool shares_gpu; /* its worker has --share-gpu */
+    int host, gpu;         /* parts */
+    int nic, leaf, domain; /* parts, or NO_PART. The leaf is its NIC's, and may be a block */
+    int position;          /* among its host's ranks */
+    int rail;              /* a number: its GPU's slot, or where that is not known, its position */
+    bool shares_gpu;       /* its worker has --share-gpu */
     struct endpoint endpoint;
+    struct wiring wiring;
 };
 
 /* Zeroed is empty. Add every rank, then call cluster_finish. */
 struct cluster {
-    struct part *parts; /* the hosts in natural order of names, the rails in order, the GPUs */
-    size_t part_count, host_count;
+    struct part *parts; /* the hosts in natural order of names, the rails in order, the rest */
+    size_t part_count, host_count, rail_count;
     struct cluster_rank *ranks;
     size_t size;
-    bool on_gpus; /* see backend_on_gpus */
+    bool on_gpus;             /* see backend_on_gpus */
+    struct topology topology; /* owned; empty if none is known */
+    bool rewire;              /* that, or a rank's wiring, has changed since the parts were made */
 };
 
 void cluster_add_rank(struct cluster *cluster, const char *host, bool shares_gpu);
@@ -57,6 +64,13 @@ void cluster_free(struct cluster *cluster);
 
 /* Fills in the fields that `known` has. Its rank may be any number. */
 void cluster_learn_endpoint(struct cluster *cluster, const struct endpoint *known);
+
+/* Copies it. The parts stay as they are until cluster_wire, so that none changes under a step. */
+void cluster_learn_wiring(struct cluster *cluster, int rank, const struct wiring *wiring);
+/* Makes all parts but the hosts anew. */
+void cluster_wire(struct cluster *cluster);
+/* For each rank, its leaf among the topology's groups, or NO_GROUP. The caller frees them. */
+int *cluster_find_leaves(const struct cluster *cluster);
 
 static inline const struct part *cluster_host_of(const struct cluster *cluster, int rank)
 {

@@ -7,6 +7,7 @@
 enum finding_kind {
     FINDING_ABSENT,
     FINDING_BEHIND,
+    FINDING_BROKEN_FABRIC,
     FINDING_BROKEN_HOST,
     FINDING_BROKEN_PATH,
     FINDING_BUSY,
@@ -17,14 +18,18 @@ enum finding_kind {
     FINDING_DUPLICATE_GPU,
     FINDING_FROZEN,
     FINDING_HARDWARE,
+    FINDING_LINK_ERRORS,
     FINDING_MISMATCH,
     FINDING_REGRESSION,
     FINDING_SILENT,
+    FINDING_SLOW_FABRIC,
     FINDING_SLOW_GPU,
     FINDING_SLOW_HOST,
     FINDING_SLOW_PATH,
     FINDING_SLOW_RAIL,
     FINDING_STALLED,
+    FINDING_UNDERSPEED,
+    FINDING_UNEVEN,
     FINDING_UNJUDGED,
     FINDING_UNKNOWN, /* read from a later release's result */
 };
@@ -38,11 +43,29 @@ struct finding_kind_spec {
 /* Indexed by kind. */
 extern const struct finding_kind_spec finding_kinds[];
 
+/* The cause of a `config` finding about NCCL's use of sockets between hosts. */
+#define CAUSE_SOCKETS "sockets"
 /* The cause of an `unjudged` finding that a baseline can settle. */
 #define CAUSE_NO_PEERS "no_peers"
+/* That of the note about single calls between hosts that failed. */
+#define CAUSE_FAILED_CALLS "unreachable"
+/* That of one about timings that vary too much. */
+#define CAUSE_NOISE "noise"
 /* That of a `config` finding about a setting that cures a hang. It names hosts if others
  * need none. */
 #define CAUSE_TRANSPORT "transport"
+/* That of one about hosts on which NCCL used a lesser network than on their like. */
+#define CAUSE_ODD_TRANSPORT "odd_transport"
+/* Those of `hardware` findings that leave GPUs without their own NICs. */
+#define CAUSE_RDMA_PORT "rdma_port"
+#define CAUSE_RDMA_RAIL "rdma_rail"
+/* Those of `config` findings that are known to slow their hosts. */
+#define CAUSE_CPU_BINDING "cpu_binding"
+#define CAUSE_IB_HCA "ib_hca"
+#define CAUSE_MTU "mtu"
+#define CAUSE_PEER_MEMORY "peer_memory"
+#define CAUSE_ROUTE "route"
+#define CAUSE_SUBNET "subnet"
 
 enum severity {
     SEVERITY_NOTE, /* leaves the verdict alone */
@@ -85,8 +108,9 @@ struct finding {
     size_t part_count;
     struct endpoint *endpoints;
     size_t endpoint_count;
-    struct ranks waiting;    /* their victims */
-    struct strings affected; /* the hosts behind a faulty part of the fabric */
+    struct ranks waiting; /* their victims */
+    struct strings
+        affected; /* the hosts behind a faulty part, or that a setting was seen to slow */
 
     char *evidence, *advice;
     cJSON *details; /* an object of further fields for people, or NULL */

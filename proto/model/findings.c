@@ -46,13 +46,13 @@ static void add_part(struct finding *finding, enum part_kind kind, const char *n
     *ARRAY_PUSH(finding->parts, finding->part_count) = (struct part_name){kind, xstrdup(name)};
 }
 
-static bool has_part(const struct finding *finding, const struct part *part)
+static void add_part_once(struct finding *finding, const struct part *part)
 {
     for (size_t i = finding->part_count; i > 0; i--)
         if (finding->parts[i - 1].kind == part->kind &&
             streq(finding->parts[i - 1].name, part->name))
-            return true;
-    return false;
+            return;
+    add_part(finding, part->kind, part->name);
 }
 
 /* The host stands for its GPUs once all of them are accused. */
@@ -74,23 +74,45 @@ static void replace_gpus(struct finding *finding, const struct cluster *cluster,
     add_part(finding, PART_HOST, host->name);
 }
 
+/* NCCL takes another port than the nearest if that one is down, or not selected. False if nothing
+ * is known of the rank's ports. */
+static bool add_nics(struct finding *finding, const struct cluster *cluster,
+                     const struct cluster_rank *own)
+{
+    const char *used = cluster->on_gpus ? own->endpoint.interface : NULL;
+    if (!used || !*used || strchr(used, '/')) { /* "IB/2" is a device that NCCL never named */
+        if (own->nic != NO_PART)
+            add_part_once(finding, &cluster->parts[own->nic]);
+        return own->nic != NO_PART;
+    }
+    for (const char *port = used; *port; port += strspn(port, ",")) {
+        char *device = xstrndup(port, strcspn(port, ":,"));
+        char *name = xasprintf("%s/%s", own->endpoint.host, device);
+        add_part_once(finding, &(struct part){PART_NIC, name});
+        free(name);
+        free(device);
+        port += strcspn(port, ",");
+    }
+    return true;
+}
+
 static void accuse_rank(struct finding *finding, const struct cluster *cluster, int rank,
                         enum part_kind kind)
 {
     assert(cluster && rank >= 0 && (size_t)rank < cluster->size);
-    assert(kind == PART_HOST || kind == PART_GPU || kind == PART_RAIL);
+    assert(kind == PART_HOST || kind == PART_GPU || kind == PART_NIC || kind == PART_RAIL);
     if (ranks_contain(&finding->ranks, rank))
         return;
-    const struct part *host = cluster_host_of(cluster, rank),
-                      *rail = cluster_rail_of(cluster, rank);
+    const struct cluster_rank *own = &cluster->ranks[rank];
+    const struct part *host = cluster_host_of(cluster, rank);
     ranks_add(&finding->ranks, rank);
     add_host(&finding->hosts, host->name);
     if (kind == PART_HOST && ranks_contain_all(&finding->ranks, &host->ranks))
         replace_gpus(finding, cluster, host);
-    else if (kind != PART_RAIL)
-        add_part(finding, PART_GPU, cluster->parts[cluster->ranks[rank].gpu].name);
-    else if (!has_part(finding, rail))
-        add_part(finding, PART_RAIL, rail->name);
+    else if (kind == PART_RAIL)
+        add_part_once(finding, cluster_rail_of(cluster, rank));
+    else if (kind != PART_NIC || !add_nics(finding, cluster, own))
+        add_part(finding, PART_GPU, cluster->parts[own->gpu].name);
 }
 
 static void add_accused(struct finding *finding, const struct cluster *cluster,
@@ -101,6 +123,10 @@ static void add_accused(struct finding *finding, const struct cluster *cluster,
     for (size_t i = 0; draft->hosts && i < draft->hosts->count; i++)
         if (add_host(&finding->hosts, draft->hosts->at[i]))
             add_part(finding, PART_HOST, draft->hosts->at[i]);
+    for (size_t i = 0; draft->parts && i < draft->parts->count; i++)
+        add_part_once(finding, &cluster->parts[draft->parts->at[i]]);
+    for (size_t i = 0; draft->affected && i < draft->affected->count; i++)
+        add_host(&finding->affected, cluster_host_of(cluster, draft->affected->at[i])->name);
     if (draft->waiting)
         ranks_add_all(&finding->waiting, draft->waiting);
     ranks_remove_all(&finding->waiting, &finding->ranks);

@@ -11,8 +11,11 @@ struct finding_draft {
     const struct ranks *ranks; /* the accused */
     const struct ranks *waiting;
     const struct strings *hosts; /* in place of `ranks`, for hosts that got none */
-    /* What the accused stand for. PART_HOST means their GPUs on a host that has others too. */
+    /* What the accused stand for. PART_HOST means their GPUs on a host that has others too, and
+     * PART_NIC their GPUs where no NIC is known. */
     enum part_kind part;
+    /* For a fault of the fabric: the parts, by index, and the ranks behind them. */
+    const struct ranks *parts, *affected;
     const char *step, *cause;
     bool confirmed;
     const char *advice;

@@ -89,6 +89,15 @@ static void avoid_path_ends(const struct findings *findings, struct map *avoid)
     map_clear(&counts, free);
 }
 
+/* Other hosts would be on the same rails. */
+static bool blames_only_rails(const struct finding *finding)
+{
+    for (size_t i = 0; i < finding->part_count; i++)
+        if (finding->parts[i].kind != PART_RAIL)
+            return false;
+    return finding->part_count > 0;
+}
+
 static void decide_host_lists(struct result *result)
 {
     struct map exclude = {0}, avoid = {0};
@@ -96,9 +105,11 @@ static void decide_host_lists(struct result *result)
         const struct finding *finding = &result->findings.at[i];
         if (excludes(finding))
             add_all(&exclude, &finding->hosts);
-        if (is_failure_of(finding, SCOPE_HOST) || streq(finding->cause, CAUSE_TRANSPORT))
+        if (is_failure_of(finding, SCOPE_HOST) || streq(finding->cause, CAUSE_TRANSPORT) ||
+            (is_failure_of(finding, SCOPE_JOB) && streq(finding->cause, CAUSE_ODD_TRANSPORT)))
             add_all(&avoid, &finding->hosts);
-        if (is_failure_of(finding, SCOPE_FABRIC))
+        if ((is_failure_of(finding, SCOPE_FABRIC) && !blames_only_rails(finding)) ||
+            finding->kind == FINDING_CONFIG)
             add_all(&avoid, &finding->affected);
     }
     avoid_unavailable(result, &avoid);

@@ -6,10 +6,10 @@
 #include "proto/util/variables.h"
 
 /* clang-format off */
-static const char *const interface_selectors[] = {
+static const char *const network_selectors[] = {
     "NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_OOB_NET_IFNAME", "NCCL_IB_HCA",
     "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM",
-    "NCCL_IB_PKEY",
+    "NCCL_IB_PKEY", "NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_TOPO_FILE",
     NULL,
 };
 /* clang-format on */
@@ -28,5 +28,7 @@ int env_check(const char *name, const char *value, struct error *err)
 
 bool env_survives_cleaning(const char *name)
 {
-    return name_index(interface_selectors, name) >= 0;
+    /* The prefixes are those of Google's network plug-ins. */
+    return !starts_with(name, "NCCL_") || name_index(network_selectors, name) >= 0 ||
+           starts_with(name, "NCCL_FASTRAK_") || starts_with(name, "NCCL_GPUDIRECTTCPX_");
 }

@@ -14,7 +14,9 @@ enum {
 };
 
 static const char *const plan_fields[] = {"name", "description", "timeout", "steps", NULL};
-static const char *const step_fields[] = {"name", "probe", "env", "clean_env", "timeout", NULL};
+static const char *const step_fields[] = {
+    "name", "probe", "env", "clean_env", "prefix_files", "timeout", NULL,
+};
 
 static const struct param_spec text_field = {.kind = PARAM_TEXT};
 static const struct param_spec flag_field = {.kind = PARAM_FLAG};
@@ -42,6 +44,15 @@ static int read_text(struct reader *reader, const cJSON *object, const char *key
     cJSON *value;
     int status = read_field(reader, object, key, &text_field, &value);
     *text = xstrdup(value ? value->valuestring : fallback);
+    cJSON_Delete(value);
+    return status;
+}
+
+static int read_flag(struct reader *reader, const cJSON *object, const char *key, bool *flag)
+{
+    cJSON *value;
+    int status = read_field(reader, object, key, &flag_field, &value);
+    *flag = cJSON_IsTrue(value);
     cJSON_Delete(value);
     return status;
 }
@@ -97,12 +108,6 @@ static int read_step_name(struct reader *reader, const cJSON *source, const stru
 
 static int read_env(struct reader *reader, const cJSON *source, struct step *step)
 {
-    cJSON *value;
-    if (read_field(reader, source, "clean_env", &flag_field, &value) < 0)
-        return -1;
-    step->clean_env = cJSON_IsTrue(value);
-    cJSON_Delete(value);
-
     const cJSON *env = reader->at = json_get(source, "env"), *variable;
     if (env && !cJSON_IsObject(env))
         return error_set(reader->err, "env must be an object such as {\"NCCL_ALGO\": \"Ring\"}");
@@ -110,8 +115,9 @@ static int read_env(struct reader *reader, const cJSON *source, struct step *ste
     cJSON_ArrayForEach(variable, env) {
         reader->at = variable;
         /* NCCL would read "true" as an invalid number, and silently keep its default. */
-        value = cJSON_IsBool(variable) ? cJSON_CreateString(cJSON_IsTrue(variable) ? "1" : "0")
-                                       : param_resolve(&text_field, variable, reader->err);
+        cJSON *value = cJSON_IsBool(variable)
+                           ? cJSON_CreateString(cJSON_IsTrue(variable) ? "1" : "0")
+                           : param_resolve(&text_field, variable, reader->err);
         if (!value)
             return error_wrap(reader->err, "env: %s", variable->string);
         json_set(step->env, variable->string, value);
@@ -129,6 +135,8 @@ static int read_step(struct reader *reader, const cJSON *source, struct plan *pl
         return error_set(reader->err, "must be an object such as {\"probe\": \"mapping\"}");
     if (read_probe(reader, source, step) < 0 || read_step_name(reader, source, plan, step) < 0 ||
         read_timeout(reader, source, plan->timeout, &step->timeout) < 0 ||
+        read_flag(reader, source, "clean_env", &step->clean_env) < 0 ||
+        read_flag(reader, source, "prefix_files", &step->prefix_files) < 0 ||
         read_env(reader, source, step) < 0)
         return -1;
     step->params = params_resolve(step->probe, source, step_fields, &reader->at, reader->err);
@@ -220,6 +228,8 @@ cJSON *plan_to_json(const struct plan *plan)
         add_timeout(entry, step->timeout);
         json_add(entry, "env", json_copy(step->env));
         json_add_flag(entry, "clean_env", step->clean_env);
+        if (step->prefix_files)
+            json_add_flag(entry, "prefix_files", true);
         cJSON_ArrayForEach(param, step->params)
             json_add(entry, param->string, json_copy(param));
     }

@@ -15,10 +15,11 @@ enum {
 struct step {
     char *name;
     const struct probe_spec *probe;
-    cJSON *params;   /* checked, in base units, with defaults filled in */
-    cJSON *env;      /* an object of strings, all on the allow-list */
-    bool clean_env;  /* drop the worker's own NCCL tuning first */
-    int64_t timeout; /* the step's own, else the plan's; 0 for PLAN_AUTO_TIMEOUT */
+    cJSON *params;     /* checked, in base units, with defaults filled in */
+    cJSON *env;        /* an object of strings, all on the allow-list */
+    bool clean_env;    /* drop the worker's own NCCL tuning first */
+    bool prefix_files; /* its CSV files bear its name, and leave the plain names to another step */
+    int64_t timeout;   /* the step's own, else the plan's; 0 for PLAN_AUTO_TIMEOUT */
 };
 
 struct plan {

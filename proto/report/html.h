@@ -3,6 +3,7 @@
 
 #include "proto/model/result.h"
 #include "proto/report/grid.h"
+#include "proto/report/switch_layout.h"
 
 /* Safe between tags and in a quoted attribute. */
 void html_text(struct buf *out, const char *text);
@@ -11,9 +12,15 @@ void html_take(struct buf *out, struct buf *text);
 /* The style sheet's class for a verdict, severity or state; "" for any other word. */
 const char *html_class_of(const char *word);
 void html_grid(struct buf *out, const struct grid *grid);
+/* The N of the style sheet's classes hN and onN, from 0 for a speed that is as it should be. */
+size_t html_shade(double speed, double median);
+void html_shade_legend(struct buf *out);
 
 /* Each appends a figure for the step, or nothing if it has no such measurements. */
 void html_size_charts(struct buf *out, const struct step_result *step);
-void html_heat_map(struct buf *out, const struct step_result *step);
+void html_heat_map(struct buf *out, const struct step_result *step,
+                   const struct switch_layout *layout);
+void html_tiers(struct buf *out, const struct step_result *step,
+                const struct switch_layout *layout);
 /* `spans` is an array of the rows of the table "trace", or NULL. */
 void html_timeline(struct buf *out, const cJSON *spans);

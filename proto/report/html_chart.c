@@ -21,6 +21,7 @@ enum {
 
 struct chart_line {
     const char *column, *label; /* NULL ends a list */
+    bool predicted;             /* it is one level, drawn dashed from edge to edge */
 };
 
 struct chart {
@@ -48,7 +49,10 @@ static void label_time(struct buf *out, double power)
 
 static const struct chart charts[] = {
     {"Bus bandwidth", "GB/s", false, label_number,
-     (const struct chart_line[]){{"busbw", "out of place"}, {"in_place_busbw", "in place"}, {0}}},
+     (const struct chart_line[]){{"busbw", "out of place"},
+                                 {"in_place_busbw", "in place"},
+                                 {"predicted_busbw", "predicted ring", true},
+                                 {0}}},
     {"Latency", "us", true, label_time,
      (const struct chart_line[]){
          {"time", "pipelined"}, {"p50", "single call, median"}, {"p99", "p99"}, {0}}},
@@ -170,6 +174,17 @@ static bool draw_line(struct buf *out, const struct chart *chart, const struct c
     return drawn;
 }
 
+static bool draw_level(struct buf *out, const struct chart *chart, const struct chart_line *line,
+                       const cJSON *figure, const struct axis *y)
+{
+    double up = place(y, height_of(chart, figure, line->column), BOTTOM, TOP);
+    if (isnan(up))
+        return false;
+    buf_printf(out, "<g class=c%td><path class=line stroke-dasharray='6 4' d='M%d %.1fH%d'/></g>\n",
+               line - chart->lines, LEFT, up, RIGHT);
+    return true;
+}
+
 static void draw_chart(struct buf *out, const struct chart *chart, const char *name,
                        const struct sweep_points *points)
 {
@@ -185,7 +200,8 @@ static void draw_chart(struct buf *out, const struct chart *chart, const char *n
     draw_axes(out, chart, &x, &y);
     struct buf legend = {0};
     for (const struct chart_line *line = chart->lines; line->column; line++)
-        if (draw_line(out, chart, line, points, &x, &y))
+        if (line->predicted ? draw_level(out, chart, line, points->at[0], &y)
+                            : draw_line(out, chart, line, points, &x, &y))
             buf_printf(&legend, "<span><i class=c%td></i>%s</span>", line - chart->lines,
                        line->label);
     buf_printf(out, "</svg><p class=legend>%s</p></figure>\n", buf_text(&legend));

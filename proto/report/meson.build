@@ -6,10 +6,13 @@ proto_sources += files(
   'html.c',
   'html_chart.c',
   'html_heatmap.c',
+  'html_shades.c',
+  'html_tiers.c',
   'html_timeline.c',
   'metrics.c',
   'omissions.c',
   'overview.c',
   'page.c',
   'rehearsal.c',
+  'switch_layout.c',
 )

@@ -129,6 +129,14 @@ static void add_findings(struct map *families, const struct result *status)
         for (size_t j = 0; j < finding->hosts.count; j++)
             *gauge(families, "host_findings", "The findings that accuse a host.",
                    LABELS({"host", finding->hosts.at[j]}, kind, severity)) += 1;
+        for (size_t j = 0; j < finding->part_count; j++) {
+            const struct part_name *part = &finding->parts[j];
+            if (part->kind != PART_HOST)
+                *gauge(families, "part_findings",
+                       "The findings that accuse a GPU, NIC, rail, switch or NVLink domain.",
+                       LABELS({"part_kind", part_kind_names[part->kind]}, {"part", part->name},
+                              kind, severity)) += 1;
+        }
     }
 
     for (size_t i = 0; i < status->exclude.count; i++)

@@ -186,8 +186,11 @@ static void sort_steps(struct buf *pictured, struct buf *plain, const struct res
 {
     RESULT_FOREACH_STEP(step, result) {
         struct buf body = {0};
+        struct switch_layout switches = switch_layout_of(step, &result->findings);
         html_size_charts(&body, step);
-        html_heat_map(&body, step);
+        html_tiers(&body, step, &switches);
+        html_heat_map(&body, step, &switches);
+        switch_layout_free(&switches);
         bool has_picture = body.length > 0;
         append_tables(&body, step, !has_picture);
         append_section(has_picture ? pictured : plain, known_or(step->name, "?"), &body);

@@ -15,7 +15,7 @@ static int ascending(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static void sort(struct samples *samples)
+void samples_sort(struct samples *samples)
 {
     for (size_t i = 1; i < samples->count; i++) {
         if (samples->at[i - 1] > samples->at[i]) {
@@ -29,7 +29,7 @@ double samples_quantile(struct samples *samples, double fraction)
 {
     if (samples->count == 0)
         return NAN;
-    sort(samples);
+    samples_sort(samples);
     double position = fraction * (double)(samples->count - 1);
     double below = samples->at[(size_t)floor(position)],
            above = samples->at[(size_t)ceil(position)];

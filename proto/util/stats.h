@@ -11,6 +11,7 @@ struct samples {
 
 /* NaN stands for a missing value, and is left out. */
 void samples_add(struct samples *samples, double value);
+void samples_sort(struct samples *samples);
 /* Interpolates linearly between neighbours: 0 is the minimum, 1 the maximum. */
 double samples_quantile(struct samples *samples, double fraction);
 double samples_median(struct samples *samples);

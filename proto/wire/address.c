@@ -156,11 +156,23 @@ static bool connected_to_itself(int fd, const struct addrinfo *target)
     return near.port == far.port && streq(near.host, far.host);
 }
 
+/* A switch that loses large packets must not keep a worker from reporting just that. The size fits
+ * IPv6's least MTU, and holds for both directions. */
+static void keep_packets_small(int fd, const struct addrinfo *target)
+{
+    const int segment_size = 1220;
+    struct address far;
+    address_from_socket(target->ai_addr, &far);
+    if (!starts_with(far.host, "127.") && !streq(far.host, "::1"))
+        setsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &segment_size, sizeof segment_size);
+}
+
 static int connect_one(const struct addrinfo *target, int64_t deadline)
 {
     int fd = open_socket(target->ai_family);
     if (fd < 0)
         return -1;
+    keep_packets_small(fd, target);
     if (connect(fd, target->ai_addr, target->ai_addrlen) < 0 && errno != EINPROGRESS)
         return give_up(fd, errno);
 

@@ -19,9 +19,10 @@ from harness.faults import accused
 def check(cluster, label):
     result = cluster.run("check").json
     coverage = step(result, "pairs")["figures"][0]
+    noise = f"{coverage['noise']:.0%}" if "noise" in coverage else "unknown"
     print(
         f"{label}: {result['verdict']}, {coverage['busbw']:.3f} GB/s, "
-        f"noise {coverage['noise']:.0%}, {coverage['rounds']} rounds, "
+        f"noise {noise}, {coverage['rounds']} rounds, "
         f"load {os.getloadavg()[0]:.1f}",
         flush=True,
     )
@@ -50,7 +51,7 @@ def main():
 
         healthy = [check(cluster, f"healthy {number + 1}") for number in range(options.runs)]
         speeds = [coverage["busbw"] for _, coverage in healthy]
-        noise = statistics.median(coverage["noise"] for _, coverage in healthy)
+        noise = statistics.median(each["noise"] for _, each in healthy if "noise" in each)
 
         # Of two ranks in an all-reduce, each sends at the bus bandwidth.
         rate = f"{statistics.median(speeds[-5:]) * 8000 / 5:.0f}mbit"

@@ -2,7 +2,9 @@ executable('store_load', 'store_load.c', dependencies: proto)
 if have_cuda
   executable('kernel_timing', 'kernel_timing.c', dependencies: [test_rank, worker])
 endif # have_cuda: the kernels' benchmark
+executable('fabric', 'fabric.c', dependencies: sim)
 executable('localisation', 'localisation.c', dependencies: sim)
+executable('replay', 'replay.c', dependencies: sim)
 if have_cuda # for the layer's benchmark
   executable('enqueue', 'enqueue.c', dependencies: [worker, daemon])
 endif # have_cuda: the layer's benchmark

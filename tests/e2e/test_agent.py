@@ -98,7 +98,7 @@ def test_what_a_rank_prints_is_stored_and_its_first_warning_is_evidence(cluster,
     printed = "h:1:1 [0] a.cc:1 NCCL WARN the cause\nh:1:1 [0] a.cc:2 NCCL WARN the fallout\n"
     Path(f"/proc/{state['pid']}/fd/2").write_text(printed)
 
-    row = session.hear("row", lambda row: "fallout" in row["data"]["text"])
+    row = session.hear("row", lambda row: "fallout" in row["data"].get("text", ""))
     assert (row["table"], row["rank"], row["data"]["text"]) == ("log", 10, printed)
     (state,) = session.hear("beat")["ranks"]
     assert (state["warning"], state["warnings"]) == ("the cause", ["the cause", "the fallout"])
@@ -257,7 +257,8 @@ def test_the_environment_follows_the_task(cluster, daemon):
     settings = cluster.folder / "nccl.conf"
     settings.write_text("NCCL_BUFFSIZE=1\nNCCL_IB_HCA=mlx5\n")
     own = {"NCCL_ALGO": "Tree", "NCCL_PROTO": "LL", "NCCL_SOCKET_IFNAME": "lo"}
-    own |= {"NCCL_CONF_FILE": str(settings)}
+    network = {"NCCL_NET": "IB", "NCCL_NET_PLUGIN": "ofi", "NCCL_TOPO_FILE": "topology.xml"}
+    own |= network | {"NCCL_CONF_FILE": str(settings)}
     cluster.start_worker("node1", env=own | {"NCCL_COMM_ID": "127.0.0.1:1", "OTHER": "kept"})
     session = daemon.welcome()
 
@@ -270,7 +271,7 @@ def test_the_environment_follows_the_task(cluster, daemon):
 
     assert nccl_variables(1).items() >= (own | {"NCCL_ALGO": "Ring"}).items()
     assert "NCCL_COMM_ID" not in nccl_variables(2)
-    assert nccl_variables(3, clean_env=True) == {
+    assert nccl_variables(3, clean_env=True) == network | {
         "NCCL_ALGO": "Ring",
         "NCCL_SOCKET_IFNAME": "lo",
         "NCCL_IB_HCA": "mlx5",

@@ -63,6 +63,7 @@ LAYERS = {
 SUBFOLDERS = {
     "proto/plan/hostfile",
     "proto/plan/probes",
+    "proto/plan/topology",
     "daemon/rules/preflight",
     "worker/backend/cpu",
     "worker/backend/cuda",

@@ -8,7 +8,8 @@ ALWAYS = {"result.json", "rows.jsonl", "manifest.txt", "summary.md", "report.htm
 
 
 def names(folder):
-    return {path.name for path in folder.glob("[!.]*")}
+    """But for counters.csv, which any program on the machine can cause by a TCP retransmit."""
+    return {path.name for path in folder.glob("[!.]*")} - {"counters.csv"}
 
 
 def table(path):
@@ -35,6 +36,17 @@ def test_a_folder_has_the_whole_run_and_needs_no_daemon(cluster):
     )
     assert cluster.pgctl("report", out).stdout == (out / "report.html").read_text()
     assert cluster.pgctl("status", out, "--check").status == 0
+
+
+def test_the_brief_collectives_of_check_leave_the_plain_names_to_all_reduce(cluster):
+    out = cluster.folder / "out"
+    outcome = cluster.run_local("check", "--out", out, "--set", "alltoall.split=DIV 2", ranks=3)
+    assert outcome.status == 0, outcome
+    assert {row["op"] for row in table(out / "collective.csv")} == {"all_reduce"}
+    for op in ("all_gather", "reduce_scatter", "alltoall", "sendrecv"):
+        lines = table(out / f"{op}.collective_summary.csv")
+        assert {(line["op"], line["wrong"]) for line in lines} == {(op, "0")}
+    assert [row["ranks"] for row in table(out / "alltoall.collective_groups.csv")] == ["0-1", "2"]
 
 
 def test_a_launched_run_is_saved_without_being_asked(cluster):

@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 from harness import findings, step
 from harness.faults import beyond_noise
+from harness.preflight import AS_CUDA, THEN_MAPPING, add_interface, only_finding, start
 from harness.process import BUILD
 from harness.standins import after, build_nccl, build_nvml, rdma_script
-
-AS_CUDA = {"probe": "preflight", "as_cuda": True}
-THEN_MAPPING = [AS_CUDA, {"probe": "mapping"}]
 
 
 @pytest.fixture(scope="module")
@@ -28,30 +26,6 @@ def libraries(tmp_path_factory):
 def stand_in(cluster, libraries):
     cluster.env["LD_LIBRARY_PATH"] = f"{libraries}:{os.environ.get('LD_LIBRARY_PATH', libraries)}"
     cluster.env.pop("CUDA_VISIBLE_DEVICES", None)
-
-
-def start(cluster, hosts, ranks=1, every=None, **special):
-    """`every` and `special` (by host) hold start_worker's options."""
-    cluster.start_daemon()
-    for number in range(1, hosts + 1):
-        options = (every or {}) | special.get(f"node{number}", {})
-        options["env"] = {"STANDIN_HOST": number} | options.get("env", {})
-        cluster.start_worker(f"node{number}", *options.pop("flags", ()), ranks=ranks, **options)
-    cluster.wait_for_workers(hosts)
-
-
-def only_finding(result, kind, severity, hosts):
-    found = findings(result)
-    assert [(f["kind"], f["severity"], f["hosts"]) for f in found] == [(kind, severity, hosts)]
-    return found[0]
-
-
-def add_interface(host, name, address=None):
-    host.run("ip", "link", "add", name, "type", "veth", "peer", "name", f"peer-{name}")
-    if address:
-        host.run("ip", "address", "add", address, "dev", name)
-    host.run("ip", "link", "set", f"peer-{name}", "addrgenmode", "none", "up")
-    host.run("ip", "link", "set", name, "up")
 
 
 def test_what_may_rightly_differ_is_no_finding(net_cluster, libraries, tmp_path):
@@ -126,6 +100,25 @@ def test_the_default_interface_has_only_a_link_local_address(net_cluster, addres
     assert "peers cannot reach it" in found["evidence"]
     assert "NCCL_SOCKET_IFNAME=eth0 works on all hosts" in found["advice"]
     assert result["exclude"] == ""
+
+
+def test_an_older_nccl_picks_an_interface_without_a_carrier(net_cluster, libraries):
+    for number, host in enumerate(net_cluster.use_network(2), 1):
+        add_interface(host, "ib0", f"10.88.0.{number}/24")
+        host.run("ip", "link", "set", "peer-ib0", "down")
+    start(net_cluster, 2)
+    plan = [AS_CUDA | {"connect_timeout": "500ms"}]
+    assert net_cluster.run(plan).json["findings"] == []
+
+    old = ["--nccl", libraries / "old" / "libnccl.so.2", "--pool", "old"]
+    for host in net_cluster.network.hosts:
+        own_gpus = {"STANDIN_HOST": host.name[-1]}
+        net_cluster.start_worker(f"old-{host.name}", *old, host=host, env=own_gpus)
+    net_cluster.wait_for_workers(2, "--pool", "old")
+    result = net_cluster.run(plan, "--pool", "old").json
+    found = only_finding(result, "config", "fail", ["old-node1", "old-node2"])
+    assert "ib0, with the address 10.88.0.1 and no carrier" in found["evidence"]
+    assert "NCCL_SOCKET_IFNAME=eth0" in found["advice"]
 
 
 def test_every_host_picks_an_interface_with_the_same_address(net_cluster):
@@ -228,6 +221,16 @@ def test_a_named_library_that_is_missing(cluster):
     assert "/nowhere/libnccl.so.2" in found["evidence"]
 
 
+def test_the_settings_of_libfabric_and_its_plug_in_are_compared(cluster):
+    odd = {"FI_PROVIDER": "tcp", "OFI_NCCL_PROTOCOL": "SENDRECV", "FI_TCP_IFACE": "eth1"}
+    start(cluster, 3, every={"env": {"FI_PROVIDER": "efa"}}, node2={"env": odd})
+    found = findings(cluster.run("preflight").json)
+    assert sorted((f["evidence"].split()[0], f["severity"], *f["hosts"]) for f in found) == [
+        ("FI_PROVIDER", "fail", "node2"),
+        ("OFI_NCCL_PROTOCOL", "warn", "node2"),
+    ]
+
+
 def test_a_setting_from_a_file_differs_and_secrets_stay_home(cluster):
     settings = cluster.folder / "nccl.conf"
     settings.write_text("NCCL_PROTO=Simple\n")
@@ -299,6 +302,19 @@ def test_a_limit_on_open_files_is_held_against_the_socket_settings(cluster):
     assert "hard limit on open files is 1024" in found["evidence"]
 
 
+def test_ranks_that_are_bound_to_fewer_cpus_than_they_are(cluster):
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        pytest.skip("needs two CPUs")
+    one_cpu = ["taskset", "-c", str(cpus[0])]
+    start(cluster, 2, ranks=4, node2={"prefix": one_cpu})
+    cluster.start_worker("node3", prefix=one_cpu, env={"STANDIN_HOST": 3})
+    cluster.wait_for_workers(3)
+    found = only_finding(cluster.run("preflight").json, "config", "warn", ["node2"])
+    assert (found["scope"], found["cause"]) == ("job", "cpu_binding")
+    assert f"4 ranks are bound to 1 CPU core ({cpus[0]})" in found["evidence"]
+
+
 def test_a_worker_with_too_few_files_is_not_taken_for_a_broken_host(cluster):
     start(cluster, 4, node3={"prefix": ["prlimit", "--nofile=15:15"]})
     result = cluster.run("check", "--set", "collective.max_bytes=4K").json
@@ -306,24 +322,6 @@ def test_a_worker_with_too_few_files_is_not_taken_for_a_broken_host(cluster):
     assert {(f["scope"], f["cause"], *f["hosts"]) for f in found} == {("job", "limit", "node3")}
     assert result["exclude"] == ""
     assert not [f for f in result["findings"] if "cable" in f["advice"]]
-
-
-@pytest.mark.parametrize(
-    ("port", "evidence"),
-    [
-        (("DOWN", 10), "1 x 400 Gb/s (mlx5_1:1 is DOWN"),
-        (("ACTIVE", 200), "1 x 400 Gb/s, 1 x 200 Gb/s"),
-    ],
-)
-def test_an_rdma_port_is_down_or_slow(net_cluster, port, evidence):
-    def ports(second):
-        return {"prefix": after(rdma_script(("ACTIVE", 400), second, ("DOWN", 10)))}
-
-    start(net_cluster, 3, every=ports(("ACTIVE", 400)), node2=ports(port))
-    (found,) = findings(net_cluster.run("preflight").json, "hardware")
-    assert (found["hosts"], found["severity"]) == (["node2"], "warn")
-    assert evidence in found["evidence"]
-    assert "against 2 x 400 Gb/s" in found["evidence"]
 
 
 def test_each_sick_gpu_and_odd_host_is_named_in_one_run(cluster):
@@ -350,6 +348,13 @@ def test_each_sick_gpu_and_odd_host_is_named_in_one_run(cluster):
         assert kind == "config" or [rank % 2 for rank in found["ranks"]] == [1]
     assert result["exclude"] == "node[1-2]"
     assert len({found["cause"] for found in result["findings"]}) == len(faults)
+
+
+def test_an_nvlink_that_is_asleep_is_up(cluster):
+    states = {"node1": 1, "node2": 2, "node3": 0}
+    start(cluster, 3, ranks=2, **{h: {"env": {"STANDIN_LINK_STATE": s}} for h, s in states.items()})
+    found = only_finding(cluster.run([AS_CUDA]).json, "hardware", "warn", ["node3"])
+    assert "35 NVLinks up, where others of its model have 36" in found["evidence"]
 
 
 def test_hosts_that_are_all_sick_in_different_ways_are_all_excluded(cluster):

@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 from harness import BUILD
-from harness.made_up import made_up_result, made_up_step, save, sweep
+from harness.made_up import made_up_fabric, made_up_result, made_up_step, save, sweep
 
 HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J\x9b|`x`\n=cmd()'
 HOSTS = [f"gpu{number:03}" for number in range(1, 513)]
@@ -64,6 +64,54 @@ def on_a_terminal(cluster, *arguments, env=None):
     command = f"stty cols 80 rows 24; {BUILD / 'pgctl'} {' '.join(arguments)}"
     variables = {"TERM": "xterm", "NO_COLOR": None, "SHELL": "/bin/sh"} | (env or {})
     return cluster.call("script", "-qec", command, "/dev/null", env=variables).stdout
+
+
+def test_the_chart_draws_the_prediction_above_a_slow_sweep(cluster):
+    figures = [figure | {"predicted_busbw": 351} for figure in sweep(speed=0.1)]
+    save(cluster.folder / "slow", made_up_result(HOSTS[:2], figures))
+    save(cluster.folder / "plain", made_up_result(HOSTS[:2]))
+    page = cluster.pgctl("report", "slow").stdout
+    level = re.search(r"stroke-dasharray='6 4' d='M\d+ ([\d.]+)H", page)
+    dots = re.findall(r"cy=([\d.]+) r=2.5><title>[^<]*GB/s", page)
+    assert 0 < float(level[1]) < min(map(float, dots)) and "predicted ring" in page
+    assert "predicted ring" not in cluster.pgctl("report", "plain").stdout
+
+
+def page_of(cluster, name, result):
+    save(cluster.folder / name, result)
+    outcome = cluster.pgctl("report", name)
+    assert outcome.status == 0, outcome
+    return outcome.stdout
+
+
+def test_the_page_groups_hosts_by_leaf_and_draws_the_tiers(cluster):
+    page = page_of(cluster, "small", made_up_fabric(4, 3, 2))
+    rows = re.findall(r"text-anchor=end>gpu(\d+)<", page)
+    assert [int(row) for row in rows] == [0, 4, 8, 1, 5, 9, 2, 6, 10, 3, 7, 11]
+    assert page.count("<path class=border") == 3
+    assert re.findall(r"class='leaf accused'[^>]*>(\w+)", page) == ["leaf1"]
+    assert re.findall(r"class='switch accused'[^>]*><title>(\w+)", page) == ["leaf1"]
+    assert "leaf to leaf: 44 GB/s, 98%" in page and "through tier 2: 22 GB/s, 49%" in page
+
+    plain = page_of(cluster, "plain", made_up_result(HOSTS[:12]))
+    assert "class=tiers" not in plain and "class=border" not in plain
+
+
+def test_one_slow_leaf_of_512_stays_visible(cluster):
+    page = page_of(cluster, "large", made_up_fabric(512, 4, 32, slow_leaf=301))
+    assert re.findall(r"class='h4'[^>]*><title>(\w+)", page) == ["leaf301"]
+    assert re.findall(r"class='leaf accused'[^>]*>(\w+)", page) == ["leaf301"]
+    assert page.count("<path class=border") == 15 and len(page) < 1 << 20
+
+
+def test_switches_from_a_damaged_result_are_only_drawn(cluster):
+    result = made_up_fabric(4, 3, 2)
+    result["steps"][1]["figures"] += [
+        {"table": "switch_bandwidth", "switch": "a", "tier": 1, "parent": "a", "across": -1},
+        {"table": "switch_bandwidth", "switch": "b", "tier": 1 << 40, "hosts": "gpu["},
+    ]
+    page = Page(page_of(cluster, "damaged", poisoned(result)))
+    assert "Bus bandwidth by switch" in page.text and "img" not in page.tags
 
 
 def test_status_of_4096_ranks_fits_a_screen_worst_first(cluster):

@@ -107,9 +107,9 @@ def test_pgctl_shows_why_a_job_is_stuck_and_frees_it(cluster, connect):
     ranks, early = [connect(pid) for pid in (10, 11, 12)], connect(13)
     for rank in ranks:
         rank.tell(Op.WAIT, 1, missing)
+        rank.sync()
     early.tell(Op.BARRIER, "/start", 4)
-    for client in (*ranks, early):
-        client.sync()
+    early.sync()
 
     key, barrier = store_json(cluster, "waits")["waits"]
     assert (key["key"], key["waiting"]) == (missing, 3) and key["waited"] > 0

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from harness import findings, wait_until
-from harness.ledger import LedgerWorker, read_rows, submit, wait_for_result
+from harness.ledger import LedgerWorker, counts_for_its_step, read_rows, submit, wait_for_result
 from harness.records import LENGTH_MESSAGE, Handshake
 from harness.relay import HangUp, Relay
 from harness.wire import Connection, Control
@@ -79,7 +79,7 @@ def test_damage_closes_a_worker_s_connection_and_loses_no_row(cluster, relay, di
     assert "lost the daemon" in cluster.workers["node1"].stderr
     rows = [row for row in read_rows(cluster, result["run"]) if row["table"] != "log"]
     assert max(Counter((row["host"], row["seq"]) for row in rows).values()) == 1
-    assert sum(row["final"] for row in rows) == result["steps"][0]["rows"] > 0
+    assert sum(map(counts_for_its_step, rows)) == result["steps"][0]["rows"] > 0
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])

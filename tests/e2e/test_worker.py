@@ -190,7 +190,17 @@ def test_under_mpirun_inside_a_slurm_job(net_cluster, workers, ranks):
     net_cluster.start_daemon()
     outer = {"SLURM_PROCID": 0, "SLURM_STEP_NUM_TASKS": 1, "SLURM_LOCALID": 0}
     root = ["--allow-run-as-root"] if os.getuid() == 0 else []
-    mpirun = ["mpirun", *root, "--oversubscribe", "-H", "localhost", "-n", workers]
+    mpirun = [
+        "mpirun",
+        *root,
+        "--oversubscribe",
+        "--bind-to",
+        "none",
+        "-H",
+        "localhost",
+        "-n",
+        workers,
+    ]
     worker = [BUILD / "pgworker", "--once", "--backend", "cpu", "--ranks", ranks]
     launcher = net_cluster.spawn(*mpirun, *worker, env=outer)
     plan = [{"probe": "preflight"}, {"probe": "mapping"}]

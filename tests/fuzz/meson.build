@@ -6,6 +6,7 @@ fuzzers = {
   'hostlist': [proto, []],
   'mask': [proto, []],
   'records': [proto, []],
+  'topology': [proto, meson.current_source_dir() / 'topologies'],
   'plan': [proto, meson.project_source_root() / 'configs/plans'],
 }
 

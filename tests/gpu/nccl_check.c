@@ -112,6 +112,9 @@ static void check_all(struct test_rank *self)
     if (self->rank == 0)
         printf("via %s on %s\n", used.transport, used.interface);
     test_rank_require(self, self->cuda->comm_destroy(tester.comm, &self->err) == 0, "destroy");
+    self->cuda->forget_transport();
+    self->cuda->describe_transport(&used);
+    test_rank_require(self, !*used.transport && !*used.interface, "forget the transport");
 
     tester.comm = connect_all(self);
     check_errors_carry_the_warning(self, &tester);

@@ -1,6 +1,7 @@
 """The cuda backend on its own: NCCL's collectives, and our all-reduce kernels."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -48,6 +49,9 @@ class TestUnderMps:
         logs = [path.read_text() for path in tmp_path.glob("*.log")]
         assert len(logs) == 3
         assert all("Init COMPLETE" in log for log in logs)
+        # Only subsystem NET has this line, from which a plug-in's devices get their names.
+        named = r"NET/Socket : GPU Direct RDMA \w+ for HCA 0 'lo'"
+        assert all(re.search(named, log) for log in logs)
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")

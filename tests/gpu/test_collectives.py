@@ -3,6 +3,8 @@
 Starting the ranks costs seconds, so each plan holds many steps.
 """
 
+import csv
+
 import pytest
 from harness import findings, step
 from harness.benchmarks import COLLECTIVES, figures, read_table, rows
@@ -32,6 +34,26 @@ def test_every_collective(mps_cluster):
         assert [line["kernel"] for line in lines(result, op)] == ["nccl"] * 3
     for group in figures(result, "collective_groups"):
         assert (group["transport"], group["interface"]) == ("NET/Socket", "lo")
+
+
+def test_every_probe_says_what_nccl_used_and_shared_gpus_get_no_finding(mps_cluster):
+    out = mps_cluster.folder / "out"
+    steps = [
+        {"probe": "mapping"},
+        {"probe": "soak", "bytes": "4K", "iterations": 10},
+        BRIEF | {"op": "alltoall", "min_bytes": "4K", "max_bytes": "4K"},
+        {"probe": "pairs", "bytes": "64K", "duration": "10ms"},
+    ]
+    outcome = mps_cluster.run_local(steps, "--out", out)
+    assert outcome.status == 0, outcome
+    said = list(csv.DictReader((out / "transport.csv").read_text().splitlines()))
+    assert {(row["step"], row["rank"]) for row in said} == {
+        (entry["probe"], rank) for entry in steps for rank in "0123"
+    }
+    assert {(row["transport"], row["interface"], row["chosen_by"]) for row in said} == {
+        ("NET/Socket", "lo", "NCCL_IB_DISABLE")
+    }
+    assert not [f for f in outcome.json["findings"] if f.get("cause") == "sockets"]
 
 
 def test_types_reductions_graphs_and_registration(mps_cluster):

@@ -31,5 +31,20 @@ def test_nvml_and_cuda_describe_the_same_gpu(gpu_cluster):
     assert inventory["nccl"]["sha256"] == hashlib.sha256(library).hexdigest()
 
 
+def test_the_wiring_is_sane_or_unknown(gpu_cluster):
+    plan = [{"probe": "pairs"}, {"probe": "preflight"}]
+    result = gpu_cluster.run_local(plan, "--out", "out", ranks=2).json
+    assert (result["verdict"], findings(result)) == ("pass", [])
+    with (gpu_cluster.folder / "out" / "preflight_gpus.csv").open() as file:
+        gpu = next(csv.DictReader(file))
+    wiring = result["inventory"][0]["devices"][0]["wiring"]
+    assert wiring.keys() & {"pcie_rate", "nvlink_rate"}, "NVML did not find the GPU"
+    assert 1 < wiring.get("pcie_rate", 63) < 130
+    assert wiring.get("nvlink_rate", 0) <= 50 * int(gpu["nvlinks_up"])
+    assert wiring.get("slot", 0) <= wiring.get("slot_count", 0)
+    listed = Path("/sys/bus/pci/devices", gpu["pci"][4:], "config").exists()
+    assert listed or not wiring.keys() & {"slot", "nic"}
+
+
 def test_nor_is_the_mps_server(mps_cluster):
     assert_no_finding(mps_cluster)

@@ -7,6 +7,7 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.fabric import Fabric
 from harness.network import Network
 from harness.process import BUILD, Process, wait_until
 
@@ -87,6 +88,12 @@ class Cluster:
         """Returns `count` hosts. The daemon and pgctl then run on the network's head."""
         self.network = Network()
         return [self.network.add_host() for _ in range(count)]
+
+    def use_fabric(self, *shape, **options):
+        """The same with a Fabric, wired like this, which it returns."""
+        self.network = Fabric()
+        self.network.wire(*shape, **options)
+        return self.network
 
     def spawn(self, *command, host=None, env=None, kind=Process, **options):
         """A variable set to None is removed."""

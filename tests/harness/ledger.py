@@ -113,6 +113,11 @@ def wait_for_result(cluster, run):
     return result
 
 
+def counts_for_its_step(row):
+    """A step's `rows` are its probe's. The other tables come or not, whatever the probe."""
+    return row["final"] and row["table"] not in ("log", "counters", "transport")
+
+
 def read_rows(cluster, run, **fields):
     rows, after = [], 0
     with Control(cluster) as control:
@@ -144,7 +149,7 @@ def _check_real_run(cluster, waiting):
     assert all(entry.get("devices") for entry in result["inventory"])
     rows = read_rows(cluster, result["run"])
     assert len({(row["host"], row["seq"]) for row in rows}) == len(rows)
-    final = [row for row in rows if row["final"] and row["table"] != "log"]
+    final = [row for row in rows if counts_for_its_step(row)]
     assert Counter(row["step"] for row in final) == {s["name"]: s["rows"] for s in result["steps"]}
     return len(rows)
 

@@ -59,3 +59,38 @@ def save(folder, result, rows=()):
     (folder / "result.json").write_text(json.dumps(result))
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder
+
+
+def made_up_fabric(leaves, hosts_per_leaf, leaves_per_spine, slow_leaf=1):
+    """Hosts are dealt out to the leaves in turn, and one leaf's uplinks are slow."""
+    hosts = [f"gpu{number:04}" for number in range(leaves * hosts_per_leaf)]
+    result = made_up_result(hosts, ranks=1, verdict="fail")
+    figures = result["steps"][1]["figures"] = []
+    for a in range(len(hosts)):
+        for b in {(a + 1) % len(hosts), (a + leaves) % len(hosts), (a * 7 + 5) % len(hosts)} - {a}:
+            ends = {a % leaves, b % leaves}
+            speed = 45 if len(ends) == 1 else 9 if slow_leaf in ends else 44
+            pair = {"host_a": hosts[a], "host_b": hosts[b], "busbw": speed}
+            figures.append({"table": "pair_bandwidth"} | pair)
+    switches = [
+        {"switch": f"leaf{leaf}", "tier": 0, "parent": f"spine{leaf // leaves_per_spine}"}
+        | {"hosts": ",".join(hosts[leaf::leaves]), "inside": 45, "alone": 44}
+        | {"across": 9 if leaf == slow_leaf else 44}
+        for leaf in range(leaves)
+    ]
+    switches += [
+        {"switch": f"spine{spine}", "tier": 1, "parent": "core", "across": 22}
+        for spine in range(leaves // leaves_per_spine)
+    ]
+    switches.append({"switch": "core", "tier": 2})
+    figures += [{"table": "switch_bandwidth"} | switch for switch in switches]
+    for tier, speed in enumerate((45, 44, 22)):
+        figures.append(
+            {"table": "tier_bandwidth", "tier": tier, "busbw": speed, "ratio": speed / 45}
+        )
+    result["findings"] = [
+        {"kind": "slow_fabric", "severity": "fail", "scope": "fabric", "hosts": [], "ranks": []}
+        | {"parts": [{"kind": "switch", "name": f"leaf{slow_leaf}"}]}
+        | {"affected": ",".join(hosts[slow_leaf::leaves]), "evidence": "Its uplinks are slow."}
+    ]
+    return result

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from harness.process import kill
 
+HOSTS, HOSTS6 = "10.77.1.0/24", "fd77::1:0/112"  # the addresses of all but the head
+
 
 def _run(*command, stdin=None):
     done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=60)
@@ -70,14 +72,14 @@ class Network:
         )
         _run("ip", "-n", host.namespace, "-batch", "-", stdin=script)
 
-    def add_host(self, name=None):
+    def add_host(self, name=None, bridge="eth0"):
         number = len(self.hosts) + 1
         name = name or f"node{number}"
         namespace = self._add_namespace(str(number))
         host = Host(name, namespace, f"10.77.1.{number}", f"fd77::1:{number}", f"port{number}")
         script = (
             f"link add {host.port} type veth peer name eth0 netns {namespace}\n"
-            f"link set {host.port} master eth0 up\n"
+            f"link set {host.port} master {bridge} up\n"
         )
         _run("ip", "-n", self.head.namespace, "-batch", "-", stdin=script)
         self._configure(host)
@@ -97,7 +99,7 @@ class Network:
             drop = f"meta length > {above} drop"
             return f"iif != lo ip saddr {peers} {drop}; iif != lo ip6 saddr {peers6} {drop}"
 
-        _filter(host, rules("10.77.1.0/24", "fd77::1:0/112"))
+        _filter(host, rules(HOSTS, HOSTS6))
         for other in self.hosts:
             if other != host:
                 _filter(other, rules(host.address, host.address6))
@@ -112,7 +114,7 @@ class Network:
 
     def throttle(self, host, rate, towards=None):
         """Limits what a host sends, such as to "200mbit": to every other host, or to one."""
-        match = f"{towards.address}/32" if towards else "10.77.1.0/24"
+        match = f"{towards.address}/32" if towards else HOSTS
         script = (
             "qdisc replace dev eth0 root handle 1: htb\n"
             f"class replace dev eth0 parent 1: classid 1:1 htb rate {rate} burst 256k cburst 256k"

@@ -1,4 +1,13 @@
 sim = declare_dependency(
-  link_with: static_library('sim', 'sim.c', 'trials.c', dependencies: daemon),
+  link_with: static_library(
+    'sim',
+    'fabric.c',
+    'fabric_flows.c',
+    'fabric_rings.c',
+    'fabric_trials.c',
+    'sim.c',
+    'trials.c',
+    dependencies: daemon,
+  ),
   dependencies: daemon,
 )

@@ -97,6 +97,21 @@ static void cross_paths(const struct sim *sim, const char *probe, int a, int b, 
     }
 }
 
+/* Between hosts, a ring uses every rail that it has. */
+static void cross_sides(const struct sim *sim, const struct ranks *ranks, struct ring *ring)
+{
+    const struct sim_rank *first_on_rail[MAX_RAILS] = {0};
+    for (size_t i = 0; sim->rounds >= sim->sides_from && i < ranks->count; i++) {
+        const struct sim_rank *rank = &sim->ranks[ranks->at[i]];
+        const struct sim_rank **first = &first_on_rail[sim->cluster.ranks[ranks->at[i]].rail];
+        *first = *first ? *first : rank;
+        if ((*first)->side != rank->side && sim->sides_corrupt)
+            ring->corrupts = true;
+        else if ((*first)->side != rank->side)
+            ring->speed = 0;
+    }
+}
+
 /* `setting` is NAME or NAME=VALUE. */
 static bool has_setting(const cJSON *env, const char *setting)
 {
@@ -139,6 +154,7 @@ static void send_rows(struct sim *sim, struct planner *planner, size_t task,
     if (streq(order->probe->name, "pairs")) {
         double noise = fmax(1 + sim->noise * sim_normal(sim), 0.05);
         json_add_number(row, "busbw", NORMAL_BUSBW * ring->speed * noise);
+        json_add_number(row, "bytes", json_number(order->params, "bytes", 256 << 20));
         planner_row(planner, task, order->ranks.at[0], "pair", row);
     }
     for (size_t i = 0; order->probe->owed_table && i < order->ranks.count; i++)
@@ -168,14 +184,40 @@ static struct rank_outcome fail_rank(struct sim *sim, struct sim_rank *rank, boo
     return outcome;
 }
 
-/* Returns how long it hung. */
-static int64_t play_task(struct sim *sim, struct planner *planner, size_t task,
-                         const struct task_order *order)
+static bool crosses_uplinks(const struct sim *sim, const struct ranks *ranks, int leaf)
 {
+    size_t on_leaf = 0;
+    for (size_t i = 0; i < ranks->count; i++)
+        on_leaf += sim->ranks[ranks->at[i]].leaf == leaf;
+    return on_leaf > 0 && on_leaf < ranks->count;
+}
+
+static void share_uplinks(struct sim *sim, const struct round *round, const struct ranks *ranks,
+                          struct ring *ring)
+{
+    for (size_t i = 0; sim->uplinks && i < ranks->count; i++) {
+        int leaf = sim->ranks[ranks->at[i]].leaf, tasks = 0;
+        if (!crosses_uplinks(sim, ranks, leaf))
+            return;
+        for (size_t task = 0; task < round->task_count; task++)
+            tasks += crosses_uplinks(sim, &round->tasks[task].ranks, leaf);
+        double share = fmin(exp(sim->unfairness * sim_normal(sim)) / tasks, 1);
+        ring->speed = fmin(ring->speed, sim->uplinks[leaf] * (tasks > 1 ? share : 1));
+    }
+}
+
+/* Returns how long it hung. */
+static int64_t play_task(struct sim *sim, struct planner *planner, const struct round *round,
+                         size_t task)
+{
+    const struct task_order *order = &round->tasks[task];
     for (size_t i = 0; order->fresh && i < order->ranks.count; i++)
         if (sim->ranks[order->ranks.at[i]].slow_once)
             sim->ranks[order->ranks.at[i]].speed = 1;
     struct ring ring = form_ring(sim, order);
+    share_uplinks(sim, round, &order->ranks, &ring);
+    if (sim->sides_spare == 0 || uniform(sim) > sim->sides_spare)
+        cross_sides(sim, &order->ranks, &ring);
     bool refused = sim->refuses && has_setting(order->env, sim->refuses);
     bool crashes = sim->first_crashes && order->ranks.count > 1;
     bool errs = refused || crashes || ring.loses_a_rank, finishes = ring.speed > 0 && !errs;
@@ -194,8 +236,7 @@ static int64_t play_task(struct sim *sim, struct planner *planner, size_t task,
     return outcome.waited;
 }
 
-/* Whatever the faults, a rank has one task at a time. */
-static void check_disjoint(const struct sim *sim, const struct round *round)
+void sim_check_disjoint(const struct sim *sim, const struct round *round)
 {
     bool *busy = xcalloc(sim->cluster.size, sizeof *busy);
     for (size_t task = 0; task < round->task_count; task++) {
@@ -213,10 +254,10 @@ static void check_disjoint(const struct sim *sim, const struct round *round)
 
 void sim_play(struct sim *sim, struct planner *planner, const struct round *round)
 {
-    check_disjoint(sim, round);
+    sim_check_disjoint(sim, round);
     int64_t longest = 0;
     for (size_t task = 0; task < round->task_count; task++) {
-        int64_t waited = play_task(sim, planner, task, &round->tasks[task]);
+        int64_t waited = play_task(sim, planner, round, task);
         longest = MAX_OF(longest, waited);
     }
     sim->rounds++;

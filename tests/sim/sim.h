@@ -16,6 +16,8 @@ struct sim_rank {
     bool slow_once;          /* a fresh process is of normal speed */
     const char *needs;       /* a variable without which its tasks hang */
     bool hangs_on_rail;      /* in tasks of two ranks, and only in those */
+    int side;                /* ranks of one rail exchange data only within a side */
+    int leaf;                /* from 0; matters only with `uplinks` */
     const char *corrupts_in; /* the only probe in which it does; NULL for all */
 };
 
@@ -32,11 +34,16 @@ struct sim {
     struct sim_rank *ranks;
     struct sim_path *paths;
     size_t path_count;
+    double *uplinks;               /* borrowed, or NULL: by leaf, the speed that its tasks share */
+    double unfairness;             /* the deviation of the logarithm of each one's share */
     double noise;                  /* relative deviation */
     const char *needs;             /* a variable without which every task hangs */
     int outage_from, outage_until; /* in these rounds, every task hangs */
     const char *refuses;           /* a variable with which every rank fails */
     int64_t pause;                 /* for which every task stands still, before it finishes */
+    int sides_from;                /* before this round of the run, all are on one side */
+    double sides_spare;            /* the share of tasks across sides that come to no harm */
+    bool sides_corrupt;            /* data does get to another side, but wrong */
     bool first_crashes;            /* the first rank of any task of several does */
     bool mute;                     /* tasks send no rows */
     uint64_t random;
@@ -56,6 +63,8 @@ double sim_normal(struct sim *sim);
 
 /* Ends the process if the text is no plan. */
 struct plan *sim_plan(const char *text);
+/* Whatever the faults, a rank has one task at a time. Aborts otherwise. */
+void sim_check_disjoint(const struct sim *sim, const struct round *round);
 void sim_play(struct sim *sim, struct planner *planner, const struct round *round);
 /* The result, were the run to end now. */
 cJSON *sim_result(const struct planner *planner);

@@ -39,7 +39,9 @@ int scenario_round_limit(const struct scenario *scenario, int hosts)
 {
     if (scenario->fault == SIM_PATH || scenario->fault == SIM_HEALTHY || scenario->on_one_machine)
         return 0;
-    return hosts <= 8 || scenario->noise > 0.05 ? 6 : 4;
+    if (scenario->speed == 0)
+        return hosts <= 8 ? 6 : 4;
+    return scenario->noise > 0.05 ? 16 : 12;
 }
 
 static void plant_path(struct sim *sim, double speed, struct truth *truth)
@@ -93,6 +95,15 @@ static bool is_true(const struct truth *truth, const cJSON *finding)
     return false;
 }
 
+/* Broken hosts must also fail with each other, which for three takes a round more. */
+static int extra_rounds(const struct truth *truth)
+{
+    int broken = 0;
+    for (int i = 0; i < truth->count; i++)
+        broken += streq(truth->faults[i].kind, "broken_host");
+    return broken == 3;
+}
+
 struct score scenario_score(const struct scenario *scenario, int hosts, int trials, uint64_t seed)
 {
     struct plan *plan = sim_plan(
@@ -112,12 +123,13 @@ struct score scenario_score(const struct scenario *scenario, int hosts, int tria
                 score.unjudged++;
                 continue;
             }
-            false_alarms += !is_true(&truth, finding);
+            false_alarms +=
+                !is_true(&truth, finding) && !streq(json_text(finding, "severity", ""), "note");
             named += is_true(&truth, finding) && streq(json_text(finding, "severity", ""), "fail");
         }
         bool exact = named == truth.count && false_alarms == 0;
         score.exact += exact;
-        score.in_time += exact && (limit == 0 || sim->rounds <= limit);
+        score.in_time += exact && (limit == 0 || sim->rounds <= limit + extra_rounds(&truth));
         score.false_alarms += false_alarms > 0;
         score.mean_rounds += (double)sim->rounds / trials;
         cJSON_Delete(result);

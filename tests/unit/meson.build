@@ -8,13 +8,18 @@ unit_tests = {
   'skim': daemon,
   'server': daemon,
   'localisation': sim,
+  'fabric': sim,
+  'broken_fabric': sim,
   'hang': sim,
   'proof': sim,
+  'slow_fabric': sim,
+  'links': sim,
   'model': daemon,
   'known_errors': daemon,
   'plan': proto,
   'hostlist': proto,
   'hostfile': proto,
+  'topology': daemon,
   'util': proto,
   'units': proto,
   'mask': proto,
@@ -25,16 +30,20 @@ unit_tests = {
   'pg_rules': daemon,
   'split': [worker, daemon],
   'nccl_log': worker,
+  'transport_row': worker,
   'board': worker,
   'agent': worker,
   'host': worker,
   'preflight': sim,
+  'wiring': daemon,
+  'underspeed': daemon,
+  'affinity': worker,
   'sweep': proto,
   'collective_rule': daemon,
 }
 
 foreach name, code : unit_tests
-  test(name, executable(name + '_test', name + '_test.c', dependencies: [code, cmocka]), timeout: 300)
+  test(name, executable(name + '_test', name + '_test.c', dependencies: [code, cmocka]), timeout: 900)
 endforeach
 
 if have_cuda

@@ -114,6 +114,10 @@ static void our_kernels_obey_a_ban_on_peer_access(void **state)
     setenv("NCCL_P2P_DISABLE", "1", true);
     assert_null(cuda_peers.create(0, 2, 1, handle, &err));
     assert_contains(err.text, "NCCL_P2P_DISABLE");
+    unsetenv("NCCL_P2P_DISABLE");
+    setenv("NCCL_P2P_LEVEL", "LOC", true);
+    assert_null(cuda_peers.create(0, 2, 1, handle, &err));
+    assert_contains(err.text, "NCCL_P2P_LEVEL");
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)

@@ -91,6 +91,19 @@ static void metrics_escape_labels_and_never_repeat_a_series(void **state)
     expect_shown(metrics_render, status, "\npgstore_host_excluded{host=\"gpu2\"} 1\n");
 }
 
+static void a_part_is_shown_without_hosts_or_ranks(void **state)
+{
+    const char *status =
+        "{'run': 'r', 'findings': [{'kind': 'slow_fabric', 'severity': 'fail',"
+        " 'affected': 'gpu[1-2]', 'parts': [{'kind': 'switch', 'name': 'leaf2'},"
+        " {'kind': 'nic', 'name': 'gpu1/eth0'}, {'kind': 'domain', 'name': 'r1'}]}]}";
+    expect_shown(markdown_render, status, "switch leaf2, nic gpu1/eth0, domain r1");
+    expect_shown(markdown_render, status, "Hosts affected");
+    expect_shown(metrics_render, status,
+                 "\npgstore_part_findings{part_kind=\"switch\",part=\"leaf2\",kind=\"slow_fabric\","
+                 "severity=\"fail\"} 1\n");
+}
+
 static void time_left_counts_the_steps_to_come(void **state)
 {
     expect_shown(describe_progress,
@@ -326,6 +339,7 @@ int main(void)
         cmocka_unit_test(csv_keeps_numbers_and_disarms_text),
         cmocka_unit_test(files_keep_a_name_on_its_line),
         cmocka_unit_test(metrics_escape_labels_and_never_repeat_a_series),
+        cmocka_unit_test(a_part_is_shown_without_hosts_or_ranks),
         cmocka_unit_test(time_left_counts_the_steps_to_come),
         cmocka_unit_test(a_baseline_judges_a_lone_pair_unless_noise_hides_too_much),
         cmocka_unit_test(every_file_says_whom_to_drain_and_whom_to_avoid),

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/rules/sockets.h"
 #include "tests/sim/sim.h"
 #include "tests/unit/unit.h"
 
@@ -11,7 +10,6 @@ enum {
 };
 
 static struct cluster cluster;
-static const struct ranks everyone = {(int[]){0, 1, 2}, HOSTS};
 
 static int build_cluster(void **unused)
 {
@@ -166,6 +164,37 @@ static void a_setting_that_every_host_has_its_own_value_of_is_an_identity(void *
     expect(rows, 1, "");
 }
 
+static void clones_of_a_running_machine_are_one_host_to_nccl(void **unused)
+{
+#define CLONE "'kernel_hostname': 'vm', 'boot_id': 'b', 'network_namespace': "
+    struct row rows[] = {
+        {0, "preflight_ranks", "{" CLONE "'1', 'mac': '01'}"},
+        {1, "preflight_ranks", "{" CLONE "'1', 'mac': '02'}"},
+        {0},
+    };
+    expect(rows, 1, "");
+    rows[1].text = "{" CLONE "'2', 'mac': '02'}";
+    expect(rows, 0, "");
+}
+
+static void an_allocation_of_fewer_cpus_than_ranks_starves_only_gpus(void **unused)
+{
+    static const char row[] =
+        "{'cpu_list': '0', 'cpus': 1, 'cpus_allocated': 1, 'cpus_online': 64}";
+    struct cluster three_hosts = cluster;
+    cluster = (struct cluster){0};
+    for (int i = 0; i < HOSTS; i++)
+        cluster_add_rank(&cluster, "a", false);
+    cluster_finish(&cluster);
+    cluster.parts[0].address = xstrdup("10.0.0.1");
+    const struct row rows[] = {{0, "preflight_ranks", row}, {1, "preflight_ranks", row}, {0}};
+    expect(rows, 0, "");
+    cluster.on_gpus = true;
+    expect(rows, 1, "");
+    cluster_free(&cluster);
+    cluster = three_hosts;
+}
+
 static void rows_of_the_wrong_shape_accuse_no_host(void **unused)
 {
     const struct row rows[] = {
@@ -174,29 +203,12 @@ static void rows_of_the_wrong_shape_accuse_no_host(void **unused)
         {1, "preflight_gpus", "{'uuid': null, 'name': [], 'nvlinks_up': 1e300}"},
         {1, "preflight_paths", "{'to_rank': 99, 'from_rank': -5}"},
         {2, "preflight_paths", "[]"},
+        {2, "preflight_paths", "{'to_rank': 2, 'reached': true, 'packet_passed': -1, 'route': 7}"},
+        {2, "preflight_ranks", "{'rdma_selected': '?', 'addresses': ',,', 'cpu_list': ''}"},
+        {2, "preflight_ports", "{'up': 1, 'rate': -1e300, 'port': [], 'mtu': 1e300}"},
         {0},
     };
     expect(rows, 0, "");
-}
-
-static bool is_unexpected(const char *env_text, const char *row_text)
-{
-    struct step step = {.env = parse(env_text)};
-    cJSON *row = parse(row_text);
-    bool unexpected =
-        sockets_are_unexpected(&(struct rule_context){&cluster, &step, &everyone}, 0, row);
-    cJSON_Delete(row);
-    cJSON_Delete(step.env);
-    return unexpected;
-}
-
-static void sockets_are_a_finding_only_beside_rdma_and_unasked(void **unused)
-{
-    const char *fallen_back = "{'transport': 'P2P/CUMEM,NET/Socket', 'rdma_up': 8}";
-    assert_true(is_unexpected("{}", fallen_back));
-    assert_false(is_unexpected("{'NCCL_IB_DISABLE': '1'}", fallen_back));
-    assert_false(is_unexpected("{}", "{'transport': 'NET/Socket', 'rdma_up': 0}"));
-    assert_false(is_unexpected("{}", "{'transport': 'NET/IB/GDRDMA', 'rdma_up': 8}"));
 }
 
 int main(void)
@@ -208,8 +220,9 @@ int main(void)
         cmocka_unit_test(open_files_are_held_against_what_nccl_may_open),
         cmocka_unit_test(links_that_are_narrow_on_every_gpu_are_the_boards_design),
         cmocka_unit_test(a_setting_that_every_host_has_its_own_value_of_is_an_identity),
+        cmocka_unit_test(clones_of_a_running_machine_are_one_host_to_nccl),
+        cmocka_unit_test(an_allocation_of_fewer_cpus_than_ranks_starves_only_gpus),
         cmocka_unit_test(rows_of_the_wrong_shape_accuse_no_host),
-        cmocka_unit_test(sockets_are_a_finding_only_beside_rdma_and_unasked),
     };
     return cmocka_run_group_tests(tests, build_cluster, NULL);
 }

@@ -208,6 +208,63 @@ static void an_unusable_worker_counts_again_once_for_each_run(void **state)
     assert_string_equal(run_of(a), second);
 }
 
+static void submit_pairs(void)
+{
+    say(sim.client, "{'type':'submit','plan':{'timeout':10,'steps':[{'probe':'pairs'}]}}");
+    settle();
+}
+
+static void send_inventory(struct peer *host)
+{
+    say(host, "{'type':'inventory','seq':%d,'run':'%s','data':{}}", (int)++host->seq,
+        json_text(heard(host, "begin"), "run", ""));
+    settle();
+}
+
+static void a_run_that_opens_with_pairs_waits_for_the_wiring(void **state)
+{
+    struct peer *a = join_with("a", "'begins':true,"), *b = join_with("b", "'begins':true,");
+    struct peer *old = join("c");
+    submit_pairs();
+    assert_null(heard(old, "begin"));
+    send_inventory(a);
+    assert_true(!run_of(a) && !run_of(b));
+    send_inventory(b);
+    assert_non_null(run_of(b));
+}
+
+static void the_wait_for_the_wiring_ends(void **state)
+{
+    struct peer *a = join_with("a", "'begins':true,");
+    join_with("b", "'begins':true,");
+    submit_pairs();
+    pass_time(SECONDS(9));
+    assert_null(run_of(a));
+    pass_time(SECONDS(2));
+    assert_non_null(run_of(a));
+}
+
+static void the_wait_for_the_wiring_outlasts_a_restart(void **state)
+{
+    join_with("a", "'begins':true,");
+    join("b");
+    submit_pairs();
+    restart_scheduler();
+    struct peer *a = join_with("a", "'begins':true,");
+    join("b");
+    settle();
+    assert_null(run_of(a));
+    send_inventory(a);
+    assert_non_null(run_of(a));
+}
+
+static void other_runs_do_not_wait_for_the_wiring(void **state)
+{
+    struct peer *a = join_with("a", "'begins':true,");
+    submit("");
+    assert_true(run_of(a) && !heard(a, "begin"));
+}
+
 static const char *cause_of(const char *run, int index)
 {
     return json_text(cJSON_GetArrayItem(json_get(status_of(run), "findings"), index), "cause", "");
@@ -411,6 +468,10 @@ int main(void)
         SIM_TEST(without_a_wait_a_run_waits_while_workers_arrive_or_count),
         SIM_TEST(the_wait_for_a_worker_that_never_counts_has_a_limit),
         SIM_TEST(an_unusable_worker_counts_again_once_for_each_run),
+        SIM_TEST(a_run_that_opens_with_pairs_waits_for_the_wiring),
+        SIM_TEST(the_wait_for_the_wiring_ends),
+        SIM_TEST(the_wait_for_the_wiring_outlasts_a_restart),
+        SIM_TEST(other_runs_do_not_wait_for_the_wiring),
         SIM_TEST(a_fault_of_one_host_is_avoided_and_one_of_all_is_not),
         SIM_TEST(a_limit_or_a_missing_backend_gets_its_own_advice),
         SIM_TEST(a_host_that_was_not_started_spoils_the_pass_across_a_restart),

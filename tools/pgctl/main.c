@@ -26,6 +26,7 @@ static const struct command {
     {"store", store_command, "look into the key-value store"},
     {"probes", probes_command, "list the probes, or describe one"},
     {"plans", plans_command, "list the built-in plans, or print one"},
+    {"topology", topology_command, "check a topology file, and show its switches"},
     {0},
 };
 

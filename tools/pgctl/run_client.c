@@ -13,6 +13,7 @@
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/last_launch.h"
+#include "tools/pgctl/launch/scontrol.h"
 #include "tools/pgctl/output/progress.h"
 #include "tools/pgctl/output/summary.h"
 #include "tools/pgctl/recovery.h"
@@ -67,6 +68,23 @@ static int add_baseline(struct run_client *self)
     return status;
 }
 
+/* Slurm's has a field of its own, because it gives way to the daemon's. */
+static int add_topology(struct run_client *self)
+{
+    const char *given = self->options->topology;
+    struct topology topology = {0};
+    struct error ignored;
+    if (given && topology_load(given, &topology, &self->err) < 0)
+        return error_wrap(&self->err, "--topology");
+    if (given)
+        json_add(self->request, "topology", topology_to_json(&topology));
+    else if (scontrol_applies(&self->options->launch) &&
+             scontrol_topology(&topology, &ignored) == 0)
+        json_add(self->request, "slurm_topology", topology_to_json(&topology));
+    topology_free(&topology);
+    return 0;
+}
+
 static int claim_out(struct run_client *self, const struct plan *plan)
 {
     self->out = out_dir_open(self->options->out, &self->err);
@@ -92,6 +110,8 @@ static int prepare(struct run_client *self, const struct plan *plan, char **argv
     json_add_flag(request, "allow_busy", options->allow_busy);
     add_command(self, argv);
     if (options->expect && expect_add(request, options->expect, &self->err) < 0)
+        return EXIT_USAGE;
+    if (add_topology(self) < 0)
         return EXIT_USAGE;
     if (options->out && claim_out(self, plan) < 0)
         return EXIT_USAGE;

@@ -8,7 +8,7 @@
 struct run_client_options {
     struct strings assignments; /* --set */
     int64_t timeout;
-    const char *expect, *out, *baseline;
+    const char *expect, *out, *baseline, *topology;
     int64_t wait, reconnect;
     bool json, strict, allow_busy, quiet;
     struct client_options client;

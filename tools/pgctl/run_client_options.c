@@ -17,6 +17,8 @@ const struct option_spec run_client_option_specs[] = {
      .help = "how long to wait for a lost daemon to return (default: 2m)"},
     {"baseline", .kind = OPTION_TEXT, FIELD(baseline), .argument = "RUN|DIR",
      .help = "fail if slower than that run"},
+    {"topology", .kind = OPTION_TEXT, FIELD(topology), .argument = "FILE",
+     .help = "the switches, as Slurm or ibnetdiscover lists them, or none"},
     {"allow-busy", .kind = OPTION_FLAG, FIELD(allow_busy),
      .help = "also test GPUs that another job is using"},
     {"strict", .kind = OPTION_FLAG, FIELD(strict), .help = "exit with 1 on a warning or a skip"},

@@ -5,10 +5,12 @@
 #include <sodium.h>
 #include <stdlib.h>
 
+#include "proto/model/counters.h"
 #include "proto/model/rank_state.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "proto/util/units.h"
+#include "worker/agent/counter_reader.h"
 #include "worker/agent/inventory.h"
 #include "worker/agent/slot.h"
 #include "worker/agent/uplink.h"
@@ -44,6 +46,12 @@ struct agent {
     bool inventory_sent;
     cJSON *held_ends; /* successes that wait for the inventory */
 
+    struct counter_reader *counters;
+    cJSON *counter_row; /* how the rows of the awaited reading begin, or NULL */
+    cJSON *last_end;    /* a task's, which waits for that reading; or NULL */
+    bool owes_beat;     /* the last one said that a reading was awaited */
+    int first_rank;
+
     int64_t next_beat;
     int64_t waiting_since;
     bool leaving;
@@ -70,17 +78,71 @@ static void post(struct agent *agent, cJSON *message)
     agent->owner.congested = outbox_is_full(&agent->uplink.outbox);
 }
 
+/* That of any of its ranks, or NULL. */
+static const cJSON *task_under_way(const struct agent *agent)
+{
+    for (int i = 0; i < agent->slot_count; i++)
+        if (slot_task(agent->slots[i]))
+            return slot_task(agent->slots[i]);
+    return NULL;
+}
+
 /* A run ends with its last "end", so the inventory has to be stored before the first. It gets half
  * of the time after which the daemon would take the wait for a hang. */
-static void on_report(void *arg, cJSON *message)
+static void post_report(struct agent *agent, cJSON *message)
 {
-    struct agent *agent = arg;
     const char *status = json_text(message, "status", NULL);
     if (agent->inventory.found && (streq(status, "ok") || streq(status, "skipped"))) {
         inventory_limit(&agent->inventory, clock_now() + agent->task_timeout / 2);
         json_add(agent->held_ends, NULL, message);
     } else {
         post(agent, message);
+    }
+}
+
+static void stop_awaiting_counters(struct agent *agent)
+{
+    if (agent->last_end)
+        post_report(agent, agent->last_end);
+    cJSON_Delete(agent->counter_row);
+    agent->counter_row = agent->last_end = NULL;
+    if (agent->owes_beat)
+        agent->next_beat = 0;
+}
+
+/* For rows of the run, task and rank that `place` names. */
+static void request_counters(struct agent *agent, const cJSON *place)
+{
+    stop_awaiting_counters(agent);
+    agent->counter_row = slot_begin_report(place, "row");
+    json_add_text(agent->counter_row, "table", COUNTERS_TABLE);
+    counter_reader_request(agent->counters);
+}
+
+static void poll_counters(struct agent *agent)
+{
+    cJSON *rises = counter_reader_poll(agent->counters);
+    if (!rises)
+        return;
+    for (cJSON *rise; agent->counter_row && (rise = cJSON_DetachItemFromArray(rises, 0));) {
+        cJSON *row = json_copy(agent->counter_row);
+        cJSON_SetNumberValue(cJSON_GetObjectItem(rise, "first_rank"), agent->first_rank);
+        json_add(row, "data", rise);
+        post(agent, row);
+    }
+    cJSON_Delete(rises);
+    stop_awaiting_counters(agent);
+}
+
+/* The daemon heeds no row of a task that is over, so the counters go before its last "end". */
+static void on_report(void *arg, cJSON *message)
+{
+    struct agent *agent = arg;
+    if (agent->run && json_get(message, "status") && !task_under_way(agent)) {
+        request_counters(agent, message);
+        agent->last_end = message;
+    } else {
+        post_report(agent, message);
     }
 }
 
@@ -192,6 +254,9 @@ static void send_beat(struct agent *agent)
     const cJSON *end;
     cJSON_ArrayForEach(end, agent->held_ends)
         json_add(ranks, NULL, state_while_held(end));
+    agent->owes_beat = agent->counter_row != NULL;
+    if (agent->owes_beat)
+        json_add_flag(beat, "reading", true);
     uplink_send(&agent->uplink, beat);
     agent->next_beat = clock_now() + BEAT_PERIOD;
 }
@@ -208,6 +273,7 @@ static void send_join(struct agent *agent)
     json_add_text(join, "backend", config->backend);
     describe_devices(agent, join);
     json_add_flag(join, "recounts", !config->ranks);
+    json_add_flag(join, "begins", true);
     json_add_flag(join, "lacks_backend", agent->lacks_backend);
     json_add_flag(join, "share_gpu", config->share_gpu);
     json_add_flag(join, "once", config->once);
@@ -216,11 +282,13 @@ static void send_join(struct agent *agent)
     if (agent->run)
         json_add_text(join, "run", agent->run);
     launcher_describe(&config->launcher, join);
+    launcher_describe_switches(join);
     uplink_send(&agent->uplink, join);
 }
 
 static void abandon_tasks(struct agent *agent)
 {
+    stop_awaiting_counters(agent);
     inventory_cancel(&agent->inventory);
     post_held_ends(agent);
     for (int i = 0; i < agent->slot_count; i++)
@@ -239,6 +307,7 @@ static void begin_run(struct agent *agent, const char *run, const char *mask_key
 {
     end_run(agent);
     agent->run = xstrdup(run);
+    counter_reader_restart(agent->counters);
     mask_free(&agent->mask);
     mask_init(&agent->mask, mask_key);
     bool rehearsing = agent->runs_begun++ < agent->config->inject_runs;
@@ -268,8 +337,11 @@ static void on_refused(struct agent *agent, const cJSON *message)
     leave(agent, EXIT_USAGE);
 }
 
+/* The daemon polls before it gives up a task, whose ranks then never send an "end". */
 static void on_poll(struct agent *agent, const cJSON *message)
 {
+    if (task_under_way(agent))
+        request_counters(agent, task_under_way(agent));
     agent->next_beat = 0;
 }
 
@@ -280,26 +352,48 @@ static void on_count(struct agent *agent, const cJSON *message)
         send_devices(agent);
 }
 
+/* False if the worker cannot serve the message's run. */
+static bool enter_run(struct agent *agent, const cJSON *message)
+{
+    const char *run = json_text(message, "run", NULL);
+    if (!run || agent->leaving)
+        return false;
+    if (!streq(agent->run, run))
+        begin_run(agent, run, json_text(message, "mask_key", NULL));
+    return true;
+}
+
+static void take_inventory_once(struct agent *agent)
+{
+    if (agent->slot_count > 0 && !agent->inventory_sent && !agent->inventory.found)
+        inventory_start(&agent->inventory, &agent->owner.setup);
+}
+
+static void on_begin(struct agent *agent, const cJSON *message)
+{
+    if (enter_run(agent, message))
+        take_inventory_once(agent);
+}
+
 static void on_task(struct agent *agent, const cJSON *task)
 {
-    const char *run = json_text(task, "run", NULL);
-    if (!run || agent->leaving)
+    if (!enter_run(agent, task))
         return;
-    if (!streq(agent->run, run))
-        begin_run(agent, run, json_text(task, "mask_key", NULL));
     agent->task_timeout = from_seconds(json_number(task, "timeout", 0));
+    if (!task_under_way(agent))
+        counter_reader_restart_tcp(agent->counters);
     const cJSON *place;
     cJSON_ArrayForEach(place, json_get(task, "ranks")) {
         int index = json_int(place, "local", -1);
         if (index >= 0 && index < agent->slot_count) {
+            agent->first_rank = json_int(place, "rank", 0) - index;
             slot_assign(agent->slots[index], task, place);
             slot_poll(agent->slots[index]);
         } else {
             log_warn("the daemon has a task for local rank %d, which this worker lacks", index);
         }
     }
-    if (agent->slot_count > 0 && !agent->inventory_sent && !agent->inventory.found)
-        inventory_start(&agent->inventory, &agent->owner.setup);
+    take_inventory_once(agent);
 }
 
 static void on_stop(struct agent *agent, const cJSON *message)
@@ -337,8 +431,9 @@ static const struct {
     const char *type;
     void (*handle)(struct agent *agent, const cJSON *message);
 } handlers[] = {
-    {"ack", on_ack},         {"task", on_task},       {"poll", on_poll},       {"stop", on_stop},
-    {"release", on_release}, {"welcome", on_welcome}, {"refused", on_refused}, {"count", on_count},
+    {"ack", on_ack},         {"task", on_task},       {"poll", on_poll},
+    {"stop", on_stop},       {"release", on_release}, {"welcome", on_welcome},
+    {"refused", on_refused}, {"count", on_count},     {"begin", on_begin},
 };
 
 static void on_daemon_lost(struct agent *agent, const struct error *err)
@@ -427,6 +522,7 @@ static void take_turn(struct agent *agent)
     for (int i = 0; i < agent->slot_count; i++)
         if (slot_poll(agent->slots[i]))
             agent->next_beat = 0;
+    poll_counters(agent);
     if (!agent->uplink.link)
         reconnect(agent);
     if (agent->uplink.welcomed && clock_now() >= agent->next_beat)
@@ -442,8 +538,8 @@ static void take_turn(struct agent *agent)
 static bool is_finished(const struct agent *agent)
 {
     bool children_left = child_reap_discarded() > 0 || has_children(agent);
-    bool rows_left =
-        agent->uplink.welcomed && agent->uplink.outbox.first && !signals_stop_request();
+    bool rows_left = agent->uplink.welcomed && (agent->uplink.outbox.first || agent->last_end) &&
+                     !signals_stop_request();
     return agent->leaving && (clock_now() >= agent->leave_by || (!children_left && !rows_left));
 }
 
@@ -458,6 +554,8 @@ static void wait_for_work(const struct agent *agent)
         deadline = MIN_OF(deadline, wait_ends(agent));
     if (!agent->leaving && !agent->uplink.link && !has_children(agent))
         deadline = MIN_OF(deadline, agent->uplink.next_attempt);
+    int64_t counters_due = counter_reader_watch(agent->counters, &pollset);
+    deadline = MIN_OF(deadline, counters_due);
     uplink_watch(&agent->uplink, &pollset);
     inventory_watch(&agent->count, &pollset);
     inventory_watch(&agent->inventory, &pollset);
@@ -471,7 +569,8 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
     struct agent agent = {.config = config,
                           .lacks_backend = lacks_backend,
                           .uplink.config = config,
-                          .held_ends = json_array()};
+                          .held_ends = json_array(),
+                          .counters = counter_reader_create()};
     unsigned char id[sizeof agent.id / 2];
     randombytes_buf(id, sizeof id);
     sodium_bin2hex(agent.id, sizeof agent.id, id, sizeof id);
@@ -496,6 +595,9 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
         slot_destroy(agent.slots[i]);
     free(agent.slots);
     free(agent.run);
+    counter_reader_destroy(agent.counters);
+    cJSON_Delete(agent.counter_row);
+    cJSON_Delete(agent.last_end);
     mask_free(&agent.mask);
     cJSON_Delete(agent.held_ends);
     uplink_free(&agent.uplink);

@@ -34,7 +34,7 @@ static bool is_inherited(const char *name, bool clean)
     /* It makes every communicator's id the same, which breaks subgroups. */
     if (streq(name, "NCCL_COMM_ID"))
         return false;
-    return !clean || !starts_with(name, "NCCL_") || env_survives_cleaning(name);
+    return !clean || env_survives_cleaning(name);
 }
 
 static void inherit(bool clean, struct strings *out)
@@ -48,7 +48,7 @@ static void inherit(bool clean, struct strings *out)
     }
 }
 
-/* NCCL would fill the gaps from the user's file, so only its choice of interfaces is passed on. */
+/* NCCL would fill the gaps from the user's file, so only its choice of network is passed on. */
 static void bypass_configuration_file(struct strings *out)
 {
     cJSON *settings = settings_collect(), *setting;

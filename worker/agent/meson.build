@@ -2,6 +2,7 @@ worker_sources += files(
   'agent.c',
   'board_state.c',
   'child.c',
+  'counter_reader.c',
   'environment.c',
   'inventory.c',
   'outbox.c',

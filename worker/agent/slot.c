@@ -107,6 +107,11 @@ bool slot_has_process(const struct slot *slot)
     return slot->process.child.pid != 0;
 }
 
+const cJSON *slot_task(const struct slot *slot)
+{
+    return slot->stage == STAGE_OUTSIDE ? NULL : slot->task;
+}
+
 bool slot_had_task(const struct slot *slot, const char *run, int64_t task)
 {
     return streq(json_text(slot->task, "run", NULL), run) &&
@@ -136,19 +141,19 @@ cJSON *slot_state(const struct slot *slot)
     return json;
 }
 
-static cJSON *begin_report(const struct slot *slot, const char *type)
+cJSON *slot_begin_report(const cJSON *task, const char *type)
 {
     cJSON *message = json_object();
     json_add_text(message, "type", type);
-    json_add_text(message, "run", json_text(slot->task, "run", ""));
-    json_add_integer(message, "task", json_integer(slot->task, "task", -1));
-    json_add_integer(message, "rank", json_integer(slot->task, "rank", -1));
+    json_add_text(message, "run", json_text(task, "run", ""));
+    json_add_integer(message, "task", json_integer(task, "task", -1));
+    json_add_integer(message, "rank", json_integer(task, "rank", -1));
     return message;
 }
 
 static void report_row(struct slot *slot, const char *table, cJSON *data)
 {
-    cJSON *message = begin_report(slot, "row");
+    cJSON *message = slot_begin_report(slot->task, "row");
     json_add_text(message, "table", table);
     mask_field(slot->owner->mask, data, "message"); /* a probe's quotation of NCCL */
     json_add(message, "data", data ? data : json_object());
@@ -193,7 +198,7 @@ static void end_task(struct slot *slot, const char *status, const struct error *
 {
     bool failed = !streq(status, "ok") && !streq(status, "skipped");
     finish_output(slot);
-    cJSON *message = begin_report(slot, "end");
+    cJSON *message = slot_begin_report(slot->task, "end");
     json_add_text(message, "status", status);
     if (why)
         json_add_text(message, "reason", why->text);

@@ -23,6 +23,10 @@ void slot_destroy(struct slot *slot);
 
 /* `task` is the daemon's message, and `place` this rank's entry in it. Both are copied. */
 void slot_assign(struct slot *slot, const cJSON *task, const cJSON *place);
+/* The task that it is in, with its "run", "task" and "rank", or NULL. Borrowed. */
+const cJSON *slot_task(const struct slot *slot);
+/* A message of that type about such a task's rank. */
+cJSON *slot_begin_report(const cJSON *task, const char *type);
 /* Whether the last task assigned was that one, finished or not. */
 bool slot_had_task(const struct slot *slot, const char *run, int64_t task);
 /* Both leave the task without an "end". Releasing lets an idle process exit in good order. */

@@ -39,10 +39,10 @@ struct library_info {
     char runtime_version[16], driver_api_version[16];
 };
 
-/* What the library chose for the communicators used since there last was none. */
+/* What the library chose since forget_transport. */
 struct transport_info {
-    char transport[96]; /* "P2P/CUMEM,NET/IB"; empty if unknown */
-    char interface[96]; /* "mlx5_0:1"; empty if no network carried data */
+    char transport[128]; /* "P2P/CUMEM,NET/IB"; empty if unknown */
+    char interface[256]; /* "mlx5_0:1"; empty if no network carried data */
 };
 
 /* One call. `count` is NCCL's argument of that name: for operations that give each rank a share,
@@ -207,6 +207,7 @@ struct backend {
     /* How often the library was asked for a communicator in this process. */
     unsigned (*comm_creations)(void);
     void (*describe_transport)(struct transport_info *info);
+    void (*forget_transport)(void);
 
     /* Named ranges for profilers; they nest per thread. */
     void (*range_push)(const char *name);

@@ -1,8 +1,10 @@
 #include "worker/host/attribute.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 const char *attribute_read(char text[ATTRIBUTE_SIZE], const char *path_format, ...)
 {
@@ -12,11 +14,12 @@ const char *attribute_read(char text[ATTRIBUTE_SIZE], const char *path_format, .
     vsnprintf(path, sizeof path, path_format, arguments);
     va_end(arguments);
 
-    FILE *file = fopen(path, "re");
-    if (!file || !fgets(text, ATTRIBUTE_SIZE, file))
-        text[0] = '\0';
-    if (file)
-        fclose(file);
+    /* Not stdio: a thread that is stuck in a driver would hold a lock that exit(3) waits for. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = fd < 0 ? 0 : read(fd, text, ATTRIBUTE_SIZE - 1);
+    text[MAX_OF(length, 0)] = '\0';
+    if (fd >= 0)
+        close(fd);
     text[strcspn(text, "\n")] = '\0';
     return text;
 }

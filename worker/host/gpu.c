@@ -136,7 +136,7 @@ static void describe_links(const struct nvml *nvml, struct nvml_device *device, 
         json_add_integer(row, "pcie_max_width", max_width);
     }
     for (unsigned link = 0; link < NVML_MAX_NVLINKS; link++)
-        if (nvml->nvlink_state(device, link, &active) == NVML_OK) {
+        if (nvml_nvlink_up(nvml, device, link, &active) == NVML_OK) {
             links++;
             up += active != 0;
         }
@@ -144,15 +144,42 @@ static void describe_links(const struct nvml *nvml, struct nvml_device *device, 
     json_add_integer(row, "nvlinks_up", up);
 }
 
+/* A driver that says nothing of its health is taken to be healthy. */
+static const char *fabric_state(const struct nvml_fabric *fabric)
+{
+    enum {
+        BAD = 1,
+        DEGRADED_BANDWIDTH = 0,
+        ROUTE_UNHEALTHY = 4
+    };
+    if (fabric->state != NVML_FABRIC_COMPLETED)
+        return "unregistered";
+    if (fabric->status != NVML_OK)
+        return "refused";
+    if ((fabric->health >> ROUTE_UNHEALTHY & 3) == BAD)
+        return "unhealthy";
+    return (fabric->health >> DEGRADED_BANDWIDTH & 3) == BAD ? "degraded" : "healthy";
+}
+
+static void describe_fabric(const struct nvml *nvml, struct nvml_device *device, cJSON *row)
+{
+    struct nvml_fabric fabric = {NVML_FABRIC_VERSION};
+    if (nvml->fabric(device, &fabric) == NVML_OK && fabric.state != NVML_FABRIC_NOT_SUPPORTED)
+        json_add_text(row, "nvlink_fabric", fabric_state(&fabric));
+}
+
+int gpu_find(const struct nvml *nvml, const struct device_info *info, struct nvml_device **device)
+{
+    char uuid[NVML_TEXT_SIZE];
+    snprintf(uuid, sizeof uuid, "GPU-%s", info->uuid);
+    return nvml->by_uuid(uuid, device) == NVML_OK ? NVML_OK : nvml->by_pci(info->pci, device);
+}
+
 void gpu_describe_health(const struct nvml *nvml, const struct device_info *info, cJSON *row)
 {
     struct nvml_device *device;
-    char uuid[NVML_TEXT_SIZE];
     unsigned partitioned = 0, pending;
-    snprintf(uuid, sizeof uuid, "GPU-%s", info->uuid);
-    int result = nvml->by_uuid(uuid, &device);
-    if (result != NVML_OK)
-        result = nvml->by_pci(info->pci, &device);
+    int result = gpu_find(nvml, info, &device);
     if (result == NVML_GPU_IS_LOST || result == NVML_RESET_REQUIRED)
         json_add_flag(row, "lost", true);
     if (result != NVML_OK)
@@ -160,6 +187,7 @@ void gpu_describe_health(const struct nvml *nvml, const struct device_info *info
     describe_memory_faults(nvml, device, row);
     describe_throttling(nvml, device, row);
     describe_links(nvml, device, row);
+    describe_fabric(nvml, device, row);
     /* The processes of a partitioned GPU may all be in other partitions. */
     if (nvml->mig_mode(device, &partitioned, &pending) != NVML_OK || !partitioned)
         other_job_describe(nvml, device, row);

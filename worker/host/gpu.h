@@ -11,5 +11,7 @@ void gpu_describe_host(const struct nvml *nvml, cJSON *row);
 /* For a backend without GPUs: the one that local rank `local_rank` would get, going by
  * CUDA_VISIBLE_DEVICES. False if there is none. */
 bool gpu_predict(const struct nvml *nvml, int local_rank, struct device_info *info);
+/* Returns NVML_OK or a reason. */
+int gpu_find(const struct nvml *nvml, const struct device_info *info, struct nvml_device **device);
 /* Adds its faults, its links, and "other_job" if there is one. */
 void gpu_describe_health(const struct nvml *nvml, const struct device_info *info, cJSON *row);

@@ -122,3 +122,9 @@ void launcher_describe(const struct launcher_info *launcher, cJSON *parent)
         json_add_integer(out, "size", launcher->size);
     json_add_integer(out, "local_rank", launcher->local_rank);
 }
+
+void launcher_describe_switches(cJSON *parent)
+{
+    json_add_known_text(parent, "slurm_address", getenv("SLURM_TOPOLOGY_ADDR"));
+    json_add_known_text(parent, "slurm_pattern", getenv("SLURM_TOPOLOGY_ADDR_PATTERN"));
+}

@@ -13,3 +13,5 @@ struct launcher_info {
 int launcher_detect(struct launcher_info *launcher, struct error *err);
 /* Adds "launcher", if there is one. */
 void launcher_describe(const struct launcher_info *launcher, cJSON *parent);
+/* Adds the switches that Slurm says are above this host, if it does. */
+void launcher_describe_switches(cJSON *parent);

@@ -26,7 +26,13 @@ static const struct symbol symbols[] = {
      .older_name = "nvmlDeviceGetCurrentClocksThrottleReasons"},
     {"nvmlDeviceGetCurrPcieLinkWidth", CALL(pcie_width)},
     {"nvmlDeviceGetMaxPcieLinkWidth", CALL(pcie_max_width)},
+    {"nvmlDeviceGetFieldValues", CALL(fields)},
     {"nvmlDeviceGetNvLinkState", CALL(nvlink_state)},
+    {"nvmlDeviceGetNvLinkRemoteDeviceType", CALL(nvlink_remote_type)},
+    {"nvmlDeviceGetNvLinkRemotePciInfo_v2", CALL(nvlink_remote_pci)},
+    {"nvmlDeviceGetGpuFabricInfoV", CALL(fabric)},
+    {"nvmlDeviceGetMaxPcieLinkGeneration", CALL(pcie_max_generation)},
+    {"nvmlDeviceGetCudaComputeCapability", CALL(compute_capability)},
     {"nvmlDeviceGetComputeRunningProcesses_v3", CALL(processes)},
     {"nvmlDeviceGetMPSComputeRunningProcesses_v3", CALL(mps_processes)},
     {"nvmlDeviceGetMemoryInfo_v2", CALL(memory)},
@@ -46,4 +52,14 @@ bool nvml_open(struct nvml *nvml)
     struct error ignored;
     void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
     return library && symbols_bind(library, &table, nvml, &ignored) == 0 && nvml->init() == NVML_OK;
+}
+
+/* From Hopper on NCCL goes by the field, which older GPUs do not have. */
+int nvml_nvlink_up(const struct nvml *nvml, struct nvml_device *device, unsigned link, unsigned *up)
+{
+    struct nvml_field state = {NVML_FIELD_NVLINK_STATE, link};
+    if (nvml->fields(device, 1, &state) != NVML_OK || state.result != NVML_OK)
+        return nvml->nvlink_state(device, link, up);
+    *up = state.value.narrow == NVML_NVLINK_ACTIVE || state.value.narrow == NVML_NVLINK_ASLEEP;
+    return NVML_OK;
 }

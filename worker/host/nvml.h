@@ -16,8 +16,16 @@ enum {
     NVML_UNCORRECTED_ERRORS = 1,
     NVML_SINCE_RESET = 0,
     NVML_EXCLUSIVE_PROCESS = 3,
-    NVML_MAX_NVLINKS = 18,
+    NVML_MAX_NVLINKS = 36,
+    NVML_FIELD_NVLINK_STATE = 165,
+    NVML_NVLINK_ACTIVE = 1,
+    NVML_NVLINK_ASLEEP = 2,
     NVML_TEXT_SIZE = 96,
+
+    NVML_FABRIC_NOT_SUPPORTED = 0,
+    NVML_FABRIC_COMPLETED = 3,
+    NVML_REMOTE_GPU = 0,
+    NVML_REMOTE_SWITCH = 2,
 };
 
 struct nvml_pci {
@@ -43,6 +51,27 @@ struct nvml_utilization {
     unsigned gpu, memory; /* percent */
 };
 
+struct nvml_fabric {
+    unsigned version; /* NVML_FABRIC_VERSION, going in */
+    unsigned char cluster_uuid[16];
+    int status; /* counts only once the state is NVML_FABRIC_COMPLETED */
+    unsigned clique;
+    unsigned char state;
+    unsigned health; /* fields of two bits, in which 1 is bad and 2 is good */
+};
+
+#define NVML_FABRIC_VERSION ((unsigned)sizeof(struct nvml_fabric) | 2U << 24)
+
+struct nvml_field {
+    unsigned id, scope; /* going in */
+    long long timestamp, latency;
+    int type, result;
+    union {
+        unsigned narrow;
+        unsigned long long wide;
+    } value;
+};
+
 /* A call that the driver lacks answers NVML_NOT_SUPPORTED. */
 struct nvml {
     int (*init)(void);
@@ -64,7 +93,13 @@ struct nvml {
     int (*clock_events)(struct nvml_device *device, unsigned long long *reasons);
     int (*pcie_width)(struct nvml_device *device, unsigned *lanes);
     int (*pcie_max_width)(struct nvml_device *device, unsigned *lanes);
+    int (*fields)(struct nvml_device *device, int count, struct nvml_field *fields);
     int (*nvlink_state)(struct nvml_device *device, unsigned link, unsigned *active);
+    int (*nvlink_remote_type)(struct nvml_device *device, unsigned link, int *type);
+    int (*nvlink_remote_pci)(struct nvml_device *device, unsigned link, struct nvml_pci *pci);
+    int (*fabric)(struct nvml_device *device, struct nvml_fabric *fabric);
+    int (*pcie_max_generation)(struct nvml_device *device, unsigned *generation);
+    int (*compute_capability)(struct nvml_device *device, int *major, int *minor);
     int (*processes)(struct nvml_device *device, unsigned *count, struct nvml_process *list);
     int (*mps_processes)(struct nvml_device *device, unsigned *count, struct nvml_process *list);
     int (*memory)(struct nvml_device *device, struct nvml_memory *memory);
@@ -73,3 +108,6 @@ struct nvml {
 
 /* False where there is no driver. Otherwise call `shutdown` when done. */
 bool nvml_open(struct nvml *nvml);
+/* Whether the link can carry data; one that is asleep wakes to do so. */
+int nvml_nvlink_up(const struct nvml *nvml, struct nvml_device *device, unsigned link,
+                   unsigned *up);

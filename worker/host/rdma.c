@@ -1,21 +1,112 @@
 #include "worker/host/rdma.h"
 
+#include <fcntl.h>
 #include <glob.h>
 #include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
 
+#include "proto/util/file.h"
 #include "proto/util/text.h"
-#include "worker/host/attribute.h"
 
 #define RDMA_FOLDER "/sys/class/infiniband/"
+#define VERBS_FOLDER "/sys/class/infiniband_verbs"
+#define NODES_FOLDER "/dev/infiniband"
 
-struct port_counts {
-    double *rates; /* of the ports that are up, in Gb/s */
-    size_t up;
-    struct buf down;
-};
+static const char *last_name(const char *path)
+{
+    return strrchr(path, '/') + 1;
+}
+
+/* A bond's name is only in the GID table, and that of InfiniBand's interface only under the device.
+ */
+static void find_netdev(struct rdma_port *port)
+{
+    if (*attribute_read(port->netdev, "%s/gid_attrs/ndevs/0", port->folder))
+        return;
+    glob_t found = {0};
+    char *pattern = xasprintf(RDMA_FOLDER "%s/device/net/*", port->device);
+    if (glob(pattern, 0, NULL, &found) == 0 && (size_t)port->number - 1 < found.gl_pathc)
+        text_copy(port->netdev, sizeof port->netdev, last_name(found.gl_pathv[port->number - 1]));
+    globfree(&found);
+    free(pattern);
+}
+
+static void find_pci_address(struct rdma_port *port)
+{
+    char *link = xasprintf(RDMA_FOLDER "%s/device", port->device), *path = realpath(link, NULL);
+    if (path && strchr(last_name(path), ':'))
+        text_copy(port->pci, sizeof port->pci, last_name(path));
+    free(path);
+    free(link);
+}
+
+/* The state reads "4: ACTIVE", and the rate "400 Gb/sec (4X NDR)". */
+static void read_port(const char *folder, struct rdma_port *port)
+{
+    char text[ATTRIBUTE_SIZE];
+    const char *device = folder + strlen(RDMA_FOLDER);
+    port->folder = xstrdup(folder);
+    port->device = xstrndup(device, strcspn(device, "/"));
+    port->number = (int)strtol(last_name(folder), NULL, 10);
+    attribute_read(text, "%s/state", folder);
+    text_copy(port->state, sizeof port->state, text + strspn(text, "0123456789: "));
+    port->up = streq(port->state, "ACTIVE");
+    port->rate = strtod(attribute_read(text, "%s/rate", folder), NULL);
+    attribute_read(port->link_layer, "%s/link_layer", folder);
+    find_netdev(port);
+    find_pci_address(port);
+}
+
+struct rdma_ports rdma_list_ports(void)
+{
+    struct rdma_ports ports = {0};
+    glob_t found = {0};
+    glob(RDMA_FOLDER "*/ports/*", 0, NULL, &found);
+    for (size_t i = 0; i < MIN_OF(found.gl_pathc, MAX_RDMA_PORTS); i++)
+        read_port(found.gl_pathv[i], ARRAY_PUSH(ports.at, ports.count));
+    globfree(&found);
+    return ports;
+}
+
+void rdma_ports_free(struct rdma_ports *ports)
+{
+    for (size_t i = 0; i < ports->count; i++) {
+        free(ports->at[i].folder);
+        free(ports->at[i].device);
+    }
+    free(ports->at);
+    *ports = (struct rdma_ports){0};
+}
+
+/* Only opening a node shows what a container's device rules allow. */
+bool rdma_list_openable(struct strings *devices)
+{
+    struct strings nodes = {0};
+    struct error absent;
+    file_list(VERBS_FOLDER, &nodes, &absent);
+    for (size_t i = 0; i < nodes.count; i++) {
+        char device[ATTRIBUTE_SIZE], *path = xasprintf(NODES_FOLDER "/%s", nodes.at[i]);
+        attribute_read(device, VERBS_FOLDER "/%s/ibdev", nodes.at[i]);
+        int fd = *device ? open(path, O_RDWR | O_CLOEXEC) : -1;
+        if (fd >= 0) {
+            strings_add(devices, device);
+            close(fd);
+        }
+        free(path);
+    }
+    strings_free(&nodes);
+    return access(NODES_FOLDER, F_OK) == 0;
+}
+
+bool rdma_is_turned_off(const cJSON *settings)
+{
+    return strtol(json_text(settings, "NCCL_IB_DISABLE", "0"), NULL, 0) != 0 ||
+           strcasecmp(json_text(settings, "NCCL_NET", ""), "Socket") == 0;
+}
 
 /* NCCL_IB_HCA lists prefixes, each with an optional :PORT, after an optional ^ and =. */
-static bool is_selected(const char *selection, const char *device, long port)
+bool rdma_port_is_selected(const struct rdma_port *port, const char *selection)
 {
     bool exclude = *selection == '^';
     selection += exclude;
@@ -24,77 +115,20 @@ static bool is_selected(const char *selection, const char *device, long port)
     bool listed = !*selection;
     for (const char *entry = selection; *entry; entry += strspn(entry, ",")) {
         size_t length = strcspn(entry, ",:");
-        listed |= length && strncmp(device, entry, length) == 0 && (!whole || !device[length]) &&
-                  (entry[length] != ':' || strtol(entry + length + 1, NULL, 10) == port);
+        listed |= length && strncmp(port->device, entry, length) == 0 &&
+                  (!whole || !port->device[length]) &&
+                  (entry[length] != ':' || strtol(entry + length + 1, NULL, 10) == port->number);
         entry += strcspn(entry, ",");
     }
     return listed != exclude;
 }
 
-/* `folder` is RDMA_FOLDER "DEVICE/ports/NUMBER", and its state reads "4: ACTIVE". */
-static void count_port(const char *folder, const char *selection, struct port_counts *counts)
-{
-    char text[ATTRIBUTE_SIZE];
-    const char *name = folder + strlen(RDMA_FOLDER);
-    char *device = xstrndup(name, strcspn(name, "/"));
-    long port = strtol(strrchr(folder, '/') + 1, NULL, 10);
-    if (is_selected(selection, device, port)) {
-        const char *state = attribute_read(text, "%s/state", folder);
-        state += strspn(state, "0123456789: ");
-        if (streq(state, "ACTIVE"))
-            *ARRAY_PUSH(counts->rates, counts->up) =
-                strtod(attribute_read(text, "%s/rate", folder), NULL);
-        else
-            buf_printf(&counts->down, "%s%s:%ld is %s", counts->down.length ? ", " : "", device,
-                       port, *state ? state : "unreadable");
-    }
-    free(device);
-}
-
-static int faster_first(const void *a, const void *b)
-{
-    return (*(const double *)a < *(const double *)b) - (*(const double *)a > *(const double *)b);
-}
-
-static void describe_rates(struct port_counts *counts, cJSON *row)
-{
-    struct buf text = {0};
-    double total = 0;
-    if (counts->up)
-        qsort(counts->rates, counts->up, sizeof *counts->rates, faster_first);
-    for (size_t first = 0, end = 0; first < counts->up; first = end) {
-        while (end < counts->up && counts->rates[end] >= counts->rates[first])
-            total += counts->rates[end++];
-        buf_printf(&text, "%s%zu x %g Gb/s", first ? ", " : "", end - first, counts->rates[first]);
-    }
-    json_add_text(row, "rdma_rates", text.length ? text.data : "none");
-    json_add_number(row, "rdma_total", total);
-    buf_free(&text);
-}
-
-void rdma_describe(const cJSON *settings, cJSON *row)
-{
-    glob_t ports = {0};
-    struct port_counts counts = {0};
-    glob(RDMA_FOLDER "*/ports/*", 0, NULL, &ports);
-    json_add_integer(row, "rdma_ports", (int64_t)ports.gl_pathc);
-    if (strtol(json_text(settings, "NCCL_IB_DISABLE", "0"), NULL, 0) == 0) {
-        for (size_t i = 0; i < ports.gl_pathc; i++)
-            count_port(ports.gl_pathv[i], json_text(settings, "NCCL_IB_HCA", ""), &counts);
-        json_add_integer(row, "rdma_up", (int64_t)counts.up);
-        describe_rates(&counts, row);
-        json_add_text(row, "rdma_down", buf_text(&counts.down));
-    }
-    free(counts.rates);
-    buf_free(&counts.down);
-    globfree(&ports);
-}
-
 int rdma_count_up(void)
 {
-    cJSON *row = json_object();
-    rdma_describe(NULL, row);
-    int up = json_int(row, "rdma_up", 0);
-    cJSON_Delete(row);
+    struct rdma_ports ports = rdma_list_ports();
+    int up = 0;
+    for (size_t i = 0; i < ports.count; i++)
+        up += ports.at[i].up;
+    rdma_ports_free(&ports);
     return up;
 }

@@ -1,11 +1,18 @@
 #include "worker/host/resources.h"
 
 #include <linux/capability.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "proto/plan/ranks.h"
+
+enum {
+    MAX_CPUS = 8192
+};
 
 static bool has_capability(int capability)
 {
@@ -28,10 +35,35 @@ static bool may_lock_more_than(rlim_t limit)
     return locked;
 }
 
+/* The kernel cuts a mask down to the cpuset, so asking for every CPU shows the allocation. */
+static void describe_cpus(cJSON *row)
+{
+    cpu_set_t own[MAX_CPUS / CPU_SETSIZE], allocated[COUNT_OF(own)];
+    struct ranks cpus = {0};
+    struct buf list = {0};
+    if (sched_getaffinity(0, sizeof own, own) < 0)
+        return;
+    memset(allocated, 0xff, sizeof allocated);
+    sched_setaffinity(0, sizeof allocated, allocated);
+    sched_getaffinity(0, sizeof allocated, allocated);
+    sched_setaffinity(0, sizeof own, own);
+    for (int cpu = 0; cpu < MAX_CPUS; cpu++)
+        if (CPU_ISSET_S(cpu, sizeof own, own))
+            ranks_add(&cpus, cpu);
+    ranks_format(&list, &cpus);
+    json_add_text(row, "cpu_list", buf_text(&list));
+    json_add_integer(row, "cpus", (int64_t)cpus.count);
+    json_add_integer(row, "cpus_allocated", CPU_COUNT_S(sizeof allocated, allocated));
+    json_add_integer(row, "cpus_online", sysconf(_SC_NPROCESSORS_ONLN));
+    buf_free(&list);
+    ranks_free(&cpus);
+}
+
 void resources_describe(cJSON *row)
 {
     struct rlimit locked, files;
     struct statvfs shared;
+    describe_cpus(row);
     if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY) {
         json_add_number(row, "memlock", (double)locked.rlim_cur);
         json_add_flag(row, "memlock_exempt",

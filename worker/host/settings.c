@@ -36,11 +36,17 @@ static void add_fault(struct nccl_settings *settings, const char *path, int numb
     json_add_flag(fault, "tolerated", line->tolerated);
 }
 
+/* The last two are for libfabric and its plug-in, which carry the data on EFA and Slingshot. */
+static bool concerns_nccl(const char *name)
+{
+    return starts_with(name, "NCCL_") || starts_with(name, "FI_") || starts_with(name, "OFI_NCCL_");
+}
+
 /* For NCCL the first source wins. */
 static void take(struct nccl_settings *settings, const char *name, const char *value,
                  const char *origin)
 {
-    if (!starts_with(name, "NCCL_") || json_get(settings->values, name))
+    if (!concerns_nccl(name) || json_get(settings->values, name))
         return;
     if (cJSON_GetArraySize(settings->values) >= MAX_SETTINGS) {
         if (!settings->overflowed)

@@ -1,15 +1,19 @@
 #include "worker/inventory/collect.h"
 
+#include <stdlib.h>
 #include <sys/utsname.h>
 
+#include "proto/plan/backends.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "worker/backend/backend.h"
 #include "worker/host/attribute.h"
 #include "worker/host/checksum.h"
+#include "worker/host/gpu.h"
 #include "worker/host/library.h"
-#include "worker/host/nvml.h"
 #include "worker/host/settings.h"
+#include "worker/inventory/gpu_links.h"
+#include "worker/inventory/nics.h"
 #include "worker/rank/setup.h"
 
 struct collector {
@@ -17,7 +21,8 @@ struct collector {
     struct setup setup;
     const struct backend *backend;
     struct nccl_settings environment;
-    cJSON *fields; /* not yet sent */
+    cJSON *settings; /* those, and the ones from NCCL's files */
+    cJSON *fields;   /* not yet sent */
 };
 
 static void send_fields(struct collector *collector)
@@ -42,6 +47,8 @@ static void add_settings(struct collector *collector, int nccl_version)
                                      json_array()};
     settings_add_files(&settings, nccl_version);
     json_add(collector->fields, "settings", json_copy(settings.values));
+    cJSON_Delete(collector->settings);
+    collector->settings = json_copy(settings.values);
     settings_free(&settings);
 }
 
@@ -87,21 +94,73 @@ static void collect_library(struct collector *collector)
     send_fields(collector);
 }
 
+static void add_devices(struct collector *collector, const struct device_info *devices)
+{
+    cJSON *list = json_add_array(collector->fields, "devices");
+    for (const struct device_info *info = devices; info < devices + collector->setup.ranks;
+         info++) {
+        cJSON *device = json_add_object(list, NULL);
+        json_add_integer(device, "ordinal", info->ordinal);
+        add_known(device, "name", info->name);
+        add_known(device, "uuid", info->uuid);
+        add_known(device, "pci", info->pci);
+    }
+}
+
+/* Without GPUs of their own, the ranks have the wiring of those that they would get. */
+static void add_wiring(struct collector *collector, const struct nvml *nvml,
+                       const struct device_info *devices)
+{
+    bool on_gpus = backend_on_gpus(collector->setup.backend);
+    struct pci_tree tree = pci_tree_load();
+    struct nics nics = nics_list(&tree, collector->settings, NICS_ALLOWED);
+    struct nics built = nics_list(&tree, collector->settings, NICS_BUILT);
+    cJSON *device = json_get(collector->fields, "devices")->child;
+    for (int i = 0; i < collector->setup.ranks; i++, device = device->next) {
+        struct device_info gpu = devices[i];
+        struct wiring wiring = {0};
+        if (!on_gpus && !gpu_predict(nvml, collector->setup.first_local_rank + i, &gpu))
+            break;
+        if (!on_gpus) {
+            add_known(device, "pci", gpu.pci);
+            wiring.model = xstrdup(gpu.name);
+        }
+        pci_tree_describe_gpu(&tree, gpu.pci, &wiring);
+        nics_describe_nearest(&nics, gpu.pci, &wiring);
+        nics_describe_built(&built, gpu.pci, &wiring);
+        if (nvml)
+            gpu_links_describe(nvml, &tree, &gpu, collector->settings, &wiring);
+        json_add(device, "wiring", wiring_to_json(&wiring));
+        wiring_free(&wiring);
+    }
+    nics_free(&nics);
+    nics_free(&built);
+    pci_tree_free(&tree);
+}
+
+/* They are sent twice, first without their wiring, in case NVML hangs. */
 static void collect_devices(struct collector *collector, int count)
 {
-    cJSON *devices = json_add_array(collector->fields, "devices");
-    for (int i = 0; i < collector->setup.ranks; i++) {
-        struct device_info info = {0};
+    const struct setup *setup = &collector->setup;
+    struct device_info *devices = xcalloc((size_t)setup->ranks, sizeof *devices);
+    for (int i = 0; i < setup->ranks; i++) {
         struct error ignored;
-        cJSON *device = json_add_object(devices, NULL);
-        int ordinal = (collector->setup.first_local_rank + i) % count;
-        json_add_integer(device, "ordinal", ordinal);
-        if (collector->backend->describe_device(ordinal, &info, &ignored) == 0) {
-            add_known(device, "name", info.name);
-            add_known(device, "uuid", info.uuid);
-            add_known(device, "pci", info.pci);
-        }
+        int ordinal = (setup->first_local_rank + i) % count;
+        if (collector->backend->describe_device(ordinal, &devices[i], &ignored) < 0)
+            devices[i] = (struct device_info){.ordinal = ordinal};
     }
+    add_devices(collector, devices);
+    send_fields(collector);
+
+    struct nvml library;
+    const struct nvml *nvml = nvml_open(&library) ? &library : NULL;
+    if (nvml || backend_on_gpus(setup->backend)) {
+        add_devices(collector, devices);
+        add_wiring(collector, nvml, devices);
+    }
+    if (nvml)
+        nvml->shutdown();
+    free(devices);
 }
 
 static int collect_all(struct collector *collector, struct error *err)
@@ -120,7 +179,8 @@ static int collect_all(struct collector *collector, struct error *err)
     int count = collector->backend->device_count(err);
     if (count <= 0)
         return count < 0 ? -1 : error_set(err, "no usable GPU: none is visible");
-    collect_devices(collector, count);
+    if (!only_counting)
+        collect_devices(collector, count);
     json_add_integer(collector->fields, "device_count", count);
     return 0;
 }
@@ -142,6 +202,7 @@ int inventory_main(void)
     }
     send_fields(&collector);
     cJSON_Delete(collector.fields);
+    cJSON_Delete(collector.settings);
     settings_free(&collector.environment);
     link_close(collector.agent);
     cJSON_Delete(setup);

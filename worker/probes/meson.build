@@ -4,6 +4,8 @@ worker_sources += files(
   'decode.c',
   'pairs.c',
   'preflight.c',
+  'preflight_calls.c',
+  'preflight_rails.c',
   'probe.c',
   'probes.c',
   'soak.c',

@@ -1,18 +1,18 @@
 /* Gathers what can be known before NCCL starts. It creates no context on the GPU, which may be
  * another job's. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "proto/plan/backends.h"
 #include "proto/util/clock.h"
 #include "worker/host/gpu.h"
 #include "worker/host/launcher.h"
 #include "worker/host/library.h"
+#include "worker/host/machine.h"
 #include "worker/host/network.h"
-#include "worker/host/rdma.h"
-#include "worker/host/reach.h"
+#include "worker/host/rdma_facts.h"
 #include "worker/host/resources.h"
 #include "worker/host/settings.h"
+#include "worker/probes/preflight_calls.h"
 #include "worker/probes/probes.h"
 
 struct preflight {
@@ -24,9 +24,11 @@ struct preflight {
     cJSON *rank_row;
     struct mask mask;
     struct nccl_settings settings;
+    int nccl_version;   /* or 0 */
     bool loaded;        /* the backend, if the ranks use GPUs */
     struct error limit; /* has ERROR_LIMIT once one has kept it from finding something out */
     struct interface interface; /* NCCL's choice; nameless if it has none */
+    struct caller caller;
 };
 
 static int64_t deadline(const struct preflight *preflight)
@@ -82,6 +84,7 @@ static void describe_rank(struct preflight *preflight)
         json_add_integer(row, "launcher_rank", launcher.rank);
     }
     json_add_text(row, "cuda_visible_devices", getenv("CUDA_VISIBLE_DEVICES"));
+    machine_describe(row);
     resources_describe(row);
 }
 
@@ -114,11 +117,26 @@ static void describe_nccl(struct preflight *preflight)
     struct nccl_settings *settings = &preflight->settings;
     cJSON *row = preflight->rank_row;
     *settings = settings_from_environment();
-    settings_add_files(settings, describe_library(preflight));
+    preflight->nccl_version = describe_library(preflight);
+    settings_add_files(settings, preflight->nccl_version);
     json_add(row, "settings", settings_mask_values(settings->values, &preflight->mask));
     json_add(row, "settings_files", json_copy(settings->origins));
     json_add(row, "settings_faults", settings_mask_faults(settings->faults, &preflight->mask));
-    rdma_describe(settings->values, row);
+}
+
+/* Every rank has its own settings, but the ports are the host's. */
+static void describe_ports(struct preflight *preflight)
+{
+    struct probe_context *context = preflight->context;
+    struct rdma_ports ports = rdma_list_ports();
+    rdma_describe(&ports, preflight->settings.values, preflight->rank_row);
+    for (size_t i = 0; preflight->leads_host && i < ports.count; i++) {
+        cJSON *row = json_object();
+        json_add_text(row, "hostname", context->host);
+        rdma_describe_port(&ports.at[i], row);
+        context->emit(context, "preflight_ports", row);
+    }
+    rdma_ports_free(&ports);
 }
 
 /* A cpu run that keeps to loopback is not to open a port to the outside. */
@@ -140,14 +158,12 @@ static void choose_interface(struct preflight *preflight)
 
     if (!preflight->on_gpus && !selection && on_loopback) {
         *chosen = to_daemon;
-    } else if (interface_select(selection, chosen, &err) < 0) {
+    } else if (interface_select_as(preflight->nccl_version, selection, chosen, &err) < 0) {
         *chosen = (struct interface){0};
         note_failure(preflight, "interface_error", &err);
         return;
     }
-    json_add_text(row, "interface", chosen->name);
-    json_add_text(row, "address", chosen->address);
-    json_add_text(row, "address_scope", network_address_scope(&chosen->socket_address));
+    network_describe_choice(chosen, row);
 }
 
 static int elect_host_leader(struct preflight *preflight, struct error *err)
@@ -161,124 +177,21 @@ static int elect_host_leader(struct preflight *preflight, struct error *err)
     return status;
 }
 
-static char *contact_key(int host_index)
-{
-    return xasprintf("preflight/contact/%d", host_index);
-}
-
-/* A host that cannot listen still publishes a contact, or its peers would wait for one. */
-static int publish_contact(struct preflight *preflight, int *listener, struct error *err)
-{
-    const struct probe_context *context = preflight->context;
-    cJSON *contact = json_object();
-    struct error why_not;
-    json_add_integer(contact, "rank", context->world_rank);
-    json_add_text(contact, "host", context->host);
-    if (preflight->interface.name[0] &&
-        (*listener = reach_listen(&preflight->interface, contact, &why_not)) < 0)
-        note_failure(preflight, "interface_error", &why_not);
-
-    struct buf text = {0};
-    char *key = contact_key(context->host_index);
-    json_print(&text, contact);
-    int status =
-        store_client_set(context->store, key, text.data, text.length, deadline(preflight), err);
-    free(key);
-    buf_free(&text);
-    cJSON_Delete(contact);
-    return status;
-}
-
-/* Neighbours on both sides and hosts further and further off, so that each host is called by as
- * many as it calls, from its own rack and from others. */
-static void choose_peers(const struct probe_context *context, struct ranks *peers)
-{
-    int hosts = context->host_count, wanted = json_int(context->params, "peers", 0);
-    wanted = MIN_OF(wanted, hosts - 1);
-    for (int i = 0; i < wanted; i++) {
-        int distance = wanted == 1 ? 1 : 1 + (int)((int64_t)i * (hosts - 2) / (wanted - 1));
-        ranks_add(peers, (context->host_index + distance) % hosts);
-    }
-}
-
-static cJSON *fetch_contact(struct preflight *preflight, int host_index, struct error *err)
-{
-    struct buf text = {0};
-    char *key = contact_key(host_index);
-    cJSON *contact = NULL;
-    if (store_client_get(preflight->context->store, key, &text, deadline(preflight), err) == 0)
-        contact = json_parse(buf_text(&text), text.length, err);
-    free(key);
-    buf_free(&text);
-    return contact;
-}
-
-static void report_call(struct probe_context *context, const struct reach_call *call)
-{
-    cJSON *row = json_object();
-    json_add_text(row, "from", context->host);
-    json_add_text(row, "to", json_text(call->contact, "host", ""));
-    json_add_integer(row, "to_rank", json_int(call->contact, "rank", -1));
-    json_add_text(row, "address", json_text(call->contact, "address", ""));
-    json_add_flag(row, "reached", call->reached);
-    json_add_text(row, "error", call->why_not.text);
-    context->emit(context, "preflight_paths", row);
-}
-
-static int call_peers(struct preflight *preflight, struct error *err)
-{
-    struct probe_context *context = preflight->context;
-    struct ranks peers = {0};
-    choose_peers(context, &peers);
-    struct reach_call *calls = xcalloc(peers.count + 1, sizeof *calls);
-    cJSON *contacts = json_array();
-    size_t count = 0;
-    int status = 0;
-    for (size_t i = 0; i < peers.count && status == 0; i++) {
-        cJSON *contact = fetch_contact(preflight, peers.at[i], err);
-        if (!contact)
-            status = -1;
-        else if (json_get(json_add(contacts, NULL, contact), "port"))
-            calls[count++].contact = contact;
-    }
-    /* The daemon must not take this wait for a hang. */
-    int64_t patience = from_seconds(json_number(context->params, "connect_timeout", 0));
-    int64_t give_up =
-        clock_now() + MIN_OF(patience, MIN_OF(context->task_timeout, context->timeout) * 3 / 4);
-    board_phase(context->board, "calling %zu other hosts", count);
-    board_set_waiting(context->board, true);
-    reach_call_all(calls, count, give_up);
-    board_set_waiting(context->board, false);
-    for (size_t i = 0; i < count; i++)
-        if (calls[i].why_not.code == ERROR_LIMIT)
-            status = error_coded(err, ERROR_LIMIT, "cannot call another host: %s",
-                                 calls[i].why_not.text);
-    for (size_t i = 0; i < count && status == 0; i++)
-        report_call(context, &calls[i]);
-    cJSON_Delete(contacts);
-    free(calls);
-    ranks_free(&peers);
-    return status;
-}
-
 /* After this, no process of an earlier step is left on any GPU to be taken for another job. */
 static int reach_peers(struct preflight *preflight, struct error *err)
 {
     const struct probe_context *context = preflight->context;
-    int listener = -1;
+    struct caller *caller = &preflight->caller;
     board_phase(context->board, "waiting for the other hosts' addresses");
     begin_barrier(preflight);
-    int status = elect_host_leader(preflight, err);
-    bool calling = preflight->leads_host && context->host_count > 1;
-    if (calling)
-        status = publish_contact(preflight, &listener, err);
-    if (calling && status == 0 && listener >= 0)
-        status = call_peers(preflight, err);
-    if (status == 0)
-        status = end_barrier(preflight, "preflight/called", err);
-    if (listener >= 0)
-        close(listener);
-    return status;
+    if (elect_host_leader(preflight, err) < 0 ||
+        (preflight->leads_host && context->host_count > 1 && caller_call_peers(caller, err) < 0))
+        return -1;
+    if (caller->cannot_listen.text[0])
+        note_failure(preflight, "interface_error", &caller->cannot_listen);
+    if (end_barrier(preflight, "preflight/called", err) < 0)
+        return -1;
+    return caller_call_others_alone(caller, err);
 }
 
 static bool find_real_gpu(struct preflight *preflight, struct device_info *gpu)
@@ -338,6 +251,7 @@ static enum probe_result preflight_run(struct probe_context *context, struct err
         .barriers = board_open_group(context->board, "preflight", context->size),
         .rank_row = json_object(),
     };
+    preflight.caller = (struct caller){context, &preflight.interface, &preflight.settings, -1};
     mask_init(&preflight.mask, context->mask_key);
     describe_rank(&preflight);
     describe_nccl(&preflight);
@@ -346,15 +260,19 @@ static enum probe_result preflight_run(struct probe_context *context, struct err
     board_set_activity(context->board, BOARD_WORKING);
     bool failed = check_limit(&preflight, err) < 0 || reach_peers(&preflight, err) < 0 ||
                   inspect_devices(&preflight, err) < 0;
+    if (!failed)
+        describe_ports(&preflight);
     settings_free(&preflight.settings);
     mask_free(&preflight.mask);
     if (failed) {
         cJSON_Delete(preflight.rank_row);
-        return PROBE_FAILED;
+    } else {
+        context->emit(context, "preflight_ranks", preflight.rank_row);
+        begin_barrier(&preflight);
+        failed = end_barrier(&preflight, "preflight/done", err) < 0;
     }
-    context->emit(context, "preflight_ranks", preflight.rank_row);
-    begin_barrier(&preflight);
-    return end_barrier(&preflight, "preflight/done", err) < 0 ? PROBE_FAILED : PROBE_DONE;
+    caller_close(&preflight.caller);
+    return failed ? PROBE_FAILED : PROBE_DONE;
 }
 
 const struct probe preflight_probe = {.name = "preflight", .run = preflight_run};

@@ -5,4 +5,5 @@ worker_sources += files(
   'rank.c',
   'setup.c',
   'traffic.c',
+  'transport_row.c',
 )

@@ -3,16 +3,22 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/model/transport.h"
+#include "proto/plan/backends.h"
 #include "proto/plan/catalog.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "worker/host/affinity.h"
+#include "worker/host/launcher.h"
 #include "worker/host/settings.h"
 #include "worker/probes/probes.h"
 #include "worker/rank/heartbeat.h"
 #include "worker/rank/injector.h"
 #include "worker/rank/setup.h"
+#include "worker/rank/transport_row.h"
 
 struct rank_process {
     struct probe_context context; /* first, so that emit can find the rest */
@@ -23,7 +29,9 @@ struct rank_process {
     struct address local_address;
     struct backend_config backend_config;
     int device; /* -1 until one is open */
+    struct affinity affinity;
     unsigned tasks_begun;
+    char *transport_told; /* what its last row of that table was about */
 };
 
 /* The allocators abort when memory runs out, which is a limit and no crash. */
@@ -128,6 +136,27 @@ static int connect_store(struct rank_process *rank, const cJSON *task, struct er
     return 0;
 }
 
+/* The host's other ranks are on its other GPUs, though a launcher may hide those from this one. */
+static void choose_cpus(struct rank_process *rank, int device, int count)
+{
+    struct launcher_info launcher = {0};
+    struct strings gpus = {0};
+    struct error ignored;
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) < 0)
+        return;
+    launcher_detect(&launcher, &ignored);
+    int host_ranks = MAX_OF(launcher.local_size, 1) * rank->setup.ranks;
+    for (int i = 0; i < MIN_OF(count, MAX_OF(host_ranks, device + 1)); i++) {
+        struct device_info info = {0};
+        rank->context.backend->describe_device(i, &info, &ignored);
+        strings_add(&gpus, info.pci);
+    }
+    rank->affinity =
+        affinity_choose(&allowed, PCI_DEVICES_FOLDER, &gpus, (size_t)device, host_ranks);
+    strings_free(&gpus);
+}
+
 /* A launcher that binds one GPU to each task shows it as device 0, whatever the local rank. */
 static int open_device(struct rank_process *rank, const struct probe *probe, struct error *err)
 {
@@ -140,6 +169,8 @@ static int open_device(struct rank_process *rank, const struct probe *probe, str
         return count < 0 ? -1 : error_set(err, "no usable GPU: none is visible");
     int device = probe->on_first_device ? 0 : rank->context.local_rank % count;
     board_phase(rank->board, "opening device %d", device);
+    choose_cpus(rank, device, count);
+    affinity_narrow(&rank->affinity);
     if (backend->open_device(device, err) < 0)
         return -1;
     rank->device = device;
@@ -171,17 +202,40 @@ static int prepare_groups(struct rank_process *rank, const struct probe *probe, 
     return context->pg ? 0 : -1;
 }
 
+/* A step may have thousands of rounds, so a row that would repeat the last is left out. */
+static void report_transport(struct rank_process *rank, const cJSON *task, bool partial)
+{
+    struct probe_context *context = &rank->context;
+    struct transport_info used = {0};
+    context->backend->describe_transport(&used);
+    if (!backend_on_gpus(context->backend->name) || !*used.transport)
+        return;
+    char *about =
+        xasprintf("%s %d %d %d %s %s", json_text(task, "step", ""), json_int(task, "attempt", 0),
+                  context->size, context->host_count, used.transport, used.interface);
+    if (!streq(about, rank->transport_told)) {
+        cJSON *row = transport_row_create(&used);
+        if (partial)
+            json_add_flag(row, "partial", true);
+        emit(context, TRANSPORT_TABLE, row);
+    }
+    free(rank->transport_told);
+    rank->transport_told = about;
+}
+
 static enum probe_result run_on_device(struct rank_process *rank, const struct probe *probe,
-                                       const char *step, struct error *err)
+                                       const cJSON *task, struct error *err)
 {
     struct probe_context *context = &rank->context;
     if (prepare_groups(rank, probe, err) < 0)
         return PROBE_FAILED;
     board_set_activity(rank->board, BOARD_WORKING);
     board_phase(rank->board, "%s", probe->name);
-    context->backend->range_push(step);
+    context->backend->forget_transport();
+    context->backend->range_push(json_text(task, "step", probe->name));
     enum probe_result result = probe->run(context, err);
     context->backend->range_pop();
+    report_transport(rank, task, result == PROBE_FAILED);
     if (result == PROBE_FAILED)
         return result;
 
@@ -213,8 +267,13 @@ static enum probe_result run_task(struct rank_process *rank, const cJSON *task, 
     context->backend = backend_find(rank->setup.backend, err);
     if (!context->backend)
         return PROBE_FAILED;
+    /* Such a probe reports the CPUs that the launcher gave. */
+    if (spec->without_device)
+        affinity_restore(&rank->affinity);
+    else
+        affinity_narrow(&rank->affinity);
     enum probe_result result =
-        spec->without_device ? probe->run(context, err) : run_on_device(rank, probe, step, err);
+        spec->without_device ? probe->run(context, err) : run_on_device(rank, probe, task, err);
     if (result != PROBE_FAILED) {
         store_client_close(context->store);
         board_set_activity(rank->board, BOARD_WORKING);
@@ -269,6 +328,7 @@ int rank_main(void)
     }
     serve(&rank, prepare_process(&rank, &err) < 0 ? &err : NULL);
     link_close(rank.agent);
+    free(rank.transport_told);
     cJSON_Delete(setup);
     return EXIT_PASS;
 }

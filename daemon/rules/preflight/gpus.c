@@ -150,6 +150,7 @@ static void check_health(struct facts *facts, int rank)
  * so the other GPUs say more than the data sheet. */
 struct gpu_model {
     int pcie_width, nvlinks_up;
+    bool fabric_healthy;
     const char *first_uuid;
     bool several;
 };
@@ -167,6 +168,7 @@ static void learn_models(struct facts *facts, struct map *models)
         model->several |= !streq(model->first_uuid, json_text(gpu, "uuid", ""));
         model->pcie_width = MAX_OF(model->pcie_width, json_int(gpu, "pcie_width", 0));
         model->nvlinks_up = MAX_OF(model->nvlinks_up, json_int(gpu, "nvlinks_up", 0));
+        model->fabric_healthy |= streq(json_text(gpu, "nvlink_fabric", NULL), "healthy");
     }
 }
 
@@ -188,6 +190,32 @@ static void check_links(struct facts *facts, int rank, const struct gpu_model *m
         report_hardware(facts, rank, SEVERITY_WARN, "nvlink", fault.data,
                         "See nvidia-smi nvlink --status and Fabric Manager's log; reset the GPU.");
         buf_free(&fault);
+    }
+}
+
+/* NCCL uses NVLink between hosts only if every rank has registered, so one that has not slows all.
+ * A service may be all that is wrong, which is no reason to drain the host. */
+static void check_fabric(struct facts *facts, int rank, const struct gpu_model *model)
+{
+    static const struct {
+        const char *state;
+        enum severity severity;
+        const char *fault;
+    } states[] = {
+        {"unregistered", SEVERITY_FAIL, "has not registered with the NVLink fabric"},
+        {"refused", SEVERITY_FAIL, "failed to register with the NVLink fabric"},
+        {"unhealthy", SEVERITY_WARN, "has an unhealthy route in the NVLink fabric"},
+        {"degraded", SEVERITY_WARN, "has degraded bandwidth in the NVLink fabric"},
+    };
+    const char *state = json_text(facts->gpus[rank], "nvlink_fabric", NULL);
+    for (size_t i = 0; model->fabric_healthy && i < COUNT_OF(states); i++) {
+        if (!streq(state, states[i].state))
+            continue;
+        struct fault_report report = {
+            {FINDING_HARDWARE, states[i].severity, SCOPE_HOST, .cause = "nvlink_fabric",
+             .advice = "See the Fabric section of nvidia-smi -q, and Fabric Manager's log."}};
+        facts_report(facts, rank, report, "the GPU %s, while others of its model are healthy",
+                     states[i].fault);
     }
 }
 
@@ -227,7 +255,9 @@ void check_gpus(struct facts *facts)
     for (int rank = 0; rank < (int)facts->cluster->size; rank++) {
         check_presence(facts, rank, any);
         check_health(facts, rank);
-        check_links(facts, rank, map_get_text(&models, json_text(facts->gpus[rank], "name", "")));
+        const char *name = json_text(facts->gpus[rank], "name", "");
+        check_links(facts, rank, map_get_text(&models, name));
+        check_fabric(facts, rank, map_get_text(&models, name));
     }
     check_duplicates(facts);
     check_likeness(facts);

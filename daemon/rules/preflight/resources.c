@@ -1,4 +1,4 @@
-/* RDMA ports, and the limits on locked memory, shared memory and open files. */
+/* The limits on locked memory, shared memory, open files and CPUs. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -61,8 +61,7 @@ static int count_setting(struct facts *facts, int rank, const char *name, int fa
  * adapters of AWS and GCP, which are not told apart here. */
 static int data_sockets(struct facts *facts, int rank)
 {
-    const char *network = facts_setting(facts, rank, "NCCL_NET");
-    if (uses_rdma(facts->ranks[rank]) && !(network && strcasestr(network, "socket")))
+    if (uses_rdma(facts->ranks[rank]))
         return 0;
     int threads = count_setting(facts, rank, "NCCL_SOCKET_NTHREADS", 0, MAX_SOCKET_THREADS);
     int each = count_setting(facts, rank, "NCCL_NSOCKS_PERTHREAD", 1, MAX_DATA_SOCKETS);
@@ -119,42 +118,38 @@ static void check_shared_memory(struct facts *facts, const struct part *host)
     }
 }
 
-static double rdma_total(struct facts *facts, const struct answer *answer)
+/* A rank spins while it waits, and so does its proxy thread. Ranks that use no GPU, or share one,
+ * are expected to crowd a small allocation. */
+static void check_mask(struct facts *facts, const struct answer *sharers)
 {
-    return json_number(facts->ranks[answer->ranks.at[0]], "rdma_total", 0);
-}
-
-static void report_fewer_ports(struct facts *facts, const struct answer *answer,
-                               const struct answer *usual)
-{
-    struct buf others = {0};
-    answer_describe(&others, facts->cluster, usual);
+    int rank = sharers->ranks.at[0];
+    const cJSON *row = facts->ranks[rank];
+    int cpus = json_int(row, "cpus", 0), allocated = json_int(row, "cpus_allocated", 0);
+    int online = json_int(row, "cpus_online", 0);
+    bool bound = cpus < allocated;
+    bool starved = cpus < online && facts->on_gpus && !facts->cluster->ranks[rank].shares_gpu;
+    if (cpus <= 0 || (size_t)cpus >= sharers->ranks.count || (!bound && !starved))
+        return;
     struct fault_report report = {
-        {FINDING_HARDWARE, SEVERITY_WARN, SCOPE_HOST, .cause = "rdma_port",
-         .advice = "Check the ports' cables and the switch with ibstat, and "
-                   "that NCCL_IB_HCA names this host's devices."}};
-    for (size_t i = 0; i < answer->ranks.count; i++) {
-        const char *down = json_text(facts->ranks[answer->ranks.at[i]], "rdma_down", "");
-        facts_report(facts, answer->ranks.at[i], report, "RDMA ports up: %s%s%s%s, against %s",
-                     answer->text, *down ? " (" : "", down, *down ? ")" : "", others.data);
-    }
-    buf_free(&others);
+        {FINDING_CONFIG, SEVERITY_WARN, SCOPE_JOB, &sharers->ranks, .cause = CAUSE_CPU_BINDING,
+         .advice = bound ? "Lift the launcher's CPU binding: mpirun --bind-to none, srun "
+                           "--cpu-bind=none, or no taskset."
+                         : "Ask for at least two CPUs for each GPU: sbatch --cpus-per-gpu, or the "
+                           "container's cpuset."}};
+    facts_report(facts, -1, report, "%zu ranks are bound to %d CPU core%s (%s), of the %d that %s",
+                 sharers->ranks.count, cpus, cpus == 1 ? "" : "s", sharers->text,
+                 bound ? allocated : online, bound ? "they could have" : "the machine has");
 }
 
-/* Most hosts have a port without a cable, so only having less than the others is a fault. */
-static void check_rdma_ports(struct facts *facts)
+static void check_cpus(struct facts *facts, const struct part *host)
 {
-    struct vote vote = {0};
-    vote_column(&vote, facts->cluster, facts->ranks, "rdma_rates");
-    const struct answer *majority = vote_close(&vote, facts->cluster), *usual = majority;
-    MAP_FOREACH(entry, &vote.answers)
-        if (!majority && (!usual || rdma_total(facts, map_value(entry)) > rdma_total(facts, usual)))
-            usual = map_value(entry);
-    MAP_FOREACH(entry, &vote.answers)
-        if (facts->cluster->host_count > 1 &&
-            rdma_total(facts, map_value(entry)) < rdma_total(facts, usual))
-            report_fewer_ports(facts, map_value(entry), usual);
-    vote_free(&vote);
+    struct vote masks = {0};
+    for (size_t i = 0; i < host->ranks.count; i++)
+        vote_add(&masks, host->ranks.at[i],
+                 json_text(facts->ranks[host->ranks.at[i]], "cpu_list", NULL));
+    MAP_FOREACH(entry, &masks.answers)
+        check_mask(facts, map_value(entry));
+    vote_free(&masks);
 }
 
 void check_resources(struct facts *facts)
@@ -163,7 +158,8 @@ void check_resources(struct facts *facts)
         check_locked_memory(facts, rank);
         check_open_files(facts, rank);
     }
-    for (size_t i = 0; i < facts->cluster->host_count; i++)
+    for (size_t i = 0; i < facts->cluster->host_count; i++) {
         check_shared_memory(facts, &facts->cluster->parts[i]);
-    check_rdma_ports(facts);
+        check_cpus(facts, &facts->cluster->parts[i]);
+    }
 }

@@ -14,7 +14,10 @@ enum {
 static const char *const may_differ[] = {
     "NCCL_HOSTID",
     "NCCL_DEBUG*",
+    "FI_LOG_*",
     "*_IFNAME",
+    "*_IFACE",
+    "*_DEVICE_NAME",
     "NCCL_IB_HCA",
     "NCCL_IB_GID_INDEX",
     "NCCL_IB_ADDR_RANGE",
@@ -31,9 +34,8 @@ static const char *const may_differ[] = {
 /* Ranks that disagree on one of these choose differently and wait for each other, or
  * cannot talk. */
 static const char *const must_agree[] = {
-    "NCCL_ALGO",        "NCCL_PROTO",          "NCCL_BUFFSIZE",
-    "NCCL_LL_BUFFSIZE", "NCCL_LL128_BUFFSIZE", "NCCL_NET",
-    "NCCL_IB_DISABLE",  "NCCL_SOCKET_FAMILY",  NULL,
+    "NCCL_ALGO", "NCCL_PROTO",      "NCCL_BUFFSIZE",      "NCCL_LL_BUFFSIZE", "NCCL_LL128_BUFFSIZE",
+    "NCCL_NET",  "NCCL_IB_DISABLE", "NCCL_SOCKET_FAMILY", "FI_PROVIDER",      NULL,
 };
 
 static void check_loading(struct facts *facts, int rank)

@@ -120,6 +120,7 @@ static const struct column_spec summary_columns[] = {
     {"slowest_rank"},
     {"slowest_time", "us"},
     {"fallback"},
+    {"predicted_busbw", "GB/s"},
     {NULL},
 };
 
@@ -133,6 +134,7 @@ static const struct column_spec group_columns[] = {
     {"first_use", "ms", COLUMN_SHOWN},
     {"transport", NULL, COLUMN_SHOWN},
     {"interface", NULL, COLUMN_SHOWN},
+    {"predicted_busbw", "GB/s", COLUMN_SHOWN},
     {NULL},
 };
 

@@ -54,12 +54,30 @@ static const struct column_spec rail_columns[] = {
     {NULL},
 };
 
+/* Tier 0 is inside a leaf, tier 1 from leaf to leaf, and so on. */
+static const struct column_spec tier_columns[] = {
+    {"tier", NULL, COLUMN_SHOWN | COLUMN_KEY},
+    {"groups", NULL, COLUMN_SHOWN},
+    {"pairs_tested", NULL, COLUMN_SHOWN},
+    {"busbw", "GB/s", COLUMN_SHOWN},
+    {"alone", "GB/s", COLUMN_SHOWN},
+    {"ratio", NULL, COLUMN_SHOWN},
+    {NULL},
+};
+
+static const struct column_spec switch_columns[] = {
+    {"switch", NULL, COLUMN_KEY}, {"tier"},          {"parent"},   {"hosts"}, {"inside", "GB/s"},
+    {"across", "GB/s"},           {"alone", "GB/s"}, {"inferred"}, {NULL},
+};
+
 static const struct table_spec tables[] = {
     {"pair", TABLE_ROWS, row_columns},
     {"pair_coverage", TABLE_FIGURES, coverage_columns},
     {"pair_bandwidth", TABLE_FIGURES, host_pair_columns},
     {"rank_pair_bandwidth", TABLE_FIGURES, rank_pair_columns},
     {"rail_bandwidth", TABLE_FIGURES, rail_columns},
+    {"tier_bandwidth", TABLE_FIGURES, tier_columns},
+    {"switch_bandwidth", TABLE_FIGURES, switch_columns},
     {NULL},
 };
 

@@ -122,6 +122,61 @@ int nvmlDeviceGetMaxPcieLinkWidth(struct nvml_device *device, unsigned *lanes)
 int nvmlDeviceGetNvLinkState(struct nvml_device *device, unsigned link, unsigned *active)
 {
     *active = link < state(device, "STANDIN_NVLINKS", 12);
+    return link < 18 ? NVML_OK : NVML_NOT_SUPPORTED;
+}
+
+/* With STANDIN_LINK_STATE it is a newer GPU with 36 links, of which the last is in that state. */
+int nvmlDeviceGetFieldValues(struct nvml_device *device, int count, struct nvml_field *fields)
+{
+    for (struct nvml_field *field = fields; field < fields + count; field++) {
+        bool known = field->id == 165 && field->scope < 36 && getenv("STANDIN_LINK_STATE");
+        field->result = known ? NVML_OK : NVML_NOT_SUPPORTED;
+        field->value.narrow = field->scope == 35 ? state(device, "STANDIN_LINK_STATE", 1) : 1;
+    }
+    return NVML_OK;
+}
+
+/* With STANDIN_BRIDGES, GPUs 0 and 1 are linked to each other, and so on; otherwise to switches. */
+int nvmlDeviceGetNvLinkRemoteDeviceType(struct nvml_device *device, unsigned link, int *type)
+{
+    *type = getenv("STANDIN_BRIDGES") ? 0 : 2;
+    return NVML_OK;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(struct nvml_device *device, unsigned link,
+                                        struct nvml_pci *pci)
+{
+    return getenv("STANDIN_BRIDGES") ? nvmlDeviceGetPciInfo_v3(&devices[device->index ^ 1], pci)
+                                     : NVML_NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetCudaComputeCapability(struct nvml_device *device, int *major, int *minor)
+{
+    *major = 8;
+    *minor = 0;
+    return NVML_OK;
+}
+
+int nvmlDeviceGetMaxPcieLinkGeneration(struct nvml_device *device, unsigned *generation)
+{
+    *generation = 4;
+    return NVML_OK;
+}
+
+/* It fills in nvmlGpuFabricInfo_v2_t by the offsets of NVIDIA's header, so that a wrong layout in
+ * ours shows. Every byte of the cluster's UUID is STANDIN_RACK. */
+int nvmlDeviceGetGpuFabricInfoV(struct nvml_device *device, unsigned *words)
+{
+    enum {
+        ARGUMENT_VERSION_MISMATCH = 25
+    };
+    if (words[0] != 0x02000024)
+        return ARGUMENT_VERSION_MISMATCH;
+    memset(&words[1], (int)number("STANDIN_RACK", 0), 16);
+    words[5] = state(device, "STANDIN_FABRIC_STATUS", 0);
+    words[6] = number("STANDIN_CLIQUE", 0);
+    *(unsigned char *)&words[7] = (unsigned char)state(device, "STANDIN_FABRIC_STATE", 3);
+    words[8] = state(device, "STANDIN_FABRIC_HEALTH", 0xaa);
     return NVML_OK;
 }
 

@@ -15,3 +15,4 @@ int run_command(int argc, char **argv);
 int runs_command(int argc, char **argv);
 int status_command(int argc, char **argv);
 int store_command(int argc, char **argv);
+int topology_command(int argc, char **argv);

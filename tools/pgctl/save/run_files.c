@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proto/model/counters.h"
+#include "proto/model/transport.h"
 #include "proto/report/describe.h"
 #include "proto/report/overview.h"
 #include "proto/report/page.h"
@@ -15,7 +17,6 @@
 #define MANIFEST_FILE "manifest.txt"
 #define SUMMARY_FILE "summary.md"
 #define TRACE_FILE "trace.json"
-#define WRONG_FILE "wrong.csv"
 #define LAUNCH_LOG_FILE LOGS_FOLDER "/launch.log"
 #define RANK_LOG_FILE LOGS_FOLDER "/rank-%d.log"
 
@@ -24,23 +25,31 @@ enum {
     MOST_RANKS = 1 << 20,
 };
 
-/* Any probe may send these rows. */
-static const struct table_spec wrong_table = {"wrong", TABLE_ROWS,
-                                              (const struct column_spec[]){{"step"},
-                                                                           {"rank"},
-                                                                           {"host"},
-                                                                           {"op"},
-                                                                           {"type"},
-                                                                           {"count"},
-                                                                           {"wrong"},
-                                                                           {"iteration"},
-                                                                           {"offset"},
-                                                                           {"expected"},
-                                                                           {"actual"},
-                                                                           {"expected_bits"},
-                                                                           {"actual_bits"},
-                                                                           {"note"},
-                                                                           {0}}};
+static const struct column_spec wrong_columns[] = {
+    {"step"},   {"rank"},          {"host"},        {"op"},     {"type"},
+    {"count"},  {"wrong"},         {"iteration"},   {"offset"}, {"expected"},
+    {"actual"}, {"expected_bits"}, {"actual_bits"}, {"note"},   {NULL},
+};
+
+static const struct column_spec counter_columns[] = {
+    {"step"},  {"round"}, {"host"},     {"port"},       {"counter"}, {"count"},
+    {"stuck"}, {"bytes"}, {"segments"}, {"first_rank"}, {NULL},
+};
+
+static const struct column_spec transport_columns[] = {
+    {"step"},      {"round"}, {"rank"},      {"host"},    {"transport"},
+    {"interface"}, {"rdma"},  {"chosen_by"}, {"partial"}, {NULL},
+};
+
+/* Any task may send these rows. Each table has one file for the whole run, if it has any rows. */
+static const struct run_table {
+    struct table_spec table;
+    const char *file, *mark;
+} run_tables[] = {
+    {{"wrong", TABLE_ROWS, wrong_columns}, "wrong.csv", "step,rank,host,op,"},
+    {{COUNTERS_TABLE, TABLE_ROWS, counter_columns}, "counters.csv", "step,round,host,port,"},
+    {{TRANSPORT_TABLE, TABLE_ROWS, transport_columns}, "transport.csv", "step,round,rank,host,"},
+};
 
 /* A file that grows row by row. It is open only while it is flushed, as there is one a rank. */
 struct output {
@@ -60,19 +69,26 @@ struct saver {
     int status;
 };
 
+static bool prefixes_files(const struct result *result, const struct step_result *step)
+{
+    const cJSON *steps = json_get(result->plan, "steps");
+    return json_flag(cJSON_GetArrayItem(steps, (int)(step - result->steps)), "prefix_files");
+}
+
+/* How many steps would give a table of that name a file of that name. */
 static int count_steps_with(const struct result *result, const char *name)
 {
     int count = 0;
     RESULT_FOREACH_STEP(step, result)
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
-            count += streq(table->name, name);
+            count += streq(table->name, name) && !prefixes_files(result, step);
     return count;
 }
 
 static char *csv_name(const struct result *result, const struct step_result *step,
                       const struct table_spec *table)
 {
-    if (count_steps_with(result, table->name) == 1)
+    if (!prefixes_files(result, step) && count_steps_with(result, table->name) == 1)
         return xasprintf("%s.csv", table->name);
     char *name = xasprintf("%s.%s.csv", known_or(step->name, ""), table->name);
     for (char *slash = name; (slash = strchr(slash, '/'));)
@@ -114,7 +130,8 @@ struct map run_files_list(const struct result *result, bool launched)
     list_file(&files, MANIFEST_FILE, run);
     list_file(&files, SUMMARY_FILE, run);
     list_file(&files, REPORT_FILE, PAGE_MARK);
-    list_file(&files, WRONG_FILE, "step,rank,host,op,");
+    for (size_t i = 0; i < COUNT_OF(run_tables); i++)
+        list_file(&files, run_tables[i].file, run_tables[i].mark);
     RESULT_FOREACH_STEP(step, result)
         list_tables(&files, result, step);
     if (launched)
@@ -253,6 +270,14 @@ static void save_table_row(struct saver *saver, const cJSON *row)
     }
 }
 
+static const struct run_table *find_run_table(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(run_tables); i++)
+        if (streq(run_tables[i].table.name, name))
+            return &run_tables[i];
+    return NULL;
+}
+
 static void save_row(void *arg, const cJSON *row)
 {
     struct saver *saver = arg;
@@ -262,11 +287,12 @@ static void save_row(void *arg, const cJSON *row)
 
     /* What went wrong in a superseded attempt is still evidence. */
     const char *table = json_text(row, "table", NULL);
+    const struct run_table *of_run = find_run_table(table);
     if (streq(table, "log")) {
         save_log_row(saver, row);
-    } else if (streq(table, wrong_table.name)) {
-        csv_row(csv_output(saver, WRONG_FILE, &wrong_table), &wrong_table, json_get(row, "data"),
-                row);
+    } else if (of_run) {
+        csv_row(csv_output(saver, of_run->file, &of_run->table), &of_run->table,
+                json_get(row, "data"), row);
     } else if (trace_is_span(row)) {
         trace_add(&saver->trace, &output_named(saver, TRACE_FILE)->pending, row);
         trace_collect(saver->spans, row);

@@ -74,6 +74,13 @@ void cpu_describe_transport(struct transport_info *info)
     pthread_mutex_unlock(&transport_lock);
 }
 
+void cpu_forget_transport(void)
+{
+    pthread_mutex_lock(&transport_lock);
+    transport = (struct transport_info){0};
+    pthread_mutex_unlock(&transport_lock);
+}
+
 struct comm *cpu_comm_create(const unsigned char id[COMM_ID_SIZE], int rank, int size,
                              int64_t deadline, struct error *err)
 {

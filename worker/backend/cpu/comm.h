@@ -19,3 +19,4 @@ void cpu_comm_abort(struct comm *opaque);
 int cpu_comm_destroy(struct comm *opaque, struct error *err);
 unsigned cpu_comm_creations(void);
 void cpu_describe_transport(struct transport_info *info);
+void cpu_forget_transport(void);

@@ -121,6 +121,7 @@ const struct backend cpu_backend = {
     .comm_destroy = cpu_comm_destroy,
     .comm_creations = cpu_comm_creations,
     .describe_transport = cpu_describe_transport,
+    .forget_transport = cpu_forget_transport,
 
     .range_push = range_push,
     .range_pop = range_pop,

@@ -23,7 +23,7 @@ struct registration {
     bool symmetric;
 };
 
-static atomic_uint creations, living;
+static atomic_uint creations;
 
 int cuda_comm_make_id(unsigned char id[COMM_ID_SIZE], struct error *err)
 {
@@ -33,18 +33,10 @@ int cuda_comm_make_id(unsigned char id[COMM_ID_SIZE], struct error *err)
     return status;
 }
 
-static void comm_free(struct cuda_comm *comm)
-{
-    living--;
-    free(comm);
-}
-
 struct comm *cuda_comm_create(const unsigned char id[COMM_ID_SIZE], int rank, int size,
                               int64_t deadline, struct error *err)
 {
     creations++;
-    if (living++ == 0)
-        debug_log_forget_transport();
     struct cuda_comm *comm = xcalloc(1, sizeof *comm);
     *comm = (struct cuda_comm){.rank = rank, .size = size};
     ncclUniqueId unique;
@@ -183,7 +175,7 @@ void cuda_comm_abort(struct comm *opaque)
         return;
     if (comm->handle)
         nccl.CommAbort(comm->handle);
-    comm_free(comm);
+    free(comm);
 }
 
 int cuda_comm_destroy(struct comm *opaque, struct error *err)
@@ -197,7 +189,7 @@ int cuda_comm_destroy(struct comm *opaque, struct error *err)
         return -1;
     }
     int status = nccl_check(nccl.CommDestroy(comm->handle), "ncclCommDestroy", err);
-    comm_free(comm);
+    free(comm);
     debug_log_flush();
     return status;
 }

@@ -220,6 +220,7 @@ const struct backend cuda_backend = {
     .comm_destroy = cuda_comm_destroy,
     .comm_creations = cuda_comm_creations,
     .describe_transport = debug_log_describe_transport,
+    .forget_transport = debug_log_forget_transport,
 
     .range_push = range_push,
     .range_pop = range_pop,

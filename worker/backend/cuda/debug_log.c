@@ -111,7 +111,8 @@ static FILE *open_user_file(const char *pattern)
     return file ? file : stderr;
 }
 
-/* Connections are logged under INIT, in which no collective call logs anything. */
+/* Connections are logged under INIT, and the names of merged devices under NET. No collective call
+ * logs anything in either. */
 static void redirect_to(const char *path)
 {
     const char *level = getenv("NCCL_DEBUG"), *file = getenv("NCCL_DEBUG_FILE");
@@ -122,9 +123,9 @@ static void redirect_to(const char *path)
     }
     if (!user_wants_info) {
         setenv("NCCL_DEBUG", "INFO", true);
-        setenv("NCCL_DEBUG_SUBSYS", "INIT", true);
-    } else if (subsystems && *subsystems != '^') {
-        char *more = xasprintf("%s,INIT", subsystems);
+        setenv("NCCL_DEBUG_SUBSYS", "INIT,NET", true);
+    } else if (!subsystems || *subsystems != '^') {
+        char *more = xasprintf("%s,INIT,NET", subsystems ? subsystems : "BOOTSTRAP,ENV");
         setenv("NCCL_DEBUG_SUBSYS", more, true);
         free(more);
     }

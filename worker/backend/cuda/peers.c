@@ -108,13 +108,25 @@ static int write_exported(struct workspace *own, unsigned char handle[PEER_HANDL
     return 0;
 }
 
+/* Sites set these where the driver offers peer access that hangs or corrupts. Any level below the
+ * widest rules out some pairs of GPUs, and which those are is not known here. */
+static const char *peer_access_ban(void)
+{
+    const long widest = 4; /* SYS, in NCCL's older numbering */
+    const char *level = getenv("NCCL_P2P_LEVEL");
+    if (streq(getenv("NCCL_P2P_DISABLE"), "1"))
+        return "NCCL_P2P_DISABLE forbids peer memory";
+    if (level && *level && !streq(level, "SYS") && strtol(level, NULL, 0) < widest)
+        return "NCCL_P2P_LEVEL restricts peer memory";
+    return NULL;
+}
+
 static struct peer_reducer *create(int rank, int size, int64_t timeout,
                                    unsigned char handle[PEER_HANDLE_SIZE], struct error *err)
 {
-    /* Sites set it where the driver offers peer access that hangs or corrupts. */
-    const char *reason = streq(getenv("NCCL_P2P_DISABLE"), "1")
-                             ? "NCCL_P2P_DISABLE forbids peer memory"
-                             : refuses(size, TYPE_FLOAT, REDUCE_SUM);
+    const char *reason = peer_access_ban();
+    if (!reason)
+        reason = refuses(size, TYPE_FLOAT, REDUCE_SUM);
     if (reason) {
         error_set(err, "%s", reason);
         return NULL;

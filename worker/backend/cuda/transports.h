@@ -1,12 +1,15 @@
 /* Learns from the lines of NCCL's INFO log what carries the data: no call of its API tells. */
 #pragma once
 
+#include "proto/util/map.h"
 #include "proto/util/text.h"
 #include "worker/backend/backend.h"
 
 /* Zeroed is empty. */
 struct transports {
-    struct strings devices; /* "IB/0=mlx5_0:1" */
+    struct map ports;   /* as a network lists them: "IB/0" to "mlx5_0:1" */
+    struct map devices; /* as they are named later: "IB/2" to "mlx5_0+mlx5_1" */
+    bool libfabric_on_tcp;
     struct transport_info used;
 };
 

@@ -1,0 +1,147 @@
+#include "daemon/analysis/sides.h"
+
+#include <stdlib.h>
+
+enum {
+    PATHS_ACROSS_A_CUT = 4 /* as many as two sides of two units have */
+};
+
+bool sides_path_is_down(const struct pair_log *record, const struct path *path)
+{
+    int ends_passed = MIN_OF(record->units[path->a].last_pass, record->units[path->b].last_pass);
+    if (!path_active(record, path))
+        return false;
+    return path->skipped ||
+           (path->last_failure > path->last_pass &&
+            (path->last_failure >= record->trouble_since || path->last_failure > ends_passed));
+}
+
+static int root_of(int *parents, int unit)
+{
+    while (parents[unit] != unit)
+        unit = parents[unit] = parents[parents[unit]];
+    return unit;
+}
+
+/* Returns a forest with one tree for each side. */
+static int *connect_passes(const struct pair_log *record)
+{
+    int *parents = xcalloc((size_t)record->unit_count, sizeof *parents);
+    for (int unit = 0; unit < record->unit_count; unit++)
+        parents[unit] = unit;
+    for (const struct path *path = record->paths; path < record->paths + record->path_count;
+         path++) {
+        if (path->passes == 0 || path->last_pass < record->trouble_since)
+            continue;
+        int a = root_of(parents, path->a), b = root_of(parents, path->b);
+        parents[MAX_OF(a, b)] = MIN_OF(a, b);
+    }
+    return parents;
+}
+
+static void list_leaves(struct sides *sides, const struct pair_log *record)
+{
+    struct ranks parts = {0};
+    for (int unit = 0; unit < record->unit_count; unit++)
+        if (unit_active(&record->units[unit]))
+            ranks_add(&parts, record->units[unit].leaf);
+    bool known = !ranks_contain(&parts, NO_PART);
+    sides->leaf_count = known ? parts.count : 1;
+    sides->leaves = xcalloc(sides->leaf_count, sizeof *sides->leaves);
+    for (int unit = 0; unit < record->unit_count; unit++) {
+        if (!unit_active(&record->units[unit]))
+            continue;
+        sides->leaf_of[unit] = known ? ranks_find(&parts, record->units[unit].leaf) : 0;
+        ranks_add(&sides->leaves[sides->leaf_of[unit]].units, unit);
+    }
+    ranks_free(&parts);
+}
+
+static void number_sides(struct sides *sides, const struct pair_log *record)
+{
+    int *parents = connect_passes(record);
+    int *of_root = xcalloc((size_t)record->unit_count, sizeof *of_root);
+    for (int unit = 0; unit < record->unit_count; unit++)
+        sides->side_of[unit] = of_root[unit] = NO_SIDE;
+    for (size_t i = 0; i < sides->leaf_count; i++) {
+        struct leaf_units *leaf = &sides->leaves[i];
+        struct ranks present = {0};
+        for (size_t j = 0; j < leaf->units.count; j++) {
+            int unit = leaf->units.at[j], *side = &of_root[root_of(parents, unit)];
+            if (*side == NO_SIDE)
+                *side = sides->count++;
+            sides->side_of[unit] = *side;
+            sides->at[*side].size++;
+            ranks_add(&present, *side);
+        }
+        leaf->side_count = (int)present.count;
+        ranks_free(&present);
+    }
+    free(of_root);
+    free(parents);
+}
+
+static void count_failure(struct sides *sides, int own, int other, const struct path *path)
+{
+    struct side *side = &sides->at[own];
+    ranks_add(&side->failed_with, other);
+    side->failed_paths++;
+    side->apart |= side->size > 1 && sides->at[other].size > 1;
+    if (other != sides->largest || path->health == HEALTH_BROKEN)
+        return;
+    if (side->with_largest.paths++ == 0 || path->first_failure < side->with_largest.first)
+        side->with_largest.first = path->first_failure;
+    side->with_largest.last = MAX_OF(side->with_largest.last, path->last_failure);
+}
+
+struct sides sides_find(const struct pair_log *record)
+{
+    size_t units = (size_t)record->unit_count;
+    struct sides sides = {.at = xcalloc(units, sizeof *sides.at),
+                          .side_of = xcalloc(units, sizeof *sides.side_of),
+                          .leaf_of = xcalloc(units, sizeof *sides.leaf_of)};
+    list_leaves(&sides, record);
+    number_sides(&sides, record);
+    for (int side = 0; side < sides.count; side++)
+        if (sides.at[side].size > sides.at[sides.largest].size)
+            sides.largest = side;
+    for (const struct path *path = record->paths; path < record->paths + record->path_count;
+         path++) {
+        int a = sides.side_of[path->a], b = sides.side_of[path->b];
+        if (a == b || !sides_path_is_down(record, path))
+            continue;
+        count_failure(&sides, a, b, path);
+        count_failure(&sides, b, a, path);
+    }
+    return sides;
+}
+
+void sides_free(struct sides *sides)
+{
+    for (int side = 0; side < sides->count; side++)
+        ranks_free(&sides->at[side].failed_with);
+    for (size_t i = 0; i < sides->leaf_count; i++)
+        ranks_free(&sides->leaves[i].units);
+    free(sides->at);
+    free(sides->leaves);
+    free(sides->side_of);
+    free(sides->leaf_of);
+}
+
+bool sides_is_cut_off(const struct pair_log *record, const struct side *side)
+{
+    return side->size > 1 && side->with_largest.paths >= PATHS_ACROSS_A_CUT &&
+           (!record->outages ||
+            pair_log_any_passed(record, side->with_largest.first, side->with_largest.last));
+}
+
+void sides_failed_on_leaf(const struct sides *sides, const struct pair_log *record, int unit,
+                          struct ranks *failed)
+{
+    const struct unit *own = &record->units[unit];
+    for (const struct partner *met = own->met; met < own->met + own->met_count; met++)
+        if (sides_path_is_down(record, &record->paths[met->path]) &&
+            sides->leaf_of[met->unit] == sides->leaf_of[unit] &&
+            sides->side_of[met->unit] != sides->side_of[unit])
+            ranks_add(failed, sides->side_of[met->unit]);
+}

@@ -1,0 +1,463 @@
+/* What it takes to call a suspect slow. A stray is a slow timing of two units that are fast with
+ * others: the work of a hash collision, a full uplink or a bad path.
+ *
+ * A unit    is slow with several sound partners, beyond the noise, in fresh processes and under a
+ *           light load; and so often that strays, at the rate that others have them, would not do
+ *           it. It is also slow inside its leaf, or where leaves are not known, with the other
+ *           suspects: hosts behind one slow uplink are fast with each other.
+ * A leaf    has only such units, or so many that its own pairs are enough.
+ * A path    had a stray, and stays slow with new communicators under a light load. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "daemon/analysis/speed_fit.h"
+#include "proto/util/stats.h"
+
+/* Shares of timings that are strays. A path is an outlier if no more than the first are near it.
+ * From the last on, they hide a unit that is no slower than they. */
+static const double RARE_STRAYS = 0.003, SOME_STRAYS = 0.02, COMMON_STRAYS = 0.1,
+                    HOPELESS_STRAYS = 0.25;
+/* Some units have more than their share of strays: this many times, let us say. */
+static const double STRAY_CLUSTERING = 2;
+/* A stray with this share of a unit's deficit is as slow as the unit. */
+static const double AS_SLOW = 0.85;
+/* A path gets one timing in which to draw attention, where a unit gets several. */
+static const double LEAST_PATH_DOUBT = 0.04;
+/* Paths that were tested in passing are many, and are held to less. */
+static const double LEAST_CASUAL_PATH_DOUBT = 0.12;
+/* The chance of retesting some path for nothing, unless the review is thorough. */
+static const double IDLE_RETEST_RISK = 0.001, THOROUGH_DEVIATIONS = 2;
+
+enum {
+    PARTNERS_WANTED = 3,
+    PARTNERS_NEEDED = 2,
+    MOST_MEETINGS = 7, /* among more suspects, these would have shown a group */
+    MEETINGS_PAST_CUT = 2,
+    FEW_STRAYS = 2,
+    QUIET_TESTS_NEEDED = 2,
+    SAMPLED_PATHS = 3, /* are retested where strays are common */
+};
+
+/* The deficits of timings whose units are known to be sound from other timings. */
+struct controls {
+    struct samples all, counted, quiet, crossing;
+};
+
+static bool is_control(const struct speed_fit *fit, const struct pair_log *record,
+                       const struct timing *timing)
+{
+    const struct path *path = &record->paths[timing->path];
+    int own = timing->deficit < speed_doubt(&fit->level) / 2;
+    return !timing->explained && !timing->doubted && speed_fit_class(fit, record, timing) &&
+           record->units[path->a].speed.proofs > own && record->units[path->b].speed.proofs > own;
+}
+
+/* On an uneven fabric most units are retested, and nearly all of those are sound. */
+static bool is_first_try(const struct speed_fit *fit, const struct pair_log *record,
+                         const struct timing *timing, bool *tried)
+{
+    const struct path *path = &record->paths[timing->path];
+    bool first = !tried[path->a] && !tried[path->b];
+    tried[path->a] = tried[path->b] = true;
+    return first && fit->uneven && !timing->doubted && speed_fit_class(fit, record, timing);
+}
+
+static struct controls collect_controls(struct speed_fit *fit, const struct pair_log *record)
+{
+    struct controls controls = {0};
+    bool *tried = xcalloc((size_t)record->unit_count, sizeof *tried);
+    PAIR_LOG_FOREACH_TIMING(timing, record) {
+        bool control = is_control(fit, record, timing);
+        if (control)
+            samples_add(&controls.all, timing->deficit);
+        if (!speed_fit_counts(fit, record, timing))
+            continue;
+        if ((is_first_try(fit, record, timing, tried) && record->unit_count > SMALL_LOG) || control)
+            samples_add(&controls.counted, timing->deficit);
+        if (control && timing->company <= speed_fit_quiet_load(record))
+            samples_add(&controls.quiet, timing->deficit);
+        if (control && timing->link == LINK_UPLINKS)
+            samples_add(&controls.crossing, timing->deficit);
+        if (control && speed_fit_is_light(fit, record, timing))
+            fit->last_control = timing->round;
+    }
+    free(tried);
+    samples_sort(&controls.all);
+    samples_sort(&controls.counted);
+    samples_sort(&controls.quiet);
+    samples_sort(&controls.crossing);
+    return controls;
+}
+
+static double count_above(const struct samples *sorted, double deficit)
+{
+    size_t low = 0, high = sorted->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (sorted->at[middle] <= deficit)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return (double)(sorted->count - low);
+}
+
+static double share_above(const struct samples *sorted, double deficit)
+{
+    return sorted->count ? count_above(sorted, deficit) / (double)sorted->count : 0;
+}
+
+static double as_slow_as(const struct speed_fit *fit, const struct unit *unit)
+{
+    return MAX_OF(AS_SLOW * unit->speed.best, speed_fit_window(fit));
+}
+
+/* The chance that a sound unit does as badly as this one, with all of its partners. */
+static double stray_chance(const struct speed_fit *fit, const struct controls *controls,
+                           const struct unit *unit)
+{
+    double deficit = as_slow_as(fit, unit);
+    bool outside =
+        unit->leaf != NO_PART && unit->speed.inside_tests == 0 && controls->crossing.count > 0;
+    double overall = share_above(outside ? &controls->crossing : &controls->counted, deficit);
+    double quiet =
+        (count_above(&controls->quiet, deficit) + overall) / ((double)controls->quiet.count + 1);
+    int quiet_tests = fit->uneven && !fit->strays_persist
+                          ? MIN_OF(unit->speed.quiet_tests, unit->speed.partners)
+                          : 0;
+    return pow(STRAY_CLUSTERING * quiet, quiet_tests) *
+           pow(fmin(STRAY_CLUSTERING * overall, 1), unit->speed.partners - quiet_tests);
+}
+
+/* What is known of all units together. */
+struct census {
+    int suspects, sound, past_cut;
+};
+
+static struct census take_census(const struct pair_log *record)
+{
+    struct census census = {0};
+    for (const struct unit *unit = record->units; unit < record->units + record->unit_count;
+         unit++) {
+        bool sound = unit_active(unit) && unit->speed.proofs > 0;
+        census.suspects += unit->health == HEALTH_SUSPECT;
+        census.sound += sound;
+        census.past_cut += sound && speed_fit_may_be_past_cut(unit);
+    }
+    return census;
+}
+
+static void count_partners(const struct pair_log *record, const struct census *census,
+                           struct unit *unit)
+{
+    int past_cut = 0;
+    for (const struct partner *met = unit->met; met < unit->met + unit->met_count; met++) {
+        const struct unit *partner = &record->units[met->unit];
+        if (partner->likeness != unit->likeness ||
+            !path_is_timed(record, &record->paths[met->path]))
+            continue;
+        unit->speed.partners += partner->speed.proofs > 0;
+        unit->speed.meetings += partner->health != HEALTH_CLEAR;
+        past_cut += speed_fit_may_be_past_cut(partner);
+    }
+    unit->speed.partners = MIN_OF(unit->speed.partners, unit->speed.tests);
+    unit->speed.unmet =
+        !record->wired && (unit->speed.meetings < MIN_OF(census->suspects - 1, MOST_MEETINGS) ||
+                           past_cut < MIN_OF(census->past_cut, MEETINGS_PAST_CUT));
+}
+
+/* Where slow paths are about, a sound unit may have more than its share. */
+static int partners_needed(const struct speed_fit *fit, const struct pair_log *record,
+                           const struct controls *controls, const struct census *census,
+                           const struct unit *unit)
+{
+    if (record->wired)
+        return PARTNERS_NEEDED;
+    bool paths = fit->relief != RELIEF_SEEN &&
+                 share_above(&controls->all, as_slow_as(fit, unit)) > SOME_STRAYS;
+    return MAX_OF(MIN_OF(census->sound, paths ? MOST_TESTS : PARTNERS_WANTED), PARTNERS_NEEDED);
+}
+
+/* It cannot be tested inside its leaf, but slow uplinks would have shown with the others there. */
+static bool is_odd_on_its_leaf(const struct pair_log *record, const struct unit *unit)
+{
+    bool sound_mate = false;
+    for (const struct unit *mate = record->units; mate < record->units + record->unit_count;
+         mate++) {
+        if (mate == unit || mate->leaf != unit->leaf || !unit_active(mate))
+            continue;
+        if (mate->likeness == unit->likeness)
+            return unit->leaf == NO_PART;
+        sound_mate |= mate->health == HEALTH_CLEAR;
+    }
+    return sound_mate || unit->leaf == NO_PART;
+}
+
+static bool is_proved_slow(const struct speed_fit *fit, const struct pair_log *record,
+                           const struct controls *controls, const struct census *census,
+                           const struct unit *unit)
+{
+    const struct unit_speed *speed = &unit->speed;
+    const struct speed_level level = speed_fit_level_of(fit, unit);
+    if (speed->tests < LEAST_TESTS || speed->fresh_tests == 0 || speed->light_tests == 0 ||
+        speed->lacks_partners || speed->partners < PARTNERS_NEEDED || speed->unmet)
+        return false;
+    if (speed->best < speed->deficit / 3)
+        return false; /* whatever holds it back, it is not its own */
+    if (fit->uneven && speed->quiet_tests < QUIET_TESTS_NEEDED)
+        return false;
+    if (record->wired && speed->inside_tests == 0 && !is_odd_on_its_leaf(record, unit))
+        return false;
+    /* The last suspects share leaves, so their strays overstate the rate for one that is left. */
+    bool always = !fit->strays_persist && speed->best > GROSS_SLOWDOWN &&
+                  MIN_OF(speed->quiet_tests, speed->partners) >= MOST_TESTS;
+    return (census->suspects <= census->sound || speed->deficit >= GROSS_SLOWDOWN) &&
+           (always || stray_chance(fit, controls, unit) * record->unit_count < SPEED_RISK) &&
+           speed_confirms(&level, speed->deficit, speed->tests, pair_log_candidates(record));
+}
+
+/* The timings of one leaf's units. */
+struct leaf_speed {
+    int units, suspects, tested_outside;
+    int least_timings, timings, fresh_timings, partners;
+    double sum;
+    double chance; /* that strays explain its units' tests outside it */
+};
+
+static bool leaf_is_proved_slow(const struct speed_fit *fit, const struct pair_log *record,
+                                const struct leaf_speed *leaf, const struct unit *unit)
+{
+    const struct speed_level level = speed_fit_level_of(fit, unit);
+    /* A pair inside it was counted at both ends. */
+    int tests = leaf->units > 1 ? leaf->timings / 2 : leaf->timings;
+    return leaf->least_timings >= LEAST_TESTS && leaf->fresh_timings > 0 &&
+           (leaf->units >= LARGE_LEAF ||
+            (leaf->tested_outside == leaf->units && leaf->partners >= PARTNERS_NEEDED &&
+             leaf->chance * record->unit_count < SPEED_RISK)) &&
+           speed_confirms(&level, leaf->sum / leaf->timings, tests, record->unit_count);
+}
+
+static void review_leaves(const struct speed_fit *fit, struct pair_log *record,
+                          const struct controls *controls)
+{
+    struct unit *end = record->units + record->unit_count;
+    int last = NO_PART;
+    for (const struct unit *unit = record->units; unit < end; unit++)
+        last = MAX_OF(last, unit->leaf);
+    struct leaf_speed *leaves = xcalloc((size_t)last + 1, sizeof *leaves);
+    for (const struct unit *unit = record->units; unit < end; unit++) {
+        if (unit->leaf == NO_PART || !unit_active(unit) || isinf(unit->speed.best))
+            continue;
+        struct leaf_speed *leaf = &leaves[unit->leaf];
+        leaf->chance = (leaf->units ? leaf->chance : 1) * stray_chance(fit, controls, unit);
+        leaf->least_timings =
+            leaf->units++ ? MIN_OF(leaf->least_timings, unit->speed.timings) : unit->speed.timings;
+        leaf->suspects += unit->health != HEALTH_CLEAR;
+        leaf->tested_outside += unit->speed.tests > 0;
+        leaf->partners += unit->speed.partners;
+        leaf->timings += unit->speed.timings;
+        leaf->fresh_timings += unit->speed.fresh_timings;
+        leaf->sum += unit->speed.sum;
+    }
+    for (struct unit *unit = record->units; unit < end; unit++) {
+        const struct leaf_speed *leaf = unit->leaf == NO_PART ? NULL : &leaves[unit->leaf];
+        if (!leaf || unit->health != HEALTH_SUSPECT || leaf->suspects < leaf->units)
+            continue;
+        unit->speed.by_leaf = leaf->units >= LARGE_LEAF;
+        if (leaf_is_proved_slow(fit, record, leaf, unit)) {
+            unit->health = HEALTH_SLOW;
+            unit->speed.by_leaf = true;
+            unit->speed.deficit = leaf->sum / leaf->timings;
+        }
+    }
+    free(leaves);
+}
+
+static void review_units(const struct speed_fit *fit, struct pair_log *record,
+                         const struct controls *controls)
+{
+    struct unit *end = record->units + record->unit_count;
+    /* Where so many sound pairs are as slow under a light load, retests would take too long to tell
+     * these from the rest. The step's sensitivity says so. */
+    bool lasting = fit->strays_persist || (fit->uneven && record->unit_count > SMALL_LOG);
+    for (struct unit *unit = record->units; lasting && unit < end; unit++)
+        if (unit->health == HEALTH_SUSPECT &&
+            (fit->strays_persist || unit->speed.best < GROSS_SLOWDOWN) &&
+            share_above(&controls->counted, as_slow_as(fit, unit)) > HOPELESS_STRAYS)
+            unit->health = HEALTH_CLEAR;
+    for (struct unit *unit = record->units; unit < end; unit++)
+        if (unit->health == HEALTH_SUSPECT &&
+            speed_is_too_slight(&fit->level, unit->speed.deficit, unit->speed.tests,
+                                pair_log_candidates(record)))
+            unit->health = HEALTH_CLEAR;
+    const struct census census = take_census(record);
+    for (struct unit *unit = record->units; unit < end; unit++) {
+        if (unit->health != HEALTH_SUSPECT)
+            continue;
+        count_partners(record, &census, unit);
+        unit->speed.lacks_partners =
+            unit->speed.partners <
+            MIN_OF(partners_needed(fit, record, controls, &census, unit), census.sound);
+        if (is_proved_slow(fit, record, controls, &census, unit))
+            unit->health = HEALTH_SLOW;
+    }
+    if (record->wired)
+        review_leaves(fit, record, controls);
+}
+
+/* Whether a unit could have stood out: its class has timings without it. */
+static void mark_judged(const struct speed_fit *fit, struct pair_log *record)
+{
+    int *own = xcalloc((size_t)record->unit_count, sizeof *own);
+    int *all = xcalloc(fit->class_count / LINK_KIND_COUNT, sizeof *all);
+    for (size_t i = 0; i < record->timing_count; i++) {
+        const struct path *path = &record->paths[record->timings[i].path];
+        if (!speed_fit_class(fit, record, &record->timings[i]))
+            continue;
+        own[path->a]++;
+        own[path->b]++;
+        all[record->units[path->a].likeness]++;
+    }
+    for (int i = 0; i < record->unit_count; i++)
+        record->units[i].speed.judged = own[i] > 0 && own[i] < all[record->units[i].likeness];
+    free(own);
+    free(all);
+}
+
+/* The timing that drew attention was picked for being low, so only the later ones count. */
+struct path_speed {
+    double first, least, sum;
+    int timings;
+    bool crosses;
+};
+
+static void add_path_timing(struct pair_log *record, const struct timing *timing,
+                            struct path_speed *speed)
+{
+    if (speed->timings++ == 0) {
+        *speed = (struct path_speed){timing->deficit, timing->deficit, .timings = 1};
+    } else if (timing->doubted) {
+        record->paths[timing->path].retests++;
+        speed->sum += timing->deficit;
+    }
+    speed->least = MIN_OF(speed->least, timing->deficit);
+    speed->crosses = timing->link == LINK_UPLINKS;
+}
+
+static bool crosses_known_uplinks(const struct pair_log *record, const struct timing *timing)
+{
+    const struct path *path = &record->paths[timing->path];
+    return timing->link == LINK_UPLINKS && record->units[path->a].leaf != NO_PART &&
+           record->units[path->b].leaf != NO_PART;
+}
+
+/* Where many pairs are slow under load, a path stands out only if it is far behind all but a few.
+ */
+static double outlier_deficit(const struct pair_log *record)
+{
+    struct samples deficits = {0};
+    PAIR_LOG_FOREACH_TIMING(timing, record)
+        if (!timing->doubted && !timing->explained &&
+            (!record->wired || crosses_known_uplinks(record, timing)))
+            samples_add(&deficits, timing->deficit);
+    double few = fmax(RARE_STRAYS, FEW_STRAYS / fmax((double)deficits.count - 1, FEW_STRAYS));
+    double deficit = fmax(samples_quantile(&deficits, 1 - few), 0) + GROSS_SLOWDOWN;
+    samples_free(&deficits);
+    return deficit;
+}
+
+static void judge_path(const struct speed_fit *fit, const struct pair_log *record,
+                       struct path *path, const struct path_speed *speed, double screen)
+{
+    path->deficit = path->retests ? speed->sum / path->retests : speed->least;
+    const struct speed_level level = speed_fit_level_of(fit, &record->units[path->a]);
+    if (speed->first <= screen || speed->least < path->deficit / 4 ||
+        (path->retests > 0 && path->deficit <= speed_doubt(&level)))
+        return;
+    bool proved = path->retests >= LEAST_TESTS - 1 &&
+                  speed_confirms(&level, path->deficit, path->retests, (int)record->path_count);
+    path->health = proved ? HEALTH_SLOW : HEALTH_SUSPECT;
+}
+
+static bool is_doubted(const struct path *path)
+{
+    return path->health == HEALTH_SUSPECT || path->health == HEALTH_SLOW;
+}
+
+/* Common strays have one cause, and a few of the slowest tell whether that is the load. */
+static void sample_paths(struct speed_fit *fit, struct pair_log *record)
+{
+    struct path *end = record->paths + record->path_count;
+    struct samples strays = {0};
+    int retested = 0, still_slow = 0;
+    for (const struct path *path = record->paths; path < end; path++) {
+        retested += path->sampled && path->retests > 0;
+        still_slow += path->sampled && path->retests > 0 && is_doubted(path);
+        if (path->sampled && is_doubted(path))
+            samples_add(&strays, path->deficit);
+    }
+    fit->strays_persist = 2 * still_slow > retested && fit->relief != RELIEF_SEEN;
+    double typical = samples_median(&strays);
+    samples_free(&strays);
+    for (struct path *path = record->paths; path < end; path++) {
+        if (!path->sampled || !is_doubted(path))
+            continue;
+        bool wanted = path->retests > 0 ? fit->strays_persist && path->deficit > HALF_SPEED
+                                        : path->deficit >= typical && ++retested <= SAMPLED_PATHS;
+        path->health = wanted ? path->health : HEALTH_CLEAR;
+    }
+}
+
+static void review_paths(struct speed_fit *fit, struct pair_log *record, bool thorough)
+{
+    struct path_speed *speeds = xcalloc(record->path_count, sizeof *speeds);
+    for (struct path *path = record->paths; path < record->paths + record->path_count; path++) {
+        path->retests = 0;
+        path->sampled = false;
+        path->health = path->health == HEALTH_BROKEN ? HEALTH_BROKEN : HEALTH_CLEAR;
+    }
+    for (const struct timing *timing = record->timings;
+         timing < record->timings + record->timing_count; timing++)
+        if (!timing->explained && speed_fit_class(fit, record, timing))
+            add_path_timing(record, timing, &speeds[timing->path]);
+
+    double deviations = thorough
+                            ? THOROUGH_DEVIATIONS
+                            : speed_normal_bound(IDLE_RETEST_RISK / (double)record->path_count);
+    double screen = MIN_OF(MAX_OF(deviations * fit->level.noise,
+                                  thorough ? LEAST_PATH_DOUBT : LEAST_CASUAL_PATH_DOUBT),
+                           HALF_SPEED);
+    double outlier = outlier_deficit(record);
+    bool crowded =
+        fit->many_strays || (fit->uneven && record->unit_count > SMALL_LOG) ||
+        (record->wired && (fit->loaded_deficit > LEAST_PATH_DOUBT || fit->strays > FEW_STRAYS));
+    for (size_t i = 0; i < record->path_count; i++) {
+        struct path *path = &record->paths[i];
+        if (speeds[i].timings == 0 || record->units[path->a].health != HEALTH_CLEAR ||
+            record->units[path->b].health != HEALTH_CLEAR)
+            continue;
+        path->sampled = crowded && !record->wired && speeds[i].first < outlier;
+        /* An outlier must stay one: a pair's own flows may collide, and cost it less. */
+        bool in_crowd = crowded && (record->wired ? speeds[i].crosses : !path->sampled);
+        if (!in_crowd || speeds[i].least > speeds[i].first / 2)
+            judge_path(fit, record, path, &speeds[i], in_crowd ? outlier : screen);
+    }
+    free(speeds);
+    sample_paths(fit, record);
+}
+
+void speed_proof_review(struct speed_fit *fit, struct pair_log *record, bool thorough)
+{
+    struct controls controls = collect_controls(fit, record);
+    fit->strays = (int)count_above(&controls.all, speed_fit_window(fit));
+    fit->many_strays =
+        fit->strays > FEW_STRAYS && fit->strays > COMMON_STRAYS * (double)controls.all.count;
+    if (record->path_count > 0)
+        review_paths(fit, record, thorough);
+    review_units(fit, record, &controls);
+    mark_judged(fit, record);
+    samples_free(&controls.all);
+    samples_free(&controls.counted);
+    samples_free(&controls.quiet);
+    samples_free(&controls.crossing);
+}

@@ -1,0 +1,492 @@
+/* The coverage comes first, and its length does not grow with the hosts:
+ *
+ *     with leaves     two rounds inside them, and two across each tier, all crossing at once
+ *     without         the links of the ring, and two rounds of random pairs
+ *
+ * Then the first of these that has anything to do fills each round:
+ *
+ *     all further pairs, where there are few hosts or several speeds
+ *     the test of a cut that the timings suggest
+ *     retests of doubted paths and units, under a light load
+ *     another round for rails or switches that are in doubt
+ *     single pairs across tiers and switches that were slow under load, or that stand for many */
+#include "daemon/strategy/speed_rounds.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "daemon/analysis/rail_speed.h"
+#include "daemon/analysis/strays.h"
+#include "daemon/strategy/pair_units.h"
+#include "daemon/strategy/pairing_patterns.h"
+
+/* A tier that loses less under load needs no test without. */
+static const double LEAST_TIER_DEFICIT = 0.1;
+
+/* A smaller deficit is no sign of a cut. */
+static const double LEAST_ODD_DEFICIT = 0.15;
+
+enum {
+    MOST_INSIDE_ROUNDS = 8,
+    MOST_COMPLETING_ROUNDS = 16,
+    SAMPLED_TABLES = 2,
+    MOST_ACROSS_ROUNDS = 8, /* beyond the coverage */
+    MOST_ALONE_ROUNDS = 16,
+    FEW_SWITCHES = 6,
+    ALONE_PAIRS = 8, /* of one tier in one round, where it has enough switches */
+};
+
+static bool is_wired(const struct speed_rounds *rounds)
+{
+    return rounds->tables.at->record.wired;
+}
+
+static void add_coverage(struct speed_rounds *rounds, enum pattern_kind kind, int tier)
+{
+    rounds->coverage[rounds->coverage_count++] = (struct round_pattern){kind, tier};
+}
+
+static void fit_tables(const struct speed_rounds *rounds)
+{
+    PAIR_TABLES_FOREACH(table, rounds->tables) {
+        speed_fit_review(&table->fit, &table->record);
+        speed_proof_review(&table->fit, &table->record, rounds->pairings->coverage == COVER_ALL);
+    }
+}
+
+void speed_rounds_free(struct speed_rounds *rounds)
+{
+    free(rounds->turns);
+}
+
+void speed_rounds_start(struct speed_rounds *rounds, struct pair_evidence *evidence,
+                        struct pair_tables tables, struct pairing *pairings, enum speed_goal goal)
+{
+    speed_rounds_free(rounds);
+    *rounds =
+        (struct speed_rounds){evidence, tables, pairings, goal,
+                              .turns = xcalloc(tables.cluster->part_count, sizeof *rounds->turns)};
+    bool wired = true;
+    int units = 0, total = 0;
+    PAIR_TABLES_FOREACH(table, tables) {
+        wired &= table->record.wired;
+        units = MAX_OF(units, table->record.unit_count);
+        total += table->record.unit_count;
+    }
+    PAIR_TABLES_FOREACH(table, tables) {
+        table->record.wired = wired;
+        table->record.inside_only = goal == SPEED_COVERAGE || goal == SPEED_RETESTS;
+        table->record.others = total - table->record.unit_count;
+        table->record.seed = table->rail + 1;
+    }
+    fit_tables(rounds);
+    if (goal == SPEED_RETESTS)
+        return;
+    rounds->covering = pairings->coverage == COVER_ALL || (units <= FEW_UNITS && !wired);
+    /* Whole hosts have been round the ring, so rails need only half of it. */
+    int turns = rounds->covering ? 0 : wired || tables.at->rail == NO_RAIL ? 2 : 1;
+    int tiers = wired ? evidence->fabric.tree.top_tier : !rounds->covering;
+    for (int turn = 0; turn < turns; turn++)
+        add_coverage(rounds, PATTERN_INSIDE, turn);
+    for (int tier = 1; goal != SPEED_COVERAGE && tier <= tiers; tier++) {
+        if (wired && !switch_tree_has_tier(&evidence->fabric.tree, tier))
+            continue;
+        add_coverage(rounds, PATTERN_ACROSS, tier);
+        add_coverage(rounds, PATTERN_ACROSS, tier);
+    }
+}
+
+int speed_rounds_planned(const struct speed_rounds *rounds)
+{
+    bool own = rounds->pairings->coverage == COVER_ALL || rounds->coverage_count == 0;
+    return rounds->coverage_count + (own ? pairing_coverage_rounds(rounds->pairings) : 0);
+}
+
+static bool any_pairs(const struct speed_rounds *rounds)
+{
+    for (size_t i = 0; i < rounds->tables.count; i++)
+        if (rounds->pairings[i].count > 0)
+            return true;
+    return false;
+}
+
+static bool needs_alone(const struct speed_rounds *rounds, const struct crossing_speed *alone)
+{
+    int needed = fabric_alone_tests_needed(rounds->tables.at->record.noisy);
+    return alone->tests < (alone->deficit > HALF_SPEED ? needed : 1);
+}
+
+/* Where there are few others to hold it against, being far slower than inside a leaf is enough. */
+static bool is_gross(const struct fabric_fit *fabric, const struct fabric_suspect *suspect)
+{
+    bool few = fabric->tiers[suspect->tier].groups <= FEW_SWITCHES;
+    return !suspect->confirmed &&
+           (suspect->deficit > HALF_SPEED || (few && suspect->loaded.deficit > HALF_SPEED));
+}
+
+/* Among a few switches, one may be in every pair and make the whole tier look slow. So they all
+ * take turns, until each has sat one out. */
+static bool tier_needs_alone(const struct speed_rounds *rounds, int number)
+{
+    const struct fabric_fit *fabric = &rounds->evidence->fabric;
+    const struct tier_speed *tier = &fabric->tiers[number];
+    for (size_t i = 0; i < fabric->suspect_count; i++)
+        if (fabric->suspects[i].tier == number && is_gross(fabric, &fabric->suspects[i]))
+            return tier->alone.tests == 0;
+    return tier->loaded.deficit > LEAST_TIER_DEFICIT &&
+           (tier->one_in_all || needs_alone(rounds, &tier->alone));
+}
+
+/* Each table in turn gets the first choice, and all keep off each other's uplinks. */
+static void join_alone(struct speed_rounds *rounds, const struct fabric_suspect *suspect, int pairs,
+                       bool *busy)
+{
+    size_t count = rounds->tables.count, failures = 0;
+    for (size_t i = (size_t)rounds->rounds[PATTERN_ALONE]; pairs > 0 && failures < count; i++) {
+        bool joined =
+            (suspect->rail == NO_RAIL || suspect->rail == rounds->tables.at[i % count].rail) &&
+            pairing_alone(&rounds->pairings[i % count], &rounds->evidence->fabric.tree, suspect,
+                          busy, rounds->turns);
+        pairs -= joined;
+        failures = joined ? 0 : failures + 1;
+    }
+}
+
+static void fill_alone(struct speed_rounds *rounds)
+{
+    const struct fabric_fit *fabric = &rounds->evidence->fabric;
+    bool *busy = xcalloc(rounds->tables.cluster->part_count, sizeof *busy);
+    for (const struct fabric_suspect *suspect = fabric->suspects;
+         suspect < fabric->suspects + fabric->suspect_count; suspect++) {
+        if (suspect->confirmed ? suspect->alone.tests == 0
+                               : is_gross(fabric, suspect) && needs_alone(rounds, &suspect->alone))
+            join_alone(rounds, suspect, 1, busy);
+        if (!suspect->turn)
+            busy[suspect->part] = true;
+    }
+    for (int tier = fabric->tree.top_tier; tier > 0; tier--)
+        if (tier_needs_alone(rounds, tier))
+            join_alone(rounds, &(struct fabric_suspect){tier, NO_PART, true, NO_RAIL}, ALONE_PAIRS,
+                       busy);
+    free(busy);
+}
+
+static void fill_stray_alone(struct speed_rounds *rounds)
+{
+    size_t index;
+    const struct path *path = strays_next_alone(rounds->tables, &index);
+    if (path)
+        pairing_join(&rounds->pairings[index], path->a, path->b);
+}
+
+static void fill_for_cut(struct speed_rounds *rounds, const struct cut *cut)
+{
+    bool any = false;
+    for (size_t i = 0; i < rounds->tables.count; i++) {
+        struct pairing *pairing = &rounds->pairings[i];
+        bool confronting = cut->next == PATTERN_CONFRONT;
+        if (cut_is_on(cut, &rounds->tables.at[i]) && !(confronting && cut->crowded) &&
+            !(any && cut->next == PATTERN_ALONE))
+            pairing_for_cut(pairing, rounds->tables.cluster, &rounds->tables.at[i], cut);
+        if (confronting)
+            pairing_across(pairing, &rounds->evidence->fabric.tree, 1);
+        any |= pairing->count > 0;
+    }
+}
+
+/* Rails share a fabric, so what one finds uneven is so for all. */
+static void share_unevenness(const struct speed_rounds *rounds)
+{
+    bool uneven = false, news = false;
+    PAIR_TABLES_FOREACH(table, rounds->tables)
+        uneven |= speed_fit_finds_uneven(&table->fit, &table->record);
+    PAIR_TABLES_FOREACH(table, rounds->tables) {
+        news |= uneven && !table->fit.uneven;
+        table->fit.uneven |= uneven;
+    }
+    if (news)
+        fit_tables(rounds);
+}
+
+/* Common strays are sampled in a round of their own, to show what they do alone. Retests of units
+ * may well show that much in passing, so they go first while there is hope of it. */
+static void sample_strays(struct speed_rounds *rounds, bool urgent)
+{
+    PAIR_TABLES_FOREACH(table, rounds->tables)
+        if (table->fit.relief == RELIEF_SEEN)
+            return;
+    for (size_t i = 0, sampled = 0; i < rounds->tables.count && sampled < SAMPLED_TABLES; i++) {
+        const struct speed_fit *fit = &rounds->tables.at[i].fit;
+        sampled += fit->many_strays;
+        if (!urgent || fit->relief == RELIEF_NONE)
+            pairing_retest_paths(&rounds->pairings[i], fit, &rounds->evidence->fabric.tree, true);
+    }
+}
+
+static void fill_retests(struct speed_rounds *rounds)
+{
+    const struct switch_tree *tree = &rounds->evidence->fabric.tree;
+    bool retesting = rounds->goal != SPEED_COVERAGE, failing = any_pairs(rounds);
+    if (retesting) {
+        share_unevenness(rounds);
+        sample_strays(rounds, true);
+    }
+    bool sampling = any_pairs(rounds) && !failing;
+    for (size_t i = 0; i < rounds->tables.count && !sampling; i++) {
+        const struct speed_fit *fit = &rounds->tables.at[i].fit;
+        if (retesting && !fit->uneven)
+            pairing_retest_paths(&rounds->pairings[i], fit, tree, false);
+        if (retesting)
+            pairing_retest_units(&rounds->pairings[i], fit, tree);
+        pairing_time_the_rest(&rounds->pairings[i]);
+    }
+    if (retesting && !any_pairs(rounds)) {
+        for (size_t i = 0; i < rounds->tables.count; i++)
+            pairing_retest_paths(&rounds->pairings[i], &rounds->tables.at[i].fit, tree, false);
+        sample_strays(rounds, false);
+    }
+    /* Pairs inside leaves disturb nobody, and keep the machines as busy as they were. */
+    bool any = any_pairs(rounds);
+    for (size_t i = 0;
+         any && is_wired(rounds) && rounds->goal != SPEED_COVERAGE && i < rounds->tables.count; i++)
+        pairing_inside(&rounds->pairings[i], rounds->pairings[i].record->round, false);
+}
+
+static void fill_table(struct speed_rounds *rounds, size_t index)
+{
+    const struct switch_tree *tree = &rounds->evidence->fabric.tree;
+    const struct pair_table *table = &rounds->tables.at[index];
+    struct pairing *pairing = &rounds->pairings[index];
+    if (rounds->last.kind == PATTERN_INSIDE) {
+        pairing_inside(pairing, rounds->last.tier, true);
+    } else if (rounds->last.kind == PATTERN_ACROSS) {
+        /* Large leaves can spare a pair, which saves a round later. */
+        if (table->record.wired && table->record.unit_count > SMALL_LOG)
+            pairing_retest_inside(pairing, &table->fit, tree);
+        pairing_across(pairing, tree, rounds->last.tier);
+    } else {
+        (rounds->completing ? pairing_cover_unmet : pairing_cover)(pairing);
+        if (pairing->count > 0 && pairing->coverage != COVER_ALL)
+            pairing_fill(pairing);
+    }
+}
+
+static void fill(struct speed_rounds *rounds)
+{
+    const struct cut *cut = cut_fit_open(&rounds->evidence->cuts);
+    if (rounds->last.kind == PATTERN_RETEST)
+        fill_retests(rounds);
+    else if (cut && rounds->goal == SPEED_FABRIC)
+        fill_for_cut(rounds, cut);
+    else if (rounds->last.kind == PATTERN_ALONE)
+        (is_wired(rounds) ? fill_alone : fill_stray_alone)(rounds);
+    else
+        for (size_t i = 0; i < rounds->tables.count; i++)
+            fill_table(rounds, i);
+}
+
+/* Says of each pair how it is tested. */
+static void describe_pairs(const struct speed_rounds *rounds, size_t index)
+{
+    const struct pair_table *table = &rounds->tables.at[index];
+    const struct pairing *pairing = &rounds->pairings[index];
+    const struct unit *units = table->record.units;
+    struct pair *end = pairing->pairs + pairing->count;
+    int *crossing = xcalloc(rounds->tables.cluster->part_count + 1, sizeof *crossing);
+    for (struct pair *pair = pairing->pairs; pair < end; pair++) {
+        pair->pattern = rounds->last.kind;
+        pair->link = pair_units_link(rounds->tables.cluster, table, pair->a, pair->b);
+        crossing[units[pair->a].leaf + 1] += pair->link == LINK_UPLINKS;
+        crossing[units[pair->b].leaf + 1] +=
+            pair->link == LINK_UPLINKS && units[pair->a].leaf != units[pair->b].leaf;
+    }
+    for (struct pair *pair = pairing->pairs; pair < end; pair++) {
+        int sharing = MAX_OF(crossing[units[pair->a].leaf + 1], crossing[units[pair->b].leaf + 1]);
+        /* While all cross, other rails load the same uplinks. */
+        sharing += rounds->last.kind == PATTERN_ACROSS && rounds->tables.count > 1;
+        pair->company = !table->record.wired         ? (int)pairing->count
+                        : pair->link == LINK_UPLINKS ? sharing
+                                                     : 1;
+    }
+    free(crossing);
+}
+
+static bool try_pattern(struct speed_rounds *rounds, enum pattern_kind kind, int tier)
+{
+    rounds->last = (struct round_pattern){kind, tier};
+    for (size_t i = 0; i < rounds->tables.count; i++) {
+        pairing_begin(&rounds->pairings[i]);
+        pairing_retest_failures(&rounds->pairings[i]);
+    }
+    fill(rounds);
+    for (size_t i = 0; i < rounds->tables.count; i++) {
+        describe_pairs(rounds, i);
+        pairing_restart_suspects(&rounds->pairings[i], kind == PATTERN_RETEST);
+    }
+    if (!any_pairs(rounds))
+        return false;
+    /* Also where it sits out, so that one number means one round in every table. */
+    PAIR_TABLES_FOREACH(table, rounds->tables)
+        table->record.round++;
+    return true;
+}
+
+static bool try_again(struct speed_rounds *rounds, enum pattern_kind kind, int tier, int most)
+{
+    bool planned = rounds->rounds[kind] < most && try_pattern(rounds, kind, tier);
+    rounds->rounds[kind] += planned;
+    return planned;
+}
+
+static bool is_covering(const struct speed_rounds *rounds)
+{
+    return rounds->covering &&
+           rounds->tables.at->record.round < pairing_coverage_rounds(rounds->pairings);
+}
+
+static bool plan_coverage(struct speed_rounds *rounds)
+{
+    if (is_covering(rounds) && try_pattern(rounds, PATTERN_COVER, 0))
+        return true;
+    while (rounds->covered < rounds->coverage_count) {
+        const struct round_pattern *next = &rounds->coverage[rounds->covered++];
+        if (try_pattern(rounds, next->kind, next->tier))
+            return true;
+    }
+    return false;
+}
+
+/* On a few hosts, a handful of timings fits many stories, and all pairs cost little. On more, that
+ * is worth it only where the speeds do not change with the load. */
+static bool wants_all_pairs(const struct speed_rounds *rounds)
+{
+    PAIR_TABLES_FOREACH(table, rounds->tables) {
+        const struct pair_log *record = &table->record;
+        int odd = table->fit.strays;
+        for (int i = 0; i < record->unit_count; i++)
+            odd += record->units[i].health == HEALTH_SUSPECT &&
+                   record->units[i].speed.best > LEAST_ODD_DEFICIT;
+        if (table->fit.strays_persist || (record->unit_count <= SMALL_LOG && odd > 1))
+            return true;
+    }
+    return false;
+}
+
+static bool plan_all_pairs(struct speed_rounds *rounds)
+{
+    if (rounds->completed || cut_fit_open(&rounds->evidence->cuts) ||
+        !(rounds->completing || wants_all_pairs(rounds)))
+        return false;
+    rounds->completing = true;
+    if (try_again(rounds, PATTERN_COVER, 0, MOST_COMPLETING_ROUNDS))
+        return true;
+    rounds->completed = true;
+    rounds->evidence->cuts.exhausted = false;
+    return false;
+}
+
+static bool plan_cut(struct speed_rounds *rounds)
+{
+    struct cut_fit *cuts = &rounds->evidence->cuts;
+    if (cut_fit_review(cuts, rounds->tables))
+        fit_tables(rounds);
+    struct cut *cut = cut_fit_open(cuts);
+    if (!cut) {
+        /* A leaf on one rail gets one timing a round for each host, and may take more to show. */
+        bool again = !rounds->tables.at->fit.uneven &&
+                     cut_fit_doubts_a_rail(cuts, rounds->tables) &&
+                     try_again(rounds, PATTERN_ACROSS, 1, MOST_ACROSS_ROUNDS);
+        cuts->exhausted &= !again;
+        return again;
+    }
+    cut->rounds[cut->next]++;
+    return try_pattern(rounds, cut->next, 0) || plan_cut(rounds);
+}
+
+/* A gross deficit is looked into before paths are, since it would explain them. */
+static bool wants_alone_first(const struct speed_rounds *rounds)
+{
+    const struct fabric_fit *fabric = &rounds->evidence->fabric;
+    const struct pair_table *first = rounds->tables.at;
+    /* Retests of many units show in passing whether a lighter load helps, which may save this. */
+    if (!is_wired(rounds))
+        return first->fit.relief != RELIEF_UNKNOWN || first->record.unit_count <= SMALL_LOG;
+    bool gross = false;
+    for (size_t i = 0; i < fabric->suspect_count; i++)
+        gross |= is_gross(fabric, &fabric->suspects[i]);
+    for (int tier = 1; tier <= fabric->tree.top_tier; tier++)
+        gross |= fabric->tiers[tier].loaded.deficit > HALF_SPEED;
+    return gross;
+}
+
+static bool plan_fabric(struct speed_rounds *rounds)
+{
+    const struct fabric_fit *fabric = &rounds->evidence->fabric;
+    bool wanted = rail_speed_any_doubt(rounds->evidence);
+    PAIR_TABLES_FOREACH(table, rounds->tables)
+        wanted |=
+            is_wired(rounds) && speed_lacks_timings(&table->fit.level, table->record.unit_count);
+    if (wanted && !rounds->tables.at->fit.uneven &&
+        try_again(rounds, PATTERN_INSIDE, rounds->tables.at->record.round, MOST_INSIDE_ROUNDS))
+        return true;
+
+    for (size_t i = 0; i < fabric->suspect_count; i++)
+        if (!fabric->suspects[i].confirmed &&
+            try_again(rounds, PATTERN_ACROSS, fabric->suspects[i].tier, MOST_ACROSS_ROUNDS))
+            return true;
+    return try_again(rounds, PATTERN_ALONE, 0, MOST_ALONE_ROUNDS);
+}
+
+static void fit_speeds(struct speed_rounds *rounds)
+{
+    fit_tables(rounds);
+    rounds->fitted = rounds->covered == rounds->coverage_count;
+    if (rounds->goal != SPEED_FABRIC || !is_wired(rounds) || !rounds->fitted)
+        return;
+    fabric_fit_review(&rounds->evidence->fabric, rounds->tables);
+    if (rounds->evidence->fabric.suspect_count > 0)
+        fit_tables(rounds);
+}
+
+bool speed_rounds_plan(struct speed_rounds *rounds)
+{
+    bool fabric = rounds->goal == SPEED_FABRIC;
+    if (plan_coverage(rounds))
+        return true;
+    if (!rounds->fitted)
+        fit_speeds(rounds);
+    return (fabric && !is_wired(rounds) && (plan_all_pairs(rounds) || plan_cut(rounds))) ||
+           (fabric && wants_alone_first(rounds) &&
+            try_again(rounds, PATTERN_ALONE, 0, MOST_ALONE_ROUNDS / 2)) ||
+           try_pattern(rounds, PATTERN_RETEST, 0) ||
+           (rounds->covering && try_pattern(rounds, PATTERN_COVER, 0)) ||
+           (fabric && plan_fabric(rounds));
+}
+
+void speed_rounds_review(struct speed_rounds *rounds)
+{
+    /* While a round robin lasts, everyone gets new partners anyway. */
+    rounds->fitted = false;
+    if (rounds->pairings->coverage != COVER_ALL || !is_covering(rounds))
+        fit_speeds(rounds);
+}
+
+bool speed_rounds_explain(const struct speed_rounds *rounds, struct buf *out)
+{
+    static const char *const purposes[] = {
+        [PATTERN_ALONE] = "crossing slow links one pair at a time",
+        [PATTERN_AMONG] = "testing whether the slow hosts are fast with each other",
+        [PATTERN_CONFRONT] = "testing a group of hosts against the rest",
+        [PATTERN_RETEST] = "retesting what looked slow",
+    };
+    enum pattern_kind kind = rounds->last.kind;
+    if (purposes[kind])
+        buf_puts(out, purposes[kind]);
+    else if (kind == PATTERN_INSIDE && is_wired(rounds))
+        buf_puts(out, "testing pairs inside each leaf");
+    else if (kind == PATTERN_ACROSS && is_wired(rounds))
+        buf_printf(out, "testing pairs across tier %d, all at once", rounds->last.tier);
+    else
+        return false;
+    return true;
+}
