@@ -16,6 +16,7 @@ pages = {
   'pgctl runs': 'list past runs',
   'pgctl status': 'show the workers and the current run',
   'pgctl store': 'inspect the key-value store',
+  'pgctl topology': 'check a topology file, and show its switches',
 }
 
 help2man = find_program('help2man', required: false)
