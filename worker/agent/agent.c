@@ -5,13 +5,10 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-#include "proto/model/counters.h"
-#include "proto/model/rank_state.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "proto/util/units.h"
-#include "worker/agent/counter_reader.h"
-#include "worker/agent/inventory.h"
+#include "worker/agent/reports.h"
 #include "worker/agent/slot.h"
 #include "worker/agent/uplink.h"
 
@@ -41,18 +38,10 @@ struct agent {
     char *run;        /* NULL between runs */
     struct mask mask; /* the latest run's */
     int runs_begun;
-    int64_t task_timeout;
-    struct inventory inventory;
-    bool inventory_sent;
-    cJSON *held_ends; /* successes that wait for the inventory */
-
-    struct counter_reader *counters;
-    cJSON *counter_row; /* how the rows of the awaited reading begin, or NULL */
-    cJSON *last_end;    /* a task's, which waits for that reading; or NULL */
-    bool owes_beat;     /* the last one said that a reading was awaited */
-    int first_rank;
+    struct reports reports;
 
     int64_t next_beat;
+    bool owes_beat; /* the last one said that the counters were being read */
     int64_t waiting_since;
     bool leaving;
     int64_t leave_by;
@@ -67,15 +56,9 @@ static void leave(struct agent *agent, int exit_status)
     agent->leave_by = clock_now() + EXIT_TIMEOUT;
     agent->exit_status = exit_status;
     inventory_cancel(&agent->count);
-    inventory_cancel(&agent->inventory);
+    inventory_cancel(&agent->reports.inventory);
     for (int i = 0; i < agent->slot_count; i++)
         slot_release(agent->slots[i]);
-}
-
-static void post(struct agent *agent, cJSON *message)
-{
-    outbox_add(&agent->uplink.outbox, message);
-    agent->owner.congested = outbox_is_full(&agent->uplink.outbox);
 }
 
 /* That of any of its ranks, or NULL. */
@@ -87,69 +70,13 @@ static const cJSON *task_under_way(const struct agent *agent)
     return NULL;
 }
 
-/* A run ends with its last "end", so the inventory has to be stored before the first. It gets half
- * of the time after which the daemon would take the wait for a hang. */
-static void post_report(struct agent *agent, cJSON *message)
-{
-    const char *status = json_text(message, "status", NULL);
-    if (agent->inventory.found && (streq(status, "ok") || streq(status, "skipped"))) {
-        inventory_limit(&agent->inventory, clock_now() + agent->task_timeout / 2);
-        json_add(agent->held_ends, NULL, message);
-    } else {
-        post(agent, message);
-    }
-}
-
-static void stop_awaiting_counters(struct agent *agent)
-{
-    if (agent->last_end)
-        post_report(agent, agent->last_end);
-    cJSON_Delete(agent->counter_row);
-    agent->counter_row = agent->last_end = NULL;
-    if (agent->owes_beat)
-        agent->next_beat = 0;
-}
-
-/* For rows of the run, task and rank that `place` names. */
-static void request_counters(struct agent *agent, const cJSON *place)
-{
-    stop_awaiting_counters(agent);
-    agent->counter_row = slot_begin_report(place, "row");
-    json_add_text(agent->counter_row, "table", COUNTERS_TABLE);
-    counter_reader_request(agent->counters);
-}
-
-static void poll_counters(struct agent *agent)
-{
-    cJSON *rises = counter_reader_poll(agent->counters);
-    if (!rises)
-        return;
-    for (cJSON *rise; agent->counter_row && (rise = cJSON_DetachItemFromArray(rises, 0));) {
-        cJSON *row = json_copy(agent->counter_row);
-        cJSON_SetNumberValue(cJSON_GetObjectItem(rise, "first_rank"), agent->first_rank);
-        json_add(row, "data", rise);
-        post(agent, row);
-    }
-    cJSON_Delete(rises);
-    stop_awaiting_counters(agent);
-}
-
-/* The daemon heeds no row of a task that is over, so the counters go before its last "end". */
 static void on_report(void *arg, cJSON *message)
 {
     struct agent *agent = arg;
-    if (agent->run && json_get(message, "status") && !task_under_way(agent)) {
-        request_counters(agent, message);
-        agent->last_end = message;
-    } else {
-        post_report(agent, message);
-    }
-}
-
-static void post_held_ends(struct agent *agent)
-{
-    for (cJSON *end; (end = cJSON_DetachItemFromArray(agent->held_ends, 0));)
-        post(agent, end);
+    if (agent->run && json_get(message, "status") && !task_under_way(agent))
+        reports_add_last_end(&agent->reports, message);
+    else
+        reports_add(&agent->reports, message);
 }
 
 static void grow_slots(struct agent *agent, int count)
@@ -216,33 +143,6 @@ static void count_devices(struct agent *agent)
     cJSON_Delete(found);
 }
 
-static void poll_inventory(struct agent *agent)
-{
-    cJSON *data = inventory_poll(&agent->inventory, &agent->mask);
-    if (!data)
-        return;
-    agent->most_devices = MAX_OF(agent->most_devices, json_int(data, "device_count", 0));
-    cJSON *message = json_object();
-    json_add_text(message, "type", "inventory");
-    json_add_text(message, "run", agent->run);
-    json_add(message, "data", data);
-    post(agent, message);
-    post_held_ends(agent);
-    agent->inventory_sent = true;
-}
-
-/* To the daemon the rank is still in its task, and it takes as long as the driver does to start. */
-static cJSON *state_while_held(const cJSON *end)
-{
-    struct rank_state state = rank_state_from_json(json_get(end, "state"));
-    state.activity = ACTIVITY_STARTING;
-    free(state.phase);
-    state.phase = xstrdup("waiting for the host's inventory");
-    cJSON *json = rank_state_to_json(&state);
-    rank_state_free(&state);
-    return json;
-}
-
 static void send_beat(struct agent *agent)
 {
     cJSON *beat = json_object(), *state;
@@ -251,10 +151,8 @@ static void send_beat(struct agent *agent)
     for (int i = 0; i < agent->slot_count; i++)
         if ((state = slot_state(agent->slots[i])))
             json_add(ranks, NULL, state);
-    const cJSON *end;
-    cJSON_ArrayForEach(end, agent->held_ends)
-        json_add(ranks, NULL, state_while_held(end));
-    agent->owes_beat = agent->counter_row != NULL;
+    reports_add_held_states(&agent->reports, ranks);
+    agent->owes_beat = agent->reports.counter_row != NULL;
     if (agent->owes_beat)
         json_add_flag(beat, "reading", true);
     uplink_send(&agent->uplink, beat);
@@ -288,9 +186,7 @@ static void send_join(struct agent *agent)
 
 static void abandon_tasks(struct agent *agent)
 {
-    stop_awaiting_counters(agent);
-    inventory_cancel(&agent->inventory);
-    post_held_ends(agent);
+    reports_flush(&agent->reports);
     for (int i = 0; i < agent->slot_count; i++)
         slot_release(agent->slots[i]);
 }
@@ -300,14 +196,13 @@ static void end_run(struct agent *agent)
     abandon_tasks(agent);
     free(agent->run);
     agent->run = NULL;
-    agent->inventory_sent = false;
 }
 
 static void begin_run(struct agent *agent, const char *run, const char *mask_key)
 {
     end_run(agent);
     agent->run = xstrdup(run);
-    counter_reader_restart(agent->counters);
+    reports_begin_run(&agent->reports);
     mask_free(&agent->mask);
     mask_init(&agent->mask, mask_key);
     bool rehearsing = agent->runs_begun++ < agent->config->inject_runs;
@@ -341,7 +236,7 @@ static void on_refused(struct agent *agent, const cJSON *message)
 static void on_poll(struct agent *agent, const cJSON *message)
 {
     if (task_under_way(agent))
-        request_counters(agent, task_under_way(agent));
+        reports_read_counters(&agent->reports, task_under_way(agent));
     agent->next_beat = 0;
 }
 
@@ -365,8 +260,8 @@ static bool enter_run(struct agent *agent, const cJSON *message)
 
 static void take_inventory_once(struct agent *agent)
 {
-    if (agent->slot_count > 0 && !agent->inventory_sent && !agent->inventory.found)
-        inventory_start(&agent->inventory, &agent->owner.setup);
+    if (agent->slot_count > 0)
+        reports_take_inventory(&agent->reports, &agent->owner.setup);
 }
 
 static void on_begin(struct agent *agent, const cJSON *message)
@@ -379,14 +274,14 @@ static void on_task(struct agent *agent, const cJSON *task)
 {
     if (!enter_run(agent, task))
         return;
-    agent->task_timeout = from_seconds(json_number(task, "timeout", 0));
+    agent->reports.task_timeout = from_seconds(json_number(task, "timeout", 0));
     if (!task_under_way(agent))
-        counter_reader_restart_tcp(agent->counters);
+        counter_reader_restart_tcp(agent->reports.counters);
     const cJSON *place;
     cJSON_ArrayForEach(place, json_get(task, "ranks")) {
         int index = json_int(place, "local", -1);
         if (index >= 0 && index < agent->slot_count) {
-            agent->first_rank = json_int(place, "rank", 0) - index;
+            agent->reports.first_rank = json_int(place, "rank", 0) - index;
             slot_assign(agent->slots[index], task, place);
             slot_poll(agent->slots[index]);
         } else {
@@ -407,7 +302,6 @@ static void on_stop(struct agent *agent, const cJSON *message)
 static void on_ack(struct agent *agent, const cJSON *message)
 {
     outbox_acknowledge(&agent->uplink.outbox, json_integer(message, "seq", 0));
-    agent->owner.congested = outbox_is_full(&agent->uplink.outbox);
 }
 
 static void on_release(struct agent *agent, const cJSON *message)
@@ -466,7 +360,7 @@ static bool has_children(const struct agent *agent)
     for (int i = 0; i < agent->slot_count; i++)
         if (slot_has_process(agent->slots[i]))
             return true;
-    return agent->inventory.found != NULL;
+    return agent->reports.inventory.found != NULL;
 }
 
 /* When the worker gives up waiting, or INT64_MAX if it is not waiting. */
@@ -518,11 +412,14 @@ static void take_turn(struct agent *agent)
     if (agent->uplink.link)
         take_messages(agent);
     count_devices(agent);
-    poll_inventory(agent);
+    int devices = reports_poll_inventory(&agent->reports, agent->run, &agent->mask);
+    agent->most_devices = MAX_OF(agent->most_devices, devices);
     for (int i = 0; i < agent->slot_count; i++)
         if (slot_poll(agent->slots[i]))
             agent->next_beat = 0;
-    poll_counters(agent);
+    reports_poll_counters(&agent->reports);
+    if (agent->owes_beat && !agent->reports.counter_row)
+        agent->next_beat = 0;
     if (!agent->uplink.link)
         reconnect(agent);
     if (agent->uplink.welcomed && clock_now() >= agent->next_beat)
@@ -538,7 +435,8 @@ static void take_turn(struct agent *agent)
 static bool is_finished(const struct agent *agent)
 {
     bool children_left = child_reap_discarded() > 0 || has_children(agent);
-    bool rows_left = agent->uplink.welcomed && (agent->uplink.outbox.first || agent->last_end) &&
+    bool rows_left = agent->uplink.welcomed &&
+                     (agent->uplink.outbox.first || agent->reports.last_end) &&
                      !signals_stop_request();
     return agent->leaving && (clock_now() >= agent->leave_by || (!children_left && !rows_left));
 }
@@ -554,11 +452,10 @@ static void wait_for_work(const struct agent *agent)
         deadline = MIN_OF(deadline, wait_ends(agent));
     if (!agent->leaving && !agent->uplink.link && !has_children(agent))
         deadline = MIN_OF(deadline, agent->uplink.next_attempt);
-    int64_t counters_due = counter_reader_watch(agent->counters, &pollset);
-    deadline = MIN_OF(deadline, counters_due);
+    int64_t reports_due = reports_watch(&agent->reports, &pollset);
+    deadline = MIN_OF(deadline, reports_due);
     uplink_watch(&agent->uplink, &pollset);
     inventory_watch(&agent->count, &pollset);
-    inventory_watch(&agent->inventory, &pollset);
     for (int i = 0; i < agent->slot_count; i++)
         slot_watch(agent->slots[i], &pollset);
     signals_wait(&pollset, deadline);
@@ -566,17 +463,18 @@ static void wait_for_work(const struct agent *agent)
 
 int agent_run(const struct agent_config *config, bool lacks_backend)
 {
-    struct agent agent = {.config = config,
-                          .lacks_backend = lacks_backend,
-                          .uplink.config = config,
-                          .held_ends = json_array(),
-                          .counters = counter_reader_create()};
+    struct agent agent = {
+        .config = config, .lacks_backend = lacks_backend, .uplink.config = config};
+    agent.reports = reports_create(&agent.uplink.outbox);
     unsigned char id[sizeof agent.id / 2];
     randombytes_buf(id, sizeof id);
     sodium_bin2hex(agent.id, sizeof agent.id, id, sizeof id);
     mask_init(&agent.mask, NULL);
-    agent.owner = (struct slot_owner){
-        .worker_id = agent.id, .mask = &agent.mask, .report = on_report, .arg = &agent};
+    agent.owner = (struct slot_owner){.worker_id = agent.id,
+                                      .mask = &agent.mask,
+                                      .outbox = &agent.uplink.outbox,
+                                      .report = on_report,
+                                      .arg = &agent};
     agent.owner.setup = (struct setup){
         .host = config->name,
         .backend = config->backend,
@@ -595,11 +493,8 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
         slot_destroy(agent.slots[i]);
     free(agent.slots);
     free(agent.run);
-    counter_reader_destroy(agent.counters);
-    cJSON_Delete(agent.counter_row);
-    cJSON_Delete(agent.last_end);
+    reports_free(&agent.reports);
     mask_free(&agent.mask);
-    cJSON_Delete(agent.held_ends);
     uplink_free(&agent.uplink);
     return agent.exit_status;
 }

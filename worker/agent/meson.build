@@ -6,6 +6,7 @@ worker_sources += files(
   'environment.c',
   'inventory.c',
   'outbox.c',
+  'reports.c',
   'signals.c',
   'slot.c',
   'transcript.c',

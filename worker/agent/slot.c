@@ -435,7 +435,7 @@ static void poll_process(struct slot *slot)
 {
     struct process *process = &slot->process;
     relay_output(slot);
-    while (!slot->owner->congested && relay_message(slot))
+    while (!outbox_is_full(slot->owner->outbox) && relay_message(slot))
         continue;
     if (child_reap(&process->child))
         on_process_exit(slot);
@@ -462,7 +462,7 @@ bool slot_poll(struct slot *slot)
 void slot_watch(const struct slot *slot, struct pollset *pollset)
 {
     const struct child *child = &slot->process.child;
-    if (child->link && !slot->owner->congested)
+    if (child->link && !outbox_is_full(slot->owner->outbox))
         pollset_add(pollset, link_fd(child->link),
                     link_unsent(child->link) ? POLLIN | POLLOUT : POLLIN);
     if (child->pid && child->output >= 0)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/util/mask.h"
+#include "worker/agent/outbox.h"
 #include "worker/agent/signals.h"
 #include "worker/rank/setup.h"
 
@@ -10,9 +11,9 @@ struct slot;
 /* Shared by a worker's slots, which borrow it. */
 struct slot_owner {
     const char *worker_id;
-    struct mask *mask;  /* for all that the ranks say */
-    struct setup setup; /* for processes started from now on */
-    bool congested;     /* rows wait in their ranks meanwhile */
+    struct mask *mask;           /* for all that the ranks say */
+    struct setup setup;          /* for processes started from now on */
+    const struct outbox *outbox; /* while it is full, rows wait in their ranks */
     /* Takes over a "row" or an "end". */
     void (*report)(void *arg, cJSON *message);
     void *arg;

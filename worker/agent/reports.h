@@ -1,0 +1,46 @@
+/* Puts what a worker reports into its outbox, in the order that the daemon needs. The daemon heeds
+ * no row of a task that is over, so a task's last "end" waits for the host's counters. And a run
+ * ends with its last "end", so every success waits for the host's inventory. */
+#pragma once
+
+#include "worker/agent/counter_reader.h"
+#include "worker/agent/inventory.h"
+#include "worker/agent/outbox.h"
+
+struct reports {
+    struct outbox *outbox; /* borrowed */
+    int64_t task_timeout;  /* the latest task's */
+    int first_rank;        /* of the worker, in this run */
+
+    struct inventory inventory;
+    bool inventory_sent;
+    cJSON *held_ends; /* successes that wait for it */
+
+    struct counter_reader *counters;
+    cJSON *counter_row; /* how the rows of the awaited reading begin, or NULL */
+    cJSON *last_end;    /* a task's, which waits for that reading; or NULL */
+};
+
+struct reports reports_create(struct outbox *outbox);
+void reports_free(struct reports *reports);
+
+void reports_begin_run(struct reports *reports);
+/* Unless this run has had it taken. */
+void reports_take_inventory(struct reports *reports, const struct setup *setup);
+/* For rows of the run, task and rank that `place` names. */
+void reports_read_counters(struct reports *reports, const cJSON *place);
+
+/* Both take the message over: a "row" or an "end", and the "end" after which no rank is busy. */
+void reports_add(struct reports *reports, cJSON *message);
+void reports_add_last_end(struct reports *reports, cJSON *end);
+/* Stops waiting, and lets go of what was held. */
+void reports_flush(struct reports *reports);
+
+/* Neither blocks. The first returns how many GPUs the inventory found once it is in, or else 0. */
+int reports_poll_inventory(struct reports *reports, const char *run, struct mask *mask);
+void reports_poll_counters(struct reports *reports);
+/* Returns when to poll at the latest. */
+int64_t reports_watch(const struct reports *reports, struct pollset *pollset);
+
+/* Adds a "rank state" for each rank whose success is held. */
+void reports_add_held_states(const struct reports *reports, cJSON *states);
