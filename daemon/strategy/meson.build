@@ -2,6 +2,7 @@ daemon_sources += files(
   'confirm.c',
   'corruption.c',
   'deadline.c',
+  'hanging_pairs.c',
   'long_tables.c',
   'packet_loss.c',
   'pair_search.c',

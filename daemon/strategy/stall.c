@@ -16,18 +16,13 @@
  * A rank that was behind at an early deadline gets a patient retry instead of pair tests, and a
  * mismatch without a majority is put to all ranks. */
 #include <assert.h>
-#include <limits.h>
 #include <stdlib.h>
 
 #include "daemon/analysis/pair_split.h"
+#include "daemon/strategy/hanging_pairs.h"
 #include "daemon/strategy/rail_check.h"
 #include "daemon/strategy/strategies.h"
 #include "daemon/strategy/workaround_search.h"
-
-enum {
-    MOST_PATHS_RETRIED = 8, /* more are one fault of the fabric, and fare alike */
-    MOST_PAIRS_RETRIED = 8, /* enough to try every setting at once */
-};
 
 static const char PASSING_ADVICE[] =
     "The fault comes and goes. Run a long soak, and look for links that flap and for Xid errors.";
@@ -109,131 +104,20 @@ static bool anyone_set_aside(const struct stall_strategy *stall)
     return !participants_has_all(&stall->step->run->participants, &stall->victims);
 }
 
-static void add_hanging_task(struct workaround_search *search, const struct ranks *ranks)
-{
-    ranks_add_all(&ARRAY_PUSH(search->tasks, search->task_count)->ranks, ranks);
-}
-
-/* How poor a partner the others in a pair are for the accused. */
-static int partner_cost(const struct stall_strategy *stall, const struct ranks *pair,
-                        const struct ranks *accused, const struct ranks *broken,
-                        const struct ranks *used)
-{
-    struct ranks others = {0};
-    ranks_add_all(&others, pair);
-    ranks_remove_all(&others, accused);
-    bool bad = ranks_overlap(&others, broken) ||
-               !participants_has_all(&stall->step->run->participants, &others);
-    int cost = 2 * bad + ranks_overlap(&others, used);
-    ranks_free(&others);
-    return cost;
-}
-
-/* The latest pair in which the accused failed: if that can be helped, with a partner that is not
- * `broken` itself, and not `used` yet. */
-static const struct ranks *find_failed_pair(const struct stall_strategy *stall,
-                                            const struct ranks *accused, const struct ranks *broken,
-                                            const struct ranks *used)
-{
-    const struct pair_evidence *evidence = &stall->search->evidence;
-    const struct ranks *best = NULL;
-    int lowest = INT_MAX;
-    for (size_t i = 0; i < evidence->failed_pair_count; i++) {
-        const struct ranks *pair = &evidence->failed_pairs[i].ranks;
-        int cost = ranks_overlap(pair, accused) ? partner_cost(stall, pair, accused, broken, used)
-                                                : INT_MAX;
-        if (cost <= lowest && cost < INT_MAX) {
-            best = pair;
-            lowest = cost;
-        }
-    }
-    assert(best);
-    return best;
-}
-
-/* With a partner that is broken too, a hang says nothing of what would cure the accused. */
-static bool hung_when_eased(const struct stall_strategy *stall, const struct finding *finding,
-                            const struct ranks *broken)
-{
-    const struct pair_evidence *evidence = &stall->search->evidence;
-    for (size_t i = 0; i < evidence->failed_pair_count; i++) {
-        const struct failed_pair *pair = &evidence->failed_pairs[i];
-        if (pair->eased && ranks_contain_all(&pair->ranks, &finding->ranks) &&
-            partner_cost(stall, &pair->ranks, &finding->ranks, broken, &(struct ranks){0}) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* One pair across the cut stands for all. */
-static void retry_split(struct stall_strategy *stall, size_t finding)
-{
-    const struct failed_pair *example = pair_split_example(&stall->search->evidence);
-    if (!example || example->eased)
-        return;
-    add_hanging_task(&stall->workarounds, &example->ranks);
-    ranks_add(&stall->retried, (int)finding);
-}
-
-/* A task for each finding whose accused have yet to be given more time and other settings. */
-static void retry_suspects(struct stall_strategy *stall)
-{
-    const struct findings *suspected = &stall->suspected;
-    struct ranks broken = {0}, used = {0};
-    size_t paths = 0;
-    for (size_t i = 0; i < suspected->count; i++) {
-        if (suspected->at[i].scope == SCOPE_FABRIC)
-            ranks_add_all(&broken, &suspected->at[i].waiting);
-        else if (suspected->at[i].scope != SCOPE_PATH)
-            ranks_add_all(&broken, &suspected->at[i].ranks);
-    }
-    for (size_t i = 0; i < suspected->count; i++) {
-        const struct finding *finding = &suspected->at[i];
-        bool is_path = finding->scope == SCOPE_PATH;
-        if (finding->scope == SCOPE_FABRIC) {
-            retry_split(stall, i);
-            continue;
-        }
-        if (hung_when_eased(stall, finding, &broken) || (is_path && ++paths > MOST_PATHS_RETRIED))
-            continue;
-        const struct ranks *ranks =
-            is_path ? &finding->ranks : find_failed_pair(stall, &finding->ranks, &broken, &used);
-        add_hanging_task(&stall->workarounds, ranks);
-        ranks_add_all(&used, ranks);
-        ranks_add(&stall->retried, (int)i);
-    }
-    ranks_free(&broken);
-    ranks_free(&used);
-}
-
-static void retry_failed_pairs(struct stall_strategy *stall)
-{
-    const struct pair_evidence *evidence = &stall->search->evidence;
-    struct ranks used = {0};
-    for (size_t i = evidence->failed_pair_count;
-         i-- > 0 && stall->workarounds.task_count < MOST_PAIRS_RETRIED;) {
-        const struct ranks *pair = &evidence->failed_pairs[i].ranks;
-        if (ranks_overlap(pair, &used) ||
-            !participants_has_all(&stall->step->run->participants, pair))
-            continue;
-        add_hanging_task(&stall->workarounds, pair);
-        ranks_add_all(&used, pair);
-    }
-    ranks_free(&used);
-}
-
 /* On what stands out, or else on pairs that failed, or else on everyone. */
 static void try_workarounds(struct stall_strategy *stall)
 {
     struct workaround_search *search = &stall->workarounds;
+    const struct hanging_pairs pairs = {&stall->search->evidence, &stall->step->run->participants,
+                                        search};
     workaround_search_free(search);
     search->own_probe = stall->replaying;
     search->others_work = pair_failures_stand_out(&stall->search->evidence);
     if (search->others_work) {
         list_failures(stall, &stall->suspected);
-        retry_suspects(stall);
+        hanging_pairs_add_suspects(&pairs, &stall->suspected, &stall->retried);
     } else {
-        retry_failed_pairs(stall);
+        hanging_pairs_add_latest(&pairs);
     }
     stall->stage = STAGE_WEIGH_WORKAROUNDS;
     if (search->task_count == 0 && stall->suspected.count > 0)
@@ -243,7 +127,7 @@ static void try_workarounds(struct stall_strategy *stall)
         return;
     }
     if (search->task_count == 0)
-        add_hanging_task(search, &stall->victims);
+        workaround_search_add(search, &stall->victims);
     step_reopen_round(stall->step);
     workaround_search_start(stall->step, search);
 }
@@ -375,7 +259,7 @@ static void weigh_rails(struct stall_strategy *stall)
     }
     suspect_rails(stall);
     ranks_add(&stall->retried, 0);
-    add_hanging_task(&stall->workarounds, &stall->rails.example);
+    workaround_search_add(&stall->workarounds, &stall->rails.example);
     stall->workarounds.others_work = true;
     stall->stage = STAGE_WEIGH_WORKAROUNDS;
     workaround_search_start(stall->step, &stall->workarounds);

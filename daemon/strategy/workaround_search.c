@@ -179,6 +179,11 @@ static void workarounds_destroy(void *state)
     free(trying);
 }
 
+void workaround_search_add(struct workaround_search *search, const struct ranks *ranks)
+{
+    ranks_add_all(&ARRAY_PUSH(search->tasks, search->task_count)->ranks, ranks);
+}
+
 void workaround_search_start(struct step_run *step, struct workaround_search *search)
 {
     static const struct strategy strategy = {workarounds_plan, workarounds_review,

@@ -30,6 +30,7 @@ struct workaround_search {
     const char *advice;  /* static */
 };
 
+void workaround_search_add(struct workaround_search *search, const struct ranks *ranks);
 /* Pushes the strategy, which fills in the rest. */
 void workaround_search_start(struct step_run *step, struct workaround_search *search);
 /* Leaves it zeroed. */
