@@ -29,7 +29,15 @@ struct cut_graph {
     size_t count;
     int hosts;
     size_t *first, *order;
+    int *component; /* by host: one of those that edges connect it with */
 };
+
+static int find_root(int *parents, int host)
+{
+    while (parents[host] != host)
+        host = parents[host] = parents[parents[host]];
+    return host;
+}
 
 static void index_edges(struct cut_graph *graph)
 {
@@ -45,6 +53,17 @@ static void index_edges(struct cut_graph *graph)
         graph->order[--graph->first[graph->edges[i].a]] = i;
         graph->order[--graph->first[graph->edges[i].b]] = i;
     }
+}
+
+static void find_components(struct cut_graph *graph)
+{
+    int *parents = graph->component = xcalloc((size_t)graph->hosts, sizeof *parents);
+    for (int host = 0; host < graph->hosts; host++)
+        parents[host] = host;
+    for (const struct cut_edge *edge = graph->edges; edge < graph->edges + graph->count; edge++)
+        parents[find_root(parents, edge->a)] = find_root(parents, edge->b);
+    for (int host = 0; host < graph->hosts; host++)
+        parents[host] = find_root(parents, host);
 }
 
 static double excess_squared(double value, double limit)
@@ -136,13 +155,19 @@ static bool relabel(const struct cut_graph *graph, struct cut_labels *cut, doubl
     return changed;
 }
 
+/* In each component by itself. Hosts of different models have no edges between them, and a whole
+ * model would otherwise fit inside, beside one slow host of another. */
 static void make_inside_the_smaller(const struct cut_graph *graph, struct cut_labels *cut)
 {
-    if (count_label(graph, cut, CUT_INSIDE) <= count_label(graph, cut, CUT_OUTSIDE))
-        return;
+    int *surplus = xcalloc((size_t)graph->hosts, sizeof *surplus);
     for (int host = 0; host < graph->hosts; host++)
-        if (cut->labels[host] != CUT_SLOW && graph->first[host] < graph->first[host + 1])
+        if (graph->first[host] < graph->first[host + 1])
+            surplus[graph->component[host]] +=
+                (cut->labels[host] == CUT_INSIDE) - (cut->labels[host] == CUT_OUTSIDE);
+    for (int host = 0; host < graph->hosts; host++)
+        if (cut->labels[host] != CUT_SLOW && surplus[graph->component[host]] > 0)
             cut->labels[host] = cut->labels[host] == CUT_INSIDE ? CUT_OUTSIDE : CUT_INSIDE;
+    free(surplus);
 }
 
 static int count_facing(const struct cut_graph *graph, const struct cut_labels *cut)
@@ -206,13 +231,6 @@ static char *guess_from_means(const struct cut_graph *graph)
     return labels;
 }
 
-static int find_root(int *parents, int host)
-{
-    while (parents[host] != host)
-        host = parents[host] = parents[parents[host]];
-    return host;
-}
-
 static char *guess_from_fast_pairs(const struct cut_graph *graph)
 {
     int *parents = xcalloc(2 * (size_t)graph->hosts, sizeof *parents),
@@ -254,6 +272,7 @@ struct cut_labels cut_labels_find(const struct cut_edge *edges, size_t count, in
 {
     struct cut_graph graph = {edges, count, hosts};
     index_edges(&graph);
+    find_components(&graph);
     struct cut_labels best =
         improve(&graph, start ? memcpy(xcalloc((size_t)hosts, 1), start, (size_t)hosts)
                               : guess_from_means(&graph));
@@ -261,6 +280,7 @@ struct cut_labels cut_labels_find(const struct cut_edge *edges, size_t count, in
         keep_better(&best, improve(&graph, guess_from_fast_pairs(&graph)));
     free(graph.first);
     free(graph.order);
+    free(graph.component);
     return best;
 }
 

@@ -100,7 +100,7 @@ struct timing {
     double speed;
     enum pattern_kind pattern;
     enum link_kind link;
-    int company;   /* pairs of this log that may have shared a link, itself included */
+    int company;   /* pairs that may have shared a link, itself included */
     bool doubted;  /* it is a retest of its path */
     bool fresh[2]; /* the path's ends had been restarted */
 

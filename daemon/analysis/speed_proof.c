@@ -129,22 +129,24 @@ static double stray_chance(const struct speed_fit *fit, const struct controls *c
            pow(fmin(STRAY_CLUSTERING * overall, 1), unit->speed.partners - quiet_tests);
 }
 
-/* What is known of all units together. */
+/* What is known of all like units together. Only those are each other's partners. */
 struct census {
     int suspects, sound, past_cut;
 };
 
-static struct census take_census(const struct pair_log *record)
+/* One for each likeness. */
+static struct census *take_censuses(const struct speed_fit *fit, const struct pair_log *record)
 {
-    struct census census = {0};
+    struct census *all = xcalloc(fit->class_count / LINK_KIND_COUNT, sizeof *all);
     for (const struct unit *unit = record->units; unit < record->units + record->unit_count;
          unit++) {
         bool sound = unit_active(unit) && unit->speed.proofs > 0;
-        census.suspects += unit->health == HEALTH_SUSPECT;
-        census.sound += sound;
-        census.past_cut += sound && speed_fit_may_be_past_cut(unit);
+        struct census *census = &all[unit->likeness];
+        census->suspects += unit->health == HEALTH_SUSPECT;
+        census->sound += sound;
+        census->past_cut += sound && speed_fit_may_be_past_cut(unit);
     }
-    return census;
+    return all;
 }
 
 static void count_partners(const struct pair_log *record, const struct census *census,
@@ -178,19 +180,28 @@ static int partners_needed(const struct speed_fit *fit, const struct pair_log *r
     return MAX_OF(MIN_OF(census->sound, paths ? MOST_TESTS : PARTNERS_WANTED), PARTNERS_NEEDED);
 }
 
-/* It cannot be tested inside its leaf, but slow uplinks would have shown with the others there. */
-static bool is_odd_on_its_leaf(const struct pair_log *record, const struct unit *unit)
+struct leaf_mates {
+    bool like, sound;
+};
+
+static struct leaf_mates find_leaf_mates(const struct pair_log *record, const struct unit *unit)
 {
-    bool sound_mate = false;
+    struct leaf_mates mates = {0};
     for (const struct unit *mate = record->units; mate < record->units + record->unit_count;
          mate++) {
         if (mate == unit || mate->leaf != unit->leaf || !unit_active(mate))
             continue;
-        if (mate->likeness == unit->likeness)
-            return unit->leaf == NO_PART;
-        sound_mate |= mate->health == HEALTH_CLEAR;
+        mates.like |= mate->likeness == unit->likeness;
+        mates.sound |= mate->health == HEALTH_CLEAR;
     }
-    return sound_mate || unit->leaf == NO_PART;
+    return mates;
+}
+
+/* It cannot be tested inside its leaf, but slow uplinks would have shown with the others there. */
+static bool is_odd_on_its_leaf(const struct pair_log *record, const struct unit *unit)
+{
+    const struct leaf_mates mates = find_leaf_mates(record, unit);
+    return unit->leaf == NO_PART || (mates.sound && !mates.like);
 }
 
 static bool is_proved_slow(const struct speed_fit *fit, const struct pair_log *record,
@@ -263,7 +274,7 @@ static void review_leaves(const struct speed_fit *fit, struct pair_log *record,
         const struct leaf_speed *leaf = unit->leaf == NO_PART ? NULL : &leaves[unit->leaf];
         if (!leaf || unit->health != HEALTH_SUSPECT || leaf->suspects < leaf->units)
             continue;
-        unit->speed.by_leaf = leaf->units >= LARGE_LEAF;
+        unit->speed.by_leaf = leaf->units >= LARGE_LEAF && find_leaf_mates(record, unit).like;
         if (leaf_is_proved_slow(fit, record, leaf, unit)) {
             unit->health = HEALTH_SLOW;
             unit->speed.by_leaf = true;
@@ -290,17 +301,19 @@ static void review_units(const struct speed_fit *fit, struct pair_log *record,
             speed_is_too_slight(&fit->level, unit->speed.deficit, unit->speed.tests,
                                 pair_log_candidates(record)))
             unit->health = HEALTH_CLEAR;
-    const struct census census = take_census(record);
+    struct census *censuses = take_censuses(fit, record);
     for (struct unit *unit = record->units; unit < end; unit++) {
         if (unit->health != HEALTH_SUSPECT)
             continue;
-        count_partners(record, &census, unit);
+        const struct census *census = &censuses[unit->likeness];
+        count_partners(record, census, unit);
         unit->speed.lacks_partners =
             unit->speed.partners <
-            MIN_OF(partners_needed(fit, record, controls, &census, unit), census.sound);
-        if (is_proved_slow(fit, record, controls, &census, unit))
+            MIN_OF(partners_needed(fit, record, controls, census, unit), census->sound);
+        if (is_proved_slow(fit, record, controls, census, unit))
             unit->health = HEALTH_SLOW;
     }
+    free(censuses);
     if (record->wired)
         review_leaves(fit, record, controls);
 }

@@ -85,7 +85,7 @@ static void weigh_candidate(const struct tier_fit *own, struct candidate *candid
     double noise =
         fmax(sqrt(level.noise / MAX_OF(level.freedom, 1)), own->tables.at->fit.level.noise);
 
-    double tests = 0, sum = 0, references = 0;
+    double tests = 0, sum = 0, even_sum = 0, references = 0;
     for (int i = 0; i < own->bin_count; i++) {
         if (mine[i].count < 1)
             continue;
@@ -94,10 +94,11 @@ static void weigh_candidate(const struct tier_fit *own, struct candidate *candid
         if (isnan(reference.speed))
             continue;
         sum += fmin(reference.speed * mine[i].count, most[i]) - mine[i].sum;
+        even_sum += fmin(reference.even * mine[i].count, most[i]) - mine[i].even_sum;
         references += mine[i].count / reference.count;
         tests += mine[i].count;
     }
-    candidate->suspect.deficit = tests > 0 ? sum / tests : 0;
+    candidate->suspect.deficit = tests > 0 ? fmin(sum, even_sum) / tests : 0;
     double alone = deficit_alone(own, candidate);
     if (alone > HALF_SPEED)
         candidate->suspect.deficit = fmax(candidate->suspect.deficit, alone);

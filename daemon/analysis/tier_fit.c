@@ -2,7 +2,10 @@
  * the load: how much its switch's NICs could send. So pairs are held against those of their tier
  * and their kind of NIC that had a like or higher load. Where none had, a switch whose pairs got v
  * on average under load l vouches for v * l / L under a higher load L. That is never more than a
- * healthy switch gives, whatever the routing, and so a full leaf is safe among half-empty ones. */
+ * healthy switch gives, whatever the routing, and so a full leaf is safe among half-empty ones.
+ *
+ * A pair also gains what others of its switch leave unused because a fuller switch holds them back.
+ * Under a spine with few leaves there may be no such gain, so a deficit must remain without it. */
 #include "daemon/analysis/tier_fit.h"
 
 #include <math.h>
@@ -67,6 +70,8 @@ static int by_round(const void *left, const void *right)
 struct uplink_use {
     double load, speed_sum;
     int pairs;
+    double held_speed_sum; /* of those whose other end is fuller */
+    int held;
 };
 
 static double nic_speed(const struct tier_fit *own, const struct crossing *crossing)
@@ -77,7 +82,19 @@ static double nic_speed(const struct tier_fit *own, const struct crossing *cross
     return exp(inside->timings ? inside->normal : fit->level.normal);
 }
 
-/* Sets each crossing's load and share to those of its switches below `tier`. */
+struct uplink_ends {
+    struct uplink_use *fuller, *emptier;
+};
+
+static struct uplink_ends ends_of(const struct switch_tree *tree, struct uplink_use *uses,
+                                  const struct crossing *crossing, int tier)
+{
+    struct uplink_use *a = &uses[switch_tree_below(tree, crossing->leaves[0], tier)],
+                      *b = &uses[switch_tree_below(tree, crossing->leaves[1], tier)];
+    return a->load > b->load ? (struct uplink_ends){a, b} : (struct uplink_ends){b, a};
+}
+
+/* Sets each crossing's load and shares to those of its switches below `tier`. */
 static void weigh_loads(struct tier_fit *own, int tier)
 {
     const struct switch_tree *tree = &own->fit->tree;
@@ -94,11 +111,17 @@ static void weigh_loads(struct tier_fit *own, int tier)
             }
         }
         for (struct crossing *each = first; each < next; each++) {
-            const struct uplink_use *a = &uses[switch_tree_below(tree, each->leaves[0], tier)],
-                                    *b = &uses[switch_tree_below(tree, each->leaves[1], tier)],
-                                    *fuller = a->load > b->load ? a : b;
+            const struct uplink_ends ends = ends_of(tree, uses, each, tier);
+            bool held = log(ends.fuller->load / ends.emptier->load) > LOAD_STEP;
+            ends.emptier->held += held;
+            ends.emptier->held_speed_sum += held ? each->speed : 0;
+        }
+        for (struct crossing *each = first; each < next; each++) {
+            const struct uplink_use *fuller = ends_of(tree, uses, each, tier).fuller;
             each->load = log(fuller->load);
             each->share = fuller->speed_sum / fuller->pairs;
+            double unused = fmax(fuller->held * each->speed - fuller->held_speed_sum, 0);
+            each->even = each->speed - unused / fuller->pairs;
         }
     }
     free(uses);
@@ -128,6 +151,7 @@ void load_sums_add(struct load_sums *sums, const struct crossing *crossing, doub
     sums->squares += sign * crossing->speed * crossing->speed;
     sums->load_sum += sign * crossing->load;
     sums->share_sum += sign * crossing->share;
+    sums->even_sum += sign * crossing->even;
 }
 
 static void fill_bins(struct tier_fit *own)
@@ -145,7 +169,7 @@ static void fill_bins(struct tier_fit *own)
 struct reference tier_fit_reference(const struct tier_fit *own, const struct load_sums *rest,
                                     double noise, int likeness, double load)
 {
-    struct reference best = {NAN};
+    struct reference best = {NAN, NAN};
     double surest = -INFINITY;
     for (int i = 0; i < own->bin_count; i++) {
         if (own->bins[i].likeness != likeness || rest[i].count < 1)
@@ -160,7 +184,8 @@ struct reference tier_fit_reference(const struct tier_fit *own, const struct loa
         double sure = speed - 2 * TIER_DOUBT_ERRORS * noise / sqrt(rest[i].count);
         if (sure > surest) {
             surest = sure;
-            best = (struct reference){speed, rest[i].count};
+            best = (struct reference){
+                speed, fmin(speed, rest[i].even_sum / rest[i].count - lighter), rest[i].count};
         }
     }
     return best;

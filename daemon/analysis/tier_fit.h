@@ -18,13 +18,14 @@ struct crossing {
     double most;  /* that its NICs and the tiers below allow */
     double load;  /* the greater of its two ends' */
     double share; /* the mean speed of that end's pairs */
+    double even;  /* its speed, less what it gained from those that a fuller switch held back */
     int bin;
     bool alone, set_aside;
 };
 
 /* Of the speeds under one load. */
 struct load_sums {
-    double count, sum, squares, load_sum, share_sum;
+    double count, sum, squares, load_sum, share_sum, even_sum;
 };
 
 struct load_bin {
@@ -45,7 +46,7 @@ struct tier_fit {
 
 /* What other pairs vouch for under one load. */
 struct reference {
-    double speed, count;
+    double speed, even, count;
 };
 
 /* Collects the pairs, and fills the bins. `lowest` is the first tier that had pairs, or `own`. */

@@ -285,30 +285,56 @@ static void fill(struct speed_rounds *rounds)
             fill_table(rounds, i);
 }
 
-/* Says of each pair how it is tested. */
-static void describe_pairs(const struct speed_rounds *rounds, size_t index)
+/* Says of each pair how it is tested, and counts for each leaf the pairs on its uplinks. */
+static void describe_pairs(const struct speed_rounds *rounds, size_t index, int *crossing)
 {
     const struct pair_table *table = &rounds->tables.at[index];
     const struct pairing *pairing = &rounds->pairings[index];
     const struct unit *units = table->record.units;
-    struct pair *end = pairing->pairs + pairing->count;
-    int *crossing = xcalloc(rounds->tables.cluster->part_count + 1, sizeof *crossing);
-    for (struct pair *pair = pairing->pairs; pair < end; pair++) {
+    for (struct pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++) {
         pair->pattern = rounds->last.kind;
         pair->link = pair_units_link(rounds->tables.cluster, table, pair->a, pair->b);
         crossing[units[pair->a].leaf + 1] += pair->link == LINK_UPLINKS;
         crossing[units[pair->b].leaf + 1] +=
             pair->link == LINK_UPLINKS && units[pair->a].leaf != units[pair->b].leaf;
     }
-    for (struct pair *pair = pairing->pairs; pair < end; pair++) {
+}
+
+/* Without a topology any rail may share its uplinks, so a load is no lighter than the mean. */
+static int load_of(const struct speed_rounds *rounds, const struct pairing *pairing)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < rounds->tables.count; i++)
+        total += rounds->pairings[i].count;
+    return (int)MAX_OF(pairing->count, total / MAX_OF(rounds->tables.count, 1));
+}
+
+static void set_company(const struct speed_rounds *rounds, size_t index, const int *crossing)
+{
+    const struct pairing *pairing = &rounds->pairings[index];
+    const struct unit *units = pairing->record->units;
+    int load = load_of(rounds, pairing);
+    for (struct pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++) {
         int sharing = MAX_OF(crossing[units[pair->a].leaf + 1], crossing[units[pair->b].leaf + 1]);
-        /* While all cross, other rails load the same uplinks. */
+        /* While all cross, other rails load the higher tiers. */
         sharing += rounds->last.kind == PATTERN_ACROSS && rounds->tables.count > 1;
-        pair->company = !table->record.wired         ? (int)pairing->count
-                        : pair->link == LINK_UPLINKS ? sharing
-                                                     : 1;
+        pair->company = !is_wired(rounds) ? load : pair->link == LINK_UPLINKS ? sharing : 1;
     }
-    free(crossing);
+}
+
+/* Rails may share a leaf. Retests are counted rail by rail all the same: only suspects cross then,
+ * and to take them in turn would cost several rounds for each NIC. */
+static void describe_round(const struct speed_rounds *rounds)
+{
+    size_t count = rounds->tables.count, together = rounds->last.kind == PATTERN_RETEST ? 1 : count;
+    for (size_t first = 0; first < count; first += together) {
+        int *crossing = xcalloc(rounds->tables.cluster->part_count + 1, sizeof *crossing);
+        for (size_t i = first; i < first + together; i++)
+            describe_pairs(rounds, i, crossing);
+        for (size_t i = first; i < first + together; i++)
+            set_company(rounds, i, crossing);
+        free(crossing);
+    }
 }
 
 static bool try_pattern(struct speed_rounds *rounds, enum pattern_kind kind, int tier)
@@ -319,10 +345,9 @@ static bool try_pattern(struct speed_rounds *rounds, enum pattern_kind kind, int
         pairing_retest_failures(&rounds->pairings[i]);
     }
     fill(rounds);
-    for (size_t i = 0; i < rounds->tables.count; i++) {
-        describe_pairs(rounds, i);
+    describe_round(rounds);
+    for (size_t i = 0; i < rounds->tables.count; i++)
         pairing_restart_suspects(&rounds->pairings[i], kind == PATTERN_RETEST);
-    }
     if (!any_pairs(rounds))
         return false;
     /* Also where it sits out, so that one number means one round in every table. */

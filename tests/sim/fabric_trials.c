@@ -127,7 +127,10 @@ static bool names_leaf(const struct fabric *fabric, const struct finding *findin
 
 static bool names_fault(const struct fabric *fabric, const struct finding *finding)
 {
-    const struct part *rail = cluster_rail_of(&fabric->sim.cluster, fabric->planted.rank);
+    /* GPUs that share a NIC are tested through the first of them. */
+    const struct cluster *cluster = &fabric->sim.cluster;
+    const struct part *rail =
+        cluster_rail_of(cluster, cluster->parts[planted_rank(fabric)->nic].ranks.at[0]);
     switch (fabric->what.fault) {
     case FABRIC_BAD_HOST:
         return finding->kind == FINDING_SLOW_HOST && finding->hosts.count == 1 &&
