@@ -215,6 +215,25 @@ void text_split_shell_words(const char *line, struct strings *words)
     }
 }
 
+char *text_without_invisibles(const char *text)
+{
+    static const char *const replacements[][2] = {
+        {"\xef\xbb\xbf", ""}, {"\xe2\x80\x8b", ""}, {"\xc2\xa0", " "}, {"\r", ""}};
+    struct buf out = {0};
+    while (*text) {
+        size_t i = 0;
+        while (i < COUNT_OF(replacements) && !starts_with(text, replacements[i][0]))
+            i++;
+        if (i < COUNT_OF(replacements)) {
+            buf_puts(&out, replacements[i][1]);
+            text += strlen(replacements[i][0]);
+        } else {
+            buf_append(&out, text++, 1);
+        }
+    }
+    return buf_take(&out);
+}
+
 char *text_trim(char *text)
 {
     while (isspace((unsigned char)*text))

@@ -33,6 +33,8 @@ void text_append_printable(struct buf *out, const char *bytes, size_t length);
 void text_append_shell_word(struct buf *out, const char *word);
 /* Adds the words of a line that was made of such words. */
 void text_split_shell_words(const char *line, struct strings *words);
+/* A copy without the byte-order marks that come with `cat`, or the odd spaces of pasted text. */
+NEVER_NULL char *text_without_invisibles(const char *text);
 /* Strips white space from both ends, in place. */
 char *text_trim(char *text);
 /* A copy for the caller to free, or NULL for NULL. */

@@ -61,6 +61,12 @@ def test_pgctl_shows_a_file_as_windows_saves_it_and_from_a_pipe(cluster):
     assert "2 in tier 0, 1 in tier 1" in piped.stdout and "node[2-3]" in piped.stdout
 
 
+def test_a_file_that_was_pasted_and_joined_reads_as_a_clean_one(cluster):
+    pasted = TREE.replace("\n", "\n\ufeff").replace(" ", "\u00a0")
+    clean = cluster.pgctl("topology", write(cluster, "clean", TREE), "--json").json
+    assert cluster.pgctl("topology", write(cluster, "pasted", pasted), "--json").json == clean
+
+
 def test_pgctl_counts_adapters_and_uplinks(cluster):
     shown = cluster.pgctl("topology", ROOT / "tests/fuzz/topologies/ibnetdiscover.txt", "--json")
     counts = {key: value for key, value in shown.json.items() if key != "groups"}

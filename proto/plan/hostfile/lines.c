@@ -6,26 +6,6 @@
 
 #include "proto/plan/hostfile/internal.h"
 
-/* Byte-order marks come with `cat`, the odd spaces with pasted text. */
-static char *without_invisibles(const char *text)
-{
-    static const char *const replacements[][2] = {
-        {"\xef\xbb\xbf", ""}, {"\xe2\x80\x8b", ""}, {"\xc2\xa0", " "}, {"\r", ""}};
-    struct buf out = {0};
-    while (*text) {
-        size_t i = 0;
-        while (i < COUNT_OF(replacements) && !starts_with(text, replacements[i][0]))
-            i++;
-        if (i < COUNT_OF(replacements)) {
-            buf_puts(&out, replacements[i][1]);
-            text += strlen(replacements[i][0]);
-        } else {
-            buf_append(&out, text++, 1);
-        }
-    }
-    return buf_take(&out);
-}
-
 static bool starts_word(const char *line, const char *at)
 {
     return at == line || isspace((unsigned char)at[-1]);
@@ -192,7 +172,7 @@ static void keep_or_free(struct host_parser *parser, struct host_lines *lines,
 
 int host_lines_split(struct host_parser *parser, const char *text, struct host_lines *lines)
 {
-    char *clean = without_invisibles(text), *rest = clean;
+    char *clean = text_without_invisibles(text), *rest = clean;
     int status = 0;
     *lines = (struct host_lines){0};
     while (status == 0 && rest) {

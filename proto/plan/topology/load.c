@@ -1,4 +1,6 @@
 /* Tells the formats apart by their content: a pipe has no name to go by. */
+#include <stdlib.h>
+
 #include "proto/plan/topology/formats.h"
 #include "proto/util/file.h"
 
@@ -34,8 +36,11 @@ static int parse(const struct topology_text *input, struct topology *topology, s
 {
     struct graph graph = {0};
     *topology = (struct topology){0};
-    int status = read_any(input, &graph, err) < 0 ? -1 : graph_reduce(&graph, topology, err);
+    char *text = text_without_invisibles(input->text);
+    const struct topology_text clean = {text, input->source, input->is_file};
+    int status = read_any(&clean, &graph, err) < 0 ? -1 : graph_reduce(&graph, topology, err);
     graph_free(&graph);
+    free(text);
     return status;
 }
 

@@ -143,7 +143,9 @@ static int read_included(struct conf_reader *reader, const char *name, struct er
     if (status == 0) {
         reader->bytes_left -= MIN_OF(text.length, reader->bytes_left);
         reader->depth++;
-        status = read_text(reader, buf_text(&text), path, err);
+        char *clean = text_without_invisibles(buf_text(&text));
+        status = read_text(reader, clean, path, err);
+        free(clean);
         reader->depth--;
     }
     buf_free(&text);
