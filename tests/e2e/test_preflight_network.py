@@ -159,10 +159,11 @@ def test_traffic_leaves_by_a_slower_interface(net_cluster):
     ("change", "evidence"),
     [
         ("route del 10.88.0.0/24", "has no route to other hosts"),
+        ("route add blackhole 10.88.0.0/30", "has no route to some other hosts"),
         ("route add 10.88.0.0/25 dev dead0", "leaves by dead0, and does not arrive"),
         ("rule add from 10.88.0.2 table 7\nroute add default dev dead0 table 7", "leaves by dead0"),
     ],
-    ids=["none", "dead end", "by source"],
+    ids=["none", "some", "dead end", "by source"],
 )
 def test_a_route_cuts_a_host_off(net_cluster, change, evidence):
     hosts = data_network(net_cluster, 4)

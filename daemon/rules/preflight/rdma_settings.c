@@ -192,8 +192,9 @@ static void report_empty_gid(struct facts *facts, int rank, const char *index)
                  (index || json_flag(row, "rdma_openable"));
     struct buf advice = {0};
     if (index)
-        buf_puts(&advice, "Unset NCCL_IB_GID_INDEX: the tables differ between hosts, and from 2.21 "
-                          "NCCL chooses by itself. ");
+        buf_puts(&advice,
+                 "Unset NCCL_IB_GID_INDEX: the tables may differ between hosts, and from 2.21 "
+                 "NCCL chooses by itself. ");
     if (index && json_get(row, "gid_best"))
         buf_printf(&advice, "Here it would take entry %d.", json_int(row, "gid_best", 0));
     else

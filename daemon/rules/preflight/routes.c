@@ -26,12 +26,11 @@ static struct routing *count_routes(const struct host_calls *calls)
     return hosts;
 }
 
-/* A route that rejects some hosts of its own subnet cuts single paths, which the pair tests name.
- */
+/* A route that rejects one host of its own subnet cuts one path, which the pair tests name. */
 static bool is_single_path(const struct facts *facts, const struct routing *host)
 {
     const struct host_call *call = host->example;
-    return streq(call->route, "none") && host->misrouted < host->made &&
+    return streq(call->route, "none") && host->misrouted == 1 && host->made > 1 &&
            streq(facts_text(facts, call->from_rank, "subnet"),
                  facts_text(facts, call->to_rank, "subnet"));
 }
@@ -50,8 +49,8 @@ static void report_route(struct facts *facts, const struct routing *host)
                                    &facts->cluster->parts[call->from].ranks, .cause = CAUSE_ROUTE,
                                    .advice = advice}};
     if (streq(call->route, "none"))
-        facts_report(facts, -1, report, "NCCL would use %s, which has no route to other hosts",
-                     interface);
+        facts_report(facts, -1, report, "NCCL would use %s, which has no route to %sother hosts",
+                     interface, host->misrouted < host->made ? "some " : "");
     else
         facts_report(facts, -1, report,
                      "NCCL would use %s, but traffic to other hosts leaves by %s%s", interface,
