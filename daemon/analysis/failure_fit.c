@@ -196,7 +196,7 @@ static bool review_units(struct pair_log *record, const struct sides *sides)
         int available = working - has_worked(unit);
         if (own.partners < MAX_OF(MIN_OF(available, PARTNERS_WANTED), PARTNERS_NEEDED) ||
             !outage_ruled_out(record, &own) || !fails_with_its_whole_leaf(record, sides, i) ||
-            !neighbours_tried(record, i))
+            sides_may_be_misplaced(sides, record, i) || !neighbours_tried(record, i))
             continue;
         ranks_add(&broken, i);
         unit->partners = own.partners;

@@ -94,6 +94,22 @@ static void count_failure(struct sides *sides, int own, int other, const struct 
     side->with_largest.last = MAX_OF(side->with_largest.last, path->last_failure);
 }
 
+static bool is_lost(const struct sides *sides, int unit)
+{
+    const struct side *side = &sides->at[sides->side_of[unit]];
+    return side->with_largest.paths > 0 || (side->size == 1 && side->failed_paths > 0);
+}
+
+static void count_lost(struct sides *sides)
+{
+    for (struct leaf_units *leaf = sides->leaves; leaf < sides->leaves + sides->leaf_count;
+         leaf++) {
+        for (size_t i = 0; i < leaf->units.count; i++)
+            leaf->lost += is_lost(sides, leaf->units.at[i]);
+        sides->lost_leaves += leaf->lost > 1;
+    }
+}
+
 struct sides sides_find(const struct pair_log *record)
 {
     size_t units = (size_t)record->unit_count;
@@ -113,6 +129,7 @@ struct sides sides_find(const struct pair_log *record)
         count_failure(&sides, a, b, path);
         count_failure(&sides, b, a, path);
     }
+    count_lost(&sides);
     return sides;
 }
 
@@ -133,6 +150,25 @@ bool sides_is_cut_off(const struct pair_log *record, const struct side *side)
     return side->size > 1 && side->with_largest.paths >= PATHS_ACROSS_A_CUT &&
            (!record->outages ||
             pair_log_any_passed(record, side->with_largest.first, side->with_largest.last));
+}
+
+bool sides_is_lost_elsewhere(const struct sides *sides, int unit, int other)
+{
+    return sides->leaf_of[other] != sides->leaf_of[unit] &&
+           sides->leaves[sides->leaf_of[other]].lost > 1 &&
+           sides->at[sides->side_of[other]].with_largest.paths > 0;
+}
+
+bool sides_may_be_misplaced(const struct sides *sides, const struct pair_log *record, int unit)
+{
+    const struct unit *own = &record->units[unit];
+    if (sides->lost_leaves == (sides->leaves[sides->leaf_of[unit]].lost > 1))
+        return false;
+    for (const struct partner *met = own->met; met < own->met + own->met_count; met++)
+        if (sides_path_is_down(record, &record->paths[met->path]) &&
+            sides_is_lost_elsewhere(sides, unit, met->unit))
+            return false;
+    return true;
 }
 
 void sides_failed_on_leaf(const struct sides *sides, const struct pair_log *record, int unit,

@@ -26,6 +26,7 @@ struct side {
 struct leaf_units {
     struct ranks units;
     int side_count;
+    int lost; /* units that have only failed, or whose sides have with the largest */
 };
 
 struct sides {
@@ -33,6 +34,7 @@ struct sides {
     int count, largest;
     struct leaf_units *leaves;
     size_t leaf_count;
+    int lost_leaves;        /* that have several lost units */
     int *side_of, *leaf_of; /* by unit; NO_SIDE for one that is not active */
 };
 
@@ -44,6 +46,12 @@ void sides_free(struct sides *sides);
 bool sides_path_is_down(const struct pair_log *record, const struct path *path);
 /* Whether its failures with the largest side are more than a few bad paths or an outage explain. */
 bool sides_is_cut_off(const struct pair_log *record, const struct side *side);
+/* Whether `other` has failed with the largest side, and is one of several that are lost on a leaf
+ * that is not the unit's. */
+bool sides_is_lost_elsewhere(const struct sides *sides, int unit, int other);
+/* Whether the unit has yet to fail with such a one. The topology may be wrong, and the unit really
+ * be cut off with those. */
+bool sides_may_be_misplaced(const struct sides *sides, const struct pair_log *record, int unit);
 /* Adds the sides of the units on its own leaf with which a unit has failed. */
 void sides_failed_on_leaf(const struct sides *sides, const struct pair_log *record, int unit,
                           struct ranks *failed);

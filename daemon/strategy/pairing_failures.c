@@ -107,6 +107,19 @@ static void try_own_leaf(struct suspect_retests *retests, int unit)
         join_doubtful(retests, unit);
 }
 
+static void try_lost_leaves(struct suspect_retests *retests, int unit)
+{
+    const struct sides *sides = retests->sides;
+    if (failure_fit_partners(retests->record, unit) < PARTNERS_NEEDED ||
+        !sides_may_be_misplaced(sides, retests->record, unit))
+        return;
+    for (int other = 0; other < retests->record->unit_count; other++)
+        if (pairing_is_free(retests->pairing, other) &&
+            sides_is_lost_elsewhere(sides, unit, other) &&
+            pairing_join(retests->pairing, unit, other))
+            return;
+}
+
 static void try_doubtful(struct suspect_retests *retests, int unit)
 {
     if (failure_fit_partners(retests->record, unit) >= PARTNERS_NEEDED)
@@ -170,8 +183,9 @@ static void try_anyone(struct suspect_retests *retests, int unit)
 
 static void retest_suspects(struct pairing *pairing, const struct sides *sides)
 {
-    static void (*const ways[])(struct suspect_retests *, int) = {
-        try_own_leaf, try_doubtful, try_neighbours, try_good, try_again, try_anyone};
+    static void (*const ways[])(struct suspect_retests *,
+                                int) = {try_own_leaf, try_lost_leaves, try_doubtful, try_neighbours,
+                                        try_good,     try_again,       try_anyone};
     size_t pools = sides->leaf_count + 1;
     struct suspect_retests retests = {pairing,
                                       pairing->record,

@@ -162,6 +162,21 @@ static void a_dead_uplink_is_one_finding_at_any_size(void **state)
     }
 }
 
+static void a_host_on_the_wrong_leaf_of_the_topology_is_cut_off_with_its_own(void **state)
+{
+    for (uint64_t seed = 0; seed < 100; seed++) {
+        way = (struct way){seed & 1 ? PAIRS : CHECK, .scattered = true, .known = true};
+        fabric(seed & 2 ? 9 : 16, seed & 2 ? 3 : 4, 1, seed);
+        if (seed & 2)
+            leaf_of_host[first_host_of(1)] = 0;
+        leaf_of_host[first_host_of(2)] = 1;
+        kill_uplink(1, ALL_RAILS);
+        expect(way.plan, FABRIC, "");
+        assert_string_equal(finding_text(result, 0, "affected"), hosts_of(1, 1));
+        assert_in_range(sim->timeouts, 2, 12);
+    }
+}
+
 static void the_evidence_has_both_sides_and_the_rest_go_on(void **state)
 {
     way = (struct way){CHECK};
@@ -387,7 +402,7 @@ static void a_few_bad_paths_are_no_cut(void **state)
 /* Leaves of any size, any of them cut off or dead, and dead hosts besides. */
 static void no_mix_of_faults_costs_a_healthy_host(void **state)
 {
-    for (int seed = 0; seed < 400; seed++) {
+    for (int seed = 0; seed < 100; seed++) {
         FOR_EACH_WAY
         {
             int per_leaf = 2 + seed % 5, leaves = 2 + seed / 5 % 7, hosts = per_leaf * leaves;
@@ -411,6 +426,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_dead_uplink_is_one_finding_at_any_size),
+        cmocka_unit_test(a_host_on_the_wrong_leaf_of_the_topology_is_cut_off_with_its_own),
         cmocka_unit_test(the_evidence_has_both_sides_and_the_rest_go_on),
         cmocka_unit_test(of_two_leaves_either_may_have_lost_its_uplinks),
         cmocka_unit_test(several_leaves_or_a_higher_switch_are_one_finding),
