@@ -2,7 +2,7 @@
  * packets. Small calls, one at a time, fill no queue. So if TCP has resent anything in the run, the
  * hosts are paired once more, under such a light load. A pair that loses nothing clears both of its
  * hosts, and the rest get other partners. A host is blamed once it has lost packets with two, of
- * which the second is cleared. */
+ * which the second is cleared, and on its own leaf if that can be had. */
 #include <stdlib.h>
 
 #include "daemon/strategy/strategies.h"
@@ -18,6 +18,7 @@ enum {
 
 struct loss_host {
     int rank;
+    int leaf; /* NO_PART unless it is known, and has another of these hosts */
     int lossy_tests;
     struct tcp_loss loss; /* in those */
     bool cleared;
@@ -53,6 +54,18 @@ static void list_hosts(struct loss_strategy *loss, const struct step_run *step)
     }
 }
 
+static void find_leaves(struct loss_strategy *loss, const struct cluster *cluster)
+{
+    int *hosts = xcalloc(cluster->part_count + 1, sizeof *hosts);
+    for (size_t i = 0; i < loss->count; i++)
+        hosts[cluster->ranks[loss->hosts[i].rank].leaf + 1]++;
+    for (size_t i = 0; i < loss->count; i++) {
+        int leaf = cluster->ranks[loss->hosts[i].rank].leaf;
+        loss->hosts[i].leaf = hosts[leaf + 1] > 1 ? leaf : NO_PART;
+    }
+    free(hosts);
+}
+
 static void add_pair(const struct loss_strategy *loss, struct round *round, struct loss_host *a,
                      struct loss_host *b)
 {
@@ -64,7 +77,8 @@ static void add_pair(const struct loss_strategy *loss, struct round *round, stru
 
 static bool is_to_blame(const struct loss_host *host)
 {
-    return !host->cleared && host->lossy_tests >= LOSSY_TESTS_TO_BLAME && host->partner->cleared;
+    return !host->cleared && host->lossy_tests >= LOSSY_TESTS_TO_BLAME && host->partner->cleared &&
+           (host->leaf == NO_PART || host->leaf == host->partner->leaf);
 }
 
 /* A lossy uplink must not be taken for the links of the hosts behind it, so the best partner is the
@@ -75,9 +89,9 @@ static int merit_as_partner(const struct step_run *step, const struct loss_host 
     const struct cluster_rank *own = &step->run->cluster->ranks[host->rank];
     const struct cluster_rank *theirs = &step->run->cluster->ranks[other->rank];
     bool lost_nothing = step->retransmits.hosts[own->host].clean_with == theirs->host;
-    bool same_leaf = own->leaf != NO_PART && own->leaf == theirs->leaf;
+    bool same_leaf = host->leaf != NO_PART && host->leaf == other->leaf;
     int trust = other->cleared ? MAX_ROUNDS : MAX_ROUNDS - 1 - other->lossy_tests;
-    return (2 * lost_nothing + same_leaf) * (MAX_ROUNDS + 1) + trust;
+    return (2 * same_leaf + lost_nothing) * (MAX_ROUNDS + 1) + trust;
 }
 
 static struct loss_host *choose_partner(const struct loss_strategy *loss,
@@ -140,8 +154,10 @@ static void blame_link(struct step_run *step, const struct loss_host *host)
 static bool loss_plan(void *state, struct step_run *step)
 {
     struct loss_strategy *loss = state;
-    if (loss->round++ == 0 && is_called_for(step))
+    if (loss->round++ == 0 && is_called_for(step)) {
         list_hosts(loss, step);
+        find_leaves(loss, step->run->cluster);
+    }
     if (loss->count <= LOSSY_TESTS_TO_BLAME)
         return false;
     use_light_load(&step->round);

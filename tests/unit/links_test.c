@@ -422,12 +422,48 @@ static const char *resend(const struct task_order *order, int rank)
                : NULL;
 }
 
-static void expect_loss(int hosts, const char *findings)
+static void lose_packets(int hosts)
 {
     all_say(hosts, 1, "counters", NULL);
     say_in_task = resend;
     sim->cluster.on_gpus = false;
+}
+
+static void expect_loss(int hosts, const char *findings)
+{
+    lose_packets(hosts);
     expect_after_rows(PAIRS, findings);
+}
+
+/* Nine hosts on three leaves, whose names say nothing: host n is on leaf n % 3. */
+static void expect_loss_on_leaves(const char *findings)
+{
+    static const struct topology_group groups[] = {
+        {"leaf0", 3}, {"leaf1", 3}, {"leaf2", 3}, {"spine", NO_GROUP}};
+    lose_packets(9);
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        topology_add_group(&sim->cluster.topology, groups[i]);
+    for (int host = 0; host < 9; host++)
+        topology_add_port(&sim->cluster.topology,
+                          (struct topology_port){sim->cluster.parts[host].name, .group = host % 3});
+    cluster_wire(&sim->cluster);
+    expect_after_rows(PAIRS, findings);
+}
+
+static void a_topology_tells_a_lossy_uplink_from_a_lossy_link(void **state)
+{
+    congested = lossy_links = 0;
+    for (int leaf = 0; leaf < 3; leaf++) {
+        behind_lossy_uplink = 0111U << leaf;
+        expect_loss_on_leaves("");
+    }
+    behind_lossy_uplink = 0;
+    for (int lossy = 0; lossy < 9; lossy++) {
+        char *expected = xasprintf("link_errors warn host %d", lossy);
+        lossy_links = 1U << lossy;
+        expect_loss_on_leaves(expected);
+        free(expected);
+    }
 }
 
 static void loss_is_traced_to_the_link_wherever_it_is(void **state)
@@ -487,6 +523,7 @@ int main(void)
         cmocka_unit_test(a_flap_on_a_busy_port_that_nccl_does_not_use_only_warns),
         cmocka_unit_test(many_hosts_that_count_alike_are_one_finding),
         cmocka_unit_test(a_slow_hosts_finding_has_the_counts),
+        cmocka_unit_test(a_topology_tells_a_lossy_uplink_from_a_lossy_link),
         cmocka_unit_test(loss_is_traced_to_the_link_wherever_it_is),
         cmocka_unit_test(loss_that_is_not_one_links_blames_no_host),
     };
