@@ -21,6 +21,13 @@ static const double SPREADS_IF_STEADY = 12, SPREADS_IF_SCATTERED = 5;
 /* With less, they are as alike as on a fabric without any empty port, and a loss of 24% shows. */
 static const double NO_SPREAD = 0.025, LEAST_UNIFORM_LOSS = 0.275;
 
+/* No design joins two leaves by less than this many NICs can send. */
+static const double LEAST_DESIGNED_NICS = 2;
+
+enum {
+    MOST_ON_ONE_LEAF = 32 /* hosts, on half of 64 ports */
+};
+
 /* By how much hosts outside differ for good: the root of the covariance of a unit's timings. */
 static double lasting_spread(struct pair_tables tables, const struct cut *cut)
 {
@@ -61,6 +68,14 @@ static bool rest_has_uplinks(struct pair_tables tables, const struct cut *cut)
     return units >= 3 * inside;
 }
 
+/* Two unequal leaves under an oversubscribed spine look just like one that has lost uplinks. */
+static bool may_be_two_leaves(struct pair_tables tables, const struct cut *cut)
+{
+    double nics = cut->sides.inside * (cut->rail == NO_RAIL ? (double)tables.count : 1);
+    return (int)tables.cluster->host_count - cut->sides.inside <= MOST_ON_ONE_LEAF &&
+           nics * exp(-cut->loaded.deficit) > LEAST_DESIGNED_NICS;
+}
+
 /* Whether next to no pair outside is held back at all. */
 static bool is_free_outside(struct pair_tables tables, const struct cut *cut)
 {
@@ -79,23 +94,29 @@ static bool is_free_outside(struct pair_tables tables, const struct cut *cut)
     return slow < fmax(FREE_SHARE * pairs, 2);
 }
 
-/* A fuller leaf would hold the same hosts back on every rail. */
-static bool is_on_one_rail_only(struct pair_tables tables, const struct cut *cut, double deficit)
+/* The same division of hosts, on the rails that the cut is not on. */
+struct other_rails {
+    double gap;      /* between pairs that cross and those that stay outside */
+    double crossing; /* the deficit of those that cross */
+};
+
+static struct other_rails measure_other_rails(struct pair_tables tables, const struct cut *cut)
 {
-    if (cut->rail == NO_RAIL)
-        return false;
-    struct samples gaps = {0};
+    struct samples gaps = {0}, crossing = {0};
     PAIR_TABLES_FOREACH(table, tables) {
+        if (cut_is_on(cut, table))
+            continue;
         struct cut elsewhere = *cut;
         elsewhere.rail = table->rail;
         struct cut_samples samples = cut_collect_samples(tables, &elsewhere, 0);
-        if (table->rail != cut->rail)
-            samples_add(&gaps, cut_samples_gap(&samples));
+        samples_add(&gaps, cut_samples_gap(&samples));
+        samples_add(&crossing, samples_median(&samples.across));
         cut_samples_free(&samples);
     }
-    bool only = samples_mean(&gaps) < deficit / 3;
+    const struct other_rails others = {samples_mean(&gaps), samples_mean(&crossing)};
     samples_free(&gaps);
-    return only;
+    samples_free(&crossing);
+    return others;
 }
 
 enum cut_verdict cut_judge_capacity(struct pair_tables tables, const struct cut *cut,
@@ -105,15 +126,23 @@ enum cut_verdict cut_judge_capacity(struct pair_tables tables, const struct cut 
     double spread = lasting_spread(tables, cut);
     if (trial->deficit < LEAST_FABRIC_FAULT || !rest_has_uplinks(tables, cut))
         return CUT_BY_DESIGN;
-    if (is_on_one_rail_only(tables, cut, trial->deficit) ||
-        (full && spread < NO_SPREAD && trial->deficit > LEAST_UNIFORM_LOSS))
+    if (cut->rail != NO_RAIL) {
+        const struct other_rails others = measure_other_rails(tables, cut);
+        /* The sides were picked so that the pairs outside were fast, which may be all there is. */
+        if (cut->loaded.deficit - others.crossing < trial->deficit / 2)
+            return CUT_BY_DESIGN;
+        /* A fuller leaf would hold the same hosts back on every rail. */
+        if (others.gap < trial->deficit / 3)
+            return CUT_LOST_CAPACITY;
+    }
+    if (full && spread < NO_SPREAD && trial->deficit > LEAST_UNIFORM_LOSS)
         return CUT_LOST_CAPACITY;
     if (trial->deficit < (full ? LEAST_CROWDED_LOSS : LEAST_LOST_CAPACITY))
         return CUT_BY_DESIGN;
     /* Pairs over one set of uplinks share them evenly. */
     bool steady = !(trial->spread > STEADY_SPREAD);
-    bool alike =
-        (full || ((steady || trial->deficit > GROSS_LOSS) && is_free_outside(tables, cut))) &&
-        trial->deficit > (steady ? SPREADS_IF_STEADY : SPREADS_IF_SCATTERED) * spread;
+    bool alike = (full || ((steady || trial->deficit > GROSS_LOSS) &&
+                           is_free_outside(tables, cut) && !may_be_two_leaves(tables, cut))) &&
+                 trial->deficit > (steady ? SPREADS_IF_STEADY : SPREADS_IF_SCATTERED) * spread;
     return alike ? CUT_LOST_CAPACITY : CUT_UNDECIDABLE;
 }

@@ -47,7 +47,7 @@ static void add_finding(struct findings *findings, struct finding_draft draft, d
 static struct finding_draft draft_fault(const struct crossing_speed *alone, double deficit,
                                         const struct ranks *parts, const struct ranks *affected)
 {
-    bool capacity = !(alone->deficit > fmax(SOUND_ALONE, deficit / 2));
+    bool capacity = !(alone->deficit > fmax(SOUND_ALONE, fmin(deficit / 2, HALF_SPEED)));
     return (struct finding_draft){.severity = SEVERITY_FAIL,
                                   .parts = parts,
                                   .affected = affected,

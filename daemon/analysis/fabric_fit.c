@@ -102,6 +102,53 @@ static void measure(struct fabric_fit *fit, struct pair_tables tables)
     free(loaded);
 }
 
+/* The switches just below a suspect, and the speeds of their pairs that go beyond it. */
+struct below_suspect {
+    struct ranks groups;
+    struct samples *speeds; /* by part */
+};
+
+static void add_below(const struct fabric_fit *fit, const struct fabric_suspect *suspect,
+                      const struct pair_log *record, const struct timing *timing,
+                      struct below_suspect *below)
+{
+    const struct path *path = &record->paths[timing->path];
+    const struct switch_route route = fabric_fit_route(fit, record, timing);
+    const int leaves[] = {record->units[path->a].leaf, record->units[path->b].leaf};
+    for (int end = 0; route.ends[0] != NO_PART && end < 2; end++) {
+        int group = switch_tree_below(&fit->tree, leaves[end], suspect->tier);
+        if (fit->tree.cluster->parts[group].parent != suspect->part)
+            continue;
+        ranks_add(&below->groups, group);
+        if (route.tier > suspect->tier && timing->pattern == PATTERN_ACROSS &&
+            fabric_has_sound_ends(record, timing))
+            samples_add(&below->speeds[group], timing->speed);
+    }
+}
+
+/* Under a switch with two below it, every pair takes the uplinks of both. Pairs that go higher take
+ * those of only one, and show whether that one is the cause. */
+static void narrow_suspect(const struct fabric_fit *fit, struct pair_tables tables,
+                           struct fabric_suspect *suspect)
+{
+    size_t parts = tables.cluster->part_count;
+    struct below_suspect below = {.speeds = xcalloc(parts, sizeof *below.speeds)};
+    PAIR_TABLES_FOREACH(table, tables)
+        PAIR_LOG_FOREACH_TIMING(timing, &table->record)
+            add_below(fit, suspect, &table->record, timing, &below);
+    double gap = below.groups.count == 2 ? samples_median(&below.speeds[below.groups.at[0]]) -
+                                               samples_median(&below.speeds[below.groups.at[1]])
+                                         : 0;
+    if (fabs(gap) > fmax(suspect->deficit / 2, LEAST_FABRIC_FAULT)) {
+        suspect->part = below.groups.at[gap > 0];
+        suspect->turn = false;
+    }
+    for (size_t i = 0; i < parts; i++)
+        samples_free(&below.speeds[i]);
+    free(below.speeds);
+    ranks_free(&below.groups);
+}
+
 void fabric_fit_review(struct fabric_fit *fit, struct pair_tables tables)
 {
     struct tier_fit lowest = {fit, tables};
@@ -112,7 +159,11 @@ void fabric_fit_review(struct fabric_fit *fit, struct pair_tables tables)
         struct tier_fit *own = lowest.count == 0 ? &lowest : &higher;
         own->tier = tier;
         tier_fit_sort(own, &lowest);
+        size_t first = fit->suspect_count;
         tier_fit_blame(own);
+        for (size_t i = first; i < fit->suspect_count; i++)
+            if (fit->suspects[i].turn && fit->suspects[i].part != NO_PART)
+                narrow_suspect(fit, tables, &fit->suspects[i]);
         free(own->crossings);
         ranks_free(&own->lone);
     }

@@ -18,6 +18,8 @@ struct tier_speed {
     int groups; /* whose uplinks its pairs took */
 
     struct crossing_speed loaded, alone;
+    int in_most; /* of three or more groups, one that was in most pairs when all crossed; or NO_PART
+                  */
     bool one_in_all; /* of three or more groups, one was in every pair that crossed alone */
 };
 

@@ -28,6 +28,7 @@ daemon_sources += files(
   'rail_speed.c',
   'speed_fit.c',
   'speed_level.c',
+  'speed_paths.c',
   'speed_proof.c',
   'strays.c',
   'switch_tree.c',

@@ -41,6 +41,45 @@ static double smallest_deficit_seen(const struct pair_table *table)
     return deficit;
 }
 
+static size_t count_leaves(const struct pair_log *record)
+{
+    struct ranks leaves = {0};
+    for (int i = 0; i < record->unit_count; i++)
+        ranks_add(&leaves, record->units[i].leaf);
+    size_t count = leaves.count;
+    ranks_free(&leaves);
+    return count;
+}
+
+/* Adds the ranks that never came near full speed, and that no test could tell from their uplinks.
+ * Returns the least of their deficits. */
+static double list_unproved(const struct pair_evidence *evidence, struct ranks *ranks)
+{
+    double least = INFINITY;
+    PAIR_TABLES_FOREACH(table, pair_evidence_network(evidence)) {
+        const struct pair_log *record = &table->record;
+        /* Between two leaves, no other pairs show what uplinks should give. */
+        bool vouched = count_leaves(record) > 2;
+        for (int i = 0; record->wired && !record->noisy && i < record->unit_count; i++) {
+            const struct unit_speed *speed = &record->units[i].speed;
+            if (!unit_active(&record->units[i]) || isinf(speed->best) ||
+                speed->best < GROSS_SLOWDOWN || (vouched && speed->proofs > 0))
+                continue;
+            ranks_add_all(ranks, &table->units[i]);
+            least = fmin(least, speed->best);
+        }
+    }
+    return least;
+}
+
+static bool any_fails_or_warns(const struct findings *findings)
+{
+    for (size_t i = 0; i < findings->count; i++)
+        if (findings->at[i].severity > SEVERITY_NOTE)
+            return true;
+    return false;
+}
+
 double pair_doubts_sensitivity(const struct pair_evidence *evidence)
 {
     double deficit = smallest_deficit_seen(&evidence->whole);
@@ -95,9 +134,10 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
     struct finding_draft draft = {FINDING_UNJUDGED,
                                   pair_doubts_severity(evidence->cluster, &evidence->ranks)};
     struct buf text = {0};
-    struct ranks unjudged = {0};
+    struct ranks unjudged = {0}, unproved = {0};
     list_unjudged(evidence, &unjudged);
-    double sensitivity = pair_doubts_sensitivity(evidence);
+    double sensitivity = pair_doubts_sensitivity(evidence),
+           least = list_unproved(evidence, &unproved);
     if (!evidence->timed) {
         draft.cause = "shared_gpu";
         draft.advice = "To judge speed, give each rank a GPU of its own.";
@@ -108,6 +148,14 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
         draft.advice =
             "Run again with --baseline, or with more to compare: it takes at least three.";
         describe_lack_of_peers(&text, evidence);
+    } else if (unproved.count > 0 && !any_fails_or_warns(findings)) {
+        draft.cause = "unproved";
+        draft.advice = "Run again with a like host on the same switch.";
+        cluster_name_briefly(&text, evidence->cluster, &unproved);
+        buf_printf(&text,
+                   " never ran at over %.0f%% of full speed, and it is undecidable whether a host "
+                   "or its uplinks are the cause",
+                   100 * exp(-least));
     } else if (sensitivity > 0.5) {
         draft.cause = CAUSE_NOISE;
         draft.advice = "Run again when the machines and the network are quiet, or measure for "
@@ -127,4 +175,5 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
         findings_add(findings, &draft, "%s", buf_text(&text));
     buf_free(&text);
     ranks_free(&unjudged);
+    ranks_free(&unproved);
 }

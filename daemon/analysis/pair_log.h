@@ -69,6 +69,7 @@ struct unit_speed {
     /* From those with any partner. */
     double sum;
     int timings, fresh_timings;
+    int idle_retests; /* that a switch in doubt explains, so that they show nothing */
 
     int meetings;        /* with units that it may share a slow link with */
     bool lacks_partners; /* it takes more, and there are */
@@ -171,6 +172,12 @@ static inline bool unit_active(const struct unit *unit)
 static inline int pair_log_candidates(const struct pair_log *record)
 {
     return record->unit_count + record->others;
+}
+
+/* Whether its hosts send through several NICs at once, whose flows may meet on an uplink. */
+static inline bool pair_log_has_several_nics(const struct pair_log *record)
+{
+    return !record->noisy && (record->others > 0 || record->inside_only);
 }
 
 static inline bool path_active(const struct pair_log *record, const struct path *path)

@@ -8,10 +8,12 @@
 
 enum {
     LEAST_TESTS_TO_WARN = 6,
+    STRAYS_TO_EXCUSE = 2,
 };
 
 /* A doubt that the noise will not let be confirmed is worth a warning only if it is gross. */
 static const double GROSS_DEFICIT = 1.1;
+static const double LEAST_STRAY = 0.15;
 
 /* The evidence against one host, GPU, rail or path. */
 struct slowdown {
@@ -302,6 +304,18 @@ static bool crosses_slow_tier(const struct pair_evidence *evidence, const struct
     return false;
 }
 
+/* A host that the topology lacks may be behind any switch. */
+static bool may_cross_slow_switch(const struct pair_evidence *evidence,
+                                  const struct pair_log *record, const struct path *path)
+{
+    bool unplaced =
+        record->units[path->a].leaf == NO_PART || record->units[path->b].leaf == NO_PART;
+    for (size_t i = 0; unplaced && i < evidence->fabric.suspect_count; i++)
+        if (evidence->fabric.suspects[i].confirmed)
+            return true;
+    return false;
+}
+
 /* One path is one finding, however many rails show it. Common ones are the fabric's. */
 static void review_paths(struct findings *findings, const struct pair_evidence *evidence)
 {
@@ -315,6 +329,7 @@ static void review_paths(struct findings *findings, const struct pair_evidence *
                 evidence->by_host ? pair_table_host(evidence->cluster, table, path->a) : path->a,
                 evidence->by_host ? pair_table_host(evidence->cluster, table, path->b) : path->b};
             if (!path->sampled && !crosses_slow_tier(evidence, record, path) &&
+                !may_cross_slow_switch(evidence, record, path) &&
                 is_reportable(path->health, path->deficit, path->timings) &&
                 !map_put(&reported, ends, sizeof ends, findings))
                 report_path(findings, evidence, table, path);
@@ -353,22 +368,43 @@ static void review_rail(struct findings *findings, const struct pair_evidence *e
     ranks_free(&ranks);
 }
 
+/* For each host, the slow timings of its NICs that are fast at other times. The caller frees it. */
+static int *count_strays(const struct pair_evidence *evidence)
+{
+    int *strays = xcalloc(evidence->cluster->host_count, sizeof *strays);
+    for (const struct pair_table *rail = evidence->rails;
+         rail < evidence->rails + evidence->rail_count; rail++) {
+        PAIR_LOG_FOREACH_TIMING(timing, &rail->record) {
+            const struct path *path = &rail->record.paths[timing->path];
+            bool stray = timing->deficit > fmax(speed_fit_window(&rail->fit), LEAST_STRAY) &&
+                         rail->record.units[path->a].speed.proofs > 0 &&
+                         rail->record.units[path->b].speed.proofs > 0;
+            strays[pair_table_host(evidence->cluster, rail, path->a)] += stray;
+            strays[pair_table_host(evidence->cluster, rail, path->b)] += stray;
+        }
+    }
+    return strays;
+}
+
 void pair_speeds_excuse_hosts(struct pair_evidence *evidence)
 {
     struct pair_table *whole = &evidence->whole;
     struct tested_unit *on_rails = index_rail_units(evidence);
+    int *strays = count_strays(evidence);
     bool all = evidence->cuts.count > 0;
     for (size_t i = 0; i < evidence->rail_count; i++)
         all |= evidence->rails[i].fit.uneven ||
                rail_speed_weigh(evidence, &evidence->rails[i]).health != HEALTH_CLEAR;
     for (int i = 0; i < whole->record.unit_count; i++) {
         struct unit *unit = &whole->record.units[i];
-        unit->excused = all && !whole->record.wired;
+        /* Where single NICs collide, a whole host's flows may do so with each other. */
+        unit->excused = !whole->record.wired && (all || strays[i] >= STRAYS_TO_EXCUSE);
         for (size_t j = 0; j < whole->units[i].count; j++) {
             const struct unit *on_rail = on_rails[whole->units[i].at[j]].unit;
             unit->excused |= on_rail && on_rail->health != HEALTH_CLEAR;
         }
     }
+    free(strays);
     free(on_rails);
 }
 

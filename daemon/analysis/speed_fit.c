@@ -156,7 +156,8 @@ static void find_proofs(const struct speed_fit *fit, struct pair_log *record)
                 own->worst = MAX_OF(own->worst, deficit);
             if (timing->link != LINK_UPLINKS)
                 own->inside = MIN_OF(own->inside, deficit);
-            else if (timing->deficit < doubt && speed_fit_counts(fit, record, timing))
+            else if (!fit->fast_uplinks && timing->deficit < doubt &&
+                     speed_fit_counts(fit, record, timing))
                 own->across = MIN_OF(own->across, deficit);
         }
     }
@@ -216,6 +217,9 @@ static void find_suspects(const struct speed_fit *fit, struct pair_log *record)
     for (size_t i = 0; i < record->timing_count; i++) {
         const struct timing *timing = &record->timings[i];
         const struct path *path = &record->paths[timing->path];
+        bool idle = record->wired && timing->explained && timing->pattern == PATTERN_RETEST;
+        record->units[path->a].speed.idle_retests += idle;
+        record->units[path->b].speed.idle_retests += idle;
         if (!speed_fit_class(fit, record, timing) || !speed_fit_counts(fit, record, timing))
             continue;
         add_evidence(fit, record, timing, &record->units[path->a], 0);
@@ -464,6 +468,12 @@ bool speed_fit_may_be_past_cut(const struct unit *unit)
     const struct unit_speed *speed = &unit->speed;
     return speed->proofs > 0 && (speed->past_cut || (speed->tests > 2 * speed->proofs &&
                                                      speed->deficit > LEAST_UNEVEN_GAP));
+}
+
+bool speed_fit_may_share_cause(const struct unit *suspect, const struct unit *other)
+{
+    return other->health != HEALTH_CLEAR ||
+           other->speed.deficit > fmax(LEAST_UNEVEN_GAP, suspect->speed.best / 3);
 }
 
 struct speed_level speed_fit_measure(const struct pair_log *record)

@@ -33,6 +33,7 @@ struct speed_fit {
     double loaded_deficit; /* the median, of pairs that were chosen to load the fabric */
     enum relief relief;
     bool fast_when_light; /* nearly all pairs then get over half the speed */
+    bool fast_uplinks;    /* on some rail, pairs that cross alone lose next to nothing */
     int strays;           /* slow timings of units that are fast with others */
     bool many_strays;     /* they are common */
     bool strays_persist;  /* and a sample of them was as slow alone */
@@ -69,11 +70,21 @@ double speed_fit_window(const struct speed_fit *fit);
 /* Whether it is sound, and yet on the far side of a cut, or slow with most partners. */
 bool speed_fit_may_be_past_cut(const struct unit *unit);
 
+/* Whether `other` is in doubt too, or sound and yet often as slow as the suspect. */
+bool speed_fit_may_share_cause(const struct unit *suspect, const struct unit *other);
+
 /* speed_proof.c: after that, marks the units that are slow, and the health of paths. `thorough`
  * doubts paths on slighter evidence, at the price of more retests. */
 void speed_proof_review(struct speed_fit *fit, struct pair_log *record, bool thorough);
+/* speed_paths.c: the part of that for paths. */
+void speed_paths_review(struct speed_fit *fit, struct pair_log *record, bool thorough);
+
+/* The deficit that one host's flows seldom cost each other every time. */
+#define MOST_BY_COLLISION 0.45
 
 enum {
+    FEW_STRAYS = 2,
+    TESTS_IF_COLLIDING = 8,
     SMALL_LOG =
         16, /* units: of more, most cannot be at fault, and they are not tested one by one */
     LARGE_LEAF = 4, /* units: when all pairs of so many are slow, they are not each to blame */

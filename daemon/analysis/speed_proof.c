@@ -3,39 +3,33 @@
  *
  * A unit    is slow with several sound partners, beyond the noise, in fresh processes and under a
  *           light load; and so often that strays, at the rate that others have them, would not do
- *           it. It is also slow inside its leaf, or where leaves are not known, with the other
- *           suspects: hosts behind one slow uplink are fast with each other.
+ *           it. It is also slow inside its leaf, and with the other suspects there, or anywhere if
+ *           leaves are not known: hosts behind one slow uplink are fast with each other.
  * A leaf    has only such units, or so many that its own pairs are enough.
- * A path    had a stray, and stays slow with new communicators under a light load. */
+ * A path    is judged in speed_paths.c.
+ *
+ * A host's several NICs are retested at once, and their flows may meet on a hashed uplink. So what
+ * such collisions could explain takes more tests, each of which hashes them anew. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "daemon/analysis/speed_fit.h"
 #include "proto/util/stats.h"
 
-/* Shares of timings that are strays. A path is an outlier if no more than the first are near it.
- * From the last on, they hide a unit that is no slower than they. */
-static const double RARE_STRAYS = 0.003, SOME_STRAYS = 0.02, COMMON_STRAYS = 0.1,
-                    HOPELESS_STRAYS = 0.25;
+/* Shares of timings that are strays. From the last on, they hide a unit that is no slower than
+ * they. */
+static const double SOME_STRAYS = 0.02, COMMON_STRAYS = 0.1, HOPELESS_STRAYS = 0.25;
 /* Some units have more than their share of strays: this many times, let us say. */
 static const double STRAY_CLUSTERING = 2;
 /* A stray with this share of a unit's deficit is as slow as the unit. */
 static const double AS_SLOW = 0.85;
-/* A path gets one timing in which to draw attention, where a unit gets several. */
-static const double LEAST_PATH_DOUBT = 0.04;
-/* Paths that were tested in passing are many, and are held to less. */
-static const double LEAST_CASUAL_PATH_DOUBT = 0.12;
-/* The chance of retesting some path for nothing, unless the review is thorough. */
-static const double IDLE_RETEST_RISK = 0.001, THOROUGH_DEVIATIONS = 2;
 
 enum {
     PARTNERS_WANTED = 3,
     PARTNERS_NEEDED = 2,
     MOST_MEETINGS = 7, /* among more suspects, these would have shown a group */
     MEETINGS_PAST_CUT = 2,
-    FEW_STRAYS = 2,
     QUIET_TESTS_NEEDED = 2,
-    SAMPLED_PATHS = 3, /* are retested where strays are common */
 };
 
 /* The deficits of timings whose units are known to be sound from other timings. */
@@ -149,6 +143,21 @@ static struct census *take_censuses(const struct speed_fit *fit, const struct pa
     return all;
 }
 
+/* A leaf of the topology may really be several switches, one of which has a slow uplink. */
+static bool has_yet_to_meet_leaf(const struct pair_log *record, const struct unit *unit)
+{
+    int suspects = 0, met = 0, index = (int)(unit - record->units);
+    for (int i = 0; unit->leaf != NO_PART && i < record->unit_count; i++) {
+        const struct unit *other = &record->units[i];
+        if (i == index || other->leaf != unit->leaf || other->likeness != unit->likeness ||
+            !unit_active(other) || !speed_fit_may_share_cause(unit, other))
+            continue;
+        suspects++;
+        met += pair_log_path(record, index, i) != NULL;
+    }
+    return met < MIN_OF(suspects, MOST_MEETINGS);
+}
+
 static void count_partners(const struct pair_log *record, const struct census *census,
                            struct unit *unit)
 {
@@ -163,9 +172,10 @@ static void count_partners(const struct pair_log *record, const struct census *c
         past_cut += speed_fit_may_be_past_cut(partner);
     }
     unit->speed.partners = MIN_OF(unit->speed.partners, unit->speed.tests);
-    unit->speed.unmet =
-        !record->wired && (unit->speed.meetings < MIN_OF(census->suspects - 1, MOST_MEETINGS) ||
-                           past_cut < MIN_OF(census->past_cut, MEETINGS_PAST_CUT));
+    unit->speed.unmet = record->wired
+                            ? has_yet_to_meet_leaf(record, unit)
+                            : (unit->speed.meetings < MIN_OF(census->suspects - 1, MOST_MEETINGS) ||
+                               past_cut < MIN_OF(census->past_cut, MEETINGS_PAST_CUT));
 }
 
 /* Where slow paths are about, a sound unit may have more than its share. */
@@ -180,28 +190,37 @@ static int partners_needed(const struct speed_fit *fit, const struct pair_log *r
     return MAX_OF(MIN_OF(census->sound, paths ? MOST_TESTS : PARTNERS_WANTED), PARTNERS_NEEDED);
 }
 
-struct leaf_mates {
-    bool like, sound;
-};
-
-static struct leaf_mates find_leaf_mates(const struct pair_log *record, const struct unit *unit)
+/* The other units like it that take part: on its leaf, or else on others. */
+static int count_like(const struct pair_log *record, const struct unit *unit, bool on_leaf)
 {
-    struct leaf_mates mates = {0};
-    for (const struct unit *mate = record->units; mate < record->units + record->unit_count;
-         mate++) {
-        if (mate == unit || mate->leaf != unit->leaf || !unit_active(mate))
-            continue;
-        mates.like |= mate->likeness == unit->likeness;
-        mates.sound |= mate->health == HEALTH_CLEAR;
-    }
-    return mates;
+    int count = 0;
+    for (const struct unit *other = record->units; other < record->units + record->unit_count;
+         other++)
+        count += other != unit && unit_active(other) && other->likeness == unit->likeness &&
+                 (other->leaf == unit->leaf) == on_leaf;
+    return count;
 }
 
-/* It cannot be tested inside its leaf, but slow uplinks would have shown with the others there. */
+/* It cannot be tested inside its leaf, but a slow leaf would have shown with others there, which
+ * are as fast as pairs of their like elsewhere. */
 static bool is_odd_on_its_leaf(const struct pair_log *record, const struct unit *unit)
 {
-    const struct leaf_mates mates = find_leaf_mates(record, unit);
-    return unit->leaf == NO_PART || (mates.sound && !mates.like);
+    if (unit->leaf == NO_PART || count_like(record, unit, true) > 0)
+        return unit->leaf == NO_PART;
+    for (const struct unit *mate = record->units; mate < record->units + record->unit_count; mate++)
+        if (mate->leaf == unit->leaf && unit_active(mate) && mate->health == HEALTH_CLEAR &&
+            count_like(record, mate, false) > 1)
+            return true;
+    return false;
+}
+
+/* Without a topology this would hold up every slow host, so a gross loss is taken for its own. */
+static bool may_only_collide(const struct pair_log *record, const struct unit *unit)
+{
+    const struct unit_speed *speed = &unit->speed;
+    return pair_log_has_several_nics(record) && !record->inside_only &&
+           speed->tests < TESTS_IF_COLLIDING &&
+           (record->wired ? speed->inside_tests == 0 : speed->best < MOST_BY_COLLISION);
 }
 
 static bool is_proved_slow(const struct speed_fit *fit, const struct pair_log *record,
@@ -211,7 +230,8 @@ static bool is_proved_slow(const struct speed_fit *fit, const struct pair_log *r
     const struct unit_speed *speed = &unit->speed;
     const struct speed_level level = speed_fit_level_of(fit, unit);
     if (speed->tests < LEAST_TESTS || speed->fresh_tests == 0 || speed->light_tests == 0 ||
-        speed->lacks_partners || speed->partners < PARTNERS_NEEDED || speed->unmet)
+        speed->lacks_partners || speed->partners < PARTNERS_NEEDED || speed->unmet ||
+        may_only_collide(record, unit))
         return false;
     if (speed->best < speed->deficit / 3)
         return false; /* whatever holds it back, it is not its own */
@@ -242,6 +262,7 @@ static bool leaf_is_proved_slow(const struct speed_fit *fit, const struct pair_l
     /* A pair inside it was counted at both ends. */
     int tests = leaf->units > 1 ? leaf->timings / 2 : leaf->timings;
     return leaf->least_timings >= LEAST_TESTS && leaf->fresh_timings > 0 &&
+           (leaf->units > 1 || !may_only_collide(record, unit)) &&
            (leaf->units >= LARGE_LEAF ||
             (leaf->tested_outside == leaf->units && leaf->partners >= PARTNERS_NEEDED &&
              leaf->chance * record->unit_count < SPEED_RISK)) &&
@@ -274,7 +295,7 @@ static void review_leaves(const struct speed_fit *fit, struct pair_log *record,
         const struct leaf_speed *leaf = unit->leaf == NO_PART ? NULL : &leaves[unit->leaf];
         if (!leaf || unit->health != HEALTH_SUSPECT || leaf->suspects < leaf->units)
             continue;
-        unit->speed.by_leaf = leaf->units >= LARGE_LEAF && find_leaf_mates(record, unit).like;
+        unit->speed.by_leaf = leaf->units >= LARGE_LEAF && count_like(record, unit, true) > 0;
         if (leaf_is_proved_slow(fit, record, leaf, unit)) {
             unit->health = HEALTH_SLOW;
             unit->speed.by_leaf = true;
@@ -337,128 +358,6 @@ static void mark_judged(const struct speed_fit *fit, struct pair_log *record)
     free(all);
 }
 
-/* The timing that drew attention was picked for being low, so only the later ones count. */
-struct path_speed {
-    double first, least, sum;
-    int timings;
-    bool crosses;
-};
-
-static void add_path_timing(struct pair_log *record, const struct timing *timing,
-                            struct path_speed *speed)
-{
-    if (speed->timings++ == 0) {
-        *speed = (struct path_speed){timing->deficit, timing->deficit, .timings = 1};
-    } else if (timing->doubted) {
-        record->paths[timing->path].retests++;
-        speed->sum += timing->deficit;
-    }
-    speed->least = MIN_OF(speed->least, timing->deficit);
-    speed->crosses = timing->link == LINK_UPLINKS;
-}
-
-static bool crosses_known_uplinks(const struct pair_log *record, const struct timing *timing)
-{
-    const struct path *path = &record->paths[timing->path];
-    return timing->link == LINK_UPLINKS && record->units[path->a].leaf != NO_PART &&
-           record->units[path->b].leaf != NO_PART;
-}
-
-/* Where many pairs are slow under load, a path stands out only if it is far behind all but a few.
- */
-static double outlier_deficit(const struct pair_log *record)
-{
-    struct samples deficits = {0};
-    PAIR_LOG_FOREACH_TIMING(timing, record)
-        if (!timing->doubted && !timing->explained &&
-            (!record->wired || crosses_known_uplinks(record, timing)))
-            samples_add(&deficits, timing->deficit);
-    double few = fmax(RARE_STRAYS, FEW_STRAYS / fmax((double)deficits.count - 1, FEW_STRAYS));
-    double deficit = fmax(samples_quantile(&deficits, 1 - few), 0) + GROSS_SLOWDOWN;
-    samples_free(&deficits);
-    return deficit;
-}
-
-static void judge_path(const struct speed_fit *fit, const struct pair_log *record,
-                       struct path *path, const struct path_speed *speed, double screen)
-{
-    path->deficit = path->retests ? speed->sum / path->retests : speed->least;
-    const struct speed_level level = speed_fit_level_of(fit, &record->units[path->a]);
-    if (speed->first <= screen || speed->least < path->deficit / 4 ||
-        (path->retests > 0 && path->deficit <= speed_doubt(&level)))
-        return;
-    bool proved = path->retests >= LEAST_TESTS - 1 &&
-                  speed_confirms(&level, path->deficit, path->retests, (int)record->path_count);
-    path->health = proved ? HEALTH_SLOW : HEALTH_SUSPECT;
-}
-
-static bool is_doubted(const struct path *path)
-{
-    return path->health == HEALTH_SUSPECT || path->health == HEALTH_SLOW;
-}
-
-/* Common strays have one cause, and a few of the slowest tell whether that is the load. */
-static void sample_paths(struct speed_fit *fit, struct pair_log *record)
-{
-    struct path *end = record->paths + record->path_count;
-    struct samples strays = {0};
-    int retested = 0, still_slow = 0;
-    for (const struct path *path = record->paths; path < end; path++) {
-        retested += path->sampled && path->retests > 0;
-        still_slow += path->sampled && path->retests > 0 && is_doubted(path);
-        if (path->sampled && is_doubted(path))
-            samples_add(&strays, path->deficit);
-    }
-    fit->strays_persist = 2 * still_slow > retested && fit->relief != RELIEF_SEEN;
-    double typical = samples_median(&strays);
-    samples_free(&strays);
-    for (struct path *path = record->paths; path < end; path++) {
-        if (!path->sampled || !is_doubted(path))
-            continue;
-        bool wanted = path->retests > 0 ? fit->strays_persist && path->deficit > HALF_SPEED
-                                        : path->deficit >= typical && ++retested <= SAMPLED_PATHS;
-        path->health = wanted ? path->health : HEALTH_CLEAR;
-    }
-}
-
-static void review_paths(struct speed_fit *fit, struct pair_log *record, bool thorough)
-{
-    struct path_speed *speeds = xcalloc(record->path_count, sizeof *speeds);
-    for (struct path *path = record->paths; path < record->paths + record->path_count; path++) {
-        path->retests = 0;
-        path->sampled = false;
-        path->health = path->health == HEALTH_BROKEN ? HEALTH_BROKEN : HEALTH_CLEAR;
-    }
-    for (const struct timing *timing = record->timings;
-         timing < record->timings + record->timing_count; timing++)
-        if (!timing->explained && speed_fit_class(fit, record, timing))
-            add_path_timing(record, timing, &speeds[timing->path]);
-
-    double deviations = thorough
-                            ? THOROUGH_DEVIATIONS
-                            : speed_normal_bound(IDLE_RETEST_RISK / (double)record->path_count);
-    double screen = MIN_OF(MAX_OF(deviations * fit->level.noise,
-                                  thorough ? LEAST_PATH_DOUBT : LEAST_CASUAL_PATH_DOUBT),
-                           HALF_SPEED);
-    double outlier = outlier_deficit(record);
-    bool crowded =
-        fit->many_strays || (fit->uneven && record->unit_count > SMALL_LOG) ||
-        (record->wired && (fit->loaded_deficit > LEAST_PATH_DOUBT || fit->strays > FEW_STRAYS));
-    for (size_t i = 0; i < record->path_count; i++) {
-        struct path *path = &record->paths[i];
-        if (speeds[i].timings == 0 || record->units[path->a].health != HEALTH_CLEAR ||
-            record->units[path->b].health != HEALTH_CLEAR)
-            continue;
-        path->sampled = crowded && !record->wired && speeds[i].first < outlier;
-        /* An outlier must stay one: a pair's own flows may collide, and cost it less. */
-        bool in_crowd = crowded && (record->wired ? speeds[i].crosses : !path->sampled);
-        if (!in_crowd || speeds[i].least > speeds[i].first / 2)
-            judge_path(fit, record, path, &speeds[i], in_crowd ? outlier : screen);
-    }
-    free(speeds);
-    sample_paths(fit, record);
-}
-
 void speed_proof_review(struct speed_fit *fit, struct pair_log *record, bool thorough)
 {
     struct controls controls = collect_controls(fit, record);
@@ -466,7 +365,7 @@ void speed_proof_review(struct speed_fit *fit, struct pair_log *record, bool tho
     fit->many_strays =
         fit->strays > FEW_STRAYS && fit->strays > COMMON_STRAYS * (double)controls.all.count;
     if (record->path_count > 0)
-        review_paths(fit, record, thorough);
+        speed_paths_review(fit, record, thorough);
     review_units(fit, record, &controls);
     mark_judged(fit, record);
     samples_free(&controls.all);

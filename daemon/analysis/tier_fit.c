@@ -13,6 +13,10 @@
 
 /* Loads within this logarithm of each other are alike. */
 static const double LOAD_STEP = 0.1;
+/* One pair more is enough for a switch to be the one that sets the pace. */
+static const double LEAST_FULLER = 0.005;
+/* One of three equal switches is in two thirds of the pairs. */
+static const double MOST_PAIRS = 0.74;
 
 /* The slower kind of the pair's two units. */
 static const struct unit *slower_end(const struct pair_table *table, const struct timing *timing)
@@ -112,7 +116,7 @@ static void weigh_loads(struct tier_fit *own, int tier)
         }
         for (struct crossing *each = first; each < next; each++) {
             const struct uplink_ends ends = ends_of(tree, uses, each, tier);
-            bool held = log(ends.fuller->load / ends.emptier->load) > LOAD_STEP;
+            bool held = log(ends.fuller->load / ends.emptier->load) > LEAST_FULLER;
             ends.emptier->held += held;
             ends.emptier->held_speed_sum += held ? each->speed : 0;
         }
@@ -239,12 +243,31 @@ static bool is_in_every_lone_pair(const struct tier_fit *own, int group)
     return true;
 }
 
+static int find_group_in_most(const struct tier_fit *own)
+{
+    int *pairs = xcalloc(own->tables.cluster->part_count, sizeof *pairs), most = NO_PART, all = 0;
+    for (const struct crossing *each = own->crossings;
+         each < own->crossings + own->count && each->round == own->crossings->round; each++) {
+        all++;
+        for (int i = 0; i < 2; i++) {
+            int group = each->route.ends[i];
+            if (++pairs[group] > (most == NO_PART ? 0 : pairs[most]))
+                most = group;
+        }
+    }
+    bool found = most != NO_PART && pairs[most] >= MOST_PAIRS * all;
+    free(pairs);
+    return found ? most : NO_PART;
+}
+
 void tier_fit_sort(struct tier_fit *own, const struct tier_fit *lowest)
 {
     PAIR_TABLES_FOREACH(table, own->tables)
         PAIR_LOG_FOREACH_TIMING(timing, &table->record)
             if (timing->pattern == PATTERN_ACROSS || timing->pattern == PATTERN_ALONE)
                 add_crossing(own, table, timing);
+    struct tier_speed *tier = &own->fit->tiers[own->tier];
+    tier->in_most = NO_PART;
     if (own->count == 0)
         return;
     qsort(own->crossings, own->count, sizeof *own->crossings, by_round);
@@ -253,7 +276,8 @@ void tier_fit_sort(struct tier_fit *own, const struct tier_fit *lowest)
         limit_by_leaves(own, lowest);
     weigh_loads(own, own->tier);
     fill_bins(own);
-    struct tier_speed *tier = &own->fit->tiers[own->tier];
+    if (tier->groups > 2)
+        tier->in_most = find_group_in_most(own);
     for (int end = 0; tier->groups > 2 && own->lone.count > 0 && end < 2; end++)
         tier->one_in_all |=
             is_in_every_lone_pair(own, own->crossings[own->lone.at[0]].route.ends[end]);

@@ -5,6 +5,7 @@
 
 #include "daemon/analysis/failure_fit.h"
 #include "daemon/analysis/pair_split.h"
+#include "daemon/strategy/host_alone.h"
 #include "daemon/strategy/pair_units.h"
 #include "daemon/strategy/workarounds.h"
 #include "proto/plan/probes/specs.h"
@@ -131,6 +132,7 @@ void pair_search_destroy(struct pair_search *search)
         pairing_free(&search->rails[i]);
     pair_evidence_free(&search->evidence);
     ranks_free(&search->to_narrow);
+    ranks_free(&search->alone);
     free(search->rails);
     free(search->tasks);
     free(search);
@@ -331,6 +333,15 @@ static void begin_hosts(struct pair_search *search)
                        SPEED_RETESTS);
 }
 
+static bool plan_hosts(struct pair_search *search, struct round *round)
+{
+    if (!has_rails(&search->evidence) || search->alone.count > 0)
+        return false;
+    if (!plan_whole(search, round))
+        host_alone_plan(&search->evidence, &search->alone, round);
+    return round->task_count > 0;
+}
+
 bool pair_search_plan(struct pair_search *search, struct round *round)
 {
     assert(round->task_count == 0);
@@ -345,8 +356,7 @@ bool pair_search_plan(struct pair_search *search, struct round *round)
         begin_rails(search);
     if (search->stage == SEARCH_RAILS && !plan_rails(search, round))
         begin_hosts(search);
-    return search->stage != SEARCH_HOSTS ||
-           (has_rails(&search->evidence) && plan_whole(search, round));
+    return search->stage != SEARCH_HOSTS || plan_hosts(search, round);
 }
 
 static void review_task(struct pair_evidence *evidence, const struct pair_task *task,
@@ -378,6 +388,10 @@ void pair_search_review(struct pair_search *search, const struct round *round)
 {
     struct pair_evidence *evidence = &search->evidence;
     const struct pair_task *tasks = search->tasks;
+    if (search->alone.count > 0) {
+        host_alone_review(evidence, &search->alone, round);
+        return;
+    }
     assert(round->task_count == search->task_count);
     for (size_t i = 0; i < search->task_count; i++) {
         const struct task_result *result = &round->results[i];

@@ -4,7 +4,8 @@
  *     whole      hosts are paired; with too few hosts to tell apart, ranks
  *     narrowing  each rank of a broken host is paired with a rank of a working one
  *     rails      each rail is searched by itself, all at once, with one rank from every host
- *     hosts      whole hosts that looked slow are retested, unless the rails have explained it
+ *     hosts      whole hosts that looked slow are retested, unless the rails have explained it;
+ *                those that stay slow then run by themselves
  */
 #pragma once
 
@@ -38,6 +39,7 @@ struct pair_search {
     struct pairing whole, *rails; /* as the evidence has them */
     struct speed_rounds rounds;   /* of the stage, if it is timed */
     struct ranks to_narrow;
+    struct ranks alone; /* the units of whole hosts that have run by themselves */
     struct pair_task *tasks;
     size_t task_count;
 };

@@ -25,12 +25,26 @@ static void describe_build(struct buf *text, const struct wiring *wiring, bool w
                    wiring->nic_distance);
 }
 
-/* A topology that lacks most hosts is worth less than what the timings show. */
-static void note_leaves(struct pair_log *record)
+/* The leaf of every rank that has one, or NO_PART if there are several. */
+static int find_only_leaf(const struct cluster *cluster)
 {
-    int known = 0;
+    int only = NO_PART;
+    for (size_t rank = 0; rank < cluster->size; rank++) {
+        int leaf = cluster->ranks[rank].leaf;
+        if (leaf != NO_PART && only != NO_PART && leaf != only)
+            return NO_PART;
+        only = leaf == NO_PART ? only : leaf;
+    }
+    return only;
+}
+
+/* A topology that lacks most hosts is worth less than what the timings show. So is one with a
+ * single leaf, as sites write who only want Slurm to have one. */
+static void note_leaves(const struct cluster *cluster, struct pair_log *record)
+{
+    int known = 0, only = find_only_leaf(cluster);
     for (int i = 0; i < record->unit_count; i++)
-        known += record->units[i].leaf != NO_PART;
+        known += record->units[i].leaf != NO_PART && record->units[i].leaf != only;
     record->wired = 2 * known > record->unit_count;
 }
 
@@ -73,7 +87,7 @@ void pair_units_from_hosts(const struct cluster *cluster, const struct ranks *ra
         table->record.units[i].leaf = domain == NO_PART ? cluster->ranks[own->at[0]].leaf : domain;
     }
     map_clear(&likenesses, free);
-    note_leaves(&table->record);
+    note_leaves(cluster, &table->record);
 }
 
 static void add_ranks(const struct cluster *cluster, const struct ranks *ranks,
@@ -90,7 +104,7 @@ static void add_ranks(const struct cluster *cluster, const struct ranks *ranks,
         table->record.units[i].likeness = find_likeness(likenesses, &text);
         table->record.units[i].leaf = over_network ? rank->leaf : NO_PART;
     }
-    note_leaves(&table->record);
+    note_leaves(cluster, &table->record);
 }
 
 void pair_units_from_ranks(const struct cluster *cluster, const struct ranks *ranks,

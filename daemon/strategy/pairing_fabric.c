@@ -213,6 +213,14 @@ static void cross_from_unplaced(struct pairing *pairing)
     free(list.at);
 }
 
+void pairing_leave_out(struct pairing *pairing, const struct switch_tree *tree, int tier, int part)
+{
+    for (int i = 0; i < pairing->record->unit_count; i++) {
+        int leaf = pairing->record->units[i].leaf;
+        pairing->taken[i] |= leaf != NO_PART && switch_tree_below(tree, leaf, tier) == part;
+    }
+}
+
 void pairing_across(struct pairing *pairing, const struct switch_tree *tree, int tier)
 {
     if (!pairing->record->wired) {

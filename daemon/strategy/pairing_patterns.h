@@ -9,6 +9,8 @@
 /* Like units within each leaf, or without leaves, neighbours. Turns 0 and 1 make a ring. With
  * `spill`, those left over pair across leaves. */
 void pairing_inside(struct pairing *pairing, int turn, bool spill);
+/* Keeps the units behind that switch, whose uplinks are of the tier, out of the round. */
+void pairing_leave_out(struct pairing *pairing, const struct switch_tree *tree, int tier, int part);
 /* Everyone with a random like unit across the tier; without leaves, anywhere. */
 void pairing_across(struct pairing *pairing, const struct switch_tree *tree, int tier);
 /* One pair of those that the suspect stands for, over uplinks that are not `busy`, by part, which

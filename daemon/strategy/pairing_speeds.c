@@ -121,9 +121,13 @@ static int cost_as_reference(const struct pair_log *record, const struct unit *u
 static int cost_as_fellow(const struct pair_log *record, const struct unit *unit,
                           const struct unit *other, const struct path *path)
 {
-    if (path)
+    if (path || crosses(record, unit, other))
         return UNFIT;
-    return other->health != HEALTH_CLEAR ? 0 : speed_fit_may_be_past_cut(other) ? 1 : UNFIT;
+    if (other->health != HEALTH_CLEAR)
+        return 0;
+    bool fellow =
+        record->wired ? speed_fit_may_share_cause(unit, other) : speed_fit_may_be_past_cut(other);
+    return fellow ? 1 : UNFIT;
 }
 
 static bool wants_timing(const struct unit *unit)
@@ -131,7 +135,7 @@ static bool wants_timing(const struct unit *unit)
     /* It may be just as slow as full uplinks make others, which takes more to tell apart. */
     int quiet_tests = unit->speed.best > GROSS_SLOWDOWN ? MOST_TESTS : LEAST_TESTS;
     return !unit->withdrawn && unit->health == HEALTH_SUSPECT && !unit->excused &&
-           unit->speed.timings < 3 * MOST_TESTS &&
+           unit->speed.timings < 3 * MOST_TESTS && unit->speed.idle_retests < LEAST_TESTS &&
            (unit->speed.quiet_tests < quiet_tests || unit->speed.tests < MOST_TESTS ||
             unit->speed.lacks_partners || unit->speed.unmet || !unit->restarted);
 }
@@ -262,11 +266,9 @@ void pairing_retest_units(struct pairing *pairing, const struct speed_fit *fit,
     }
     if (fit->uneven && often == suspects.count)
         retests.most = MIN_OF(retests.most, (size_t)speed_fit_quiet_load(record));
-    if (!record->wired) {
-        arrange_meetings(&retests, &suspects);
-        if (tried > 0 || (suspects.count == 0 && lacks_light_timings(&retests)))
-            add_controls(&retests, suspects.count == 0 ? 0 : MAX_OF(tried, 1));
-    }
+    arrange_meetings(&retests, &suspects);
+    if (!record->wired && (tried > 0 || (suspects.count == 0 && lacks_light_timings(&retests))))
+        add_controls(&retests, suspects.count == 0 ? 0 : MAX_OF(tried, 1));
     for (size_t i = 0; record->wired && i < suspects.count; i++)
         add_like_control(&retests, &record->units[suspects.at[i]]);
     /* With each other, these keep off the link that is known to be slow. */

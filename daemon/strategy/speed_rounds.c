@@ -8,8 +8,8 @@
  *     all further pairs, where there are few hosts or several speeds
  *     the test of a cut that the timings suggest
  *     retests of doubted paths and units, under a light load
- *     another round for rails or switches that are in doubt
- *     single pairs across tiers and switches that were slow under load, or that stand for many */
+ *     another round for rails or switches that are in doubt, or without a switch that is in most
+ * pairs single pairs across tiers and switches that were slow under load, or that stand for many */
 #include "daemon/strategy/speed_rounds.h"
 
 #include <math.h>
@@ -17,7 +17,7 @@
 
 #include "daemon/analysis/rail_speed.h"
 #include "daemon/analysis/strays.h"
-#include "daemon/strategy/pair_units.h"
+#include "daemon/strategy/pair_company.h"
 #include "daemon/strategy/pairing_patterns.h"
 
 /* A tier that loses less under load needs no test without. */
@@ -263,6 +263,9 @@ static void fill_table(struct speed_rounds *rounds, size_t index)
         /* Large leaves can spare a pair, which saves a round later. */
         if (table->record.wired && table->record.unit_count > SMALL_LOG)
             pairing_retest_inside(pairing, &table->fit, tree);
+        if (rounds->last.without_largest)
+            pairing_leave_out(pairing, tree, rounds->last.tier,
+                              rounds->evidence->fabric.tiers[rounds->last.tier].in_most);
         pairing_across(pairing, tree, rounds->last.tier);
     } else {
         (rounds->completing ? pairing_cover_unmet : pairing_cover)(pairing);
@@ -285,75 +288,28 @@ static void fill(struct speed_rounds *rounds)
             fill_table(rounds, i);
 }
 
-/* Says of each pair how it is tested, and counts for each leaf the pairs on its uplinks. */
-static void describe_pairs(const struct speed_rounds *rounds, size_t index, int *crossing)
+static bool try_round(struct speed_rounds *rounds, struct round_pattern pattern)
 {
-    const struct pair_table *table = &rounds->tables.at[index];
-    const struct pairing *pairing = &rounds->pairings[index];
-    const struct unit *units = table->record.units;
-    for (struct pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++) {
-        pair->pattern = rounds->last.kind;
-        pair->link = pair_units_link(rounds->tables.cluster, table, pair->a, pair->b);
-        crossing[units[pair->a].leaf + 1] += pair->link == LINK_UPLINKS;
-        crossing[units[pair->b].leaf + 1] +=
-            pair->link == LINK_UPLINKS && units[pair->a].leaf != units[pair->b].leaf;
-    }
-}
-
-/* Without a topology any rail may share its uplinks, so a load is no lighter than the mean. */
-static int load_of(const struct speed_rounds *rounds, const struct pairing *pairing)
-{
-    size_t total = 0;
-    for (size_t i = 0; i < rounds->tables.count; i++)
-        total += rounds->pairings[i].count;
-    return (int)MAX_OF(pairing->count, total / MAX_OF(rounds->tables.count, 1));
-}
-
-static void set_company(const struct speed_rounds *rounds, size_t index, const int *crossing)
-{
-    const struct pairing *pairing = &rounds->pairings[index];
-    const struct unit *units = pairing->record->units;
-    int load = load_of(rounds, pairing);
-    for (struct pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++) {
-        int sharing = MAX_OF(crossing[units[pair->a].leaf + 1], crossing[units[pair->b].leaf + 1]);
-        /* While all cross, other rails load the higher tiers. */
-        sharing += rounds->last.kind == PATTERN_ACROSS && rounds->tables.count > 1;
-        pair->company = !is_wired(rounds) ? load : pair->link == LINK_UPLINKS ? sharing : 1;
-    }
-}
-
-/* Rails may share a leaf. Retests are counted rail by rail all the same: only suspects cross then,
- * and to take them in turn would cost several rounds for each NIC. */
-static void describe_round(const struct speed_rounds *rounds)
-{
-    size_t count = rounds->tables.count, together = rounds->last.kind == PATTERN_RETEST ? 1 : count;
-    for (size_t first = 0; first < count; first += together) {
-        int *crossing = xcalloc(rounds->tables.cluster->part_count + 1, sizeof *crossing);
-        for (size_t i = first; i < first + together; i++)
-            describe_pairs(rounds, i, crossing);
-        for (size_t i = first; i < first + together; i++)
-            set_company(rounds, i, crossing);
-        free(crossing);
-    }
-}
-
-static bool try_pattern(struct speed_rounds *rounds, enum pattern_kind kind, int tier)
-{
-    rounds->last = (struct round_pattern){kind, tier};
+    rounds->last = pattern;
     for (size_t i = 0; i < rounds->tables.count; i++) {
         pairing_begin(&rounds->pairings[i]);
         pairing_retest_failures(&rounds->pairings[i]);
     }
     fill(rounds);
-    describe_round(rounds);
+    pair_company_describe(rounds->tables, rounds->pairings, pattern.kind);
     for (size_t i = 0; i < rounds->tables.count; i++)
-        pairing_restart_suspects(&rounds->pairings[i], kind == PATTERN_RETEST);
+        pairing_restart_suspects(&rounds->pairings[i], pattern.kind == PATTERN_RETEST);
     if (!any_pairs(rounds))
         return false;
     /* Also where it sits out, so that one number means one round in every table. */
     PAIR_TABLES_FOREACH(table, rounds->tables)
         table->record.round++;
     return true;
+}
+
+static bool try_pattern(struct speed_rounds *rounds, enum pattern_kind kind, int tier)
+{
+    return try_round(rounds, (struct round_pattern){kind, tier});
 }
 
 static bool try_again(struct speed_rounds *rounds, enum pattern_kind kind, int tier, int most)
@@ -444,6 +400,30 @@ static bool wants_alone_first(const struct speed_rounds *rounds)
     return gross;
 }
 
+/* A switch that is in most pairs sets the speed of its tier, so the others must cross without it to
+ * show whether they do better: twice, and then in every other round while it is in doubt. */
+static bool plan_without_largest(struct speed_rounds *rounds)
+{
+    const struct fabric_fit *fabric = &rounds->evidence->fabric;
+    for (int number = 1; is_wired(rounds) && number <= fabric->tree.top_tier; number++) {
+        const struct tier_speed *tier = &fabric->tiers[number];
+        bool doubted = false, named = false;
+        for (size_t i = 0; i < fabric->suspect_count; i++) {
+            doubted |= fabric->suspects[i].part == tier->in_most;
+            named |= fabric->suspects[i].tier == number && fabric->suspects[i].confirmed;
+        }
+        int *had = &rounds->without_largest[number];
+        bool due = doubted ? *had <= rounds->rounds[PATTERN_ACROSS]
+                           : *had < 2 && tier->loaded.deficit > LEAST_FABRIC_FAULT;
+        if (tier->in_most == NO_PART || named || !due)
+            continue;
+        ++*had;
+        if (try_round(rounds, (struct round_pattern){PATTERN_ACROSS, number, true}))
+            return true;
+    }
+    return false;
+}
+
 static bool plan_fabric(struct speed_rounds *rounds)
 {
     const struct fabric_fit *fabric = &rounds->evidence->fabric;
@@ -454,12 +434,31 @@ static bool plan_fabric(struct speed_rounds *rounds)
     if (wanted && !rounds->tables.at->fit.uneven &&
         try_again(rounds, PATTERN_INSIDE, rounds->tables.at->record.round, MOST_INSIDE_ROUNDS))
         return true;
-
+    if (plan_without_largest(rounds))
+        return true;
     for (size_t i = 0; i < fabric->suspect_count; i++)
         if (!fabric->suspects[i].confirmed &&
             try_again(rounds, PATTERN_ACROSS, fabric->suspects[i].tier, MOST_ACROSS_ROUNDS))
             return true;
     return try_again(rounds, PATTERN_ALONE, 0, MOST_ALONE_ROUNDS);
+}
+
+/* Otherwise, a slow unit that alone has crossed on its rail would set what is normal there. Returns
+ * whether that is news. */
+static bool share_fast_uplinks(const struct speed_rounds *rounds)
+{
+    const struct fabric_fit *fabric = &rounds->evidence->fabric;
+    bool fast = fabric->tree.top_tier > 0;
+    for (int tier = 1; tier <= fabric->tree.top_tier; tier++) {
+        const struct tier_speed *speed = &fabric->tiers[tier];
+        const struct crossing_speed *seen = speed->alone.tests ? &speed->alone : &speed->loaded;
+        if (switch_tree_has_tier(&fabric->tree, tier))
+            fast &= seen->tests > 0 && seen->deficit < LEAST_ODD_DEFICIT;
+    }
+    bool news = fast != rounds->tables.at->fit.fast_uplinks;
+    PAIR_TABLES_FOREACH(table, rounds->tables)
+        table->fit.fast_uplinks = fast;
+    return news;
 }
 
 static void fit_speeds(struct speed_rounds *rounds)
@@ -469,7 +468,7 @@ static void fit_speeds(struct speed_rounds *rounds)
     if (rounds->goal != SPEED_FABRIC || !is_wired(rounds) || !rounds->fitted)
         return;
     fabric_fit_review(&rounds->evidence->fabric, rounds->tables);
-    if (rounds->evidence->fabric.suspect_count > 0)
+    if (share_fast_uplinks(rounds) || rounds->evidence->fabric.suspect_count > 0)
         fit_tables(rounds);
 }
 
@@ -510,7 +509,8 @@ bool speed_rounds_explain(const struct speed_rounds *rounds, struct buf *out)
     else if (kind == PATTERN_INSIDE && is_wired(rounds))
         buf_puts(out, "testing pairs inside each leaf");
     else if (kind == PATTERN_ACROSS && is_wired(rounds))
-        buf_printf(out, "testing pairs across tier %d, all at once", rounds->last.tier);
+        buf_printf(out, "testing pairs across tier %d, %s", rounds->last.tier,
+                   rounds->last.without_largest ? "without its largest switch" : "all at once");
     else
         return false;
     return true;

@@ -13,7 +13,8 @@ enum speed_goal {
 
 struct round_pattern {
     enum pattern_kind kind;
-    int tier; /* that is crossed; for pairs inside, the turn */
+    int tier;             /* that is crossed; for pairs inside, the turn */
+    bool without_largest; /* the switch that is in most of the tier's pairs sits out */
 };
 
 struct speed_rounds {
@@ -30,6 +31,7 @@ struct speed_rounds {
     int *turns;                     /* by part: how often one pair has had its uplinks to itself */
     struct round_pattern last;      /* planned */
     int rounds[PATTERN_RETEST + 1]; /* after the coverage */
+    int without_largest[MAX_TIER + 1]; /* such rounds, by tier */
 };
 
 /* Starts afresh. All is borrowed. */

@@ -16,7 +16,7 @@ static const struct option_spec options[] = {
     {"design", .kind = OPTION_TEXT, AT(design), .argument = "NAME",
      .help = "only fat-tree, 2:1, 4:1, rail, nvl72, nvl72+1, pcie, mixed or partial"},
     {"fault", .kind = OPTION_TEXT, AT(fault), .argument = "NAME", .choices = fabric_fault_names,
-     .help = "only none, host, nic, rail, leaf or uplinks; with --design, on any design"},
+     .help = "only none, host, nic, rail, leaf, uplinks or nvlink; with --design, on any design"},
     {"hosts", .kind = OPTION_INT, AT(hosts), .argument = "N", .min = 2, .max = 8192,
      .help = "this size only (default 64 and 2048)"},
     {"routing", .kind = OPTION_TEXT, AT(routing), .argument = "NAME",

@@ -18,7 +18,7 @@ with_and_without_topology = pytest.mark.parametrize(
 
 def start(cluster, leaves=3, hosts_per_leaf=3, uplink=UPLINK):
     fabric = cluster.use_fabric(leaves, hosts_per_leaf, PORT, uplink, scattered=True)
-    cluster.start(leaves * hosts_per_leaf)
+    cluster.start(len(fabric.hosts))
     return fabric
 
 
@@ -70,6 +70,14 @@ def test_a_slow_uplink_is_one_finding(net_cluster, known):
     fabric.set_uplink("leaf2", SLOW_UPLINK)
     result = failed(run(net_cluster, "pairs", known))
     assert_only_blames_leaf(result, "slow_fabric", fabric, "leaf2", known)
+
+
+def test_the_largest_leaf_is_named_for_lost_capacity(net_cluster):
+    """It is in nearly every pair that crosses, so the tier looks alike until it sits out."""
+    fabric = start(net_cluster, hosts_per_leaf=[6, 3, 3])
+    fabric.set_uplink("leaf1", "30mbit")
+    result = failed(run(net_cluster, "pairs", True))
+    assert_only_blames_leaf(result, "slow_fabric", fabric, "leaf1", True)
 
 
 def test_a_leaf_whose_every_port_is_slow_is_one_finding(net_cluster):

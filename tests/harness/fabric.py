@@ -30,12 +30,15 @@ class Fabric(Network):
     """`leaves` maps leaf1, leaf2 and so on to their hosts. Rates are as tc's: "100mbit"."""
 
     def wire(self, leaves, hosts_per_leaf, port, uplink, scattered=False):
-        """Hosts fill the leaves in the order of their names, or so that names say nothing."""
+        """Hosts fill the leaves in the order of their names, or so that names say nothing.
+
+        `hosts_per_leaf` may be a list, with a number for each leaf."""
+        sizes = hosts_per_leaf if isinstance(hosts_per_leaf, list) else [hosts_per_leaf] * leaves
         self.leaves = {f"leaf{number + 1}": [] for number in range(leaves)}
         for leaf in self.leaves:
             self._add_leaf(leaf)
             self.set_uplink(leaf, uplink)
-        places = [leaf for leaf in self.leaves for _ in range(hosts_per_leaf)]
+        places = [leaf for leaf, size in zip(self.leaves, sizes, strict=True) for _ in range(size)]
         if scattered:
             random.Random(1).shuffle(places)
         for leaf in places:

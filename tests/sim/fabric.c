@@ -262,6 +262,9 @@ static void plant_fault(struct fabric *fabric)
             if (is_slowed(fabric, host, nic))
                 slow_cables(fabric, host->nics[nic].cable, 1, planted->speed);
 
+    if (fabric->what.fault == FABRIC_BAD_NVLINK)
+        slow_cables(fabric, fabric->gpus[planted->rank].nvlink, 1, planted->speed);
+
     struct fabric_switch *leaf = &fabric->leaves[fabric->gpus[planted->rank].nic->leaf];
     bool hashed = fabric->what.routing == FABRIC_HASHED;
     if (fabric->what.fault == FABRIC_BAD_LEAF)

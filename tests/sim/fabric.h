@@ -47,6 +47,7 @@ enum fabric_fault {
     FABRIC_BAD_RAIL, /* one NIC of every host */
     FABRIC_BAD_LEAF, /* every port */
     FABRIC_LOST_UPLINKS,
+    FABRIC_BAD_NVLINK, /* one GPU's */
 };
 
 enum fabric_routing {

@@ -14,7 +14,8 @@ enum {
     SHOWN_FINDINGS = 8,
 };
 
-const char *const fabric_fault_names[] = {"none", "host", "nic", "rail", "leaf", "uplinks", NULL};
+const char *const fabric_fault_names[] = {"none", "host",    "nic",    "rail",
+                                          "leaf", "uplinks", "nvlink", NULL};
 const char *const fabric_routing_names[] = {"adaptive", "hashed", NULL};
 const char *const fabric_topology_names[] = {"yes", "no", "hosts", NULL};
 
@@ -133,6 +134,7 @@ static bool names_fault(const struct fabric *fabric, const struct finding *findi
         cluster_rail_of(cluster, cluster->parts[planted_rank(fabric)->nic].ranks.at[0]);
     switch (fabric->what.fault) {
     case FABRIC_BAD_HOST:
+    case FABRIC_BAD_NVLINK:
         return finding->kind == FINDING_SLOW_HOST && finding->hosts.count == 1 &&
                streq(finding->hosts.at[0], planted_rank(fabric)->endpoint.host);
     case FABRIC_BAD_NIC:
@@ -149,7 +151,8 @@ static bool names_fault(const struct fabric *fabric, const struct finding *findi
 
 static bool excludes_healthy(const struct fabric *fabric, const struct result *result)
 {
-    bool may = fabric->what.fault == FABRIC_BAD_HOST || fabric->what.fault == FABRIC_BAD_NIC;
+    bool may = fabric->what.fault == FABRIC_BAD_HOST || fabric->what.fault == FABRIC_BAD_NIC ||
+               fabric->what.fault == FABRIC_BAD_NVLINK;
     bool does = may && strings_contain(&result->exclude, planted_rank(fabric)->endpoint.host);
     return result->exclude.count > (size_t)does;
 }

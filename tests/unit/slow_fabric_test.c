@@ -29,6 +29,15 @@ static bool next_way(int *number)
 
 #define FOR_EACH_WAY for (int number = 0; next_way(&number);)
 
+static void describe_ports(void)
+{
+    for (size_t host = 0; host < sim->cluster.host_count; host++)
+        topology_add_port(
+            &sim->cluster.topology,
+            (struct topology_port){sim->cluster.parts[host].name, .group = leaf_of_host[host]});
+    cluster_wire(&sim->cluster);
+}
+
 static void describe_leaves(int leaves)
 {
     struct topology *topology = &sim->cluster.topology;
@@ -38,10 +47,17 @@ static void describe_leaves(int leaves)
         topology_add_group(topology, (struct topology_group){name, leaves});
     }
     topology_add_group(topology, (struct topology_group){"spine", NO_GROUP});
-    for (size_t host = 0; host < sim->cluster.host_count; host++)
-        topology_add_port(topology, (struct topology_port){sim->cluster.parts[host].name,
-                                                           .group = leaf_of_host[host]});
-    cluster_wire(&sim->cluster);
+    describe_ports();
+}
+
+static void describe_two_spines(void)
+{
+    static const struct topology_group groups[] = {{"leaf0", 4},      {"leaf1", 4},  {"leaf2", 5},
+                                                   {"leaf3", 5},      {"spine0", 6}, {"spine1", 6},
+                                                   {"core", NO_GROUP}};
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        topology_add_group(&sim->cluster.topology, groups[i]);
+    describe_ports();
 }
 
 /* Leaf 0 has `first` hosts, and the others `rest` each. */
@@ -446,7 +462,7 @@ static void the_rates_hold_where_pairs_share_links(void **state)
         for (what.design = fabric_designs; what.design->name; what.design++)
             fabric_run_trials(&what, TRIALS, 1, NULL, &healthy);
         what.design = fabric_find_design("2:1");
-        for (what.fault = 1; fabric_fault_names[what.fault]; what.fault++)
+        for (what.fault = 1; what.fault <= FABRIC_LOST_UPLINKS; what.fault++)
             if (fabric_can_be_named(&what))
                 fabric_run_trials(&what, TRIALS, 1, NULL, &faulty);
     }
@@ -501,6 +517,139 @@ static void the_tails_of_thousands_of_timings_mislead_no_fit(void **state)
     }
 }
 
+/* Slurm does not mind a file that has fewer switches than there are. */
+static void a_topology_that_merges_leaves_drains_nobody(void **state)
+{
+    for (int merged = 3; merged <= 4; merged++) {
+        FOR_EACH_WAY
+        {
+            if (!way.known)
+                continue;
+            leaves(12, 3, 3);
+            for (size_t i = 0; i < sim->cluster.topology.port_count; i++)
+                if (sim->cluster.topology.ports[i].group < merged)
+                    sim->cluster.topology.ports[i].group = 0;
+            cluster_wire(&sim->cluster);
+            slow_uplinks(0, 0.2);
+            run(way.plan);
+            check_field("exclude", "");
+            check(count_findings(NULL) > 0, "findings");
+            way.known = false;
+            if (merged == 4)
+                check_blames_leaf(0, 1);
+        }
+    }
+}
+
+static void a_host_that_the_topology_lacks_adds_no_slow_paths(void **state)
+{
+    for (int leaf = 0; leaf < 2; leaf++) {
+        FOR_EACH_WAY
+        {
+            if (!way.known)
+                continue;
+            leaves(16, 4, 4);
+            text_replace(&sim->cluster.topology.ports[host_on(leaf)].host, "elsewhere");
+            cluster_wire(&sim->cluster);
+            slow_uplinks(0, 0.2);
+            run(way.plan);
+            check(count_findings("slow_fabric") == 1 && count_findings("slow_path") == 0,
+                  "findings");
+            check_field("exclude", "");
+        }
+    }
+}
+
+static void under_a_spine_with_two_leaves_the_slow_one_is_named(void **state)
+{
+    FOR_EACH_WAY
+    {
+        if (way.known)
+            continue;
+        leaves(12, 3, 3);
+        describe_two_spines();
+        way.known = true;
+        slow_uplinks(0, 0.2);
+        run(way.plan);
+        check_blames_leaf(0, 1);
+    }
+}
+
+/* It is in every pair that crosses, so nothing shows whether the uplinks were built so. */
+static void a_slow_host_alone_on_one_of_two_leaves_does_not_pass(void **state)
+{
+    way = (struct slow_way){PAIRS, .known = true, .on_gpus = true};
+    leaves(9, 1, 8);
+    sim_set_host_speed(sim, 0, 0.6);
+    run(PAIRS);
+    check(count_findings(NULL) == 1 && count_findings("unjudged") == 1, "findings");
+    check_field("exclude", "");
+}
+
+struct seeded_trials {
+    const char *design;
+    struct fabric_case what;
+    uint64_t seed;
+    int trials;
+};
+
+static struct fabric_score score_trials(struct seeded_trials trials)
+{
+    struct fabric_score score = {0};
+    trials.what.design = fabric_find_design(trials.design);
+    fabric_run_trials(&trials.what, trials.trials, trials.seed, NULL, &score);
+    if (score.excluded_healthy > 0)
+        fail_msg("%s, %d hosts: a healthy host is excluded", trials.design, trials.what.hosts);
+    return score;
+}
+
+#define HASHED .routing = FABRIC_HASHED
+#define UNTOLD .topology = FABRIC_UNTOLD
+
+static void healthy_fabrics_with_ragged_leaves_do_not_fail(void **state)
+{
+    static const struct seeded_trials cases[] = {
+        {"4:1", {.hosts = 17, HASHED}, 1, 20},              /* a lone host's NICs collide */
+        {"4:1", {.hosts = 9, HASHED, UNTOLD}, 40, 12},      /* the same, untold */
+        {"partial", {.hosts = 10, HASHED, UNTOLD}, 36, 1},  /* a whole host's flows do */
+        {"fat-tree", {.hosts = 10, HASHED, UNTOLD}, 1, 12}, /* and those of retested paths */
+        {"4:1", {.hosts = 64, UNTOLD}, 9388, 1},            /* other rails load the uplinks */
+        {"4:1", {.hosts = 12, UNTOLD}, 1, 4},               /* two unequal leaves */
+        {"2:1", {.hosts = 36, UNTOLD}, 33, 7},              /* one rail fits a cut by chance */
+        {"partial", {.hosts = 17}, 52, 1},                  /* one leaf is a little fuller */
+        {"partial", {.hosts = 2048, HASHED}, 9011, 1},      /* a spine has two leaves */
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        if (score_trials(cases[i]).failed > 0)
+            fail_msg("%s, %d hosts: it failed", cases[i].design, cases[i].what.hosts);
+}
+
+static void a_slow_switch_drains_none_of_its_odd_hosts(void **state)
+{
+    static const struct seeded_trials cases[] = {
+        {"mixed", {.hosts = 17, .fault = FABRIC_BAD_LEAF}, 201, 20},
+        {"mixed", {.hosts = 21, .fault = FABRIC_BAD_LEAF}, 10, 1},
+        {"4:1", {.hosts = 33, .fault = FABRIC_BAD_LEAF}, 31, 1},
+        {"4:1", {.hosts = 33, .fault = FABRIC_LOST_UPLINKS, HASHED}, 230, 1},
+        {"partial", {.hosts = 64, .fault = FABRIC_LOST_UPLINKS, HASHED}, 150, 1},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_int_equal(score_trials(cases[i]).excluded_healthy, 0);
+}
+
+static void faults_are_named_among_mixed_models_and_inside_hosts(void **state)
+{
+    static const struct seeded_trials cases[] = {
+        {"mixed", {.hosts = 64, .fault = FABRIC_BAD_HOST, UNTOLD}, 1, 6},
+        {"mixed", {.hosts = 64, .fault = FABRIC_BAD_HOST, HASHED, UNTOLD}, 101, 2},
+        {"mixed", {.hosts = 64, .fault = FABRIC_BAD_LEAF}, 124, 1},
+        {"fat-tree", {.hosts = 64, .fault = FABRIC_BAD_NVLINK, UNTOLD}, 1, 3},
+        {"2:1", {.hosts = 64, .fault = FABRIC_BAD_NVLINK, HASHED}, 1, 3},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_int_equal(score_trials(cases[i]).exact, cases[i].trials);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -525,6 +674,13 @@ int main(void)
         cmocka_unit_test(the_slowest_of_512_healthy_nics_is_not_excluded),
         cmocka_unit_test(the_rounds_do_not_grow_with_the_hosts),
         cmocka_unit_test(the_tails_of_thousands_of_timings_mislead_no_fit),
+        cmocka_unit_test(a_topology_that_merges_leaves_drains_nobody),
+        cmocka_unit_test(a_host_that_the_topology_lacks_adds_no_slow_paths),
+        cmocka_unit_test(under_a_spine_with_two_leaves_the_slow_one_is_named),
+        cmocka_unit_test(a_slow_host_alone_on_one_of_two_leaves_does_not_pass),
+        cmocka_unit_test(healthy_fabrics_with_ragged_leaves_do_not_fail),
+        cmocka_unit_test(a_slow_switch_drains_none_of_its_odd_hosts),
+        cmocka_unit_test(faults_are_named_among_mixed_models_and_inside_hosts),
     };
     return cmocka_run_group_tests(tests, NULL, clean_up);
 }
