@@ -162,7 +162,8 @@ bool sides_is_lost_elsewhere(const struct sides *sides, int unit, int other)
 bool sides_may_be_misplaced(const struct sides *sides, const struct pair_log *record, int unit)
 {
     const struct unit *own = &record->units[unit];
-    if (sides->lost_leaves == (sides->leaves[sides->leaf_of[unit]].lost > 1))
+    bool own_is_lost = sides->leaves[sides->leaf_of[unit]].lost > 1;
+    if (sides->lost_leaves - own_is_lost == 0)
         return false;
     for (const struct partner *met = own->met; met < own->met + own->met_count; met++)
         if (sides_path_is_down(record, &record->paths[met->path]) &&
