@@ -167,9 +167,11 @@ static bool is_untried_past_cut(const struct unit *unit)
     return is_untried(unit) && unit->speed.past_cut;
 }
 
+/* Beyond the first few, they are taken only in turn: a noisy machine may never yield enough. */
 static bool lacks_normal_timings(const struct pair_log *record, const struct speed_fit *fit)
 {
-    return fit->level.count < MAX_OF(NORMAL_TIMINGS_WANTED, record->round / 2);
+    bool turn = fit->last_control < record->round;
+    return fit->level.count < MAX_OF(NORMAL_TIMINGS_WANTED, turn ? record->round / 2 : 0);
 }
 
 /* Sound units with each other show what is normal, and how often it goes wrong by chance. Where

@@ -586,6 +586,18 @@ static void a_slow_host_alone_on_one_of_two_leaves_does_not_pass(void **state)
     check_field("exclude", "");
 }
 
+static void controls_leave_suspects_their_turns_on_a_noisy_machine(void **state)
+{
+    cluster(4, 2);
+    sim->cluster.on_gpus = false;
+    sim->random = 766;
+    sim->noise = 0.35;
+    sim->ranks[5].speed = 0.001;
+    run(PAIRS);
+    assert_string_equal(finding_text(result, 0, "kind"), "slow_gpu");
+    assert_in_range(sim->rounds, 1, 40);
+}
+
 struct seeded_trials {
     const char *design;
     struct fabric_case what;
@@ -678,6 +690,7 @@ int main(void)
         cmocka_unit_test(a_host_that_the_topology_lacks_adds_no_slow_paths),
         cmocka_unit_test(under_a_spine_with_two_leaves_the_slow_one_is_named),
         cmocka_unit_test(a_slow_host_alone_on_one_of_two_leaves_does_not_pass),
+        cmocka_unit_test(controls_leave_suspects_their_turns_on_a_noisy_machine),
         cmocka_unit_test(healthy_fabrics_with_ragged_leaves_do_not_fail),
         cmocka_unit_test(a_slow_switch_drains_none_of_its_odd_hosts),
         cmocka_unit_test(faults_are_named_among_mixed_models_and_inside_hosts),
