@@ -9,6 +9,7 @@ unit_tests = {
   'server': daemon,
   'localisation': sim,
   'fabric': sim,
+  'fabric_trials': sim,
   'broken_fabric': sim,
   'hang': sim,
   'proof': sim,
