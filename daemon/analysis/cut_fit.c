@@ -234,8 +234,9 @@ static bool explain(struct pair_tables tables, const struct cut *cut)
                 cut->sides.labels[pair_table_host(tables.cluster, table, i)] == CUT_INSIDE;
         PAIR_LOG_FOREACH_TIMING(timing, &table->record) {
             const struct cut_edge edge = cut_edge_of(tables, table, timing);
-            bool explained = cut_crossings(cut, &edge) == 1 && !timing->explained &&
-                             (cut->alone.deficit > LEAST_CUT || timing->pattern != PATTERN_RETEST);
+            bool explained =
+                cut_crossings(cut, &edge) == 1 && !timing->explained &&
+                (cut->alone.deficit > LEAST_CUT || !pattern_is_retest(timing->pattern));
             timing->explained |= explained;
             changed |= explained;
         }
@@ -272,7 +273,7 @@ bool cut_fit_doubts_a_rail(const struct cut_fit *fit, struct pair_tables tables)
     PAIR_TABLES_FOREACH(table, tables) {
         PAIR_LOG_FOREACH_TIMING(timing, &table->record) {
             const struct cut_edge edge = cut_edge_of(tables, table, timing);
-            if (edge.deficit > LEAST_CUT && timing->pattern != PATTERN_RETEST && !edge.among) {
+            if (edge.deficit > LEAST_CUT && !pattern_is_retest(timing->pattern) && !edge.among) {
                 samples_add(&rails[table - tables.at], edge.deficit);
                 samples_add(&all, edge.deficit);
             }

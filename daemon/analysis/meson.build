@@ -30,6 +30,7 @@ daemon_sources += files(
   'speed_level.c',
   'speed_paths.c',
   'speed_proof.c',
+  'speed_sharing.c',
   'strays.c',
   'switch_tree.c',
   'tier_blame.c',

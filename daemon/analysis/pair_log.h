@@ -14,14 +14,20 @@ enum health {
 
 /* How a round's pairs were chosen. */
 enum pattern_kind {
-    PATTERN_COVER,    /* for the links of a ring, or for every pair */
-    PATTERN_INSIDE,   /* within leaves; without a topology, neighbours */
-    PATTERN_ACROSS,   /* all cross one tier at once; without a topology, at random */
-    PATTERN_ALONE,    /* one pair crosses each switch's uplinks, or a cut */
-    PATTERN_AMONG,    /* those that seem to be behind a cut, with each other */
-    PATTERN_CONFRONT, /* the same, all with outsiders */
-    PATTERN_RETEST,   /* suspects, and few others */
+    PATTERN_COVER,         /* for the links of a ring, or for every pair */
+    PATTERN_INSIDE,        /* within leaves; without a topology, neighbours */
+    PATTERN_ACROSS,        /* all cross one tier at once; without a topology, at random */
+    PATTERN_ALONE,         /* one pair crosses each switch's uplinks, or a cut */
+    PATTERN_AMONG,         /* those that seem to be behind a cut, with each other */
+    PATTERN_CONFRONT,      /* the same, all with outsiders */
+    PATTERN_SUSPECT_ALONE, /* one suspect, and no others */
+    PATTERN_RETEST,        /* suspects, and few others */
 };
+
+static inline bool pattern_is_retest(enum pattern_kind kind)
+{
+    return kind == PATTERN_RETEST || kind == PATTERN_SUSPECT_ALONE;
+}
 
 /* What joins the two units of a pair. Each has a normal speed of its own. */
 enum link_kind {
@@ -45,8 +51,9 @@ struct path {
     bool skipped; /* known to be broken beforehand, and so never tested */
 
     enum health health;
-    bool sampled; /* its speed is one of many alike, and stands for them */
-    int retests;  /* of its speed */
+    bool sampled;      /* its speed is one of many alike, and stands for them */
+    int retests;       /* of its speed */
+    bool awaits_alone; /* it would be reported, but other pairs may have slowed it */
     double deficit;
 };
 
@@ -74,6 +81,7 @@ struct unit_speed {
     int meetings;        /* with units that it may share a slow link with */
     bool lacks_partners; /* it takes more, and there are */
     bool unmet;          /* it has yet to meet more of those */
+    bool awaits_alone;   /* as for a path */
     bool by_leaf;        /* all of its leaf look slow */
     bool past_cut;       /* on the far side of a cut; not the fit's to set */
 };

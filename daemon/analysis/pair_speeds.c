@@ -7,7 +7,6 @@
 #include "proto/util/map.h"
 
 enum {
-    LEAST_TESTS_TO_WARN = 6,
     STRAYS_TO_EXCUSE = 2,
 };
 
@@ -38,7 +37,8 @@ static bool is_reportable(enum health health, double deficit, int tests)
 bool unit_is_reported_slow(const struct unit *unit)
 {
     return !unit->withdrawn && !unit->speed.unmet && !unit->speed.by_leaf &&
-           unit->speed.partners > 1 && unit->speed.best >= unit->speed.deficit / 3 &&
+           !unit->speed.awaits_alone && unit->speed.partners > 1 &&
+           unit->speed.best >= unit->speed.deficit / 3 &&
            is_reportable(unit->health, unit->speed.deficit, unit->speed.tests);
 }
 
@@ -328,7 +328,8 @@ static void review_paths(struct findings *findings, const struct pair_evidence *
             const int ends[] = {
                 evidence->by_host ? pair_table_host(evidence->cluster, table, path->a) : path->a,
                 evidence->by_host ? pair_table_host(evidence->cluster, table, path->b) : path->b};
-            if (!path->sampled && !crosses_slow_tier(evidence, record, path) &&
+            if (!path->sampled && !path->awaits_alone &&
+                !crosses_slow_tier(evidence, record, path) &&
                 !may_cross_slow_switch(evidence, record, path) &&
                 is_reportable(path->health, path->deficit, path->timings) &&
                 !map_put(&reported, ends, sizeof ends, findings))

@@ -381,9 +381,11 @@ static void start_classes(struct speed_fit *fit, const struct pair_log *record)
     for (size_t i = 0; i < record->timing_count; i++) {
         const struct timing *timing = &record->timings[i];
         const struct speed_class *class = speed_fit_class(fit, record, timing);
-        if (class)
-            samples_add(&all[class - fit->classes], timing->speed);
-        if (class && (fit->uneven || record->wired) && speed_fit_counts(fit, record, timing))
+        /* With a topology, the normal speeds are those of rounds in which everyone sends. */
+        if (!class || (record->wired && timing->pattern == PATTERN_SUSPECT_ALONE))
+            continue;
+        samples_add(&all[class - fit->classes], timing->speed);
+        if ((fit->uneven || record->wired) && speed_fit_counts(fit, record, timing))
             samples_add(&counted[class - fit->classes], timing->speed);
     }
     for (size_t i = 0; i < fit->class_count; i++) {

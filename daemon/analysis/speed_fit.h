@@ -78,6 +78,10 @@ bool speed_fit_may_share_cause(const struct unit *suspect, const struct unit *ot
 void speed_proof_review(struct speed_fit *fit, struct pair_log *record, bool thorough);
 /* speed_paths.c: the part of that for paths. */
 void speed_paths_review(struct speed_fit *fit, struct pair_log *record, bool thorough);
+/* speed_sharing.c: whether the timing shows most of that deficit, and the other pairs of its round
+ * cannot be the reason. */
+bool speed_sharing_ruled_out(const struct pair_log *record, const struct timing *timing,
+                             double deficit);
 
 /* The deficit that one host's flows seldom cost each other every time. */
 #define MOST_BY_COLLISION 0.45

@@ -24,6 +24,7 @@ struct speed_level {
 
 enum {
     LEAST_TESTS = 3,
+    LEAST_TESTS_TO_WARN = 6,
     MOST_TESTS = 10, /* a doubt that outlasts these is too slight to settle */
 };
 

@@ -1,4 +1,5 @@
-/* A path is slow if it had a stray, and stays slow with new communicators under a light load. Where
+/* A path is slow if it had a stray, and stays slow with new communicators under a light load, at
+ * least once where the other pairs of its round cannot have been the reason. Where
  * strays are common they have one cause, so only outliers and a sample of the rest are retested. */
 #include <math.h>
 #include <stdlib.h>
@@ -51,18 +52,32 @@ static bool crosses_known_uplinks(const struct pair_log *record, const struct ti
 }
 
 /* Where many pairs are slow under load, a path stands out only if it is far behind all but a few.
- */
+ * Each counts once, or one that was timed often would be its own crowd. */
 static double outlier_deficit(const struct pair_log *record)
 {
     struct samples deficits = {0};
-    PAIR_LOG_FOREACH_TIMING(timing, record)
-        if (!timing->doubted && !timing->explained &&
-            (!record->wired || crosses_known_uplinks(record, timing)))
-            samples_add(&deficits, timing->deficit);
+    bool *counted = xcalloc(record->path_count, sizeof *counted);
+    PAIR_LOG_FOREACH_TIMING(timing, record) {
+        if (counted[timing->path] || timing->doubted || timing->explained ||
+            (record->wired && !crosses_known_uplinks(record, timing)))
+            continue;
+        counted[timing->path] = true;
+        samples_add(&deficits, timing->deficit);
+    }
+    free(counted);
     double few = fmax(RARE_STRAYS, FEW_STRAYS / fmax((double)deficits.count - 1, FEW_STRAYS));
     double deficit = fmax(samples_quantile(&deficits, 1 - few), 0) + GROSS_SLOWDOWN;
     samples_free(&deficits);
     return deficit;
+}
+
+static bool is_slow_by_itself(const struct pair_log *record, const struct path *path)
+{
+    PAIR_LOG_FOREACH_TIMING(timing, record)
+        if (&record->paths[timing->path] == path && timing->doubted && !timing->explained &&
+            speed_sharing_ruled_out(record, timing, path->deficit))
+            return true;
+    return false;
 }
 
 static void judge_path(const struct speed_fit *fit, const struct pair_log *record,
@@ -79,7 +94,9 @@ static void judge_path(const struct speed_fit *fit, const struct pair_log *recor
         return;
     bool proved = path->retests + 1 >= (colliding ? TESTS_IF_COLLIDING : LEAST_TESTS) &&
                   speed_confirms(&level, path->deficit, path->retests, (int)record->path_count);
-    path->health = proved ? HEALTH_SLOW : HEALTH_SUSPECT;
+    path->awaits_alone = (proved || path->timings >= LEAST_TESTS_TO_WARN) && !path->sampled &&
+                         !is_slow_by_itself(record, path);
+    path->health = proved && !path->awaits_alone ? HEALTH_SLOW : HEALTH_SUSPECT;
 }
 
 static bool is_doubted(const struct path *path)
@@ -116,7 +133,7 @@ void speed_paths_review(struct speed_fit *fit, struct pair_log *record, bool tho
     struct path_speed *speeds = xcalloc(record->path_count, sizeof *speeds);
     for (struct path *path = record->paths; path < record->paths + record->path_count; path++) {
         path->retests = 0;
-        path->sampled = false;
+        path->sampled = path->awaits_alone = false;
         path->health = path->health == HEALTH_BROKEN ? HEALTH_BROKEN : HEALTH_CLEAR;
     }
     for (const struct timing *timing = record->timings;

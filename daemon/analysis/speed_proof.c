@@ -4,7 +4,8 @@
  * A unit    is slow with several sound partners, beyond the noise, in fresh processes and under a
  *           light load; and so often that strays, at the rate that others have them, would not do
  *           it. It is also slow inside its leaf, and with the other suspects there, or anywhere if
- *           leaves are not known: hosts behind one slow uplink are fast with each other.
+ *           leaves are not known: hosts behind one slow uplink are fast with each other. And at
+ *           least once, the other pairs of its round cannot have been the reason.
  * A leaf    has only such units, or so many that its own pairs are enough.
  * A path    is judged in speed_paths.c.
  *
@@ -247,6 +248,23 @@ static bool is_proved_slow(const struct speed_fit *fit, const struct pair_log *r
            speed_confirms(&level, speed->deficit, speed->tests, pair_log_candidates(record));
 }
 
+/* Among many units, controls run beside the suspects, and would be as slow. */
+static bool is_slow_by_itself(const struct speed_fit *fit, const struct pair_log *record,
+                              const struct unit *unit)
+{
+    if (record->unit_count > SMALL_LOG)
+        return true;
+    PAIR_LOG_FOREACH_TIMING(timing, record) {
+        const struct unit *a = &record->units[record->paths[timing->path].a];
+        const struct unit *b = &record->units[record->paths[timing->path].b];
+        if ((a == unit || b == unit) && a->speed.proofs + b->speed.proofs > 0 &&
+            speed_fit_counts(fit, record, timing) &&
+            speed_sharing_ruled_out(record, timing, unit->speed.deficit))
+            return true;
+    }
+    return false;
+}
+
 /* The timings of one leaf's units. */
 struct leaf_speed {
     int units, suspects, tested_outside;
@@ -331,7 +349,10 @@ static void review_units(const struct speed_fit *fit, struct pair_log *record,
         unit->speed.lacks_partners =
             unit->speed.partners <
             MIN_OF(partners_needed(fit, record, controls, census, unit), census->sound);
-        if (is_proved_slow(fit, record, controls, census, unit))
+        bool proved = is_proved_slow(fit, record, controls, census, unit);
+        unit->speed.awaits_alone = (proved || unit->speed.tests >= LEAST_TESTS_TO_WARN) &&
+                                   !is_slow_by_itself(fit, record, unit);
+        if (proved && !unit->speed.awaits_alone)
             unit->health = HEALTH_SLOW;
     }
     free(censuses);

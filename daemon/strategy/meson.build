@@ -20,6 +20,7 @@ daemon_sources += files(
   'planner.c',
   'rail_check.c',
   'round.c',
+  'speed_alone.c',
   'speed_rounds.c',
   'stall.c',
   'step.c',

@@ -53,7 +53,7 @@ void pair_company_describe(struct pair_tables tables, struct pairing *pairings,
                            enum pattern_kind kind)
 {
     const struct planned_pairs round = {tables, pairings, kind};
-    size_t count = tables.count, together = kind == PATTERN_RETEST ? 1 : count;
+    size_t count = tables.count, together = pattern_is_retest(kind) ? 1 : count;
     for (size_t first = 0; first < count; first += together) {
         int *crossing = xcalloc(tables.cluster->part_count + 1, sizeof *crossing);
         for (size_t i = first; i < first + together; i++)

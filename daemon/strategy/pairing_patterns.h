@@ -40,6 +40,9 @@ void pairing_retest_units(struct pairing *pairing, const struct speed_fit *fit,
 /* The same, for those that have such partners in their own leaf. */
 void pairing_retest_inside(struct pairing *pairing, const struct speed_fit *fit,
                            const struct switch_tree *tree);
+/* One path or suspect that awaits a test alone, if the round is still empty. */
+void pairing_retest_alone(struct pairing *pairing, const struct speed_fit *fit,
+                          const struct switch_tree *tree);
 /* Those that have not been timed, with anyone. */
 void pairing_time_the_rest(struct pairing *pairing);
 /* Marks the pairs whose suspects are due for fresh processes. */

@@ -135,7 +135,8 @@ static bool wants_timing(const struct unit *unit)
     /* It may be just as slow as full uplinks make others, which takes more to tell apart. */
     int quiet_tests = unit->speed.best > GROSS_SLOWDOWN ? MOST_TESTS : LEAST_TESTS;
     return !unit->withdrawn && unit->health == HEALTH_SUSPECT && !unit->excused &&
-           unit->speed.timings < 3 * MOST_TESTS && unit->speed.idle_retests < LEAST_TESTS &&
+           !unit->speed.awaits_alone && unit->speed.timings < 3 * MOST_TESTS &&
+           unit->speed.idle_retests < LEAST_TESTS &&
            (unit->speed.quiet_tests < quiet_tests || unit->speed.tests < MOST_TESTS ||
             unit->speed.lacks_partners || unit->speed.unmet || !unit->restarted);
 }
@@ -218,7 +219,7 @@ static bool lacks_light_timings(const struct speed_retests *retests)
 
 static bool wants_retiming(const struct path *path, bool sampled)
 {
-    return path->health == HEALTH_SUSPECT && path->sampled == sampled &&
+    return path->health == HEALTH_SUSPECT && path->sampled == sampled && !path->awaits_alone &&
            path->passes < MOST_TESTS && !path->failures;
 }
 
@@ -309,6 +310,36 @@ void pairing_retest_inside(struct pairing *pairing, const struct speed_fit *fit,
     for (size_t i = 0; i < suspects.count; i++)
         join_best(&retests, suspects.at[i], cost_inside);
     free(suspects.at);
+    free(retests.crossed);
+}
+
+/* One is nearly always enough, but a slow switch may explain them all. For a unit, `b` is `a`. */
+static bool has_turns_alone_left(const struct pair_log *record, int a, int b)
+{
+    int turns = 0;
+    PAIR_LOG_FOREACH_TIMING(timing, record) {
+        const struct path *path = &record->paths[timing->path];
+        turns += timing->pattern == PATTERN_SUSPECT_ALONE && (path->a == a || path->b == a) &&
+                 (path->a == b || path->b == b);
+    }
+    return turns < LEAST_TESTS;
+}
+
+void pairing_retest_alone(struct pairing *pairing, const struct speed_fit *fit,
+                          const struct switch_tree *tree)
+{
+    const struct pair_log *record = pairing->record;
+    struct speed_retests retests = begin_retests(pairing, fit, tree);
+    retests.most = 1;
+    for (int i = 0; i < record->unit_count; i++)
+        if (record->units[i].health == HEALTH_SUSPECT && record->units[i].speed.awaits_alone &&
+            has_turns_alone_left(record, i, i))
+            join_best(&retests, i, cost_as_reference);
+    for (const struct path *path = record->paths; path < record->paths + record->path_count; path++)
+        if (path->awaits_alone && !path->failures &&
+            has_turns_alone_left(record, path->a, path->b) &&
+            join_lightly(&retests, path->a, path->b))
+            pairing->pairs[0].doubted = true;
     free(retests.crossed);
 }
 

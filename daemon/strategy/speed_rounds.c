@@ -8,20 +8,18 @@
  *     all further pairs, where there are few hosts or several speeds
  *     the test of a cut that the timings suggest
  *     retests of doubted paths and units, under a light load
- *     another round for rails or switches that are in doubt, or without a switch that is in most
- * pairs single pairs across tiers and switches that were slow under load, or that stand for many */
+ *     another round for rails or switches in doubt, or without a switch that is in most pairs
+ *     single pairs across tiers and switches that were slow under load, or that stand for many
+ *     a single suspect, where those retested with it may have slowed it */
 #include "daemon/strategy/speed_rounds.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "daemon/analysis/rail_speed.h"
-#include "daemon/analysis/strays.h"
 #include "daemon/strategy/pair_company.h"
 #include "daemon/strategy/pairing_patterns.h"
-
-/* A tier that loses less under load needs no test without. */
-static const double LEAST_TIER_DEFICIT = 0.1;
+#include "daemon/strategy/speed_alone.h"
 
 /* A smaller deficit is no sign of a cut. */
 static const double LEAST_ODD_DEFICIT = 0.15;
@@ -32,14 +30,7 @@ enum {
     SAMPLED_TABLES = 2,
     MOST_ACROSS_ROUNDS = 8, /* beyond the coverage */
     MOST_ALONE_ROUNDS = 16,
-    FEW_SWITCHES = 6,
-    ALONE_PAIRS = 8, /* of one tier in one round, where it has enough switches */
 };
-
-static bool is_wired(const struct speed_rounds *rounds)
-{
-    return rounds->tables.at->record.wired;
-}
 
 static void add_coverage(struct speed_rounds *rounds, enum pattern_kind kind, int tier)
 {
@@ -110,75 +101,6 @@ static bool any_pairs(const struct speed_rounds *rounds)
     return false;
 }
 
-static bool needs_alone(const struct speed_rounds *rounds, const struct crossing_speed *alone)
-{
-    int needed = fabric_alone_tests_needed(rounds->tables.at->record.noisy);
-    return alone->tests < (alone->deficit > HALF_SPEED ? needed : 1);
-}
-
-/* Where there are few others to hold it against, being far slower than inside a leaf is enough. */
-static bool is_gross(const struct fabric_fit *fabric, const struct fabric_suspect *suspect)
-{
-    bool few = fabric->tiers[suspect->tier].groups <= FEW_SWITCHES;
-    return !suspect->confirmed &&
-           (suspect->deficit > HALF_SPEED || (few && suspect->loaded.deficit > HALF_SPEED));
-}
-
-/* Among a few switches, one may be in every pair and make the whole tier look slow. So they all
- * take turns, until each has sat one out. */
-static bool tier_needs_alone(const struct speed_rounds *rounds, int number)
-{
-    const struct fabric_fit *fabric = &rounds->evidence->fabric;
-    const struct tier_speed *tier = &fabric->tiers[number];
-    for (size_t i = 0; i < fabric->suspect_count; i++)
-        if (fabric->suspects[i].tier == number && is_gross(fabric, &fabric->suspects[i]))
-            return tier->alone.tests == 0;
-    return tier->loaded.deficit > LEAST_TIER_DEFICIT &&
-           (tier->one_in_all || needs_alone(rounds, &tier->alone));
-}
-
-/* Each table in turn gets the first choice, and all keep off each other's uplinks. */
-static void join_alone(struct speed_rounds *rounds, const struct fabric_suspect *suspect, int pairs,
-                       bool *busy)
-{
-    size_t count = rounds->tables.count, failures = 0;
-    for (size_t i = (size_t)rounds->rounds[PATTERN_ALONE]; pairs > 0 && failures < count; i++) {
-        bool joined =
-            (suspect->rail == NO_RAIL || suspect->rail == rounds->tables.at[i % count].rail) &&
-            pairing_alone(&rounds->pairings[i % count], &rounds->evidence->fabric.tree, suspect,
-                          busy, rounds->turns);
-        pairs -= joined;
-        failures = joined ? 0 : failures + 1;
-    }
-}
-
-static void fill_alone(struct speed_rounds *rounds)
-{
-    const struct fabric_fit *fabric = &rounds->evidence->fabric;
-    bool *busy = xcalloc(rounds->tables.cluster->part_count, sizeof *busy);
-    for (const struct fabric_suspect *suspect = fabric->suspects;
-         suspect < fabric->suspects + fabric->suspect_count; suspect++) {
-        if (suspect->confirmed ? suspect->alone.tests == 0
-                               : is_gross(fabric, suspect) && needs_alone(rounds, &suspect->alone))
-            join_alone(rounds, suspect, 1, busy);
-        if (!suspect->turn)
-            busy[suspect->part] = true;
-    }
-    for (int tier = fabric->tree.top_tier; tier > 0; tier--)
-        if (tier_needs_alone(rounds, tier))
-            join_alone(rounds, &(struct fabric_suspect){tier, NO_PART, true, NO_RAIL}, ALONE_PAIRS,
-                       busy);
-    free(busy);
-}
-
-static void fill_stray_alone(struct speed_rounds *rounds)
-{
-    size_t index;
-    const struct path *path = strays_next_alone(rounds->tables, &index);
-    if (path)
-        pairing_join(&rounds->pairings[index], path->a, path->b);
-}
-
 static void fill_for_cut(struct speed_rounds *rounds, const struct cut *cut)
 {
     bool any = false;
@@ -247,8 +169,9 @@ static void fill_retests(struct speed_rounds *rounds)
     }
     /* Pairs inside leaves disturb nobody, and keep the machines as busy as they were. */
     bool any = any_pairs(rounds);
-    for (size_t i = 0;
-         any && is_wired(rounds) && rounds->goal != SPEED_COVERAGE && i < rounds->tables.count; i++)
+    for (size_t i = 0; any && speed_rounds_are_wired(rounds) && rounds->goal != SPEED_COVERAGE &&
+                       i < rounds->tables.count;
+         i++)
         pairing_inside(&rounds->pairings[i], rounds->pairings[i].record->round, false);
 }
 
@@ -277,12 +200,14 @@ static void fill_table(struct speed_rounds *rounds, size_t index)
 static void fill(struct speed_rounds *rounds)
 {
     const struct cut *cut = cut_fit_open(&rounds->evidence->cuts);
-    if (rounds->last.kind == PATTERN_RETEST)
+    if (rounds->last.kind == PATTERN_SUSPECT_ALONE)
+        speed_alone_fill_suspects(rounds);
+    else if (rounds->last.kind == PATTERN_RETEST)
         fill_retests(rounds);
     else if (cut && rounds->goal == SPEED_FABRIC)
         fill_for_cut(rounds, cut);
     else if (rounds->last.kind == PATTERN_ALONE)
-        (is_wired(rounds) ? fill_alone : fill_stray_alone)(rounds);
+        speed_alone_fill_links(rounds);
     else
         for (size_t i = 0; i < rounds->tables.count; i++)
             fill_table(rounds, i);
@@ -384,28 +309,13 @@ static bool plan_cut(struct speed_rounds *rounds)
     return try_pattern(rounds, cut->next, 0) || plan_cut(rounds);
 }
 
-/* A gross deficit is looked into before paths are, since it would explain them. */
-static bool wants_alone_first(const struct speed_rounds *rounds)
-{
-    const struct fabric_fit *fabric = &rounds->evidence->fabric;
-    const struct pair_table *first = rounds->tables.at;
-    /* Retests of many units show in passing whether a lighter load helps, which may save this. */
-    if (!is_wired(rounds))
-        return first->fit.relief != RELIEF_UNKNOWN || first->record.unit_count <= SMALL_LOG;
-    bool gross = false;
-    for (size_t i = 0; i < fabric->suspect_count; i++)
-        gross |= is_gross(fabric, &fabric->suspects[i]);
-    for (int tier = 1; tier <= fabric->tree.top_tier; tier++)
-        gross |= fabric->tiers[tier].loaded.deficit > HALF_SPEED;
-    return gross;
-}
-
 /* A switch that is in most pairs sets the speed of its tier, so the others must cross without it to
  * show whether they do better: twice, and then in every other round while it is in doubt. */
 static bool plan_without_largest(struct speed_rounds *rounds)
 {
     const struct fabric_fit *fabric = &rounds->evidence->fabric;
-    for (int number = 1; is_wired(rounds) && number <= fabric->tree.top_tier; number++) {
+    for (int number = 1; speed_rounds_are_wired(rounds) && number <= fabric->tree.top_tier;
+         number++) {
         const struct tier_speed *tier = &fabric->tiers[number];
         bool doubted = false, named = false;
         for (size_t i = 0; i < fabric->suspect_count; i++) {
@@ -429,8 +339,8 @@ static bool plan_fabric(struct speed_rounds *rounds)
     const struct fabric_fit *fabric = &rounds->evidence->fabric;
     bool wanted = rail_speed_any_doubt(rounds->evidence);
     PAIR_TABLES_FOREACH(table, rounds->tables)
-        wanted |=
-            is_wired(rounds) && speed_lacks_timings(&table->fit.level, table->record.unit_count);
+        wanted |= speed_rounds_are_wired(rounds) &&
+                  speed_lacks_timings(&table->fit.level, table->record.unit_count);
     if (wanted && !rounds->tables.at->fit.uneven &&
         try_again(rounds, PATTERN_INSIDE, rounds->tables.at->record.round, MOST_INSIDE_ROUNDS))
         return true;
@@ -465,7 +375,7 @@ static void fit_speeds(struct speed_rounds *rounds)
 {
     fit_tables(rounds);
     rounds->fitted = rounds->covered == rounds->coverage_count;
-    if (rounds->goal != SPEED_FABRIC || !is_wired(rounds) || !rounds->fitted)
+    if (rounds->goal != SPEED_FABRIC || !speed_rounds_are_wired(rounds) || !rounds->fitted)
         return;
     fabric_fit_review(&rounds->evidence->fabric, rounds->tables);
     if (share_fast_uplinks(rounds) || rounds->evidence->fabric.suspect_count > 0)
@@ -479,12 +389,14 @@ bool speed_rounds_plan(struct speed_rounds *rounds)
         return true;
     if (!rounds->fitted)
         fit_speeds(rounds);
-    return (fabric && !is_wired(rounds) && (plan_all_pairs(rounds) || plan_cut(rounds))) ||
-           (fabric && wants_alone_first(rounds) &&
+    return (fabric && !speed_rounds_are_wired(rounds) &&
+            (plan_all_pairs(rounds) || plan_cut(rounds))) ||
+           (fabric && speed_alone_comes_first(rounds) &&
             try_again(rounds, PATTERN_ALONE, 0, MOST_ALONE_ROUNDS / 2)) ||
            try_pattern(rounds, PATTERN_RETEST, 0) ||
            (rounds->covering && try_pattern(rounds, PATTERN_COVER, 0)) ||
-           (fabric && plan_fabric(rounds));
+           (fabric && plan_fabric(rounds)) ||
+           (rounds->goal != SPEED_COVERAGE && try_pattern(rounds, PATTERN_SUSPECT_ALONE, 0));
 }
 
 void speed_rounds_review(struct speed_rounds *rounds)
@@ -501,14 +413,15 @@ bool speed_rounds_explain(const struct speed_rounds *rounds, struct buf *out)
         [PATTERN_ALONE] = "crossing slow links one pair at a time",
         [PATTERN_AMONG] = "testing whether the slow hosts are fast with each other",
         [PATTERN_CONFRONT] = "testing a group of hosts against the rest",
+        [PATTERN_SUSPECT_ALONE] = "retesting what looked slow, one pair at a time",
         [PATTERN_RETEST] = "retesting what looked slow",
     };
     enum pattern_kind kind = rounds->last.kind;
     if (purposes[kind])
         buf_puts(out, purposes[kind]);
-    else if (kind == PATTERN_INSIDE && is_wired(rounds))
+    else if (kind == PATTERN_INSIDE && speed_rounds_are_wired(rounds))
         buf_puts(out, "testing pairs inside each leaf");
-    else if (kind == PATTERN_ACROSS && is_wired(rounds))
+    else if (kind == PATTERN_ACROSS && speed_rounds_are_wired(rounds))
         buf_printf(out, "testing pairs across tier %d, %s", rounds->last.tier,
                    rounds->last.without_largest ? "without its largest switch" : "all at once");
     else

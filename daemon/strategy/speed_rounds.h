@@ -34,6 +34,11 @@ struct speed_rounds {
     int without_largest[MAX_TIER + 1]; /* such rounds, by tier */
 };
 
+static inline bool speed_rounds_are_wired(const struct speed_rounds *rounds)
+{
+    return rounds->tables.at->record.wired;
+}
+
 /* Starts afresh. All is borrowed. */
 void speed_rounds_start(struct speed_rounds *rounds, struct pair_evidence *evidence,
                         struct pair_tables tables, struct pairing *pairings, enum speed_goal goal);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "proto/model/verdict.h"
+#include "proto/util/stats.h"
 
 static const double NORMAL_BUSBW = 40;
 
@@ -206,6 +207,21 @@ static void share_uplinks(struct sim *sim, const struct round *round, const stru
     }
 }
 
+/* What tasks that are slow anyway leave unused goes to the others. */
+static double share_capacity(const struct sim *sim, const struct round *round)
+{
+    struct samples wanted = {0};
+    for (size_t task = 0; task < round->task_count; task++)
+        samples_add(&wanted, form_ring(sim, &round->tasks[task]).speed);
+    samples_sort(&wanted);
+    double left = sim->capacity;
+    size_t served = 0;
+    while (served + 1 < wanted.count && wanted.at[served] < left / (double)(wanted.count - served))
+        left -= wanted.at[served++];
+    samples_free(&wanted);
+    return left / (double)(round->task_count - served);
+}
+
 /* Returns how long it hung. */
 static int64_t play_task(struct sim *sim, struct planner *planner, const struct round *round,
                          size_t task)
@@ -216,6 +232,8 @@ static int64_t play_task(struct sim *sim, struct planner *planner, const struct 
             sim->ranks[order->ranks.at[i]].speed = 1;
     struct ring ring = form_ring(sim, order);
     share_uplinks(sim, round, &order->ranks, &ring);
+    if (sim->capacity > 0)
+        ring.speed = fmin(ring.speed, share_capacity(sim, round));
     if (sim->sides_spare == 0 || uniform(sim) > sim->sides_spare)
         cross_sides(sim, &order->ranks, &ring);
     bool refused = sim->refuses && has_setting(order->env, sim->refuses);

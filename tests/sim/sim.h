@@ -36,6 +36,7 @@ struct sim {
     size_t path_count;
     double *uplinks;               /* borrowed, or NULL: by leaf, the speed that its tasks share */
     double unfairness;             /* the deviation of the logarithm of each one's share */
+    double capacity;               /* the speed that all tasks of a round share; 0 for no limit */
     double noise;                  /* relative deviation */
     const char *needs;             /* a variable without which every task hangs */
     int outage_from, outage_until; /* in these rounds, every task hangs */

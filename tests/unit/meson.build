@@ -14,6 +14,7 @@ unit_tests = {
   'hang': sim,
   'proof': sim,
   'slow_fabric': sim,
+  'bottleneck': sim,
   'links': sim,
   'model': daemon,
   'known_errors': daemon,
