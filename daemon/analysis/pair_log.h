@@ -51,6 +51,7 @@ struct path {
     bool skipped; /* known to be broken beforehand, and so never tested */
 
     enum health health;
+    bool counts;       /* some timing of it counts against its ends */
     bool sampled;      /* its speed is one of many alike, and stands for them */
     int retests;       /* of its speed */
     bool awaits_alone; /* it would be reported, but other pairs may have slowed it */

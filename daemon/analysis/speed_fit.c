@@ -173,13 +173,22 @@ static void find_proofs(const struct speed_fit *fit, struct pair_log *record)
     free(bests);
 }
 
+/* Where no two sound units have crossed, what is normal for uplinks is the suspects' doing. */
+static double deficit_against(const struct speed_fit *fit, const struct pair_log *record,
+                              const struct unit *unit, const struct timing *timing)
+{
+    return speed_fit_class(fit, record, timing)->count > 0 ? timing->deficit
+                                                           : proving_deficit(fit, unit, timing);
+}
+
 static void add_evidence(const struct speed_fit *fit, const struct pair_log *record,
                          const struct timing *timing, struct unit *unit, int end)
 {
     const struct path *path = &record->paths[timing->path];
     struct unit_speed *speed = &unit->speed;
     bool fresh = timing->fresh[end];
-    speed->sum += timing->deficit;
+    double deficit = deficit_against(fit, record, unit, timing);
+    speed->sum += deficit;
     speed->timings++;
     speed->fresh_timings += fresh;
     if (record->units[end ? path->a : path->b].speed.proofs == 0)
@@ -190,10 +199,6 @@ static void add_evidence(const struct speed_fit *fit, const struct pair_log *rec
         speed->deficit = 0;
     speed->tests++;
     speed->inside_tests += inside;
-    /* Where no two sound units have crossed, what is normal for uplinks is the suspects' doing. */
-    double deficit = speed_fit_class(fit, record, timing)->count > 0
-                         ? timing->deficit
-                         : proving_deficit(fit, unit, timing);
     if (inside || speed->inside_tests == 0)
         speed->deficit +=
             (deficit - speed->deficit) / (inside ? speed->inside_tests : speed->tests);
@@ -214,14 +219,17 @@ static bool looks_slow(const struct unit_speed *speed, double doubt)
 static void find_suspects(const struct speed_fit *fit, struct pair_log *record)
 {
     find_proofs(fit, record);
+    for (size_t i = 0; i < record->path_count; i++)
+        record->paths[i].counts = false;
     for (size_t i = 0; i < record->timing_count; i++) {
         const struct timing *timing = &record->timings[i];
-        const struct path *path = &record->paths[timing->path];
+        struct path *path = &record->paths[timing->path];
         bool idle = record->wired && timing->explained && timing->pattern == PATTERN_RETEST;
         record->units[path->a].speed.idle_retests += idle;
         record->units[path->b].speed.idle_retests += idle;
         if (!speed_fit_class(fit, record, timing) || !speed_fit_counts(fit, record, timing))
             continue;
+        path->counts = true;
         add_evidence(fit, record, timing, &record->units[path->a], 0);
         add_evidence(fit, record, timing, &record->units[path->b], 1);
     }
@@ -290,8 +298,10 @@ static struct residuals collect_residuals(const struct speed_fit *fit,
         } else if (pooling && speed_fit_counts(fit, record, timing) &&
                    a->speed.proofs + b->speed.proofs > 0) {
             add_residual(&slow,
-                         suspect->health == HEALTH_CLEAR ? path_speed(path) - timing->speed
-                                                         : timing->deficit - suspect->speed.deficit,
+                         suspect->health == HEALTH_CLEAR
+                             ? path_speed(path) - timing->speed
+                             : deficit_against(fit, record, suspect, timing) -
+                                   suspect->speed.deficit,
                          window);
         }
     }
@@ -399,6 +409,21 @@ static void start_classes(struct speed_fit *fit, const struct pair_log *record)
     free(all);
 }
 
+/* Every pair inside a leaf may have a slow end. Pairs that do better even on shared uplinks then
+ * show what the leaves should give. */
+static void share_best_with_leaves(struct speed_fit *fit, const struct pair_log *record)
+{
+    PAIR_LOG_FOREACH_TIMING(timing, record) {
+        if (timing->link != LINK_UPLINKS || timing->company < 2 ||
+            !speed_fit_class(fit, record, timing))
+            continue;
+        struct speed_class *inside =
+            class_of(fit, &record->units[record->paths[timing->path].a], LINK_INSIDE);
+        if (inside->timings > 0 && timing->speed > inside->best + LEAST_GAP_TO_TOP)
+            inside->best = timing->speed;
+    }
+}
+
 /* Moves each class whose best timing is more than luck to that one. Returns whether any was. */
 static bool start_from_the_top(struct speed_fit *fit, double least_gap)
 {
@@ -446,6 +471,7 @@ static void measure_load(struct speed_fit *fit, const struct pair_log *record)
 void speed_fit_review(struct speed_fit *fit, struct pair_log *record)
 {
     start_classes(fit, record);
+    share_best_with_leaves(fit, record);
     settle(fit, record);
     if (start_from_the_top(fit, has_strays_throughout(fit, record) ? LEAST_UNEVEN_GAP
                                                                    : LEAST_GAP_TO_TOP))

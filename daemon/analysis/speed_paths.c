@@ -1,6 +1,6 @@
 /* A path is slow if it had a stray, and stays slow with new communicators under a light load, at
- * least once where the other pairs of its round cannot have been the reason. Where
- * strays are common they have one cause, so only outliers and a sample of the rest are retested. */
+ * least once where the other pairs of its round cannot have been the reason. Where strays are
+ * common they have one cause, so only outliers and a sample of the rest are retested. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -52,7 +52,7 @@ static bool crosses_known_uplinks(const struct pair_log *record, const struct ti
 }
 
 /* Where many pairs are slow under load, a path stands out only if it is far behind all but a few.
- * Each counts once, or one that was timed often would be its own crowd. */
+ * Each counts once, or one that was timed often would hide among its own timings. */
 static double outlier_deficit(const struct pair_log *record)
 {
     struct samples deficits = {0};
@@ -97,6 +97,18 @@ static void judge_path(const struct speed_fit *fit, const struct pair_log *recor
     path->awaits_alone = (proved || path->timings >= LEAST_TESTS_TO_WARN) && !path->sampled &&
                          !is_slow_by_itself(record, path);
     path->health = proved && !path->awaits_alone ? HEALTH_SLOW : HEALTH_SUSPECT;
+}
+
+/* Where a light load helps the others, the slowest of a few paths is worth a retest of its own. */
+static const struct path *find_slowest(const struct speed_fit *fit, const struct pair_log *record,
+                                       const struct path_speed *speeds)
+{
+    if (fit->relief != RELIEF_SEEN || record->wired || record->unit_count > SMALL_LOG)
+        return NULL;
+    size_t slowest = 0;
+    for (size_t i = 1; i < record->path_count; i++)
+        slowest = speeds[i].first > speeds[slowest].first ? i : slowest;
+    return speeds[slowest].least > HALF_SPEED ? &record->paths[slowest] : NULL;
 }
 
 static bool is_doubted(const struct path *path)
@@ -148,6 +160,7 @@ void speed_paths_review(struct speed_fit *fit, struct pair_log *record, bool tho
                                   thorough ? LEAST_PATH_DOUBT : LEAST_CASUAL_PATH_DOUBT),
                            HALF_SPEED);
     double outlier = outlier_deficit(record);
+    const struct path *slowest = find_slowest(fit, record, speeds);
     bool crowded =
         fit->many_strays || (fit->uneven && record->unit_count > SMALL_LOG) ||
         (record->wired && (fit->loaded_deficit > LEAST_PATH_DOUBT || fit->strays > FEW_STRAYS));
@@ -156,11 +169,12 @@ void speed_paths_review(struct speed_fit *fit, struct pair_log *record, bool tho
         if (speeds[i].timings == 0 || record->units[path->a].health != HEALTH_CLEAR ||
             record->units[path->b].health != HEALTH_CLEAR)
             continue;
-        path->sampled = crowded && !record->wired && speeds[i].first < outlier;
+        double bar = path == slowest ? HALF_SPEED : outlier;
+        path->sampled = crowded && !record->wired && speeds[i].first < bar;
         /* An outlier must stay one: a pair's own flows may collide, and cost it less. */
         bool in_crowd = crowded && (record->wired ? speeds[i].crosses : !path->sampled);
         if (!in_crowd || speeds[i].least > speeds[i].first / 2)
-            judge_path(fit, record, path, &speeds[i], in_crowd ? outlier : screen);
+            judge_path(fit, record, path, &speeds[i], in_crowd ? bar : screen);
     }
     free(speeds);
     sample_paths(fit, record);

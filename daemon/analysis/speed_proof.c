@@ -168,11 +168,10 @@ static void count_partners(const struct pair_log *record, const struct census *c
         if (partner->likeness != unit->likeness ||
             !path_is_timed(record, &record->paths[met->path]))
             continue;
-        unit->speed.partners += partner->speed.proofs > 0;
+        unit->speed.partners += partner->speed.proofs > 0 && record->paths[met->path].counts;
         unit->speed.meetings += partner->health != HEALTH_CLEAR;
         past_cut += speed_fit_may_be_past_cut(partner);
     }
-    unit->speed.partners = MIN_OF(unit->speed.partners, unit->speed.tests);
     unit->speed.unmet = record->wired
                             ? has_yet_to_meet_leaf(record, unit)
                             : (unit->speed.meetings < MIN_OF(census->suspects - 1, MOST_MEETINGS) ||

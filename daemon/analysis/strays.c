@@ -27,6 +27,8 @@ struct lone_strays strays_alone(struct pair_tables tables)
 {
     struct lone_strays lone = {0};
     struct samples deficits = {0};
+    const struct pair_table *tables_of[2] = {0};
+    const struct path *examples[2] = {0}; /* a fast one, and a slow one */
     PAIR_TABLES_FOREACH(table, tables) {
         PAIR_LOG_FOREACH_TIMING(timing, &table->record) {
             if (timing->pattern != PATTERN_ALONE || !has_proven_ends(table, timing))
@@ -35,12 +37,12 @@ struct lone_strays strays_alone(struct pair_tables tables)
             bool slow = timing->deficit > HALF_SPEED;
             lone.slow += slow;
             lone.fast += !slow;
-            if (slow || !lone.path) {
-                lone.table = table;
-                lone.path = &table->record.paths[timing->path];
-            }
+            tables_of[slow] = table;
+            examples[slow] = &table->record.paths[timing->path];
         }
     }
+    lone.table = tables_of[lone.slow > lone.fast];
+    lone.path = examples[lone.slow > lone.fast];
     lone.deficit = samples_median(&deficits);
     samples_free(&deficits);
     return lone;

@@ -8,7 +8,7 @@
 struct lone_strays {
     int slow, fast;                 /* under half the speed, and not */
     double deficit;                 /* the median; NaN if there were none */
-    const struct pair_table *table; /* of an example, or NULL */
+    const struct pair_table *table; /* of a typical one, or NULL */
     const struct path *path;
 };
 

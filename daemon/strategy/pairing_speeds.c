@@ -196,11 +196,10 @@ static void add_controls(const struct speed_retests *retests, size_t suspects)
 }
 
 /* Units of a rare kind have no partners inside their leaves, and so few timings that count. */
-static void add_like_control(struct speed_retests *retests, const struct unit *suspect)
+static void add_like_control(struct speed_retests *retests, const struct unit *suspect, int tests)
 {
     const struct pair_log *record = retests->pairing->record;
-    if (speed_fit_level_of(retests->fit, suspect).count >=
-        MIN_OF(suspect->speed.tests, LEVEL_TIMINGS_WANTED))
+    if (speed_fit_level_of(retests->fit, suspect).count >= MIN_OF(tests, LEVEL_TIMINGS_WANTED))
         return;
     for (int i = 0; i < record->unit_count; i++)
         if (record->units[i].likeness == suspect->likeness && is_sound(&record->units[i]) &&
@@ -235,6 +234,8 @@ void pairing_retest_paths(struct pairing *pairing, const struct speed_fit *fit,
             continue;
         if (first && path->retests > 0 && !record->wired && lacks_normal_timings(record, fit))
             add_controls(&retests, 1);
+        if (first && record->wired)
+            add_like_control(&retests, &record->units[path->a], path->retests);
         first = false;
         if (join_lightly(&retests, path->a, path->b))
             pairing->pairs[pairing->count - 1].doubted = true;
@@ -273,7 +274,8 @@ void pairing_retest_units(struct pairing *pairing, const struct speed_fit *fit,
     if (!record->wired && (tried > 0 || (suspects.count == 0 && lacks_light_timings(&retests))))
         add_controls(&retests, suspects.count == 0 ? 0 : MAX_OF(tried, 1));
     for (size_t i = 0; record->wired && i < suspects.count; i++)
-        add_like_control(&retests, &record->units[suspects.at[i]]);
+        add_like_control(&retests, &record->units[suspects.at[i]],
+                         record->units[suspects.at[i]].speed.tests);
     /* With each other, these keep off the link that is known to be slow. */
     struct unit_list past_cut = list_free(pairing, is_untried_past_cut);
     pairing_join_in_order(pairing, &past_cut, retests.most);

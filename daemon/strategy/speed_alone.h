@@ -1,5 +1,4 @@
-/* Rounds in which a pair has its links to itself, which tell what is slow from what is only full.
- */
+/* Rounds in which a pair has its links to itself, to tell what is slow from what is only full. */
 #pragma once
 
 #include "daemon/strategy/speed_rounds.h"

@@ -4,7 +4,6 @@
 
 enum {
     SEEDS = 6,
-    LEAF_HOSTS = 4,
 };
 
 static const double THROTTLED = 0.01;
@@ -18,22 +17,6 @@ static void guests(int hosts, int way)
 }
 
 #define FOR_EACH_WAY for (int way = 0; way < 2 * SEEDS; way++)
-
-static void describe_leaves(void)
-{
-    struct topology *topology = &sim->cluster.topology;
-    int leaves = (int)sim->cluster.host_count / LEAF_HOSTS;
-    for (int leaf = 0; leaf < leaves; leaf++) {
-        char name[16];
-        snprintf(name, sizeof name, "leaf%d", leaf);
-        topology_add_group(topology, (struct topology_group){name, leaves});
-    }
-    topology_add_group(topology, (struct topology_group){"spine", NO_GROUP});
-    for (int host = 0; host < (int)sim->cluster.host_count; host++)
-        topology_add_port(topology, (struct topology_port){sim->cluster.parts[host].name,
-                                                           .group = host / LEAF_HOSTS});
-    cluster_wire(&sim->cluster);
-}
 
 static int drop_findings(const char *kind)
 {
@@ -109,7 +92,7 @@ static void a_topology_that_hides_the_bottleneck_costs_no_host_or_path(void **st
         FOR_EACH_WAY
         {
             guests(12, way);
-            describe_leaves();
+            leaves_in_order(4);
             sim_add_path(sim, 0, other, THROTTLED);
             run_without_notes(LOCATE);
             int leaves = drop_findings("slow_fabric");
@@ -120,6 +103,22 @@ static void a_topology_that_hides_the_bottleneck_costs_no_host_or_path(void **st
         }
     }
     assert_in_range(inexact, 0, runs / 10);
+}
+
+/* Everyone is slow under load here, and the noise hides that the path is slower still. */
+static void a_slow_path_is_not_lost_in_the_load_nor_laid_on_its_end(void **state)
+{
+    int named = 0, trials = 400;
+    for (int way = 0; way < trials; way++) {
+        guests(8, way);
+        sim->noise = way < trials / 2 ? 0.12 : 0.18;
+        sim->random %= (uint64_t)trials / 4;
+        sim_add_path(sim, 1, 6, 0.1);
+        run_without_notes(way < trials / 2 ? PAIRS : LOCATE);
+        named += drop_findings("slow_path");
+        assert_string_equal(json_text(result, "exclude", NULL), "");
+    }
+    assert_in_range(named, trials * 95 / 100, trials);
 }
 
 static void suspects_that_are_as_slow_alone_are_all_named(void **state)
@@ -145,6 +144,7 @@ int main(void)
         cmocka_unit_test(a_slow_host_makes_no_other_host_or_path_look_slow),
         cmocka_unit_test(a_slow_path_is_named_and_its_ends_are_not),
         cmocka_unit_test(a_topology_that_hides_the_bottleneck_costs_no_host_or_path),
+        cmocka_unit_test(a_slow_path_is_not_lost_in_the_load_nor_laid_on_its_end),
         cmocka_unit_test(suspects_that_are_as_slow_alone_are_all_named),
     };
     return cmocka_run_group_tests(tests, NULL, clean_up);

@@ -15,6 +15,7 @@ unit_tests = {
   'proof': sim,
   'slow_fabric': sim,
   'bottleneck': sim,
+  'small_leaves': sim,
   'links': sim,
   'model': daemon,
   'known_errors': daemon,

@@ -30,6 +30,23 @@ static inline void cluster(int hosts, int ranks_per_host)
     sim->noise = 0.02;
 }
 
+/* A topology of so many hosts to a leaf, under one spine. */
+static inline void leaves_in_order(int leaf_hosts)
+{
+    struct topology *topology = &sim->cluster.topology;
+    int leaves = (int)sim->cluster.host_count / leaf_hosts;
+    for (int leaf = 0; leaf < leaves; leaf++) {
+        char name[16];
+        snprintf(name, sizeof name, "leaf%d", leaf);
+        topology_add_group(topology, (struct topology_group){name, leaves});
+    }
+    topology_add_group(topology, (struct topology_group){"spine", NO_GROUP});
+    for (int host = 0; host < (int)sim->cluster.host_count; host++)
+        topology_add_port(topology, (struct topology_port){sim->cluster.parts[host].name,
+                                                           .group = host / leaf_hosts});
+    cluster_wire(&sim->cluster);
+}
+
 static inline void run(const char *plan_text)
 {
     struct plan *plan = sim_plan(plan_text);
