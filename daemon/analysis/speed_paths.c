@@ -94,9 +94,7 @@ static void judge_path(const struct speed_fit *fit, const struct pair_log *recor
         return;
     bool proved = path->retests + 1 >= (colliding ? TESTS_IF_COLLIDING : LEAST_TESTS) &&
                   speed_confirms(&level, path->deficit, path->retests, (int)record->path_count);
-    path->awaits_alone = (proved || path->timings >= LEAST_TESTS_TO_WARN) && !path->sampled &&
-                         !is_slow_by_itself(record, path);
-    path->health = proved && !path->awaits_alone ? HEALTH_SLOW : HEALTH_SUSPECT;
+    path->health = proved ? HEALTH_SLOW : HEALTH_SUSPECT;
 }
 
 /* Where a light load helps the others, the slowest of a few paths is worth a retest of its own. */
@@ -134,9 +132,26 @@ static void sample_paths(struct speed_fit *fit, struct pair_log *record)
     for (struct path *path = record->paths; path < end; path++) {
         if (!path->sampled || !is_doubted(path))
             continue;
+        /* One that stays slow where the others recover does not stand for them. */
+        if (path->retests > 0 && path->deficit > HALF_SPEED && !fit->strays_persist &&
+            record->unit_count <= SMALL_LOG) {
+            path->sampled = false;
+            continue;
+        }
         bool wanted = path->retests > 0 ? fit->strays_persist && path->deficit > HALF_SPEED
                                         : path->deficit >= typical && ++retested <= SAMPLED_PATHS;
         path->health = wanted ? path->health : HEALTH_CLEAR;
+    }
+}
+
+static void await_tests_alone(struct pair_log *record)
+{
+    for (struct path *path = record->paths; path < record->paths + record->path_count; path++) {
+        path->awaits_alone =
+            is_doubted(path) && !path->sampled &&
+            (path->health == HEALTH_SLOW || path->timings >= LEAST_TESTS_TO_WARN) &&
+            !is_slow_by_itself(record, path);
+        path->health = path->awaits_alone ? HEALTH_SUSPECT : path->health;
     }
 }
 
@@ -145,7 +160,7 @@ void speed_paths_review(struct speed_fit *fit, struct pair_log *record, bool tho
     struct path_speed *speeds = xcalloc(record->path_count, sizeof *speeds);
     for (struct path *path = record->paths; path < record->paths + record->path_count; path++) {
         path->retests = 0;
-        path->sampled = path->awaits_alone = false;
+        path->sampled = false;
         path->health = path->health == HEALTH_BROKEN ? HEALTH_BROKEN : HEALTH_CLEAR;
     }
     for (const struct timing *timing = record->timings;
@@ -178,4 +193,5 @@ void speed_paths_review(struct speed_fit *fit, struct pair_log *record, bool tho
     }
     free(speeds);
     sample_paths(fit, record);
+    await_tests_alone(record);
 }

@@ -208,7 +208,7 @@ static void share_uplinks(struct sim *sim, const struct round *round, const stru
 }
 
 /* What tasks that are slow anyway leave unused goes to the others. */
-static double share_capacity(const struct sim *sim, const struct round *round)
+static double share_capacity(struct sim *sim, const struct round *round)
 {
     struct samples wanted = {0};
     for (size_t task = 0; task < round->task_count; task++)
@@ -219,7 +219,10 @@ static double share_capacity(const struct sim *sim, const struct round *round)
     while (served + 1 < wanted.count && wanted.at[served] < left / (double)(wanted.count - served))
         left -= wanted.at[served++];
     samples_free(&wanted);
-    return left / (double)(round->task_count - served);
+    double share = left / (double)(round->task_count - served);
+    return sim->unfairness > 0 && share < left
+               ? fmin(share * exp(sim->unfairness * sim_normal(sim)), left)
+               : share;
 }
 
 /* Returns how long it hung. */

@@ -121,6 +121,21 @@ static void a_slow_path_is_not_lost_in_the_load_nor_laid_on_its_end(void **state
     assert_in_range(named, trials * 95 / 100, trials);
 }
 
+/* TCP's shares are so uneven that under load some sound pairs get less than the slow path. */
+static void a_slow_path_does_not_stand_for_those_that_recover(void **state)
+{
+    int named = 0, trials = 200;
+    for (int way = 0; way < trials; way++) {
+        guests(8, way);
+        sim->unfairness = 0.6;
+        sim_add_path(sim, 1, 6, 0.1);
+        run_without_notes(LOCATE);
+        named += drop_findings("slow_path");
+        assert_string_equal(json_text(result, "exclude", NULL), "");
+    }
+    assert_in_range(named, trials * 80 / 100, trials);
+}
+
 static void suspects_that_are_as_slow_alone_are_all_named(void **state)
 {
     FOR_EACH_WAY
@@ -145,6 +160,7 @@ int main(void)
         cmocka_unit_test(a_slow_path_is_named_and_its_ends_are_not),
         cmocka_unit_test(a_topology_that_hides_the_bottleneck_costs_no_host_or_path),
         cmocka_unit_test(a_slow_path_is_not_lost_in_the_load_nor_laid_on_its_end),
+        cmocka_unit_test(a_slow_path_does_not_stand_for_those_that_recover),
         cmocka_unit_test(suspects_that_are_as_slow_alone_are_all_named),
     };
     return cmocka_run_group_tests(tests, NULL, clean_up);
