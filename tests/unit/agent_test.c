@@ -8,8 +8,10 @@
 #include <unistd.h>
 
 #include "proto/util/clock.h"
+#include "proto/util/file.h"
 #include "tests/unit/unit.h"
 #include "worker/agent/child.h"
+#include "worker/agent/counter_reader.h"
 #include "worker/agent/outbox.h"
 #include "worker/agent/transcript.h"
 #include "worker/rank/fault.h"
@@ -186,6 +188,40 @@ static void traffic_outlasts_its_sockets_and_needs_no_descriptor(void **unused)
     traffic_free(&traffic);
 }
 
+static size_t count_entries(const char *folder)
+{
+    struct strings names = {0};
+    struct error err;
+    assert_int_equal(file_list(folder, &names, &err), 0);
+    size_t count = names.count;
+    strings_free(&names);
+    return count;
+}
+
+static void wait_for_other_threads(void)
+{
+    int64_t deadline = clock_now() + SECONDS(60);
+    while (count_entries("/proc/self/task") > 1) {
+        assert_true(clock_now() < deadline);
+        clock_sleep(MILLISECONDS(1));
+    }
+}
+
+/* The reader's descriptor shows whether it was freed, also without a sanitizer. */
+static void a_counter_reader_is_freed_whether_its_reading_ends_first_or_last(void **unused)
+{
+    size_t descriptors = count_entries("/proc/self/fd");
+    for (int i = 0; i < 100; i++) {
+        struct counter_reader *reader = counter_reader_create();
+        counter_reader_restart(reader);
+        if (i % 2)
+            wait_for_other_threads();
+        counter_reader_destroy(reader);
+        wait_for_other_threads();
+        assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+    }
+}
+
 static struct fault parsed(const char *text)
 {
     struct fault fault;
@@ -242,6 +278,7 @@ int main(void)
         cmocka_unit_test(the_first_and_the_latest_distinct_warnings_are_kept),
         cmocka_unit_test(each_way_to_end_has_its_code),
         cmocka_unit_test(traffic_outlasts_its_sockets_and_needs_no_descriptor),
+        cmocka_unit_test(a_counter_reader_is_freed_whether_its_reading_ends_first_or_last),
         cmocka_unit_test(faults_have_sensible_defaults),
         cmocka_unit_test(bad_faults_are_explained),
     };

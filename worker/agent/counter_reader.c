@@ -1,6 +1,7 @@
 #include "worker/agent/counter_reader.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -19,6 +20,7 @@ struct counter_reader {
     pthread_t thread;
     int done; /* an eventfd */
     bool busy;
+    atomic_int owners; /* the agent, and a thread that is reading. The last to leave frees it */
     int64_t busy_since;
     bool restart_due, reading_due;
 
@@ -32,23 +34,28 @@ struct counter_reader *counter_reader_create(void)
     struct counter_reader *reader = xcalloc(1, sizeof *reader);
     reader->port_rises = json_array();
     reader->done = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    reader->owners = 1;
     reader->answer_by = INT64_MAX;
     reader->rises = json_array();
     return reader;
 }
 
-/* A thread that is stuck keeps the reader, until the process ends. */
-void counter_reader_destroy(struct counter_reader *reader)
+static void release(struct counter_reader *reader)
 {
-    if (reader->busy) {
-        pthread_detach(reader->thread);
+    if (--reader->owners > 0)
         return;
-    }
     port_counters_destroy(reader->ports);
     cJSON_Delete(reader->port_rises);
     cJSON_Delete(reader->rises);
     close(reader->done);
     free(reader);
+}
+
+void counter_reader_destroy(struct counter_reader *reader)
+{
+    if (reader->busy)
+        pthread_detach(reader->thread);
+    release(reader);
 }
 
 static void *read_ports(void *arg)
@@ -59,6 +66,7 @@ static void *read_ports(void *arg)
     else
         reader->ports = port_counters_create();
     eventfd_write(reader->done, 1);
+    release(reader);
     return NULL;
 }
 
@@ -89,8 +97,11 @@ static void start_what_is_due(struct counter_reader *reader)
         reader->reading_due = false;
     }
     reader->busy_since = clock_now();
+    reader->owners++;
     reader->busy =
         reader->done >= 0 && pthread_create(&reader->thread, NULL, read_ports, reader) == 0;
+    if (!reader->busy)
+        reader->owners--;
 }
 
 void counter_reader_restart(struct counter_reader *reader)

@@ -9,6 +9,7 @@
 struct counter_reader;
 
 NEVER_NULL struct counter_reader *counter_reader_create(void);
+/* Does not wait for a reading under way. */
 void counter_reader_destroy(struct counter_reader *reader);
 
 /* Finds the ports anew, and counts from now. */
