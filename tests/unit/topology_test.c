@@ -164,6 +164,7 @@ static void yaml_gives_the_clusters_default(void **unused)
                 "    - {switch: l, nodes: n1}\n",
                 "l<top:n1 top");
     expect_read(YAML_BLOCKS "- topology: f\n  flat: true\n", "#b:n[1-2]");
+    expect_read("---\n" YAML_BLOCKS "...\n---\n# nothing\n", "#b:n[1-2]");
     expect_read(YAML_BLOCKS "- topology: f\n  cluster_default: true\n  flat: true\n", "");
 }
 
@@ -178,6 +179,9 @@ static void bad_yaml_gets_its_line_and_cause(void **unused)
          "line 7: unknown key"},
         {YAML_TREE "    - nodes: n1\n", "line 5: each entry needs \"switch: NAME\""},
         {YAML_TREE "    - {switch: s, children: l}\n", "line 5: switch l is never defined"},
+        {YAML_BLOCKS "---\n" YAML_TREE, "line 7: a second YAML document"},
+        {YAML_BLOCKS "---\n---\n" YAML_TREE, "line 8: a second YAML document"},
+        {YAML_BLOCKS "---\n- a: b: c\n", "line 7: not valid YAML"},
         {YAML_TREE, "a tree needs a list of \"switches\""},
         {"- topology: t\n", "line 1: a topology needs one of"},
         {"topology: t\n", "line 1: expected a list"},

@@ -222,6 +222,24 @@ static int check_size(const struct yaml_reader *reader, const char *text)
     return status;
 }
 
+/* The default topology may be in a later one, so only an empty one can be passed over. */
+static int refuse_further_documents(const struct yaml_reader *reader, yaml_parser_t *parser,
+                                    const char *text)
+{
+    int status = 0;
+    for (bool more = true; more && status == 0;) {
+        yaml_document_t document;
+        if (!yaml_parser_load(parser, &document))
+            return explain(reader, parser, text);
+        const yaml_node_t *root = yaml_document_get_root_node(&document);
+        more = root != NULL;
+        if (more && !streq(text_of(root), ""))
+            status = fail(reader, root, "a second YAML document begins; remove the \"---\" above");
+        yaml_document_delete(&document);
+    }
+    return status;
+}
+
 int slurm_yaml_read(const struct topology_text *input, struct graph *graph, struct error *err)
 {
     struct yaml_reader reader = {.source = input->source, .graph = graph, .err = err};
@@ -231,7 +249,9 @@ int slurm_yaml_read(const struct topology_text *input, struct graph *graph, stru
     open_parser(&parser, input->text);
     int status;
     if (yaml_parser_load(&parser, &reader.document)) {
-        status = read_default(&reader);
+        status = refuse_further_documents(&reader, &parser, input->text);
+        if (status == 0)
+            status = read_default(&reader);
         yaml_document_delete(&reader.document);
     } else {
         status = explain(&reader, &parser, input->text);
