@@ -122,6 +122,18 @@ def test_a_daemon_that_stays_away_is_inconclusive(cluster):
         assert outcome.status == 3 and cluster.daemon.address in outcome.json["reason"], outcome
 
 
+def test_an_interrupted_wait_for_the_daemon_says_so(cluster):
+    cluster.start_daemon()
+    pgctl = cluster.start_pgctl("run", "--json", "--expect", "4")
+    run = pgctl.expect(r"^pgctl: run (\S+)\n")[1]
+    cluster.daemon.signal(signal.SIGKILL)
+    pgctl.expect("trying again")
+    pgctl.signal(signal.SIGINT)
+    assert pgctl.wait() == 3
+    reason = json.loads(pgctl.stdout)["reason"]
+    assert run in reason and "interrupted while waiting for the daemon" in reason
+
+
 def test_a_wait_of_zero_is_not_the_default(cluster):
     cluster.start(1)
     outcome = cluster.run("mapping", "--expect", "2", "--wait", "0")

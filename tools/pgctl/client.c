@@ -160,6 +160,8 @@ static enum link_result exchange_patiently(struct client *client, const cJSON *r
     }
     if (result == LINK_OK)
         log_info("the daemon is back");
+    else if (result == LINK_FAILED && interrupted())
+        error_wrap(err, "interrupted while waiting for the daemon");
     return result;
 }
 
