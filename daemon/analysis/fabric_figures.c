@@ -81,7 +81,7 @@ static void add_to_ends(const struct fabric_fit *fabric, const struct pair_table
     const struct path *path = &table->record.paths[timing->path];
     const int leaves[] = {table->record.units[path->a].leaf, table->record.units[path->b].leaf};
     const struct switch_route route = fabric_fit_route(fabric, &table->record, timing);
-    if (route.ends[0] == NO_PART ||
+    if (route.ends[0] == NO_PART || pair_log_ran_alone(&table->record, timing) ||
         fabric_fit_is_held_back(fabric, leaves, route.tier, table->rail))
         return;
     for (int end = 0; end <= (route.tier > 0); end++)

@@ -34,7 +34,8 @@ static double smallest_deficit_seen(const struct pair_table *table)
         if (!unit_active(unit) || !unit->speed.judged)
             continue;
         deficit = deficit > 0 ? deficit
-                              : speed_detectable(&table->fit.level, pair_log_candidates(record));
+                              : speed_detectable(pair_table_loaded_level(table),
+                                                 pair_log_candidates(record));
         if (unit->speed.proofs == 0 && unit->health != HEALTH_SLOW && !unit_is_reported_slow(unit))
             deficit = fmax(deficit, unit->speed.best);
     }
@@ -124,7 +125,7 @@ static double highest_noise(const struct pair_evidence *evidence)
 {
     double noise = 0;
     for (size_t i = 0; i <= evidence->rail_count; i++)
-        noise = fmax(noise, pair_evidence_table(evidence, i)->fit.level.noise);
+        noise = fmax(noise, pair_table_loaded_level(pair_evidence_table(evidence, i))->noise);
     return noise;
 }
 

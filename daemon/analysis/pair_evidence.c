@@ -58,8 +58,8 @@ static cJSON *add_figure(cJSON *figures, const char *table)
 
 static void add_speed(cJSON *figure, const struct pair_table *table)
 {
-    struct speed_level fit =
-        table->fit.level.count ? table->fit.level : speed_fit_measure(&table->record);
+    const struct speed_level *loaded = pair_table_loaded_level(table);
+    struct speed_level fit = loaded->count ? *loaded : speed_fit_measure(&table->record);
     if (fit.count > 0)
         speed_add_rounded(figure, "busbw", exp(fit.normal));
     if (fit.freedom > 0)

@@ -137,7 +137,8 @@ struct pair_log {
     bool noisy;        /* other work disturbs the timings, often for several rounds on end */
     int trouble_since; /* the round from which on passes make sides */
     int side_count;    /* after the latest round; 0 while no failure is open */
-    bool inside_only;  /* its pairs have so many flows that across leaves they collide even alone */
+    int alone_after;  /* unless 0: after this round pairs run one at a time, and only those count */
+    bool inside_only; /* its pairs have so many flows that across leaves they collide even alone */
 };
 
 struct pair {
@@ -187,6 +188,11 @@ static inline int pair_log_candidates(const struct pair_log *record)
 static inline bool pair_log_has_several_nics(const struct pair_log *record)
 {
     return !record->noisy && (record->others > 0 || record->inside_only);
+}
+
+static inline bool pair_log_ran_alone(const struct pair_log *record, const struct timing *timing)
+{
+    return record->alone_after && timing->round > record->alone_after;
 }
 
 static inline bool path_active(const struct pair_log *record, const struct path *path)

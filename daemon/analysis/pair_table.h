@@ -30,3 +30,10 @@ static inline int pair_table_host(const struct cluster *cluster, const struct pa
 {
     return cluster->ranks[table->units[unit].at[0]].host;
 }
+
+/* Pairs alone judge only the hosts. The switches, the sensitivity and the figures are those under
+ * load. */
+static inline const struct speed_level *pair_table_loaded_level(const struct pair_table *table)
+{
+    return table->record.alone_after ? &table->fit.before_alone : &table->fit.level;
+}

@@ -97,6 +97,8 @@ int speed_fit_quiet_load(const struct pair_log *record)
 bool speed_fit_is_light(const struct speed_fit *fit, const struct pair_log *record,
                         const struct timing *timing)
 {
+    if (record->alone_after)
+        return pair_log_ran_alone(record, timing);
     return timing->company <= (record->wired ? 1 : speed_fit_light_load(fit, record));
 }
 
@@ -489,6 +491,15 @@ bool speed_fit_finds_uneven(const struct speed_fit *fit, const struct pair_log *
     return fit->many_strays ||
            (fit->level.noise > MOST_PLAIN_NOISE && record->unit_count / 2 > LEAST_LIGHT_PAIRS) ||
            (record->unit_count > SMALL_LOG && 2 * suspects > record->unit_count);
+}
+
+bool speed_fit_calls_for_pairs_alone(const struct speed_fit *fit, const struct pair_log *record)
+{
+    for (int i = 0; i < record->unit_count; i++)
+        if (record->units[i].health == HEALTH_SLOW)
+            return false;
+    return record->wired && record->unit_count <= SMALL_LOG &&
+           speed_detectable(&fit->level, pair_log_candidates(record)) > HALF_SPEED;
 }
 
 bool speed_fit_may_be_past_cut(const struct unit *unit)

@@ -25,7 +25,8 @@ enum relief {
 struct speed_fit {
     struct speed_class *classes; /* LINK_KIND_COUNT for each likeness */
     size_t class_count;
-    struct speed_level level; /* of the largest class; the noise is that of all */
+    struct speed_level level;        /* of the largest class; the noise is that of all */
+    struct speed_level before_alone; /* the same, as of the log's `alone_after` */
 
     /* Pairs slow each other down, or the fabric has several speeds. Then only timings under a light
      * load count against a unit. Once set, it stays. */
@@ -47,6 +48,8 @@ struct speed_level speed_fit_measure(const struct pair_log *record);
 void speed_fit_review(struct speed_fit *fit, struct pair_log *record);
 /* Whether the last review calls for `uneven`. */
 bool speed_fit_finds_uneven(const struct speed_fit *fit, const struct pair_log *record);
+/* The same for the log's `alone_after`: nothing is slow, and half the speed could have hidden. */
+bool speed_fit_calls_for_pairs_alone(const struct speed_fit *fit, const struct pair_log *record);
 
 /* The class of the timing, or NULL if its units are unlike or no longer take part. */
 struct speed_class *speed_fit_class(const struct speed_fit *fit, const struct pair_log *record,

@@ -4,7 +4,9 @@
  * Pairs that share a bottleneck get like shares, unless something else holds them back further. So
  * one that ran at nearly full speed shared none with a slow one. By itself, the slow one could at
  * most have had the sum of the rest. A deficit is a pair's own if most of it would still be left.
- */
+ *
+ * With a topology all other pairs run beside a retest, and their shares of a bottleneck that it
+ * does not show can be far from alike. So a few units, which can afford it, get a test alone. */
 #include <math.h>
 
 #include "daemon/analysis/speed_fit.h"
@@ -28,6 +30,9 @@ static double deficit_by_sharing(const struct pair_log *record, const struct tim
 bool speed_sharing_ruled_out(const struct pair_log *record, const struct timing *timing,
                              double deficit)
 {
+    if (record->wired && record->unit_count <= SMALL_LOG &&
+        timing->pattern != PATTERN_SUSPECT_ALONE && !pair_log_ran_alone(record, timing))
+        return false;
     return timing->deficit > 0 && timing->deficit - deficit_by_sharing(record, timing) >=
                                       (1 - MOST_BY_SHARING) * fmax(timing->deficit, deficit);
 }

@@ -192,10 +192,16 @@ void pairing_cover(struct pairing *pairing)
     }
 }
 
+int pairing_rounds_left(const struct pairing *pairing)
+{
+    int retests_from = MAX_OF(pairing_coverage_rounds(pairing), pairing->record->alone_after);
+    return retests_from + MAX_RETEST_ROUNDS - pairing->record->round;
+}
+
 void pairing_begin(struct pairing *pairing)
 {
     const struct pair_log *record = pairing->record;
-    bool over = record->round >= pairing_coverage_rounds(pairing) + MAX_RETEST_ROUNDS ||
+    bool over = pairing_rounds_left(pairing) <= 0 ||
                 (record->round >= MAX_ALL_FAILED_ROUNDS && pair_log_all_failed(record));
     pairing_free(pairing);
     pairing->taken = xcalloc((size_t)record->unit_count, sizeof *pairing->taken);

@@ -38,6 +38,8 @@ void pairing_free(struct pairing *pairing);
 
 /* The most rounds that its coverage takes; retests come on top. */
 int pairing_coverage_rounds(const struct pairing *pairing);
+/* Before the search is given up. */
+int pairing_rounds_left(const struct pairing *pairing);
 
 /* For the files that fill a round. */
 

@@ -16,6 +16,7 @@ enum {
     NORMAL_TIMINGS_WANTED = 4,
     LEVEL_TIMINGS_WANTED = 6, /* under a light load, to know the noise there */
     MOST_LEVEL_ROUNDS = 40,
+    MOST_FIRST_ROUNDS_ALONE = 12,
     MOST_PARTNERS_TRIED = 6, /* for a first timing */
 };
 
@@ -32,7 +33,7 @@ static size_t most_pairs(const struct pair_log *record, const struct speed_fit *
     int light = speed_fit_light_load(fit, record);
     double share = fmax(LOAD_MARGIN * exp(-fit->loaded_deficit), LEAST_SHARE);
     if (record->wired)
-        return SIZE_MAX;
+        return record->alone_after ? 1 : SIZE_MAX;
     return (size_t)(fit->uneven ? MAX_OF(MIN_OF((int)(share * record->unit_count / 2), light), 1)
                                 : light);
 }
@@ -248,13 +249,36 @@ void pairing_retest_paths(struct pairing *pairing, const struct speed_fit *fit,
 static void arrange_meetings(struct speed_retests *retests, const struct unit_list *suspects)
 {
     const struct unit *units = retests->pairing->record->units;
+    const struct speed_fit *fit = retests->fit;
     size_t most = retests->most;
-    retests->most = retests->fit->uneven && !retests->fit->strays_persist ? most : SIZE_MAX;
+    if (!retests->pairing->record->alone_after && (!fit->uneven || fit->strays_persist))
+        retests->most = SIZE_MAX;
     for (size_t i = 0; i < suspects->count; i++)
         if (units[suspects->at[i]].speed.unmet &&
-            (!retests->fit->uneven || units[suspects->at[i]].speed.tests >= LEAST_TESTS))
+            (!fit->uneven || units[suspects->at[i]].speed.tests >= LEAST_TESTS))
             join_best(retests, suspects->at[i], cost_as_fellow);
     retests->most = most;
+}
+
+static int cost_as_untimed(const struct pair_log *record, const struct unit *unit,
+                           const struct unit *other, const struct path *path)
+{
+    return crosses(record, unit, other) ? UNFIT : 2 * other->speed.timings + is_sound(other);
+}
+
+/* The first pairs alone show the normal speed there, and which units reach it. */
+static void add_first_pair_alone(struct speed_retests *retests)
+{
+    const struct pair_log *record = retests->pairing->record;
+    bool lacks_level = retests->fit->level.count < LEVEL_TIMINGS_WANTED;
+    if (record->round >= record->alone_after + MOST_FIRST_ROUNDS_ALONE)
+        return;
+    for (int timings = 0; timings < LEAST_TESTS; timings++)
+        for (int i = 0; i < record->unit_count; i++) {
+            const struct unit *unit = &record->units[i];
+            if (unit->speed.timings == timings && (is_sound(unit) ? lacks_level : timings == 0))
+                join_best(retests, i, cost_as_untimed);
+        }
 }
 
 void pairing_retest_units(struct pairing *pairing, const struct speed_fit *fit,
@@ -270,6 +294,8 @@ void pairing_retest_units(struct pairing *pairing, const struct speed_fit *fit,
     }
     if (fit->uneven && often == suspects.count)
         retests.most = MIN_OF(retests.most, (size_t)speed_fit_quiet_load(record));
+    if (record->alone_after)
+        add_first_pair_alone(&retests);
     arrange_meetings(&retests, &suspects);
     if (!record->wired && (tried > 0 || (suspects.count == 0 && lacks_light_timings(&retests))))
         add_controls(&retests, suspects.count == 0 ? 0 : MAX_OF(tried, 1));

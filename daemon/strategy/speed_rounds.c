@@ -10,7 +10,8 @@
  *     retests of doubted paths and units, under a light load
  *     another round for rails or switches in doubt, or without a switch that is in most pairs
  *     single pairs across tiers and switches that were slow under load, or that stand for many
- *     a single suspect, where those retested with it may have slowed it */
+ *     a single suspect, where those retested with it may have slowed it
+ *     with leaves, where timings vary too much to judge the hosts: all anew, one pair at a time */
 #include "daemon/strategy/speed_rounds.h"
 
 #include <math.h>
@@ -30,6 +31,7 @@ enum {
     SAMPLED_TABLES = 2,
     MOST_ACROSS_ROUNDS = 8, /* beyond the coverage */
     MOST_ALONE_ROUNDS = 16,
+    LAST_ROUNDS = 8, /* go first to what awaits a test alone, or it would never be reported */
 };
 
 static void add_coverage(struct speed_rounds *rounds, enum pattern_kind kind, int tier)
@@ -168,7 +170,7 @@ static void fill_retests(struct speed_rounds *rounds)
         sample_strays(rounds, false);
     }
     /* Pairs inside leaves disturb nobody, and keep the machines as busy as they were. */
-    bool any = any_pairs(rounds);
+    bool any = any_pairs(rounds) && !rounds->tables.at->record.alone_after;
     for (size_t i = 0; any && speed_rounds_are_wired(rounds) && rounds->goal != SPEED_COVERAGE &&
                        i < rounds->tables.count;
          i++)
@@ -382,6 +384,29 @@ static void fit_speeds(struct speed_rounds *rounds)
         fit_tables(rounds);
 }
 
+static bool try_suspect_alone(struct speed_rounds *rounds)
+{
+    return rounds->goal != SPEED_COVERAGE && try_pattern(rounds, PATTERN_SUSPECT_ALONE, 0);
+}
+
+/* Pairs inside leaves may share a bottleneck that the topology does not show. What was found of the
+ * switches stays as it is: a fit to pairs alone would overstate every loss under load. */
+static bool begin_pairs_alone(struct speed_rounds *rounds)
+{
+    const struct fabric_fit *fabric = &rounds->evidence->fabric;
+    struct pair_table *table = rounds->tables.at;
+    for (size_t i = 0; i < fabric->suspect_count; i++)
+        if (fabric->suspects[i].confirmed)
+            return false;
+    if (rounds->tables.count > 1 || !speed_fit_calls_for_pairs_alone(&table->fit, &table->record))
+        return false;
+    table->record.alone_after = table->record.round;
+    table->fit.before_alone = table->fit.level;
+    rounds->goal = SPEED_UNITS;
+    fit_speeds(rounds);
+    return true;
+}
+
 bool speed_rounds_plan(struct speed_rounds *rounds)
 {
     bool fabric = rounds->goal == SPEED_FABRIC;
@@ -389,14 +414,16 @@ bool speed_rounds_plan(struct speed_rounds *rounds)
         return true;
     if (!rounds->fitted)
         fit_speeds(rounds);
-    return (fabric && !speed_rounds_are_wired(rounds) &&
+    bool late = pairing_rounds_left(rounds->pairings) <= LAST_ROUNDS;
+    return (late && try_suspect_alone(rounds)) ||
+           (fabric && !speed_rounds_are_wired(rounds) &&
             (plan_all_pairs(rounds) || plan_cut(rounds))) ||
            (fabric && speed_alone_comes_first(rounds) &&
             try_again(rounds, PATTERN_ALONE, 0, MOST_ALONE_ROUNDS / 2)) ||
            try_pattern(rounds, PATTERN_RETEST, 0) ||
            (rounds->covering && try_pattern(rounds, PATTERN_COVER, 0)) ||
-           (fabric && plan_fabric(rounds)) ||
-           (rounds->goal != SPEED_COVERAGE && try_pattern(rounds, PATTERN_SUSPECT_ALONE, 0));
+           (fabric && plan_fabric(rounds)) || try_suspect_alone(rounds) ||
+           (fabric && begin_pairs_alone(rounds) && speed_rounds_plan(rounds));
 }
 
 void speed_rounds_review(struct speed_rounds *rounds)

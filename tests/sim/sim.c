@@ -207,19 +207,28 @@ static void share_uplinks(struct sim *sim, const struct round *round, const stru
     }
 }
 
+static bool is_spared(const struct sim *sim, const struct ranks *ranks)
+{
+    for (size_t i = 0; i < ranks->count; i++)
+        if (!sim->ranks[ranks->at[i]].spared)
+            return false;
+    return true;
+}
+
 /* What tasks that are slow anyway leave unused goes to the others. */
 static double share_capacity(struct sim *sim, const struct round *round)
 {
     struct samples wanted = {0};
     for (size_t task = 0; task < round->task_count; task++)
-        samples_add(&wanted, form_ring(sim, &round->tasks[task]).speed);
+        if (!is_spared(sim, &round->tasks[task].ranks))
+            samples_add(&wanted, form_ring(sim, &round->tasks[task]).speed);
     samples_sort(&wanted);
     double left = sim->capacity;
     size_t served = 0;
     while (served + 1 < wanted.count && wanted.at[served] < left / (double)(wanted.count - served))
         left -= wanted.at[served++];
+    double share = left / (double)(wanted.count - served);
     samples_free(&wanted);
-    double share = left / (double)(round->task_count - served);
     return sim->unfairness > 0 && share < left
                ? fmin(share * exp(sim->unfairness * sim_normal(sim)), left)
                : share;
@@ -235,7 +244,7 @@ static int64_t play_task(struct sim *sim, struct planner *planner, const struct 
             sim->ranks[order->ranks.at[i]].speed = 1;
     struct ring ring = form_ring(sim, order);
     share_uplinks(sim, round, &order->ranks, &ring);
-    if (sim->capacity > 0)
+    if (sim->capacity > 0 && !is_spared(sim, &order->ranks))
         ring.speed = fmin(ring.speed, share_capacity(sim, round));
     if (sim->sides_spare == 0 || uniform(sim) > sim->sides_spare)
         cross_sides(sim, &order->ranks, &ring);

@@ -18,6 +18,7 @@ struct sim_rank {
     bool hangs_on_rail;      /* in tasks of two ranks, and only in those */
     int side;                /* ranks of one rail exchange data only within a side */
     int leaf;                /* from 0; matters only with `uplinks` */
+    bool spared;             /* by `capacity`, in tasks whose ranks all are */
     const char *corrupts_in; /* the only probe in which it does; NULL for all */
 };
 

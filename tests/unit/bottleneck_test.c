@@ -105,6 +105,43 @@ static void a_topology_that_hides_the_bottleneck_costs_no_host_or_path(void **st
     assert_in_range(inexact, 0, runs / 10);
 }
 
+/* Inside the leaves too, a sound pair under load may then get less than the slow host. */
+static void with_such_a_topology_a_slow_host_is_named_by_pairs_alone(void **state)
+{
+    int named = 0, trials = 160;
+    for (int way = 0; way < trials; way++) {
+        guests(8, way);
+        leaves_in_order(4);
+        sim->capacity = 1.5;
+        sim->unfairness = 0.3;
+        sim->ranks[6].spared = sim->ranks[7].spared = true;
+        int bad = way / 2 % 8;
+        sim_set_host_speed(sim, bad, 0.28);
+        run_without_notes(PAIRS);
+        char name[16];
+        snprintf(name, sizeof name, "n%d", bad);
+        const char *exclude = json_text(result, "exclude", NULL);
+        assert_string_equal(exclude, *exclude ? name : "");
+        named += *exclude != '\0';
+    }
+    assert_in_range(named, trials * 75 / 100, trials);
+}
+
+static void pairs_alone_clear_sound_hosts_and_do_not_vouch_for_the_switches(void **state)
+{
+    int unjudged = 0, trials = 2000;
+    for (int way = 0; way < trials; way++) {
+        guests(6, way);
+        leaves_in_order(2);
+        sim->unfairness = 0.4;
+        sim->ranks[4].spared = sim->ranks[5].spared = true;
+        run(PAIRS);
+        unjudged += streq(take_unjudged(), "warn noise");
+        assert_int_equal(drop_findings("slow_host"), 0);
+    }
+    assert_in_range(unjudged, trials * 70 / 100, trials);
+}
+
 /* Everyone is slow under load here, and the noise hides that the path is slower still. */
 static void a_slow_path_is_not_lost_in_the_load_nor_laid_on_its_end(void **state)
 {
@@ -159,6 +196,8 @@ int main(void)
         cmocka_unit_test(a_slow_host_makes_no_other_host_or_path_look_slow),
         cmocka_unit_test(a_slow_path_is_named_and_its_ends_are_not),
         cmocka_unit_test(a_topology_that_hides_the_bottleneck_costs_no_host_or_path),
+        cmocka_unit_test(with_such_a_topology_a_slow_host_is_named_by_pairs_alone),
+        cmocka_unit_test(pairs_alone_clear_sound_hosts_and_do_not_vouch_for_the_switches),
         cmocka_unit_test(a_slow_path_is_not_lost_in_the_load_nor_laid_on_its_end),
         cmocka_unit_test(a_slow_path_does_not_stand_for_those_that_recover),
         cmocka_unit_test(suspects_that_are_as_slow_alone_are_all_named),
