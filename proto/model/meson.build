@@ -5,6 +5,7 @@ proto_sources += files(
   'counters.c',
   'finding.c',
   'findings.c',
+  'gpu_load.c',
   'rails.c',
   'rank_state.c',
   'result.c',

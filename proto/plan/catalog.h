@@ -54,6 +54,7 @@ struct table_spec {
 enum probe_strategy {
     STRATEGY_WHOLE, /* one task on every rank */
     STRATEGY_PAIRS, /* rounds of disjoint pairs */
+    STRATEGY_EACH,  /* a task for each rank */
 };
 
 struct probe_spec {
@@ -66,6 +67,7 @@ struct probe_spec {
     int (*check)(const cJSON *params, struct error *err);
     const char *owed_table; /* optional: a rank that sends no row of it has measured nothing */
     bool steady;            /* it never pauses on purpose, so a short pause is worth looking into */
+    bool tests_links;       /* a host's ranks take turns at it, and then run it together */
     bool without_device;    /* its ranks must not create a context on the GPU */
     bool own_processes;     /* its ranks are started for it, and replaced after it */
     bool true_host_id;      /* its ranks do not pose as separate hosts under --share-gpu */

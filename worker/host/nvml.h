@@ -21,6 +21,8 @@ enum {
     NVML_NVLINK_ACTIVE = 1,
     NVML_NVLINK_ASLEEP = 2,
     NVML_TEXT_SIZE = 96,
+    NVML_CLOCK_SM = 1,
+    NVML_TEMPERATURE_GPU = 0,
 
     NVML_FABRIC_NOT_SUPPORTED = 0,
     NVML_FABRIC_COMPLETED = 3,
@@ -91,6 +93,13 @@ struct nvml {
                          unsigned *pending, unsigned *failed);
     int (*retirement_pending)(struct nvml_device *device, unsigned *pending);
     int (*clock_events)(struct nvml_device *device, unsigned long long *reasons);
+    int (*clock)(struct nvml_device *device, int domain, unsigned *megahertz);
+    int (*max_clock)(struct nvml_device *device, int domain, unsigned *megahertz);
+    int (*power)(struct nvml_device *device, unsigned *milliwatts);
+    int (*power_limit)(struct nvml_device *device, unsigned *milliwatts);
+    int (*default_power_limit)(struct nvml_device *device, unsigned *milliwatts);
+    int (*temperature)(struct nvml_device *device, int sensor, unsigned *celsius);
+    int (*pcie_generation)(struct nvml_device *device, unsigned *generation);
     int (*pcie_width)(struct nvml_device *device, unsigned *lanes);
     int (*pcie_max_width)(struct nvml_device *device, unsigned *lanes);
     int (*fields)(struct nvml_device *device, int count, struct nvml_field *fields);

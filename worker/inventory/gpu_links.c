@@ -1,9 +1,9 @@
 #include "worker/inventory/gpu_links.h"
 
-#include <math.h>
 #include <sodium.h>
 #include <stdlib.h>
 
+#include "proto/model/gpu_load.h"
 #include "proto/plan/ranks.h"
 
 /* Where a GPU's active links lead. */
@@ -89,7 +89,7 @@ static double pcie_rate(const struct nvml *nvml, struct nvml_device *device)
     if (nvml->pcie_max_generation(device, &generation) != NVML_OK || generation < 3 ||
         nvml->pcie_width(device, &lanes) != NVML_OK || lanes <= 1)
         return 0;
-    return lanes * exp2(generation - 3) * 128 / 130;
+    return pcie_link_rate((struct pcie_link){(int)generation, (int)lanes});
 }
 
 void gpu_links_describe(const struct nvml *nvml, const struct pci_tree *tree,

@@ -13,3 +13,7 @@ extern const struct probe_spec work_wait_spec;
 extern const struct probe_spec contracts_spec;
 extern const struct probe_spec stream_trace_spec;
 extern const struct probe_spec preflight_spec;
+extern const struct probe_spec compute_spec;
+extern const struct probe_spec memory_spec;
+extern const struct probe_spec copies_spec;
+extern const struct probe_spec burn_spec;

@@ -106,6 +106,48 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(struct nvml_device *device,
     return NVML_OK;
 }
 
+int nvmlDeviceGetClockInfo(struct nvml_device *device, int domain, unsigned *megahertz)
+{
+    *megahertz = domain == 2 ? 1593 : state(device, "STANDIN_CLOCK", 1380);
+    return NVML_OK;
+}
+
+int nvmlDeviceGetMaxClockInfo(struct nvml_device *device, int domain, unsigned *megahertz)
+{
+    *megahertz = domain == 2 ? 1593 : 1410;
+    return NVML_OK;
+}
+
+int nvmlDeviceGetPowerUsage(struct nvml_device *device, unsigned *milliwatts)
+{
+    *milliwatts = 950 * state(device, "STANDIN_POWER_LIMIT", 400);
+    return NVML_OK;
+}
+
+int nvmlDeviceGetEnforcedPowerLimit(struct nvml_device *device, unsigned *milliwatts)
+{
+    *milliwatts = 1000 * state(device, "STANDIN_POWER_LIMIT", 400);
+    return NVML_OK;
+}
+
+int nvmlDeviceGetPowerManagementDefaultLimit(struct nvml_device *device, unsigned *milliwatts)
+{
+    *milliwatts = 400000;
+    return NVML_OK;
+}
+
+int nvmlDeviceGetTemperature(struct nvml_device *device, int sensor, unsigned *celsius)
+{
+    *celsius = state(device, "STANDIN_TEMPERATURE", 61);
+    return NVML_OK;
+}
+
+int nvmlDeviceGetCurrPcieLinkGeneration(struct nvml_device *device, unsigned *generation)
+{
+    *generation = state(device, "STANDIN_PCIE_GENERATION", 4);
+    return NVML_OK;
+}
+
 int nvmlDeviceGetCurrPcieLinkWidth(struct nvml_device *device, unsigned *lanes)
 {
     *lanes = state(device, "STANDIN_PCIE", 16);

@@ -1,0 +1,10 @@
+/* The columns that the tests of a GPU itself have in common. */
+#pragma once
+
+#include "proto/plan/catalog.h"
+
+/* Rows: a `struct gpu_measurement`. */
+extern const struct column_spec gpu_measurement_columns[];
+/* Figures: one for each test and model, and one for each test and GPU. */
+extern const struct column_spec gpu_summary_columns[];
+extern const struct column_spec gpu_figure_columns[];
