@@ -21,6 +21,14 @@ void html_take(struct buf *out, struct buf *text)
     buf_free(text);
 }
 
+void html_caption(struct buf *out, const char *title, const char *detail)
+{
+    html_text(out, title);
+    buf_puts(out, " <small>");
+    html_text(out, detail);
+    buf_puts(out, "</small>");
+}
+
 const char *html_class_of(const char *word)
 {
     static const char *const classes[] = {
@@ -30,7 +38,7 @@ const char *html_class_of(const char *word)
     return classes[describe_tone(word)];
 }
 
-static void append_heading(struct buf *out, const struct grid_column *column)
+void html_heading(struct buf *out, const struct grid_column *column)
 {
     buf_puts(out, column->numeric ? "<th class=number>" : "<th>");
     html_text(out, column->name);
@@ -42,23 +50,27 @@ static void append_heading(struct buf *out, const struct grid_column *column)
     buf_puts(out, "</th>");
 }
 
+void html_cell(struct buf *out, const struct grid *grid, size_t row, size_t column)
+{
+    const char *cell = grid_cell(grid, row, column);
+    const char *class = grid->columns[column].numeric ? "number" : html_class_of(cell);
+    buf_printf(out, "<td%s%s>", *class ? " class=" : "", class);
+    html_text(out, cell);
+    buf_puts(out, "</td>");
+}
+
 void html_grid(struct buf *out, const struct grid *grid)
 {
     if (grid_row_count(grid) == 0)
         return;
     buf_puts(out, "<div class=scroll><table>\n<tr>");
     for (size_t i = 0; i < grid->column_count; i++)
-        append_heading(out, &grid->columns[i]);
+        html_heading(out, &grid->columns[i]);
     buf_puts(out, "</tr>\n");
     for (size_t row = 0; row < grid_row_count(grid); row++) {
         buf_puts(out, "<tr>");
-        for (size_t i = 0; i < grid->column_count; i++) {
-            const char *cell = grid_cell(grid, row, i);
-            const char *class = grid->columns[i].numeric ? "number" : html_class_of(cell);
-            buf_printf(out, "<td%s%s>", *class ? " class=" : "", class);
-            html_text(out, cell);
-            buf_puts(out, "</td>");
-        }
+        for (size_t i = 0; i < grid->column_count; i++)
+            html_cell(out, grid, row, i);
         buf_puts(out, "</tr>\n");
     }
     buf_puts(out, "</table></div>\n");

@@ -9,8 +9,12 @@
 void html_text(struct buf *out, const char *text);
 /* The same, and empties `text`. */
 void html_take(struct buf *out, struct buf *text);
+/* A title, with its detail in small print. */
+void html_caption(struct buf *out, const char *title, const char *detail);
 /* The style sheet's class for a verdict, severity or state; "" for any other word. */
 const char *html_class_of(const char *word);
+void html_heading(struct buf *out, const struct grid_column *column);
+void html_cell(struct buf *out, const struct grid *grid, size_t row, size_t column);
 void html_grid(struct buf *out, const struct grid *grid);
 /* The N of the style sheet's classes hN and onN, from 0 for a speed that is as it should be. */
 size_t html_shade(double speed, double median);

@@ -3,17 +3,12 @@
 #include <stdlib.h>
 
 #include "proto/report/html.h"
+#include "proto/report/html_plot.h"
 #include "proto/report/overview.h"
 #include "proto/util/map.h"
 #include "proto/util/units.h"
 
 enum {
-    WIDTH = 480,
-    HEIGHT = 270,
-    LEFT = 56,
-    RIGHT = WIDTH - 26,
-    TOP = 12,
-    BOTTOM = HEIGHT - 28,
     MOST_SWEEPS = 4,
     MOST_SIZE_TICKS = 6,
     MOST_DOTS = 64,
@@ -26,14 +21,15 @@ struct chart_line {
 
 struct chart {
     const char *title, *unit;
-    bool logarithmic;
-    void (*label_tick)(struct buf *out, double height);
+    bool logarithmic; /* in microseconds */
     const struct chart_line *lines;
 };
 
-static void label_number(struct buf *out, double number)
+/* Of a power of two of bytes. */
+static void label_size(struct buf *out, double power)
 {
-    buf_printf(out, "%g", number);
+    char size[UNITS_TEXT_SIZE];
+    buf_puts(out, units_format_bytes((int64_t)exp2(power), size));
 }
 
 /* Of a power of ten of microseconds. */
@@ -48,12 +44,12 @@ static void label_time(struct buf *out, double power)
 }
 
 static const struct chart charts[] = {
-    {"Bus bandwidth", "GB/s", false, label_number,
+    {"Bus bandwidth", "GB/s", false,
      (const struct chart_line[]){{"busbw", "out of place"},
                                  {"in_place_busbw", "in place"},
                                  {"predicted_busbw", "predicted ring", true},
                                  {0}}},
-    {"Latency", "us", true, label_time,
+    {"Latency", "us", true,
      (const struct chart_line[]){
          {"time", "pipelined"}, {"p50", "single call, median"}, {"p99", "p99"}, {0}}},
 };
@@ -64,17 +60,8 @@ struct sweep_points {
     size_t count;
 };
 
-/* In log2 of bytes across, and in the chart's unit or its log10 upwards. */
-struct axis {
-    double low, high, step;
-};
-
-static double place(const struct axis *axis, double value, double from, double to)
-{
-    return from + (to - from) * (value - axis->low) / (axis->high - axis->low);
-}
-
-/* Both are NaN for what cannot be drawn. */
+/* In log2 of bytes across, and in the chart's unit or its log10 upwards. Both are NaN for what
+ * cannot be drawn. */
 static double size_of(const cJSON *figure)
 {
     double bytes = json_number(figure, "bytes", 0);
@@ -91,7 +78,7 @@ static double height_of(const struct chart *chart, const cJSON *figure, const ch
 
 static struct axis size_axis(const struct sweep_points *points)
 {
-    struct axis axis = {INFINITY, -INFINITY};
+    struct axis axis = {INFINITY, -INFINITY, .label_tick = label_size};
     for (size_t i = 0; i < points->count; i++) {
         axis.low = fmin(axis.low, floor(size_of(points->at[i])));
         axis.high = fmax(axis.high, ceil(size_of(points->at[i])));
@@ -114,97 +101,68 @@ static bool value_axis(const struct chart *chart, const struct sweep_points *poi
     }
     if (low > high)
         return false;
-    if (chart->logarithmic) {
-        *axis = (struct axis){floor(low), floor(high) + 1, 1};
-        return true;
-    }
-    double decade = pow(10, floor(log10(high / 5)));
-    double step = high / decade <= 10 ? 2 * decade : (high / decade <= 25 ? 5 : 10) * decade;
-    *axis = (struct axis){0, ceil(high / step) * step, step};
+    *axis = chart->logarithmic ? (struct axis){floor(low), floor(high) + 1, 1, label_time}
+                               : plot_linear_axis(high);
     return true;
 }
 
-static void draw_axes(struct buf *out, const struct chart *chart, const struct axis *x,
-                      const struct axis *y)
-{
-    for (int tick = 0; y->low + tick * y->step <= y->high + y->step / 2; tick++) {
-        double value = y->low + tick * y->step, at = place(y, value, BOTTOM, TOP);
-        buf_printf(out, "<path class=rule d='M%d %.1fH%d'/>", LEFT, at, RIGHT);
-        buf_printf(out, "<text x=%d y=%.1f text-anchor=end>", LEFT - 6, at + 4);
-        chart->label_tick(out, value);
-        buf_puts(out, "</text>\n");
-    }
-    for (int tick = 0; x->high - tick * x->step >= x->low; tick++) {
-        double value = x->high - tick * x->step, at = place(x, value, LEFT, RIGHT);
-        char size[UNITS_TEXT_SIZE];
-        buf_printf(out, "<path class=rule d='M%.1f %dv5'/>", at, BOTTOM);
-        buf_printf(out, "<text x=%.1f y=%d text-anchor=middle>%s</text>\n", at, BOTTOM + 19,
-                   units_format_bytes((int64_t)exp2(value), size));
-    }
-}
-
 static void draw_dot(struct buf *out, const struct chart *chart, const cJSON *figure,
-                     const char *column, double x, double y)
+                     const char *column, const struct plot *plot)
 {
-    buf_printf(out, "<circle cx=%.1f cy=%.1f r=2.5><title>", x, y);
-    grid_format_value(out, json_get(figure, "bytes"), "B");
-    buf_puts(out, ": ");
-    grid_format_number(out, json_number(figure, column, 0));
-    buf_printf(out, " %s</title></circle>", chart->unit);
+    struct buf title = {0};
+    grid_format_value(&title, json_get(figure, "bytes"), "B");
+    buf_puts(&title, ": ");
+    grid_format_number(&title, json_number(figure, column, 0));
+    buf_printf(&title, " %s", chart->unit);
+    plot_dot(out, plot, size_of(figure), height_of(chart, figure, column), buf_text(&title));
+    buf_free(&title);
 }
 
 /* Whether the line has any point. */
-static bool draw_line(struct buf *out, const struct chart *chart, const struct chart_line *line,
-                      const struct sweep_points *points, const struct axis *x, const struct axis *y)
+static bool draw_line(struct buf *out, const struct chart *chart, const char *column,
+                      const struct sweep_points *points, const struct plot *plot)
 {
     struct buf path = {0};
-    buf_printf(out, "<g class=c%td>", line - chart->lines);
     for (size_t i = 0; i < points->count; i++) {
-        double across = place(x, size_of(points->at[i]), LEFT, RIGHT);
-        double up = place(y, height_of(chart, points->at[i], line->column), BOTTOM, TOP);
-        if (isnan(up))
+        double height = height_of(chart, points->at[i], column);
+        if (isnan(height))
             continue;
-        buf_printf(&path, "%c%.1f %.1f", path.length ? 'L' : 'M', across, up);
+        plot_extend(&path, plot, size_of(points->at[i]), height, path.length > 0);
         if (points->count <= MOST_DOTS)
-            draw_dot(out, chart, points->at[i], line->column, across, up);
+            draw_dot(out, chart, points->at[i], column, plot);
     }
-    buf_printf(out, "<path class=line d='%s'/></g>\n", buf_text(&path));
+    buf_printf(out, "<path class=line d='%s'/>", buf_text(&path));
     bool drawn = path.length > 0;
     buf_free(&path);
     return drawn;
 }
 
-static bool draw_level(struct buf *out, const struct chart *chart, const struct chart_line *line,
-                       const cJSON *figure, const struct axis *y)
+static bool draw_level(struct buf *out, double height, const struct plot *plot)
 {
-    double up = place(y, height_of(chart, figure, line->column), BOTTOM, TOP);
-    if (isnan(up))
-        return false;
-    buf_printf(out, "<g class=c%td><path class=line stroke-dasharray='6 4' d='M%d %.1fH%d'/></g>\n",
-               line - chart->lines, LEFT, up, RIGHT);
-    return true;
+    if (!isnan(height))
+        plot_level(out, plot, height);
+    return !isnan(height);
 }
 
 static void draw_chart(struct buf *out, const struct chart *chart, const char *name,
                        const struct sweep_points *points)
 {
-    struct axis x = size_axis(points), y;
-    if (!value_axis(chart, points, &y))
+    struct plot plot = {size_axis(points)};
+    if (!value_axis(chart, points, &plot.y))
         return;
-    buf_printf(out, "<figure class=chart><figcaption>%s <small>", chart->title);
-    if (!chart->logarithmic)
-        buf_printf(out, "%s, ", chart->unit);
-    html_text(out, name);
-    buf_printf(out, "</small></figcaption>\n<svg viewBox='0 0 %d %d' role=img aria-label='%s'>\n",
-               WIDTH, HEIGHT, chart->title);
-    draw_axes(out, chart, &x, &y);
+    char *detail = chart->logarithmic ? xstrdup(name) : xasprintf("%s, %s", chart->unit, name);
+    plot_begin(out, &plot, chart->title, detail);
+    free(detail);
     struct buf legend = {0};
-    for (const struct chart_line *line = chart->lines; line->column; line++)
-        if (line->predicted ? draw_level(out, chart, line, points->at[0], &y)
-                            : draw_line(out, chart, line, points, &x, &y))
+    for (const struct chart_line *line = chart->lines; line->column; line++) {
+        buf_printf(out, "<g class=c%td>", line - chart->lines);
+        if (line->predicted ? draw_level(out, height_of(chart, points->at[0], line->column), &plot)
+                            : draw_line(out, chart, line->column, points, &plot))
             buf_printf(&legend, "<span><i class=c%td></i>%s</span>", line - chart->lines,
                        line->label);
-    buf_printf(out, "</svg><p class=legend>%s</p></figure>\n", buf_text(&legend));
+        buf_puts(out, "</g>\n");
+    }
+    plot_end(out, buf_text(&legend));
     buf_free(&legend);
 }
 

@@ -6,6 +6,7 @@ proto_sources += files(
   'html.c',
   'html_chart.c',
   'html_heatmap.c',
+  'html_plot.c',
   'html_shades.c',
   'html_tiers.c',
   'html_timeline.c',
