@@ -1,6 +1,7 @@
 /* Figures are matched by step, table and key columns. Among dozens of them one or two will be off
  * by chance, so a regression needs a pattern: half of a series, or a stretch of neighbours, which
- * is how a change in one protocol or size range shows. */
+ * is how a change in one protocol or size range shows. The tests of the GPUs themselves are few
+ * and unrelated, and each is a median of all GPUs, so there one figure is enough. */
 #include "proto/report/compare.h"
 
 #include <math.h>
@@ -8,6 +9,7 @@
 
 #include "proto/plan/backends.h"
 #include "proto/report/describe.h"
+#include "proto/report/gpu_figures.h"
 #include "proto/report/overview.h"
 #include "proto/util/map.h"
 #include "proto/util/stats.h"
@@ -74,6 +76,7 @@ static void add_change(struct series *series, const cJSON *old, const cJSON *fig
     double first = spread_of(series->table, old), second = spread_of(series->table, figure);
     *ARRAY_PUSH(series->changes, series->count) = (struct change){
         .label = label_of(series->table, figure),
+        .unit = overview_unit_of(figure, series->column),
         .before = before,
         .after = after,
         .slowdown = series->column->flags & COLUMN_LOWER_BETTER ? after / before : before / after,
@@ -171,6 +174,8 @@ static void compare_step(struct comparison *comparison, const struct step_result
 /* A spread comes from as few as three samples, which may agree by luck; its neighbours' tell. */
 static double pooled_spread(const struct series *series, size_t index)
 {
+    if (gpu_figures_is_summary(series->table))
+        return series->changes[index].spread;
     size_t end = MIN_OF(index + NEIGHBOURS + 1, series->count);
     struct samples squares = {0};
     for (size_t i = index - MIN_OF(index, NEIGHBOURS); i < end; i++)
@@ -204,6 +209,10 @@ static void estimate_noise(struct comparison *comparison, bool on_gpus)
         for (size_t j = 0; j < series->count; j++) {
             double spread = pooled_spread(series, j);
             series->changes[j].noise = isnan(spread) ? comparison->typical_noise : noise_of(spread);
+            /* Without GPUs, these are timed for milliseconds. */
+            if (!on_gpus && gpu_figures_is_summary(series->table))
+                series->changes[j].noise =
+                    fmax(series->changes[j].noise, UNMEASURED_NOISE_WITHOUT_GPUS);
         }
     }
 }
@@ -248,7 +257,7 @@ static bool has_regressed(const struct series *series)
         bool is_slower = change_is_slower(&series->changes[i]);
         slower += is_slower;
         stretch = is_slower ? stretch + 1 : 0;
-        if (stretch >= STRETCH)
+        if (stretch >= (gpu_figures_is_summary(series->table) ? 1 : STRETCH))
             return true;
     }
     /* A sweep ends with its largest sizes, and in a coarse one only those show bandwidth. */
@@ -267,7 +276,7 @@ static void describe_regression(struct buf *out, const struct series *series, co
             worst = change;
         samples_add(&slowdowns, change->slowdown);
     }
-    const char *unit = series->column->unit;
+    const char *unit = worst->unit;
     buf_printf(out, "slower than run %s in %zu of %zu figures, typically %.2f times; ", baseline,
                slowdowns.count, series->count, samples_median(&slowdowns));
     buf_printf(out, "at worst, %s of %s went from %.4g to %.4g", series->column->name, worst->label,

@@ -6,7 +6,8 @@
 
 /* One figure in both runs. */
 struct change {
-    char *label; /* "all_reduce float 1 MiB" */
+    char *label;      /* "all_reduce float 1 MiB" */
+    const char *unit; /* borrowed; NULL for none */
     double before, after;
     double slowdown; /* how many times as long the later run takes */
     double spread;   /* measured within the runs, as a fraction; NaN if neither did */

@@ -1,5 +1,7 @@
 #include "proto/report/html.h"
 
+#include <stdlib.h>
+
 #include "proto/report/describe.h"
 
 void html_text(struct buf *out, const char *text)
@@ -27,6 +29,16 @@ void html_caption(struct buf *out, const char *title, const char *detail)
     buf_puts(out, " <small>");
     html_text(out, detail);
     buf_puts(out, "</small>");
+}
+
+void html_note(struct buf *out, char *sentence)
+{
+    if (!sentence)
+        return;
+    buf_puts(out, "<p class=note>");
+    html_text(out, sentence);
+    buf_puts(out, ".</p>\n");
+    free(sentence);
 }
 
 const char *html_class_of(const char *word)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/model/result.h"
+#include "proto/report/gpu_figures.h"
 #include "proto/report/grid.h"
 #include "proto/report/switch_layout.h"
 
@@ -11,6 +12,8 @@ void html_text(struct buf *out, const char *text);
 void html_take(struct buf *out, struct buf *text);
 /* A title, with its detail in small print. */
 void html_caption(struct buf *out, const char *title, const char *detail);
+/* A paragraph of small print, or nothing for NULL. Frees the sentence. */
+void html_note(struct buf *out, char *sentence);
 /* The style sheet's class for a verdict, severity or state; "" for any other word. */
 const char *html_class_of(const char *word);
 void html_heading(struct buf *out, const struct grid_column *column);
@@ -19,6 +22,14 @@ void html_grid(struct buf *out, const struct grid *grid);
 /* The N of the style sheet's classes hN and onN, from 0 for a speed that is as it should be. */
 size_t html_shade(double speed, double median);
 void html_shade_legend(struct buf *out);
+/* The classes of a GPU's cell or bar, which begin with the shades, and end with NULL. */
+extern const char *const html_gpu_paints[];
+size_t html_gpu_paint(const struct gpu_figure *gpu);
+void html_gpu_legend(struct buf *out);
+/* What a pointer over the GPU's cell shows. */
+void html_gpu_title(struct buf *out, const struct gpu_figure *gpu);
+/* The group must not be empty. */
+void html_gpu_map(struct buf *out, const struct peer_group *group);
 
 /* Each appends a figure for the step, or nothing if it has no such measurements. */
 void html_size_charts(struct buf *out, const struct step_result *step);
@@ -26,5 +37,9 @@ void html_heat_map(struct buf *out, const struct step_result *step,
                    const struct switch_layout *layout);
 void html_tiers(struct buf *out, const struct step_result *step,
                 const struct switch_layout *layout);
+void html_gpus(struct buf *out, const struct peer_groups *groups);
+void html_peer_matrices(struct buf *out, const struct step_result *step);
+void html_burn_charts(struct buf *out, const struct step_result *step,
+                      const struct peer_groups *groups);
 /* `spans` is an array of the rows of the table "trace", or NULL. */
 void html_timeline(struct buf *out, const cJSON *spans);

@@ -1,4 +1,4 @@
-/* The colours of speeds, which the heat map and the tiers share. */
+/* The colours of speeds, which the heat map, the tiers and the GPUs share. */
 #include <math.h>
 
 #include "proto/report/html.h"
@@ -23,10 +23,63 @@ size_t html_shade(double speed, double median)
     return shade;
 }
 
-void html_shade_legend(struct buf *out)
+static void begin_legend(struct buf *out, size_t count)
 {
     buf_puts(out, "<p class=legend>");
-    for (size_t i = 0; i < COUNT_OF(shades); i++)
+    for (size_t i = 0; i < count; i++)
         buf_printf(out, "<span><i class=h%zu></i>%s</span>", i, shades[i].label);
+}
+
+void html_shade_legend(struct buf *out)
+{
+    begin_legend(out, COUNT_OF(shades));
     buf_puts(out, "<span><i class=untested></i>not tested</span></p>\n");
+}
+
+enum {
+    PAINT_WRONG = COUNT_OF(shades) - 1,
+    PAINT_UNJUDGED,
+    PAINT_UNTESTED,
+};
+
+const char *const html_gpu_paints[] = {"h0",    "h1",       "h2",       "h3", "h4",
+                                       "wrong", "unjudged", "untested", NULL};
+
+size_t html_gpu_paint(const struct gpu_figure *gpu)
+{
+    if (gpu->standing == STANDING_WRONG)
+        return PAINT_WRONG;
+    if (gpu->standing == STANDING_UNTESTED)
+        return PAINT_UNTESTED;
+    /* What could not be judged must look neither sound nor guilty. */
+    if (gpu->standing == STANDING_UNJUDGED || isnan(gpu->relative))
+        return PAINT_UNJUDGED;
+    size_t shade = html_shade(gpu->relative, 1);
+    return MIN_OF(shade, PAINT_WRONG - 1);
+}
+
+void html_gpu_legend(struct buf *out)
+{
+    begin_legend(out, PAINT_WRONG);
+    buf_puts(out, "<span><i class=wrong></i>wrong results</span>"
+                  "<span><i class=unjudged></i>not judged against peers</span>"
+                  "<span><i class=untested></i>not tested</span></p>\n");
+}
+
+void html_gpu_title(struct buf *out, const struct gpu_figure *gpu)
+{
+    struct buf title = {0};
+    gpu_figure_name(&title, gpu);
+    if (json_int(gpu->json, "peer", -1) >= 0)
+        buf_printf(&title, " from %d", json_int(gpu->json, "peer", -1));
+    buf_printf(&title, ": %s", gpu_standing_names[gpu->standing]);
+    if (json_number(gpu->json, "speed", 0) > 0) {
+        buf_puts(&title, ", ");
+        grid_format_number(&title, json_number(gpu->json, "speed", 0));
+    }
+    if (!isnan(gpu->relative))
+        buf_printf(&title, ", %.0f%%", 100 * gpu->relative);
+    buf_puts(out, "<title>");
+    html_take(out, &title);
+    buf_puts(out, "</title>");
 }

@@ -3,9 +3,11 @@
 #include "proto/report/metrics.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "proto/report/describe.h"
+#include "proto/report/gpu_figures.h"
 #include "proto/report/overview.h"
 #include "proto/util/map.h"
 
@@ -27,6 +29,7 @@ static const struct metric_unit {
     double factor;
 } units[] = {
     {"GB/s", "_bytes_per_second", 1e9},
+    {"TFLOP/s", "_flops_per_second", 1e12},
     {"us", "_seconds", 1e-6},
     {"ms", "_seconds", 1e-3},
     {"s", "_seconds", 1},
@@ -148,12 +151,13 @@ static void add_findings(struct map *families, const struct result *status)
 }
 
 /* A column's unit may be part of its name, as in "mean (us)". */
-static const struct metric_unit *unit_of(const struct column_spec *column)
+static const struct metric_unit *unit_of(const cJSON *figure, const struct column_spec *column)
 {
     static const struct metric_unit none = {"", "", 1};
     for (size_t i = 0; i < COUNT_OF(units); i++) {
         char *spelled = xasprintf(" (%s)", units[i].name);
-        bool matches = streq(column->unit, units[i].name) || strstr(column->name, spelled);
+        bool matches =
+            streq(overview_unit_of(figure, column), units[i].name) || strstr(column->name, spelled);
         free(spelled);
         if (matches)
             return &units[i];
@@ -166,7 +170,7 @@ static void add_figure(struct map *families, const struct step_result *step,
                        const cJSON *figure)
 {
     struct buf name = {0}, labels = {0};
-    const struct metric_unit *unit = unit_of(measured);
+    const struct metric_unit *unit = unit_of(figure, measured);
     /* To Prometheus, "summary" names a type of metric. */
     const char *summary = strstr(table->name, "_summary");
     append_name(&name, table->name,
@@ -205,6 +209,25 @@ static void add_table(struct map *families, const struct step_result *step,
     }
 }
 
+/* By host, as a rank names another GPU in each run. */
+static void add_slowest_gpus(struct map *families, const struct step_result *step)
+{
+    struct peer_groups groups = peer_groups_of(step);
+    for (size_t i = 0; i < groups.count; i++) {
+        const struct peer_group *group = groups.at[i];
+        for (const struct gpu_figure *gpu = group->at; gpu < group->at + group->count; gpu++) {
+            if (isnan(gpu->relative) || gpu->relative == 0)
+                continue;
+            double *least = gauge(families, "host_gpu_speed_ratio",
+                                  "The speed of a host's slowest GPU, over its peers' median.",
+                                  LABELS({"step", known_or(step->name, "")}, {"test", group->test},
+                                         {"host", gpu->host}));
+            *least = *least > 0 ? fmin(*least, gpu->relative) : gpu->relative;
+        }
+    }
+    peer_groups_free(&groups);
+}
+
 static void add_steps(struct map *families, const struct result *status)
 {
     RESULT_FOREACH_STEP(step, status) {
@@ -213,6 +236,7 @@ static void add_steps(struct map *families, const struct result *status)
                       {"outcome", describe_step_outcome(step)})) = 1;
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++)
             add_table(families, step, table);
+        add_slowest_gpus(families, step);
     }
 }
 

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #include "proto/report/describe.h"
+#include "proto/report/grid.h"
+#include "proto/util/map.h"
 
 struct sweep_counts {
     int64_t lines_kept, lines, groups, group_lines_kept;
@@ -43,4 +45,47 @@ void omissions_list(const struct result *result, struct strings *sentences)
             note(sentences, step, "collective_group_sizes", counts.group_lines_kept,
                  counts.groups * counts.lines);
     }
+}
+
+static const struct selection {
+    const char *table, *column;    /* whose values are the parts that it kept */
+    const char *full_table, *test; /* which has every part; in any test, if that is NULL */
+    const char *parts, *rows;
+} selections[] = {
+    {"peer_bandwidth", "host", "copies_gpus", "peer", "hosts, those with faults first", "copies"},
+    {"burn_series", "rank", "burn_gpus", NULL, "GPUs, the slowest and the hottest", "burn"},
+};
+
+static size_t count_parts(const struct step_result *step, const char *table, const char *test,
+                          const char *column)
+{
+    struct map parts = {0};
+    cJSON *figure;
+    cJSON_ArrayForEach(figure, step->figures) {
+        if (!streq(json_text(figure, "table", NULL), table) ||
+            (test && (!streq(json_text(figure, "test", NULL), test) || !json_get(figure, "speed"))))
+            continue;
+        struct buf part = {0};
+        grid_format_value(&part, json_get(figure, column), NULL);
+        if (part.length > 0)
+            map_put_text(&parts, buf_text(&part), figure);
+        buf_free(&part);
+    }
+    size_t count = map_count(&parts);
+    map_clear(&parts, NULL);
+    return count;
+}
+
+char *omissions_of_table(const struct step_result *step, const char *table)
+{
+    for (const struct selection *own = selections; own < selections + COUNT_OF(selections); own++) {
+        if (!streq(own->table, table))
+            continue;
+        size_t kept = count_parts(step, table, NULL, own->column);
+        size_t all = count_parts(step, own->full_table, own->test, own->column);
+        if (kept < all)
+            return xasprintf("%s of step %s has only %zu of %zu %s; the table %s has them all",
+                             table, known_or(step->name, "?"), kept, all, own->parts, own->rows);
+    }
+    return NULL;
 }

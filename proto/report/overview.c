@@ -298,6 +298,11 @@ bool overview_is_figure_of(const cJSON *figure, const char *table)
     return streq(json_text(figure, "table", NULL), table);
 }
 
+const char *overview_unit_of(const cJSON *figure, const struct column_spec *column)
+{
+    return column->unit ? column->unit : json_text(figure, "unit", NULL);
+}
+
 struct ranked_figure {
     const cJSON *figure;
     double merit;

@@ -23,3 +23,5 @@ void overview_figures(struct grid *grid, const struct step_result *step,
 /* A step's tables, ending with a zeroed row. A probe that this version lacks has none. */
 const struct table_spec *overview_step_tables(const struct step_result *step);
 bool overview_is_figure_of(const cJSON *figure, const char *table);
+/* The column's unit or, in a table whose figures differ in theirs, the figure's; NULL for none. */
+const char *overview_unit_of(const cJSON *figure, const struct column_spec *column);

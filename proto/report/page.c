@@ -191,6 +191,11 @@ static void sort_steps(struct buf *pictured, struct buf *plain, const struct res
         html_tiers(&body, step, &switches);
         html_heat_map(&body, step, &switches);
         switch_layout_free(&switches);
+        struct peer_groups groups = peer_groups_of(step);
+        html_burn_charts(&body, step, &groups);
+        html_gpus(&body, &groups);
+        html_peer_matrices(&body, step);
+        peer_groups_free(&groups);
         bool has_picture = body.length > 0;
         append_tables(&body, step, !has_picture);
         append_section(has_picture ? pictured : plain, known_or(step->name, "?"), &body);

@@ -39,6 +39,7 @@ static void draw_series(struct terminal *terminal, const struct series *series)
     grid_add_column(&grid, "figure", NULL, false);
     grid_add_column(&grid, "A", series->column->unit, true);
     grid_add_column(&grid, "B", series->column->unit, true);
+    grid_add_column(&grid, "unit", NULL, false);
     grid_add_column(&grid, "change", NULL, true);
     grid_add_column(&grid, "noise", NULL, true);
     grid_add_column(&grid, "", NULL, false);
@@ -51,11 +52,14 @@ static void draw_series(struct terminal *terminal, const struct series *series)
         grid_add(&grid, change->label);
         strings_addf(&grid.cells, "%.4g", change->before);
         strings_addf(&grid.cells, "%.4g", change->after);
+        grid_add(&grid, series->column->unit ? "" : known_or(change->unit, ""));
         strings_addf(&grid.cells, "%+.1f%%", 100 * (change->after / change->before - 1));
         strings_addf(&grid.cells, "%.0f%%", 100 * change->noise);
         grid_add(&grid, judgement(change));
     }
     grid_limit(&grid, MOST_ROWS);
+    if (grid_row_count(&grid) > 0)
+        grid_drop_empty_columns(&grid);
     char *heading = xasprintf("%s: %s", series->step, series->column->name);
     terminal_heading(terminal, heading);
     table_draw(terminal, &grid, GRID_FITTED);

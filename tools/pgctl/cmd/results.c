@@ -2,7 +2,9 @@
 #include <unistd.h>
 
 #include "proto/report/describe.h"
+#include "proto/report/omissions.h"
 #include "proto/report/overview.h"
+#include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/last_launch.h"
@@ -118,6 +120,10 @@ static int print_table(const struct results_options *options, const struct run_s
                        const struct step_result *step, const struct table_spec *table,
                        bool *printed, struct error *err)
 {
+    char *omission = omissions_of_table(step, table->name);
+    if (omission)
+        log_warn("%s", omission);
+    free(omission);
     struct printer printer = {table, add_as_json};
     if (streq(options->format, "jsonl"))
         return feed(&printer, source, step, err);

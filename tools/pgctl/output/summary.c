@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "proto/report/describe.h"
+#include "proto/report/gpu_figures.h"
 #include "proto/report/overview.h"
 #include "tools/pgctl/output/table.h"
 
@@ -12,6 +13,7 @@ enum {
     MOST_ENDPOINTS = 4,
     MOST_WORKER_ROWS = 12,
     MOST_FIGURES = 32,
+    MOST_MODELS = 4,
     BAR_WIDTH = 12,
     FINDING_INDENT = 8,
 };
@@ -169,6 +171,8 @@ static void draw_workers(struct terminal *terminal, const struct result *status)
 static void draw_step_figures(struct terminal *terminal, const struct step_result *step)
 {
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+        if (gpu_figures_is_summary(table))
+            continue;
         struct grid grid = {0};
         overview_figures(&grid, step, table, MOST_FIGURES);
         char *heading = xasprintf("%s: %s", known_or(step->name, "?"), table->name);
@@ -177,12 +181,31 @@ static void draw_step_figures(struct terminal *terminal, const struct step_resul
     }
 }
 
+/* The steps that test each GPU have a few lines each, and so share a table for each model. */
+static void draw_gpus(struct terminal *terminal, const struct result *result)
+{
+    struct strings models = {0};
+    gpu_figures_list_models(result, &models);
+    for (size_t i = 0; i < models.count && i < MOST_MODELS; i++) {
+        struct grid grid = {0};
+        gpu_figures_summarise(&grid, result, models.at[i]);
+        grid_limit(&grid, MOST_FIGURES);
+        char *heading = xasprintf("GPUs%s%s", *models.at[i] ? ": " : "", models.at[i]);
+        draw_section(terminal, heading, &grid);
+        free(heading);
+    }
+    if (models.count > MOST_MODELS)
+        buf_puts(&terminal->text, "  and more models: see `pgctl results`\n");
+    strings_free(&models);
+}
+
 /* The step under way comes first, where a screen has room for it. */
 static void draw_figures(struct terminal *terminal, const struct result *result)
 {
     const struct step_result *current = result_find_step(result, result->progress.step);
     if (current)
         draw_step_figures(terminal, current);
+    draw_gpus(terminal, result);
     RESULT_FOREACH_STEP(step, result)
         if (step != current)
             draw_step_figures(terminal, step);
