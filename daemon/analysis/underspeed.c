@@ -149,11 +149,17 @@ static void allow_for_design(struct finding *underspeed, const struct finding *u
     text_replace(&underspeed->advice, "");
 }
 
+/* Others are about one GPU's own work. */
+static bool is_about_a_ring(const struct finding *finding)
+{
+    return finding->kind == FINDING_UNDERSPEED && json_get(finding->details, "busbw");
+}
+
 void underspeed_review(struct findings *findings)
 {
     struct finding *end = findings->at + findings->count, *kept = NULL;
     for (struct finding *finding = findings->at; finding < end; finding++) {
-        if (finding->kind != FINDING_UNDERSPEED)
+        if (!is_about_a_ring(finding))
             continue;
         for (const struct finding *other = findings->at; other < end; other++)
             if (other->kind == FINDING_UNEVEN)
@@ -166,6 +172,6 @@ void underspeed_review(struct findings *findings)
                                     json_number(kept->details, "fraction_in_use", 0) >= WARN_BELOW))
             kept = NULL;
     for (size_t i = findings->count; i-- > 0;)
-        if (findings->at[i].kind == FINDING_UNDERSPEED && &findings->at[i] != kept)
+        if (is_about_a_ring(&findings->at[i]) && &findings->at[i] != kept)
             findings_remove(findings, i);
 }

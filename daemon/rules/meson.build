@@ -1,4 +1,6 @@
 daemon_sources += files(
+  'burn.c',
+  'burn_series.c',
   'collective.c',
   'collective_lines.c',
   'comm_cache.c',

@@ -8,6 +8,7 @@ static const struct rule *const rules[] = {
     &collective_rule,
     &decode_rule,
     &soak_rule,
+    &burn_rule,
     &mapping_rule,
     &duplicate_gpu_rule,
     &comm_cache_rule,

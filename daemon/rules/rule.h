@@ -27,6 +27,10 @@ struct rule {
     /* `rank` is a world rank. `data` is borrowed, and comes from a peer: assume nothing. */
     void (*row)(void *state, const struct rule_context *context, int rank, const char *table,
                 const cJSON *data);
+    /* After each row, with the run's findings: for a fault that must not wait for the end of a long
+     * step, which may never come. */
+    void (*report_at_once)(void *state, const struct rule_context *context,
+                           struct findings *findings);
     /* Appends the figures so far, at any time: flat objects whose "table" names one of the probe's
      * TABLE_FIGURES tables. */
     void (*figures)(void *state, const struct rule_context *context, cJSON *figures);

@@ -7,6 +7,7 @@
 extern const struct rule collective_rule;
 extern const struct rule decode_rule;
 extern const struct rule soak_rule;
+extern const struct rule burn_rule;
 
 extern const struct rule mapping_rule;
 extern const struct rule duplicate_gpu_rule;

@@ -176,12 +176,12 @@ static void send_begin(const struct run *run, struct member *member)
     member->begun = true;
 }
 
-/* Pairs are chosen by the wiring, which is in the inventories. Those come with any first task, so
- * only a plan that opens with pairs has to ask for them, and to wait. */
+/* Pairs are chosen by the wiring, and turns by who shares a GPU, which is in the inventories. Those
+ * come with any first task, so only a plan that opens with such a step has to ask, and to wait. */
 static bool awaits_inventories(struct run *run, int64_t since)
 {
     const struct step *first = run->submission.plan->steps;
-    if (first->probe->strategy != STRATEGY_PAIRS ||
+    if (first->probe->strategy == STRATEGY_WHOLE ||
         run->env->now - since >= MIN_OF(INVENTORY_PATIENCE, step_flat_timeout(first)))
         return false;
     bool awaits = false;

@@ -10,6 +10,7 @@
 static void (*const strategies[])(struct step_run *step) = {
     [STRATEGY_WHOLE] = whole_start,
     [STRATEGY_PAIRS] = pairs_start,
+    [STRATEGY_EACH] = each_start,
 };
 
 struct finished_step {
@@ -190,7 +191,7 @@ static void report_lone_rank(struct planner *planner)
     const struct cluster *cluster = planner->run.cluster;
     const struct step *steps = planner->plan->steps;
     size_t first = 0;
-    while (first < planner->plan->step_count && steps[first].probe->without_device)
+    while (first < planner->plan->step_count && !probe_needs_peers(steps[first].probe))
         first++;
     if (cluster->size > 1 || first != planner->finished_count)
         return;

@@ -35,6 +35,9 @@ void round_clear(struct round *round)
         findings_free(&round->results[i].found);
         symptom_free(&round->results[i].symptom);
         wrong_data_clear(&round->results[i].wrong);
+        for (size_t j = 0; j < round->results[i].measurement_count; j++)
+            gpu_measurement_free(&round->results[i].measurements[j]);
+        free(round->results[i].measurements);
     }
     free(round->tasks);
     free(round->results);
@@ -99,10 +102,30 @@ static void keep_earliest(struct wrong_data *wrong, const cJSON *row)
     wrong->row = json_copy(row);
 }
 
+static void keep_measurement(struct task_result *result, const struct ranks *ranks, int rank,
+                             const cJSON *row)
+{
+    struct gpu_measurement measurement;
+    if (result->measurement_count >= GPU_TEST_COUNT + ranks->count * ranks->count ||
+        !gpu_measurement_from_json(row, &measurement))
+        return;
+    measurement.rank = rank;
+    bool possible = measurement.test == GPU_TEST_PEER
+                        ? measurement.peer != rank && ranks_contain(ranks, measurement.peer)
+                        : (measurement.test == GPU_TEST_ALL_REDUCE) == (ranks->count > 1);
+    if (possible)
+        *ARRAY_PUSH(result->measurements, result->measurement_count) = measurement;
+    else
+        gpu_measurement_free(&measurement);
+}
+
 void round_row(struct round *round, size_t task, int rank, const char *table, const cJSON *data)
 {
     struct task_result *result = &round->results[task];
-    if (streq(table, "pair")) {
+    const struct task_order *order = &round->tasks[task];
+    if (order->probe->strategy == STRATEGY_EACH && streq(table, order->probe->owed_table)) {
+        keep_measurement(result, &order->ranks, rank, data);
+    } else if (streq(table, "pair")) {
         result->busbw = json_number(data, "busbw", 0);
         result->bytes = json_number(data, "bytes", 0);
     } else if (streq(table, "wrong") && cJSON_IsObject(data)) {

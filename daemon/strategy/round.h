@@ -3,6 +3,7 @@
 
 #include "daemon/analysis/hang.h"
 #include "daemon/strategy/deadline.h"
+#include "proto/model/gpu_measurement.h"
 
 struct task_order {
     struct ranks ranks; /* world ranks; position is the rank within the task */
@@ -44,6 +45,8 @@ struct task_result {
     struct findings found;  /* what the evidence says, where that has not been reported */
     double busbw, bytes;    /* of a pair test, in GB/s and for each call; otherwise 0 */
     struct wrong_data wrong;
+    struct gpu_measurement *measurements; /* of a step that tests each GPU */
+    size_t measurement_count;
 };
 
 enum round_kind {

@@ -190,6 +190,8 @@ void step_row(struct step_run *step, size_t task, int rank, const char *table, c
         ranks_add(&step->measured, rank);
     if (step->round.kind == ROUND_ATTEMPT && step->rule->row)
         step->rule->row(step->rule_state, &step->rule_context, rank, table, data);
+    if (step->round.kind == ROUND_ATTEMPT && step->rule->report_at_once)
+        step->rule->report_at_once(step->rule_state, &step->rule_context, &step->run->findings);
 }
 
 /* A task still counts if some ranks skip it, having no part in it. */
@@ -452,7 +454,7 @@ struct step_result step_describe(const struct step_run *step)
         step->describer.strategy->describe(step->describer.state, &result);
     else if (step->rule_state && step->rule->figures)
         step->rule->figures(step->rule_state, &step->rule_context, result.figures);
-    if (!result.reason && step->ranks.count == 1 && !step->step->probe->without_device)
+    if (!result.reason && step->ranks.count == 1 && probe_needs_peers(step->step->probe))
         result.reason = xstrdup("it ran on one rank, so no data was exchanged");
     return result;
 }

@@ -6,6 +6,7 @@
 /* Those that a probe's catalog entry can name. */
 void whole_start(struct step_run *step);
 void pairs_start(struct step_run *step);
+void each_start(struct step_run *step);
 
 /* These lie beneath one of those, and take up what it has left open. */
 void packet_loss_start(struct step_run *step);

@@ -6,6 +6,7 @@ proto_sources += files(
   'finding.c',
   'findings.c',
   'gpu_load.c',
+  'gpu_measurement.c',
   'rails.c',
   'rank_state.c',
   'result.c',

@@ -67,6 +67,7 @@ struct probe_spec {
     int (*check)(const cJSON *params, struct error *err);
     const char *owed_table; /* optional: a rank that sends no row of it has measured nothing */
     bool steady;            /* it never pauses on purpose, so a short pause is worth looking into */
+    bool tests_gpus;        /* each by itself, so one rank alone is a real test */
     bool tests_links;       /* a host's ranks take turns at it, and then run it together */
     bool without_device;    /* its ranks must not create a context on the GPU */
     bool own_processes;     /* its ranks are started for it, and replaced after it */
@@ -76,6 +77,12 @@ struct probe_spec {
 
 /* Ends with NULL. */
 extern const struct probe_spec *const catalog[];
+
+/* Whether it is about data that ranks exchange. */
+static inline bool probe_needs_peers(const struct probe_spec *probe)
+{
+    return !probe->without_device && !probe->tests_gpus;
+}
 
 void catalog_names(struct strings *names);
 /* NULL for an unknown name. */

@@ -11,10 +11,13 @@ enum {
 };
 
 extern const char embedded_check_json[], embedded_mapping_json[], embedded_process_group_json[],
-    embedded_decode_json[], embedded_locate_json[], embedded_soak_json[];
+    embedded_decode_json[], embedded_locate_json[], embedded_soak_json[], embedded_node_json[],
+    embedded_burn_json[];
 
 const struct builtin_plan builtin_plans[] = {
     {"check", embedded_check_json},
+    {"node", embedded_node_json},
+    {"burn", embedded_burn_json},
     {"mapping", embedded_mapping_json},
     {"process-group", embedded_process_group_json},
     {"decode", embedded_decode_json},

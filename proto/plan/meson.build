@@ -53,6 +53,6 @@ proto_sources += files(
   'probes/stream_trace.c',
 )
 
-foreach name : ['check', 'decode', 'locate', 'mapping', 'process-group', 'soak']
+foreach name : ['burn', 'check', 'decode', 'locate', 'mapping', 'node', 'process-group', 'soak']
   proto_sources += embed.process(meson.project_source_root() / 'configs/plans' / name + '.json')
 endforeach

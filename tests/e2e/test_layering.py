@@ -67,6 +67,7 @@ SUBFOLDERS = {
     "daemon/rules/preflight",
     "worker/backend/cpu",
     "worker/backend/cuda",
+    "worker/probes/gpu",
     "worker/probes/process_group",
 }
 

@@ -11,6 +11,8 @@ struct event;
 struct comm;
 struct graph;
 struct peer_reducer;
+struct memory_test_ops;
+struct matrix_ops;
 
 enum {
     COMM_ID_SIZE = 128,
@@ -30,6 +32,9 @@ struct device_info {
     char uuid[48]; /* lower case, without "GPU-"; empty where there is no GPU */
     char pci[24];  /* "00000000:1a:00.0"; likewise */
     size_t free_bytes, total_bytes;
+    bool in_host_memory; /* it has none of its own, so what it takes the host lacks */
+    int multiprocessors; /* that this process may use; 0 where there is no GPU */
+    double memory_peak;  /* GB/s, from the memory's clock and bus; likewise */
 };
 
 struct library_info {
@@ -113,7 +118,7 @@ struct peer_ops {
     /* `handles` holds every rank's, in rank order. */
     int (*connect)(struct peer_reducer *reducer, const unsigned char *handles, struct error *err);
     /* PEER_SHARED_BYTES of device memory that peers can reach, the caller's until destroy. The
-     * two-shot kernel needs no staging, and is several times faster on megabytes, when both buffers
+     * two-shot kernel needs no staging, and is twice as fast on megabytes, when both buffers
      * lie in it; they must then do so on every rank, at the same offsets. */
     void *(*shared_memory)(struct peer_reducer *reducer);
     /* Any length, in or out of place, also while a graph is captured. */
@@ -149,7 +154,7 @@ struct backend {
     int (*load)(const struct backend_config *config, struct error *err);
     int (*device_count)(struct error *err);
     void (*describe_library)(struct library_info *info);
-    /* Creates no context either; the memory sizes are known only for the open device. */
+    /* Creates no context either; what it says of memory is known only for the open device. */
     int (*describe_device)(int ordinal, struct device_info *info, struct error *err);
     /* Binds the calling thread; every thread that uses the backend calls it first. */
     int (*open_device)(int ordinal, struct error *err);
@@ -212,6 +217,10 @@ struct backend {
     /* Named ranges for profilers; they nest per thread. */
     void (*range_push)(const char *name);
     void (*range_pop)(void);
+
+    /* See device_tests.h. */
+    const struct memory_test_ops *memory_tests;
+    const struct matrix_ops *matrices;
 
     /* The rest is NULL where the backend lacks it. */
     /* Fails, with the reason, if the library or the open device lacks the type. */

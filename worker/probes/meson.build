@@ -12,4 +12,5 @@ worker_sources += files(
   'timing.c',
   'verify.c',
 )
+subdir('gpu')
 subdir('process_group')

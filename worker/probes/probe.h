@@ -6,6 +6,23 @@
 #include "proto/util/json.h"
 #include "worker/pg/pg.h"
 
+/* What a test of the device itself has just had it write. */
+struct device_output {
+    enum {
+        OUTPUT_PRODUCT,
+        OUTPUT_PATTERN,
+        OUTPUT_COPY,
+    } kind;
+    void *memory;
+    size_t bytes;
+};
+
+/* Lets rehearsed faults in there, as pg_hooks do around a collective. */
+struct output_hook {
+    void *arg;
+    void (*after)(void *arg, struct device_output output, struct stream *stream);
+};
+
 struct probe_context {
     const cJSON *params;        /* checked against the catalog, with defaults filled in */
     int rank, size;             /* within the task */
@@ -29,6 +46,7 @@ struct probe_context {
     int device;
     struct stream *stream;
     struct pg *pg;
+    const struct output_hook *output_hook; /* may be NULL */
 
     /* Sends a row of one of the probe's tables, and takes `data` over. */
     void (*emit)(struct probe_context *context, const char *table, cJSON *data);

@@ -8,6 +8,11 @@ extern const struct probe decode_probe;
 extern const struct probe soak_probe;
 extern const struct probe pairs_probe;
 
+extern const struct probe compute_probe;
+extern const struct probe memory_probe;
+extern const struct probe copies_probe;
+extern const struct probe burn_probe;
+
 extern const struct probe mapping_probe;
 extern const struct probe duplicate_gpu_probe;
 extern const struct probe comm_cache_probe;

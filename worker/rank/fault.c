@@ -10,8 +10,9 @@
 #include "proto/util/units.h"
 
 /* Indexed by enum fault_kind. */
-static const char *const kinds[] = {"corrupt", "skip",        "mismatch",   "delay",
-                                    "crash",   "hang-unless", "slow-start", NULL};
+static const char *const kinds[] = {"corrupt",      "skip",        "mismatch",   "delay",
+                                    "crash",        "hang-unless", "slow-start", "wrong-product",
+                                    "always-wrong", "bad-word",    "slow-gpu",   NULL};
 
 static const struct fault_option {
     const char *name;
@@ -37,7 +38,9 @@ static int parse_kind(char *text, struct fault *fault, struct error *err)
     fault->kind = (enum fault_kind)kind;
     if (kind == FAULT_SLOW_START && !text)
         return error_set(err, "give a time, as in slow-start=90s");
-    if (kind == FAULT_DELAY || kind == FAULT_SLOW_START)
+    if (kind == FAULT_SLOW_GPU)
+        fault->delay = MILLISECONDS(5);
+    if (kind == FAULT_DELAY || kind == FAULT_SLOW_START || kind == FAULT_SLOW_GPU)
         return text ? units_parse_duration(text, &fault->delay, err) : 0;
     if (kind != FAULT_HANG_UNLESS)
         return text ? error_set(err, "%s takes no value; its options follow a colon", name) : 0;
@@ -94,6 +97,11 @@ int fault_parse(const char *text, struct fault *fault, struct error *err)
         status = parse_option(strsep(&rest, ","), fault, err);
     free(copy);
 
+    /* Unless it is told otherwise, it strikes one of the repeats. */
+    if (fault->kind == FAULT_WRONG_PRODUCT && fault->every == 1 && fault->times == INT_MAX) {
+        fault->call = fault->call ? fault->call : 5;
+        fault->times = 1;
+    }
     if (!fault->call)
         fault->call = fault->every;
     /* Slowness and hangs usually belong to a whole host, and the other faults to one rank. */

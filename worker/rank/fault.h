@@ -11,6 +11,11 @@ enum fault_kind {
     FAULT_CRASH,
     FAULT_HANG_UNLESS,
     FAULT_SLOW_START,
+    /* These strike the tests of the device itself. */
+    FAULT_WRONG_PRODUCT,
+    FAULT_ALWAYS_WRONG,
+    FAULT_BAD_WORD,
+    FAULT_SLOW_GPU,
 };
 
 struct fault {

@@ -7,11 +7,10 @@
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 
-static void flip(const struct injector *injector, const struct collective *call,
-                 struct stream *stream)
+static void flip(const struct injector *injector, const void *memory, struct stream *stream)
 {
     struct error err;
-    if (injector->context->backend->flip_bit((void *)call->send, injector->bit, stream, &err) < 0)
+    if (injector->context->backend->flip_bit((void *)memory, injector->bit, stream, &err) < 0)
         log_warn("cannot inject the fault: %s", err.text);
 }
 
@@ -40,7 +39,7 @@ static void corrupt(struct injector *injector, struct collective *call, struct s
     size_t element = (size_t)injector->calls * 7919 % call->count;
     size_t width = 8 * data_type_size(call->type);
     injector->bit = element * width + (width >= 32 ? width - 1 : width - 2);
-    flip(injector, call, stream);
+    flip(injector, call->send, stream);
     injector->flipped = !is_in_output(injector, call);
 }
 
@@ -93,15 +92,40 @@ static void (*const effects[])(struct injector *, struct collective *, struct st
     [FAULT_DELAY] = delay,     [FAULT_CRASH] = crash, [FAULT_HANG_UNLESS] = hang,
 };
 
+/* Counts a call. */
+static bool strikes(struct injector *injector)
+{
+    const struct fault *fault = &injector->fault;
+    int64_t since_first = ++injector->calls - fault->call;
+    if (since_first < 0 || since_first % fault->every != 0 || injector->injected >= fault->times)
+        return false;
+    injector->injected++;
+    return true;
+}
+
 static void before_call(void *arg, struct collective *call, struct stream *stream)
 {
     struct injector *injector = arg;
-    const struct fault *fault = &injector->fault;
-    int64_t since_first = ++injector->calls - fault->call;
-    if (since_first >= 0 && since_first % fault->every == 0 && injector->injected < fault->times) {
-        injector->injected++;
-        effects[fault->kind](injector, call, stream);
+    if (strikes(injector))
+        effects[injector->fault.kind](injector, call, stream);
+}
+
+/* It flips the lowest bit of an element, which any tolerance would hide. */
+static void after_output(void *arg, struct device_output output, struct stream *stream)
+{
+    struct injector *injector = arg;
+    enum fault_kind kind = injector->fault.kind;
+    bool applies = kind == FAULT_SLOW_GPU ||
+                   output.kind == (kind == FAULT_BAD_WORD ? OUTPUT_PATTERN : OUTPUT_PRODUCT);
+    if (!applies || !strikes(injector))
+        return;
+    if (kind == FAULT_SLOW_GPU) {
+        occupy(injector, injector->fault.delay, stream);
+        return;
     }
+    size_t place = kind == FAULT_WRONG_PRODUCT ? (size_t)injector->calls : 1;
+    injector->bit = place * 7919 % (output.bytes / 4) * 32;
+    flip(injector, output.memory, stream);
 }
 
 static void after_call(void *arg, const struct collective *call, struct stream *stream)
@@ -109,7 +133,7 @@ static void after_call(void *arg, const struct collective *call, struct stream *
     struct injector *injector = arg;
     /* A flipped bit spoils one call, not every later one that sends the same buffer. */
     if (injector->flipped)
-        flip(injector, call, stream);
+        flip(injector, call->send, stream);
     if (injector->blocks_after)
         block_stream(injector, stream);
     injector->flipped = injector->blocks_after = false;
@@ -131,19 +155,24 @@ static bool has_workaround(const char *workaround)
     return value && (!workaround[length] || streq(value, workaround + length + 1));
 }
 
-const struct pg_hooks *injector_hooks(struct injector *injector, const char *probe, int index,
-                                      const struct probe_context *context)
+void injector_arm(struct injector *injector, const char *probe, int index,
+                  struct probe_context *context, struct pg_config *config)
 {
     const struct fault *fault = &injector->fault;
     if ((fault->rank >= 0 && fault->rank != context->world_rank) ||
         (fault->local >= 0 && fault->local != index) ||
         (fault->probe && !streq(fault->probe, probe)) ||
         (fault->kind == FAULT_HANG_UNLESS && has_workaround(fault->workaround)))
-        return NULL;
+        return;
     injector->context = context;
+    if (fault->kind >= FAULT_WRONG_PRODUCT) {
+        injector->output_hook = (struct output_hook){injector, after_output};
+        context->output_hook = &injector->output_hook;
+        return;
+    }
     if (fault->kind == FAULT_SLOW_START)
         injector->hooks = (struct pg_hooks){injector, .before_connect = slow_start};
     else
         injector->hooks = (struct pg_hooks){injector, .before = before_call, .after = after_call};
-    return &injector->hooks;
+    config->hooks = &injector->hooks;
 }

@@ -9,12 +9,13 @@ struct injector {
     struct fault fault;
     const struct probe_context *context;
     struct pg_hooks hooks;
+    struct output_hook output_hook;
     int64_t calls, injected;
     bool flipped;      /* the call under way has a bit to flip back */
     bool blocks_after; /* its stream is to be blocked once it is enqueued */
     size_t bit;
 };
 
-/* The hooks for a task of the worker's rank number `index`, or NULL if the fault spares it. */
-const struct pg_hooks *injector_hooks(struct injector *injector, const char *probe, int index,
-                                      const struct probe_context *context);
+/* Sets the hooks that the fault needs, if it strikes this task of the worker's rank `index`. */
+void injector_arm(struct injector *injector, const char *probe, int index,
+                  struct probe_context *context, struct pg_config *config);

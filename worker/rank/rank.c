@@ -197,7 +197,7 @@ static int prepare_groups(struct rank_process *rank, const struct probe *probe, 
         .timeout = context->timeout,
     };
     if (rank->setup.inject)
-        config.hooks = injector_hooks(&rank->injector, probe->name, rank->setup.index, context);
+        injector_arm(&rank->injector, probe->name, rank->setup.index, context, &config);
     context->pg = pg_create(&config, err);
     return context->pg ? 0 : -1;
 }

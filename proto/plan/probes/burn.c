@@ -9,6 +9,7 @@ static const struct param_spec params[] = {
     {"bytes", PARAM_BYTES, .min = 1024, .max = 4.0 * 1024 * 1024 * 1024,
      .help = "the size of each all-reduce; by default 256M, or 1M where ranks have no GPU to "
              "themselves"},
+    GPU_AS_CUDA_PARAM,
     {NULL},
 };
 
@@ -40,4 +41,5 @@ const struct probe_spec burn_spec = {
     .params = params,
     .tables = tables,
     .owed_table = "burn",
+    .tests_gpus = true,
 };

@@ -13,6 +13,7 @@ static const struct param_spec params[] = {
      .help = "the side of the matrices, a multiple of 64, and half of that for fp32; by default "
              "8192, or 64 on the cpu backend"},
     {"checksum", PARAM_FLAG, "true", .help = "also check a product of small integers"},
+    GPU_AS_CUDA_PARAM,
     {NULL},
 };
 
@@ -37,4 +38,5 @@ const struct probe_spec compute_spec = {
     .strategy = STRATEGY_EACH,
     .check = check,
     .owed_table = "compute",
+    .tests_gpus = true,
 };

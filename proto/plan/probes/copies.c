@@ -7,6 +7,9 @@ static const struct param_spec params[] = {
              "share a GPU divide it, and the cpu backend takes a hundredth"},
     {"bytes", PARAM_BYTES, .min = 4096, .max = 4.0 * 1024 * 1024 * 1024,
      .help = "the size of each copy; by default 64M, or 1M on the cpu backend"},
+    {"all_reduce", PARAM_FLAG,
+     .help = "time each host's own all-reduce; by default unless its ranks share a GPU"},
+    GPU_AS_CUDA_PARAM,
     {NULL},
 };
 
@@ -35,5 +38,6 @@ const struct probe_spec copies_spec = {
     .tables = tables,
     .strategy = STRATEGY_EACH,
     .owed_table = "copies",
+    .tests_gpus = true,
     .tests_links = true,
 };

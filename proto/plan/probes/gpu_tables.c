@@ -4,8 +4,8 @@
 const struct column_spec gpu_measurement_columns[] = {
     {"rank"}, {"host"}, {"model"}, {"test"}, {"peer"}, {"speed"}, {"unit"}, {"duration", "s"},
     {"elapsed", "s"}, {"bytes", "B"}, {"multiprocessors"}, {"memory_peak", "GB/s"},
-    {"method"}, {"digest"}, {"checked"}, {"wrong"}, {"failed_check"}, {"iteration"}, {"offset"},
-    {"expected_bits"}, {"actual_bits"}, {"untested"},
+    {"library"}, {"algorithm"}, {"digest"}, {"checked", "B"}, {"wrong"}, {"failed_check"},
+    {"iteration"}, {"offset", "B"}, {"expected_bits"}, {"actual_bits"}, {"untested"},
     {"samples"}, {"sm_clock", "MHz"}, {"max_sm_clock", "MHz"}, {"power", "W"},
     {"power_limit", "W"}, {"default_power_limit", "W"}, {"temperature", "C"}, {"power_capped"},
     {"clock_set"}, {"sw_thermal"}, {"hw_thermal"}, {"power_brake"}, {"hw_slowdown"},

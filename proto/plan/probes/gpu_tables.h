@@ -1,7 +1,13 @@
-/* The columns that the tests of a GPU itself have in common. */
+/* What the tests of a GPU itself have in common. */
 #pragma once
 
 #include "proto/plan/catalog.h"
+
+#define GPU_AS_CUDA_PARAM                                                                   \
+    {                                                                                       \
+        "as_cuda", PARAM_FLAG, "false",                                                     \
+            .help = "on the cpu backend, sample the GPUs as if the ranks were loading them" \
+    }
 
 /* Rows: a `struct gpu_measurement`. */
 extern const struct column_spec gpu_measurement_columns[];

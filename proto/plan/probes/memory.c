@@ -9,6 +9,7 @@ static const struct param_spec params[] = {
      .help = "how much of the free memory gets the patterns; at most 8M on the cpu backend"},
     {"passes", PARAM_INTEGER, "2", .min = 1, .max = 1e6,
      .help = "how many patterns; each is also written inverted"},
+    GPU_AS_CUDA_PARAM,
     {NULL},
 };
 
@@ -26,4 +27,5 @@ const struct probe_spec memory_spec = {
     .tables = tables,
     .strategy = STRATEGY_EACH,
     .owed_table = "memory",
+    .tests_gpus = true,
 };

@@ -6,6 +6,7 @@
 
 #include "proto/util/file.h"
 #include "worker/backend/cpu/comm.h"
+#include "worker/backend/cpu/device_tests.h"
 #include "worker/backend/cpu/memory.h"
 #include "worker/backend/cpu/stream.h"
 
@@ -54,6 +55,7 @@ static int describe_device(int ordinal, struct device_info *info, struct error *
         .name = "cpu",
         .free_bytes = available_memory(&system),
         .total_bytes = system.totalram * system.mem_unit,
+        .in_host_memory = true,
     };
     return 0;
 }
@@ -125,4 +127,7 @@ const struct backend cpu_backend = {
 
     .range_push = range_push,
     .range_pop = range_pop,
+
+    .memory_tests = &cpu_memory_tests,
+    .matrices = &cpu_matrices,
 };

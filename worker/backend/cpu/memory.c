@@ -30,6 +30,23 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct allocation *allocations;
 static size_t allocation_count;
 
+void cpu_add_device_memory(const void *memory, size_t bytes)
+{
+    pthread_mutex_lock(&lock);
+    *ARRAY_PUSH(allocations, allocation_count) = (struct allocation){(uintptr_t)memory, bytes};
+    pthread_mutex_unlock(&lock);
+}
+
+void cpu_remove_device_memory(const void *memory)
+{
+    cpu_synchronize(NULL); /* as cudaFree does */
+    pthread_mutex_lock(&lock);
+    for (size_t i = allocation_count; i-- > 0;)
+        if (allocations[i].start == (uintptr_t)memory)
+            allocations[i] = allocations[--allocation_count];
+    pthread_mutex_unlock(&lock);
+}
+
 /* The kernel would promise more than it has, and later kill some process for it. */
 static bool could_fit(size_t bytes)
 {
@@ -44,9 +61,7 @@ void *cpu_allocate(size_t bytes, bool shareable, struct error *err)
         error_coded(err, ERROR_LIMIT, "cannot allocate %zu bytes: out of memory", bytes);
         return NULL;
     }
-    pthread_mutex_lock(&lock);
-    *ARRAY_PUSH(allocations, allocation_count) = (struct allocation){(uintptr_t)memory, bytes};
-    pthread_mutex_unlock(&lock);
+    cpu_add_device_memory(memory, bytes);
     return memory;
 }
 
@@ -54,12 +69,7 @@ void cpu_release(void *memory)
 {
     if (!memory)
         return;
-    cpu_synchronize(NULL); /* as cudaFree does */
-    pthread_mutex_lock(&lock);
-    for (size_t i = allocation_count; i-- > 0;)
-        if (allocations[i].start == (uintptr_t)memory)
-            allocations[i] = allocations[--allocation_count];
-    pthread_mutex_unlock(&lock);
+    cpu_remove_device_memory(memory);
     free(memory);
 }
 

@@ -12,6 +12,7 @@
 #include "proto/util/text.h"
 #include "worker/backend/cuda/comm.h"
 #include "worker/backend/cuda/debug_log.h"
+#include "worker/backend/cuda/device_tests.h"
 #include "worker/backend/cuda/kernels.h"
 #include "worker/backend/cuda/library.h"
 #include "worker/backend/cuda/peers.h"
@@ -90,13 +91,21 @@ static int describe_device(int ordinal, struct device_info *info, struct error *
     if (cuda_check(cudaGetDeviceProperties(&device, ordinal), "cudaGetDeviceProperties", err) < 0)
         return error_wrap(err, "GPU %d", ordinal);
 
-    *info = (struct device_info){.ordinal = ordinal, .total_bytes = device.totalGlobalMem};
+    *info = (struct device_info){
+        .ordinal = ordinal,
+        .total_bytes = device.totalGlobalMem,
+        .in_host_memory = device.integrated,
+        .multiprocessors = device.multiProcessorCount,
+    };
     text_copy(info->name, sizeof info->name, device.name);
     format_uuid(&device.uuid, info->uuid);
     snprintf(info->pci, sizeof info->pci, "%08x:%02x:%02x.0", device.pciDomainID, device.pciBusID,
              device.pciDeviceID);
     if (ordinal != open_ordinal)
         return 0;
+    int kilohertz = 0;
+    cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, ordinal);
+    info->memory_peak = 2 * (kilohertz / 1e6) * device.memoryBusWidth / 8;
     return cuda_check(cudaMemGetInfo(&info->free_bytes, &info->total_bytes), "cudaMemGetInfo", err);
 }
 
@@ -224,6 +233,9 @@ const struct backend cuda_backend = {
 
     .range_push = range_push,
     .range_pop = range_pop,
+
+    .memory_tests = &cuda_memory_tests,
+    .matrices = &cuda_matrices,
 
     .comm_check_type = cuda_comm_check_type,
     .comm_register = cuda_comm_register,

@@ -1,14 +1,8 @@
 #include "worker/backend/cuda/kernels.h"
 
+#include "worker/backend/cuda/launch.cuh"
 #include "worker/backend/cuda/timer.cuh"
 #include "worker/backend/pattern.h"
-
-constexpr unsigned THREADS = 256, MAX_BLOCKS = 2048;
-
-static __device__ size_t first_index()
-{
-    return size_t{blockIdx.x} * THREADS + threadIdx.x;
-}
 
 static __global__ void pgstore_fill(void *memory, size_t count, struct pattern_constants constants)
 {
@@ -43,21 +37,6 @@ static __global__ void pgstore_spin(int64_t duration)
     int64_t start = device_nanoseconds();
     while (device_nanoseconds() - start < duration)
         __nanosleep(100);
-}
-
-static unsigned blocks_for(size_t count)
-{
-    return MIN_OF(count / THREADS + 1, MAX_BLOCKS);
-}
-
-/* Unlike <<<>>>, this reports the launch's own error and no earlier one. */
-template <typename... Arguments>
-static cudaError_t launch(void (*kernel)(Arguments...), unsigned blocks, unsigned threads,
-                          cudaStream_t stream, Arguments... arguments)
-{
-    void *pointers[] = {&arguments...};
-    return cudaLaunchKernel(reinterpret_cast<const void *>(kernel), blocks, threads, pointers, 0,
-                            stream);
 }
 
 cudaError_t kernels_preload(void)

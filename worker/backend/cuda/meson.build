@@ -80,7 +80,7 @@ endforeach
 nvcc_flags += ['-gencode', 'arch=compute_@0@,code=compute_@0@'.format(architectures[-1])]
 
 # Not meson's cuda language, which misses changes to headers and needs libcudart at run time.
-foreach name : ['kernels', 'peer_kernels']
+foreach name : ['kernels', 'peer_kernels', 'test_kernels']
   worker_sources += custom_target(
     input: name + '.cu',
     output: name + '.o',
@@ -119,9 +119,12 @@ worker_sources += files(
   'codes.c',
   'comm.c',
   'comm_id.c',
+  'cublas.c',
   'cuda.c',
   'debug_log.c',
   'library.c',
+  'matrices.c',
+  'memory_tests.c',
   'peers.c',
   'runtime.c',
   'trace.c',

@@ -110,7 +110,7 @@ static int write_exported(struct workspace *own, unsigned char handle[PEER_HANDL
 
 /* Sites set these where the driver offers peer access that hangs or corrupts. Any level below the
  * widest rules out some pairs of GPUs, and which those are is not known here. */
-static const char *peer_access_ban(void)
+const char *cuda_peer_access_ban(void)
 {
     const long widest = 4; /* SYS, in NCCL's older numbering */
     const char *level = getenv("NCCL_P2P_LEVEL");
@@ -124,7 +124,7 @@ static const char *peer_access_ban(void)
 static struct peer_reducer *create(int rank, int size, int64_t timeout,
                                    unsigned char handle[PEER_HANDLE_SIZE], struct error *err)
 {
-    const char *reason = peer_access_ban();
+    const char *reason = cuda_peer_access_ban();
     if (!reason)
         reason = refuses(size, TYPE_FLOAT, REDUCE_SUM);
     if (reason) {

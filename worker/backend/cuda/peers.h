@@ -4,3 +4,6 @@
 #include "worker/backend/backend.h"
 
 extern const struct peer_ops cuda_peers;
+
+/* Why the site's settings keep GPUs out of each other's memory, or NULL. */
+const char *cuda_peer_access_ban(void);

@@ -1,0 +1,51 @@
+/* What a step has measured of the GPUs themselves, with each measurement beside its like. */
+#pragma once
+
+#include "proto/model/cluster.h"
+#include "proto/model/gpu_measurement.h"
+#include "proto/util/map.h"
+
+/* One test of one GPU, of one pair of them, or of one host's. */
+struct gpu_entry {
+    struct gpu_measurement measurement; /* a suspect's latest, with the first wrong words of any */
+    struct gpu_measurement *retest;     /* until it has been reviewed */
+    struct ranks ranks;                 /* that it is about */
+    struct gpu_class *class;            /* NULL if it has no speed */
+    double peer_speed;                  /* the median of the others of its class, or 0 */
+    int retests;
+    bool wrong_again;
+};
+
+/* Entries that should be equally fast. */
+struct gpu_class {
+    struct gpu_entry **entries;
+    size_t count;
+    double speed, deviation; /* the median, and a share of it */
+    int multiprocessors;     /* the most */
+    bool has_full_link;      /* some GPU's PCIe link is as good as it can be */
+};
+
+/* Zeroed, with its cluster, is empty. */
+struct gpu_log {
+    const struct cluster *cluster;
+    bool disturbed; /* ranks ran on one GPU at the same time, so its speeds say nothing */
+    struct map entries, classes;
+};
+
+#define GPU_LOG_FOREACH(entry, log)                                      \
+    for (struct map_entry *entry##_at = (log)->entries.head; entry##_at; \
+         entry##_at = map_next(entry##_at))                              \
+        for (struct gpu_entry * (entry) = map_value(entry##_at); (entry); (entry) = NULL)
+
+/* Both take the measurement over. Its rank and peer are among `task`'s. */
+void gpu_log_add(struct gpu_log *log, struct gpu_measurement measurement, const struct ranks *task);
+void gpu_log_add_retest(struct gpu_log *log, struct gpu_measurement measurement);
+void gpu_log_free(struct gpu_log *log);
+
+/* Once all have been added: sorts them into classes, and finds each one's peer_speed. */
+void gpu_log_compare(struct gpu_log *log);
+
+static inline size_t gpu_entry_peers(const struct gpu_entry *entry)
+{
+    return entry->class ? entry->class->count - 1 : 0;
+}

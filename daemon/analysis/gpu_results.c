@@ -1,0 +1,182 @@
+#include "daemon/analysis/gpu_results.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/analysis/majority.h"
+
+#define DISTRUST "Distrust what this GPU has computed. "
+
+/* The number of multiprocessors decides how a product is divided, and so its rounding. */
+static char *method_of(const struct gpu_measurement *measurement)
+{
+    if (!measurement->digest || !measurement->model || !measurement->library ||
+        !measurement->algorithm || measurement->wrong.count > 0)
+        return NULL;
+    return xasprintf("%d %" PRId64 " %d\n%s\n%s\n%s", measurement->test, measurement->bytes,
+                     measurement->multiprocessors, measurement->model, measurement->library,
+                     measurement->algorithm);
+}
+
+/* Of one method. */
+struct digest_vote {
+    struct vote vote;
+    enum gpu_test test;
+    size_t voters;
+    const struct answer *usual; /* NULL without a majority */
+};
+
+static void destroy_vote(void *arg)
+{
+    struct digest_vote *digests = arg;
+    vote_free(&digests->vote);
+    free(digests);
+}
+
+static struct digest_vote *vote_of(struct map *votes, const struct gpu_measurement *measurement)
+{
+    char *method = method_of(measurement);
+    struct digest_vote *digests = method ? map_get_text(votes, method) : NULL;
+    if (method && !digests) {
+        digests = xcalloc(1, sizeof *digests);
+        digests->test = measurement->test;
+        map_put_text(votes, method, digests);
+    }
+    free(method);
+    return digests;
+}
+
+/* Two faulty GPUs are never wrong alike, so a digest that several share has another cause. */
+static void close_vote(struct digest_vote *digests, const char *step, struct findings *findings)
+{
+    struct ranks unexplained = {0};
+    MAP_FOREACH(at, &digests->vote.answers)
+        if (2 * ((const struct answer *)map_value(at))->ranks.count > digests->voters)
+            digests->usual = map_value(at);
+    bool any_alone = false;
+    MAP_FOREACH(at, &digests->vote.answers) {
+        const struct answer *answer = map_value(at);
+        if (answer == digests->usual || (digests->usual && answer->ranks.count == 1))
+            continue;
+        any_alone |= answer->ranks.count == 1;
+        ranks_add_all(&unexplained, &answer->ranks);
+    }
+    if (unexplained.count > 0) {
+        struct buf who = {0};
+        cluster_name_ranks(&who, findings->cluster, &unexplained);
+        const struct finding_draft draft = {
+            FINDING_CORRUPT,
+            any_alone ? SEVERITY_FAIL : SEVERITY_WARN,
+            SCOPE_JOB,
+            .waiting = &unexplained,
+            .step = step,
+            .cause = "products_differ",
+            .advice = "Run again with more GPUs of this model, and look for a driver or a setting "
+                      "that differs."};
+        findings_add(findings, &draft,
+                     "like GPUs got different %s products of the same matrices, and no one of "
+                     "them stands alone against a majority: see %s",
+                     gpu_test_names[digests->test], buf_text(&who));
+        buf_free(&who);
+    }
+    ranks_free(&unexplained);
+}
+
+void gpu_results_compare(struct gpu_log *log, const char *step, struct findings *findings)
+{
+    struct map votes = {0};
+    GPU_LOG_FOREACH(entry, log) {
+        struct digest_vote *digests = vote_of(&votes, &entry->measurement);
+        if (!digests)
+            continue;
+        vote_add(&digests->vote, entry->measurement.rank, entry->measurement.digest);
+        digests->voters++;
+    }
+    MAP_FOREACH(at, &votes)
+        close_vote(map_value(at), step, findings);
+    GPU_LOG_FOREACH(entry, log) {
+        struct gpu_measurement *measurement = &entry->measurement;
+        const struct digest_vote *digests = vote_of(&votes, measurement);
+        if (!digests || !digests->usual)
+            continue;
+        const struct answer *own = map_get_text(&digests->vote.answers, measurement->digest);
+        if (own != digests->usual && own->ranks.count == 1)
+            measurement->wrong = (struct wrong_words){
+                1, GPU_CHECK_PEERS, .expected = strtoull(digests->usual->text, NULL, 16),
+                .actual = strtoull(measurement->digest, NULL, 16)};
+    }
+    map_clear(&votes, destroy_vote);
+}
+
+void gpu_results_describe(struct buf *out, const struct gpu_measurement *measurement)
+{
+    const struct wrong_words *wrong = &measurement->wrong;
+    const char *type = gpu_test_names[measurement->test];
+    if (wrong->check == GPU_CHECK_CHECKSUM) {
+        buf_printf(out, "an exact %s product had the checksum", type);
+    } else if (wrong->check == GPU_CHECK_PEERS) {
+        buf_printf(out, "its %s products differ from those of all like GPUs, with the digest",
+                   type);
+    } else {
+        buf_printf(out, "%" PRId64 " word%s wrong: ", wrong->count,
+                   wrong->count == 1 ? " was" : "s were");
+        if (wrong->check == GPU_CHECK_REPEAT)
+            buf_printf(out, "%s product %" PRId64 " differed from the first, and ", type,
+                       wrong->iteration);
+        buf_printf(out, "offset %" PRId64 " held", wrong->offset);
+    }
+    buf_printf(out, " 0x%016" PRIx64 " where 0x%016" PRIx64 " was expected", wrong->actual,
+               wrong->expected);
+}
+
+static struct finding *add_finding(const struct gpu_measurement *measurement, const char *step,
+                                   struct findings *findings)
+{
+    static const struct wrong_work {
+        const char *cause, *deed, *advice;
+    } product = {"product", "computed wrongly",
+                 DISTRUST "Have it replaced if that recurs, as pgctl run burn will show."},
+      memory = {"memory", "did not keep what was written to its memory",
+                DISTRUST "Reset it, so that bad rows are remapped, and have it replaced if that "
+                         "recurs."},
+      copy = {"copy", "got back other data than it had copied to the host",
+              "The GPU, its riser or the host's memory is at fault. Test that memory, and reseat "
+              "the GPU."};
+    const struct wrong_work *work = gpu_test_multiplies(measurement->test) ? &product
+                                    : measurement->test == GPU_TEST_MEMORY ? &memory
+                                                                           : &copy;
+    const struct wrong_words *wrong = &measurement->wrong;
+    cJSON *details = json_object();
+    json_add_text(details, "test", gpu_test_names[measurement->test]);
+    json_add_text(details, "failed_check", gpu_check_names[wrong->check]);
+    json_add_textf(details, "expected_bits", "0x%016" PRIx64, wrong->expected);
+    json_add_textf(details, "actual_bits", "0x%016" PRIx64, wrong->actual);
+    struct buf evidence = {0};
+    cluster_name_ranks(&evidence, findings->cluster, ONE_RANK(measurement->rank));
+    buf_printf(&evidence, " %s: ", work->deed);
+    gpu_results_describe(&evidence, measurement);
+    const struct finding_draft draft = {
+        FINDING_CORRUPT,   SEVERITY_FAIL, SCOPE_HOST,           ONE_RANK(measurement->rank),
+        .part = PART_GPU,  .step = step,  .cause = work->cause, .advice = work->advice,
+        .details = details};
+    struct finding *finding = findings_add(findings, &draft, "%s", buf_text(&evidence));
+    buf_free(&evidence);
+    cJSON_Delete(details);
+    return finding;
+}
+
+void gpu_results_report(const struct gpu_measurement *measurement, const char *recurred,
+                        const char *step, struct findings *findings)
+{
+    struct finding *finding = NULL;
+    for (size_t i = 0; i < findings->count && !finding; i++)
+        if (findings->at[i].kind == FINDING_CORRUPT && streq(findings->at[i].step, step) &&
+            ranks_contain(&findings->at[i].ranks, measurement->rank))
+            finding = &findings->at[i];
+    if (!finding)
+        finding = add_finding(measurement, step, findings);
+    if (recurred && finding->scope == SCOPE_HOST && !finding->confirmed) {
+        finding->confirmed = true;
+        finding_add_evidence(finding, recurred);
+    }
+}

@@ -1,0 +1,247 @@
+/* A GPU that lags behind its like is at fault, unless a setting or another process explains it. One
+ * that is as slow as its like, and far below its hardware, is at fault only if the driver says that
+ * it was throttled: otherwise the cause is something that all of them share. */
+#include "daemon/analysis/gpu_speeds.h"
+
+#include <stdlib.h>
+
+#include "proto/util/speed.h"
+
+static const double CLOCK_SETTING_SHARE = 0.5, LOWER_CLOCK = 0.95;
+/* Of its rate: a link that all like GPUs have fails from this on. */
+static const double FAILING_LINK = 0.26;
+
+/* Why a GPU was slow. */
+struct slowness {
+    const char *cause, *advice;
+    enum {
+        SLOW_BY_ITSELF,
+        SLOW_BY_DRIVER, /* on the hardware's own word */
+        SLOW_BY_SETTING,
+    } proof;
+    char *account; /* or NULL */
+};
+
+static bool is_pinned_copy(const struct gpu_entry *entry)
+{
+    return entry->measurement.test == GPU_TEST_TO_DEVICE ||
+           entry->measurement.test == GPU_TEST_TO_HOST;
+}
+
+static struct slowness explain(const struct gpu_occasion *occasion, const struct gpu_entry *entry)
+{
+    const struct gpu_measurement *measurement = &entry->measurement;
+    const struct gpu_load *load = &measurement->load;
+    const struct throttle_spec *fault = is_pinned_copy(entry) ? NULL : gpu_load_fault(load);
+    if (fault)
+        return (struct slowness){fault->cause, fault->advice, SLOW_BY_DRIVER,
+                                 xasprintf("The driver held it back for %s", fault->name)};
+    if (measurement->multiprocessors < entry->class->multiprocessors)
+        return (struct slowness){
+            "multiprocessors", "Look for a limit on it, such as CUDA_MPS_ACTIVE_THREAD_PERCENTAGE.",
+            SLOW_BY_SETTING,
+            xasprintf("It may use %d multiprocessors, and they %d", measurement->multiprocessors,
+                      entry->class->multiprocessors)};
+    if (load->processes > (occasion->sharers ? occasion->sharers[measurement->rank] : 1))
+        return (struct slowness){"other_process", "See what nvidia-smi lists, and test it idle.",
+                                 SLOW_BY_SETTING, xstrdup("Another process was on it")};
+    if (load->throttled[THROTTLE_CLOCK_SETTING] >= CLOCK_SETTING_SHARE &&
+        load->sm_clock < LOWER_CLOCK * load->max_sm_clock)
+        return (struct slowness){"clock_setting", "Reset its clocks with nvidia-smi -rac and -rgc.",
+                                 SLOW_BY_SETTING, xstrdup("A setting holds its clock down")};
+    if (is_pinned_copy(entry))
+        return (struct slowness){"copies", "See that its rank has CPUs and memory on its socket, "
+                                           "then reseat the GPU or its riser."};
+    return (struct slowness){measurement->test == GPU_TEST_MEMORY ? "memory" : "compute",
+                             "Reset the GPU, and have it replaced if it stays slow."};
+}
+
+void gpu_speeds_describe(struct buf *out, const struct gpu_log *log, const struct gpu_entry *entry)
+{
+    static const char *const work[GPU_TEST_COUNT] = {
+        "bf16 products",        "fp32 products",      "fp8 products",        "its memory",
+        "copies from the host", "copies to the host", "copies between GPUs", "its own all-reduce"};
+    const struct gpu_measurement *measurement = &entry->measurement;
+    buf_printf(out, "%.4g %s in %s, ", measurement->speed, gpu_test_unit(measurement->test),
+               work[measurement->test]);
+    if (gpu_entry_lags(log, entry)) {
+        buf_printf(out, "%.0f%% of the %.4g of %zu like it", 100 * (1 - gpu_entry_loss(entry)),
+                   entry->peer_speed, gpu_entry_peers(entry));
+        return;
+    }
+    const struct gpu_peak peak = gpu_entry_peak(log, entry);
+    buf_printf(out, "%.0f%% of the hardware's peak, where a healthy GPU exceeds %.4g",
+               100 * measurement->speed / peak.peak, peak.least);
+}
+
+cJSON *gpu_speeds_details(const struct gpu_entry *entry)
+{
+    cJSON *details = json_object();
+    json_add_text(details, "test", gpu_test_names[entry->measurement.test]);
+    speed_add_rounded(details, "speed", entry->measurement.speed);
+    json_add_text(details, "unit", gpu_test_unit(entry->measurement.test));
+    if (entry->peer_speed > 0)
+        speed_add_rounded(details, "relative_speed", 1 - gpu_entry_loss(entry));
+    return details;
+}
+
+enum severity gpu_speeds_severity(const struct gpu_log *log, const struct gpu_occasion *occasion,
+                                  const struct gpu_entry *entry)
+{
+    bool grave = gpu_entry_loss(entry) >= gpu_entry_failing_loss(log, entry) ||
+                 gpu_entry_is_below_hardware(log, entry);
+    return grave && (entry->retests > 0 || !occasion->retested) ? SEVERITY_FAIL : SEVERITY_WARN;
+}
+
+/* Such a GPU shows that the host's memory is not to blame. */
+static bool neighbour_is_fast(const struct gpu_log *log, const struct gpu_entry *entry)
+{
+    const struct cluster_rank *own = &log->cluster->ranks[entry->measurement.rank];
+    for (size_t i = 0; i < entry->class->count; i++) {
+        const struct gpu_entry *other = entry->class->entries[i];
+        const struct cluster_rank *its = &log->cluster->ranks[other->measurement.rank];
+        if (its->host == own->host && its->wiring.socket == own->wiring.socket &&
+            (own->wiring.socket > 0 || !log->cluster->on_gpus) && !gpu_entry_is_slow(log, other))
+            return true;
+    }
+    return false;
+}
+
+/* `entry` is the worst of those of `ranks`, which are one GPU or all of a host's. */
+static void accuse(const struct gpu_log *log, const struct gpu_occasion *occasion,
+                   const struct gpu_entry *entry, const struct ranks *ranks, bool shared_cause,
+                   struct findings *findings)
+{
+    struct slowness why = explain(occasion, entry);
+    struct buf evidence = {0}, load = {0};
+    cluster_name_briefly(&evidence, log->cluster, ranks);
+    buf_puts(&evidence, ranks->count > 1 ? " reached as little as " : " reached ");
+    gpu_speeds_describe(&evidence, log, entry);
+    if (entry->retests > 0)
+        buf_puts(&evidence, ", again in a fresh process");
+    if (why.account)
+        buf_printf(&evidence, ". %s", why.account);
+    gpu_load_describe(&load, &entry->measurement.load);
+    if (load.length > 0 && !is_pinned_copy(entry))
+        buf_printf(&evidence, ". Under load: %s", load.data);
+
+    bool excused = (why.proof == SLOW_BY_SETTING && (shared_cause || occasion->allow_busy)) ||
+                   (is_pinned_copy(entry) && !neighbour_is_fast(log, entry));
+    bool several_hosts = cluster_count_hosts(log->cluster, ranks) > 1;
+    cJSON *details = gpu_speeds_details(entry);
+    struct finding_draft draft = {
+        shared_cause       ? FINDING_UNDERSPEED
+        : ranks->count > 1 ? FINDING_SLOW_HOST
+                           : FINDING_SLOW_GPU,
+        excused ? SEVERITY_WARN : gpu_speeds_severity(log, occasion, entry),
+        several_hosts ? SCOPE_JOB : SCOPE_HOST,
+        ranks,
+        .part = ranks->count > 1 ? PART_HOST : PART_GPU,
+        .cause = why.cause,
+        .advice = several_hosts && !why.account
+                      ? "Look for what all hosts share: the driver, the firmware or a setting."
+                      : why.advice,
+        .details = details,
+    };
+    draft.confirmed =
+        !shared_cause && draft.severity == SEVERITY_FAIL &&
+        (why.proof == SLOW_BY_DRIVER || (why.proof == SLOW_BY_ITSELF && entry->retests > 0));
+    findings_add(findings, &draft, "%s", buf_text(&evidence));
+    cJSON_Delete(details);
+    buf_free(&evidence);
+    buf_free(&load);
+    free(why.account);
+}
+
+static bool is_own_fault(const struct gpu_log *log, const struct gpu_entry *entry)
+{
+    if (entry->ranks.count > 1 || gpu_entry_has_low_link(log, entry))
+        return false;
+    return gpu_entry_lags(log, entry) ||
+           (gpu_entry_is_below_hardware(log, entry) && gpu_load_fault(&entry->measurement.load));
+}
+
+static const struct gpu_entry *worse_of(const struct gpu_entry *a, const struct gpu_entry *b)
+{
+    return !a || (b && gpu_entry_loss(b) > gpu_entry_loss(a)) ? b : a;
+}
+
+static void report_host(const struct gpu_log *log, const struct gpu_occasion *occasion,
+                        const struct part *host, const struct gpu_entry *const *worst,
+                        struct findings *findings)
+{
+    const struct gpu_entry *worst_of_all = NULL;
+    size_t slow = 0;
+    for (size_t i = 0; i < host->ranks.count; i++) {
+        slow += worst[host->ranks.at[i]] != NULL;
+        worst_of_all = worse_of(worst_of_all, worst[host->ranks.at[i]]);
+    }
+    if (worst_of_all && slow == host->ranks.count) {
+        accuse(log, occasion, worst_of_all, &host->ranks, false, findings);
+        return;
+    }
+    for (size_t i = 0; i < host->ranks.count; i++)
+        if (worst[host->ranks.at[i]])
+            accuse(log, occasion, worst[host->ranks.at[i]], ONE_RANK(host->ranks.at[i]), false,
+                   findings);
+}
+
+/* One finding for all, since the tests of a step mostly fall short together. */
+static void report_underspeed(const struct gpu_log *log, const struct gpu_occasion *occasion,
+                              const struct gpu_entry *const *worst, struct findings *findings)
+{
+    const struct gpu_entry *slowest = NULL;
+    struct ranks ranks = {0};
+    GPU_LOG_FOREACH(entry, log) {
+        if (worst[entry->measurement.rank] || !gpu_entry_is_below_hardware(log, entry) ||
+            gpu_entry_has_low_link(log, entry))
+            continue;
+        ranks_add(&ranks, entry->measurement.rank);
+        if (!slowest || entry->measurement.speed < slowest->measurement.speed)
+            slowest = entry;
+    }
+    if (slowest)
+        accuse(log, occasion, slowest, &ranks, true, findings);
+    ranks_free(&ranks);
+}
+
+/* The evidence names no GPU, so that those with the same link share a finding. */
+static void report_link(const struct gpu_entry *entry, struct findings *findings)
+{
+    const struct pcie_link link = entry->measurement.load.link;
+    const struct pcie_link best = entry->measurement.load.max_link;
+    bool own = entry->class->has_full_link;
+    bool grave = own || pcie_link_rate(link) < FAILING_LINK * pcie_link_rate(best);
+    const struct finding_draft draft = {
+        own ? FINDING_HARDWARE : FINDING_UNDERSPEED,
+        grave && entry->retests > 0 ? SEVERITY_FAIL : SEVERITY_WARN,
+        own || findings->cluster->host_count == 1 ? SCOPE_HOST : SCOPE_JOB,
+        &entry->ranks,
+        .part = PART_GPU,
+        .cause = "pcie_link",
+        .confirmed = own && entry->retests > 0,
+        .advice = "Reseat the GPU or its riser, and check the slot's settings in the firmware.",
+    };
+    findings_add(findings, &draft,
+                 "the GPU's PCIe link runs at Gen%d x%d under load, and could run at Gen%d x%d%s",
+                 link.generation, link.width, best.generation, best.width,
+                 own ? ", as those of like GPUs do" : "");
+}
+
+void gpu_speeds_report(const struct gpu_log *log, const struct gpu_occasion *occasion,
+                       struct findings *findings)
+{
+    const struct cluster *cluster = log->cluster;
+    const struct gpu_entry **worst =
+        (const struct gpu_entry **)xcalloc(cluster->size, sizeof *worst);
+    GPU_LOG_FOREACH(entry, log) {
+        if (is_own_fault(log, entry))
+            worst[entry->measurement.rank] = worse_of(worst[entry->measurement.rank], entry);
+        if (entry->measurement.test == GPU_TEST_TO_DEVICE && gpu_entry_has_low_link(log, entry))
+            report_link(entry, findings);
+    }
+    for (size_t host = 0; host < cluster->host_count; host++)
+        report_host(log, occasion, &cluster->parts[host], worst, findings);
+    report_underspeed(log, occasion, worst, findings);
+    free((void *)worst);
+}
