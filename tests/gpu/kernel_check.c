@@ -11,7 +11,9 @@ enum {
     GUARD_BYTES = 32,
     GUARD = 0xa5,
     BURST = 8,
-    BURST_SLOT_BYTES = 1 << 20,
+    BURST_SLOT_BYTES = 4 << 20,
+    SHORT_FLOATS = 40001,
+    LONG_FLOATS = 300001, /* which the two-shot stages, from plain buffers */
 };
 
 static const struct route {
@@ -132,10 +134,27 @@ static void run_trials(struct test_rank *self, const size_t *counts, size_t tota
     test_rank_disconnect_peers(self, reducer);
 }
 
+/* The staged two-shot: its shortest message in all twelve combinations, and then messages that
+ * fill its staging area, with little or much left for another launch. */
+static void run_staged_trials(struct test_rank *self)
+{
+    static const size_t longest[] = {16 << 20, (16 << 20) + 12, (19 << 20) + 4, (33 << 20) + 20};
+    struct peer_reducer *reducer = test_rank_connect_peers(self, SECONDS(20));
+    for (uint32_t seed = 0; seed < 12 + COUNT_OF(longest); seed++) {
+        enum data_type type = types[seed % 3];
+        size_t width = data_type_size(type);
+        size_t bytes = seed < 12 ? (1 << 20) + width : longest[seed - 12];
+        run_trial(self, reducer,
+                  &(struct trial){&routes[1], type, bytes / width, seed, seed & 1, seed & 2});
+    }
+    test_rank_disconnect_peers(self, reducer);
+}
+
 static void reference(struct test_rank *self)
 {
     static const size_t counts[] = {0, 1, 7, 9, 255, 1025, 6144, 16411, 131073, 307201, 2200003};
     run_trials(self, counts, COUNT_OF(counts), 100000);
+    run_staged_trials(self);
 }
 
 /* Few calls, for a memory checker under which ranks take turns on the GPU. */
@@ -145,7 +164,8 @@ static void brief(struct test_rank *self)
     run_trials(self, counts, COUNT_OF(counts), 0);
 }
 
-/* The calls of a burst follow one another directly, but for the delays. */
+/* The calls of a burst follow one another directly, but for the delays. One burst in eight has
+ * long messages, so that staged calls also follow one another. */
 static void run_burst(struct test_rank *self, struct peer_reducer *reducer, char *plain,
                       struct mismatches *found, uint32_t first)
 {
@@ -158,7 +178,8 @@ static void run_burst(struct test_rank *self, struct peer_reducer *reducer, char
         chosen[i] = &routes[random % 3];
         char *base = chosen[i]->shared ? cuda->peers->shared_memory(reducer) : plain;
         char *send = base + (size_t)i * 2 * BURST_SLOT_BYTES;
-        size_t count = 1 + noise(1, first + i) % (BURST_SLOT_BYTES / 4 >> random / 3 % 16);
+        uint32_t halvings = first / BURST % 8 == 0 ? 0 : 2 + random / 3 % 16;
+        size_t count = 1 + noise(1, first + i) % (BURST_SLOT_BYTES / 4 >> halvings);
         calls[i] = (struct collective){OP_ALL_REDUCE, send,
                                        send + (random >> 31) * (size_t)BURST_SLOT_BYTES, count,
                                        types[random / 48 % 3]};
@@ -199,34 +220,34 @@ static void stress(struct test_rank *self)
 }
 
 /* Each call sums the result of the one before, and replays must not meet their own old data. */
-static void graph(struct test_rank *self)
+static void replay_graphs(struct test_rank *self, int count)
 {
     enum {
-        COUNT = 40001,
         CALLS = 5
     };
-    static float host[COUNT];
+    static float host[LONG_FLOATS];
+    size_t bytes = count * sizeof *host;
     const struct graph_ops *graphs = self->cuda->graphs;
     struct peer_reducer *reducer = test_rank_connect_peers(self, SECONDS(20));
-    void *plain = test_rank_allocate(self, sizeof host);
+    void *plain = test_rank_allocate(self, bytes);
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
         void *data = route->shared ? self->cuda->peers->shared_memory(reducer) : plain;
         test_rank_require(self, graphs->begin(self->stream, &self->err) == 0, "begin a graph");
         for (int i = 0; i < CALLS; i++)
             test_rank_sum(self, reducer, route->kernel,
-                          (struct collective){OP_ALL_REDUCE, data, data, COUNT, TYPE_FLOAT});
+                          (struct collective){OP_ALL_REDUCE, data, data, count, TYPE_FLOAT});
         struct graph *captured = graphs->end(self->stream, &self->err);
         test_rank_require(self, captured, "end a graph");
 
         for (int replay = 0; replay < 20; replay++) {
-            for (int i = 0; i < COUNT; i++)
+            for (int i = 0; i < count; i++)
                 host[i] = (float)((i + replay) % 61);
-            test_rank_copy(self, data, host, sizeof host);
+            test_rank_copy(self, data, host, bytes);
             test_rank_require(self, graphs->launch(captured, self->stream, &self->err) == 0,
                               "replay");
-            test_rank_copy(self, host, data, sizeof host);
+            test_rank_copy(self, host, data, bytes);
             double growth = pow(self->size, CALLS);
-            for (int i = 0; i < COUNT; i++)
+            for (int i = 0; i < count; i++)
                 test_rank_require(self, host[i] == (i + replay) % 61 * growth,
                                   "%s, replay %d, element %d", route->name, replay, i);
         }
@@ -236,16 +257,22 @@ static void graph(struct test_rank *self)
     self->cuda->release(plain);
 }
 
+static void graph(struct test_rank *self)
+{
+    replay_graphs(self, SHORT_FLOATS);
+    replay_graphs(self, LONG_FLOATS);
+}
+
 /* The last rank stays away from three calls. */
-static void abandon(struct test_rank *self, const struct route *route, bool aborts)
+static void abandon(struct test_rank *self, const struct route *route, size_t count, bool aborts)
 {
     const struct peer_ops *peers = self->cuda->peers;
     struct peer_reducer *reducer =
         test_rank_connect_peers(self, aborts ? SECONDS(60) : MILLISECONDS(200));
-    void *plain = test_rank_allocate(self, 1 << 20);
+    void *plain = test_rank_allocate(self, count * sizeof(float));
     void *data = route->shared ? peers->shared_memory(reducer) : plain;
     if (self->rank < self->size - 1) {
-        struct collective call = {OP_ALL_REDUCE, data, data, 1 << 18, TYPE_FLOAT};
+        struct collective call = {OP_ALL_REDUCE, data, data, count, TYPE_FLOAT};
         test_rank_sum(self, reducer, route->kernel, call);
         for (int i = 0; i < 2; i++) /* refused, should the first have timed out already */
             peers->all_reduce(reducer, route->kernel, &call, self->stream, &self->err);
@@ -272,8 +299,8 @@ static void abandon(struct test_rank *self, const struct route *route, bool abor
 
 static void give_up(struct test_rank *self)
 {
-    for (size_t i = 0; i < COUNT_OF(routes) * 2; i++)
-        abandon(self, &routes[i / 2], i % 2);
+    for (size_t i = 0; i < COUNT_OF(routes) * 4; i++)
+        abandon(self, &routes[i / 4], i & 2 ? LONG_FLOATS : SHORT_FLOATS, i & 1);
 }
 
 static const struct scenario {

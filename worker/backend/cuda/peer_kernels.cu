@@ -1,5 +1,9 @@
 /* All-reduce over peer memory.
  *
+ * The one-shot and the polled two-shot push packs into inboxes, where the data is its own flag:
+ * quick to start, but every slot is polled, and then emptied. The staged and the direct two-shot
+ * move bare data, and meet their peers to learn that it has arrived.
+ *
  * Pack i of a slice always belongs to the same block, whatever the length of the message, and a
  * block deals only with the block of that number in each peer. So blocks need no barrier among
  * themselves, and each can number its own calls.
@@ -11,7 +15,8 @@
 #include "worker/backend/cuda/pack.cuh"
 #include "worker/backend/cuda/timer.cuh"
 
-#define KERNEL static __global__ __launch_bounds__(PEER_MAX_THREADS, RANKS > 4 ? 1 : 2)
+#define KERNEL_WITH(resident) static __global__ __launch_bounds__(PEER_MAX_THREADS, resident)
+#define KERNEL KERNEL_WITH(RANKS > 4 ? 1 : 2)
 #define FOR_EACH_RANK(rank) \
     _Pragma("unroll") for (int rank = 0; rank < RANKS; rank++) if (rank < call.size)
 
@@ -88,11 +93,12 @@ DEVICE void await_previous_kernel()
 
 /* A block's part in one call. */
 struct Turn {
+    peer_algorithm algorithm;
     block_state *state;
     uint2 before;
 
     __device__ Turn(const peer_launch &call, peer_algorithm algorithm)
-        : state(&call.own->counters.blocks[algorithm][blockIdx.x])
+        : algorithm(algorithm), state(&call.own->counters.blocks[algorithm][blockIdx.x])
     {
         await_previous_kernel();
         before = __ldcg(reinterpret_cast<const uint2 *>(state));
@@ -214,7 +220,7 @@ DEVICE bool are_whole_packs(const peer_launch &call, uint32_t last_index)
 }
 
 template <int RANKS, bool WHOLE>
-DEVICE bool two_shot_step(const peer_launch &call, const Turn &turn, uint32_t i)
+DEVICE bool polled_step(const peer_launch &call, const Turn &turn, uint32_t i)
 {
     Slots<RANKS> scattered(call, offsetof(workspace, inboxes.scattered), turn, i);
     Slots<RANKS> gathered(call, offsetof(workspace, inboxes.gathered), turn, i);
@@ -232,27 +238,34 @@ DEVICE bool two_shot_step(const peer_launch &call, const Turn &turn, uint32_t i)
 }
 
 /* Each rank sums one slice, and sends the sums to everyone: two trips, and less data. */
-template <int RANKS> KERNEL void pgstore_two_shot(const __grid_constant__ peer_launch call)
+template <int RANKS> KERNEL void pgstore_two_shot_polled(const __grid_constant__ peer_launch call)
 {
-    Turn turn(call, ALGORITHM_TWO_SHOT);
+    Turn turn(call, ALGORITHM_TWO_SHOT_POLLED);
     bool ok = true;
     for (uint32_t i = first_pack(); ok && i < call.slice_packs; i += pack_stride())
         ok = are_whole_packs(call, (call.size - 1) * call.slice_packs + i)
-                 ? two_shot_step<RANKS, true>(call, turn, i)
-                 : two_shot_step<RANKS, false>(call, turn, i);
+                 ? polled_step<RANKS, true>(call, turn, i)
+                 : polled_step<RANKS, false>(call, turn, i);
     turn.end(ok);
 }
 
-/* Waits until this block has got here in every rank. With `publish`, what it stored in peers'
- * memory is visible to them afterwards; without, they learn only that earlier kernels ended. */
-DEVICE bool meet(const peer_launch &call, uint32_t barrier_number, bool publish)
+enum Meeting {
+    FIRST = 1,
+    SECOND = 2
+};
+
+/* Waits until this block has got here in every rank. With `publish`, its loads and stores so far
+ * come before whatever they do next; without, they learn only that earlier kernels ended. */
+DEVICE bool meet(const peer_launch &call, const Turn &turn, Meeting meeting, bool publish)
 {
+    uint32_t barrier_number = 2 * turn.number() + meeting;
     bool ok = true;
     if (publish)
         __syncthreads();
     if (threadIdx.x < call.size) {
-        uint32_t *theirs = &call.workspaces[threadIdx.x]->counters.arrivals[blockIdx.x][call.rank];
-        uint32_t *ours = &call.own->counters.arrivals[blockIdx.x][threadIdx.x];
+        workspace *peer = call.workspaces[threadIdx.x];
+        uint32_t *theirs = &peer->counters.arrivals[turn.algorithm][blockIdx.x][call.rank];
+        uint32_t *ours = &call.own->counters.arrivals[turn.algorithm][blockIdx.x][threadIdx.x];
         if (publish)
             asm volatile("fence.acq_rel.sys;" ::: "memory");
         asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(theirs), "r"(barrier_number)
@@ -270,56 +283,162 @@ DEVICE bool meet(const peer_launch &call, uint32_t barrier_number, bool publish)
     return __syncthreads_and(ok);
 }
 
+/* Takes this thread's packs from `index` to `end` through a Step, which touches the caller's
+ * buffers up to `ahead` packs further on. A step takes DEPTH packs, a stride apart, and loads them
+ * all before it needs the first. */
+template <int RANKS, template <int, bool, int> class Step>
+DEVICE void sweep(const peer_launch &call, uint32_t index, uint32_t end, uint32_t ahead)
+{
+    constexpr int DEPTH = PEER_MAX_RANKS / RANKS;
+    uint32_t reach = (DEPTH - 1) * pack_stride();
+    for (; index + reach < end && are_whole_packs(call, index + reach + ahead);
+         index += DEPTH * pack_stride())
+        Step<RANKS, true, DEPTH>::run(call, index);
+    for (; index < end && are_whole_packs(call, index + ahead); index += pack_stride())
+        Step<RANKS, true, 1>::run(call, index);
+    for (; index < end; index += pack_stride())
+        Step<RANKS, false, 1>::run(call, index);
+}
+
+DEVICE Pack *staging_lane(const peer_launch &call, workspace *owner, int sender)
+{
+    return reinterpret_cast<Pack *>(owner->staging) + sender * call.lane_packs;
+}
+
+/* Pushes each peer's slice of the input into that peer's staging area. */
+template <int RANKS, bool WHOLE, int DEPTH> struct Scatter {
+    DEVICE void run(const peer_launch &call, uint32_t index)
+    {
+        Pack packs[DEPTH][RANKS];
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            FOR_EACH_RANK(rank)
+                if (rank != call.rank)
+                    packs[i][rank] = load_pack<WHOLE>(
+                        call.send, call.bytes, rank * call.slice_packs + index + i * pack_stride());
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            FOR_EACH_RANK(rank)
+                if (rank != call.rank)
+                    staging_lane(call, call.workspaces[rank],
+                                 call.rank)[index + i * pack_stride()] = packs[i][rank];
+    }
+};
+
+/* Sums this rank's slice, into its output and into its own lane. It crosses no link. */
+template <int RANKS, bool WHOLE, int DEPTH> struct Reduce {
+    DEVICE Pack term(const peer_launch &call, int rank, uint32_t index)
+    {
+        uint32_t own = call.rank * call.slice_packs + index;
+        if (!WHOLE && rank == call.rank)
+            return load_pack(call.send, call.bytes, own);
+        /* A choice of address, so that no branch comes between the loads. */
+        return __ldcg(rank == call.rank ? reinterpret_cast<const Pack *>(call.send) + own
+                                        : staging_lane(call, call.own, rank) + index);
+    }
+
+    DEVICE void run(const peer_launch &call, uint32_t index)
+    {
+        Pack packs[DEPTH][RANKS];
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            FOR_EACH_RANK(rank)
+                packs[i][rank] = term(call, rank, index + i * pack_stride());
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++) {
+            Pack sum = sum_packs(packs[i], call.size, call.type);
+            staging_lane(call, call.own, call.rank)[index + i * pack_stride()] = sum;
+            store_pack<WHOLE>(call.recv, call.bytes,
+                              call.rank * call.slice_packs + index + i * pack_stride(), sum);
+        }
+    }
+};
+
+/* Pulls each peer's sums into the output. Pushed, they would need one more copy on arrival. */
+template <int RANKS, bool WHOLE, int DEPTH> struct Gather {
+    DEVICE void run(const peer_launch &call, uint32_t index)
+    {
+        Pack packs[DEPTH][RANKS];
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            FOR_EACH_RANK(rank)
+                if (rank != call.rank)
+                    packs[i][rank] = __ldcg(staging_lane(call, call.workspaces[rank], rank) +
+                                            index + i * pack_stride());
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            FOR_EACH_RANK(rank)
+                if (rank != call.rank)
+                    store_pack<WHOLE>(call.recv, call.bytes,
+                                      rank * call.slice_packs + index + i * pack_stride(),
+                                      packs[i][rank]);
+    }
+};
+
+/* The two-shot for long messages. The staging area needs no second half: a peer refills its lane
+ * after the second meeting, when it has been summed, and the sums are replaced after the next
+ * call's first, when all have pulled them. With two blocks resident, its registers would spill. */
+template <int RANKS>
+KERNEL_WITH(1)
+void pgstore_two_shot_staged(const __grid_constant__ peer_launch call)
+{
+    Turn turn(call, ALGORITHM_TWO_SHOT_STAGED);
+    if (turn.is_broken())
+        return turn.end(false);
+    uint32_t last_slice = (call.size - 1) * call.slice_packs;
+    sweep<RANKS, Scatter>(call, first_pack(), call.slice_packs, last_slice);
+    if (!meet(call, turn, FIRST, true))
+        return turn.end(false);
+    let_next_kernel_launch();
+    sweep<RANKS, Reduce>(call, first_pack(), call.slice_packs, call.rank * call.slice_packs);
+    if (!meet(call, turn, SECOND, true))
+        return turn.end(false);
+    sweep<RANKS, Gather>(call, first_pack(), call.slice_packs, last_slice);
+    turn.end(true);
+}
+
 /* Where a peer has the buffer that this rank has at `own`. */
 template <typename Byte> DEVICE Byte *in_peer(const peer_launch &call, int rank, Byte *own)
 {
     return call.workspaces[rank]->shared + (own - call.own->shared);
 }
 
-/* Takes DEPTH packs, a stride apart, and loads them all before it needs the first. */
-template <int RANKS, bool WHOLE, int DEPTH>
-DEVICE void direct_step(const peer_launch &call, uint32_t index)
-{
-    Pack packs[DEPTH][RANKS];
+template <int RANKS, bool WHOLE, int DEPTH> struct ReduceDirectly {
+    DEVICE void run(const peer_launch &call, uint32_t index)
+    {
+        Pack packs[DEPTH][RANKS];
 #pragma unroll
-    for (int i = 0; i < DEPTH; i++)
-        FOR_EACH_RANK(rank)
-            packs[i][rank] = load_pack<WHOLE>(in_peer(call, rank, call.send), call.bytes,
-                                              index + i * pack_stride());
+        for (int i = 0; i < DEPTH; i++)
+            FOR_EACH_RANK(rank)
+                packs[i][rank] = load_pack<WHOLE>(in_peer(call, rank, call.send), call.bytes,
+                                                  index + i * pack_stride());
 #pragma unroll
-    for (int i = 0; i < DEPTH; i++) {
-        Pack sum = sum_packs(packs[i], call.size, call.type);
-        FOR_EACH_RANK(rank)
-            store_pack<WHOLE>(in_peer(call, rank, call.recv), call.bytes, index + i * pack_stride(),
-                              sum);
+        for (int i = 0; i < DEPTH; i++) {
+            Pack sum = sum_packs(packs[i], call.size, call.type);
+            FOR_EACH_RANK(rank)
+                store_pack<WHOLE>(in_peer(call, rank, call.recv), call.bytes,
+                                  index + i * pack_stride(), sum);
+        }
     }
-}
+};
 
 /* The two-shot, straight from the peers' inputs into their outputs. */
 template <int RANKS> KERNEL void pgstore_two_shot_direct(const __grid_constant__ peer_launch call)
 {
-    constexpr int DEPTH = PEER_MAX_RANKS / RANKS;
     Turn turn(call, ALGORITHM_TWO_SHOT_DIRECT);
-    if (turn.is_broken() || !meet(call, 2 * turn.number() + 1, false))
+    if (turn.is_broken() || !meet(call, turn, FIRST, false))
         return turn.end(false);
     let_next_kernel_launch();
-
-    uint32_t index = call.rank * call.slice_packs + first_pack();
-    uint32_t end = (call.rank + 1) * call.slice_packs, reach = (DEPTH - 1) * pack_stride();
-    for (; index + reach < end && are_whole_packs(call, index + reach);
-         index += DEPTH * pack_stride())
-        direct_step<RANKS, true, DEPTH>(call, index);
-    for (; index < end && are_whole_packs(call, index); index += pack_stride())
-        direct_step<RANKS, true, 1>(call, index);
-    for (; index < end; index += pack_stride())
-        direct_step<RANKS, false, 1>(call, index);
-    turn.end(meet(call, 2 * turn.number() + 2, true));
+    sweep<RANKS, ReduceDirectly>(call, call.rank * call.slice_packs + first_pack(),
+                                 (call.rank + 1) * call.slice_packs, 0);
+    turn.end(meet(call, turn, SECOND, true));
 }
 
 template <int RANKS> static const void *kernel_for(peer_algorithm algorithm)
 {
     void (*const kernels[ALGORITHM_COUNT])(peer_launch) = {
-        pgstore_one_shot<RANKS>, pgstore_two_shot<RANKS>, pgstore_two_shot_direct<RANKS>};
+        pgstore_one_shot<RANKS>, pgstore_two_shot_polled<RANKS>, pgstore_two_shot_staged<RANKS>,
+        pgstore_two_shot_direct<RANKS>};
     return reinterpret_cast<const void *>(kernels[algorithm]);
 }
 

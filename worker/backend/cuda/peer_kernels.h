@@ -7,7 +7,8 @@
 
 enum peer_algorithm {
     ALGORITHM_ONE_SHOT,
-    ALGORITHM_TWO_SHOT,
+    ALGORITHM_TWO_SHOT_POLLED, /* on short messages in any buffer */
+    ALGORITHM_TWO_SHOT_STAGED, /* on long ones */
     ALGORITHM_TWO_SHOT_DIRECT, /* on buffers in shared memory */
     ALGORITHM_COUNT,
 };
@@ -20,6 +21,7 @@ enum {
     PEER_MAX_THREADS = 512,
     INBOX_BYTES = 4 << 20,
     INBOX_EMPTY_BYTE = 0xff,
+    STAGING_BYTES = 16 << 20, /* enough that two meetings cost little beside moving it */
 };
 
 /* A block keeps count of its own calls, on the device, so that a graph can be replayed. */
@@ -38,10 +40,12 @@ struct workspace {
     struct {
         struct inbox whole, scattered, gathered;
     } inboxes;
+    char staging[STAGING_BYTES]; /* an equal lane for every sender; the owner's holds its sums */
     char shared[PEER_SHARED_BYTES];
     struct {
         struct block_state blocks[ALGORITHM_COUNT][PEER_MAX_BLOCKS];
-        uint32_t arrivals[PEER_MAX_BLOCKS][WARP_THREADS]; /* by sender; a cache line for a block */
+        /* By sender, with a cache line for each block. */
+        uint32_t arrivals[ALGORITHM_COUNT][PEER_MAX_BLOCKS][WARP_THREADS];
     } counters;
 };
 
@@ -61,7 +65,7 @@ struct peer_launch {
     char *recv;
     uint32_t bytes;
     uint32_t slice_packs; /* what one rank sums: the whole message in the one-shot */
-    uint32_t lane_packs;  /* the capacity of a lane */
+    uint32_t lane_packs;  /* the capacity of a lane, in an inbox or the staging area */
 };
 
 #ifdef __cplusplus

@@ -7,6 +7,11 @@
 #include "worker/backend/cuda/peer_kernels.h"
 #include "worker/backend/cuda/runtime.h"
 
+enum {
+    /* Beyond this, polling and emptying inboxes costs more than the staged kernel's two fences. */
+    POLLED_MAX_BYTES = 1 << 20
+};
+
 /* What a rank tells the others. */
 struct peer_handle {
     cudaIpcMemHandle_t memory;
@@ -136,7 +141,6 @@ static struct peer_reducer *create(int rank, int size, int64_t timeout,
         .rank = rank,
         .size = size,
         .timeout = timeout,
-        .lane_packs = INBOX_BYTES / PACK_BYTES / (size * WARP_THREADS) * WARP_THREADS,
     };
     if (load_kernels(reducer, err) < 0 || allocate(&reducer->common, err) < 0 ||
         write_exported(reducer->common.own, handle, err) < 0) {
@@ -230,17 +234,31 @@ static int launch(const struct peer_reducer *reducer, enum peer_algorithm algori
                       "cannot launch the all-reduce kernel", err);
 }
 
-static size_t bytes_per_launch(const struct peer_reducer *reducer, enum peer_algorithm algorithm)
+static uint32_t lane_packs(enum peer_algorithm algorithm, int size)
 {
-    if (algorithm == ALGORITHM_ONE_SHOT)
-        return (size_t)reducer->common.lane_packs * PACK_BYTES;
-    /* Longer pieces would fit the inboxes, but push them out of the L2 cache. */
-    return algorithm == ALGORITHM_TWO_SHOT ? INBOX_BYTES / 4 : PEER_SHARED_BYTES;
+    int bytes = algorithm == ALGORITHM_TWO_SHOT_STAGED ? STAGING_BYTES : INBOX_BYTES;
+    return bytes / PACK_BYTES / (size * WARP_THREADS) * WARP_THREADS;
+}
+
+static size_t bytes_per_launch(enum peer_algorithm algorithm, const struct peer_launch *call)
+{
+    if (algorithm == ALGORITHM_TWO_SHOT_DIRECT)
+        return PEER_SHARED_BYTES;
+    size_t slices = algorithm == ALGORITHM_ONE_SHOT ? 1 : call->size;
+    return slices * call->lane_packs * PACK_BYTES;
 }
 
 static bool is_shared(const struct peer_reducer *reducer, const void *buffer)
 {
     return (uintptr_t)buffer - (uintptr_t)reducer->common.own->shared < PEER_SHARED_BYTES;
+}
+
+static enum peer_algorithm choose_two_shot(const struct peer_reducer *reducer,
+                                           const struct collective *call, size_t bytes)
+{
+    if (is_shared(reducer, call->send) && is_shared(reducer, call->recv))
+        return ALGORITHM_TWO_SHOT_DIRECT;
+    return bytes <= POLLED_MAX_BYTES ? ALGORITHM_TWO_SHOT_POLLED : ALGORITHM_TWO_SHOT_STAGED;
 }
 
 static int all_reduce(struct peer_reducer *reducer, enum peer_kernel kernel,
@@ -253,13 +271,12 @@ static int all_reduce(struct peer_reducer *reducer, enum peer_kernel kernel,
     if (check(reducer, err) < 0)
         return -1;
 
-    bool shared = is_shared(reducer, call->send) && is_shared(reducer, call->recv);
-    enum peer_algorithm algorithm = kernel == PEER_ONE_SHOT ? ALGORITHM_ONE_SHOT
-                                    : shared                ? ALGORITHM_TWO_SHOT_DIRECT
-                                                            : ALGORITHM_TWO_SHOT;
-    size_t capacity = bytes_per_launch(reducer, algorithm);
     size_t bytes = call->count * data_type_size(call->type);
+    enum peer_algorithm algorithm =
+        kernel == PEER_ONE_SHOT ? ALGORITHM_ONE_SHOT : choose_two_shot(reducer, call, bytes);
     piece.type = call->type;
+    piece.lane_packs = lane_packs(algorithm, piece.size);
+    size_t capacity = bytes_per_launch(algorithm, &piece);
     for (size_t done = 0; done < bytes; done += capacity) {
         piece.send = (const char *)call->send + done;
         piece.recv = (char *)call->recv + done;
