@@ -1,10 +1,11 @@
-/* kernel_timing RANKS BYTES...: prints "KERNEL BYTES MICROSECONDS" for in-place bf16 sums, timed as
- * torch_timing.py times PyTorch's, but on the slowest rank. */
+/* kernel_timing RANKS BYTES...: prints "BUFFERS KERNEL BYTES MICROSECONDS" for in-place bf16 sums,
+ * timed as torch_timing.py times PyTorch's. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "proto/util/clock.h"
 #include "tests/gpu/test_rank.h"
+#include "worker/backend/pattern.h"
 
 enum {
     CALLS = 40,
@@ -12,6 +13,23 @@ enum {
 };
 
 static char **sizes;
+static void *input; /* on the device; every sample starts from it */
+
+/* Random, and small enough to stay finite while two replays sum it in place. */
+static void make_input(struct test_rank *self)
+{
+    enum {
+        BLOCK_BYTES = 1 << 20
+    };
+    static uint16_t host[BLOCK_BYTES / 2];
+    for (uint32_t i = 0; i < COUNT_OF(host); i++) {
+        float random = (float)(int32_t)noise(noise(0, (uint32_t)self->rank), i) * 0x1p-31F;
+        host[i] = (uint16_t)element_from_float(TYPE_BFLOAT16, random * 1e-30F);
+    }
+    input = test_rank_allocate(self, PEER_SHARED_BYTES);
+    for (size_t done = 0; done < PEER_SHARED_BYTES; done += BLOCK_BYTES)
+        test_rank_copy(self, (char *)input + done, host, BLOCK_BYTES);
+}
 
 static int by_value(const void *a, const void *b)
 {
@@ -39,9 +57,7 @@ static double time_graph(struct test_rank *self, struct graph *graph, const stru
     struct event *start = cuda->event_create(true, err), *end = cuda->event_create(true, err);
     int64_t samples[SAMPLES] = {0};
     for (int i = 0; i < SAMPLES; i++) {
-        struct pattern data = {call->type, REDUCE_SUM, self->size, self->rank, (uint64_t)i};
-        cuda->fill(call->recv, call->count, &data, self->stream, err);
-        test_rank_synchronize(self);
+        test_rank_copy(self, call->recv, input, call->count * data_type_size(call->type));
         test_rank_barrier(self);
         cuda->graphs->launch(graph, self->stream, err); /* lines the ranks up */
         cuda->event_record(start, self->stream, err);
@@ -80,15 +96,18 @@ static void time_all(struct test_rank *self)
     struct peer_reducer *reducer = test_rank_connect_peers(self, SECONDS(10));
     void *plain = test_rank_allocate(self, PEER_SHARED_BYTES);
     void *shared = self->cuda->peers->shared_memory(reducer);
+    make_input(self);
     for (char **size = sizes; *size; size++) {
         size_t bytes = strtoull(*size, NULL, 10);
         test_rank_require(self, bytes > 1 && bytes <= PEER_SHARED_BYTES, "the size %s", *size);
-        time_kernel(self, reducer, "one-shot", PEER_ONE_SHOT, plain, bytes);
-        time_kernel(self, reducer, "two-shot", PEER_TWO_SHOT, plain, bytes);
-        time_kernel(self, reducer, "two-shot-shared", PEER_TWO_SHOT, shared, bytes);
+        time_kernel(self, reducer, "plain one-shot", PEER_ONE_SHOT, plain, bytes);
+        time_kernel(self, reducer, "plain two-shot", PEER_TWO_SHOT, plain, bytes);
+        time_kernel(self, reducer, "shared one-shot", PEER_ONE_SHOT, shared, bytes);
+        time_kernel(self, reducer, "shared two-shot", PEER_TWO_SHOT, shared, bytes);
     }
     test_rank_disconnect_peers(self, reducer);
     self->cuda->release(plain);
+    self->cuda->release(input);
 }
 
 int main(int argc, char **argv)
