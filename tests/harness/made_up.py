@@ -94,3 +94,70 @@ def made_up_fabric(leaves, hosts_per_leaf, leaves_per_spine, slow_leaf=1):
         | {"affected": ",".join(hosts[slow_leaf::leaves]), "evidence": "Its uplinks are slow."}
     ]
     return result
+
+
+GPU_TESTS = {
+    "compute": {"bf16": 660, "fp32": 51, "fp8": 1310},
+    "memory": {"memory": 3010},
+    "copies": {"to_device": 55, "to_host": 53, "peer": 372, "all_reduce": 468},
+    "burn": {"bf16": 610, "memory": 2950, "all_reduce": 330},
+}
+MODEL = "NVIDIA H100 80GB HBM3"
+
+
+def made_up_gpu_test(probe, test, speed, gpus, faults):
+    unit = "TFLOP/s" if test.startswith(("bf", "fp")) else "GB/s"
+    figures = []
+    for rank, host in gpus:
+        relative = 0.98 + rank * 7919 % 41 / 1000
+        figure = {"table": f"{probe}_gpus", "test": test, "rank": rank, "host": host}
+        figure |= {"model": MODEL, "unit": unit, "state": "unjudged", "pcie": "Gen5 x16"}
+        figure |= {"sm_clock": 1700 * relative, "power": 690, "temperature": 60 + rank % 9}
+        fault = faults.get((test, rank), {})
+        if len(gpus) > 1:
+            figure |= {"peers": len(gpus), "peer_speed": speed, "relative": relative, "state": "ok"}
+        figures.append(figure | {"speed": speed * fault.get("relative", relative)} | fault)
+    summary = {"table": f"{probe}_summary", "test": test, "model": MODEL, "tested": len(gpus)}
+    summary |= {"speed": speed, "slowest": min(figure["speed"] for figure in figures), "unit": unit}
+    return [summary | {"of_peak": 0.67, "wrong": 0, "spread": 0.01}, *figures]
+
+
+def made_up_burn_series(gpus, faults):
+    """A slow GPU heats up, and falls behind half way."""
+    points = []
+    for rank, host in [*gpus, (None, None)]:
+        late = faults.get(("bf16", rank), {}).get("relative", 1)
+        own = 1 if rank is None else 0.98 + rank * 7919 % 41 / 1000
+        for elapsed in range(15, 601, 15):
+            pace = own * (late if elapsed > 300 else 1)
+            point = {"table": "burn_series", "elapsed": elapsed, "compute": 610 * pace}
+            point |= {"memory": 2950 * own, "busbw": 330, "sm_clock": 1700 * pace, "power": 690}
+            point |= {"temperature": (68 - 30 * 0.99**elapsed) * own / late}
+            points.append(point if rank is None else point | {"rank": rank, "host": host})
+    return points
+
+
+def made_up_gpus(hosts, ranks=8, faults=None, probes=tuple(GPU_TESTS)):
+    """The steps that test each GPU. `faults` has fields of the figure of a (test, rank)."""
+    faults = faults or {}
+    gpus = [(rank, hosts[rank // ranks]) for rank in range(len(hosts) * ranks)]
+    steps = []
+    for probe in probes:
+        figures = []
+        for test, speed in GPU_TESTS[probe].items():
+            if ranks > 1 or test not in ("peer", "all_reduce"):
+                tested = gpus[::ranks] if test == "all_reduce" else gpus
+                figures += made_up_gpu_test(probe, test, speed, tested, faults)
+        if probe == "copies":
+            for rank, host in gpus[: 16 * ranks]:
+                first = rank - rank % ranks
+                for peer in set(range(first, first + ranks)) - {rank}:
+                    read = {"table": "peer_bandwidth", "host": host, "rank": rank, "peer": peer}
+                    read |= {"relative": 1, "state": "ok"}
+                    read |= faults.get(("peer", rank), {}) | faults.get(("peer", peer), {})
+                    figures.append(read | {"speed": 372 * read["relative"]})
+        if probe == "burn":
+            worst = sorted(gpus, key=lambda gpu: ("bf16", gpu[0]) not in faults)
+            figures += made_up_burn_series(worst[:16], faults)
+        steps.append(made_up_step(probe, probe, figures))
+    return made_up_result(hosts, ranks=ranks, steps=steps)

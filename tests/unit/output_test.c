@@ -333,12 +333,32 @@ static void a_trace_gives_each_rank_and_lane_a_track(void **state)
                 "\"name\":\"k\",\"pid\":2,\"tid\":2,\"cat\":\"nccl\",\"ts\":1.5,\"dur\":2}");
 }
 
+static void metrics_of_gpus_have_each_figure_s_unit_and_each_host_s_slowest(void **state)
+{
+    const char *status =
+        "{'steps': [{'name': 'b', 'probe': 'burn', 'figures': ["
+        " {'table': 'burn_summary', 'test': 'bf16', 'model': 'm', 'speed': 2, 'unit': 'TFLOP/s'},"
+        " {'table': 'burn_summary', 'test': 'memory', 'model': 'm', 'speed': 3, 'unit': 'GB/s'},"
+        " {'table': 'burn_gpus', 'test': 'bf16', 'host': 'a', 'rank': 0, 'relative': 0.7},"
+        " {'table': 'burn_gpus', 'test': 'bf16', 'host': 'a', 'rank': 1, 'relative': 1},"
+        " {'table': 'burn_gpus', 'test': 'bf16', 'host': 'a', 'rank': 2}]}]}";
+    expect_shown(
+        metrics_render, status,
+        "burn_speed_flops_per_second{step=\"b\",test=\"bf16\",model=\"m\"} 2000000000000\n");
+    expect_shown(
+        metrics_render, status,
+        "burn_speed_bytes_per_second{step=\"b\",test=\"memory\",model=\"m\"} 3000000000\n");
+    expect_shown(metrics_render, status,
+                 "host_gpu_speed_ratio{step=\"b\",test=\"bf16\",host=\"a\"} 0.7\n");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(csv_keeps_numbers_and_disarms_text),
         cmocka_unit_test(files_keep_a_name_on_its_line),
         cmocka_unit_test(metrics_escape_labels_and_never_repeat_a_series),
+        cmocka_unit_test(metrics_of_gpus_have_each_figure_s_unit_and_each_host_s_slowest),
         cmocka_unit_test(a_part_is_shown_without_hosts_or_ranks),
         cmocka_unit_test(time_left_counts_the_steps_to_come),
         cmocka_unit_test(a_baseline_judges_a_lone_pair_unless_noise_hides_too_much),
