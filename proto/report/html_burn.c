@@ -35,9 +35,9 @@ struct burn_line {
 };
 
 struct burn {
-    struct burn_line median, gpus[MOST_GPUS];
-    size_t count, undrawn;
     double end;
+    size_t count, undrawn;
+    struct burn_line median, gpus[MOST_GPUS];
 };
 
 /* NaN for what cannot be drawn. */
@@ -55,14 +55,20 @@ static struct burn_line *find_line(struct burn *burn, int rank)
     return NULL;
 }
 
-static void add_point(struct burn *burn, const cJSON *point)
+/* NULL if there is no room for another. */
+static struct burn_line *line_for(struct burn *burn, const cJSON *point)
 {
     struct gpu_figure gpu = gpu_figure_from_json(point);
-    struct burn_line *line = gpu.rank < 0 ? &burn->median : find_line(burn, gpu.rank);
-    if (!line && burn->count < MOST_GPUS) {
-        line = &burn->gpus[burn->count++];
-        line->gpu = gpu;
-    }
+    if (gpu.rank < 0)
+        return &burn->median;
+    if (burn->count < MOST_GPUS && !find_line(burn, gpu.rank))
+        burn->gpus[burn->count++].gpu = gpu;
+    return find_line(burn, gpu.rank);
+}
+
+static void add_point(struct burn *burn, const cJSON *point)
+{
+    struct burn_line *line = line_for(burn, point);
     double elapsed = value_of(point, "elapsed");
     if (!line || line->count == MOST_POINTS || isnan(elapsed)) {
         burn->undrawn++;
