@@ -119,8 +119,10 @@ void grid_format_number(struct buf *out, double number)
         buf_printf(out, "%.0f", number);
     else if (size >= 0.1)
         buf_printf(out, "%.2f", number);
-    else
+    else if (size >= 0.001)
         buf_printf(out, "%.4f", number);
+    else
+        buf_printf(out, "%.2g", number);
 }
 
 void grid_format_value(struct buf *out, const cJSON *value, const char *unit)

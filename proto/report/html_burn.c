@@ -47,38 +47,37 @@ static double value_of(const cJSON *point, const char *column)
     return value >= 0 && value < 1e9 ? value : NAN;
 }
 
-static struct burn_line *find_line(struct burn *burn, int rank)
+/* The number of lines, if the rank has none. */
+static size_t find_line(const struct burn *burn, int rank)
 {
-    for (size_t i = 0; i < burn->count; i++)
-        if (burn->gpus[i].gpu.rank == rank)
-            return &burn->gpus[i];
-    return NULL;
+    size_t at = 0;
+    while (at < burn->count && burn->gpus[at].gpu.rank != rank)
+        at++;
+    return at;
 }
 
-/* NULL if there is no room for another. */
-static struct burn_line *line_for(struct burn *burn, const cJSON *point)
+/* False if it has no time, or there is no room for it. */
+static bool add_point(struct burn *burn, const cJSON *point)
 {
     struct gpu_figure gpu = gpu_figure_from_json(point);
-    if (gpu.rank < 0)
-        return &burn->median;
-    if (burn->count < MOST_GPUS && !find_line(burn, gpu.rank))
-        burn->gpus[burn->count++].gpu = gpu;
-    return find_line(burn, gpu.rank);
-}
-
-static void add_point(struct burn *burn, const cJSON *point)
-{
-    struct burn_line *line = line_for(burn, point);
-    double elapsed = value_of(point, "elapsed");
-    if (!line || line->count == MOST_POINTS || isnan(elapsed)) {
-        burn->undrawn++;
-        return;
+    struct burn_line *line = &burn->median;
+    if (gpu.rank >= 0) {
+        size_t index = find_line(burn, gpu.rank);
+        if (index == MOST_GPUS)
+            return false;
+        if (index == burn->count)
+            burn->gpus[burn->count++].gpu = gpu;
+        line = &burn->gpus[index];
     }
+    double elapsed = value_of(point, "elapsed");
+    if (line->count == MOST_POINTS || isnan(elapsed))
+        return false;
     size_t at = line->count++;
     for (; at > 0 && value_of(line->points[at - 1], "elapsed") > elapsed; at--)
         line->points[at] = line->points[at - 1];
     line->points[at] = point;
     burn->end = fmax(burn->end, elapsed);
+    return true;
 }
 
 static double highest_of(const struct burn_line *line, const char *column)
@@ -95,10 +94,10 @@ static void choose_colours(struct burn *burn, const struct peer_groups *groups)
     for (size_t i = 0; i < groups->count; i++) {
         for (size_t j = 0; j < groups->at[i]->count; j++) {
             const struct gpu_figure *gpu = &groups->at[i]->at[j];
-            struct burn_line *line = find_line(burn, gpu->rank);
-            if (line && gpu->standing != STANDING_UNTESTED &&
-                gpu_figure_compare_concern(gpu, &line->gpu) < 0)
-                line->gpu = *gpu;
+            size_t index = find_line(burn, gpu->rank);
+            if (index < burn->count && gpu->standing != STANDING_UNTESTED &&
+                gpu_figure_compare_concern(gpu, &burn->gpus[index].gpu) < 0)
+                burn->gpus[index].gpu = *gpu;
         }
     }
     qsort(burn->gpus, burn->count, sizeof *burn->gpus, gpu_figure_compare_concern);
@@ -221,7 +220,7 @@ void html_burn_charts(struct buf *out, const struct step_result *step,
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures)
         if (overview_is_figure_of(figure, "burn_series"))
-            add_point(burn, figure);
+            burn->undrawn += !add_point(burn, figure);
     choose_colours(burn, groups);
     /* The median of one GPU would only hide it. */
     if (burn->count == 1)

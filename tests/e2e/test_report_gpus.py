@@ -1,4 +1,4 @@
-"""How the steps that test each GPU are shown and compared, from made-up results."""
+"""How the steps that test each GPU are shown and compared."""
 
 import json
 import re
@@ -105,8 +105,9 @@ def test_the_terminal_has_one_short_table_for_all_the_steps(cluster):
     lines = show(cluster, result, "status").stdout.split(f"GPUs: {MODEL}\n")[1].splitlines()
     assert len(lines) == 12 and max(map(len, lines)) <= 80
     assert lines[1].split() == "compute bf16 32 660 646.80 TFLOP/s 0.67 0".split()
-    result["steps"][1]["figures"][0]["model"] = "other"
-    assert re.search(r"GPUs: other\n.*\n +memory +memory ", show(cluster, result, "status").stdout)
+    result["steps"][1]["figures"][0] |= {"model": "cpu", "slowest": 0.000013}
+    text = show(cluster, result, "status").stdout
+    assert re.search(r"GPUs: cpu\n.*\n +memory +memory +32 +3010 +1.3e-05 ", text)
 
 
 def test_one_slower_test_of_the_gpus_is_a_regression(cluster):
@@ -118,3 +119,13 @@ def test_one_slower_test_of_the_gpus_is_a_regression(cluster):
         outcome = cluster.pgctl("compare", "a.json", "b.json")
         assert outcome.status == status, outcome
         assert re.search(rf"bf16 {MODEL} +660 +{660 * share:.0f} +TFLOP/s", outcome.stdout)
+
+
+def test_the_page_draws_what_a_real_run_measured(cluster):
+    cluster.start(1, ranks=2)
+    result = cluster.run([{"probe": "copies"}, {"probe": "burn", "duration": "300ms"}]).json
+    page = page_of(cluster, result)
+    assert "rank 0 from 1" in page and "rank 1 from 0" in page
+    assert len(re.findall("<td class=test[^>]*>(?:to_device|bf16) ", page)) == 2
+    assert re.search(r"Compute <small>.*?class='line c1' d='M", page, re.DOTALL)
+    assert "has only" not in page and "more points" not in page
