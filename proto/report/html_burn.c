@@ -34,7 +34,7 @@ struct burn_line {
     const char *class;
 };
 
-struct burn_series {
+struct burn_lines {
     double end;
     size_t count, undrawn;
     struct burn_line median, gpus[MOST_GPUS];
@@ -48,7 +48,7 @@ static double value_of(const cJSON *point, const char *column)
 }
 
 /* The number of lines, if the rank has none. */
-static size_t find_line(const struct burn_series *burn, int rank)
+static size_t find_line(const struct burn_lines *burn, int rank)
 {
     size_t at = 0;
     while (at < burn->count && burn->gpus[at].gpu.rank != rank)
@@ -57,7 +57,7 @@ static size_t find_line(const struct burn_series *burn, int rank)
 }
 
 /* False if it has no time, or there is no room for it. */
-static bool add_point(struct burn_series *burn, const cJSON *point)
+static bool add_point(struct burn_lines *burn, const cJSON *point)
 {
     struct gpu_figure gpu = gpu_figure_from_json(point);
     struct burn_line *line = &burn->median;
@@ -89,7 +89,7 @@ static double highest_of(const struct burn_line *line, const char *column)
 }
 
 /* The faulty and the slowest get colours, and the last one goes to the hottest of the rest. */
-static void choose_colours(struct burn_series *burn, const struct peer_groups *groups)
+static void choose_colours(struct burn_lines *burn, const struct peer_groups *groups)
 {
     for (size_t i = 0; i < groups->count; i++) {
         for (size_t j = 0; j < groups->at[i]->count; j++) {
@@ -178,7 +178,7 @@ static void draw_line(struct buf *out, const struct plot *plot, const struct bur
     buf_free(&path);
 }
 
-static void draw_chart(struct buf *out, const struct burn_series *burn,
+static void draw_chart(struct buf *out, const struct burn_lines *burn,
                        const struct burn_chart *chart)
 {
     double highest = highest_of(&burn->median, chart->column);
@@ -201,7 +201,7 @@ static void draw_key(struct buf *out, const struct burn_line *line)
     buf_puts(out, "</span>");
 }
 
-static void draw_legend(struct buf *out, const struct burn_series *burn)
+static void draw_legend(struct buf *out, const struct burn_lines *burn)
 {
     buf_puts(out, "<p class=legend>");
     if (burn->median.count > 0)
@@ -217,7 +217,7 @@ static void draw_legend(struct buf *out, const struct burn_series *burn)
 void html_burn_charts(struct buf *out, const struct step_result *step,
                       const struct peer_groups *groups)
 {
-    struct burn_series *burn = xcalloc(1, sizeof *burn);
+    struct burn_lines *burn = xcalloc(1, sizeof *burn);
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures)
         if (overview_is_figure_of(figure, "burn_series"))
