@@ -12,6 +12,7 @@
 #include "worker/agent/agent.h"
 #include "worker/backend/backend.h"
 #include "worker/inventory/collect.h"
+#include "worker/monitor/monitor.h"
 #include "worker/rank/fault.h"
 #include "worker/rank/rank.h"
 #include "worker/rank/setup.h"
@@ -52,6 +53,8 @@ static const struct option_spec rank_options[] = {
     {"share-gpu", 0, OPTION_FLAG, FIELD(config.share_gpu), .help = "let ranks share a GPU"},
     {"nccl", 0, OPTION_TEXT, FIELD(config.nccl), "PATH",
      .help = "the NCCL library (default: the Python or conda environment's, else the system's)"},
+    {"kernel-log", 0, OPTION_TEXT, FIELD(config.kernel_log), "FILE", "PGSTORE_KERNEL_LOG",
+     .help = "where to read the GPUs' Xids, or /dev/null for nowhere (default: /dev/kmsg)"},
     {"inject", 0, OPTION_TEXT, FIELD(config.inject), "FAULT",
      .help = "rehearse a fault: corrupt, skip, mismatch, delay, crash, slow-start=TIME or "
              "hang-unless=VARIABLE, "
@@ -65,6 +68,7 @@ static const struct role {
 } roles[] = {
     {ROLE_RANK, "pgworker-rank", rank_main},
     {ROLE_INVENTORY, "pgworker-facts", inventory_main},
+    {ROLE_MONITOR, "pgworker-gpus", monitor_main},
 };
 
 static int choose_name(struct arguments *arguments, struct error *err)
@@ -105,6 +109,8 @@ static int complete_config(struct arguments *arguments, struct error *err)
         return -1;
     if (!config->ranks && (!backend_on_gpus(config->backend) || config->launcher.local_size > 1))
         config->ranks = 1;
+    if (config->kernel_log && access(config->kernel_log, R_OK) < 0)
+        return error_errno(err, "--kernel-log: cannot read %s", config->kernel_log);
     if (config->once && !config->wait)
         config->wait = ONCE_WAIT;
     return config->inject ? check_fault(config, err) : 0;

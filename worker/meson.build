@@ -11,6 +11,7 @@ subdir('pg')
 subdir('probes')
 subdir('rank')
 subdir('inventory')
+subdir('monitor')
 subdir('agent')
 
 worker = declare_dependency(

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/analysis/gpu_merge.h"
 #include "daemon/analysis/underspeed.h"
 #include "proto/model/transport.h"
 
@@ -218,6 +219,7 @@ void proof_review(struct findings *findings)
 {
     drop_symptoms_of_the_fabric(findings);
     underspeed_review(findings);
+    gpu_merge_review(findings);
     for (size_t i = findings->count; i-- > 0;)
         if (findings->at[i].kind == FINDING_SLOW_HOST &&
             absorb_slow_host(findings, &findings->at[i]))

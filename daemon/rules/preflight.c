@@ -144,6 +144,7 @@ static void add_endpoint(void *arg, int rank, struct endpoint *endpoint)
     const cJSON *row = facts->ranks[rank], *gpu = facts->on_gpus ? facts->gpus[rank] : NULL;
     endpoint->uuid = (char *)json_text(gpu, "uuid", NULL);
     endpoint->pci = (char *)json_text(gpu, "pci", NULL);
+    endpoint->serial = (char *)json_text(gpu, "serial", NULL);
     /* With RDMA the interface only lets ranks meet, and a port carries the data. */
     if (!json_flag(row, "rdma_up"))
         endpoint->interface = (char *)json_text(row, "interface", NULL);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/analysis/gpu_errors.h"
 #include "proto/model/counters.h"
 
 static struct task_record task_record(const struct run *run, size_t index)
@@ -102,8 +103,8 @@ void run_row(struct run *run, const struct member *member, const cJSON *row)
     if (index < 0)
         return;
     const char *table = json_text(row, "table", "");
-    /* A rank that is stuck may well go on printing, and its ports counting. */
-    if (!streq(table, "log") && !streq(table, COUNTERS_TABLE))
+    /* A rank that is stuck may well go on printing, and its ports and GPU counting. */
+    if (!streq(table, "log") && !streq(table, COUNTERS_TABLE) && !gpu_errors_takes(table))
         task_progressed(run->tasks[index]);
     planner_row(run->planner, (size_t)index, json_int(row, "rank", -1), table,
                 json_get(row, "data"));

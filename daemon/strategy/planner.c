@@ -94,6 +94,8 @@ static void restore(struct planner *planner, const cJSON *checkpoint)
     restore_wrong_data(planner, json_get(checkpoint, "wrong"));
     run->tcp_resent = json_flag(checkpoint, "tcp_resent");
     link_log_from_json(&run->links, json_get(checkpoint, "counters"));
+    gpu_errors_from_json(&run->gpu_errors, json_get(checkpoint, "gpu_errors"));
+    run->gpu_errors.settled = planner->finished_count > 0;
 
     participants_restore(&run->participants, saved);
     findings_from_json(&run->findings, json_get(saved, "findings"));
@@ -118,6 +120,7 @@ cJSON *planner_checkpoint(const struct planner *planner)
     json_add(checkpoint, "cures", json_copy(run->workarounds));
     json_add_flag(checkpoint, "tcp_resent", run->tcp_resent);
     json_add(checkpoint, "counters", link_log_to_json(&run->links));
+    json_add(checkpoint, "gpu_errors", gpu_errors_to_json(&run->gpu_errors));
     json_add_integer(checkpoint, "attempts",
                      planner->step ? planner->step->attempt : planner->attempts_made);
     if (planner_has_untraced_fault(planner)) {
@@ -144,6 +147,7 @@ struct planner *planner_create(struct cluster *cluster, const struct plan *plan,
     planner->run =
         (struct run_state){cluster, .findings.cluster = cluster, .links.cluster = cluster,
                            .workarounds = json_object(), .allow_busy = allow_busy};
+    planner->run.gpu_errors.cluster = cluster;
     planner->run.pace.started = xcalloc(cluster->size, sizeof(bool));
     participants_init(&planner->run.participants, cluster);
     if (checkpoint)
@@ -163,6 +167,7 @@ void planner_destroy(struct planner *planner)
     participants_free(&planner->run.participants);
     findings_free(&planner->run.findings);
     link_log_free(&planner->run.links);
+    gpu_errors_free(&planner->run.gpu_errors);
     cJSON_Delete(planner->run.workarounds);
     wrong_data_clear(&planner->wrong);
     free(planner->run.pace.started);

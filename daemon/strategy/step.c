@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "daemon/analysis/gpu_report.h"
 #include "daemon/analysis/proof.h"
 #include "proto/model/transport.h"
 
@@ -177,6 +178,10 @@ static void take_counter(struct step_run *step, int rank, const cJSON *data)
 void step_row(struct step_run *step, size_t task, int rank, const char *table, const cJSON *data)
 {
     const struct task_order *order = &step->round.tasks[task];
+    if (gpu_errors_takes(table)) {
+        gpu_errors_add(&step->run->gpu_errors, step->step->name, rank, table, data);
+        return;
+    }
     transport_log_row(&step->transports,
                       &(struct transport_task){&order->ranks, order->env, step->step->env}, rank,
                       data);
@@ -374,6 +379,12 @@ static void review_round(struct step_run *step)
     retransmit_log_end_round(&step->retransmits);
 }
 
+static void judge_gpus(struct step_run *step)
+{
+    gpu_report(&step->run->gpu_errors, step->step->name, &step->run->findings);
+    proof_review(&step->run->findings);
+}
+
 static void judge_network(struct step_run *step)
 {
     struct findings *findings = &step->run->findings;
@@ -412,6 +423,9 @@ struct round *step_next_round(struct step_run *step)
     struct round *round = &step->round;
     if (round->task_count > 0)
         review_round(step);
+    /* A GPU that has owned up to a failure needs no retest. */
+    if (step->any_failure && step->run->gpu_errors.changed)
+        judge_gpus(step);
     while (step->depth > 0) {
         step_reopen_round(step);
         size_t depth = step->depth;
@@ -427,6 +441,8 @@ struct round *step_next_round(struct step_run *step)
             return round;
         }
     }
+    step->run->gpu_errors.settled = true;
+    gpu_report(&step->run->gpu_errors, step->step->name, &step->run->findings);
     judge_network(step);
     return NULL;
 }

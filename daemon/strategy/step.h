@@ -3,6 +3,7 @@
  * again once that is done. */
 #pragma once
 
+#include "daemon/analysis/gpu_errors.h"
 #include "daemon/analysis/link_errors.h"
 #include "daemon/analysis/retransmits.h"
 #include "daemon/analysis/transports.h"
@@ -31,6 +32,7 @@ struct run_state {
     cJSON *workarounds; /* variables without which this cluster hangs */
     struct pace_seen pace;
     struct link_log links;
+    struct gpu_errors gpu_errors;
     bool tcp_resent; /* more than is usual, and that has yet to be looked into */
     bool allow_busy;
 };

@@ -88,6 +88,7 @@ void cluster_learn_endpoint(struct cluster *cluster, const struct endpoint *know
     learn(&endpoint->uuid, known->uuid);
     learn(&endpoint->pci, known->pci);
     learn(&endpoint->interface, known->interface);
+    learn(&endpoint->serial, known->serial);
 }
 
 bool cluster_has_ranks(const struct cluster *cluster, const struct ranks *ranks)
@@ -169,6 +170,7 @@ cJSON *endpoint_to_json(const struct endpoint *endpoint)
     json_add_known_text(json, "uuid", endpoint->uuid);
     json_add_known_text(json, "pci", endpoint->pci);
     json_add_known_text(json, "interface", endpoint->interface);
+    json_add_known_text(json, "serial", endpoint->serial);
     return json;
 }
 
@@ -180,13 +182,15 @@ struct endpoint endpoint_from_json(const cJSON *json)
         .uuid = (char *)json_text(json, "uuid", NULL),
         .pci = (char *)json_text(json, "pci", NULL),
         .interface = (char *)json_text(json, "interface", NULL),
+        .serial = (char *)json_text(json, "serial", NULL),
     };
 }
 
 struct endpoint endpoint_copy(const struct endpoint *endpoint)
 {
-    return (struct endpoint){text_dup(endpoint->host), endpoint->rank, text_dup(endpoint->uuid),
-                             text_dup(endpoint->pci), text_dup(endpoint->interface)};
+    return (struct endpoint){text_dup(endpoint->host),      endpoint->rank,
+                             text_dup(endpoint->uuid),      text_dup(endpoint->pci),
+                             text_dup(endpoint->interface), text_dup(endpoint->serial)};
 }
 
 void endpoint_free(struct endpoint *endpoint)
@@ -195,4 +199,5 @@ void endpoint_free(struct endpoint *endpoint)
     free(endpoint->uuid);
     free(endpoint->pci);
     free(endpoint->interface);
+    free(endpoint->serial);
 }

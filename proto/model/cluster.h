@@ -34,7 +34,7 @@ struct part {
 struct endpoint {
     char *host;
     int rank;
-    char *uuid, *pci, *interface;
+    char *uuid, *pci, *interface, *serial;
 };
 
 struct cluster_rank {

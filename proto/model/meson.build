@@ -7,10 +7,12 @@ proto_sources += files(
   'findings.c',
   'gpu_load.c',
   'gpu_measurement.c',
+  'gpu_state.c',
   'rails.c',
   'rank_state.c',
   'result.c',
   'transport.c',
   'verdict.c',
   'wiring.c',
+  'xid.c',
 )

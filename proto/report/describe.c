@@ -236,6 +236,8 @@ void describe_endpoint(struct buf *out, const struct endpoint *endpoint)
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (names[i] && *names[i])
             buf_printf(&device, ", %s", names[i]);
+    if (endpoint->serial && *endpoint->serial)
+        buf_printf(&device, ", serial %s", endpoint->serial);
     if (device.length == 0)
         return;
     buf_puts(out, known_or(endpoint->host, "?"));

@@ -264,8 +264,8 @@ void overview_inventory(struct grid *grid, const struct result *result)
 
 void overview_devices(struct grid *grid, const struct result *result)
 {
-    static const char *const columns[] = {"rank", "host", "ordinal",  "name",
-                                          "uuid", "pci",  "interface"};
+    static const char *const columns[] = {"rank", "host", "ordinal", "name",
+                                          "uuid", "pci",  "serial",  "interface"};
     for (size_t i = 0; i < COUNT_OF(columns); i++)
         grid_add_column(grid, columns[i], NULL, false);
     const cJSON *worker;

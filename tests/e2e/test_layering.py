@@ -43,8 +43,9 @@ LAYERS = {
         "probes": "host pg",
         "rank": "backend host probes",
         "inventory": "backend host rank",
+        "monitor": "backend host rank",
         "agent": "host rank",  # it must answer when a GPU hangs
-        ".": "backend rank inventory agent",
+        ".": "backend rank inventory monitor agent",
     },
     "tools/pgctl": {
         "interrupt": "",

@@ -331,7 +331,7 @@ def test_each_sick_gpu_and_odd_host_is_named_in_one_run(cluster):
         ("REMAP_PENDING", 1, "hardware", "warn", "pending row remap"),
         ("THROTTLE", 0x44, "hardware", "warn", "throttled: hardware thermal slowdown"),
         ("PCIE", 8, "hardware", "warn", "x8, and could have x16"),
-        ("NVLINKS", 10, "hardware", "warn", "10 NVLinks up, where others of its model have 12"),
+        ("NVLINKS", 10, "hardware", "fail", "10 NVLinks up, where others of its model have 12"),
         ("DRIVER", "570.1", "config", "warn", "driver is 570.1"),
         ("MODEL", "Stand-in 50", "config", "warn", "model is Stand-in 50"),
         ("GPUS", 3, "config", "warn", "number of GPUs is 3"),
@@ -346,14 +346,14 @@ def test_each_sick_gpu_and_odd_host_is_named_in_one_run(cluster):
         assert (found["kind"], found["severity"]) == (kind, severity)
         assert evidence in found["evidence"]
         assert kind == "config" or [rank % 2 for rank in found["ranks"]] == [1]
-    assert result["exclude"] == "node[1-2]"
+    assert result["exclude"] == "node[1-2,6]"
     assert len({found["cause"] for found in result["findings"]}) == len(faults)
 
 
 def test_an_nvlink_that_is_asleep_is_up(cluster):
     states = {"node1": 1, "node2": 2, "node3": 0}
     start(cluster, 3, ranks=2, **{h: {"env": {"STANDIN_LINK_STATE": s}} for h, s in states.items()})
-    found = only_finding(cluster.run([AS_CUDA]).json, "hardware", "warn", ["node3"])
+    found = only_finding(cluster.run([AS_CUDA]).json, "hardware", "fail", ["node3"])
     assert "35 NVLinks up, where others of its model have 36" in found["evidence"]
 
 

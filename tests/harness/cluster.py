@@ -72,6 +72,7 @@ class Cluster:
             "TMPDIR": str(self.folder / "tmp"),
             "PGSTORE_KEY_FILE": str(self.key_file),
             "PGSTORE_SERVER": "127.0.0.1:1",  # so that nothing reaches a daemon it did not start
+            "PGSTORE_KERNEL_LOG": os.devnull,  # this machine's Xids are not the tests'
             "ASAN_OPTIONS": f"{reports}:protect_shadow_gap=0",
             "UBSAN_OPTIONS": f"{reports}:print_stacktrace=1",
         }

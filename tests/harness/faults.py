@@ -44,7 +44,7 @@ def on_all(hosts, fault):
 
 
 def rank_processes(worker):
-    return worker.descendants()
+    return worker.descendants("pgworker-rank")
 
 
 def await_soak(cluster, steps, *flags):

@@ -38,6 +38,12 @@ def alive(pid):
     return _state_and_parent(pid)[0] not in "XZ"
 
 
+def _name_of(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+    return ""
+
+
 def descendants(pid):
     """The living processes below pid, parents first."""
     children = {}
@@ -105,8 +111,8 @@ class Process:
     def signal(self, number):
         self.popen.send_signal(number)
 
-    def descendants(self):
-        return descendants(self.pid)
+    def descendants(self, name=None):
+        return [pid for pid in descendants(self.pid) if name in (None, _name_of(pid))]
 
     def stop(self):
         """Asks first, so that a sanitized build gets to report its leaks."""

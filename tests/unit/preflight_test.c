@@ -83,7 +83,7 @@ static void a_host_is_avoided_for_a_missing_gpu_only_if_the_fault_is_its_own(voi
     expect((struct row[]){healthy, broken, {0}}, 1, "b");
     expect((struct row[]){healthy, hidden, {0}}, 1, "");
     expect((struct row[]){broken, {0}}, 1, "");
-    expect((struct row[]){healthy, {2, "preflight_gpus", "{'lost': true}"}, {0}}, 1, "c");
+    expect((struct row[]){healthy, {2, "gpu_states", "{'presence': 'lost'}"}, {0}}, 1, "c");
 }
 
 static void a_known_gpu_error_has_its_cause_and_drains_no_host(void **unused)

@@ -57,6 +57,7 @@ static void leave(struct agent *agent, int exit_status)
     agent->exit_status = exit_status;
     inventory_cancel(&agent->count);
     inventory_cancel(&agent->reports.inventory);
+    gpu_monitor_stop(&agent->reports.monitor);
     for (int i = 0; i < agent->slot_count; i++)
         slot_release(agent->slots[i]);
 }
@@ -236,7 +237,7 @@ static void on_refused(struct agent *agent, const cJSON *message)
 static void on_poll(struct agent *agent, const cJSON *message)
 {
     if (task_under_way(agent))
-        reports_read_counters(&agent->reports, task_under_way(agent));
+        reports_read_stuck_task(&agent->reports, task_under_way(agent));
     agent->next_beat = 0;
 }
 
@@ -289,6 +290,8 @@ static void on_task(struct agent *agent, const cJSON *task)
         }
     }
     take_inventory_once(agent);
+    if (task_under_way(agent))
+        gpu_monitor_begin_task(&agent->reports.monitor, task);
 }
 
 static void on_stop(struct agent *agent, const cJSON *message)
@@ -297,6 +300,8 @@ static void on_stop(struct agent *agent, const cJSON *message)
         if (slot_had_task(agent->slots[i], json_text(message, "run", NULL),
                           json_integer(message, "task", -1)))
             slot_stop(agent->slots[i]);
+    reports_task_stopped(&agent->reports, json_integer(message, "task", -1),
+                         !task_under_way(agent));
 }
 
 static void on_ack(struct agent *agent, const cJSON *message)
@@ -417,7 +422,7 @@ static void take_turn(struct agent *agent)
     for (int i = 0; i < agent->slot_count; i++)
         if (slot_poll(agent->slots[i]))
             agent->next_beat = 0;
-    reports_poll_counters(&agent->reports);
+    reports_poll_readings(&agent->reports);
     if (agent->owes_beat && !agent->reports.counter_row)
         agent->next_beat = 0;
     if (!agent->uplink.link)
@@ -479,6 +484,7 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
         .host = config->name,
         .backend = config->backend,
         .nccl = config->nccl,
+        .kernel_log = config->kernel_log,
         .share_gpu = config->share_gpu,
     };
 

@@ -9,6 +9,7 @@ struct agent_config {
     const char *key_file; /* NULL for the default */
     const char *pool, *name, *backend;
     const char *nccl, *inject; /* may be NULL */
+    const char *kernel_log;    /* NULL for the default */
     int inject_runs;           /* how many runs get the fault */
     int ranks;                 /* 0: one for each visible GPU */
     bool share_gpu, once;

@@ -4,6 +4,7 @@ worker_sources += files(
   'child.c',
   'counter_reader.c',
   'environment.c',
+  'gpu_monitor.c',
   'inventory.c',
   'outbox.c',
   'reports.c',

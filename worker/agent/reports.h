@@ -1,9 +1,11 @@
 /* Puts what a worker reports into its outbox, in the order that the daemon needs. The daemon heeds
- * no row of a task that is over, so a task's last "end" waits for the host's counters. And a run
- * ends with its last "end", so every success waits for the host's inventory. */
+ * no row of a task that is over, so a task's last "end" waits for the host's counters and for news
+ * of its GPUs. And a run ends with its last "end", so every success waits for the host's inventory.
+ */
 #pragma once
 
 #include "worker/agent/counter_reader.h"
+#include "worker/agent/gpu_monitor.h"
 #include "worker/agent/inventory.h"
 #include "worker/agent/outbox.h"
 
@@ -14,31 +16,37 @@ struct reports {
 
     struct inventory inventory;
     bool inventory_sent;
-    cJSON *held_ends; /* successes that wait for it */
+    cJSON *held_ends; /* successes that wait for it, or for the monitor */
+
+    struct gpu_monitor monitor;
+    cJSON *gpus; /* the PCI address of each rank's, from the inventory; or NULL */
 
     struct counter_reader *counters;
     cJSON *counter_row; /* how the rows of the awaited reading begin, or NULL */
-    cJSON *last_end;    /* a task's, which waits for that reading; or NULL */
+    bool awaits_counters;
+    cJSON *last_end; /* a task's, which waits for that reading; or NULL */
 };
 
 struct reports reports_create(struct outbox *outbox);
 void reports_free(struct reports *reports);
 
 void reports_begin_run(struct reports *reports);
-/* Unless this run has had it taken. */
+/* Unless this run has had it taken. Also starts the GPUs' monitor. */
 void reports_take_inventory(struct reports *reports, const struct setup *setup);
 /* For rows of the run, task and rank that `place` names. */
-void reports_read_counters(struct reports *reports, const cJSON *place);
+void reports_read_stuck_task(struct reports *reports, const cJSON *place);
+/* `idle` if no other is under way. */
+void reports_task_stopped(struct reports *reports, int64_t task, bool idle);
 
 /* Both take the message over: a "row" or an "end", and the "end" after which no rank is busy. */
 void reports_add(struct reports *reports, cJSON *message);
 void reports_add_last_end(struct reports *reports, cJSON *end);
-/* Stops waiting, and lets go of what was held. */
+/* Stops waiting and the monitor, and lets go of what was held. */
 void reports_flush(struct reports *reports);
 
 /* Neither blocks. The first returns how many GPUs the inventory found once it is in, or else 0. */
 int reports_poll_inventory(struct reports *reports, const char *run, struct mask *mask);
-void reports_poll_counters(struct reports *reports);
+void reports_poll_readings(struct reports *reports);
 /* Returns when to poll at the latest. */
 int64_t reports_watch(const struct reports *reports, struct pollset *pollset);
 

@@ -4,22 +4,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "proto/util/clock.h"
 #include "proto/util/text.h"
+#include "worker/host/gpu_health.h"
+#include "worker/host/gpu_sample.h"
 #include "worker/host/other_job.h"
 
 enum {
-    MAX_GPUS = 256,
-};
-
-/* An idle GPU and one at its power limit are slowed too, rightly. */
-static const struct {
-    unsigned long long bit;
-    const char *name;
-} slowdowns[] = {
-    {0x08, "hardware slowdown"},
-    {0x20, "software thermal slowdown"},
-    {0x40, "hardware thermal slowdown"},
-    {0x80, "power brake"},
+    THROTTLE_LOOKS = 8
 };
 
 void gpu_describe_host(const struct nvml *nvml, cJSON *row)
@@ -72,7 +64,7 @@ static int index_of_entry(const struct nvml *nvml, unsigned count, const char *e
 }
 
 /* As for CUDA, the list ends at the first entry that names no GPU. */
-static int list_visible(const struct nvml *nvml, int visible[MAX_GPUS])
+int gpu_list_visible(const struct nvml *nvml, int visible[MAX_GPUS])
 {
     const char *selection = getenv("CUDA_VISIBLE_DEVICES");
     unsigned total = 0;
@@ -91,81 +83,12 @@ static int list_visible(const struct nvml *nvml, int visible[MAX_GPUS])
 bool gpu_predict(const struct nvml *nvml, int local_rank, struct device_info *info)
 {
     int visible[MAX_GPUS];
-    int count = list_visible(nvml, visible);
+    int count = gpu_list_visible(nvml, visible);
     if (!count)
         return false;
     *info = (struct device_info){.ordinal = local_rank % count};
     identify(nvml, (unsigned)visible[info->ordinal], info);
     return true;
-}
-
-static void describe_memory_faults(const struct nvml *nvml, struct nvml_device *device, cJSON *row)
-{
-    unsigned long long errors;
-    unsigned corrected, uncorrected, pending, failed;
-    if (nvml->ecc_errors(device, NVML_UNCORRECTED_ERRORS, NVML_SINCE_RESET, &errors) == NVML_OK)
-        json_add_integer(row, "uncorrected_ecc", (int64_t)errors);
-    if (nvml->remapped_rows(device, &corrected, &uncorrected, &pending, &failed) == NVML_OK) {
-        json_add_flag(row, "remap_pending", pending);
-        json_add_flag(row, "remap_failed", failed);
-    } else if (nvml->retirement_pending(device, &pending) == NVML_OK) {
-        json_add_flag(row, "remap_pending", pending);
-    }
-}
-
-static void describe_throttling(const struct nvml *nvml, struct nvml_device *device, cJSON *row)
-{
-    unsigned long long reasons;
-    struct buf names = {0};
-    if (nvml->clock_events(device, &reasons) != NVML_OK)
-        return;
-    for (size_t i = 0; i < COUNT_OF(slowdowns); i++)
-        if (reasons & slowdowns[i].bit)
-            buf_printf(&names, "%s%s", names.length ? ", " : "", slowdowns[i].name);
-    json_add_text(row, "throttling", buf_text(&names));
-    buf_free(&names);
-}
-
-static void describe_links(const struct nvml *nvml, struct nvml_device *device, cJSON *row)
-{
-    unsigned width, max_width, active;
-    int links = 0, up = 0;
-    if (nvml->pcie_width(device, &width) == NVML_OK &&
-        nvml->pcie_max_width(device, &max_width) == NVML_OK) {
-        json_add_integer(row, "pcie_width", width);
-        json_add_integer(row, "pcie_max_width", max_width);
-    }
-    for (unsigned link = 0; link < NVML_MAX_NVLINKS; link++)
-        if (nvml_nvlink_up(nvml, device, link, &active) == NVML_OK) {
-            links++;
-            up += active != 0;
-        }
-    json_add_integer(row, "nvlinks", links);
-    json_add_integer(row, "nvlinks_up", up);
-}
-
-/* A driver that says nothing of its health is taken to be healthy. */
-static const char *fabric_state(const struct nvml_fabric *fabric)
-{
-    enum {
-        BAD = 1,
-        DEGRADED_BANDWIDTH = 0,
-        ROUTE_UNHEALTHY = 4
-    };
-    if (fabric->state != NVML_FABRIC_COMPLETED)
-        return "unregistered";
-    if (fabric->status != NVML_OK)
-        return "refused";
-    if ((fabric->health >> ROUTE_UNHEALTHY & 3) == BAD)
-        return "unhealthy";
-    return (fabric->health >> DEGRADED_BANDWIDTH & 3) == BAD ? "degraded" : "healthy";
-}
-
-static void describe_fabric(const struct nvml *nvml, struct nvml_device *device, cJSON *row)
-{
-    struct nvml_fabric fabric = {NVML_FABRIC_VERSION};
-    if (nvml->fabric(device, &fabric) == NVML_OK && fabric.state != NVML_FABRIC_NOT_SUPPORTED)
-        json_add_text(row, "nvlink_fabric", fabric_state(&fabric));
 }
 
 int gpu_find(const struct nvml *nvml, const struct device_info *info, struct nvml_device **device)
@@ -175,20 +98,60 @@ int gpu_find(const struct nvml *nvml, const struct device_info *info, struct nvm
     return nvml->by_uuid(uuid, device) == NVML_OK ? NVML_OK : nvml->by_pci(info->pci, device);
 }
 
-void gpu_describe_health(const struct nvml *nvml, const struct device_info *info, cJSON *row)
+/* One look may catch a change of clocks, so a GPU that seems held back gets several. */
+static void look_at_clocks(const struct nvml *nvml, struct nvml_device *device,
+                           struct gpu_load *load)
+{
+    bool held_back = false;
+    gpu_sample(nvml, device, load);
+    for (int i = 0; i < THROTTLE_COUNT; i++)
+        held_back |= throttle_specs[i].cause && load->throttled[i] > 0;
+    while (held_back && load->samples < THROTTLE_LOOKS) {
+        clock_sleep(MILLISECONDS(50));
+        gpu_sample(nvml, device, load);
+    }
+}
+
+static void add_columns(const struct gpu_state *state, const struct gpu_load *load, cJSON *row)
+{
+    const struct throttle_spec *throttle = gpu_load_fault(load);
+    json_add_known_text(row, "serial", *state->serial ? state->serial : NULL);
+    json_add_flag(row, "mig", state->mig);
+    if (state->recovery)
+        json_add_text(row, "recovery_action", gpu_recovery_names[state->recovery]);
+    if (state->has_ecc)
+        json_add_integer(row, "uncorrected_ecc", state->uncorrected_ecc);
+    json_add_flag(row, "remap_pending", state->remap_pending);
+    json_add_flag(row, "remap_failed", state->remap_failed);
+    json_add_text(row, "throttling", throttle ? throttle->name : "");
+    if (load->link.width && load->max_link.width) {
+        json_add_integer(row, "pcie_width", load->link.width);
+        json_add_integer(row, "pcie_max_width", load->max_link.width);
+    }
+    json_add_integer(row, "nvlinks", state->nvlinks);
+    json_add_integer(row, "nvlinks_up", state->nvlinks_up);
+    if (state->fabric)
+        json_add_text(row, "nvlink_fabric", gpu_fabric_names[state->fabric]);
+}
+
+void gpu_describe_health(const struct nvml *nvml, const struct device_info *info,
+                         struct gpu_state *state, struct gpu_load *load, cJSON *row)
 {
     struct nvml_device *device;
-    unsigned partitioned = 0, pending;
-    int result = gpu_find(nvml, info, &device);
-    if (result == NVML_GPU_IS_LOST || result == NVML_RESET_REQUIRED)
+    gpu_address_parse(info->pci, state->pci);
+    if (gpu_answered(state, gpu_find(nvml, info, &device))) {
+        state->presence = GPU_PRESENT;
+        gpu_read_identity(nvml, device, state);
+        gpu_read_faults(nvml, device, state);
+        gpu_read_links(nvml, device, state);
+    }
+    if (state->presence == GPU_LOST)
         json_add_flag(row, "lost", true);
-    if (result != NVML_OK)
+    if (state->presence != GPU_PRESENT)
         return;
-    describe_memory_faults(nvml, device, row);
-    describe_throttling(nvml, device, row);
-    describe_links(nvml, device, row);
-    describe_fabric(nvml, device, row);
+    look_at_clocks(nvml, device, load);
+    add_columns(state, load, row);
     /* The processes of a partitioned GPU may all be in other partitions. */
-    if (nvml->mig_mode(device, &partitioned, &pending) != NVML_OK || !partitioned)
+    if (!state->mig)
         other_job_describe(nvml, device, row);
 }

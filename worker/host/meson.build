@@ -4,6 +4,7 @@ worker_sources += files(
   'checksum.c',
   'gids.c',
   'gpu.c',
+  'gpu_health.c',
   'gpu_sample.c',
   'launcher.c',
   'library.c',

@@ -16,6 +16,7 @@ static const struct symbol symbols[] = {
     {"nvmlDeviceGetHandleByPciBusId_v2", CALL(by_pci)},
     {"nvmlDeviceGetName", CALL(name)},
     {"nvmlDeviceGetUUID", CALL(uuid)},
+    {"nvmlDeviceGetSerial", CALL(serial)},
     {"nvmlDeviceGetPciInfo_v3", CALL(pci)},
     {"nvmlDeviceGetMigMode", CALL(mig_mode)},
     {"nvmlDeviceGetComputeMode", CALL(compute_mode)},
@@ -44,6 +45,10 @@ static const struct symbol symbols[] = {
     {"nvmlDeviceGetMPSComputeRunningProcesses_v3", CALL(mps_processes)},
     {"nvmlDeviceGetMemoryInfo_v2", CALL(memory)},
     {"nvmlDeviceGetUtilizationRates", CALL(utilization)},
+    {"nvmlEventSetCreate", CALL(events_create)},
+    {"nvmlDeviceRegisterEvents", CALL(events_register)},
+    {"nvmlEventSetWait_v2", CALL(events_wait)},
+    {"nvmlEventSetFree", CALL(events_free)},
 };
 
 /* Stands in for calls of any signature, which every ABI that CUDA runs on allows. */
@@ -52,13 +57,18 @@ static int not_supported(void)
     return NVML_NOT_SUPPORTED;
 }
 
-bool nvml_open(struct nvml *nvml)
+bool nvml_load(struct nvml *nvml)
 {
     static const struct symbol_table table = {"NVML", symbols, COUNT_OF(symbols),
                                               (void (*)(void))not_supported};
     struct error ignored;
     void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
-    return library && symbols_bind(library, &table, nvml, &ignored) == 0 && nvml->init() == NVML_OK;
+    return library && symbols_bind(library, &table, nvml, &ignored) == 0;
+}
+
+bool nvml_open(struct nvml *nvml)
+{
+    return nvml_load(nvml) && nvml->init() == NVML_OK;
 }
 
 /* From Hopper on NCCL goes by the field, which older GPUs do not have. */

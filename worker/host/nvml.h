@@ -5,27 +5,47 @@
 #include "proto/util/base.h"
 
 struct nvml_device;
+struct nvml_events;
 
 enum {
     NVML_OK = 0,
     NVML_NOT_SUPPORTED = 3,
+    NVML_NO_PERMISSION = 4,
     NVML_INSUFFICIENT_SIZE = 7,
     NVML_GPU_IS_LOST = 15,
     NVML_RESET_REQUIRED = 16,
 
+    NVML_CORRECTED_ERRORS = 0,
     NVML_UNCORRECTED_ERRORS = 1,
     NVML_SINCE_RESET = 0,
     NVML_EXCLUSIVE_PROCESS = 3,
     NVML_MAX_NVLINKS = 36,
-    NVML_FIELD_NVLINK_STATE = 165,
     NVML_NVLINK_ACTIVE = 1,
     NVML_NVLINK_ASLEEP = 2,
     NVML_TEXT_SIZE = 96,
     NVML_CLOCK_SM = 1,
     NVML_TEMPERATURE_GPU = 0,
+    NVML_EVENT_XID = 8,
+
+    NVML_FIELD_PCIE_REPLAYS = 94,
+    NVML_FIELD_PCIE_ROLLOVERS = 95,
+    NVML_FIELD_NVLINK_REPLAYS = 161,
+    NVML_FIELD_NVLINK_RECOVERIES = 162,
+    NVML_FIELD_NVLINK_CRC_ERRORS = 163,
+    NVML_FIELD_NVLINK_STATE = 165,
+    NVML_FIELD_PCIE_FATAL_ERRORS = 180,
+    NVML_FIELD_NVLINK5_BAD_PACKETS = 208,
+    NVML_FIELD_NVLINK5_RECOVERIES = 213,
+    NVML_FIELD_NVLINK5_FAILED_RECOVERIES = 214,
+    NVML_FIELD_RECOVERY_ACTION = 230,
+    NVML_VALUE_UNSIGNED_LONG = 2, /* from this type to the next, a value is wide */
+    NVML_VALUE_LONG_LONG = 4,
 
     NVML_FABRIC_NOT_SUPPORTED = 0,
     NVML_FABRIC_COMPLETED = 3,
+    NVML_HEALTH_DEGRADED_BANDWIDTH = 0, /* these two are shifts */
+    NVML_HEALTH_ROUTE_UNHEALTHY = 4,
+    NVML_HEALTH_BAD = 1,
     NVML_REMOTE_GPU = 0,
     NVML_REMOTE_SWITCH = 2,
 };
@@ -74,6 +94,12 @@ struct nvml_field {
     } value;
 };
 
+struct nvml_event {
+    struct nvml_device *device;
+    unsigned long long type, data;
+    unsigned gpu_instance, compute_instance;
+};
+
 /* A call that the driver lacks answers NVML_NOT_SUPPORTED. */
 struct nvml {
     int (*init)(void);
@@ -85,6 +111,7 @@ struct nvml {
     int (*by_pci)(const char *address, struct nvml_device **device);
     int (*name)(struct nvml_device *device, char *text, unsigned size);
     int (*uuid)(struct nvml_device *device, char *text, unsigned size);
+    int (*serial)(struct nvml_device *device, char *text, unsigned size);
     int (*pci)(struct nvml_device *device, struct nvml_pci *pci);
     int (*mig_mode)(struct nvml_device *device, unsigned *current, unsigned *pending);
     int (*compute_mode)(struct nvml_device *device, unsigned *mode);
@@ -113,8 +140,15 @@ struct nvml {
     int (*mps_processes)(struct nvml_device *device, unsigned *count, struct nvml_process *list);
     int (*memory)(struct nvml_device *device, struct nvml_memory *memory);
     int (*utilization)(struct nvml_device *device, struct nvml_utilization *utilization);
+    int (*events_create)(struct nvml_events **events);
+    int (*events_register)(struct nvml_device *device, unsigned long long types,
+                           struct nvml_events *events);
+    int (*events_wait)(struct nvml_events *events, struct nvml_event *event, unsigned milliseconds);
+    int (*events_free)(struct nvml_events *events);
 };
 
+/* False where there is no library. It does not call `init`, which may hang. */
+bool nvml_load(struct nvml *nvml);
 /* False where there is no driver. Otherwise call `shutdown` when done. */
 bool nvml_open(struct nvml *nvml);
 /* Whether the link can carry data; one that is asleep wakes to do so. */

@@ -107,6 +107,15 @@ static void add_devices(struct collector *collector, const struct device_info *d
     }
 }
 
+static void add_serial(const struct nvml *nvml, const struct device_info *gpu, cJSON *entry)
+{
+    struct nvml_device *device;
+    char serial[NVML_TEXT_SIZE] = "";
+    if (gpu_find(nvml, gpu, &device) == NVML_OK &&
+        nvml->serial(device, serial, sizeof serial) == NVML_OK)
+        add_known(entry, "serial", serial);
+}
+
 /* Without GPUs of their own, the ranks have the wiring of those that they would get. */
 static void add_wiring(struct collector *collector, const struct nvml *nvml,
                        const struct device_info *devices)
@@ -128,8 +137,10 @@ static void add_wiring(struct collector *collector, const struct nvml *nvml,
         pci_tree_describe_gpu(&tree, gpu.pci, &wiring);
         nics_describe_nearest(&nics, gpu.pci, &wiring);
         nics_describe_built(&built, gpu.pci, &wiring);
-        if (nvml)
+        if (nvml) {
+            add_serial(nvml, &gpu, device);
             gpu_links_describe(nvml, &tree, &gpu, collector->settings, &wiring);
+        }
         json_add(device, "wiring", wiring_to_json(&wiring));
         wiring_free(&wiring);
     }

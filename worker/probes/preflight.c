@@ -219,9 +219,16 @@ static void report_gpu(struct preflight *preflight, const struct nvml *nvml,
     json_add_text(row, "name", gpu->name);
     json_add_text(row, "uuid", gpu->uuid);
     json_add_text(row, "pci", gpu->pci);
+    struct gpu_state state = {0};
+    struct gpu_load load = {0};
     if (nvml)
-        gpu_describe_health(nvml, gpu, row);
+        gpu_describe_health(nvml, gpu, &state, &load, row);
     context->emit(context, "preflight_gpus", row);
+    /* These are judged with what the agent's monitor sees, and stand even if that is dead. */
+    if (gpu_state_is_faulty(&state))
+        context->emit(context, GPU_STATES_TABLE, gpu_state_to_json(&state));
+    if (gpu_load_fault(&load))
+        context->emit(context, GPU_LOADS_TABLE, gpu_state_load_row(&state, &load));
 }
 
 static int inspect_devices(struct preflight *preflight, struct error *err)

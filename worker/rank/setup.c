@@ -20,6 +20,7 @@ cJSON *setup_to_json(const struct setup *setup)
     json_add_text(message, "backend", setup->backend);
     json_add_text(message, "nccl", setup->nccl);
     json_add_text(message, "inject", setup->inject);
+    json_add_text(message, "kernel_log", setup->kernel_log);
     json_add_flag(message, "share_gpu", setup->share_gpu);
     json_add_integer(message, "ranks", setup->ranks);
     json_add_integer(message, "first_local_rank", setup->first_local_rank);
@@ -42,6 +43,7 @@ cJSON *setup_receive(struct link **link, struct setup *setup, struct error *err)
         .backend = json_text(message, "backend", ""),
         .nccl = json_text(message, "nccl", NULL),
         .inject = json_text(message, "inject", NULL),
+        .kernel_log = json_text(message, "kernel_log", NULL),
         .share_gpu = json_flag(message, "share_gpu"),
         .ranks = json_int(message, "ranks", 0),
         .first_local_rank = json_int(message, "first_local_rank", 0),

@@ -7,6 +7,7 @@
 
 #define ROLE_RANK "--rank-process"
 #define ROLE_INVENTORY "--inventory-process"
+#define ROLE_MONITOR "--monitor-process"
 
 enum {
     CHILD_LINK_FD = 3,
@@ -20,7 +21,7 @@ struct setup {
     struct address server; /* numeric, so that thousands of ranks do not look one name up */
     struct key key;
     const char *host, *backend;
-    const char *nccl, *inject; /* may be NULL */
+    const char *nccl, *inject, *kernel_log; /* may be NULL */
     bool share_gpu;
     int ranks;            /* how many the worker has; 0 asks the inventory only to count devices */
     int first_local_rank; /* the host's number for the first of them */

@@ -1,5 +1,4 @@
-/* Whether each rank has a GPU of its own, in good health and free. */
-#include <inttypes.h>
+/* Whether each rank has a GPU of its own that is free. Its errors are analysis/gpu_report.c's. */
 #include <stdlib.h>
 
 #include "daemon/analysis/known_errors.h"
@@ -100,56 +99,10 @@ static void check_likeness(struct facts *facts)
     vote_free(&models);
 }
 
-static void report_hardware(struct facts *facts, int rank, enum severity severity,
-                            const char *cause, const char *fault, const char *advice)
-{
-    const cJSON *gpu = facts->gpus[rank];
-    struct fault_report report = {{FINDING_HARDWARE, severity, SCOPE_HOST, .cause = cause,
-                                   .advice = advice, .part = PART_GPU,
-                                   .confirmed = severity == SEVERITY_FAIL},
-                                  .set_aside = facts->on_gpus && json_flag(gpu, "lost")};
-    facts_report(facts, rank, report, "GPU %s (%s) %s", json_text(gpu, "uuid", "?"),
-                 json_text(gpu, "pci", "?"), fault);
-}
-
-static void check_health(struct facts *facts, int rank)
-{
-    static const struct {
-        const char *column; /* and the cause */
-        enum severity severity;
-        const char *fault, *advice;
-    } flags[] = {
-        {"lost", SEVERITY_FAIL, "has fallen off the bus or needs a reset",
-         "Drain and reboot the host; if it happens again, reseat or replace the GPU."},
-        {"remap_failed", SEVERITY_FAIL, "has failed to remap a bad memory row", "Replace the GPU."},
-        {"remap_pending", SEVERITY_WARN, "has a pending row remap or page retirement",
-         "Reset the GPU or reboot the host, which takes the bad memory out of use."},
-    };
-    const cJSON *gpu = facts->gpus[rank];
-    struct buf fault = {0};
-    for (size_t i = 0; i < COUNT_OF(flags); i++)
-        if (json_flag(gpu, flags[i].column))
-            report_hardware(facts, rank, flags[i].severity, flags[i].column, flags[i].fault,
-                            flags[i].advice);
-    if (json_flag(gpu, "uncorrected_ecc")) {
-        buf_printf(&fault, "has uncorrected ECC errors since its last reset: %" PRId64,
-                   json_integer(gpu, "uncorrected_ecc", 0));
-        report_hardware(facts, rank, SEVERITY_FAIL, "ecc", fault.data,
-                        "Drain the host and reset the GPU; replace it if the errors return.");
-        buf_free(&fault);
-    }
-    if (*json_text(gpu, "throttling", "")) {
-        buf_printf(&fault, "is throttled: %s", json_text(gpu, "throttling", ""));
-        report_hardware(facts, rank, SEVERITY_WARN, "throttling", fault.data,
-                        "Check the host's cooling and power supplies.");
-        buf_free(&fault);
-    }
-}
-
-/* The best that any GPU of a model does. Many boards wire fewer lanes or links than the chip has,
+/* The best that any GPU of a model does. Many boards wire fewer lanes than the chip has,
  * so the other GPUs say more than the data sheet. */
 struct gpu_model {
-    int pcie_width, nvlinks_up;
+    int pcie_width;
     bool fabric_healthy;
     const char *first_uuid;
     bool several;
@@ -167,30 +120,20 @@ static void learn_models(struct facts *facts, struct map *models)
         }
         model->several |= !streq(model->first_uuid, json_text(gpu, "uuid", ""));
         model->pcie_width = MAX_OF(model->pcie_width, json_int(gpu, "pcie_width", 0));
-        model->nvlinks_up = MAX_OF(model->nvlinks_up, json_int(gpu, "nvlinks_up", 0));
         model->fabric_healthy |= streq(json_text(gpu, "nvlink_fabric", NULL), "healthy");
     }
 }
 
-static void check_links(struct facts *facts, int rank, const struct gpu_model *model)
+static void check_pcie_width(struct facts *facts, int rank, const struct gpu_model *model)
 {
     const cJSON *gpu = facts->gpus[rank];
     int width = json_int(gpu, "pcie_width", 0), max_width = json_int(gpu, "pcie_max_width", 0);
-    int up = json_int(gpu, "nvlinks_up", model->nvlinks_up);
-    struct buf fault = {0};
-    if (width > 0 && width < max_width && (width < model->pcie_width || !model->several)) {
-        buf_printf(&fault, "has a PCIe link of x%d, and could have x%d", width, max_width);
-        report_hardware(facts, rank, SEVERITY_WARN, "pcie_width", fault.data,
-                        "Reseat the GPU or its riser, and check the slot's width in the firmware.");
-        buf_free(&fault);
-    }
-    if (up < model->nvlinks_up) {
-        buf_printf(&fault, "has %d NVLinks up, where others of its model have %d", up,
-                   model->nvlinks_up);
-        report_hardware(facts, rank, SEVERITY_WARN, "nvlink", fault.data,
-                        "See nvidia-smi nvlink --status and Fabric Manager's log; reset the GPU.");
-        buf_free(&fault);
-    }
+    const struct fault_report report = {
+        {FINDING_HARDWARE, SEVERITY_WARN, SCOPE_HOST, .cause = "pcie_width", .part = PART_GPU,
+         .advice = "Reseat the GPU or its riser, and check the slot's width in the firmware."}};
+    if (width > 0 && width < max_width && (width < model->pcie_width || !model->several))
+        facts_report(facts, rank, report, "GPU %s (%s) has a PCIe link of x%d, and could have x%d",
+                     json_text(gpu, "uuid", "?"), json_text(gpu, "pci", "?"), width, max_width);
 }
 
 /* NCCL uses NVLink between hosts only if every rank has registered, so one that has not slows all.
@@ -254,9 +197,10 @@ void check_gpus(struct facts *facts)
         any |= facts->gpus[rank] != NULL;
     for (int rank = 0; rank < (int)facts->cluster->size; rank++) {
         check_presence(facts, rank, any);
-        check_health(facts, rank);
+        if (facts->on_gpus && json_flag(facts->gpus[rank], "lost"))
+            ranks_add(&facts->unfit, rank);
         const char *name = json_text(facts->gpus[rank], "name", "");
-        check_links(facts, rank, map_get_text(&models, name));
+        check_pcie_width(facts, rank, map_get_text(&models, name));
         check_fabric(facts, rank, map_get_text(&models, name));
     }
     check_duplicates(facts);

@@ -29,7 +29,7 @@ static const struct column_spec gpu_columns[] = {
     {"rank"}, {"hostname"}, {"ordinal"}, {"name"}, {"uuid"}, {"pci"}, {"lost"},
     {"uncorrected_ecc"}, {"remap_pending"}, {"remap_failed"}, {"throttling"},
     {"pcie_width"}, {"pcie_max_width"}, {"nvlinks"}, {"nvlinks_up"}, {"other_job"},
-    {"nvlink_fabric"},
+    {"nvlink_fabric"}, {"serial"}, {"mig"}, {"recovery_action"},
     {NULL},
 };
 

@@ -1,6 +1,9 @@
 /* An NVML for a host that the environment describes. STANDIN_HOST numbers the host, STANDIN_GPUS
  * counts its GPUs, and the other STANDIN_ variables give the state of its last GPU. Like an old
- * driver, it lacks some calls. */
+ * driver, it lacks some calls.
+ *
+ * If STANDIN_LATER names a file, its lines of VARIABLE=VALUE count too, from when they are written.
+ * Each STANDIN_XID among those is an event. */
 #include "worker/host/nvml.h"
 
 #include <stdio.h>
@@ -15,6 +18,25 @@ struct nvml_device {
 
 static struct nvml_device devices[] = {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}};
 
+static FILE *open_later(void)
+{
+    return getenv("STANDIN_LATER") ? fopen(getenv("STANDIN_LATER"), "re") : NULL;
+}
+
+/* The value lasts until the next call. */
+static const char *look_up(const char *variable)
+{
+    static char found[128];
+    const char *value = getenv(variable);
+    FILE *file = open_later();
+    for (char name[128], later[128]; file && fscanf(file, " %127[^=]=%127s", name, later) == 2;)
+        if (streq(name, variable))
+            value = memcpy(found, later, sizeof found);
+    if (file)
+        fclose(file);
+    return value;
+}
+
 static const char *text(const char *variable, const char *fallback)
 {
     const char *value = getenv(variable);
@@ -23,13 +45,21 @@ static const char *text(const char *variable, const char *fallback)
 
 static unsigned number(const char *variable, unsigned fallback)
 {
-    const char *value = getenv(variable);
+    const char *value = look_up(variable);
     return value ? (unsigned)strtoul(value, NULL, 0) : fallback;
 }
 
 static unsigned state(const struct nvml_device *device, const char *variable, unsigned healthy)
 {
     return device->index + 1 == number("STANDIN_GPUS", 2) ? number(variable, healthy) : healthy;
+}
+
+/* STANDIN_ERROR is what its queries return, such as 15 for a GPU that is lost. */
+static int answer(const struct nvml_device *device)
+{
+    while (state(device, "STANDIN_STUCK", 0))
+        pause();
+    return (int)state(device, "STANDIN_ERROR", NVML_OK);
 }
 
 int nvmlInit_v2(void)
@@ -54,7 +84,7 @@ int nvmlDeviceGetCount_v2(unsigned *count)
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct nvml_device **device)
 {
     *device = &devices[index];
-    return NVML_OK;
+    return (int)state(*device, "STANDIN_HANDLE_ERROR", NVML_OK);
 }
 
 int nvmlDeviceGetUUID(struct nvml_device *device, char *uuid, unsigned size)
@@ -65,7 +95,22 @@ int nvmlDeviceGetUUID(struct nvml_device *device, char *uuid, unsigned size)
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, struct nvml_device **device)
 {
-    *device = &devices[uuid[strlen(uuid) - 1] - '0'];
+    enum {
+        NOT_FOUND = 6
+    };
+    unsigned index = (unsigned)(uuid[strlen(uuid) - 1] - '0');
+    return index < COUNT_OF(devices) ? nvmlDeviceGetHandleByIndex_v2(index, device) : NOT_FOUND;
+}
+
+int nvmlDeviceGetSerial(struct nvml_device *device, char *serial, unsigned size)
+{
+    snprintf(serial, size, "165%07u%03u", number("STANDIN_HOST", 0), device->index);
+    return answer(device);
+}
+
+int nvmlDeviceGetMigMode(struct nvml_device *device, unsigned *current, unsigned *pending)
+{
+    *current = *pending = state(device, "STANDIN_MIG", 0);
     return NVML_OK;
 }
 
@@ -77,7 +122,8 @@ int nvmlDeviceGetName(struct nvml_device *device, char *name, unsigned size)
 
 int nvmlDeviceGetPciInfo_v3(struct nvml_device *device, struct nvml_pci *pci)
 {
-    snprintf(pci->address, sizeof pci->address, "00000000:%02X:00.0", 0x1a + device->index);
+    snprintf(pci->address, sizeof pci->address, "00000000:%02X:00.0",
+             state(device, "STANDIN_BUS", 0x1a + device->index));
     return NVML_OK;
 }
 
@@ -86,7 +132,7 @@ int nvmlDeviceGetTotalEccErrors(struct nvml_device *device, int kind, int period
 {
     bool matters = kind == NVML_UNCORRECTED_ERRORS && period == NVML_SINCE_RESET;
     *count = matters ? state(device, "STANDIN_ECC", 0) : 7;
-    return NVML_OK;
+    return answer(device);
 }
 
 int nvmlDeviceGetRemappedRows(struct nvml_device *device, unsigned *corrected,
@@ -95,7 +141,7 @@ int nvmlDeviceGetRemappedRows(struct nvml_device *device, unsigned *corrected,
     *corrected = *uncorrected = 1;
     *pending = state(device, "STANDIN_REMAP_PENDING", 0);
     *failed = state(device, "STANDIN_REMAP_FAILED", 0);
-    return NVML_OK;
+    return answer(device);
 }
 
 /* A healthy one is idle, or at its power limit. */
@@ -167,14 +213,77 @@ int nvmlDeviceGetNvLinkState(struct nvml_device *device, unsigned link, unsigned
     return link < 18 ? NVML_OK : NVML_NOT_SUPPORTED;
 }
 
-/* With STANDIN_LINK_STATE it is a newer GPU with 36 links, of which the last is in that state. */
+/* With STANDIN_LINK_STATE it is a newer GPU with 36 links, of which the last is in that state.
+ * It has another field only if that is given, as in STANDIN_FIELD_230, and then for link 0. */
 int nvmlDeviceGetFieldValues(struct nvml_device *device, int count, struct nvml_field *fields)
 {
     for (struct nvml_field *field = fields; field < fields + count; field++) {
-        bool known = field->id == 165 && field->scope < 36 && getenv("STANDIN_LINK_STATE");
-        field->result = known ? NVML_OK : NVML_NOT_SUPPORTED;
-        field->value.narrow = field->scope == 35 ? state(device, "STANDIN_LINK_STATE", 1) : 1;
+        char variable[32] = "STANDIN_LINK_STATE";
+        if (field->id != 165)
+            snprintf(variable, sizeof variable, "STANDIN_FIELD_%u", field->id);
+        field->result = field->scope < 36 && look_up(variable) ? NVML_OK : NVML_NOT_SUPPORTED;
+        field->type = field->id == 165 || field->id == 230 ? 1 : 3;
+        field->value.wide = ~0ULL; /* a narrow value leaves the rest as it is */
+        unsigned value = field->id == 165 ? (field->scope == 35 ? state(device, variable, 1) : 1)
+                                          : (field->scope == 0 ? state(device, variable, 0) : 0);
+        if (field->type == 1)
+            field->value.narrow = value;
+        else
+            field->value.wide = value;
     }
+    return answer(device);
+}
+
+struct nvml_events {
+    struct nvml_device *device; /* the last, once it is registered */
+    unsigned delivered;
+};
+
+/* Counts the events so far, and gives that of the wanted position. */
+static unsigned list_xids(unsigned wanted, unsigned long long *xid)
+{
+    unsigned count = 0;
+    FILE *file = open_later();
+    for (char name[128], value[128]; file && fscanf(file, " %127[^=]=%127s", name, value) == 2;)
+        if (streq(name, "STANDIN_XID") && count++ == wanted)
+            *xid = strtoull(value, NULL, 10);
+    if (file)
+        fclose(file);
+    return count;
+}
+
+int nvmlEventSetCreate(struct nvml_events **events)
+{
+    *events = calloc(1, sizeof **events);
+    return NVML_OK;
+}
+
+/* Nothing from before this is delivered. */
+int nvmlDeviceRegisterEvents(struct nvml_device *device, unsigned long long types,
+                             struct nvml_events *events)
+{
+    if (types & 8 && device->index + 1 == number("STANDIN_GPUS", 2))
+        *events = (struct nvml_events){device, list_xids(~0U, &types)};
+    return NVML_OK;
+}
+
+int nvmlEventSetWait_v2(struct nvml_events *events, struct nvml_event *event, unsigned milliseconds)
+{
+    enum {
+        TIMEOUT = 10
+    };
+    *event = (struct nvml_event){events->device, 8, 0, ~0U, ~0U};
+    if (events->device && list_xids(events->delivered, &event->data) > events->delivered) {
+        events->delivered++;
+        return NVML_OK;
+    }
+    usleep(1000 * milliseconds);
+    return TIMEOUT;
+}
+
+int nvmlEventSetFree(struct nvml_events *events)
+{
+    free(events);
     return NVML_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include "proto/model/counters.h"
 #include "proto/model/transport.h"
+#include "proto/model/xid.h"
 #include "proto/report/describe.h"
 #include "proto/report/overview.h"
 #include "proto/report/page.h"
@@ -41,6 +42,28 @@ static const struct column_spec transport_columns[] = {
     {"interface"}, {"rdma"},  {"chosen_by"}, {"partial"}, {NULL},
 };
 
+/* clang-format off */
+static const struct column_spec gpu_state_columns[] = {
+    {"step"}, {"round"}, {"host"}, {"pci"}, {"model"}, {"serial"}, {"presence"}, {"unallocated"},
+    {"mig"}, {"recovery_action"}, {"uncorrected_ecc"}, {"remap_pending"}, {"remap_failed"},
+    {"nvlinks"}, {"nvlinks_up"}, {"nvswitch"}, {"nvlink_fabric"}, {"corrected_ecc"},
+    {"pcie_replays"}, {"pcie_rollovers"}, {"pcie_fatal_errors"}, {"nvlink_replays"},
+    {"nvlink_bad_packets"}, {"nvlink_recoveries"}, {"nvlink_failed_recoveries"}, {"seconds"},
+    {"host_gpus"}, {"machine"}, {"kernel_log"}, {NULL},
+};
+
+static const struct column_spec xid_columns[] = {
+    {"step"}, {"round"}, {"host"}, {"pci"}, {"xid"}, {"count"}, {"before_run"}, {"age"},
+    {"message"}, {NULL},
+};
+
+static const struct column_spec gpu_load_columns[] = {
+    {"step"}, {"round"}, {"host"}, {"pci"}, {"samples"}, {"sm_clock"}, {"max_sm_clock"}, {"power"},
+    {"power_limit"}, {"temperature"}, {"power_capped"}, {"clock_set"}, {"sw_thermal"},
+    {"hw_thermal"}, {"power_brake"}, {"hw_slowdown"}, {"pcie_generation"}, {"pcie_width"}, {NULL},
+};
+/* clang-format on */
+
 /* Any task may send these rows. Each table has one file for the whole run, if it has any rows. */
 static const struct run_table {
     struct table_spec table;
@@ -49,6 +72,9 @@ static const struct run_table {
     {{"wrong", TABLE_ROWS, wrong_columns}, "wrong.csv", "step,rank,host,op,"},
     {{COUNTERS_TABLE, TABLE_ROWS, counter_columns}, "counters.csv", "step,round,host,port,"},
     {{TRANSPORT_TABLE, TABLE_ROWS, transport_columns}, "transport.csv", "step,round,rank,host,"},
+    {{GPU_STATES_TABLE, TABLE_ROWS, gpu_state_columns}, "gpu_states.csv", "step,round,host,pci,"},
+    {{XIDS_TABLE, TABLE_ROWS, xid_columns}, "gpu_xids.csv", "step,round,host,pci,"},
+    {{GPU_LOADS_TABLE, TABLE_ROWS, gpu_load_columns}, "gpu_loads.csv", "step,round,host,pci,"},
 };
 
 /* A file that grows row by row. It is open only while it is flushed, as there is one a rank. */

@@ -1,0 +1,122 @@
+#include "daemon/analysis/gpu_merge.h"
+
+#include <stdlib.h>
+
+#include "daemon/analysis/gpu_case.h"
+
+static bool has_cause(const struct finding *finding, const char *const *causes)
+{
+    return finding->cause && name_index(causes, finding->cause) >= 0;
+}
+
+static void add_symptom(struct finding *fault, const char *symptom, const struct ranks *waiting)
+{
+    ranks_add_all(&fault->waiting, waiting);
+    ranks_remove_all(&fault->waiting, &fault->ranks);
+    if (!symptom || json_get(fault->details, "symptom"))
+        return;
+    char *sentence = xasprintf("It showed as: %s", symptom);
+    finding_add_evidence(fault, sentence);
+    json_add_text(fault->details, "symptom", symptom);
+    free(sentence);
+}
+
+void gpu_merge_inherit(struct finding *new, const struct finding *old)
+{
+    add_symptom(new, json_text(old->details, "symptom", NULL), &old->waiting);
+}
+
+/* Whether a GPU that has failed would bring that about. */
+static bool is_symptom_of(const struct finding *other, const struct finding *fault)
+{
+    static const char *const of_the_gpu[] = {"ecc", "kernel_fault", CAUSE_NVLINK, "no_gpu", NULL};
+    if (gpu_case_made(other) || other->hosts.count != 1 ||
+        !strings_contain(&fault->hosts, other->hosts.at[0]))
+        return false;
+    if (streq(other->cause, "gpu_count"))
+        return streq(fault->cause, "lost") || streq(fault->cause, "missing_gpu");
+    if (other->kind == FINDING_BROKEN_HOST)
+        return ranks_overlap(&fault->ranks, &other->ranks);
+    return (other->kind == FINDING_DEAD || other->kind == FINDING_FROZEN ||
+            other->kind == FINDING_BEHIND || has_cause(other, of_the_gpu)) &&
+           other->ranks.count > 0 && ranks_contain_all(&fault->ranks, &other->ranks);
+}
+
+static bool absorb_symptom(struct findings *findings, const struct finding *other)
+{
+    for (struct finding *fault = findings->at; fault < findings->at + findings->count; fault++)
+        if (fault->confirmed && gpu_case_made(fault) && is_symptom_of(other, fault)) {
+            add_symptom(fault, other->evidence, &other->waiting);
+            return true;
+        }
+    return false;
+}
+
+static bool blames_throttling(const struct finding *finding)
+{
+    for (int i = 0; i < THROTTLE_COUNT; i++)
+        if (streq(finding->cause, throttle_specs[i].cause))
+            return true;
+    return false;
+}
+
+/* Returns whether every rank that it warns of has a finding that now says so. Ranks that run on no
+ * GPU are not slowed by one. */
+static bool explain_slowness(struct findings *findings, const struct finding *warning)
+{
+    struct ranks explained = {0};
+    for (struct finding *slow = findings->at; slow < findings->at + findings->count; slow++) {
+        if ((slow->kind != FINDING_SLOW_GPU && slow->kind != FINDING_SLOW_HOST) ||
+            !ranks_overlap(&slow->ranks, &warning->ranks))
+            continue;
+        if (!blames_throttling(slow) && findings->cluster->on_gpus) {
+            char *why = xasprintf("The likely cause is that %s", warning->evidence);
+            finding_add_evidence(slow, why);
+            free(why);
+            text_replace(&slow->cause, json_text(warning->details, "throttle", NULL));
+            text_replace(&slow->advice, warning->advice);
+        }
+        if (blames_throttling(slow))
+            ranks_add_all(&explained, &slow->ranks);
+    }
+    bool all = explained.count > 0 && ranks_contain_all(&explained, &warning->ranks);
+    ranks_free(&explained);
+    return all;
+}
+
+/* Whether `hardware` findings of that cause name all of its ranks. */
+static bool is_covered(const struct findings *findings, const struct finding *lesser,
+                       const char *cause)
+{
+    struct ranks named = {0};
+    for (size_t i = 0; i < findings->count; i++)
+        if (findings->at[i].kind == FINDING_HARDWARE && streq(findings->at[i].cause, cause))
+            ranks_add_all(&named, &findings->at[i].ranks);
+    bool covered = named.count > 0 && ranks_contain_all(&named, &lesser->ranks);
+    ranks_free(&named);
+    return covered;
+}
+
+static bool is_told_elsewhere(struct findings *findings, const struct finding *finding)
+{
+    if (streq(finding->cause, CAUSE_THROTTLING))
+        return explain_slowness(findings, finding);
+    if (streq(finding->cause, "pcie_width"))
+        return is_covered(findings, finding, "pcie_link");
+    if (finding->kind == FINDING_LINK_ERRORS && streq(finding->cause, CAUSE_NVLINK_FABRIC))
+        return is_covered(findings, finding, CAUSE_NVLINK_FABRIC);
+    return false;
+}
+
+void gpu_merge_review(struct findings *findings)
+{
+    bool any_failed = false;
+    for (size_t i = 0; i < findings->count; i++)
+        any_failed |= findings->at[i].confirmed && gpu_case_made(&findings->at[i]);
+    for (size_t i = 0; i < findings->count;)
+        if (is_told_elsewhere(findings, &findings->at[i]) ||
+            (any_failed && absorb_symptom(findings, &findings->at[i])))
+            findings_remove(findings, i);
+        else
+            i++;
+}

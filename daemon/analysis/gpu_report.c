@@ -1,0 +1,137 @@
+#include "daemon/analysis/gpu_report.h"
+
+#include <stdlib.h>
+
+#include "daemon/analysis/gpu_case.h"
+#include "daemon/analysis/gpu_merge.h"
+
+enum {
+    MOST_XIDS_TOLD = 6
+};
+
+static void judge_throttling(struct gpu_case *gpu_case, const struct gpu_host *host,
+                             const struct gpu_record *gpu)
+{
+    const struct throttle_spec *spec = gpu_load_fault(&gpu->throttled);
+    if (!spec)
+        return;
+    struct buf evidence = {0}, readings = {0};
+    cJSON *details = json_object();
+    json_add_text(details, "throttle", spec->cause);
+    gpu_load_describe(&readings, &gpu->throttled);
+    buf_printf(&evidence, "is throttled: %s in %.0f%% of the samples of step %s%s%s", spec->name,
+               100 * gpu->throttled.throttled[spec - throttle_specs], gpu->throttled_step,
+               readings.length ? ", at " : "", buf_text(&readings));
+    gpu_case_add(gpu_case,
+                 (struct finding_draft){FINDING_HARDWARE, SEVERITY_WARN, SCOPE_HOST,
+                                        .cause = CAUSE_THROTTLING, .advice = spec->advice,
+                                        .details = details},
+                 host, gpu, evidence.data);
+    cJSON_Delete(details);
+    buf_free(&readings);
+    buf_free(&evidence);
+}
+
+static bool is_an_applications(const struct gpu_case *gpu_case, const struct gpu_record *gpu,
+                               const struct xid *xid)
+{
+    return xid_spec_of(xid)->class == XID_APPLICATION && !gpu->state.unallocated;
+}
+
+static bool is_unknown(const struct gpu_case *gpu_case, const struct gpu_record *gpu,
+                       const struct xid *xid)
+{
+    return xid_spec_of(xid)->class == XID_UNKNOWN && !gpu->state.unallocated;
+}
+
+static bool is_cleared(const struct gpu_case *gpu_case, const struct gpu_record *gpu,
+                       const struct xid *xid)
+{
+    return xid_spec_of(xid)->class > XID_UNKNOWN && gpu->state.presence == GPU_PRESENT &&
+           !gpu_case_xid_holds(gpu_case, gpu, xid);
+}
+
+/* Xids that accuse nobody: one note of each for the whole run. */
+static const struct xid_note {
+    bool (*has)(const struct gpu_case *, const struct gpu_record *, const struct xid *);
+    const char *cause, *opening, *advice;
+} notes[] = {
+    {is_an_applications, "application_xid", "a program erred, which is no fault of the host",
+     "If one GPU alone does this under programs that work on others, test it with pgctl run node."},
+    {is_unknown, "unknown_xid", "some Xids were not judged",
+     "Look them up in NVIDIA's catalogue of Xid errors."},
+    {is_cleared, "cleared_xid", "the driver no longer reports these faults",
+     "If they keep coming back on one GPU, replace it."},
+};
+
+static void add_note(struct gpu_case *gpu_case, const struct xid_note *note)
+{
+    struct buf evidence = {0};
+    size_t count = 0;
+    buf_puts(&evidence, note->opening);
+    MAP_FOREACH(entry, &gpu_case->errors->hosts) {
+        const struct gpu_host *host = map_value(entry);
+        for (const struct gpu_record *gpu = host->gpus; gpu < host->gpus + host->count; gpu++) {
+            struct buf clauses = {0};
+            for (size_t i = 0; i < gpu->xid_count; i++)
+                if (note->has(gpu_case, gpu, &gpu->xids[i]) && count++ < MOST_XIDS_TOLD)
+                    gpu_case_xid_clause(&clauses, &gpu->xids[i]);
+            if (clauses.length > 0) {
+                buf_puts(&evidence, ". ");
+                gpu_case_name(&evidence, gpu_case, host, gpu);
+                buf_printf(&evidence, " %s", clauses.data);
+            }
+            buf_free(&clauses);
+        }
+    }
+    if (count > MOST_XIDS_TOLD)
+        buf_printf(&evidence, "; and %zu more", count - MOST_XIDS_TOLD);
+    if (count > 0)
+        gpu_case_add(gpu_case,
+                     (struct finding_draft){FINDING_HARDWARE, SEVERITY_NOTE, SCOPE_JOB,
+                                            .cause = note->cause, .advice = note->advice},
+                     NULL, NULL, evidence.data);
+    buf_free(&evidence);
+}
+
+/* A GPU that has failed has one finding, whose cause may change as more is known. */
+static bool is_successor(const struct finding *new, const struct finding *old)
+{
+    if (!gpu_case_made(old) || new->severity != old->severity ||
+        (new->hosts.count > 0 && !strings_contain(&old->hosts, new->hosts.at[0])))
+        return false;
+    return streq(json_text(new->details, "gpu", ""), json_text(old->details, "gpu", "")) &&
+           (finding_same_fault(new, old) || (new->confirmed && old->confirmed));
+}
+
+void gpu_report(struct gpu_errors *errors, const char *step, struct findings *findings)
+{
+    struct gpu_case gpu_case = {errors, {errors->cluster}};
+    errors->changed = false;
+    if (map_count(&errors->hosts) == 0)
+        return;
+    gpu_case_judge_faults(&gpu_case);
+    gpu_case_judge_links(&gpu_case);
+    MAP_FOREACH(entry, &errors->hosts) {
+        const struct gpu_host *host = map_value(entry);
+        for (size_t i = 0; i < host->count; i++)
+            judge_throttling(&gpu_case, host, &host->gpus[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(notes); i++)
+        add_note(&gpu_case, &notes[i]);
+
+    for (size_t i = 0; i < gpu_case.found.count; i++) {
+        struct finding *new = &gpu_case.found.at[i];
+        const struct finding *old = NULL;
+        for (size_t j = 0; !old && j < findings->count; j++)
+            old = is_successor(new, &findings->at[j]) ? &findings->at[j] : NULL;
+        text_replace(&new->step, old ? old->step : step);
+        if (old)
+            gpu_merge_inherit(new, old);
+    }
+    for (size_t i = findings->count; i-- > 0;)
+        if (gpu_case_made(&findings->at[i]))
+            findings_remove(findings, i);
+    findings_merge(findings, &gpu_case.found);
+    ranks_free(&gpu_case.broken_hosts);
+}
