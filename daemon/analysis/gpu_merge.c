@@ -60,8 +60,8 @@ static bool blames_throttling(const struct finding *finding)
     return false;
 }
 
-/* Returns whether every rank that it warns of has a finding that now says so. Ranks that run on no
- * GPU are not slowed by one. */
+/* Returns whether every rank that it warns of has a finding that now says so. A cause that a test
+ * found by its own samples stands, and ranks that run on no GPU are not slowed by one. */
 static bool explain_slowness(struct findings *findings, const struct finding *warning)
 {
     struct ranks explained = {0};
@@ -69,7 +69,7 @@ static bool explain_slowness(struct findings *findings, const struct finding *wa
         if ((slow->kind != FINDING_SLOW_GPU && slow->kind != FINDING_SLOW_HOST) ||
             !ranks_overlap(&slow->ranks, &warning->ranks))
             continue;
-        if (!blames_throttling(slow) && findings->cluster->on_gpus) {
+        if (!slow->cause && findings->cluster->on_gpus) {
             char *why = xasprintf("The likely cause is that %s", warning->evidence);
             finding_add_evidence(slow, why);
             free(why);
