@@ -45,7 +45,7 @@ static cJSON *begin_figure(cJSON *figures, const char *probe, const char *table,
     return figure;
 }
 
-/* Its spread is such that runs differ by as much as like GPUs may before they stand out. */
+/* The spread lets runs differ as like GPUs may, and threads on shared cores by far more. */
 static void summarise(const struct gpu_log *log, const struct gpu_entry *entry, struct map *all)
 {
     const struct gpu_measurement *measurement = &entry->measurement;
@@ -61,7 +61,7 @@ static void summarise(const struct gpu_log *log, const struct gpu_entry *entry, 
     samples_add(&summary->speeds, measurement->speed);
     samples_add(&summary->shares, peak > 0 ? measurement->speed / peak : NAN);
     samples_add(&summary->spreads,
-                gpu_entry_tolerance(log, entry) / (log->cluster->on_gpus ? 4 : 2));
+                gpu_entry_tolerance(log, entry) / (log->cluster->on_gpus ? 4 : 1));
     summary->wrong += (double)measurement->wrong.count;
 }
 
@@ -176,6 +176,23 @@ static void add_peers(const struct gpu_log *log, const char *probe, cJSON *figur
     ranks_free(&hosts);
 }
 
+/* Those that an earlier fault has set aside. */
+static void add_absent(const struct gpu_log *log, const char *probe, cJSON *figures)
+{
+    bool *present = xcalloc(log->cluster->size, sizeof *present);
+    struct gpu_entry absent = {.measurement.test = GPU_TEST_COUNT};
+    GPU_LOG_FOREACH(entry, log) {
+        present[entry->measurement.rank] = true;
+        absent.measurement.test = MIN_OF(absent.measurement.test, entry->measurement.test);
+    }
+    for (int rank = 0; map_count(&log->entries) > 0 && rank < (int)log->cluster->size; rank++) {
+        absent.measurement.rank = rank;
+        if (!present[rank])
+            add_gpu(log, &absent, probe, figures);
+    }
+    free(present);
+}
+
 void gpu_figures_add(const struct gpu_log *log, const char *probe, cJSON *figures)
 {
     add_summaries(log, probe, figures);
@@ -184,4 +201,5 @@ void gpu_figures_add(const struct gpu_log *log, const char *probe, cJSON *figure
             if (entry->measurement.test == test && test != GPU_TEST_PEER)
                 add_gpu(log, entry, probe, figures);
     add_peers(log, probe, figures);
+    add_absent(log, probe, figures);
 }

@@ -51,12 +51,10 @@ void gpu_log_add(struct gpu_log *log, struct gpu_measurement measurement, const 
     if (measurement.test == GPU_TEST_ALL_REDUCE)
         ranks_add_all(&entry->ranks, task);
 
-    /* What a task found wrong before it failed and was repeated stays found. */
+    /* What an earlier try found wrong stays found. */
     struct gpu_entry *earlier = map_put(&log->entries, &key, sizeof key, entry);
-    if (earlier && earlier->measurement.wrong.count > 0) {
-        entry->wrong_again = measurement.wrong.count > 0;
+    if (earlier && earlier->measurement.wrong.count > 0)
         entry->measurement.wrong = earlier->measurement.wrong;
-    }
     destroy_entry(earlier);
 }
 
@@ -149,13 +147,14 @@ static double median_without(const struct gpu_class *class, size_t skipped)
            2;
 }
 
-static void compare_class(struct gpu_class *class, bool disturbed)
+void gpu_class_compare(const struct gpu_log *log, struct gpu_class *class)
 {
     struct samples distances = {0};
     qsort((void *)class->entries, class->count, sizeof *class->entries, by_speed);
     class->speed = median_without(class, SIZE_MAX);
     for (size_t i = 0; i < class->count; i++) {
-        class->entries[i]->peer_speed = disturbed ? 0 : median_without(class, i);
+        if (class->entries[i]->retests == 0 && !log->disturbed)
+            class->entries[i]->peer_speed = median_without(class, i);
         samples_add(&distances, fabs(class->entries[i]->measurement.speed / class->speed - 1));
     }
     class->deviation = MAD_TO_DEVIATION * samples_median(&distances);
@@ -168,5 +167,5 @@ void gpu_log_compare(struct gpu_log *log)
         if (entry->measurement.speed > 0)
             join_class(log, entry);
     MAP_FOREACH(class, &log->classes)
-        compare_class(map_value(class), log->disturbed);
+        gpu_class_compare(log, map_value(class));
 }

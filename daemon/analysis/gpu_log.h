@@ -12,7 +12,7 @@ struct gpu_entry {
     struct ranks ranks;                 /* that it is about */
     struct gpu_class *class;            /* NULL if it has no speed */
     double peer_speed;                  /* the median of the others of its class, or 0 */
-    int retests;
+    int retests;                        /* as a suspect */
     bool wrong_again;
 };
 
@@ -44,6 +44,8 @@ void gpu_log_free(struct gpu_log *log);
 
 /* Once all have been added: sorts them into classes, and finds each one's peer_speed. */
 void gpu_log_compare(struct gpu_log *log);
+/* Again, after speeds have changed. Those that were retested keep their controls' speed. */
+void gpu_class_compare(const struct gpu_log *log, struct gpu_class *class);
 
 static inline size_t gpu_entry_peers(const struct gpu_entry *entry)
 {

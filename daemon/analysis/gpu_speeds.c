@@ -90,7 +90,8 @@ enum severity gpu_speeds_severity(const struct gpu_log *log, const struct gpu_oc
 {
     bool grave = gpu_entry_loss(entry) >= gpu_entry_failing_loss(log, entry) ||
                  gpu_entry_is_below_hardware(log, entry);
-    return grave && (entry->retests > 0 || !occasion->retested) ? SEVERITY_FAIL : SEVERITY_WARN;
+    return grave && (gpu_entry_is_confirmed(log, entry) || !occasion->retested) ? SEVERITY_FAIL
+                                                                                : SEVERITY_WARN;
 }
 
 /* Such a GPU shows that the host's memory is not to blame. */

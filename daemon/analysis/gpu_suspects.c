@@ -25,6 +25,9 @@ static const double DEVIATIONS = 4.5;
 enum {
     LEAST_FOR_DEVIATION = 8,
     CONTROLS = 2, /* for each class that has suspects */
+    /* Threads that share their cores are now and then slow twice in a row. */
+    GPU_RETESTS = 1,
+    CPU_RETESTS = 3,
 };
 
 double gpu_entry_loss(const struct gpu_entry *entry)
@@ -91,9 +94,14 @@ double gpu_entry_sensitivity(const struct gpu_log *log, const struct gpu_entry *
     return least > 0 ? fmax(1 - least / entry->measurement.speed, 0) : 1;
 }
 
+bool gpu_entry_is_confirmed(const struct gpu_log *log, const struct gpu_entry *entry)
+{
+    return entry->retests >= (log->cluster->on_gpus ? GPU_RETESTS : CPU_RETESTS);
+}
+
 static bool is_suspect(const struct gpu_log *log, const struct gpu_entry *entry)
 {
-    return gpu_entry_is_slow(log, entry) ||
+    return (gpu_entry_is_slow(log, entry) && !gpu_entry_is_confirmed(log, entry)) ||
            (entry->measurement.wrong.count > 0 && entry->retests == 0);
 }
 
@@ -123,7 +131,8 @@ void gpu_suspects_list(const struct gpu_log *log, struct ranks *alone, struct ra
         const struct gpu_class *class = map_value(at);
         bool any_lags = false;
         for (size_t i = 0; i < class->count; i++)
-            any_lags |= gpu_entry_lags(log, class->entries[i]);
+            any_lags |=
+                gpu_entry_lags(log, class->entries[i]) && is_suspect(log, class->entries[i]);
         if (any_lags)
             add_controls(log, class, class->entries[0]->ranks.count > 1 ? together : alone);
     }
@@ -162,10 +171,11 @@ static void take_retest(const struct gpu_log *log, struct gpu_entry *entry, doub
 void gpu_suspects_review(struct gpu_log *log)
 {
     MAP_FOREACH(at, &log->classes) {
-        const struct gpu_class *class = map_value(at);
+        struct gpu_class *class = map_value(at);
         double controls = speed_of_controls(log, class);
         for (size_t i = 0; i < class->count; i++)
             if (class->entries[i]->retest)
                 take_retest(log, class->entries[i], controls);
+        gpu_class_compare(log, class);
     }
 }

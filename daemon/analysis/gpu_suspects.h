@@ -17,6 +17,8 @@ bool gpu_entry_is_below_hardware(const struct gpu_log *log, const struct gpu_ent
 bool gpu_entry_has_low_link(const struct gpu_log *log, const struct gpu_entry *entry);
 /* Any of those three. */
 bool gpu_entry_is_slow(const struct gpu_log *log, const struct gpu_entry *entry);
+/* Whether it has been retested often enough for that to count. */
+bool gpu_entry_is_confirmed(const struct gpu_log *log, const struct gpu_entry *entry);
 /* The smallest loss that would have shown; 1 if none would. */
 double gpu_entry_sensitivity(const struct gpu_log *log, const struct gpu_entry *entry);
 

@@ -68,7 +68,7 @@ static void take_row(void *state, const struct rule_context *context, int rank, 
         return;
     point.rank = rank;
     double duration = json_number(context->step->params, "duration", 0);
-    burn_series_add(&burn->series, context->cluster, &point, duration);
+    burn_series_add(&burn->series, context->cluster, &point);
     if (point.test <= GPU_TEST_MEMORY ||
         (point.test == GPU_TEST_ALL_REDUCE && rank == context->ranks->at[0])) {
         struct burn_total *total = total_of(burn, &point);

@@ -33,22 +33,25 @@ struct burn_point {
 };
 
 void burn_series_add(struct burn_series *series, const struct cluster *cluster,
-                     const struct gpu_measurement *measurement, double duration)
+                     const struct gpu_measurement *measurement)
 {
     if (!(measurement->speed > 0))
         return;
     if (!series->points)
         series->points = xcalloc(cluster->size * POINTS, sizeof *series->points);
-    /* A rank reports a little after each point's time, by its own clock. */
-    double place = fmin(fmax(floor(measurement->elapsed / duration * POINTS - 0.9), 0), POINTS - 1);
-    float *values = series->points[(size_t)measurement->rank * POINTS + (size_t)place].values;
+    enum burn_value speed = gpu_test_multiplies(measurement->test) ? VALUE_COMPUTE
+                            : measurement->test == GPU_TEST_MEMORY ? VALUE_MEMORY
+                                                                   : VALUE_BUSBW;
+    /* The ranks keep in step, so the same row of each belongs to the same time. */
+    struct burn_point *points = &series->points[(size_t)measurement->rank * POINTS];
+    size_t place = 0;
+    while (place < POINTS - 1 && points[place].values[speed] > 0)
+        place++;
+    float *values = points[place].values;
     values[VALUE_ELAPSED] = (float)measurement->elapsed;
-    if (!gpu_test_multiplies(measurement->test)) {
-        values[measurement->test == GPU_TEST_MEMORY ? VALUE_MEMORY : VALUE_BUSBW] =
-            (float)measurement->speed;
+    values[speed] = (float)measurement->speed;
+    if (speed != VALUE_COMPUTE)
         return;
-    }
-    values[VALUE_COMPUTE] = (float)measurement->speed;
     values[VALUE_CLOCK] = (float)measurement->load.sm_clock;
     values[VALUE_TEMPERATURE] = (float)measurement->load.temperature;
     values[VALUE_POWER] = (float)measurement->load.power;

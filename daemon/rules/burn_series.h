@@ -9,7 +9,7 @@ struct burn_series {
 };
 
 void burn_series_add(struct burn_series *series, const struct cluster *cluster,
-                     const struct gpu_measurement *measurement, double duration);
+                     const struct gpu_measurement *measurement);
 /* Appends the median of all GPUs, and the series of those that are slowest in `log` or hottest. */
 void burn_series_figures(const struct burn_series *series, const struct gpu_log *log,
                          cJSON *figures);

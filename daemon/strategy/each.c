@@ -14,17 +14,16 @@
 #include "daemon/strategy/turns.h"
 
 enum {
-    /* Threads that share their cores are now and then slow twice in a row. */
-    GPU_RETESTS = 1,
-    CPU_RETESTS = 3,
+    /* A retest moves the median, and so may make others stand out. */
+    MAX_RETESTS = 8
 };
 
-/* Another job may want the rest at any moment. */
-static const double BUSY_MEMORY_FRACTION = 0.05;
+static const double LITTLE_MEMORY = 0.05, WARM_UP_SECONDS = 0.01;
 
 struct each_strategy {
     enum {
         EACH_STARTING,
+        EACH_WARMING_UP,
         EACH_GPU,
         EACH_HOST,
         EACH_RETESTING,
@@ -70,7 +69,7 @@ static void report_wrong_results(const struct each_strategy *each, struct step_r
 static void add_retests(struct each_strategy *each)
 {
     struct ranks alone = {0}, together = {0};
-    if (each->retests++ < (each->log.cluster->on_gpus ? GPU_RETESTS : CPU_RETESTS))
+    if (each->retests++ < MAX_RETESTS)
         gpu_suspects_list(&each->log, &alone, &together);
     each->stage = alone.count + together.count > 0 ? EACH_RETESTING : EACH_OVER;
     add_gpu_turns(each, &alone);
@@ -81,8 +80,13 @@ static void add_retests(struct each_strategy *each)
 
 static void begin_next_stage(struct each_strategy *each, struct step_run *step)
 {
-    if (each->stage == EACH_STARTING) {
-        each->stage = EACH_GPU;
+    if (each->stage <= EACH_WARMING_UP) {
+        /* Ranks that will take turns first load their library all at once. */
+        bool warm_up = each->stage == EACH_STARTING && step->step->probe->loads_library &&
+                       each->turns.most_sharers > 1;
+        if (each->stage == EACH_WARMING_UP)
+            step_supersede(step);
+        each->stage = warm_up ? EACH_WARMING_UP : EACH_GPU;
         add_gpu_turns(each, &step->ranks);
         return;
     }
@@ -121,17 +125,23 @@ static void set_terms(const struct each_strategy *each, struct step_run *step)
         round_set_number(round, "duration", fmax(duration, json_number(usual, "duration", 0)));
         cJSON_Delete(usual);
         round_explain(round, "retesting GPUs that stand out");
+    } else if (each->stage == EACH_WARMING_UP) {
+        round_set_number(round, "duration", WARM_UP_SECONDS);
     } else {
         round_set_number(round, "duration", duration / each->turns.most_sharers);
     }
-    double fraction = json_number(round->terms.params, "fraction", 0);
-    if (fraction > BUSY_MEMORY_FRACTION && step->run->allow_busy &&
-        met_another_job(&step->run->findings))
-        round_set_number(round, "fraction", BUSY_MEMORY_FRACTION);
+    /* The first round has been over a shared GPU's memory. And another job may want its own. */
+    bool spare =
+        (each->stage == EACH_GPU && each->turns.most_sharers > 1 && step->next_round > 0) ||
+        (step->run->allow_busy && met_another_job(&step->run->findings));
+    if (spare && json_number(round->terms.params, "fraction", 0) > LITTLE_MEMORY)
+        round_set_number(round, "fraction", LITTLE_MEMORY);
 }
 
 static enum turn_limit limit_of(const struct each_strategy *each, const struct step_run *step)
 {
+    if (each->stage == EACH_WARMING_UP)
+        return TURNS_ALL_AT_ONCE;
     if (each->stage == EACH_RETESTING && !each->log.cluster->on_gpus)
         return TURNS_ONE_BY_ONE;
     return step->step->probe->tests_links ? TURNS_BY_HOST : TURNS_BY_GPU;
@@ -229,6 +239,8 @@ static void take_measurements(struct each_strategy *each, struct step_run *step,
     for (size_t i = 0; i < result->measurement_count; i++) {
         if (result->measurements[i].speed > 0)
             participants_mark_tested(&step->run->participants, ranks);
+        if (each->stage == EACH_WARMING_UP)
+            result->measurements[i].speed = 0;
         if (each->stage == EACH_RETESTING)
             gpu_log_add_retest(&each->log, result->measurements[i]);
         else
@@ -244,7 +256,7 @@ static void note_hang(struct each_strategy *each, const struct turn *turn,
                                         .cause = turn->ranks.count > 1 ? "links_hang" : "gpu_hang"};
     if (turn->repeated)
         findings_add(&each->hung, &draft, "%s", symptom->account);
-    else
+    else if (each->stage != EACH_WARMING_UP)
         turns_add(&each->turns, (struct turn){turn->ranks, .fresh = true, .repeated = true});
 }
 

@@ -89,7 +89,8 @@ void turns_choose(struct turns *turns, const struct participants *participants,
         bool full = limit == TURNS_ONE_BY_ONE && turns->running_count > 0;
         if (!keep_participants(&turn->ranks, participants))
             ranks_free(&turn->ranks);
-        else if (!full && take(turns, &turn->ranks, limit == TURNS_BY_HOST, taken))
+        else if (limit == TURNS_ALL_AT_ONCE ||
+                 (!full && take(turns, &turn->ranks, limit == TURNS_BY_HOST, taken)))
             *ARRAY_PUSH(turns->running, turns->running_count) = *turn;
         else
             turns->waiting[left++] = *turn;

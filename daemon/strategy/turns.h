@@ -9,10 +9,11 @@ struct turn {
     bool repeated;      /* it has hung once */
 };
 
-/* What no two tasks of a round may have in common, besides a GPU. */
+/* What no two tasks of a round may have in common. */
 enum turn_limit {
+    TURNS_ALL_AT_ONCE,
     TURNS_BY_GPU,
-    TURNS_BY_HOST,
+    TURNS_BY_HOST, /* nor a GPU */
     TURNS_ONE_BY_ONE,
 };
 

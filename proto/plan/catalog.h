@@ -69,6 +69,7 @@ struct probe_spec {
     bool steady;            /* it never pauses on purpose, so a short pause is worth looking into */
     bool tests_gpus;        /* each by itself, so one rank alone is a real test */
     bool tests_links;       /* a host's ranks take turns at it, and then run it together */
+    bool loads_library;     /* which takes longer than a short test does */
     bool without_device;    /* its ranks must not create a context on the GPU */
     bool own_processes;     /* its ranks are started for it, and replaced after it */
     bool true_host_id;      /* its ranks do not pose as separate hosts under --share-gpu */

@@ -209,10 +209,6 @@ static void estimate_noise(struct comparison *comparison, bool on_gpus)
         for (size_t j = 0; j < series->count; j++) {
             double spread = pooled_spread(series, j);
             series->changes[j].noise = isnan(spread) ? comparison->typical_noise : noise_of(spread);
-            /* Without GPUs, these are timed for milliseconds. */
-            if (!on_gpus && gpu_figures_is_summary(series->table))
-                series->changes[j].noise =
-                    fmax(series->changes[j].noise, UNMEASURED_NOISE_WITHOUT_GPUS);
         }
     }
 }

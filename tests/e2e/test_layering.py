@@ -40,7 +40,7 @@ LAYERS = {
         "backend": "",
         "host": "backend",
         "pg": "backend",
-        "probes": "host pg",
+        "probes": "backend host pg",
         "rank": "backend host probes",
         "inventory": "backend host rank",
         "monitor": "backend host rank",

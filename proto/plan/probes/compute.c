@@ -39,4 +39,5 @@ const struct probe_spec compute_spec = {
     .check = check,
     .owed_table = "compute",
     .tests_gpus = true,
+    .loads_library = true,
 };

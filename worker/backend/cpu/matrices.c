@@ -4,7 +4,8 @@
 #include "worker/backend/cpu/stream.h"
 #include "worker/backend/test_data.h"
 
-struct product {
+/* What a `struct product` is here. */
+struct cpu_product {
     enum data_type factors, result;
     size_t side;
 };
@@ -28,10 +29,10 @@ static int submit(struct stream *stream, struct matrix_job arguments)
 static struct product *product_create(enum data_type factors, enum data_type result, size_t side,
                                       struct product_method *method, struct error *err)
 {
-    struct product *product = xcalloc(1, sizeof *product);
-    *product = (struct product){factors, result, side};
+    struct cpu_product *product = xcalloc(1, sizeof *product);
+    *product = (struct cpu_product){factors, result, side};
     *method = (struct product_method){"pgstore " PGSTORE_VERSION, "rows"};
-    return product;
+    return (struct product *)product;
 }
 
 static void product_destroy(struct product *product)
@@ -66,9 +67,10 @@ static void run_multiply(struct stream_job *job)
     free(b);
 }
 
-static int multiply(struct product *product, const void *a, const void *b, void *result,
+static int multiply(struct product *handle, const void *a, const void *b, void *result,
                     struct stream *stream, struct error *err)
 {
+    const struct cpu_product *product = (struct cpu_product *)handle;
     return submit(stream, (struct matrix_job){{run_multiply},
                                               {product->result, product->side, result},
                                               {product->factors, product->side, (void *)a},

@@ -84,12 +84,13 @@ void tally_add(struct tally *tally, double work, double time)
     tally->best_speed = fmax(tally->best_speed, work / fmax(time, 1));
 }
 
-/* A GPU at its power limit changes its clock all the time, so only the mean says what it does.
- * Threads share their cores with whatever else runs, and only their best lap was left alone. */
+/* A GPU at its power limit changes its clock all the time, so only the mean says how it multiplies.
+ * Everything else is steady unless it is disturbed, and the best lap is the one that was not. */
 void meter_report(struct meter *meter, struct tally *tally, const char *table)
 {
     struct gpu_measurement *measurement = &tally->measurement;
-    measurement->speed = meter->on_gpu ? tally->work / tally->time : tally->best_speed;
+    bool mean = meter->on_gpu && gpu_test_multiplies(measurement->test);
+    measurement->speed = mean ? tally->work / tally->time : tally->best_speed;
     meter->context->emit(meter->context, table,
                          gpu_measurement_to_json(measurement, meter->context->host));
     tally->work = tally->time = tally->best_speed = measurement->duration = 0;
