@@ -48,9 +48,9 @@ bool gpu_case_xid_holds(const struct gpu_case *gpu_case, const struct gpu_record
         return false;
     if (spec->class == XID_LOST)
         return state->presence != GPU_PRESENT;
+    bool of_memory = spec->fault == GPU_FAULT_ECC || spec->fault == GPU_FAULT_REMAP_PENDING;
     if (state->presence == GPU_LOST || state->recovery > RECOVERY_NONE ||
-        (spec->fault == GPU_FAULT_ECC && state->uncorrected_ecc > 0) ||
-        (spec->fault == GPU_FAULT_REMAP_PENDING && state->remap_pending))
+        (of_memory && (state->uncorrected_ecc > 0 || state->remap_pending)))
         return true;
     return state->recovery == RECOVERY_UNKNOWN && xid->age < XID_LIFE;
 }

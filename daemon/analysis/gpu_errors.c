@@ -117,7 +117,7 @@ void gpu_errors_add(struct gpu_errors *errors, const char *step, int rank, const
     struct xid xid;
     if (!record)
         return;
-    errors->changed = true;
+    errors->changed |= !streq(table, GPU_LOADS_TABLE);
     if (streq(table, GPU_STATES_TABLE)) {
         struct gpu_state state = gpu_state_from_json(row);
         take_state(record, &state);

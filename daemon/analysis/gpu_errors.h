@@ -25,7 +25,7 @@ struct gpu_host {
 struct gpu_errors {
     const struct cluster *cluster; /* borrowed */
     struct map hosts;              /* by index of part */
-    bool changed;                  /* since it was last judged */
+    bool changed;                  /* since it was last judged, loads aside */
     bool settled;                  /* a step is over, so a GPU without a state will get none */
 };
 

@@ -54,13 +54,14 @@ static bool is_cleared(const struct gpu_case *gpu_case, const struct gpu_record 
 /* Xids that accuse nobody: one note of each for the whole run. */
 static const struct xid_note {
     bool (*has)(const struct gpu_case *, const struct gpu_record *, const struct xid *);
+    enum finding_kind kind;
     const char *cause, *opening, *advice;
 } notes[] = {
-    {is_an_applications, "application_xid", "a program erred, which is no fault of the host",
+    {is_an_applications, FINDING_CONFIG, "application_xid", "a program erred, which is no fault of the host",
      "If one GPU alone does this under programs that work on others, test it with pgctl run node."},
-    {is_unknown, "unknown_xid", "some Xids were not judged",
+    {is_unknown, FINDING_UNJUDGED, "unknown_xid", "some Xids were not judged",
      "Look them up in NVIDIA's catalogue of Xid errors."},
-    {is_cleared, "cleared_xid", "the driver no longer reports these faults",
+    {is_cleared, FINDING_HARDWARE, "cleared_xid", "the driver no longer reports these faults",
      "If they keep coming back on one GPU, replace it."},
 };
 
@@ -88,7 +89,7 @@ static void add_note(struct gpu_case *gpu_case, const struct xid_note *note)
         buf_printf(&evidence, "; and %zu more", count - MOST_XIDS_TOLD);
     if (count > 0)
         gpu_case_add(gpu_case,
-                     (struct finding_draft){FINDING_HARDWARE, SEVERITY_NOTE, SCOPE_JOB,
+                     (struct finding_draft){note->kind, SEVERITY_NOTE, SCOPE_JOB,
                                             .cause = note->cause, .advice = note->advice},
                      NULL, NULL, evidence.data);
     buf_free(&evidence);

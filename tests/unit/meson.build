@@ -17,6 +17,8 @@ unit_tests = {
   'bottleneck': sim,
   'small_leaves': sim,
   'links': sim,
+  'gpu_errors': daemon,
+  'kernel_log': worker,
   'model': daemon,
   'known_errors': daemon,
   'plan': proto,

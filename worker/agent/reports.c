@@ -31,6 +31,7 @@ void reports_begin_run(struct reports *reports)
     reports->inventory_sent = false;
     cJSON_Delete(reports->gpus);
     reports->gpus = NULL;
+    reports->stopped_task = -1;
     counter_reader_restart(reports->counters);
 }
 
@@ -87,6 +88,7 @@ void reports_read_stuck_task(struct reports *reports, const cJSON *place)
 
 void reports_task_stopped(struct reports *reports, int64_t task, bool idle)
 {
+    reports->stopped_task = task;
     gpu_monitor_resend(&reports->monitor, task);
     gpu_monitor_request(&reports->monitor, false, idle, monitor_patience(reports));
 }
@@ -164,11 +166,12 @@ static void poll_counters(struct reports *reports)
 /* Its rows go with a rank of whose end the daemon has yet to hear. */
 static void poll_monitor(struct reports *reports)
 {
-    const cJSON *row, *place = reports->counter_row ? reports->counter_row
-                                                    : cJSON_GetArrayItem(reports->held_ends, 0);
+    const cJSON *row, *place = reports->counter_row;
+    if (!place)
+        place = cJSON_GetArrayItem(reports->held_ends, cJSON_GetArraySize(reports->held_ends) - 1);
+    int64_t task = json_integer(place, "task", reports->stopped_task);
     gpu_monitor_poll(&reports->monitor);
-    while (place &&
-           (row = gpu_monitor_next_row(&reports->monitor, json_integer(place, "task", -1))))
+    while (task != reports->stopped_task && (row = gpu_monitor_next_row(&reports->monitor, task)))
         add_row(reports, place, json_text(row, "table", ""), json_copy(json_get(row, "data")));
 }
 

@@ -19,6 +19,7 @@ struct reports {
     cJSON *held_ends; /* successes that wait for it, or for the monitor */
 
     struct gpu_monitor monitor;
+    int64_t stopped_task; /* the latest that the daemon has given up, or -1 */
     cJSON *gpus; /* the PCI address of each rank's, from the inventory; or NULL */
 
     struct counter_reader *counters;
