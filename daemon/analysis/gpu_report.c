@@ -57,7 +57,8 @@ static const struct xid_note {
     enum finding_kind kind;
     const char *cause, *opening, *advice;
 } notes[] = {
-    {is_an_applications, FINDING_CONFIG, "application_xid", "a program erred, which is no fault of the host",
+    {is_an_applications, FINDING_CONFIG, "application_xid",
+     "a program erred, which is no fault of the host",
      "If one GPU alone does this under programs that work on others, test it with pgctl run node."},
     {is_unknown, FINDING_UNJUDGED, "unknown_xid", "some Xids were not judged",
      "Look them up in NVIDIA's catalogue of Xid errors."},

@@ -423,7 +423,8 @@ struct round *step_next_round(struct step_run *step)
     struct round *round = &step->round;
     if (round->task_count > 0)
         review_round(step);
-    /* At once: a GPU that has owned up to a failure needs no retest, and the run may be cancelled. */
+    /* At once: a GPU that has owned up to a failure needs no retest, and the run may be cancelled.
+     */
     if (step->run->gpu_errors.changed)
         judge_gpus(step);
     while (step->depth > 0) {

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 from harness import findings
+from harness.faults import await_soak, outcome_of, rank_processes
 from harness.preflight import only_finding, start
-from harness.process import BUILD, wait_until
+from harness.process import BUILD, kill, wait_until
 from harness.standins import after, build_nvml
 
 MAPPING = [{"probe": "mapping"}]
-SOAK = [{"probe": "soak", "duration": "1500ms"}]
+SOAK = [{"probe": "soak", "duration": "2s"}]
 SECOND_GPU = "0000:1b:00"
 
 
@@ -47,7 +48,7 @@ def by_host(result):
 
 def run_with_changes(cluster, **changes):
     """Appends each text to that file of a host's, as in node1_log, in the midst of a run."""
-    plan = cluster.plan([*MAPPING, {"probe": "soak", "duration": "2s"}])
+    plan = cluster.plan([*MAPPING, *SOAK])
     run = cluster.start_pgctl("run", plan, "--json")
 
     def first_step_is_done():
@@ -135,6 +136,25 @@ def test_the_log_is_heard_while_the_driver_hangs(cluster):
     start(cluster, 2, ranks=2, node2=host(cluster, "node2"))
     result = run_with_changes(cluster, node2_later="STANDIN_STUCK=1\n", node2_log=xid(119))
     assert only_finding(result, "hardware", "fail", ["node2"])["cause"] == "firmware"
+
+
+def test_a_run_outlives_its_monitor(cluster):
+    start(cluster, 2)
+    run = await_soak(cluster, SOAK)
+    (monitor,) = cluster.workers["node1"].descendants("pgworker-gpus")
+    kill(monitor)
+    assert outcome_of(run).json["verdict"] == "pass"
+    assert "their monitor ended with SIGKILL" in cluster.workers["node1"].stderr
+
+
+def test_a_rank_that_dies_of_an_xid_is_no_second_finding(cluster):
+    start(cluster, 2, ranks=2, node2=host(cluster, "node2"))
+    run = await_soak(cluster, SOAK)
+    (cluster.folder / "node2.later").write_text("STANDIN_XID=48\n")
+    kill(rank_processes(cluster.workers["node2"])[1])
+    found = only_finding(outcome_of(run).json, "hardware", "fail", ["node2"])
+    assert (found["cause"], found["ranks"]) == ("ecc", [3])
+    assert "SIGKILL" in found["symptom"]
 
 
 def test_a_lost_gpu_and_dead_nvlinks_fail_without_preflight(cluster):

@@ -160,7 +160,9 @@ def test_structs(header):
         claims.append(f"sizeof({ours}) == sizeof({theirs})")
         for names in (field.split("=") for field in fields.split()):
             claims.append(f"offsetof({ours}, {names[0]}) == offsetof({theirs}, {names[-1]})")
-            claims.append(f"sizeof((({ours} *)0)->{names[0]}) == sizeof((({theirs} *)0)->{names[-1]})")
+            claims.append(
+                f"sizeof((({ours} *)0)->{names[0]}) == sizeof((({theirs} *)0)->{names[-1]})"
+            )
     assert_in_c(header, *claims)
 
 

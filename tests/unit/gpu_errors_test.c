@@ -37,9 +37,9 @@ static void build(int hosts)
     cluster.on_gpus = true;
     cluster_finish(&cluster);
     for (int rank = 0; rank < 2 * hosts; rank++)
-        cluster_learn_endpoint(
-            &cluster, &(struct endpoint){.rank = rank,
-                                         .pci = rank % 2 ? "00000000:1B:00.0" : "00000000:1a:00.0"});
+        cluster_learn_endpoint(&cluster, &(struct endpoint){.rank = rank,
+                                                            .pci = rank % 2 ? "00000000:1B:00.0"
+                                                                            : "00000000:1a:00.0"});
     errors = (struct gpu_errors){&cluster, .settled = true};
     findings = (struct findings){&cluster};
 }

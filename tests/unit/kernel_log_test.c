@@ -149,7 +149,8 @@ static void a_flood_of_lesser_xids_hides_no_failure(void **unused)
 {
     struct buf text = {0};
     for (int number = 1000; number < 1000 + 2 * MOST_XID_ENTRIES; number++)
-        buf_printf(&text, "NVRM: Xid (PCI:0000:4c:00): %d, %*s\n", number, 20 * (number - 1000), "");
+        buf_printf(&text, "NVRM: Xid (PCI:0000:4c:00): %d, %*s\n", number, 20 * (number - 1000),
+                   "");
     buf_puts(&text, XID(48));
     write_log("w", text.data);
     struct kernel_log log = kernel_log_open(path);

@@ -20,7 +20,7 @@ struct reports {
 
     struct gpu_monitor monitor;
     int64_t stopped_task; /* the latest that the daemon has given up, or -1 */
-    cJSON *gpus; /* the PCI address of each rank's, from the inventory; or NULL */
+    cJSON *gpus;          /* the PCI address of each rank's, from the inventory; or NULL */
 
     struct counter_reader *counters;
     cJSON *counter_row; /* how the rows of the awaited reading begin, or NULL */
