@@ -74,6 +74,7 @@ static void take_state(struct gpu_record *record, const struct gpu_state *news)
         state->rises[i] = MAX_OF(state->rises[i], news->rises[i]);
     state->seconds = MAX_OF(state->seconds, news->seconds);
     state->host_gpus = MAX_OF(state->host_gpus, news->host_gpus);
+    state->bus_hidden |= news->bus_hidden;
     if (news->links_read)
         take_links(record, news);
 }

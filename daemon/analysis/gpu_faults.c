@@ -2,13 +2,17 @@
  * that is known of a GPU goes into one finding, whose cause is the gravest. A GPU that the run was
  * not given fails its host only by being gone.
  *
- * A GPU that vanished before the host booted has left no word. Machines of one make may rightly
- * have 1, 2, 4, 6 or 8, so a host fails by its count only with an odd number, one short of its
- * like. The count is the PCI bus's, which no allocation changes. */
+ * A GPU that vanished before the host booted has left no word, so hosts of one make and model are
+ * counted against each other. Half or a quarter of a board is how machines are sold. Any other
+ * shortfall fails, and an odd number on the PCI bus, one short of the usual, is proof. */
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/analysis/gpu_case.h"
+#include "daemon/analysis/gpu_review.h"
+
+enum {
+    LARGEST_COUNTED = 64 /* GPUs of one host */
+};
 
 static const struct {
     const char *cause, *advice;
@@ -57,7 +61,7 @@ static void note(struct diagnosis *diagnosis, bool holds, enum severity severity
     if (!holds)
         return;
     weigh(diagnosis, severity, fault);
-    gpu_case_clause(&diagnosis->clauses, "%s", clause);
+    gpu_review_clause(&diagnosis->clauses, "%s", clause);
 }
 
 static void diagnose_state(struct diagnosis *diagnosis, const struct gpu_state *state,
@@ -74,20 +78,20 @@ static void diagnose_state(struct diagnosis *diagnosis, const struct gpu_state *
          "has failed to remap a bad memory row");
     if (state->uncorrected_ecc > 0) {
         weigh(diagnosis, SEVERITY_FAIL, GPU_FAULT_ECC);
-        gpu_case_clause(&diagnosis->clauses,
-                        "has uncorrected ECC errors since its last reset: %" PRId64,
-                        state->uncorrected_ecc);
+        gpu_review_clause(&diagnosis->clauses,
+                          "has uncorrected ECC errors since its last reset: %" PRId64,
+                          state->uncorrected_ecc);
     }
     note(diagnosis, state->remap_pending, SEVERITY_WARN, GPU_FAULT_REMAP_PENDING,
          "has a pending row remap or page retirement");
     if (recoveries[state->recovery]) {
         weigh(diagnosis, SEVERITY_FAIL, GPU_FAULT_RECOVERY);
-        gpu_case_clause(&diagnosis->clauses, "needs %s, says the driver",
-                        recoveries[state->recovery]);
+        gpu_review_clause(&diagnosis->clauses, "needs %s, says the driver",
+                          recoveries[state->recovery]);
     }
 }
 
-static struct diagnosis diagnose(const struct gpu_case *gpu_case, const struct gpu_host *host,
+static struct diagnosis diagnose(const struct gpu_review *review, const struct gpu_host *host,
                                  const struct gpu_record *gpu, bool host_is_short)
 {
     struct diagnosis diagnosis = {0};
@@ -95,14 +99,14 @@ static struct diagnosis diagnose(const struct gpu_case *gpu_case, const struct g
     for (size_t i = 0; i < gpu->xid_count; i++) {
         const struct xid *xid = &gpu->xids[i];
         const struct xid_spec *spec = xid_spec_of(xid);
-        if (spec->class < XID_WARNING || !gpu_case_xid_holds(gpu_case, gpu, xid))
+        if (spec->class < XID_WARNING || !gpu_review_xid_holds(review, gpu, xid))
             continue;
         weigh(&diagnosis, spec->class == XID_WARNING ? SEVERITY_WARN : SEVERITY_FAIL, spec->fault);
-        gpu_case_xid_clause(&diagnosis.clauses, xid);
+        gpu_review_xid_clause(&diagnosis.clauses, xid);
         diagnosis.gone |= xid->number == XID_OFF_THE_BUS && !xid->before_run;
     }
-    if (diagnosis.severity > SEVERITY_NOTE && !gpu_case_is_ours(gpu_case, host, gpu)) {
-        gpu_case_clause(&diagnosis.clauses, "it is not one of the run's");
+    if (diagnosis.severity > SEVERITY_NOTE && !gpu_review_is_ours(review, host, gpu)) {
+        gpu_review_clause(&diagnosis.clauses, "it is not one of the run's");
         diagnosis.severity = diagnosis.gone ? SEVERITY_FAIL : SEVERITY_WARN;
     }
     return diagnosis;
@@ -118,24 +122,65 @@ static struct finding_draft draft_for(enum severity severity, enum gpu_fault fau
                                   .advice = faults[fault].advice};
 }
 
-/* A GPU of the host that knows how many the bus has, or NULL. */
+/* A GPU of the host that knows how many it has, or NULL. */
 static const struct gpu_state *counter_of(const struct gpu_host *host)
 {
     for (size_t i = 0; i < host->count; i++)
-        if (host->gpus[i].state.host_gpus > 0)
+        if (host->gpus[i].state.host_gpus > 0 && host->gpus[i].state.host_gpus <= LARGEST_COUNTED)
             return &host->gpus[i].state;
     return NULL;
 }
 
-/* How many hosts of that make and model have that many GPUs. */
-static size_t *hosts_with(struct map *census, const struct gpu_state *like, int gpus)
+/* Of one make and model: how many hosts have each number of GPUs. */
+struct gpu_census {
+    size_t hosts[LARGEST_COUNTED + 1];
+};
+
+static struct gpu_census *census_of(struct map *all, const struct gpu_state *like)
 {
-    char *key = xasprintf("%d %s/%s", gpus, like->model, like->machine);
-    if (!map_get_text(census, key))
-        map_put_text(census, key, xcalloc(1, sizeof(size_t)));
-    size_t *count = map_get_text(census, key);
+    char *key = xasprintf("%s/%s", like->model, like->machine);
+    if (!map_get_text(all, key))
+        map_put_text(all, key, xcalloc(1, sizeof(struct gpu_census)));
+    struct gpu_census *census = map_get_text(all, key);
     free(key);
-    return count;
+    return census;
+}
+
+/* Zeroed if the host has no fewer than most of its like. */
+struct shortfall {
+    int count, usual;
+    size_t usual_hosts;
+    bool by_design, proven;
+};
+
+static struct shortfall find_shortfall(struct map *all, const struct gpu_state *counter)
+{
+    if (!counter)
+        return (struct shortfall){0};
+    const size_t *hosts = census_of(all, counter)->hosts;
+    int count = counter->host_gpus, usual = count;
+    for (int more = count + 1; more <= LARGEST_COUNTED; more++)
+        usual = hosts[more] >= hosts[usual] ? more : usual;
+    if (usual == count)
+        return (struct shortfall){0};
+    bool one_short = usual == count + 1, odd = count > 1 && count % 2 == 1;
+    return (struct shortfall){count, usual, hosts[usual],
+                              .by_design = (usual % count == 0 && !one_short) ||
+                                           (!odd && hosts[usual] == hosts[count]),
+                              .proven = one_short && odd && !counter->bus_hidden};
+}
+
+static void report_shortfall(struct gpu_review *review, const struct gpu_host *host,
+                             struct shortfall shortfall)
+{
+    struct finding_draft draft = draft_for(SEVERITY_FAIL, GPU_FAULT_MISSING);
+    draft.confirmed = shortfall.proven;
+    char *evidence = xasprintf("%s has %d GPU%s, where %zu of its make and model %s %d",
+                               review->errors->cluster->parts[host->host].name, shortfall.count,
+                               shortfall.count == 1 ? "" : "s", shortfall.usual_hosts,
+                               shortfall.usual_hosts == 1 ? "has" : "have", shortfall.usual);
+    gpu_review_add(review, draft, host, NULL, evidence);
+    free(evidence);
 }
 
 /* When one GPU fails, the driver may ask for a reboot on behalf of all. And one that has no address
@@ -145,45 +190,38 @@ static bool may_be_an_echo(const struct diagnosis *diagnosis, const struct gpu_r
     return diagnosis->fault == GPU_FAULT_RECOVERY || !*gpu->state.pci;
 }
 
-static void judge_host(struct gpu_case *gpu_case, const struct gpu_host *host, struct map *census)
+static void judge_host(struct gpu_review *review, const struct gpu_host *host, struct map *census)
 {
-    const struct gpu_state *counter = counter_of(host);
-    int count = counter ? counter->host_gpus : 0;
-    size_t fuller = counter ? *hosts_with(census, counter, count + 1) : 0;
-    bool is_short = counter && fuller >= *hosts_with(census, counter, count), broken = false;
+    const struct shortfall shortfall = find_shortfall(census, counter_of(host));
+    bool is_short = shortfall.usual == shortfall.count + 1, broken = false;
     for (int echoes = 0; echoes < 2; echoes++)
         for (const struct gpu_record *gpu = host->gpus; gpu < host->gpus + host->count; gpu++) {
-            struct diagnosis found = diagnose(gpu_case, host, gpu, is_short);
+            struct diagnosis found = diagnose(review, host, gpu, is_short);
             if (found.severity > SEVERITY_NOTE && may_be_an_echo(&found, gpu) == echoes &&
                 !(echoes && broken)) {
-                gpu_case_add(gpu_case, draft_for(found.severity, found.fault), host, gpu,
-                             found.clauses.data);
+                gpu_review_add(review, draft_for(found.severity, found.fault), host, gpu,
+                               found.clauses.data);
                 broken |= found.severity == SEVERITY_FAIL;
             }
             buf_free(&found.clauses);
         }
-    if (!broken && is_short && count > 1 && count % 2 == 1) {
-        char *evidence = xasprintf("%s has %d GPUs on its PCI bus, where %zu of its make and model "
-                                   "%s %d",
-                                   gpu_case->errors->cluster->parts[host->host].name, count, fuller,
-                                   fuller == 1 ? "has" : "have", count + 1);
-        gpu_case_add(gpu_case, draft_for(SEVERITY_FAIL, GPU_FAULT_MISSING), host, NULL, evidence);
-        free(evidence);
+    if (!broken && shortfall.usual > 0 && !shortfall.by_design) {
+        report_shortfall(review, host, shortfall);
         broken = true;
     }
     if (broken)
-        ranks_add(&gpu_case->broken_hosts, host->host);
+        ranks_add(&review->broken_hosts, host->host);
 }
 
-void gpu_case_judge_faults(struct gpu_case *gpu_case)
+void gpu_review_judge_faults(struct gpu_review *review)
 {
     struct map census = {0};
-    MAP_FOREACH(entry, &gpu_case->errors->hosts) {
+    MAP_FOREACH(entry, &review->errors->hosts) {
         const struct gpu_state *counter = counter_of(map_value(entry));
         if (counter)
-            ++*hosts_with(&census, counter, counter->host_gpus);
+            census_of(&census, counter)->hosts[counter->host_gpus]++;
     }
-    MAP_FOREACH(entry, &gpu_case->errors->hosts)
-        judge_host(gpu_case, map_value(entry), &census);
+    MAP_FOREACH(entry, &review->errors->hosts)
+        judge_host(review, map_value(entry), &census);
     map_clear(&census, free);
 }

@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/analysis/gpu_case.h"
+#include "daemon/analysis/gpu_review.h"
 
 enum {
     MOST_GPUS_TOLD = 4, /* of one host */
@@ -74,8 +74,8 @@ static void count_links(struct link_trouble *trouble, const struct gpu_host *hos
     int up = state->nvlinks_up;
     if (up < gpu->most_nvlinks_up) {
         raise_to(trouble, SEVERITY_FAIL, true);
-        gpu_case_clause(&trouble->clauses, "lost %d of its %d NVLinks in the run",
-                        gpu->most_nvlinks_up - up, gpu->most_nvlinks_up);
+        gpu_review_clause(&trouble->clauses, "lost %d of its %d NVLinks in the run",
+                          gpu->most_nvlinks_up - up, gpu->most_nvlinks_up);
         return;
     }
     /* MIG turns NVLink off, and so may a fabric that is not running. */
@@ -90,8 +90,8 @@ static void count_links(struct link_trouble *trouble, const struct gpu_host *hos
     bool proven = switched ? host_has_nvlinks(host) || state->host_gpus > 1 || host->count > 1
                            : 3 * (most - up) < most;
     raise_to(trouble, proven ? SEVERITY_FAIL : SEVERITY_WARN, false);
-    gpu_case_clause(&trouble->clauses, "has %d NVLinks up, where others of its model have %d", up,
-                    most);
+    gpu_review_clause(&trouble->clauses, "has %d NVLinks up, where others of its model have %d", up,
+                      most);
 }
 
 static void count_errors(struct link_trouble *trouble, const struct gpu_state *state,
@@ -101,11 +101,11 @@ static void count_errors(struct link_trouble *trouble, const struct gpu_state *s
     if (rise < least || (least > 1 && (double)rise < LEAST_ERRORS_A_SECOND * state->seconds))
         return;
     raise_to(trouble, severity, true);
-    gpu_case_clause(&trouble->clauses, "has link errors (%s rose by %" PRId64 ")",
-                    gpu_counter_names[counter], rise);
+    gpu_review_clause(&trouble->clauses, "has link errors (%s rose by %" PRId64 ")",
+                      gpu_counter_names[counter], rise);
 }
 
-static struct link_trouble assess_nvlinks(const struct gpu_case *gpu_case,
+static struct link_trouble assess_nvlinks(const struct gpu_review *review,
                                           const struct gpu_host *host, const struct gpu_record *gpu,
                                           struct map *bests)
 {
@@ -116,21 +116,21 @@ static struct link_trouble assess_nvlinks(const struct gpu_case *gpu_case,
         const struct xid *xid = &gpu->xids[i];
         enum xid_class class = xid_spec_of(xid)->class;
         if ((class != XID_LINK_WARNING && class != XID_LINK_FAILURE) ||
-            !gpu_case_xid_holds(gpu_case, gpu, xid))
+            !gpu_review_xid_holds(review, gpu, xid))
             continue;
         /* The count of its links says whether an old one has left any down. */
         bool fatal = class == XID_LINK_FAILURE && !xid->before_run;
         raise_to(&trouble, fatal ? SEVERITY_FAIL : SEVERITY_WARN, true);
-        gpu_case_xid_clause(&trouble.clauses, xid);
+        gpu_review_xid_clause(&trouble.clauses, xid);
     }
     if (state->recovery == RECOVERY_DRAIN_P2P || state->recovery == RECOVERY_IMEX_DOMAIN) {
         raise_to(&trouble, SEVERITY_FAIL, true);
-        gpu_case_clause(&trouble.clauses, "has the recovery action %s",
-                        gpu_recovery_names[state->recovery]);
+        gpu_review_clause(&trouble.clauses, "has the recovery action %s",
+                          gpu_recovery_names[state->recovery]);
     }
     if (gpu->was_in_fabric && state->fabric >= FABRIC_REFUSED) {
         raise_to(&trouble, SEVERITY_FAIL, true);
-        gpu_case_clause(&trouble.clauses, "dropped out of the NVLink fabric in the run");
+        gpu_review_clause(&trouble.clauses, "dropped out of the NVLink fabric in the run");
     }
     count_errors(&trouble, state, GPU_NVLINK_FAILED_RECOVERIES, 1, SEVERITY_FAIL);
     count_errors(&trouble, state, GPU_NVLINK_RECOVERIES, 1, SEVERITY_WARN);
@@ -140,16 +140,16 @@ static struct link_trouble assess_nvlinks(const struct gpu_case *gpu_case,
 }
 
 /* Of its GPUs, those that are worst off. */
-static struct host_links assess_host(const struct gpu_case *gpu_case, const struct gpu_host *host,
+static struct host_links assess_host(const struct gpu_review *review, const struct gpu_host *host,
                                      struct map *bests)
 {
-    const struct cluster *cluster = gpu_case->errors->cluster;
+    const struct cluster *cluster = review->errors->cluster;
     struct host_links links = {host};
     int told = 0;
     links.in_domain = cluster->ranks[cluster->parts[host->host].ranks.at[0]].wiring.domain != NULL;
     for (const struct gpu_record *gpu = host->gpus; gpu < host->gpus + host->count; gpu++) {
-        struct link_trouble own = assess_nvlinks(gpu_case, host, gpu, bests);
-        if (own.severity > SEVERITY_WARN && !gpu_case_is_ours(gpu_case, host, gpu))
+        struct link_trouble own = assess_nvlinks(review, host, gpu, bests);
+        if (own.severity > SEVERITY_WARN && !gpu_review_is_ours(review, host, gpu))
             own.severity = SEVERITY_WARN;
         if (own.severity > links.trouble.severity) {
             buf_free(&links.trouble.clauses);
@@ -158,10 +158,10 @@ static struct host_links assess_host(const struct gpu_case *gpu_case, const stru
         }
         raise_to(&links.trouble, own.severity, own.erred);
         if (own.severity > SEVERITY_NOTE && own.severity == links.trouble.severity) {
-            gpu_case_ranks(gpu_case, host, gpu, &links.ranks);
+            gpu_review_ranks(review, host, gpu, &links.ranks);
             if (told++ < MOST_GPUS_TOLD) {
                 buf_puts(&links.trouble.clauses, told > 1 ? ". " : "");
-                gpu_case_name(&links.trouble.clauses, gpu_case, host, gpu);
+                gpu_review_name(&links.trouble.clauses, review, host, gpu);
                 buf_printf(&links.trouble.clauses, " %s", own.clauses.data);
             }
         }
@@ -170,7 +170,7 @@ static struct host_links assess_host(const struct gpu_case *gpu_case, const stru
     return links;
 }
 
-static void report_host(struct gpu_case *gpu_case, const struct host_links *links)
+static void report_host(struct gpu_review *review, const struct host_links *links)
 {
     const struct link_trouble *trouble = &links->trouble;
     bool failed = trouble->severity == SEVERITY_FAIL;
@@ -182,7 +182,7 @@ static void report_host(struct gpu_case *gpu_case, const struct host_links *link
                                         .cause = CAUSE_NVLINK,
                                         .confirmed = its_own && failed,
                                         .advice = NVLINK_ADVICE};
-    gpu_case_add(gpu_case, draft, links->host, NULL, trouble->clauses.data);
+    gpu_review_add(review, draft, links->host, NULL, trouble->clauses.data);
 }
 
 static bool may_be_shared(const struct host_links *links, enum severity severity)
@@ -190,10 +190,10 @@ static bool may_be_shared(const struct host_links *links, enum severity severity
     return links->trouble.severity == severity && (links->trouble.erred || links->in_domain);
 }
 
-static void report_hosts(struct gpu_case *gpu_case, const struct host_links *hosts, size_t count,
+static void report_hosts(struct gpu_review *review, const struct host_links *hosts, size_t count,
                          enum severity severity)
 {
-    const struct cluster *cluster = gpu_case->errors->cluster;
+    const struct cluster *cluster = review->errors->cluster;
     const struct host_links *example = NULL;
     struct ranks affected = {0};
     for (size_t i = count; i-- > 0;)
@@ -212,17 +212,17 @@ static void report_hosts(struct gpu_case *gpu_case, const struct host_links *hos
                       "IMEX, and any host of their domain that has failed."};
         char *evidence = xasprintf("%zu hosts have trouble with NVLink, such as: %s",
                                    affected.count, example->trouble.clauses.data);
-        gpu_case_add(gpu_case, draft, NULL, NULL, evidence);
+        gpu_review_add(review, draft, NULL, NULL, evidence);
         free(evidence);
     }
     for (size_t i = 0; i < count; i++)
         if (hosts[i].trouble.severity == severity &&
             (affected.count < 2 || !may_be_shared(&hosts[i], severity)))
-            report_host(gpu_case, &hosts[i]);
+            report_host(review, &hosts[i]);
     ranks_free(&affected);
 }
 
-static void judge_pcie(struct gpu_case *gpu_case, const struct gpu_host *host,
+static void judge_pcie(struct gpu_review *review, const struct gpu_host *host,
                        const struct gpu_record *gpu)
 {
     static const struct finding_draft draft = {
@@ -233,17 +233,17 @@ static void judge_pcie(struct gpu_case *gpu_case, const struct gpu_host *host,
     count_errors(&trouble, &gpu->state, GPU_PCIE_ROLLOVERS, 1, SEVERITY_WARN);
     count_errors(&trouble, &gpu->state, GPU_PCIE_REPLAYS, LEAST_PCIE_REPLAYS, SEVERITY_WARN);
     if (trouble.severity > SEVERITY_NOTE)
-        gpu_case_add(gpu_case, draft, host, gpu, trouble.clauses.data);
+        gpu_review_add(review, draft, host, gpu, trouble.clauses.data);
     buf_free(&trouble.clauses);
 }
 
-static void judge_fabric(struct gpu_case *gpu_case, const struct gpu_host *host)
+static void judge_fabric(struct gpu_review *review, const struct gpu_host *host)
 {
     struct ranks ranks = {0};
     for (size_t i = 0; i < host->count; i++)
         if (host->gpus[i].state.fabric == FABRIC_DEGRADED ||
             host->gpus[i].state.fabric == FABRIC_UNHEALTHY)
-            gpu_case_ranks(gpu_case, host, &host->gpus[i], &ranks);
+            gpu_review_ranks(review, host, &host->gpus[i], &ranks);
     const struct finding_draft draft = {
         FINDING_LINK_ERRORS,
         SEVERITY_WARN,
@@ -252,37 +252,37 @@ static void judge_fabric(struct gpu_case *gpu_case, const struct gpu_host *host)
         .cause = CAUSE_NVLINK_FABRIC,
         .advice = "See the Fabric section of nvidia-smi -q, and Fabric Manager's log."};
     if (ranks.count > 0)
-        gpu_case_add(gpu_case, draft, host, NULL,
-                     "the driver reports degraded bandwidth or a bad route in the NVLink fabric");
+        gpu_review_add(review, draft, host, NULL,
+                       "the driver reports degraded bandwidth or a bad route in the NVLink fabric");
     ranks_free(&ranks);
 }
 
-void gpu_case_judge_links(struct gpu_case *gpu_case)
+void gpu_review_judge_links(struct gpu_review *review)
 {
     struct map bests = {0};
     struct host_links *troubled = NULL;
     size_t count = 0;
-    MAP_FOREACH(entry, &gpu_case->errors->hosts) {
+    MAP_FOREACH(entry, &review->errors->hosts) {
         const struct gpu_host *host = map_value(entry);
         for (const struct gpu_record *gpu = host->gpus; gpu < host->gpus + host->count; gpu++) {
             int *best = &best_like(&bests, &gpu->state)->up[gpu->state.nvswitch];
             *best = MAX_OF(*best, gpu->most_nvlinks_up);
         }
     }
-    MAP_FOREACH(entry, &gpu_case->errors->hosts) {
+    MAP_FOREACH(entry, &review->errors->hosts) {
         const struct gpu_host *host = map_value(entry);
-        if (ranks_contain(&gpu_case->broken_hosts, host->host))
+        if (ranks_contain(&review->broken_hosts, host->host))
             continue;
-        struct host_links links = assess_host(gpu_case, host, &bests);
+        struct host_links links = assess_host(review, host, &bests);
         if (links.trouble.severity > SEVERITY_NOTE)
             *ARRAY_PUSH(troubled, count) = links;
         else
-            judge_fabric(gpu_case, host);
+            judge_fabric(review, host);
         for (size_t i = 0; i < host->count; i++)
-            judge_pcie(gpu_case, host, &host->gpus[i]);
+            judge_pcie(review, host, &host->gpus[i]);
     }
-    report_hosts(gpu_case, troubled, count, SEVERITY_FAIL);
-    report_hosts(gpu_case, troubled, count, SEVERITY_WARN);
+    report_hosts(review, troubled, count, SEVERITY_FAIL);
+    report_hosts(review, troubled, count, SEVERITY_WARN);
     for (size_t i = 0; i < count; i++) {
         buf_free(&troubled[i].trouble.clauses);
         ranks_free(&troubled[i].ranks);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "daemon/analysis/gpu_case.h"
+#include "daemon/analysis/gpu_review.h"
 
 static bool has_cause(const struct finding *finding, const char *const *causes)
 {
@@ -30,11 +30,9 @@ void gpu_merge_inherit(struct finding *new, const struct finding *old)
 static bool is_symptom_of(const struct finding *other, const struct finding *fault)
 {
     static const char *const of_the_gpu[] = {"ecc", "kernel_fault", CAUSE_NVLINK, "no_gpu", NULL};
-    if (gpu_case_made(other) || other->hosts.count != 1 ||
+    if (gpu_review_made(other) || other->hosts.count != 1 ||
         !strings_contain(&fault->hosts, other->hosts.at[0]))
         return false;
-    if (streq(other->cause, "gpu_count"))
-        return streq(fault->cause, "lost") || streq(fault->cause, "missing_gpu");
     if (other->kind == FINDING_BROKEN_HOST)
         return ranks_overlap(&fault->ranks, &other->ranks);
     return (other->kind == FINDING_DEAD || other->kind == FINDING_FROZEN ||
@@ -45,7 +43,7 @@ static bool is_symptom_of(const struct finding *other, const struct finding *fau
 static bool absorb_symptom(struct findings *findings, const struct finding *other)
 {
     for (struct finding *fault = findings->at; fault < findings->at + findings->count; fault++)
-        if (fault->confirmed && gpu_case_made(fault) && is_symptom_of(other, fault)) {
+        if (fault->confirmed && gpu_review_made(fault) && is_symptom_of(other, fault)) {
             add_symptom(fault, other->evidence, &other->waiting);
             return true;
         }
@@ -97,10 +95,26 @@ static bool is_covered(const struct findings *findings, const struct finding *le
     return covered;
 }
 
+static bool all_lack_gpus(const struct findings *findings, const struct strings *hosts)
+{
+    size_t lacking = 0;
+    for (size_t i = 0; i < hosts->count; i++) {
+        bool lacks = false;
+        for (const struct finding *fault = findings->at; fault < findings->at + findings->count;
+             fault++)
+            lacks |= (streq(fault->cause, "lost") || streq(fault->cause, "missing_gpu")) &&
+                     strings_contain(&fault->hosts, hosts->at[i]);
+        lacking += lacks;
+    }
+    return lacking > 0 && lacking == hosts->count;
+}
+
 static bool is_told_elsewhere(struct findings *findings, const struct finding *finding)
 {
     if (streq(finding->cause, CAUSE_THROTTLING))
         return explain_slowness(findings, finding);
+    if (streq(finding->cause, "gpu_count"))
+        return all_lack_gpus(findings, &finding->hosts);
     if (streq(finding->cause, "pcie_width"))
         return is_covered(findings, finding, "pcie_link");
     if (finding->kind == FINDING_LINK_ERRORS && streq(finding->cause, CAUSE_NVLINK_FABRIC))
@@ -112,7 +126,7 @@ void gpu_merge_review(struct findings *findings)
 {
     bool any_failed = false;
     for (size_t i = 0; i < findings->count; i++)
-        any_failed |= findings->at[i].confirmed && gpu_case_made(&findings->at[i]);
+        any_failed |= findings->at[i].confirmed && gpu_review_made(&findings->at[i]);
     for (size_t i = 0; i < findings->count;)
         if (is_told_elsewhere(findings, &findings->at[i]) ||
             (any_failed && absorb_symptom(findings, &findings->at[i])))

@@ -2,7 +2,7 @@
  *
  *     bf16 products   0.58 to 0.87 of multiprocessors x operations a cycle x the highest clock
  *     memory          0.8 to 0.9 of clock x bus width, and 0.7 where ECC takes part of the bus
- *     pinned copies   0.7 to 0.85 of the PCIe line rate
+ *     pinned copies   0.7 to 0.88 of the PCIe line rate
  *
  * Products run at the power limit, and how far that lowers the clock depends on the board. So a
  * small board, or one whose limit was lowered, is held against the clock that it ran at. */
@@ -11,7 +11,7 @@
 #include <ctype.h>
 
 static const double PRODUCT_SHARE = 0.55, CAPPED_PRODUCT_SHARE = 0.42;
-static const double MEMORY_SHARE = 0.55, PCIE_SHARE = 0.45;
+static const double MEMORY_SHARE = 0.55, PCIE_SHARE = 0.5;
 static const double LARGE_BOARD_WATTS = 600;
 
 /* Smaller work fills neither the GPU nor the link. */

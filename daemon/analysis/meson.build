@@ -10,7 +10,7 @@ daemon_sources += files(
   'fabric_fit.c',
   'fabric_routes.c',
   'failure_fit.c',
-  'gpu_case.c',
+  'gpu_review.c',
   'gpu_doubts.c',
   'gpu_errors.c',
   'gpu_faults.c',

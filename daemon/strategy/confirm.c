@@ -28,7 +28,7 @@ struct confirm_strategy {
 static bool wants_retest(const struct step_run *step, const struct finding *finding)
 {
     return streq(finding->step, step->step->name) && finding->severity == SEVERITY_FAIL &&
-           finding->scope == SCOPE_HOST && !finding->confirmed &&
+           finding->scope == SCOPE_HOST && !finding->confirmed && finding->ranks.count > 0 &&
            (finding->kind == FINDING_BEHIND || finding->kind == FINDING_FROZEN ||
             finding->kind == FINDING_HARDWARE ||
             (finding->kind == FINDING_DEAD &&

@@ -240,7 +240,7 @@ static void report_source(const struct corruption_strategy *corruption, const st
                      .waiting = &victims,
                      .advice = scope == SCOPE_HOST
                                    ? "Drain the host, and distrust what this GPU has computed. Run "
-                                     "dcgmi diag -r 3 on it, and look for Xid errors in dmesg."
+                                     "pgctl run burn on it."
                                    : "Every rank on every host is wrong, so suspect what they "
                                      "share: the NCCL library, the driver, or a setting.",
                      .details = details,

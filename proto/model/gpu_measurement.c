@@ -56,7 +56,7 @@ cJSON *gpu_measurement_to_json(const struct gpu_measurement *measurement, const 
     json_add_known_text(row, "library", measurement->library);
     json_add_known_text(row, "algorithm", measurement->algorithm);
     json_add_known_text(row, "digest", measurement->digest);
-    add_known(row, "checked", (double)measurement->checked);
+    json_add_integer(row, "checked", measurement->checked);
     add_wrong(row, &measurement->wrong);
     gpu_load_to_json(&measurement->load, row);
     return row;

@@ -92,6 +92,8 @@ cJSON *gpu_state_to_json(const struct gpu_state *state)
         write_count(json, gpu_counter_names[i], state->rises[i]);
     write_count(json, "seconds", (int64_t)state->seconds);
     write_count(json, "host_gpus", state->host_gpus);
+    if (state->bus_hidden)
+        json_add_flag(json, "bus_hidden", true);
     write_text(json, "machine", state->machine);
     write_flag(json, "kernel_log", state->kernel_log);
     return json;
@@ -121,6 +123,7 @@ struct gpu_state gpu_state_from_json(const cJSON *json)
         .fabric = json_choice(json, "nvlink_fabric", gpu_fabric_names, FABRIC_NONE),
         .seconds = (double)read_count(json, "seconds", LARGEST_COUNT),
         .host_gpus = (int)read_count(json, "host_gpus", LARGEST_NUMBER),
+        .bus_hidden = json_flag(json, "bus_hidden"),
         .kernel_log = json_flag(json, "kernel_log"),
     };
     gpu_address_parse(json_text(json, "pci", NULL), state.pci);

@@ -98,7 +98,8 @@ struct gpu_state {
     double seconds; /* over which they rose */
 
     /* Of its host. */
-    int host_gpus; /* of this model on the PCI bus, whoever may use them, less those missing */
+    int host_gpus;   /* of this model on the PCI bus, whoever may use them, less those missing */
+    bool bus_hidden; /* so that is NVML's count, and known only outside an allocation */
     char machine[GPU_TEXT_SIZE];
     bool kernel_log; /* can be read */
 };

@@ -26,6 +26,7 @@ def nvml(tmp_path_factory):
 def stand_in(cluster, nvml):
     cluster.env["LD_LIBRARY_PATH"] = f"{nvml}:{os.environ.get('LD_LIBRARY_PATH', nvml)}"
     cluster.env.pop("CUDA_VISIBLE_DEVICES", None)
+    cluster.env.pop("NVIDIA_VISIBLE_DEVICES", None)
 
 
 def xid(number, text="Ch 00000010", pci=SECOND_GPU):
@@ -207,6 +208,16 @@ def test_a_host_lacks_a_gpu_only_if_its_bus_says_so(net_cluster):
     start(net_cluster, len(hosts), **hosts)
     missing = ("hardware", "fail", "missing_gpu")
     assert by_host(net_cluster.run(MAPPING).json) == {"node4": missing, "node5": missing}
+
+
+def test_without_a_bus_the_driver_counts_unless_an_allocation_may_hide_gpus(cluster):
+    hosts = {f"node{number}": {"env": {"STANDIN_GPUS": 4}} for number in (1, 2)}
+    hosts["node3"] = {"env": {"STANDIN_GPUS": 3}}
+    hosts["node4"] = {"env": {"STANDIN_GPUS": 3, "NVIDIA_VISIBLE_DEVICES": "0,1,2"}}
+    start(cluster, len(hosts), **hosts)
+    result = cluster.run(MAPPING).json
+    assert by_host(result) == {"node3": ("hardware", "fail", "missing_gpu")}
+    assert (result["exclude"], result["avoid"]) == ("", "node3")
 
 
 def test_a_kernel_log_that_cannot_be_read_is_refused(cluster):

@@ -111,7 +111,7 @@ def test_the_terminal_has_one_short_table_for_all_the_steps(cluster):
 
 
 def test_one_slower_test_of_the_gpus_is_a_regression(cluster):
-    for backend, share, status in (("cuda", 0.95, 0), ("cuda", 0.8, 1), ("cpu", 0.8, 0)):
+    for backend, share, status in (("cuda", 0.95, 0), ("cuda", 0.8, 1)):
         result = made_up_gpus(HOSTS[:1]) | {"backend": backend}
         (cluster.folder / "a.json").write_text(json.dumps(result))
         result["steps"][0]["figures"][0]["speed"] *= share

@@ -11,7 +11,7 @@ from harness.fabric import Fabric
 from harness.network import Network
 from harness.process import BUILD, Process, wait_until
 
-_NOT_INHERITED = ("PGSTORE_", "SLURM_", "OMPI_", "PMI", "XDG_", "TORCHELASTIC_")
+_NOT_INHERITED = ("PGSTORE_", "SLURM_", "OMPI_", "PMI", "XDG_", "TORCHELASTIC_", "KUBERNETES_")
 
 
 @dataclass

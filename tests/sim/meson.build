@@ -4,7 +4,7 @@ sim = declare_dependency(
     'fabric.c',
     'fabric_flows.c',
     'fabric_rings.c',
-    'fabric_trials.c',
+    'fabric_trials.c', 'gpus.c',
     'sim.c',
     'trials.c',
     dependencies: daemon,

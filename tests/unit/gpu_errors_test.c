@@ -227,14 +227,16 @@ static void a_few_replays_are_no_fault(void **unused)
 
 static void a_host_is_short_of_a_gpu_only_among_its_like(void **unused)
 {
-    static const char *const hosts[] = {"8", "8", "7", "4", "6", "7, 'machine': 'another'"};
+    static const char *const hosts[] = {
+        "8", "8", "8", "7", "4", "6", "7, 'machine': 'another'", "7, 'bus_hidden': true", "1"};
     build(COUNT_OF(hosts));
     for (size_t i = 0; i < COUNT_OF(hosts); i++) {
         char *fields = xasprintf(A PRESENT ", 'host_gpus': %s", hosts[i]);
         state((int)i, fields);
         free(fields);
     }
-    expect("hardware/missing_gpu fail! h2");
+    expect("hardware/missing_gpu fail! h3; hardware/missing_gpu fail h5; hardware/missing_gpu fail "
+           "h7");
 }
 
 static void throttling_is_the_cause_of_a_slow_gpu_or_else_a_warning(void **unused)

@@ -17,6 +17,7 @@ unit_tests = {
   'bottleneck': sim,
   'small_leaves': sim,
   'links': sim,
+  'gpu_checks': sim,
   'gpu_errors': daemon,
   'kernel_log': worker,
   'model': daemon,

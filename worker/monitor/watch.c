@@ -70,6 +70,24 @@ static int count_on_bus(struct watch *watch, const char *like)
     return usable;
 }
 
+/* Schedulers and container runtimes hide the GPUs of other jobs from NVML. */
+static bool may_be_allocated(void)
+{
+    const char *in_container = getenv("NVIDIA_VISIBLE_DEVICES");
+    return (in_container && !streq(in_container, "all")) || getenv("CUDA_VISIBLE_DEVICES") ||
+           getenv("SLURM_JOB_ID") || getenv("KUBERNETES_SERVICE_HOST");
+}
+
+static int count_listed(const struct watch *watch, const char *model)
+{
+    unsigned total = 0;
+    int count = 0;
+    for (size_t i = 0; i < watch->count; i++)
+        count += streq(watch->gpus[i].state.model, model);
+    watch->nvml->count(&total);
+    return total == watch->count && !may_be_allocated() ? count : 0;
+}
+
 /* The bus is searched once for each model. */
 static void describe_host(struct watch *watch)
 {
@@ -84,8 +102,10 @@ static void describe_host(struct watch *watch)
             first++;
         int count = first < i ? watch->gpus[first].state.host_gpus
                               : count_on_bus(watch, watch->gpus[i].state.pci);
-        watch->gpus[i].state.host_gpus = count;
-        text_copy(watch->gpus[i].state.machine, GPU_TEXT_SIZE, machine);
+        struct gpu_state *state = &watch->gpus[i].state;
+        state->bus_hidden = count == 0 || watch->gpus[first].state.bus_hidden;
+        state->host_gpus = count > 0 ? count : count_listed(watch, state->model);
+        text_copy(state->machine, GPU_TEXT_SIZE, machine);
     }
 }
 

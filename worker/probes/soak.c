@@ -18,6 +18,7 @@ struct soak {
     int64_t start, duration;
     int64_t iterations; /* asked for; 0 if the duration decides */
     int64_t min_iterations;
+    int64_t limit; /* after which those are not insisted on; 0 for none */
     int64_t done, wrong, wrong_iterations;
     double time_sum, square_sum, slowest;
 };
@@ -64,7 +65,11 @@ static int agree_on_stretch(struct soak *soak, int64_t *stretch, struct error *e
     int64_t left = soak->duration - elapsed;
     int64_t each = elapsed / soak->done + 1;
     *stretch = left > 0 ? MIN_OF(MIN_OF(left / 2, longest_stretch) / each + 1, 4 * soak->done) : 0;
-    *stretch = MAX_OF(*stretch, soak->min_iterations - soak->done);
+    int64_t missing = soak->min_iterations - soak->done;
+    if (soak->limit)
+        missing =
+            elapsed < soak->limit ? MIN_OF(missing, (soak->limit - elapsed) / 2 / each + 1) : 0;
+    *stretch = MAX_OF(*stretch, missing);
     return bench_follow_first(&soak->bench, stretch, err);
 }
 
@@ -143,6 +148,8 @@ static enum probe_result soak_run(struct probe_context *context, struct error *e
         .iterations = json_integer(params, "iterations", 0),
         .min_iterations = json_integer(params, "min_iterations", 0),
     };
+    if (context->shares_gpu)
+        soak.limit = from_seconds(json_number(params, "shared_gpu_limit", 0));
     if (bench_open(&soak.bench, context, NULL, err) < 0)
         return PROBE_FAILED;
     int usable = bench_has_type(&soak.bench, soak.call.op, soak.call.type, err);

@@ -8,6 +8,8 @@ static const struct param_spec params[] = {
      .help = "exactly this many, however long they take; 0 goes on for the duration"},
     {"min_iterations", PARAM_INTEGER, "0", .max = 1e12,
      .help = "go on past the duration until this many are done"},
+    {"shared_gpu_limit", PARAM_DURATION, .min = 0.001, .max = 366 * 86400,
+     .help = "where ranks share a GPU, min_iterations holds only for this long"},
     {"bytes", PARAM_BYTES, "16M", .min = 1, .max = 1e12, .help = "the size of each call"},
     {"op", PARAM_TEXT, "all_reduce", .choices = group_op_names,
      .help = "the collective; its root, if it has one, moves on with each iteration"},

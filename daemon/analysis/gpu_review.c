@@ -1,4 +1,4 @@
-#include "daemon/analysis/gpu_case.h"
+#include "daemon/analysis/gpu_review.h"
 
 #include <stdlib.h>
 
@@ -12,10 +12,10 @@ enum {
  */
 static const double XID_LIFE = 24 * 3600;
 
-void gpu_case_ranks(const struct gpu_case *gpu_case, const struct gpu_host *host,
-                    const struct gpu_record *gpu, struct ranks *ranks)
+void gpu_review_ranks(const struct gpu_review *review, const struct gpu_host *host,
+                      const struct gpu_record *gpu, struct ranks *ranks)
 {
-    const struct cluster *cluster = gpu_case->errors->cluster;
+    const struct cluster *cluster = review->errors->cluster;
     const struct ranks *all = &cluster->parts[host->host].ranks;
     char pci[GPU_ADDRESS_SIZE];
     for (size_t i = 0; i < all->count; i++)
@@ -24,12 +24,12 @@ void gpu_case_ranks(const struct gpu_case *gpu_case, const struct gpu_host *host
             ranks_add(ranks, all->at[i]);
 }
 
-bool gpu_case_is_ours(const struct gpu_case *gpu_case, const struct gpu_host *host,
-                      const struct gpu_record *gpu)
+bool gpu_review_is_ours(const struct gpu_review *review, const struct gpu_host *host,
+                        const struct gpu_record *gpu)
 {
     struct ranks ranks = {0};
     if (gpu->state.unallocated)
-        gpu_case_ranks(gpu_case, host, gpu, &ranks);
+        gpu_review_ranks(review, host, gpu, &ranks);
     bool ours = !gpu->state.unallocated || ranks.count > 0;
     ranks_free(&ranks);
     return ours;
@@ -37,14 +37,14 @@ bool gpu_case_is_ours(const struct gpu_case *gpu_case, const struct gpu_host *ho
 
 /* The log does not record a GPU's reset. Counters of zero do not prove one either, since they start
  * again whenever a driver without persistence mode lets go of an idle GPU. */
-bool gpu_case_xid_holds(const struct gpu_case *gpu_case, const struct gpu_record *gpu,
-                        const struct xid *xid)
+bool gpu_review_xid_holds(const struct gpu_review *review, const struct gpu_record *gpu,
+                          const struct xid *xid)
 {
     const struct gpu_state *state = &gpu->state;
     const struct xid_spec *spec = xid_spec_of(xid);
     if (!xid->before_run && xid->number != XID_FAILED_START)
         return true;
-    if (state->presence == GPU_UNSEEN && !gpu_case->errors->settled)
+    if (state->presence == GPU_UNSEEN && !review->errors->settled)
         return false;
     if (spec->class == XID_LOST)
         return state->presence != GPU_PRESENT;
@@ -55,16 +55,16 @@ bool gpu_case_xid_holds(const struct gpu_case *gpu_case, const struct gpu_record
     return state->recovery == RECOVERY_UNKNOWN && xid->age < XID_LIFE;
 }
 
-void gpu_case_name(struct buf *out, const struct gpu_case *gpu_case, const struct gpu_host *host,
-                   const struct gpu_record *gpu)
+void gpu_review_name(struct buf *out, const struct gpu_review *review, const struct gpu_host *host,
+                     const struct gpu_record *gpu)
 {
     buf_printf(out, "%s%s of %s", *gpu->state.pci ? "GPU " : "a GPU", gpu->state.pci,
-               gpu_case->errors->cluster->parts[host->host].name);
+               review->errors->cluster->parts[host->host].name);
     if (*gpu->state.serial)
         buf_printf(out, " (serial %s)", gpu->state.serial);
 }
 
-void gpu_case_clause(struct buf *clauses, const char *format, ...)
+void gpu_review_clause(struct buf *clauses, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -74,12 +74,12 @@ void gpu_case_clause(struct buf *clauses, const char *format, ...)
     va_end(arguments);
 }
 
-void gpu_case_xid_clause(struct buf *clauses, const struct xid *xid)
+void gpu_review_xid_clause(struct buf *clauses, const struct xid *xid)
 {
     if (xid->number == XID_FAILED_START)
-        gpu_case_clause(clauses, "had \"%s\" in the kernel's log", xid->text);
+        gpu_review_clause(clauses, "had \"%s\" in the kernel's log", xid->text);
     else
-        gpu_case_clause(clauses, "had Xid %d (%s)", xid->number, xid_spec_of(xid)->meaning);
+        gpu_review_clause(clauses, "had Xid %d (%s)", xid->number, xid_spec_of(xid)->meaning);
     if (xid->count > 1)
         buf_printf(clauses, " %d times", xid->count);
     if (xid->before_run)
@@ -100,34 +100,34 @@ static void add_gpu_details(cJSON *details, const struct gpu_record *gpu)
 }
 
 /* Beyond a number that anyone would read, those of one cause are worded alike, and so merge. */
-void gpu_case_add(struct gpu_case *gpu_case, struct finding_draft draft,
-                  const struct gpu_host *host, const struct gpu_record *gpu, const char *evidence)
+void gpu_review_add(struct gpu_review *review, struct finding_draft draft,
+                    const struct gpu_host *host, const struct gpu_record *gpu, const char *evidence)
 {
     struct ranks ranks = {0};
     struct strings hosts = {0};
     struct buf text = {0}, printable = {0};
     cJSON *details = draft.details ? json_copy(draft.details) : json_object();
     json_add_text(details, "source", SOURCE);
-    if (host && gpu_case->found.count >= MOST_FINDINGS_APART) {
+    if (host && review->found.count >= MOST_FINDINGS_APART) {
         buf_printf(&text, "further GPUs have the fault \"%s\"; the rows tell of each", draft.cause);
     } else {
         if (gpu) {
             add_gpu_details(details, gpu);
-            gpu_case_name(&text, gpu_case, host, gpu);
+            gpu_review_name(&text, review, host, gpu);
         }
         buf_printf(&text, "%s%s", gpu ? " " : "", evidence);
     }
     if (gpu) {
-        gpu_case_ranks(gpu_case, host, gpu, &ranks);
+        gpu_review_ranks(review, host, gpu, &ranks);
         draft.ranks = &ranks;
     }
     if (host && (!draft.ranks || draft.ranks->count == 0))
-        strings_add(&hosts, gpu_case->errors->cluster->parts[host->host].name);
+        strings_add(&hosts, review->errors->cluster->parts[host->host].name);
     draft.hosts = &hosts;
     draft.part = PART_GPU;
     draft.details = details;
     text_append_printable(&printable, text.data, text.length);
-    findings_add(&gpu_case->found, &draft, "%s", buf_text(&printable));
+    findings_add(&review->found, &draft, "%s", buf_text(&printable));
     cJSON_Delete(details);
     buf_free(&printable);
     buf_free(&text);
@@ -135,7 +135,7 @@ void gpu_case_add(struct gpu_case *gpu_case, struct finding_draft draft,
     ranks_free(&ranks);
 }
 
-bool gpu_case_made(const struct finding *finding)
+bool gpu_review_made(const struct finding *finding)
 {
     return streq(json_text(finding->details, "source", NULL), SOURCE);
 }
