@@ -84,14 +84,16 @@ void gpu_log_free(struct gpu_log *log)
     map_clear(&log->classes, destroy_class);
 }
 
-static void describe_place(struct buf *key, const struct cluster *cluster, int rank)
+/* `first` is the entry's first rank. */
+static void describe_place(struct buf *key, const struct cluster *cluster, int rank, int first)
 {
     const struct cluster_rank *own = &cluster->ranks[rank];
-    const struct wiring *wiring = &own->wiring;
+    const struct wiring *wiring = &own->wiring, *other = &cluster->ranks[first].wiring;
     bool switched = wiring->nvlink_group > 0 && wiring->nvlink_peers == 0;
-    bool anywhere = switched || own->shares_gpu || !cluster->on_gpus;
-    buf_printf(key, "%s %d %d\n", wiring->model ? wiring->model : "", anywhere ? -1 : own->rail,
-               wiring->nvlink_group);
+    buf_printf(key, "%s %d\n", wiring->model ? wiring->model : "", wiring->nvlink_group);
+    if (!switched && !own->shares_gpu && cluster->on_gpus)
+        buf_printf(key, "%d %g %d %d\n", own->rail, wiring->pcie_rate,
+                   wiring->pci_switch == other->pci_switch, wiring->socket == other->socket);
 }
 
 static void describe_class(struct buf *key, const struct cluster *cluster,
@@ -101,14 +103,18 @@ static void describe_class(struct buf *key, const struct cluster *cluster,
     const struct gpu_load *load = &measurement->load;
     buf_printf(key, "%d %lld %s\n", measurement->test, (long long)measurement->bytes,
                measurement->model ? measurement->model : "");
-    if (measurement->test <= GPU_TEST_MEMORY)
+    if (gpu_test_multiplies(measurement->test))
         buf_printf(key, "%.0f %s", load->power_limit,
                    measurement->library ? measurement->library : "");
-    else if (measurement->test <= GPU_TEST_TO_HOST)
+    else if (measurement->test ==
+             GPU_TEST_MEMORY) /* its size shows ECC that takes part of the bus */
+        buf_printf(key, "%.0f %.0f %.0f", load->power_limit, measurement->memory_peak,
+                   measurement->memory_size / 0x1p30);
+    else if (gpu_test_copies_to_host(measurement->test))
         buf_printf(key, "%d %d", load->max_link.generation, load->max_link.width);
     else
         for (size_t i = 0; i < entry->ranks.count; i++)
-            describe_place(key, cluster, entry->ranks.at[i]);
+            describe_place(key, cluster, entry->ranks.at[i], entry->ranks.at[0]);
 }
 
 static void join_class(struct gpu_log *log, struct gpu_entry *entry)
@@ -161,8 +167,53 @@ void gpu_class_compare(const struct gpu_log *log, struct gpu_class *class)
     samples_free(&distances);
 }
 
+/* The hosts on which a slot has all the lanes that its GPU could use, or as few as `width`. */
+struct slot_widths {
+    int wide, narrow, width;
+};
+
+static struct slot_widths *widths_of(struct map *slots, const struct gpu_log *log,
+                                     const struct gpu_measurement *measurement)
+{
+    if (!gpu_test_copies_to_host(measurement->test) || !measurement->model ||
+        measurement->load.link.width == 0)
+        return NULL;
+    char *key = xasprintf("%d %d %s", measurement->test,
+                          log->cluster->ranks[measurement->rank].rail, measurement->model);
+    if (!map_get_text(slots, key))
+        map_put_text(slots, key, xcalloc(1, sizeof(struct slot_widths)));
+    struct slot_widths *widths = map_get_text(slots, key);
+    free(key);
+    return widths;
+}
+
+/* Many boards wire fewer lanes than the GPU has, and only the same slot of other hosts tells. */
+static void learn_slot_widths(struct gpu_log *log)
+{
+    struct map slots = {0};
+    GPU_LOG_FOREACH(entry, log) {
+        const struct gpu_load *load = &entry->measurement.load;
+        struct slot_widths *widths = widths_of(&slots, log, &entry->measurement);
+        if (widths && load->link.width >= load->max_link.width) {
+            widths->wide++;
+        } else if (widths) {
+            widths->narrow++;
+            widths->width = MAX_OF(widths->width, load->link.width);
+        }
+    }
+    GPU_LOG_FOREACH(entry, log) {
+        struct gpu_load *load = &entry->measurement.load;
+        const struct slot_widths *widths = widths_of(&slots, log, &entry->measurement);
+        entry->slot_is_wide = widths && widths->wide > widths->narrow;
+        if (widths && !entry->slot_is_wide && widths->narrow > 1)
+            load->max_link.width = MAX_OF(widths->width, load->link.width);
+    }
+    map_clear(&slots, free);
+}
+
 void gpu_log_compare(struct gpu_log *log)
 {
+    learn_slot_widths(log);
     GPU_LOG_FOREACH(entry, log)
         if (entry->measurement.speed > 0)
             join_class(log, entry);

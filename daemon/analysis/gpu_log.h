@@ -14,6 +14,7 @@ struct gpu_entry {
     double peer_speed;                  /* the median of the others of its class, or 0 */
     int retests;                        /* as a suspect */
     bool wrong_again;
+    bool slot_is_wide; /* most hosts have all the lanes of this GPU's slot */
 };
 
 /* Entries that should be equally fast. */
@@ -23,6 +24,7 @@ struct gpu_class {
     double speed, deviation; /* the median, and a share of it */
     int multiprocessors;     /* the most */
     bool has_full_link;      /* some GPU's PCIe link is as good as it can be */
+    bool all_wrong;          /* in their products, which is then no fault of any one of them */
 };
 
 /* Zeroed, with its cluster, is empty. */

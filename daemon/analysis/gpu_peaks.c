@@ -38,8 +38,7 @@ static bool has_word(const char *name, const char *word)
     return false;
 }
 
-/* A MIG instance, or a virtual GPU such as "A10-24Q", gets only part of the hardware. */
-static bool is_part_of_a_gpu(const char *name)
+bool gpu_is_partitioned(const char *name)
 {
     const char *last = strrchr(name, '-');
     size_t digits = last ? strspn(last + 1, "0123456789") : 0;
@@ -67,7 +66,7 @@ static struct gpu_peak peak_of_products(const struct gpu_measurement *measuremen
 
 struct gpu_peak gpu_peak_of(const struct gpu_measurement *measurement)
 {
-    if (!measurement->model || is_part_of_a_gpu(measurement->model))
+    if (!measurement->model || gpu_is_partitioned(measurement->model))
         return (struct gpu_peak){0};
     if (measurement->test == GPU_TEST_BF16 && measurement->bytes >= LEAST_MATRIX_BYTES)
         return peak_of_products(measurement);
@@ -76,8 +75,8 @@ struct gpu_peak gpu_peak_of(const struct gpu_measurement *measurement)
 
     /* Beside a Grace CPU the data takes a faster way than PCIe. */
     double line = pcie_link_rate(measurement->load.max_link);
-    bool pinned = measurement->test == GPU_TEST_TO_DEVICE || measurement->test == GPU_TEST_TO_HOST;
-    if (pinned && measurement->bytes >= LEAST_COPY_BYTES && measurement->speed <= line)
+    if (gpu_test_copies_to_host(measurement->test) && measurement->bytes >= LEAST_COPY_BYTES &&
+        measurement->speed <= line)
         return (struct gpu_peak){line, PCIE_SHARE * line};
     return (struct gpu_peak){0};
 }

@@ -10,3 +10,5 @@ struct gpu_peak {
 };
 
 struct gpu_peak gpu_peak_of(const struct gpu_measurement *measurement);
+/* Whether a model of that name is a MIG instance, or a virtual GPU such as "A10-24Q". */
+bool gpu_is_partitioned(const char *name);

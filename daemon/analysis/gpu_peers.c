@@ -20,6 +20,15 @@ struct bad_cells {
     const struct gpu_entry **example;
 };
 
+static bool any_fails(const struct findings *findings, const struct ranks *ranks)
+{
+    for (size_t i = 0; i < findings->count; i++)
+        if (findings->at[i].severity == SEVERITY_FAIL &&
+            ranks_overlap(&findings->at[i].ranks, ranks))
+            return true;
+    return false;
+}
+
 static bool is_bad(const struct bad_cells *cells, const struct gpu_entry *entry)
 {
     return entry->measurement.test == GPU_TEST_PEER &&
@@ -36,6 +45,9 @@ static bool is_culprit(const struct bad_cells *cells, int rank)
 static void accuse(const struct bad_cells *cells, const struct gpu_entry *example,
                    const struct ranks *ranks, enum part_kind part, struct findings *findings)
 {
+    /* Such as a PCIe link that trained low. */
+    if (!cells->wrong && any_fails(findings, ranks))
+        return;
     bool path = part == PART_GPU && ranks->count == 2;
     struct buf evidence = {0};
     cluster_name_briefly(&evidence, findings->cluster, ranks);
@@ -127,15 +139,6 @@ static void report_cells(struct bad_cells cells, struct findings *findings)
     free(cells.partners);
     free(cells.bad_partners);
     free((void *)cells.example);
-}
-
-static bool any_fails(const struct findings *findings, const struct ranks *ranks)
-{
-    for (size_t i = 0; i < findings->count; i++)
-        if (findings->at[i].severity == SEVERITY_FAIL &&
-            ranks_overlap(&findings->at[i].ranks, ranks))
-            return true;
-    return false;
 }
 
 static void accuse_all_reduce(const struct gpu_log *log, const struct gpu_occasion *occasion,

@@ -82,9 +82,41 @@ static void close_vote(struct digest_vote *digests, const char *step, struct fin
     ranks_free(&unexplained);
 }
 
+static void blame_the_library(struct gpu_class *class, const char *step, struct findings *findings)
+{
+    const struct gpu_measurement *example = &class->entries[0]->measurement;
+    struct ranks ranks = {0};
+    for (size_t i = 0; i<class->count &&class->entries[i]->measurement.wrong.count> 0; i++)
+        ranks_add(&ranks, class->entries[i]->measurement.rank);
+    class->all_wrong =
+        gpu_test_multiplies(example->test) && ranks.count == class->count && class->count > 1;
+    bool told = false;
+    for (size_t i = 0; class->all_wrong && i < findings->count; i++)
+        told |= streq(findings->at[i].cause, "library") &&
+                ranks_contain_all(&findings->at[i].ranks, &ranks);
+    if (class->all_wrong && !told) {
+        struct buf symptom = {0};
+        gpu_results_describe(&symptom, example);
+        const struct finding_draft draft = {
+            FINDING_CORRUPT,
+            SEVERITY_FAIL,
+            SCOPE_JOB,
+            &ranks,
+            .step = step,
+            .cause = "library",
+            .advice = "Suspect what they share: try another cuBLAS, and then another driver."};
+        findings_add(findings, &draft, "all %zu like GPUs computed wrongly, such as rank %d: %s",
+                     class->count, example->rank, buf_text(&symptom));
+        buf_free(&symptom);
+    }
+    ranks_free(&ranks);
+}
+
 void gpu_results_compare(struct gpu_log *log, const char *step, struct findings *findings)
 {
     struct map votes = {0};
+    MAP_FOREACH(at, &log->classes)
+        blame_the_library(map_value(at), step, findings);
     GPU_LOG_FOREACH(entry, log) {
         struct digest_vote *digests = vote_of(&votes, &entry->measurement);
         if (!digests)

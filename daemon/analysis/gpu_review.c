@@ -111,13 +111,13 @@ void gpu_review_add(struct gpu_review *review, struct finding_draft draft,
     if (host && review->found.count >= MOST_FINDINGS_APART) {
         buf_printf(&text, "further GPUs have the fault \"%s\"; the rows tell of each", draft.cause);
     } else {
-        if (gpu) {
+        if (host && gpu) {
             add_gpu_details(details, gpu);
             gpu_review_name(&text, review, host, gpu);
         }
         buf_printf(&text, "%s%s", gpu ? " " : "", evidence);
     }
-    if (gpu) {
+    if (host && gpu) {
         gpu_review_ranks(review, host, gpu, &ranks);
         draft.ranks = &ranks;
     }

@@ -22,17 +22,12 @@ struct slowness {
     char *account; /* or NULL */
 };
 
-static bool is_pinned_copy(const struct gpu_entry *entry)
-{
-    return entry->measurement.test == GPU_TEST_TO_DEVICE ||
-           entry->measurement.test == GPU_TEST_TO_HOST;
-}
-
 static struct slowness explain(const struct gpu_occasion *occasion, const struct gpu_entry *entry)
 {
     const struct gpu_measurement *measurement = &entry->measurement;
     const struct gpu_load *load = &measurement->load;
-    const struct throttle_spec *fault = is_pinned_copy(entry) ? NULL : gpu_load_fault(load);
+    const struct throttle_spec *fault =
+        gpu_test_copies_to_host(entry->measurement.test) ? NULL : gpu_load_fault(load);
     if (fault)
         return (struct slowness){fault->cause, fault->advice, SLOW_BY_DRIVER,
                                  xasprintf("The driver held it back for %s", fault->name)};
@@ -49,7 +44,7 @@ static struct slowness explain(const struct gpu_occasion *occasion, const struct
         load->sm_clock < LOWER_CLOCK * load->max_sm_clock)
         return (struct slowness){"clock_setting", "Reset its clocks with nvidia-smi -rac and -rgc.",
                                  SLOW_BY_SETTING, xstrdup("A setting holds its clock down")};
-    if (is_pinned_copy(entry))
+    if (gpu_test_copies_to_host(entry->measurement.test))
         return (struct slowness){"copies", "See that its rank has CPUs and memory on its socket, "
                                            "then reseat the GPU or its riser."};
     return (struct slowness){measurement->test == GPU_TEST_MEMORY ? "memory" : "compute",
@@ -85,11 +80,26 @@ cJSON *gpu_speeds_details(const struct gpu_entry *entry)
     return details;
 }
 
+/* Other jobs may have the rest of a GPU, or the host's other GPUs and so part of its PCIe links. */
+static bool may_have_been_disturbed(const struct gpu_log *log, const struct gpu_occasion *occasion,
+                                    const struct gpu_entry *entry)
+{
+    const struct gpu_measurement *measurement = &entry->measurement;
+    const struct wiring *wiring = &log->cluster->ranks[measurement->rank].wiring;
+    bool over_pcie = gpu_test_copies_to_host(measurement->test) ||
+                     (entry->ranks.count > 1 && wiring->nvlink_group == 0);
+    size_t ours = cluster_host_of(log->cluster, measurement->rank)->ranks.count;
+    return occasion->allow_busy || (measurement->model && gpu_is_partitioned(measurement->model)) ||
+           (over_pcie && ours < (size_t)wiring->slot_count);
+}
+
 enum severity gpu_speeds_severity(const struct gpu_log *log, const struct gpu_occasion *occasion,
                                   const struct gpu_entry *entry)
 {
     bool grave = gpu_entry_loss(entry) >= gpu_entry_failing_loss(log, entry) ||
                  gpu_entry_is_below_hardware(log, entry);
+    if (may_have_been_disturbed(log, occasion, entry))
+        return SEVERITY_WARN;
     return grave && (gpu_entry_is_confirmed(log, entry) || !occasion->retested) ? SEVERITY_FAIL
                                                                                 : SEVERITY_WARN;
 }
@@ -123,11 +133,12 @@ static void accuse(const struct gpu_log *log, const struct gpu_occasion *occasio
     if (why.account)
         buf_printf(&evidence, ". %s", why.account);
     gpu_load_describe(&load, &entry->measurement.load);
-    if (load.length > 0 && !is_pinned_copy(entry))
+    if (load.length > 0 && !gpu_test_copies_to_host(entry->measurement.test))
         buf_printf(&evidence, ". Under load: %s", load.data);
 
-    bool excused = (why.proof == SLOW_BY_SETTING && (shared_cause || occasion->allow_busy)) ||
-                   (is_pinned_copy(entry) && !neighbour_is_fast(log, entry));
+    bool excused =
+        (why.proof == SLOW_BY_SETTING && shared_cause) ||
+        (gpu_test_copies_to_host(entry->measurement.test) && !neighbour_is_fast(log, entry));
     bool several_hosts = cluster_count_hosts(log->cluster, ranks) > 1;
     cJSON *details = gpu_speeds_details(entry);
     struct finding_draft draft = {
@@ -144,8 +155,10 @@ static void accuse(const struct gpu_log *log, const struct gpu_occasion *occasio
                       : why.advice,
         .details = details,
     };
+    /* Its rank's CPUs, and so its memory, may be on the far socket. */
     draft.confirmed =
-        !shared_cause && draft.severity == SEVERITY_FAIL &&
+        !shared_cause && !gpu_test_copies_to_host(entry->measurement.test) &&
+        draft.severity == SEVERITY_FAIL &&
         (why.proof == SLOW_BY_DRIVER || (why.proof == SLOW_BY_ITSELF && entry->retests > 0));
     findings_add(findings, &draft, "%s", buf_text(&evidence));
     cJSON_Delete(details);
@@ -206,13 +219,28 @@ static void report_underspeed(const struct gpu_log *log, const struct gpu_occasi
     ranks_free(&ranks);
 }
 
+/* A host whose links are all narrow may be built so. */
+static bool has_lost_lanes(const struct gpu_log *log, const struct gpu_entry *entry)
+{
+    int host = log->cluster->ranks[entry->measurement.rank].host;
+    for (size_t i = 0; entry->slot_is_wide && i < entry->class->count; i++) {
+        const struct gpu_measurement *other = &entry->class->entries[i]->measurement;
+        if (log->cluster->ranks[other->rank].host == host &&
+            other->load.link.width > entry->measurement.load.link.width)
+            return true;
+    }
+    return false;
+}
+
 /* The evidence names no GPU, so that those with the same link share a finding. */
-static void report_link(const struct gpu_entry *entry, struct findings *findings)
+static void report_link(const struct gpu_log *log, const struct gpu_entry *entry,
+                        struct findings *findings)
 {
     const struct pcie_link link = entry->measurement.load.link;
     const struct pcie_link best = entry->measurement.load.max_link;
     bool own = entry->class->has_full_link;
-    bool grave = own || pcie_link_rate(link) < FAILING_LINK * pcie_link_rate(best);
+    bool proven = own && (link.generation < best.generation || has_lost_lanes(log, entry));
+    bool grave = proven || pcie_link_rate(link) < FAILING_LINK * pcie_link_rate(best);
     const struct finding_draft draft = {
         own ? FINDING_HARDWARE : FINDING_UNDERSPEED,
         grave && entry->retests > 0 ? SEVERITY_FAIL : SEVERITY_WARN,
@@ -220,13 +248,57 @@ static void report_link(const struct gpu_entry *entry, struct findings *findings
         &entry->ranks,
         .part = PART_GPU,
         .cause = "pcie_link",
-        .confirmed = own && entry->retests > 0,
+        .confirmed = proven && entry->retests > 0,
         .advice = "Reseat the GPU or its riser, and check the slot's settings in the firmware.",
     };
     findings_add(findings, &draft,
                  "the GPU's PCIe link runs at Gen%d x%d under load, and could run at Gen%d x%d%s",
                  link.generation, link.width, best.generation, best.width,
                  own ? ", as those of like GPUs do" : "");
+}
+
+static double highest_limit(struct map *highest, const char *model, int host, const double *limit)
+{
+    char *key = xasprintf("%d %s", host, model);
+    const double *known = map_get_text(highest, key);
+    if (!known || *limit > *known) {
+        map_put_text(highest, key, (void *)limit);
+        known = limit;
+    }
+    free(key);
+    return *known;
+}
+
+/* Such a GPU is no slower than it should be, yet sets the pace of a job. Whole hosts may be capped
+ * on purpose. The first pass finds the highest limits. */
+static void report_power_limits(const struct gpu_log *log, struct findings *findings)
+{
+    struct map highest = {0};
+    for (int pass = 0; pass < 2; pass++)
+        GPU_LOG_FOREACH(entry, log) {
+            const struct gpu_measurement *own = &entry->measurement;
+            const double *limit = &own->load.power_limit;
+            if (own->test != GPU_TEST_BF16 || !own->model || *limit == 0)
+                continue;
+            double anywhere = highest_limit(&highest, own->model, NO_PART, limit);
+            double on_host =
+                highest_limit(&highest, own->model, log->cluster->ranks[own->rank].host, limit);
+            const struct finding_draft draft = {
+                FINDING_CONFIG,
+                *limit < on_host ? SEVERITY_WARN : SEVERITY_NOTE,
+                SCOPE_HOST,
+                &entry->ranks,
+                .part = PART_GPU,
+                .cause = "power_limit",
+                .advice =
+                    "A job runs at the pace of its slowest GPU. nvidia-smi -pl sets the limit."};
+            if (pass == 1 && *limit < anywhere)
+                findings_add(
+                    findings, &draft,
+                    "the GPU's power limit is %.0f W, and that of others of its model %.0f W",
+                    *limit, anywhere);
+        }
+    map_clear(&highest, NULL);
 }
 
 void gpu_speeds_report(const struct gpu_log *log, const struct gpu_occasion *occasion,
@@ -239,10 +311,11 @@ void gpu_speeds_report(const struct gpu_log *log, const struct gpu_occasion *occ
         if (is_own_fault(log, entry))
             worst[entry->measurement.rank] = worse_of(worst[entry->measurement.rank], entry);
         if (entry->measurement.test == GPU_TEST_TO_DEVICE && gpu_entry_has_low_link(log, entry))
-            report_link(entry, findings);
+            report_link(log, entry, findings);
     }
     for (size_t host = 0; host < cluster->host_count; host++)
         report_host(log, occasion, &cluster->parts[host], worst, findings);
     report_underspeed(log, occasion, worst, findings);
+    report_power_limits(log, findings);
     free((void *)worst);
 }

@@ -64,8 +64,11 @@ bool gpu_entry_lags(const struct gpu_log *log, const struct gpu_entry *entry)
     return gpu_entry_loss(entry) >= gpu_entry_tolerance(log, entry);
 }
 
+/* Copies that are alike and slow may cross a narrower link further up, by design. */
 bool gpu_entry_is_below_hardware(const struct gpu_log *log, const struct gpu_entry *entry)
 {
+    if (gpu_test_copies_to_host(entry->measurement.test) && entry->peer_speed > 0)
+        return false;
     return entry->measurement.speed < gpu_entry_peak(log, entry).least;
 }
 
@@ -74,8 +77,7 @@ bool gpu_entry_has_low_link(const struct gpu_log *log, const struct gpu_entry *e
 {
     const struct gpu_measurement *measurement = &entry->measurement;
     double rate = pcie_link_rate(measurement->load.link);
-    bool pinned = measurement->test == GPU_TEST_TO_DEVICE || measurement->test == GPU_TEST_TO_HOST;
-    return pinned && entry->class && rate > 0 &&
+    return gpu_test_copies_to_host(measurement->test) && entry->class && rate > 0 &&
            rate < pcie_link_rate(measurement->load.max_link) &&
            (!log->cluster->on_gpus || measurement->speed <= rate);
 }
@@ -157,6 +159,7 @@ static void take_retest(const struct gpu_log *log, struct gpu_entry *entry, doub
     entry->wrong_again |= first->wrong.count > 0 && (retest->wrong.count > 0 || same_odd_digest);
     entry->retests += is_suspect(log, entry);
     if (gpu_entry_is_slow(log, entry)) {
+        retest->load.max_link = first->load.max_link; /* which the slot may have lowered */
         gpu_measurement_free(first);
         *first = *retest;
         entry->peer_speed = entry->peer_speed > 0 && controls > 0 ? controls : entry->peer_speed;

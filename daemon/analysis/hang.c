@@ -301,13 +301,14 @@ static void name_own_errors(const struct hang_evidence *hang, struct findings *f
             ranks_add(&failed, hang->ranks->at[i]);
     select_victims(hang, &failed, &victims);
     symptom->refused = failed.count > 0;
+    /* A rank that works alone says nothing of the others' GPUs. */
+    bool everyone =
+        failed.count == hang->ranks->count && (failed.count > 1 || findings->cluster->size == 1);
     for (size_t i = 0; i < failed.count; i++) {
-        symptom->refused &=
-            refused_the_work(outcome_of(hang, failed.at[i]), failed.count == hang->ranks->count);
+        symptom->refused &= refused_the_work(outcome_of(hang, failed.at[i]), everyone);
         bool repeated = i > 0 && streq(outcome_of(hang, failed.at[i])->reason,
                                        outcome_of(hang, failed.at[i - 1])->reason);
-        report_error(hang, findings, failed.at[i], failed.count == hang->ranks->count,
-                     repeated ? &nobody : &victims);
+        report_error(hang, findings, failed.at[i], everyone, repeated ? &nobody : &victims);
     }
     ranks_free(&failed);
     ranks_free(&victims);

@@ -82,16 +82,24 @@ static void merge_common_causes(struct findings *findings)
         named += fails_a_host(&findings->at[i]) ? findings->at[i].hosts.count : 0;
     if (cluster->host_count < 2 || 2 * named <= cluster->host_count)
         return;
+    struct ranks tried = {0}; /* findings, one for each cause */
     for (size_t i = 0; i < findings->count;) {
         struct ranks accused = {0};
-        if (fails_a_host(&findings->at[i]))
-            collect_accused(findings, &findings->at[i], &accused);
+        bool new_cause = fails_a_host(&findings->at[i]);
+        for (size_t j = 0; j < tried.count; j++)
+            new_cause &= !finding_same_fault(&findings->at[tried.at[j]], &findings->at[i]);
+        if (!new_cause) {
+            i++;
+            continue;
+        }
+        collect_accused(findings, &findings->at[i], &accused);
         if (spares_no_host(findings, &accused))
             blame_the_job(findings, i, &accused);
         else
-            i++;
+            ranks_add(&tried, (int)i++);
         ranks_free(&accused);
     }
+    ranks_free(&tried);
 }
 
 /* A setting or limit that some hosts have and others do not. */

@@ -7,6 +7,7 @@
 #include "daemon/analysis/gpu_figures.h"
 #include "daemon/analysis/gpu_results.h"
 #include "daemon/analysis/gpu_speeds.h"
+#include "daemon/analysis/underspeed.h"
 #include "daemon/rules/burn_series.h"
 #include "daemon/rules/rules.h"
 
@@ -128,6 +129,12 @@ static void conclude(void *state, const struct rule_context *context, struct fin
                                context->step->name, findings);
     gpu_speeds_report(&log, &(struct gpu_occasion){.allow_busy = context->allow_busy}, findings);
     gpu_doubts_report(&log, "compute", findings);
+    GPU_LOG_FOREACH(entry, &log)
+        if (entry->measurement.test == GPU_TEST_ALL_REDUCE && !context->allow_busy)
+            underspeed_report(&(struct ring_speed){"all_reduce", context->ranks,
+                                                   (double)entry->measurement.bytes,
+                                                   entry->measurement.speed, context->step->env},
+                              findings);
     gpu_log_free(&log);
 }
 

@@ -35,15 +35,24 @@ static bool wants_retest(const struct step_run *step, const struct finding *find
              streq(finding->cause, error_code_names[ERROR_CRASHED])));
 }
 
+static void add_suspect(struct confirm_strategy *confirm, enum finding_kind kind,
+                        const struct ranks *ranks)
+{
+    struct suspect *suspect = ARRAY_PUSH(confirm->suspects, confirm->count);
+    suspect->kind = kind;
+    ranks_add_all(&suspect->ranks, ranks);
+}
+
+/* GPUs that failed alike, each in a task of its own, share a finding. The first stands for all. */
 static void list_suspects(struct confirm_strategy *confirm, const struct step_run *step)
 {
     const struct findings *findings = &step->run->findings;
     for (size_t i = 0; i < findings->count; i++) {
-        if (!wants_retest(step, &findings->at[i]))
-            continue;
-        struct suspect *suspect = ARRAY_PUSH(confirm->suspects, confirm->count);
-        suspect->kind = findings->at[i].kind;
-        ranks_add_all(&suspect->ranks, &findings->at[i].ranks);
+        const struct finding *finding = &findings->at[i];
+        bool apart = step->step->probe->strategy == STRATEGY_EACH && finding->waiting.count == 0;
+        if (wants_retest(step, finding))
+            add_suspect(confirm, finding->kind,
+                        apart ? ONE_RANK(finding->ranks.at[0]) : &finding->ranks);
     }
 }
 
@@ -68,6 +77,23 @@ static int choose_partner(const struct ranks *free_ranks, const struct finding *
     return free_ranks->count > 0 ? free_ranks->at[0] : -1;
 }
 
+/* A test of the GPUs themselves is repeated as it was: alone, or within the host. False if there is
+ * nobody to do it with. */
+static bool choose_company(const struct step_run *step, const struct ranks *free_ranks,
+                           const struct finding *finding, struct ranks *company)
+{
+    if (step->step->probe->strategy != STRATEGY_EACH) {
+        int partner = choose_partner(free_ranks, finding);
+        if (partner >= 0)
+            ranks_add(company, partner);
+        return partner >= 0;
+    }
+    for (size_t i = 0; i < finding->waiting.count && company->count == 0; i++)
+        if (ranks_contain(free_ranks, finding->waiting.at[i]))
+            ranks_add(company, finding->waiting.at[i]);
+    return true;
+}
+
 static bool confirm_plan(void *state, struct step_run *step)
 {
     struct confirm_strategy *confirm = state;
@@ -86,14 +112,16 @@ static bool confirm_plan(void *state, struct step_run *step)
     for (struct suspect *suspect = confirm->suspects; suspect < confirm->suspects + confirm->count;
          suspect++) {
         const struct finding *finding = suspect->retested ? NULL : finding_of(step, suspect);
-        int partner = finding ? choose_partner(&free_ranks, finding) : -1;
+        struct ranks company = {0};
         suspect->task = -1;
-        if (partner < 0 || ranks_overlap(&retested, &suspect->ranks))
+        if (!finding || ranks_overlap(&retested, &suspect->ranks) ||
+            !choose_company(step, &free_ranks, finding, &company))
             continue;
         suspect->task = (int)round->task_count;
         suspect->retested = true;
         ranks_add_all(&retested, &suspect->ranks);
-        ranks_remove_all(&free_ranks, &round_add(round, &suspect->ranks, ONE_RANK(partner))->ranks);
+        ranks_remove_all(&free_ranks, &round_add(round, &suspect->ranks, &company)->ranks);
+        ranks_free(&company);
     }
     struct buf who = {0};
     cluster_name_briefly(&who, step->run->cluster, &retested);
@@ -126,7 +154,9 @@ static void confirm_review(void *state, struct step_run *step)
         finding->confirmed = failed_alike(finding, &result->found);
         if (finding->confirmed)
             finding_add_evidence(finding,
-                                 "It recurred in a fresh process, with a partner that works");
+                                 step->round.tasks[suspect->task].ranks.count > 1
+                                     ? "It recurred in a fresh process, with a partner that works"
+                                     : "It recurred in a fresh process, while other GPUs work");
         else if (result->end == TASK_FINISHED)
             finding_add_evidence(finding, "It did not recur in a fresh process");
     }

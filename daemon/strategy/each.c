@@ -18,7 +18,14 @@ enum {
     MAX_RETESTS = 8
 };
 
-static const double LITTLE_MEMORY = 0.05, WARM_UP_SECONDS = 0.01;
+static const double WARM_UP_SECONDS = 0.01;
+
+/* A task that hung, or failed in a way that names nobody. */
+struct stalled_turn {
+    struct ranks ranks;
+    char *account;
+    bool recurred, hung;
+};
 
 struct each_strategy {
     enum {
@@ -32,9 +39,10 @@ struct each_strategy {
     struct turns turns;
     struct gpu_log log;
     int retests;
-    bool any_finished[2]; /* a task of one rank, and one of several */
-    struct findings hung; /* whose fault that is shows only at the end */
-    struct ranks mute;    /* they finished without a row */
+    bool any_finished[2];        /* a task of one rank, and one of several */
+    struct stalled_turn *stalls; /* whose fault they are shows only at the end */
+    size_t stall_count;
+    struct ranks mute; /* they finished without a row */
     double sensitivity;
 };
 
@@ -60,7 +68,8 @@ static void add_host_turns(struct each_strategy *each, const struct ranks *ranks
 static void report_wrong_results(const struct each_strategy *each, struct step_run *step)
 {
     GPU_LOG_FOREACH(entry, &each->log)
-        if (entry->measurement.wrong.count > 0 && entry->ranks.count == 1)
+        if (entry->measurement.wrong.count > 0 && entry->ranks.count == 1 &&
+            !(entry->class && entry->class->all_wrong))
             gpu_results_report(&entry->measurement,
                                entry->wrong_again ? "It recurred in a fresh process" : NULL,
                                step->step->name, &step->run->findings);
@@ -105,14 +114,6 @@ static void begin_next_stage(struct each_strategy *each, struct step_run *step)
     add_retests(each);
 }
 
-static bool met_another_job(const struct findings *findings)
-{
-    for (size_t i = 0; i < findings->count; i++)
-        if (findings->at[i].kind == FINDING_BUSY)
-            return true;
-    return false;
-}
-
 /* A step that was cut short only screens, so a retest lasts at least the usual time. */
 static void set_terms(const struct each_strategy *each, struct step_run *step)
 {
@@ -130,12 +131,9 @@ static void set_terms(const struct each_strategy *each, struct step_run *step)
     } else {
         round_set_number(round, "duration", duration / each->turns.most_sharers);
     }
-    /* The first round has been over a shared GPU's memory. And another job may want its own. */
-    bool spare =
-        (each->stage == EACH_GPU && each->turns.most_sharers > 1 && step->next_round > 0) ||
-        (step->run->allow_busy && met_another_job(&step->run->findings));
-    if (spare && json_number(round->terms.params, "fraction", 0) > LITTLE_MEMORY)
-        round_set_number(round, "fraction", LITTLE_MEMORY);
+    /* The first round has been over a shared GPU's memory. */
+    if (each->stage == EACH_GPU && each->turns.most_sharers > 1 && step->next_round > 0)
+        round_spare_memory(round);
 }
 
 static enum turn_limit limit_of(const struct each_strategy *each, const struct step_run *step)
@@ -147,26 +145,27 @@ static enum turn_limit limit_of(const struct each_strategy *each, const struct s
     return step->step->probe->tests_links ? TURNS_BY_HOST : TURNS_BY_GPU;
 }
 
-/* Work that hangs twice is its GPUs' fault, if others could do it. */
-static void report_hangs(struct each_strategy *each, struct findings *found)
+/* Work that hangs twice is its GPU's fault, if others could do it. Between a host's GPUs a setting
+ * may be the cause, which is not looked for here. */
+static void report_stall(const struct each_strategy *each, const struct stalled_turn *stall,
+                         struct findings *found)
 {
-    for (size_t i = 0; i < each->hung.count; i++) {
-        const struct finding *hung = &each->hung.at[i];
-        bool several = streq(hung->cause, "links_hang"), own = each->any_finished[several];
-        const struct finding_draft draft = {
-            own ? FINDING_BROKEN_HOST : FINDING_STALLED,
-            SEVERITY_FAIL,
-            own || found->cluster->host_count == 1 ? SCOPE_HOST : SCOPE_JOB,
-            &hung->ranks,
-            .part = several ? PART_HOST : PART_GPU,
-            .cause = hung->cause,
-            .confirmed = own,
-            .advice = several ? "pgctl run locate on that host alone names the GPU, or the setting "
-                                "that cures it."
-                              : "Reset the GPU, and have it replaced if it hangs again.",
-        };
-        findings_add(found, &draft, "%s. It did so again in a fresh process", hung->evidence);
-    }
+    bool several = stall->ranks.count > 1, own = stall->recurred && each->any_finished[several];
+    const struct finding_draft draft = {
+        own ? FINDING_BROKEN_HOST : FINDING_STALLED,
+        stall->recurred ? SEVERITY_FAIL : SEVERITY_WARN,
+        own || found->cluster->host_count == 1 ? SCOPE_HOST : SCOPE_JOB,
+        &stall->ranks,
+        .part = several ? PART_HOST : PART_GPU,
+        .cause = several ? "links_hang" : "gpu_hang",
+        .confirmed = own && stall->hung && !several,
+        .advice =
+            several
+                ? "pgctl run locate on that host alone names the GPU, or the setting that cures it."
+                : "Reset the GPU, and have it replaced if it hangs again.",
+    };
+    findings_add(found, &draft, "%s. It %s in a fresh process", stall->account,
+                 stall->recurred ? "did so again" : "did not recur");
 }
 
 /* The host's other GPUs go on, so that all of its faults come out in one run. */
@@ -196,7 +195,8 @@ static void conclude(struct each_strategy *each, struct step_run *step)
 {
     const struct gpu_occasion occasion = {true, step->run->allow_busy, each->turns.sharers};
     struct findings found = step_new_findings(step);
-    report_hangs(each, &found);
+    for (size_t i = 0; i < each->stall_count; i++)
+        report_stall(each, &each->stalls[i], &found);
     gpu_speeds_report(&each->log, &occasion, &found);
     gpu_peers_report(&each->log, &occasion, step->env, &found);
     each->sensitivity = gpu_doubts_report(&each->log, step->step->probe->name, &found);
@@ -249,15 +249,27 @@ static void take_measurements(struct each_strategy *each, struct step_run *step,
     result->measurement_count = 0;
 }
 
-static void note_hang(struct each_strategy *each, const struct turn *turn,
-                      const struct symptom *symptom)
+/* It gets one more try. */
+static void note_stall(struct each_strategy *each, struct step_run *step, const struct turn *turn,
+                       const struct symptom *symptom)
 {
-    const struct finding_draft draft = {FINDING_STALLED, .ranks = &turn->ranks,
-                                        .cause = turn->ranks.count > 1 ? "links_hang" : "gpu_hang"};
-    if (turn->repeated)
-        findings_add(&each->hung, &draft, "%s", symptom->account);
-    else if (each->stage != EACH_WARMING_UP)
-        turns_add(&each->turns, (struct turn){turn->ranks, .fresh = true, .repeated = true});
+    struct stalled_turn *stall = NULL;
+    for (size_t i = 0; i < each->stall_count && !stall; i++)
+        if (each->stalls[i].ranks.at[0] == turn->ranks.at[0] &&
+            each->stalls[i].ranks.count == turn->ranks.count)
+            stall = &each->stalls[i];
+    if (stall) {
+        stall->recurred = true;
+        stall->hung &= symptom->waited > 0;
+        step_set_aside(step, &turn->ranks);
+        return;
+    }
+    stall = ARRAY_PUSH(each->stalls, each->stall_count);
+    *stall =
+        (struct stalled_turn){.account = xstrdup(symptom->account), .hung = symptom->waited > 0};
+    ranks_add_all(&stall->ranks, &turn->ranks);
+    if (each->stage != EACH_WARMING_UP)
+        turns_add(&each->turns, (struct turn){turn->ranks, .fresh = true});
 }
 
 static void each_review(void *state, struct step_run *step)
@@ -269,13 +281,15 @@ static void each_review(void *state, struct step_run *step)
         take_measurements(each, step, task);
         each->any_finished[turn->ranks.count > 1] |= result->end == TASK_FINISHED;
         if (result->end == TASK_STALLED)
-            note_hang(each, turn, &result->symptom);
+            note_stall(each, step, turn, &result->symptom);
         /* Those of a host that are left do it without the culprit. */
         else if (result->end == TASK_EXPLAINED &&
                  !participants_has_all(&step->run->participants, &turn->ranks))
             turns_add(&each->turns, *turn);
     }
     step->can_be_done |= each->any_finished[0];
+    if (step->any_failure)
+        proof_review(&step->run->findings);
 }
 
 static void each_describe(const void *state, struct step_result *result)
@@ -292,7 +306,11 @@ static void each_destroy(void *state)
     struct each_strategy *each = state;
     turns_free(&each->turns);
     gpu_log_free(&each->log);
-    findings_free(&each->hung);
+    for (size_t i = 0; i < each->stall_count; i++) {
+        ranks_free(&each->stalls[i].ranks);
+        free(each->stalls[i].account);
+    }
+    free(each->stalls);
     ranks_free(&each->mute);
     free(each);
 }
@@ -302,7 +320,6 @@ void each_start(struct step_run *step)
     static const struct strategy strategy = {each_plan, each_review, each_describe, each_destroy};
     const struct cluster *cluster = step->run->cluster;
     struct each_strategy *each = xcalloc(1, sizeof *each);
-    *each = (struct each_strategy){
-        .turns = turns_create(cluster), .log.cluster = cluster, .hung.cluster = cluster};
+    *each = (struct each_strategy){.turns = turns_create(cluster), .log.cluster = cluster};
     step_push(step, &strategy, each);
 }

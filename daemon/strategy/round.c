@@ -64,6 +64,13 @@ void round_set_number(struct round *round, const char *parameter, double value)
     json_set(round->terms.params, parameter, cJSON_CreateNumber(value));
 }
 
+void round_spare_memory(struct round *round)
+{
+    const double little = 0.05;
+    if (json_number(round->terms.params, "fraction", 0) > little)
+        round_set_number(round, "fraction", little);
+}
+
 void round_explain(struct round *round, const char *format, ...)
 {
     va_list arguments;

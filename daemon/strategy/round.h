@@ -81,6 +81,9 @@ void round_clear(struct round *round);
 void round_use_probe(struct round *round, const struct probe_spec *probe);
 void round_set_number(struct round *round, const char *parameter, double value);
 
+/* For a probe that takes a fraction of the free memory: makes that a small one. */
+void round_spare_memory(struct round *round);
+
 void round_explain(struct round *round, const char *format, ...) PRINTF_LIKE(2);
 /* Adds a task on the union of the two sets; `more` may be NULL. */
 struct task_order *round_add(struct round *round, const struct ranks *ranks,

@@ -108,13 +108,18 @@ struct findings step_new_findings(const struct step_run *step)
     return (struct findings){step->run->cluster};
 }
 
-void step_report(struct step_run *step, struct findings *found)
+static void adopt_findings(struct step_run *step, struct findings *found)
 {
     for (size_t i = 0; i < found->count; i++)
         text_replace(&found->at[i].step, step->step->name);
+    findings_merge(&step->run->findings, found);
+}
+
+void step_report(struct step_run *step, struct findings *found)
+{
     if (found->count == 0)
         return;
-    findings_merge(&step->run->findings, found);
+    adopt_findings(step, found);
     proof_review(&step->run->findings);
 }
 
@@ -131,9 +136,21 @@ bool step_report_and_work_around(struct step_run *step, struct findings *found)
     return any;
 }
 
+static bool met_another_job(const struct findings *findings)
+{
+    for (size_t i = 0; i < findings->count; i++)
+        if (findings->at[i].kind == FINDING_BUSY)
+            return true;
+    return false;
+}
+
 void step_reopen_round(struct step_run *step)
 {
     round_open(&step->round, step->step, step->run->workarounds);
+    /* It may want more memory at any moment. */
+    if (step->run->allow_busy && step->step->probe->tests_gpus &&
+        met_another_job(&step->run->findings))
+        round_spare_memory(&step->round);
 }
 
 void step_supersede(struct step_run *step)
@@ -249,6 +266,14 @@ static void word_alike(const struct step_run *step, struct findings *found)
     }
 }
 
+/* The host's other GPUs go on. Thousands may fail in one round, so the strategy reviews them. */
+static void report_failed_gpus(struct step_run *step, struct findings *found)
+{
+    for (size_t i = 0; i < found->count; i++)
+        step_set_aside(step, &found->at[i].ranks);
+    adopt_findings(step, found);
+}
+
 static void explain_failure(struct step_run *step, const struct task_order *order,
                             const struct task_outcome *outcome, struct task_result *result)
 {
@@ -268,6 +293,10 @@ static void explain_failure(struct step_run *step, const struct task_order *orde
     if (result->end == TASK_STALLED)
         return;
     word_alike(step, &result->found);
+    if (!result->symptom.refused && order->probe->strategy == STRATEGY_EACH) {
+        report_failed_gpus(step, &result->found);
+        return;
+    }
     if (!result->symptom.refused) {
         step_report_and_work_around(step, &result->found);
         return;

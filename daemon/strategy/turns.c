@@ -50,7 +50,7 @@ void turns_free(struct turns *turns)
 void turns_add(struct turns *turns, struct turn turn)
 {
     struct turn *added = ARRAY_PUSH(turns->waiting, turns->waiting_count);
-    *added = (struct turn){.fresh = turn.fresh, .repeated = turn.repeated};
+    *added = (struct turn){.fresh = turn.fresh};
     ranks_add_all(&added->ranks, &turn.ranks);
 }
 

@@ -6,7 +6,6 @@
 struct turn {
     struct ranks ranks; /* one, or several of one host */
     bool fresh;         /* in new processes */
-    bool repeated;      /* it has hung once */
 };
 
 /* What no two tasks of a round may have in common. */

@@ -23,6 +23,11 @@ static inline bool gpu_test_multiplies(enum gpu_test test)
     return test <= GPU_TEST_FP8;
 }
 
+static inline bool gpu_test_copies_to_host(enum gpu_test test)
+{
+    return test == GPU_TEST_TO_DEVICE || test == GPU_TEST_TO_HOST;
+}
+
 static inline const char *gpu_test_unit(enum gpu_test test)
 {
     return gpu_test_multiplies(test) ? "TFLOP/s" : "GB/s";
@@ -60,6 +65,7 @@ struct gpu_measurement {
 
     int multiprocessors; /* that the process may use */
     double memory_peak;  /* GB/s, from the memory's clock and bus */
+    double memory_size;  /* bytes */
     struct gpu_load load;
 
     /* GPUs of one model that name one library and algorithm must give one digest of their products.

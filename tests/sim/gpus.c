@@ -10,7 +10,8 @@ static const int64_t usual_bytes[GPU_TEST_COUNT] = {128 << 20, 64 << 20, 64 << 2
 struct sim_gpus sim_gpus_create(struct sim *sim, double spread)
 {
     size_t size = sim->cluster.size;
-    struct sim_gpus gpus = {sim, xcalloc(size, sizeof *gpus.at), xcalloc(size, sizeof(int))};
+    struct sim_gpus gpus = {sim, xcalloc(size, sizeof *gpus.at),
+                            .tasks = xcalloc(size, sizeof(int))};
     for (int rank = 0; rank < (int)size; rank++) {
         struct sim_gpu *gpu = &gpus.at[rank];
         *gpu = (struct sim_gpu){"NVIDIA H100 80GB HBM3", "cuBLASLt 130100", .first_speed = 1,
@@ -128,8 +129,11 @@ static void play_gpu_task(const struct sim_task *task)
         struct sim_gpu *gpu = &task->gpus->at[ranks->at[i]];
         task->gpus->tasks[ranks->at[i]]++;
         gpu->first_speed = task->order->fresh ? 1 : gpu->first_speed;
-        hangs |= gpu->hangs;
-        crashes |= gpu->crashes;
+        hangs |= gpu->hangs-- > 0 || (gpu->links_hang && ranks->count > 1);
+        crashes |= gpu->crashes || gpu->faults;
+        if (gpu->faults)
+            outcomes[i] =
+                (struct rank_outcome){FATE_ERROR, "unspecified launch failure", ERROR_DEVICE};
         if (gpu->crashes)
             outcomes[i] = (struct rank_outcome){FATE_DIED, .code = ERROR_CRASHED};
     }
@@ -145,7 +149,7 @@ static void play_gpu_task(const struct sim_task *task)
 cJSON *sim_gpus_run(struct sim_gpus *gpus, const struct plan *plan)
 {
     struct sim *sim = gpus->sim;
-    struct planner *planner = planner_create(&sim->cluster, plan, false, NULL);
+    struct planner *planner = planner_create(&sim->cluster, plan, gpus->allow_busy, NULL);
     memset(gpus->tasks, 0, sim->cluster.size * sizeof(int));
     gpus->most_busy = 0;
     sim->rounds = 0;

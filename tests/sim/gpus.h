@@ -20,12 +20,14 @@ struct sim_gpu {
     int multiprocessors;
     struct gpu_load load;
     enum sim_wrongness products;
-    bool wrong_peer_copies, hangs, crashes, lacks_cublas;
+    int hangs; /* in this many tasks */
+    bool wrong_peer_copies, links_hang, crashes, faults, lacks_cublas;
 };
 
 struct sim_gpus {
     struct sim *sim; /* its noise is that of each measurement */
     struct sim_gpu *at;
+    bool allow_busy;
     int *tasks;       /* by rank, in the last run */
     size_t most_busy; /* ranks in one round of it */
 };

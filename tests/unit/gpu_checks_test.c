@@ -96,7 +96,8 @@ static void only_like_gpus_are_compared(void **unused)
         gpus.at[rank].speeds[GPU_TEST_BF16] = 0.8;
         gpus.at[rank].products = rank == 1 ? SIM_RIGHT : SIM_ODD_DIGEST;
     }
-    expect_of(COMPUTE, "", "");
+    expect_of(COMPUTE, "config warn host 1", "");
+    assert_contains(finding_text(result, 0, "evidence"), "limit is 500 W");
 }
 
 static void the_load_gives_the_cause(void **unused)
@@ -220,13 +221,86 @@ static void without_cublas_compute_goes_untested(void **unused)
 static void one_bad_gpu_does_not_restart_the_others(void **unused)
 {
     hosts_of(1, 4);
-    gpus.at[1].hangs = true;
+    gpus.at[1].hangs = 9;
     expect_of(COMPUTE, "broken_host fail host 1", "n0");
     assert_memory_equal(gpus.tasks, ((int[]){1, 2, 1, 1}), 4 * sizeof(int));
     hosts_of(1, 4);
     gpus.at[2].crashes = true;
     expect_of(MEMORY, "dead fail host 2", "n0");
     assert_int_equal(gpus.tasks[3], 1);
+    hosts_of(2, 4);
+    gpus.at[5].faults = true;
+    expect_of(NODE, "hardware fail host 5", "n1");
+    assert_int_equal(gpus.tasks[6], 4);
+}
+
+static void a_hang_is_told_even_once_and_one_between_gpus_drains_nobody(void **unused)
+{
+    hosts_of(2, 4);
+    gpus.at[1].hangs = 1;
+    expect_of(COMPUTE, "stalled warn job 1", "");
+    gpus.at[1].hangs = 9;
+    expect_of(COPIES, "broken_host fail host 1", "n0");
+    hosts_of(2, 2);
+    gpus.at[0].links_hang = true;
+    expect_of(COPIES, "broken_host fail host 0,1", "");
+}
+
+static void a_library_that_fails_everywhere_is_no_gpus_fault(void **unused)
+{
+    hosts_of(128, 8);
+    for (int rank = 0; rank < 1024; rank++)
+        gpus.at[rank].crashes = true;
+    struct plan *plan = sim_plan(COMPUTE);
+    result = sim_gpus_run(&gpus, plan);
+    plan_destroy(plan);
+    assert_int_equal(cJSON_GetArraySize(json_get(result, "findings")), 1);
+    assert_string_equal(json_text(result, "avoid", NULL), "");
+
+    hosts_of(4, 1);
+    for (int rank = 2; rank < 4; rank++) {
+        gpus.at[rank].model = "NVIDIA H200";
+        gpus.at[rank].products = SIM_WRONG_ALWAYS;
+    }
+    expect_of(COMPUTE, "corrupt fail job 2,3", "");
+}
+
+static void what_another_job_may_have_slowed_only_warns(void **unused)
+{
+    hosts_of(4, 2);
+    gpus.allow_busy = true;
+    gpus.at[0].speeds[GPU_TEST_BF16] = gpus.at[2].speeds[GPU_TEST_ALL_REDUCE] = 0.5;
+    expect_of(NODE, "slow_gpu warn host 0; slow_host warn host 2,3", "");
+    hosts_of(4, 1);
+    for (int rank = 0; rank < 4; rank++)
+        gpus.at[rank].model = "NVIDIA H100 80GB HBM3 MIG 1g.10gb";
+    gpus.at[3].speeds[GPU_TEST_BF16] = 0.7;
+    expect_of(COMPUTE, "slow_gpu warn host 3", "");
+}
+
+static void narrow(int rank)
+{
+    gpus.at[rank].load.link.width = 8;
+    gpus.at[rank].speeds[GPU_TEST_TO_DEVICE] = 0.5;
+}
+
+static void lanes_are_lost_only_where_other_hosts_have_them(void **unused)
+{
+    hosts_of(4, 2);
+    for (int rank = 1; rank < 8; rank += 2)
+        narrow(rank);
+    expect_of(COPIES, "", "");
+    hosts_of(4, 2);
+    narrow(6);
+    expect_of(COPIES, "hardware fail host 6", "n3");
+    narrow(7);
+    expect_of(COPIES, "hardware warn host 6,7", "");
+    hosts_of(1, 4);
+    narrow(3);
+    expect_of(COPIES, "hardware warn host 3", "");
+    hosts_of(2, 2);
+    set_all(GPU_TEST_TO_DEVICE, 0.3);
+    expect_of(COPIES, "", "");
 }
 
 static void ranks_on_one_gpu_take_turns(void **unused)
@@ -266,7 +340,7 @@ static void slow_copies_may_be_the_hosts_memory(void **unused)
     expect_of(COPIES, "slow_gpu warn host 3", "");
     for (int rank = 0; rank < 4; rank++)
         sim->cluster.ranks[rank].wiring.socket = 1 + rank / 2;
-    expect_of(COPIES, "slow_gpu fail host 3", "n0");
+    expect_of(COPIES, "slow_gpu fail host 3", "");
 }
 
 static void the_peer_matrix_names_a_gpu_a_path_or_a_host(void **unused)
@@ -289,6 +363,11 @@ static void pairs_without_a_switch_differ_by_design(void **unused)
     for (int rank = 0; rank < 12; rank++) {
         sim->cluster.ranks[rank].wiring = (struct wiring){.pcie_rate = 63};
         gpus.at[rank].slow_peer = rank ^ 2;
+    }
+    expect_of(COPIES, "", "");
+    for (int rank = 8; rank < 12; rank++) {
+        sim->cluster.ranks[rank].wiring.pcie_rate = 31.5;
+        gpus.at[rank].speeds[GPU_TEST_PEER] = 0.5;
     }
     expect_of(COPIES, "", "");
 }
@@ -319,6 +398,10 @@ int main(void)
         cmocka_unit_test(digests_name_only_one_that_stands_alone),
         cmocka_unit_test(without_cublas_compute_goes_untested),
         cmocka_unit_test(one_bad_gpu_does_not_restart_the_others),
+        cmocka_unit_test(a_hang_is_told_even_once_and_one_between_gpus_drains_nobody),
+        cmocka_unit_test(a_library_that_fails_everywhere_is_no_gpus_fault),
+        cmocka_unit_test(what_another_job_may_have_slowed_only_warns),
+        cmocka_unit_test(lanes_are_lost_only_where_other_hosts_have_them),
         cmocka_unit_test(ranks_on_one_gpu_take_turns),
         cmocka_unit_test(a_link_that_trained_low_is_named),
         cmocka_unit_test(slow_copies_may_be_the_hosts_memory),

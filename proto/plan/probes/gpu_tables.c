@@ -4,6 +4,7 @@
 const struct column_spec gpu_measurement_columns[] = {
     {"rank"}, {"host"}, {"model"}, {"test"}, {"peer"}, {"speed"}, {"unit"}, {"duration", "s"},
     {"elapsed", "s"}, {"bytes", "B"}, {"multiprocessors"}, {"memory_peak", "GB/s"},
+    {"memory_size", "B"},
     {"library"}, {"algorithm"}, {"digest"}, {"checked", "B"}, {"wrong"}, {"failed_check"},
     {"iteration"}, {"offset", "B"}, {"expected_bits"}, {"actual_bits"}, {"untested"},
     {"samples"}, {"sm_clock", "MHz"}, {"max_sm_clock", "MHz"}, {"power", "W"},

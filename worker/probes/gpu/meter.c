@@ -71,6 +71,8 @@ struct tally meter_tally(struct meter *meter, enum gpu_test test, size_t bytes)
         .rank = meter->context->world_rank,
         .model = meter->device.name,
         .bytes = (int64_t)bytes,
+        .memory_size =
+            test == GPU_TEST_MEMORY && meter->on_gpu ? (double)meter->device.total_bytes : 0,
         .multiprocessors = gpu_test_multiplies(test) || test == GPU_TEST_MEMORY
                                ? meter->device.multiprocessors
                                : 0,

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "proto/util/log.h"
 #include "worker/backend/test_data.h"
 
 enum {
@@ -211,6 +212,10 @@ int products_check_exact(struct products *products, struct error *err)
     uint64_t expected, actual;
     struct product *exact =
         matrices->product_create(products->a.type, result.type, result.side, &method, err);
+    if (!exact && err->code != ERROR_DEVICE) {
+        log_warn("no exact product is checked: %s", err->text);
+        return 0;
+    }
     if (!exact || fill_factors(products, MATRIX_INTEGERS, err) < 0 ||
         multiply(products, exact, false, result, NULL, err) < 0 ||
         weigh(products, result, &actual, err) < 0 || predict_total(products, &expected, err) < 0)
