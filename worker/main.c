@@ -12,6 +12,7 @@
 #include "worker/agent/agent.h"
 #include "worker/backend/backend.h"
 #include "worker/inventory/collect.h"
+#include "worker/monitor/kernel_log.h"
 #include "worker/monitor/monitor.h"
 #include "worker/rank/fault.h"
 #include "worker/rank/rank.h"
@@ -56,9 +57,9 @@ static const struct option_spec rank_options[] = {
     {"kernel-log", 0, OPTION_TEXT, FIELD(config.kernel_log), "FILE", "PGSTORE_KERNEL_LOG",
      .help = "where to read the GPUs' Xids, or /dev/null for nowhere (default: /dev/kmsg)"},
     {"inject", 0, OPTION_TEXT, FIELD(config.inject), "FAULT",
-     .help = "rehearse a fault: corrupt, skip, mismatch, delay, crash, slow-start=TIME or "
-             "hang-unless=VARIABLE, "
-             "with options as in corrupt:rank=1,every=200"},
+     .help = "rehearse a fault: corrupt, skip, mismatch, delay, crash, slow-start=TIME, "
+             "hang-unless=VARIABLE, wrong-product, always-wrong, bad-word or slow-gpu, with "
+             "options as in corrupt:rank=1,every=200"},
     {NULL},
 };
 
@@ -109,8 +110,8 @@ static int complete_config(struct arguments *arguments, struct error *err)
         return -1;
     if (!config->ranks && (!backend_on_gpus(config->backend) || config->launcher.local_size > 1))
         config->ranks = 1;
-    if (config->kernel_log && access(config->kernel_log, R_OK) < 0)
-        return error_errno(err, "--kernel-log: cannot read %s", config->kernel_log);
+    if (config->kernel_log && kernel_log_check(config->kernel_log, err) < 0)
+        return error_wrap(err, "--kernel-log");
     if (config->once && !config->wait)
         config->wait = ONCE_WAIT;
     return config->inject ? check_fault(config, err) : 0;

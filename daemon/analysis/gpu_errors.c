@@ -15,10 +15,8 @@ bool gpu_errors_takes(const char *table)
     return name_index(tables, table) >= 0;
 }
 
-/* NULL if the host has too many. */
-static struct gpu_record *record_of(struct gpu_errors *errors, int rank, const cJSON *row)
+static struct gpu_host *host_of(struct gpu_errors *errors, int rank)
 {
-    char pci[GPU_ADDRESS_SIZE];
     int part = errors->cluster->ranks[rank].host;
     struct gpu_host *host = map_get(&errors->hosts, &part, sizeof part);
     if (!host) {
@@ -26,6 +24,14 @@ static struct gpu_record *record_of(struct gpu_errors *errors, int rank, const c
         host->host = part;
         map_put(&errors->hosts, &part, sizeof part, host);
     }
+    return host;
+}
+
+/* NULL if the host has too many. */
+static struct gpu_record *record_of(struct gpu_errors *errors, int rank, const cJSON *row)
+{
+    char pci[GPU_ADDRESS_SIZE];
+    struct gpu_host *host = host_of(errors, rank);
     gpu_address_parse(json_text(row, "pci", NULL), pci);
     for (size_t i = 0; i < host->count; i++)
         if (streq(host->gpus[i].state.pci, pci))
@@ -114,6 +120,10 @@ static void take_load(struct gpu_record *record, const char *step, const struct 
 void gpu_errors_add(struct gpu_errors *errors, const char *step, int rank, const char *table,
                     const cJSON *row)
 {
+    if (json_get(row, "unwatched")) {
+        host_of(errors, rank)->unwatched = json_flag(row, "unwatched");
+        return;
+    }
     struct gpu_record *record = record_of(errors, rank, row);
     struct xid xid;
     if (!record)

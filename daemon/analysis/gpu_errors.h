@@ -19,6 +19,7 @@ struct gpu_host {
     int host; /* its part */
     struct gpu_record *gpus;
     size_t count;
+    bool unwatched; /* its monitor has died, or hangs in the driver */
 };
 
 /* Zeroed is empty, once it has its cluster. */

@@ -36,7 +36,9 @@ static bool is_symptom_of(const struct finding *other, const struct finding *fau
     if (other->kind == FINDING_BROKEN_HOST)
         return ranks_overlap(&fault->ranks, &other->ranks);
     return (other->kind == FINDING_DEAD || other->kind == FINDING_FROZEN ||
-            other->kind == FINDING_BEHIND || has_cause(other, of_the_gpu)) &&
+            other->kind == FINDING_BEHIND ||
+            (other->kind == FINDING_CORRUPT && streq(fault->cause, "ecc")) ||
+            has_cause(other, of_the_gpu)) &&
            other->ranks.count > 0 && ranks_contain_all(&fault->ranks, &other->ranks);
 }
 
@@ -82,13 +84,14 @@ static bool explain_slowness(struct findings *findings, const struct finding *wa
     return all;
 }
 
-/* Whether `hardware` findings of that cause name all of its ranks. */
+/* Whether graver findings of that cause name all of its ranks. */
 static bool is_covered(const struct findings *findings, const struct finding *lesser,
                        const char *cause)
 {
     struct ranks named = {0};
     for (size_t i = 0; i < findings->count; i++)
-        if (findings->at[i].kind == FINDING_HARDWARE && streq(findings->at[i].cause, cause))
+        if (&findings->at[i] != lesser && findings->at[i].kind != FINDING_LINK_ERRORS &&
+            streq(findings->at[i].cause, cause))
             ranks_add_all(&named, &findings->at[i].ranks);
     bool covered = named.count > 0 && ranks_contain_all(&named, &lesser->ranks);
     ranks_free(&named);

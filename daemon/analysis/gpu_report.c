@@ -32,6 +32,16 @@ static void judge_throttling(struct gpu_review *review, const struct gpu_host *h
     buf_free(&evidence);
 }
 
+static void report_unwatched(struct gpu_review *review, const struct gpu_host *host)
+{
+    const struct finding_draft draft = {
+        FINDING_UNJUDGED, SEVERITY_WARN, SCOPE_JOB, .cause = "unwatched",
+        .advice = "See the worker's log, and whether nvidia-smi answers there."};
+    gpu_review_add(review, draft, host, NULL,
+                   "the GPUs' errors were not watched to the end: the driver did not answer, or "
+                   "the process that asks it died");
+}
+
 static bool is_an_applications(const struct gpu_review *review, const struct gpu_record *gpu,
                                const struct xid *xid)
 {
@@ -118,6 +128,8 @@ void gpu_report(struct gpu_errors *errors, const char *step, struct findings *fi
         const struct gpu_host *host = map_value(entry);
         for (size_t i = 0; i < host->count; i++)
             judge_throttling(&review, host, &host->gpus[i]);
+        if (host->unwatched && !ranks_contain(&review.broken_hosts, host->host))
+            report_unwatched(&review, host);
     }
     for (size_t i = 0; i < COUNT_OF(notes); i++)
         add_note(&review, &notes[i]);

@@ -21,7 +21,6 @@ static char *method_of(const struct gpu_measurement *measurement)
 /* Of one method. */
 struct digest_vote {
     struct vote vote;
-    enum gpu_test test;
     size_t voters;
     const struct answer *usual; /* NULL without a majority */
 };
@@ -39,7 +38,7 @@ static struct digest_vote *vote_of(struct map *votes, const struct gpu_measureme
     struct digest_vote *digests = method ? map_get_text(votes, method) : NULL;
     if (method && !digests) {
         digests = xcalloc(1, sizeof *digests);
-        digests->test = measurement->test;
+
         map_put_text(votes, method, digests);
     }
     free(method);
@@ -68,15 +67,15 @@ static void close_vote(struct digest_vote *digests, const char *step, struct fin
             FINDING_CORRUPT,
             any_alone ? SEVERITY_FAIL : SEVERITY_WARN,
             SCOPE_JOB,
-            .waiting = &unexplained,
+
             .step = step,
             .cause = "products_differ",
             .advice = "Run again with more GPUs of this model, and look for a driver or a setting "
                       "that differs."};
         findings_add(findings, &draft,
-                     "like GPUs got different %s products of the same matrices, and no one of "
-                     "them stands alone against a majority: see %s",
-                     gpu_test_names[digests->test], buf_text(&who));
+                     "like GPUs got different products of the same matrices, and no one of them "
+                     "stands alone against a majority: see %s",
+                     buf_text(&who));
         buf_free(&who);
     }
     ranks_free(&unexplained);
@@ -150,7 +149,7 @@ void gpu_results_describe(struct buf *out, const struct gpu_measurement *measure
         buf_printf(out, "its %s products differ from those of all like GPUs, with the digest",
                    type);
     } else {
-        buf_printf(out, "%" PRId64 " word%s wrong: ", wrong->count,
+        buf_printf(out, "%" PRId64 " read%s wrong: ", wrong->count,
                    wrong->count == 1 ? " was" : "s were");
         if (wrong->check == GPU_CHECK_REPEAT)
             buf_printf(out, "%s product %" PRId64 " differed from the first, and ", type,
@@ -166,11 +165,13 @@ static struct finding *add_finding(const struct gpu_measurement *measurement, co
 {
     static const struct wrong_work {
         const char *cause, *deed, *advice;
-    } product = {"product", "computed wrongly",
-                 DISTRUST "Have it replaced if that recurs, as pgctl run burn will show."},
+    } product =
+        {"product", "computed wrongly",
+         DISTRUST
+         "A GPU that does so more than once must be replaced; the plan burn tests for longest."},
       memory = {"memory", "did not keep what was written to its memory",
-                DISTRUST "Reset it, so that bad rows are remapped, and have it replaced if that "
-                         "recurs."},
+                DISTRUST
+                "Reset it, so that bad rows are remapped, and have it replaced if it still fails."},
       copy = {"copy", "got back other data than it had copied to the host",
               "The GPU, its riser or the host's memory is at fault. Test that memory, and reseat "
               "the GPU."};

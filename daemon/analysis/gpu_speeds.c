@@ -60,8 +60,8 @@ void gpu_speeds_describe(struct buf *out, const struct gpu_log *log, const struc
     buf_printf(out, "%.4g %s in %s, ", measurement->speed, gpu_test_unit(measurement->test),
                work[measurement->test]);
     if (gpu_entry_lags(log, entry)) {
-        buf_printf(out, "%.0f%% of the %.4g of %zu like it", 100 * (1 - gpu_entry_loss(entry)),
-                   entry->peer_speed, gpu_entry_peers(entry));
+        buf_printf(out, "%.0f%% of its peers' speed (%.4g, the median of %zu)",
+                   100 * (1 - gpu_entry_loss(entry)), entry->peer_speed, gpu_entry_peers(entry));
         return;
     }
     const struct gpu_peak peak = gpu_entry_peak(log, entry);

@@ -15,7 +15,7 @@ void gpu_speeds_report(const struct gpu_log *log, const struct gpu_occasion *occ
                        struct findings *findings);
 
 /* For other findings about a lagging entry: the first warns where a retest is missing, and the
- * second appends "540 TFLOP/s in bf16 products, 78% of the 692 of 7 like it". */
+ * second appends "540 TFLOP/s in bf16 products, 78% of its peers' speed (...)". */
 enum severity gpu_speeds_severity(const struct gpu_log *log, const struct gpu_occasion *occasion,
                                   const struct gpu_entry *entry);
 void gpu_speeds_describe(struct buf *out, const struct gpu_log *log, const struct gpu_entry *entry);

@@ -11,7 +11,8 @@
 
 /* How long a restarted daemon waits for a run's workers. */
 #define RECONNECT_PATIENCE SECONDS(30)
-/* How long a run that opens with pair tests waits for the wiring. */
+#define REVIEW_PERIOD SECONDS(1)
+/* How long a run that opens with pair tests, or those of each GPU, waits for the wiring. */
 #define INVENTORY_PATIENCE SECONDS(60)
 /* Workers hang up on a daemon that says nothing for 20 s. */
 #define LONGEST_STALL SECONDS(15)
@@ -108,9 +109,31 @@ static void release_workers(struct run *run)
     run->stage = RUN_DONE;
 }
 
+static void save_checkpoint(struct run *run)
+{
+    char *checkpoint = message_to_text(planner_checkpoint(run->planner));
+    run_save(run, &(struct run_record){.checkpoint = checkpoint});
+    free(checkpoint);
+}
+
+/* What a long round finds must outlast a cancelled run, and a restart. */
+static void review_meanwhile(struct run *run)
+{
+    if (run->env->now < run->next_review)
+        return;
+    run->next_review = run->env->now + REVIEW_PERIOD;
+    size_t weight = planner_review_meanwhile(run->planner);
+    if (weight == run->saved_weight)
+        return;
+    run->saved_weight = weight;
+    save_checkpoint(run);
+    scheduler_env_commit(run->env);
+}
+
 static void prepare_round(struct run *run)
 {
     run_tasks_drop(run);
+    run->next_review = run->env->now + REVIEW_PERIOD;
     size_t last_step = run->round ? run->round->step : SIZE_MAX;
     int last_attempt = run->round ? run->round->attempt : 0;
     run->round = planner_next_round(run->planner);
@@ -123,11 +146,8 @@ static void prepare_round(struct run *run)
         run->rounds_in_step = 0;
     }
     if (run->round->step != last_step || run->round->attempt != last_attempt ||
-        planner_has_untraced_fault(run->planner)) {
-        char *checkpoint = message_to_text(planner_checkpoint(run->planner));
-        run_save(run, &(struct run_record){.checkpoint = checkpoint});
-        free(checkpoint);
-    }
+        planner_has_untraced_fault(run->planner))
+        save_checkpoint(run);
     run_tasks_record(run);
     run->ticket = scheduler_env_commit(run->env);
     run->stage = RUN_PREPARING;
@@ -363,6 +383,8 @@ void run_advance(struct run *run)
     }
     if (run->stage == RUN_TESTING)
         review_round(run);
+    if (run->stage == RUN_TESTING)
+        review_meanwhile(run);
     if (run->stage == RUN_CONCLUDING && (env->committed >= run->ticket || storage_lost))
         release_workers(run);
 }

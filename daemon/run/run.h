@@ -40,6 +40,8 @@ struct run {
     size_t tasks_left;
     int first_task, next_task;
     int rounds_in_step;
+    int64_t next_review;
+    size_t saved_weight; /* of the findings, when such a review last saved them */
 
     char *result; /* from RUN_CONCLUDING on */
     int exit_status;

@@ -175,7 +175,8 @@ static void set_aside_the_accused(struct step_run *step)
     for (const struct finding *finding = findings->at; finding < findings->at + findings->count;
          finding++)
         if (streq(finding->step, step->step->name) && finding->severity == SEVERITY_FAIL &&
-            finding->scope == SCOPE_HOST && finding->kind != FINDING_UNDERSPEED)
+            finding->scope != SCOPE_PATH && finding->kind != FINDING_UNDERSPEED &&
+            !streq(finding->cause, "library"))
             participants_set_aside(&step->run->participants, &finding->ranks);
 }
 

@@ -249,6 +249,16 @@ void planner_task_ended(struct planner *planner, size_t task, const struct task_
     step_task_ended(planner->step, task, outcome);
 }
 
+size_t planner_review_meanwhile(struct planner *planner)
+{
+    const struct findings *findings = &planner->run.findings;
+    size_t weight = 0;
+    step_judge_gpus(planner->step);
+    for (size_t i = 0; i < findings->count; i++)
+        weight += findings->at[i].severity + findings->at[i].confirmed;
+    return weight;
+}
+
 void planner_describe(const struct planner *planner, struct result *result)
 {
     bool outline = result->state != RESULT_DONE;

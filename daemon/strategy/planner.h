@@ -31,3 +31,7 @@ bool planner_has_untraced_fault(const struct planner *planner);
 /* Adds the steps, the findings and who was tested, as they stand. Until the result's state is
  * done, tables of more than RULE_LIVE_FIGURES are left out, which makes it cheap enough to poll. */
 void planner_describe(const struct planner *planner, struct result *result);
+
+/* For a round that goes on for long: judges the GPUs' errors so far. Returns a number that changes
+ * when a finding comes or gets graver, which is then worth a checkpoint. */
+size_t planner_review_meanwhile(struct planner *planner);

@@ -269,8 +269,16 @@ static void word_alike(const struct step_run *step, struct findings *found)
 /* The host's other GPUs go on. Thousands may fail in one round, so the strategy reviews them. */
 static void report_failed_gpus(struct step_run *step, struct findings *found)
 {
-    for (size_t i = 0; i < found->count; i++)
-        step_set_aside(step, &found->at[i].ranks);
+    const struct findings *earlier = &step->run->findings;
+    for (struct finding *finding = found->at; finding < found->at + found->count; finding++) {
+        step_set_aside(step, &finding->ranks);
+        /* A worker that is lost takes all of its tasks along, and is one fault. */
+        for (const struct finding *other = earlier->at; other < earlier->at + earlier->count;
+             other++)
+            if (finding_same_fault(other, finding) && other->hosts.count == 1 &&
+                strings_contain(&finding->hosts, other->hosts.at[0]))
+                text_replace(&finding->evidence, other->evidence);
+    }
     adopt_findings(step, found);
 }
 
@@ -408,8 +416,10 @@ static void review_round(struct step_run *step)
     retransmit_log_end_round(&step->retransmits);
 }
 
-static void judge_gpus(struct step_run *step)
+void step_judge_gpus(struct step_run *step)
 {
+    if (!step->run->gpu_errors.changed)
+        return;
     gpu_report(&step->run->gpu_errors, step->step->name, &step->run->findings);
     proof_review(&step->run->findings);
 }
@@ -452,10 +462,7 @@ struct round *step_next_round(struct step_run *step)
     struct round *round = &step->round;
     if (round->task_count > 0)
         review_round(step);
-    /* At once: a GPU that has owned up to a failure needs no retest, and the run may be cancelled.
-     */
-    if (step->run->gpu_errors.changed)
-        judge_gpus(step);
+    step_judge_gpus(step); /* one that has owned up to a failure needs no retest */
     while (step->depth > 0) {
         step_reopen_round(step);
         size_t depth = step->depth;

@@ -85,6 +85,8 @@ void step_destroy(struct step_run *step);
 struct round *step_next_round(struct step_run *step);
 void step_row(struct step_run *step, size_t task, int rank, const char *table, const cJSON *data);
 void step_task_ended(struct step_run *step, size_t task, const struct task_outcome *outcome);
+/* Judges what the drivers have said since it was last called. */
+void step_judge_gpus(struct step_run *step);
 struct step_result step_describe(const struct step_run *step);
 
 /* For strategies. */

@@ -6,7 +6,7 @@ import signal
 import pytest
 from harness import findings, step
 from harness.benchmarks import figures, rows
-from harness.faults import outcome_of
+from harness.faults import outcome_of, rank_processes
 from harness.gpu_checks import WRONG, assert_traced
 from harness.preflight import start
 from harness.process import wait_until
@@ -92,6 +92,20 @@ def test_a_host_that_is_slow_by_itself_is_named(cluster):
     (finding,) = findings(cluster.run("copies").json)
     named = (finding["kind"], finding["hosts"], finding["cause"])
     assert named == ("slow_host", ["node2"], "all_reduce")
+
+
+def test_a_worker_that_is_killed_is_one_finding(cluster):
+    cluster.start(2, 3)
+    run = cluster.start_pgctl("run", cluster.plan([BF16 | {"duration": "200s"}]), "--json")
+    wait_until(lambda: len(rank_processes(cluster.workers["node2"])) == 3, "its ranks")
+    cluster.workers["node2"].signal(signal.SIGKILL)
+    found = findings(outcome_of(run).json)
+    assert [(f["kind"], f["ranks"]) for f in found] == [("dead", [3, 4, 5])]
+
+
+def test_a_gpu_that_is_slow_in_all_copies_is_one_finding(cluster):
+    outcome = cluster.run_local("copies", "--inject", "slow-gpu:rank=1", ranks=3)
+    assert [(f["kind"], f["ranks"]) for f in findings(outcome.json)] == [("slow_gpu", [1])]
 
 
 def test_a_burn_lasts_its_time_and_charts_each_gpu(cluster, stand_in):

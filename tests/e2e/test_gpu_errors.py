@@ -1,6 +1,7 @@
 """What the driver and the kernel's log say of GPUs, from the worker's monitor to the verdict."""
 
 import csv
+import gzip
 import json
 import os
 from pathlib import Path
@@ -144,8 +145,51 @@ def test_a_run_outlives_its_monitor(cluster):
     run = await_soak(cluster, SOAK)
     (monitor,) = cluster.workers["node1"].descendants("pgworker-gpus")
     kill(monitor)
-    assert outcome_of(run).json["verdict"] == "pass"
+    assert only_finding(outcome_of(run).json, "unjudged", "warn", ["node1"])["cause"] == "unwatched"
     assert "their monitor ended with SIGKILL" in cluster.workers["node1"].stderr
+
+
+def test_a_driver_that_stops_answering_is_no_pass(cluster):
+    start(cluster, 2, ranks=2, node2=host(cluster, "node2"))
+    result = run_with_changes(cluster, node2_later="STANDIN_STUCK=1\n")
+    assert only_finding(result, "unjudged", "warn", ["node2"])["cause"] == "unwatched"
+
+
+def test_an_xid_in_a_long_task_shows_at_once_and_outlasts_a_restart(cluster):
+    start(cluster, 2, ranks=2, node2=host(cluster, "node2"))
+    run = await_soak(cluster, [{"probe": "soak", "duration": "10min"}])
+    later = cluster.folder / "node2.later"
+    later.write_text("STANDIN_XID=48\n")
+    wait_until(lambda: findings(cluster.status()), "a finding")
+    later.write_text("")
+    cluster.daemon.stop()
+    cluster.start_daemon()
+    wait_until(lambda: findings(cluster.status()), "the finding again")
+    assert cluster.pgctl("cancel", cluster.status()["run"]).status == 0
+    run.wait(120)
+    assert json.loads(run.stdout)["exclude"] == "node2"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "colour"])
+def test_a_log_is_read_however_it_was_saved(cluster, encoding):
+    text = xid(119).replace("\n", "\r\n")
+    coloured = "\033[32m" + text.replace("] NVRM:", "] \033[0m\033[33mNVRM:\033[0m")
+    log = cluster.folder / "saved.log"
+    log.write_bytes(coloured.encode() if encoding == "colour" else text.encode(encoding))
+    result = cluster.run_local(MAPPING, ranks=2, env={"PGSTORE_KERNEL_LOG": log}).json
+    assert [finding["cause"] for finding in findings(result)] == ["firmware"]
+
+
+def test_a_boot_in_the_journal_ends_what_came_before(cluster):
+    start(cluster, 1, ranks=2, node1=host(cluster, "node1", xid(119) + "-- Boot 5e1f --\n"))
+    assert not findings(cluster.run(MAPPING).json)
+
+
+def test_a_log_that_is_not_text_is_refused(cluster):
+    (cluster.folder / "kern.log.gz").write_bytes(gzip.compress(xid(79).encode()))
+    for name, why in (("kern.log.gz", "is compressed"), ("home", "is a folder")):
+        outcome = cluster.call(BUILD / "pgworker", "--kernel-log", name)
+        assert (outcome.status, why in outcome.stderr) == (2, True)
 
 
 def test_a_rank_that_dies_of_an_xid_is_no_second_finding(cluster):

@@ -422,7 +422,7 @@ static void take_turn(struct agent *agent)
     for (int i = 0; i < agent->slot_count; i++)
         if (slot_poll(agent->slots[i]))
             agent->next_beat = 0;
-    reports_poll_readings(&agent->reports);
+    reports_poll_readings(&agent->reports, task_under_way(agent));
     if (agent->owes_beat && !agent->reports.counter_row)
         agent->next_beat = 0;
     if (!agent->uplink.link)

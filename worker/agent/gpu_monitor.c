@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "proto/model/gpu_state.h"
 #include "proto/plan/catalog.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
@@ -89,6 +90,8 @@ void gpu_monitor_request(struct gpu_monitor *monitor, bool trouble, bool idle, i
     json_add_flag(message, "trouble", trouble);
     json_add_flag(message, "idle", idle);
     tell(monitor, "read", message);
+    if (monitor->unanswered == 0)
+        monitor->asked_at = clock_now();
     int64_t deadline = clock_now() + patience;
     if (monitor->unanswered++ == 0 || deadline < monitor->answer_by)
         monitor->answer_by = deadline;
@@ -102,18 +105,37 @@ void gpu_monitor_assign(struct gpu_monitor *monitor, const cJSON *gpus, int64_t 
         monitor->answer_by = clock_now() + patience;
 }
 
+static void keep_row(struct gpu_monitor *monitor, const char *key, cJSON *message)
+{
+    struct kept_row *row = xcalloc(1, sizeof *row);
+    row->message = message;
+    free_row(map_put_text(&monitor->rows, key, row));
+    monitor->has_news = true;
+}
+
+/* Without the monitor, that no error was seen proves nothing. */
+static void set_unwatched(struct gpu_monitor *monitor, bool unwatched)
+{
+    if (unwatched == monitor->unwatched)
+        return;
+    monitor->unwatched = unwatched;
+    cJSON *message = json_object();
+    json_add_text(message, "table", GPU_STATES_TABLE);
+    json_add_flag(json_add_object(message, "data"), "unwatched", unwatched);
+    keep_row(monitor, "unwatched", message);
+}
+
 static void take_message(struct gpu_monitor *monitor, cJSON *message)
 {
     const char *key = json_text(message, "key", NULL);
     if (!key) {
         monitor->unanswered--;
+        monitor->asked_at = clock_now();
+        set_unwatched(monitor, false);
         cJSON_Delete(message);
         return;
     }
-    struct kept_row *row = xcalloc(1, sizeof *row);
-    row->message = message;
-    free_row(map_put_text(&monitor->rows, key, row));
-    monitor->has_news = true;
+    keep_row(monitor, key, message);
 }
 
 void gpu_monitor_poll(struct gpu_monitor *monitor)
@@ -132,8 +154,12 @@ void gpu_monitor_poll(struct gpu_monitor *monitor)
         child_explain_end(&monitor->child, &how);
         if (monitor->child.status != 0)
             log_warn("the GPUs' errors go unwatched: their monitor %s", how.text);
+        set_unwatched(monitor, monitor->child.status != 0);
         child_discard(&monitor->child);
     }
+    if (monitor->child.link && monitor->unanswered > 0 &&
+        clock_now() - monitor->asked_at >= GPU_MONITOR_PATIENCE)
+        set_unwatched(monitor, true);
     if (monitor->unanswered <= 0 || !monitor->child.link) {
         monitor->answer_by = 0;
     } else if (monitor->answer_by && clock_now() >= monitor->answer_by) {

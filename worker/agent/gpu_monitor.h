@@ -6,11 +6,16 @@
 #include "worker/agent/child.h"
 #include "worker/agent/signals.h"
 
+/* For an answer. After that the GPUs count as unwatched until it comes. */
+#define GPU_MONITOR_PATIENCE SECONDS(5)
+
 /* Zeroed is stopped. */
 struct gpu_monitor {
     struct child child;
     bool started;
-    int unanswered;    /* requests */
+    int unanswered;   /* requests */
+    int64_t asked_at; /* for the oldest of them, or when the last was answered */
+    bool unwatched;
     int64_t answer_by; /* 0 unless an answer is awaited */
     struct map rows;   /* the latest of each key */
     bool has_news;     /* among those */

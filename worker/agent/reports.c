@@ -9,7 +9,6 @@
 
 /* For the monitor. The daemon waits only so long for news of a task in trouble. */
 #define PATIENCE_IN_TROUBLE MILLISECONDS(500)
-#define PATIENCE SECONDS(5)
 
 struct reports reports_create(struct outbox *outbox)
 {
@@ -50,7 +49,8 @@ static bool is_success(const cJSON *message)
 
 static int64_t monitor_patience(const struct reports *reports)
 {
-    return reports->task_timeout ? MIN_OF(PATIENCE, reports->task_timeout / 2) : PATIENCE;
+    return reports->task_timeout ? MIN_OF(GPU_MONITOR_PATIENCE, reports->task_timeout / 2)
+                                 : GPU_MONITOR_PATIENCE;
 }
 
 /* The inventory gets half of the time after which the daemon would take the wait for a hang. */
@@ -164,21 +164,26 @@ static void poll_counters(struct reports *reports)
 }
 
 /* Its rows go with a rank of whose end the daemon has yet to hear. */
-static void poll_monitor(struct reports *reports)
+static void poll_monitor(struct reports *reports, const cJSON *under_way)
 {
     const cJSON *row, *place = reports->counter_row;
     if (!place)
         place = cJSON_GetArrayItem(reports->held_ends, cJSON_GetArraySize(reports->held_ends) - 1);
+    /* A count of Xids may rise without end. */
+    if (!place && reports->inventory_sent && clock_now() >= reports->next_news) {
+        place = under_way;
+        reports->next_news = clock_now() + SECONDS(1);
+    }
     int64_t task = json_integer(place, "task", reports->stopped_task);
     gpu_monitor_poll(&reports->monitor);
     while (task != reports->stopped_task && (row = gpu_monitor_next_row(&reports->monitor, task)))
         add_row(reports, place, json_text(row, "table", ""), json_copy(json_get(row, "data")));
 }
 
-void reports_poll_readings(struct reports *reports)
+void reports_poll_readings(struct reports *reports, const cJSON *under_way)
 {
     poll_counters(reports);
-    poll_monitor(reports);
+    poll_monitor(reports, under_way);
     bool awaits_monitor = reports->monitor.answer_by != 0;
     if (!reports->awaits_counters && (!awaits_monitor || is_success(reports->last_end)))
         stop_awaiting_counters(reports);

@@ -20,6 +20,7 @@ struct reports {
 
     struct gpu_monitor monitor;
     int64_t stopped_task; /* the latest that the daemon has given up, or -1 */
+    int64_t next_news;    /* when its rows may next go out in the midst of a task */
     cJSON *gpus;          /* the PCI address of each rank's, from the inventory; or NULL */
 
     struct counter_reader *counters;
@@ -45,9 +46,11 @@ void reports_add_last_end(struct reports *reports, cJSON *end);
 /* Stops waiting and the monitor, and lets go of what was held. */
 void reports_flush(struct reports *reports);
 
-/* Neither blocks. The first returns how many GPUs the inventory found once it is in, or else 0. */
+/* Never blocks, nor does the next. Returns how many GPUs the inventory found once it is in, or else
+ * 0. */
 int reports_poll_inventory(struct reports *reports, const char *run, struct mask *mask);
-void reports_poll_readings(struct reports *reports);
+/* `under_way` is any rank's task, or NULL. */
+void reports_poll_readings(struct reports *reports, const cJSON *under_way);
 /* Returns when to poll at the latest. */
 int64_t reports_watch(const struct reports *reports, struct pollset *pollset);
 

@@ -5,6 +5,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -134,7 +135,8 @@ static void take_line(struct kernel_log *log, const char *line)
     if (!text)
         return;
     if (log->in_history &&
-        (starts_with(text, "Linux version ") || starts_with(text, "NVRM: loading NVIDIA")))
+        (starts_with(line, "-- Boot ") || starts_with(line, "-- Reboot ") ||
+         starts_with(text, "Linux version ") || starts_with(text, "NVRM: loading NVIDIA")))
         log->xids.count = 0;
     if (skip(&text, "NVRM: Xid (") ? !parse_xid(text, &xid)
                                    : !skip(&text, "NVRM: GPU ") || !parse_loss(text, &xid))
@@ -147,6 +149,22 @@ static void take_line(struct kernel_log *log, const char *line)
         xid_tally_add(&log->xids, &xid);
 }
 
+/* Drops what editors and terminals add: a byte-order mark, the zeros of UTF-16, and colours. The
+ * driver's own words are ASCII. */
+static char *plain_text(const struct buf *line)
+{
+    char *plain = xcalloc(line->length + 1, 1), *end = plain;
+    bool in_escape = false;
+    for (size_t i = 0; i < line->length; i++) {
+        unsigned char byte = (unsigned char)line->data[i];
+        bool was_in_escape = in_escape;
+        in_escape = byte == '\033' || (in_escape && !isalpha(byte));
+        if (byte > 0 && byte < 0x80 && !in_escape && !was_in_escape)
+            *end++ = (char)byte;
+    }
+    return plain;
+}
+
 static void take_bytes(struct kernel_log *log, const char *bytes, size_t length)
 {
     for (const char *end = bytes + length; bytes < end;) {
@@ -155,7 +173,9 @@ static void take_bytes(struct kernel_log *log, const char *bytes, size_t length)
         buf_append(&log->line, bytes, MIN_OF(part, LONGEST_LINE - log->line.length));
         if (!newline)
             return;
-        take_line(log, buf_text(&log->line));
+        char *plain = plain_text(&log->line);
+        take_line(log, plain);
+        free(plain);
         buf_consume(&log->line, log->line.length);
         bytes = newline + 1;
     }
@@ -178,6 +198,34 @@ static void read_on(struct kernel_log *log)
             log->fd = -1;
         }
     }
+}
+
+int kernel_log_check(const char *path, struct error *err)
+{
+    struct stat file;
+    char start[4] = {0};
+    if (stat(path, &file) < 0 || access(path, R_OK) < 0)
+        return error_errno(err, "cannot read %s", path);
+    if (S_ISDIR(file.st_mode))
+        return error_set(err, "%s is a folder", path);
+    FILE *opened = S_ISREG(file.st_mode) ? fopen(path, "re") : NULL;
+    size_t length = opened ? fread(start, 1, sizeof start - 1, opened) : 0;
+    if (opened)
+        fclose(opened);
+    static const char *const others[] = {"\x1f\x8b",
+                                         "\xfd"
+                                         "7z",
+                                         "(\xb5/",
+                                         "BZh",
+                                         "LPK",
+                                         "{"};
+    for (size_t i = 0; length > 0 && i < COUNT_OF(others); i++)
+        if (starts_with(start, others[i]))
+            return error_set(err,
+                             "%s is compressed, JSON or a journal; save the log as plain text, as "
+                             "journalctl -k prints it",
+                             path);
+    return 0;
 }
 
 struct kernel_log kernel_log_open(const char *path)

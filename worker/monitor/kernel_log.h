@@ -34,3 +34,6 @@ struct kernel_log kernel_log_open(const char *path);
 /* Takes in what has been added. Never waits for more. */
 void kernel_log_follow(struct kernel_log *log);
 void kernel_log_close(struct kernel_log *log);
+
+/* Fails for a file in which no Xid could be seen. */
+int kernel_log_check(const char *path, struct error *err);

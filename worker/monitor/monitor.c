@@ -20,6 +20,7 @@
 #define READING_PERIOD SECONDS(1)
 
 enum {
+    LOOKS_PER_READING = 5,    /* in the midst of a task */
     REST_PER_READING = 50,    /* times as long as it took */
     LOAD_GROWTH_TO_RESEND = 8 /* times as many samples */
 };
@@ -35,7 +36,7 @@ struct monitor {
     struct watch watch;
     cJSON *own, *work; /* the latest of those messages, or NULL */
     bool working;
-    int64_t next_reading, next_sample;
+    int64_t next_reading, next_sample, next_look, looks;
     size_t sampled; /* how many of the GPUs have had their turn in this period */
 };
 
@@ -213,7 +214,22 @@ static void on_work(struct monitor *monitor, const cJSON *message)
     cJSON_Delete(monitor->work);
     monitor->work = json_copy(message);
     monitor->working = true;
+    monitor->next_look = clock_now() + READING_PERIOD;
     mark_busy(monitor);
+}
+
+/* A task may last for hours, and be cancelled. */
+static void look_unasked(struct monitor *monitor)
+{
+    if (!monitor->own || clock_now() < monitor->next_look)
+        return;
+    bool trouble = report_xids(monitor);
+    if (trouble || ++monitor->looks % LOOKS_PER_READING == 0) {
+        int64_t owed = monitor->next_reading; /* the task's end gets its own */
+        report_states(monitor, trouble);
+        monitor->next_reading = owed;
+    }
+    monitor->next_look = clock_now() + READING_PERIOD;
 }
 
 /* One GPU at a time, so that a request waits for no more than one. */
@@ -223,6 +239,7 @@ static void sample_next(struct monitor *monitor)
     if (monitor->sampled >= watch->count) {
         monitor->sampled = 0;
         monitor->next_sample = clock_now() + SAMPLE_PERIOD;
+        look_unasked(monitor);
         return;
     }
     struct watched_gpu *gpu = &watch->gpus[monitor->sampled++];

@@ -83,7 +83,9 @@ static void check_likeness(struct facts *facts)
 {
     struct vote counts = {0}, models = {0};
     vote_column(&counts, facts->cluster, facts->ranks, "gpu_count");
-    vote_column(&models, facts->cluster, facts->gpus, "name");
+    for (int rank = 0; rank < (int)facts->cluster->size; rank++)
+        if (*json_text(facts->gpus[rank], "name", "")) /* a lost GPU has none */
+            vote_add(&models, rank, json_text(facts->gpus[rank], "name", ""));
     facts_report_dissent(
         facts, &counts, "the number of GPUs",
         (struct fault_report){

@@ -49,7 +49,7 @@ static const struct column_spec gpu_state_columns[] = {
     {"nvlinks"}, {"nvlinks_up"}, {"nvswitch"}, {"nvlink_fabric"}, {"corrected_ecc"},
     {"pcie_replays"}, {"pcie_rollovers"}, {"pcie_fatal_errors"}, {"nvlink_replays"},
     {"nvlink_bad_packets"}, {"nvlink_recoveries"}, {"nvlink_failed_recoveries"}, {"seconds"},
-    {"host_gpus"}, {"bus_hidden"}, {"machine"}, {"kernel_log"}, {NULL},
+    {"host_gpus"}, {"bus_hidden"}, {"machine"}, {"kernel_log"}, {"unwatched"}, {NULL},
 };
 
 static const struct column_spec xid_columns[] = {
