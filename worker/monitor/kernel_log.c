@@ -212,13 +212,8 @@ int kernel_log_check(const char *path, struct error *err)
     size_t length = opened ? fread(start, 1, sizeof start - 1, opened) : 0;
     if (opened)
         fclose(opened);
-    static const char *const others[] = {"\x1f\x8b",
-                                         "\xfd"
-                                         "7z",
-                                         "(\xb5/",
-                                         "BZh",
-                                         "LPK",
-                                         "{"};
+    /* gzip, xz, zstd, bzip2, a journal and JSON. */
+    static const char *const others[] = {"\037\213", "\3757z", "(\265/", "BZh", "LPK", "{"};
     for (size_t i = 0; length > 0 && i < COUNT_OF(others); i++)
         if (starts_with(start, others[i]))
             return error_set(err,
