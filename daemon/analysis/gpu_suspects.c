@@ -27,7 +27,7 @@ enum {
     CONTROLS = 2, /* for each class that has suspects */
     /* Threads that share their cores are now and then slow twice in a row. */
     GPU_RETESTS = 1,
-    CPU_RETESTS = 3,
+    CPU_RETESTS = 4,
 };
 
 double gpu_entry_loss(const struct gpu_entry *entry)

@@ -15,7 +15,7 @@
 
 enum {
     /* A retest moves the median, and so may make others stand out. */
-    MAX_RETESTS = 8
+    MAX_RETESTS = 12
 };
 
 static const double WARM_UP_SECONDS = 0.01;

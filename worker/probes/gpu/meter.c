@@ -127,11 +127,20 @@ int meter_stop(struct meter *meter, struct tally *tally, double work, struct dev
     return meter->backend->event_record(lap->end, meter->stream, err);
 }
 
+/* A thread that woke at every event would take the core from the one that is being timed. */
+static void pause_for(const struct meter *meter)
+{
+    if (meter->on_gpu)
+        meter->backend->pause();
+    else
+        clock_sleep(MICROSECONDS(500));
+}
+
 int meter_wait(struct meter *meter, struct error *err)
 {
     int64_t deadline = clock_now() + meter->context->timeout;
     for (enum readiness state; (state = meter->backend->stream_query(meter->stream, err)) != READY;
-         meter->backend->pause()) {
+         pause_for(meter)) {
         if (state == READY_FAILED)
             return -1;
         if (clock_now() > deadline)
