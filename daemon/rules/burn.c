@@ -100,6 +100,10 @@ static struct gpu_log make_log(const struct burn_state *burn, const struct rule_
         gpu_log_add(&log, gpu_measurement_copy(&((struct burn_total *)map_value(at))->sum),
                     context->ranks);
     gpu_log_compare(&log);
+    /* A sweep takes a thread too long to go undisturbed, and nothing would retest it. */
+    GPU_LOG_FOREACH(entry, &log)
+        if (!context->cluster->on_gpus && entry->measurement.test == GPU_TEST_MEMORY)
+            entry->peer_speed = 0;
     return log;
 }
 

@@ -112,6 +112,8 @@ def test_a_burn_lasts_its_time_and_charts_each_gpu(cluster, stand_in):
     burn = {"probe": "burn", "duration": "2s", "as_cuda": True}
     result = cluster.run([burn], "--local", *cluster.worker_flags(2)).json
     assert not findings(result)
+    states = {(f["test"], f["state"]) for f in figures(result, "burn_gpus")}
+    assert states >= {("bf16", "ok"), ("memory", "unjudged")}
     for rank in (None, 0, 1):
         points = [f for f in figures(result, "burn_series") if f.get("rank") == rank]
         assert points[-1]["elapsed"] > 1.9
