@@ -89,8 +89,8 @@ double gpu_doubts_report(const struct gpu_log *log, const char *work, struct fin
     if (log->disturbed && gpus.count > 0)
         findings_add(findings,
                      &(struct finding_draft){FINDING_UNJUDGED, .cause = "shared_gpu",
-                                             .advice = "The plan node lets them take turns."},
-                     "ranks load one GPU at the same time, so their speed is not judged");
+                                             .advice = "The plan node judges it."},
+                     "ranks share a GPU or their cores throughout, so their speed is not judged");
     else
         report_unjudged(&gpus, work, findings);
     report_unjudged(&hosts, "all-reduce", findings);

@@ -30,7 +30,7 @@ struct gpu_class {
 /* Zeroed, with its cluster, is empty. */
 struct gpu_log {
     const struct cluster *cluster;
-    bool disturbed; /* ranks ran on one GPU at the same time, so its speeds say nothing */
+    bool disturbed; /* ranks ran on one GPU or core at once, so the speeds say nothing */
     struct map entries, classes;
 };
 

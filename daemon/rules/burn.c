@@ -1,6 +1,5 @@
 /* A GPU's speed in a burn is its mean over the second half, when it has warmed up. Nothing is
  * retested, since that would find it cold, so a slow GPU is drained only on the driver's word. */
-#include <math.h>
 #include <stdlib.h>
 
 #include "daemon/analysis/gpu_doubts.h"
@@ -42,9 +41,7 @@ static struct burn_total *total_of(struct burn_state *burn, const struct gpu_mea
     return total;
 }
 
-/* On the cpu backend the best point counts, as the best lap does in each. */
-static void add_speed(struct burn_total *total, const struct gpu_measurement *point, bool warm,
-                      bool on_gpus)
+static void add_speed(struct burn_total *total, const struct gpu_measurement *point, bool warm)
 {
     struct gpu_measurement *sum = &total->sum;
     if (total->points == 0) {
@@ -52,10 +49,7 @@ static void add_speed(struct burn_total *total, const struct gpu_measurement *po
         sum->load = (struct gpu_load){0};
     }
     total->points += warm;
-    if (on_gpus)
-        sum->speed += (point->speed - sum->speed) / MAX_OF(total->points, 1);
-    else
-        sum->speed = fmax(sum->speed, point->speed);
+    sum->speed += (point->speed - sum->speed) / MAX_OF(total->points, 1);
     sum->duration += point->duration;
     gpu_load_merge(&sum->load, &point->load);
 }
@@ -74,7 +68,7 @@ static void take_row(void *state, const struct rule_context *context, int rank, 
         (point.test == GPU_TEST_ALL_REDUCE && rank == context->ranks->at[0])) {
         struct burn_total *total = total_of(burn, &point);
         if (point.speed > 0)
-            add_speed(total, &point, point.elapsed > duration / 2, context->cluster->on_gpus);
+            add_speed(total, &point, point.elapsed > duration / 2);
         if (point.wrong.count > 0 && total->wrong_points++ == 0)
             total->sum.wrong = point.wrong;
         burn->newly_wrong = point.wrong.count > 0 ? total : NULL;
@@ -95,15 +89,12 @@ static void report_wrong(void *state, const struct rule_context *context, struct
 static struct gpu_log make_log(const struct burn_state *burn, const struct rule_context *context)
 {
     struct gpu_log log = {context->cluster,
-                          .disturbed = cluster_time_slices(context->cluster, context->ranks)};
+                          .disturbed = !context->cluster->on_gpus ||
+                                       cluster_time_slices(context->cluster, context->ranks)};
     MAP_FOREACH(at, &burn->totals)
         gpu_log_add(&log, gpu_measurement_copy(&((struct burn_total *)map_value(at))->sum),
                     context->ranks);
     gpu_log_compare(&log);
-    /* A sweep takes a thread too long to go undisturbed, and nothing would retest it. */
-    GPU_LOG_FOREACH(entry, &log)
-        if (!context->cluster->on_gpus && entry->measurement.test == GPU_TEST_MEMORY)
-            entry->peer_speed = 0;
     return log;
 }
 

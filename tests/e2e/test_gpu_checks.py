@@ -112,8 +112,6 @@ def test_a_burn_lasts_its_time_and_charts_each_gpu(cluster, stand_in):
     burn = {"probe": "burn", "duration": "2s", "as_cuda": True}
     result = cluster.run([burn], "--local", *cluster.worker_flags(2)).json
     assert not findings(result)
-    states = {(f["test"], f["state"]) for f in figures(result, "burn_gpus")}
-    assert states >= {("bf16", "ok"), ("memory", "unjudged")}
     for rank in (None, 0, 1):
         points = [f for f in figures(result, "burn_series") if f.get("rank") == rank]
         assert points[-1]["elapsed"] > 1.9
@@ -121,13 +119,9 @@ def test_a_burn_lasts_its_time_and_charts_each_gpu(cluster, stand_in):
         assert {(p["sm_clock"], p["temperature"]) for p in points} == {(1380, 61)}
 
 
-@pytest.mark.parametrize(
-    ("fault", "kind", "confirmed"), [(SLOW, "slow_gpu", False), ("always-wrong", "corrupt", True)]
-)
-def test_a_burn_names_the_gpu(cluster, fault, kind, confirmed):
-    flags = ("--set", "burn.duration=1s", "--inject", f"{fault}:rank=1")
-    (finding,) = findings(cluster.run_local("burn", *flags, ranks=3).json)
-    assert (finding["kind"], finding["ranks"], finding["confirmed"]) == (kind, [1], confirmed)
+def test_a_burn_names_a_gpu_that_is_always_wrong(cluster):
+    flags = ("--set", "burn.duration=1s", "--inject", "always-wrong:rank=1")
+    assert_traced(cluster.run_local("burn", *flags, ranks=3), 1, "product", "checksum")
 
 
 def test_a_wrong_word_outlasts_a_burn_that_is_cancelled(cluster):

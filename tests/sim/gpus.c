@@ -103,6 +103,19 @@ static void copy_between(const struct sim_task *task)
     send(task, measure(task, ranks->at[0], GPU_TEST_ALL_REDUCE, ring));
 }
 
+/* A GPU's own speed sets in once it is hot, after the first third. */
+static void burn(const struct sim_task *task)
+{
+    const struct ranks *ranks = &task->order->ranks;
+    for (int point = 1; point <= 6; point++)
+        for (const int *rank = ranks->at; rank < ranks->at + ranks->count; rank++) {
+            double factor = point > 2 ? task->gpus->at[*rank].speeds[GPU_TEST_BF16] : 1;
+            struct gpu_measurement measurement = measure(task, *rank, GPU_TEST_BF16, factor);
+            measurement.elapsed = measurement.duration * point / 6;
+            send(task, measurement);
+        }
+}
+
 static void send_rows(const struct sim_task *task)
 {
     const char *probe = task->order->probe->name;
@@ -110,6 +123,8 @@ static void send_rows(const struct sim_task *task)
     const double *speeds = task->gpus->at[rank].speeds;
     if (streq(probe, "compute")) {
         multiply(task, rank);
+    } else if (streq(probe, "burn")) {
+        burn(task);
     } else if (streq(probe, "memory")) {
         send(task, measure(task, rank, GPU_TEST_MEMORY, speeds[GPU_TEST_MEMORY]));
     } else if (task->order->ranks.count > 1) {

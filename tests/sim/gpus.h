@@ -1,4 +1,4 @@
-/* GPUs made of numbers, which carry out the real planner's rounds of compute, memory and copies. A
+/* GPUs made of numbers, which carry out the real planner's rounds of the GPUs' own tests. A
  * sound one is an H100 behind an NVSwitch, with the speeds that such a card has. */
 #pragma once
 

@@ -383,6 +383,17 @@ static void a_hosts_own_all_reduce_is_held_against_other_hosts(void **unused)
     expect_of(COPIES, "underspeed fail job", "");
 }
 
+static void a_burn_drains_a_slow_gpu_only_if_it_was_throttled(void **unused)
+{
+    hosts_of(8, 1);
+    expect_of(PLAN(STEP("burn")), "", "");
+    gpus.at[1].speeds[GPU_TEST_BF16] = gpus.at[2].speeds[GPU_TEST_BF16] = 0.85;
+    gpus.at[2].load.throttled[THROTTLE_SOFTWARE_THERMAL] = 0.5;
+    expect_of(PLAN(STEP("burn")), "slow_gpu fail host 1; slow_gpu fail host 2", "n2");
+    sim->cluster.on_gpus = false;
+    expect_of(PLAN(STEP("burn")), "unjudged note job", "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -403,6 +414,7 @@ int main(void)
         cmocka_unit_test(what_another_job_may_have_slowed_only_warns),
         cmocka_unit_test(lanes_are_lost_only_where_other_hosts_have_them),
         cmocka_unit_test(ranks_on_one_gpu_take_turns),
+        cmocka_unit_test(a_burn_drains_a_slow_gpu_only_if_it_was_throttled),
         cmocka_unit_test(a_link_that_trained_low_is_named),
         cmocka_unit_test(slow_copies_may_be_the_hosts_memory),
         cmocka_unit_test(the_peer_matrix_names_a_gpu_a_path_or_a_host),
