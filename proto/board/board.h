@@ -1,20 +1,24 @@
-/* What a rank publishes in memory shared with its agent, so that a hang can be explained without
- * the hung process's help. Writers never block, and all of them take a NULL board.
- * It needs only libc and never aborts, so that it can live in any process. */
+/* What a process publishes in memory shared with its agent, so that a hang can be explained without
+ * the hung process's help. Our own ranks write it through this header, the plug-in in a job's
+ * processes through profile.h, and agents read it through reader.h.
+ *
+ * Writers never block, and all of them take a NULL board. It needs only libc and never aborts, so
+ * that it can live in any process. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+/* As /proc shows a board among the files of a process, after "/memfd:". */
+#define BOARD_FILE_NAME "pgstore-board"
+
 struct board;
 struct board_group;
 
 enum {
-    BOARD_GROUPS = 64,
-    BOARD_SERIES = 32,       /* remembered for each group */
-    BOARD_OLDEST_LISTED = 8, /* unfinished calls that are listed even if they are alike */
-    BOARD_NEWEST_LISTED = 2, /* series of finished calls */
+    BOARD_GROUPS = 128,
+    BOARD_RECORDS = 2048, /* of calls, for each group */
     BOARD_NAME_SIZE = 64,
     BOARD_PHASE_SIZE = 160,
 };
@@ -27,17 +31,20 @@ enum board_activity {
     BOARD_WORKING,
 };
 
-/* The board gives `op` and `type` no meaning. */
 struct board_call {
-    uint32_t op, type;
+    uint32_t op, type; /* enum collective_op; enum data_type, or anything above if unknown */
     uint64_t count;
+    int32_t peer; /* of a send or a receive; the root of a collective that has one; or else 0 */
 };
 
-/* The calls numbered `first` to `last` are alike. */
-struct board_series {
-    uint64_t first, last;
-    struct board_call call;
-};
+/* `*fd` (close-on-exec) is the caller's, to hand to the other side. Its size is sealed. Both fail
+ * with NULL and errno. */
+struct board *board_create(int *fd);
+struct board *board_attach(int fd);
+void board_detach(const struct board *board);
+/* For the agent, while the rank is between tasks. Forgets the last task, and has the rank starting
+ * the next `since` a time on CLOCK_MONOTONIC. */
+void board_reset(struct board *board, int64_t since);
 
 /* What the rank is doing, such as "creating the communicator of group 2". Counts as progress. */
 void board_phase(struct board *board, const char *format, ...)
@@ -75,47 +82,3 @@ uint64_t board_progress_count(const struct board *board);
 /* The bytes that the process has received from the network, and whether anything that it sent went
  * unanswered. Safe from any thread. */
 void board_set_traffic(struct board *board, uint64_t bytes, bool retransmitted);
-
-/* The agent's side. None of it blocks, or trusts the rank, which may stop at any instruction. */
-
-/* `*fd` (close-on-exec) is the caller's, to hand to the rank for board_attach. Both fail with
- * NULL and errno. */
-struct board *board_create(int *fd);
-struct board *board_attach(int fd);
-void board_detach(struct board *board);
-/* Forgets the last task, and has the rank starting the next `since` a time on CLOCK_MONOTONIC. Only
- * while the rank is between tasks. */
-void board_reset(struct board *board, int64_t since);
-uint64_t board_beats(const struct board *board);
-
-struct board_group_snapshot {
-    char name[BOARD_NAME_SIZE];
-    int size;
-    uint64_t completed;
-    struct board_series enqueued; /* the last call; numbered 0 if there was none */
-    bool in_call;                 /* the rank's thread has not come back from it */
-    /* The oldest unfinished calls, and then each that differs from the one before it. */
-    struct board_series pending[BOARD_OLDEST_LISTED + BOARD_SERIES];
-    struct board_series finished[BOARD_NEWEST_LISTED]; /* newest first */
-    size_t pending_count, finished_count;
-};
-
-/* Over 100 KB. Its text is terminated and its counts are in range, whatever the rank wrote.
- * Times are nanoseconds. */
-struct board_snapshot {
-    char phase[BOARD_PHASE_SIZE];
-    uint64_t progress;
-    int64_t done, total;
-    enum board_activity activity;
-    bool connected;
-    int64_t setup_time; /* the longest stretch of starting or of connecting that has ended */
-    int64_t call_time;  /* for each of the calls that last completed together; 0 if none has */
-    uint64_t call_bytes;
-    uint64_t traffic; /* 0 if unknown */
-    bool retransmitted;
-    int64_t since_beat; /* INT64_MAX before the first */
-    struct board_group_snapshot groups[BOARD_GROUPS];
-    size_t group_count;
-};
-
-void board_read(const struct board *board, struct board_snapshot *snapshot);

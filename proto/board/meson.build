@@ -1,1 +1,1 @@
-proto_sources += files('board.c')
+proto_sources += files('board.c', 'profile.c', 'reader.c', 'slots.c')

@@ -8,6 +8,8 @@ proto_sources += files(
   'gpu_load.c',
   'gpu_measurement.c',
   'gpu_state.c',
+  'job_figures.c',
+  'job_report.c',
   'rails.c',
   'rank_state.c',
   'result.c',

@@ -29,6 +29,10 @@ static void write_call(cJSON *json, const struct call *call)
     json_add_text(json, "op", name_or_unknown(collective_op_names, call->op));
     json_add_integer(json, "count", call->count);
     json_add_text(json, "type", name_or_unknown(data_type_names, call->type));
+    if (call->peer)
+        json_add_integer(json, "peer", call->peer);
+    if (call->queued)
+        json_add_flag(json, "queued", true);
 }
 
 static void write_calls(cJSON *array, const struct call *calls, size_t count)
@@ -37,6 +41,24 @@ static void write_calls(cJSON *array, const struct call *calls, size_t count)
         cJSON *json = json_add_object(array, NULL);
         write_call(json, &calls[i]);
         json_add_integer(json, "through", calls[i].through);
+    }
+}
+
+static void write_job_fields(cJSON *json, const struct group_state *group)
+{
+    if (group->rank)
+        json_add_integer(json, "rank", group->rank);
+    if (group->queued)
+        json_add_integer(json, "queued", group->queued);
+    if (group->in_transfer)
+        json_add_flag(json, "in_transfer", true);
+    if (group->more_peers)
+        json_add_flag(json, "more_peers", true);
+    cJSON *peers = group->peer_count ? json_add_array(json, "peers") : NULL;
+    for (size_t i = 0; i < group->peer_count; i++) {
+        json_add_integer(peers, NULL, group->peers[i].peer);
+        json_add_integer(peers, NULL, group->peers[i].sends);
+        json_add_integer(peers, NULL, group->peers[i].receives);
     }
 }
 
@@ -51,6 +73,15 @@ static void write_group(cJSON *json, const struct group_state *group)
         json_add_flag(json, "in_call", true);
     write_calls(json_add_array(json, "pending"), group->pending, group->pending_count);
     write_calls(json_add_array(json, "finished"), group->finished, group->finished_count);
+    write_job_fields(json, group);
+}
+
+cJSON *rank_state_groups_to_json(const struct rank_state *state)
+{
+    cJSON *groups = json_array();
+    for (size_t i = 0; i < state->group_count; i++)
+        write_group(json_add_object(groups, NULL), &state->groups[i]);
+    return groups;
 }
 
 static void write_measurements(cJSON *json, const struct rank_state *state)
@@ -90,15 +121,18 @@ cJSON *rank_state_to_json(const struct rank_state *state)
         for (size_t i = 0; i < state->warnings.count; i++)
             json_add_text(warnings, NULL, state->warnings.at[i]);
     }
-    cJSON *groups = json_add_array(json, "groups");
-    for (size_t i = 0; i < state->group_count; i++)
-        write_group(json_add_object(groups, NULL), &state->groups[i]);
+    json_add(json, "groups", rank_state_groups_to_json(state));
     return json;
+}
+
+static int64_t to_count(double number)
+{
+    return (int64_t)fmin(fmax(number, 0), 1e17);
 }
 
 static int64_t read_count(const cJSON *json, const char *key, int64_t fallback)
 {
-    return (int64_t)fmin(fmax(json_number(json, key, (double)fallback), 0), 1e17);
+    return to_count(json_number(json, key, (double)fallback));
 }
 
 static int64_t read_time(const cJSON *json, const char *key)
@@ -115,6 +149,8 @@ static struct call read_call(const cJSON *json)
         .op = json_choice(json, "op", collective_op_names, UNKNOWN_INDEX),
         .type = json_choice(json, "type", data_type_names, UNKNOWN_INDEX),
         .count = read_count(json, "count", 1),
+        .peer = json_int(json, "peer", 0),
+        .queued = json_flag(json, "queued"),
     };
 }
 
@@ -135,6 +171,15 @@ static size_t read_calls(const cJSON *item, struct call **calls)
     return count;
 }
 
+static void read_peers(struct group_state *group, const cJSON *item)
+{
+    for (; item && item->next && item->next->next && group->peer_count < MAX_CALLS;
+         item = item->next->next->next)
+        *ARRAY_PUSH(group->peers, group->peer_count) =
+            (struct peer_calls){item->valueint, to_count(item->next->valuedouble),
+                                to_count(item->next->next->valuedouble)};
+}
+
 static void read_group(struct group_state *group, const cJSON *json)
 {
     group->name = xstrdup(json_text(json, "name", ""));
@@ -144,6 +189,18 @@ static void read_group(struct group_state *group, const cJSON *json)
     group->in_call = json_flag(json, "in_call");
     group->pending_count = read_calls(first_item(json, "pending"), &group->pending);
     group->finished_count = read_calls(first_item(json, "finished"), &group->finished);
+    group->rank = json_int(json, "rank", 0);
+    group->queued = read_count(json, "queued", 0);
+    group->in_transfer = json_flag(json, "in_transfer");
+    group->more_peers = json_flag(json, "more_peers");
+    read_peers(group, first_item(json, "peers"));
+}
+
+void rank_state_groups_from_json(struct rank_state *state, const cJSON *array)
+{
+    for (const cJSON *item = cJSON_IsArray(array) ? array->child : NULL;
+         item && state->group_count < MAX_GROUPS; item = item->next)
+        read_group(ARRAY_PUSH(state->groups, state->group_count), item);
 }
 
 static void read_warnings(struct strings *warnings, const cJSON *json)
@@ -178,9 +235,7 @@ struct rank_state rank_state_from_json(const cJSON *json)
         .call_bytes = read_count(json, "call_bytes", 0),
     };
     read_warnings(&state.warnings, json);
-    for (const cJSON *item = first_item(json, "groups"); item && state.group_count < MAX_GROUPS;
-         item = item->next)
-        read_group(ARRAY_PUSH(state.groups, state.group_count), item);
+    rank_state_groups_from_json(&state, json_get(json, "groups"));
     return state;
 }
 
@@ -190,6 +245,7 @@ void rank_state_free(struct rank_state *state)
         free(state->groups[i].name);
         free(state->groups[i].pending);
         free(state->groups[i].finished);
+        free(state->groups[i].peers);
     }
     free(state->groups);
     free(state->phase);

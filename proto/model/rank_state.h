@@ -24,6 +24,17 @@ struct call {
     int op;        /* enum collective_op */
     int type;      /* enum data_type */
     int64_t count; /* of elements; 0 for a barrier in the store */
+    int peer;      /* in a job: that of a send or a receive, or a collective's root */
+    bool queued;   /* the GPU is known not to have started it */
+};
+
+/* A job's sends and receives are numbered for each peer and direction, apart from its collectives.
+ * With too many peers they have this in place of a number. */
+#define UNNUMBERED INT64_C(100000000000000)
+
+struct peer_calls {
+    int peer;
+    int64_t sends, receives;
 };
 
 struct group_state {
@@ -36,6 +47,14 @@ struct group_state {
     size_t pending_count;
     struct call *finished; /* newest first */
     size_t finished_count;
+
+    /* Only in a job, where `completed`, `enqueued` and `finished` are about collectives. */
+    int rank;
+    int64_t queued;   /* collectives that the GPU has not started */
+    bool in_transfer; /* the thread is inside a send or a receive, and `in_call` is false */
+    struct peer_calls *peers;
+    size_t peer_count;
+    bool more_peers; /* than are listed */
 };
 
 /* Owns all that it points to. Zeroed is a rank of which nothing is known. */
@@ -65,6 +84,9 @@ struct rank_state {
 cJSON *rank_state_to_json(const struct rank_state *state);
 /* Takes any JSON at all. Numbers are clamped, so that sums and differences of them are safe. */
 struct rank_state rank_state_from_json(const cJSON *json);
+/* The same two for its groups alone, as an array. */
+cJSON *rank_state_groups_to_json(const struct rank_state *state);
+void rank_state_groups_from_json(struct rank_state *state, const cJSON *array);
 /* Leaves it zeroed. */
 void rank_state_free(struct rank_state *state);
 
@@ -74,6 +96,12 @@ bool rank_state_is_setting_up(const struct rank_state *state);
 const struct group_state *rank_state_group(const struct rank_state *state, const char *name);
 /* The oldest unfinished call of the first group that has one, or NULL. */
 const struct call *rank_state_pending(const struct rank_state *state);
+
+/* A send or a receive involves two members, so it says nothing about the others. */
+static inline bool call_is_transfer(const struct call *call)
+{
+    return call->op == OP_SEND || call->op == OP_RECV;
+}
 
 /* "all_reduce", "barrier" */
 const char *call_name(const struct call *call);

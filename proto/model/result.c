@@ -134,6 +134,7 @@ cJSON *result_summary(const struct result *result)
     cJSON *json = json_object();
     json_add_text(json, "run", result->run);
     json_add_text(json, "pool", result->pool);
+    json_add_known_text(json, "job", result->job);
     json_add_text(json, "state", result_state_names[result->state]);
     add_verdict(json, result->verdict);
     json_add_text(json, "started", result->started);
@@ -179,6 +180,8 @@ cJSON *result_complete_summary(const struct result *result, cJSON *summary)
     }
     if (result->progress.step)
         write_progress(json_add_object(json, "progress"), &result->progress);
+    if (result->watch)
+        json_add(json, "watch", job_figures_to_json(result->watch));
     add_reference(json, "plan", result->plan, NULL);
     add_reference(json, "inventory", result->inventory, json_array);
     add_reference(json, "workers", result->workers, NULL);
@@ -202,6 +205,8 @@ struct result result_from_json(const cJSON *json)
         .verdict = json_choice(json, "verdict", verdict_names, VERDICT_NONE),
         .baseline = read_text(json, "baseline"),
         .progress = read_progress(json_get(json, "progress")),
+        .job = read_text(json, "job"),
+        .watch = job_figures_from_json(json_get(json, "watch")),
         .plan = copy_if(cJSON_IsObject, json_get(json, "plan")),
         .inventory = copy_if(cJSON_IsArray, json_get(json, "inventory")),
         .workers = copy_if(cJSON_IsArray, json_get(json, "workers")),
@@ -222,17 +227,10 @@ struct result result_from_json(const cJSON *json)
 
 void result_free(struct result *result)
 {
-    char *texts[] = {result->version,
-                     result->run,
-                     result->pool,
-                     result->command,
-                     result->reason,
-                     result->started,
-                     result->ended,
-                     result->backend,
-                     result->baseline,
-                     result->progress.step,
-                     result->progress.purpose};
+    char *texts[] = {result->version, result->run,           result->pool,
+                     result->command, result->reason,        result->started,
+                     result->ended,   result->backend,       result->baseline,
+                     result->job,     result->progress.step, result->progress.purpose};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
     for (size_t i = 0; i < result->step_count; i++)
@@ -248,6 +246,7 @@ void result_free(struct result *result)
     strings_free(&result->exclude);
     strings_free(&result->avoid);
     findings_free(&result->findings);
+    job_figures_destroy(result->watch);
     cJSON_Delete(result->plan);
     cJSON_Delete(result->inventory);
     cJSON_Delete(result->workers);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/model/findings.h"
+#include "proto/model/job_figures.h"
 #include "proto/plan/plan.h"
 
 enum {
@@ -85,6 +86,9 @@ struct result {
     struct injected_fault *injected;
     size_t injected_count;
     struct run_progress progress;
+    /* Only for a watched job: its name, and its figures. */
+    char *job;
+    struct job_figures *watch;
     /* Passed on for people to read. */
     cJSON *plan, *inventory, *workers;
 };

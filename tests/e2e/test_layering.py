@@ -238,7 +238,7 @@ def test_the_core_does_no_io_and_reads_no_clock(folder):
 
 def test_the_board_needs_only_libc_and_never_aborts():
     """It is meant to run inside other people's jobs."""
-    libc, own = ctypes.CDLL("libc.so.6"), compiled_in("proto/board")
+    libc, own = ctypes.CDLL("libc.so.6"), [*compiled_in("proto/board"), "proto/plan/collective.c"]
     fatal = re.compile(r"abort|(quick_|_)?[eE]xit|__assert\w*|raise|kill|v?errx?|error")
     wrong = [
         f"{source} uses {name}"

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "proto/board/reader.h"
 #include "proto/plan/collective.h"
 #include "proto/util/clock.h"
 #include "tests/unit/unit.h"

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/board/reader.h"
 #include "proto/plan/backends.h"
 #include "proto/plan/catalog.h"
 #include "proto/util/clock.h"
