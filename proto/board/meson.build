@@ -1,1 +1,1 @@
-proto_sources += files('board.c', 'profile.c', 'reader.c', 'slots.c')
+proto_sources += files('board.c', 'job_name.c', 'profile.c', 'reader.c', 'slots.c')
