@@ -61,6 +61,19 @@ foreach name, program : {
   programs += {name: executable(name, sources, dependencies: program['needs'], install: true)}
 endforeach
 
+# NCCL closes it with its last communicator, and the board must outlast that.
+plugin = shared_module(
+  'nccl-profiler-pgstore',
+  plugin_sources,
+  board_writer_sources,
+  'proto/plan/collective.c',
+  gnu_symbol_visibility: 'hidden',
+  c_args: '-ffunction-sections',
+  link_args: ['-Wl,-z,nodelete', '-Wl,--gc-sections'],
+  dependencies: cc.find_library('dl', required: false),
+  install: true,
+)
+
 subdir('configs')
 subdir('docs')
 subdir('tests')

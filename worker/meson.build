@@ -13,6 +13,7 @@ subdir('rank')
 subdir('inventory')
 subdir('monitor')
 subdir('agent')
+subdir('plugin')
 
 worker = declare_dependency(
   link_with: static_library('worker', worker_sources, dependencies: worker_needs),

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "proto/board/layout.h"
@@ -241,6 +242,13 @@ struct board *board_attach(int fd)
 /* A memfd, because /dev/shm may be full, and would keep the file if the agent were killed. */
 struct board *board_create(int *fd)
 {
+    /* Going over this limit would end the process with a signal. */
+    struct rlimit file_size;
+    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < sizeof(struct board)) {
+        *fd = -1;
+        errno = EFBIG;
+        return NULL;
+    }
     *fd = memfd_create(BOARD_FILE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (*fd < 0)
         return NULL;

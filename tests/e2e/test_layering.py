@@ -37,6 +37,7 @@ LAYERS = {
         ".": "analysis rules strategy run db store serve",
     },
     "worker": {
+        "plugin": "",
         "backend": "",
         "host": "backend",
         "pg": "backend",
