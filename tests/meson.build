@@ -1,9 +1,9 @@
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('sim')
+  subdir('e2e')
   subdir('unit')
   subdir('broken')
-  subdir('e2e')
   subdir('gpu')
   subdir('bench')
 endif

@@ -73,6 +73,7 @@ class Cluster:
             "PGSTORE_KEY_FILE": str(self.key_file),
             "PGSTORE_SERVER": "127.0.0.1:1",  # so that nothing reaches a daemon it did not start
             "PGSTORE_KERNEL_LOG": os.devnull,  # this machine's Xids are not the tests'
+            "PGSTORE_WATCH_SOCKET": f"@pgstore-test-{secrets.token_hex(8)}",
             "ASAN_OPTIONS": f"{reports}:protect_shadow_gap=0",
             "UBSAN_OPTIONS": f"{reports}:print_stacktrace=1",
         }
