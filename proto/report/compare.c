@@ -213,10 +213,22 @@ static void estimate_noise(struct comparison *comparison, bool on_gpus)
     }
 }
 
+int compare_check_run(const struct result *result, struct error *err)
+{
+    if (!result->job)
+        return 0;
+    return error_set(err,
+                     "run %s is the watched job %s, whose speeds depend on its own work; only runs "
+                     "of a plan can be compared",
+                     known_or(result->run, "?"), result->job);
+}
+
 int compare_results(const struct result *baseline, const struct result *result,
                     struct comparison *comparison, struct error *err)
 {
     *comparison = (struct comparison){0};
+    if (compare_check_run(baseline, err) < 0 || compare_check_run(result, err) < 0)
+        return -1;
     const char *old_backend = known_or(baseline->backend, "no");
     const char *backend = known_or(result->backend, "no");
     int old_size = baseline->world_size, size = result->world_size;

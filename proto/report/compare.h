@@ -34,6 +34,8 @@ struct comparison {
  * many megabytes. */
 cJSON *compare_make_baseline(const struct result *result);
 
+/* Refuses a watched job, which is no baseline and has none. */
+int compare_check_run(const struct result *result, struct error *err);
 /* Fails, saying why, if the two results have no figure that can be compared. */
 int compare_results(const struct result *baseline, const struct result *result,
                     struct comparison *comparison, struct error *err);

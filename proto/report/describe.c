@@ -19,6 +19,10 @@ enum tone describe_tone(const char *word)
         {"inconclusive", TONE_DOUBTFUL},
         {"unjudged", TONE_DOUBTFUL},
         {"untested", TONE_DOUBTFUL},
+        {"awaited", TONE_DOUBTFUL},
+        {"unwatched", TONE_DOUBTFUL},
+        {"stopped", TONE_BAD},
+        {"killed", TONE_BAD},
         {"fail", TONE_BAD},
         {"slow", TONE_BAD},
         {"wrong", TONE_BAD},
@@ -58,8 +62,14 @@ void describe_run(struct buf *out, const struct result *result)
         buf_printf(out, "no run yet in pool %s", known_or(result->pool, "default"));
         return;
     }
-    buf_puts(out, json_text(result->plan, "name", "plan"));
     int ranks = result->world_size;
+    if (result->job) {
+        buf_printf(out, "job %s%s", result->job, ranks > 0 ? " on " : "");
+        if (ranks > 0)
+            describe_count(out, ranks, "rank");
+        return;
+    }
+    buf_puts(out, json_text(result->plan, "name", "plan"));
     if (ranks > 0)
         buf_printf(out, " on %d %s rank%s", ranks, known_or(result->backend, "unknown"),
                    ranks == 1 ? "" : "s");
@@ -102,6 +112,12 @@ void describe_seconds(struct buf *out, double seconds)
         buf_printf(out, "%.0f min %.0f s", floor(whole / 60), fmod(whole, 60));
     else
         buf_printf(out, "%.0f h %.0f min", floor(whole / 3600), floor(fmod(whole, 3600) / 60));
+}
+
+void describe_share(struct buf *out, double share)
+{
+    if (!isnan(share))
+        buf_printf(out, "%.*f%%", share > 0 && share < 0.0995, 100 * share);
 }
 
 static double clamp_fraction(double fraction)
@@ -193,6 +209,8 @@ double describe_end_time(const struct result *result)
 double describe_seconds_taken(const struct result *result)
 {
     double so_far = result->progress.step ? result->progress.elapsed : -1;
+    if (result->watch)
+        so_far = result->watch->seconds;
     double taken = describe_end_time(result) - parse_time(known_or(result->started, ""));
     return isnan(taken) ? so_far : taken;
 }
@@ -227,6 +245,35 @@ void describe_accused(struct buf *out, const struct finding *finding)
     buf_puts(out, out->length > start ? " (" : "(");
     ranks_name(out, &finding->ranks);
     buf_puts(out, ")");
+}
+
+void describe_findings(struct buf *out, const struct findings *findings)
+{
+    size_t start = out->length;
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *finding = &findings->at[i];
+        if (finding->severity == SEVERITY_NOTE)
+            continue;
+        buf_printf(out, "%s%s", out->length > start ? ", " : "", finding_kind_name(finding));
+        struct buf parts = {0};
+        describe_parts(&parts, finding);
+        buf_printf(out, "%s%s", parts.length ? " " : "", buf_text(&parts));
+        buf_free(&parts);
+    }
+}
+
+void describe_stack(struct strings *lines, const struct finding *finding, size_t limit)
+{
+    const char *rest = json_text(finding->details, "stack", "");
+    size_t count = 0;
+    for (; *rest; count++) {
+        size_t length = strcspn(rest, "\n");
+        if (count < limit)
+            strings_addf(lines, "%.*s", (int)length, rest);
+        rest += length + (rest[length] == '\n');
+    }
+    if (count > limit)
+        strings_addf(lines, "(and %zu more, in the result's JSON)", count - limit);
 }
 
 void describe_endpoint(struct buf *out, const struct endpoint *endpoint)

@@ -22,7 +22,7 @@ enum tone describe_tone(const char *word);
 /* The verdict, or the state until there is one. */
 const char *describe_outcome(const struct result *result);
 const char *describe_step_outcome(const struct step_result *step);
-/* "check on 32 cuda ranks" */
+/* "check on 32 cuda ranks", "job train on 32 ranks" */
 void describe_run(struct buf *out, const struct result *result);
 /* "2 failures, 1 warning", "no findings", or why there is no verdict. */
 void describe_conclusion(struct buf *out, const struct result *result);
@@ -36,6 +36,8 @@ double describe_seconds_taken(const struct result *result);
 double describe_end_time(const struct result *result);
 /* "41 s", "3 min 20 s" */
 void describe_seconds(struct buf *out, double seconds);
+/* "31%", "2.5%"; nothing for NaN. */
+void describe_share(struct buf *out, double share);
 /* "1 rank", "2 ranks" */
 void describe_count(struct buf *out, int64_t count, const char *noun);
 
@@ -45,6 +47,10 @@ void describe_hosts(struct buf *out, const struct strings *names);
 void describe_parts(struct buf *out, const struct finding *finding);
 /* The same with their ranks: "gpu03 (rank 17)" */
 void describe_accused(struct buf *out, const struct finding *finding);
+/* "dead gpu03, slow_path gpu[01-02]"; notes are left out. */
+void describe_findings(struct buf *out, const struct findings *findings);
+/* Adds the first lines of its process's stack, if it has one, and one that counts the rest. */
+void describe_stack(struct strings *lines, const struct finding *finding, size_t limit);
 /* "gpu03 rank 17, GPU-1a2b, 0000:3b:00.0, mlx5_0"; nothing if no device is known. */
 void describe_endpoint(struct buf *out, const struct endpoint *endpoint);
 

@@ -41,5 +41,7 @@ void html_gpus(struct buf *out, const struct peer_groups *groups);
 void html_peer_matrices(struct buf *out, const struct step_result *step);
 void html_burn_charts(struct buf *out, const struct step_result *step,
                       const struct peer_groups *groups);
+/* For a result that has `watch`. */
+void html_waiting(struct buf *out, const struct result *result);
 /* `spans` is an array of the rows of the table "trace", or NULL. */
 void html_timeline(struct buf *out, const cJSON *spans);

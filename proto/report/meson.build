@@ -2,6 +2,7 @@ proto_sources += embed.process('page.css')
 proto_sources += files(
   'compare.c',
   'describe.c',
+  'gauges.c',
   'gpu_figures.c',
   'grid.c',
   'html.c',
@@ -15,6 +16,10 @@ proto_sources += files(
   'html_shades.c',
   'html_tiers.c',
   'html_timeline.c',
+  'html_waiting.c',
+  'job_metrics.c',
+  'job_overview.c',
+  'job_tables.c',
   'metrics.c',
   'omissions.c',
   'overview.c',

@@ -2,26 +2,13 @@
  * pgstore_run_info alone, so the other series go on from run to run. */
 #include "proto/report/metrics.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "proto/report/describe.h"
 #include "proto/report/gpu_figures.h"
+#include "proto/report/job_metrics.h"
 #include "proto/report/overview.h"
-#include "proto/util/map.h"
-
-/* Prometheus refuses a scrape in which a family is split or a series is repeated. */
-struct metric_family {
-    char *help;
-    struct map series; /* from the labels' text to a double */
-};
-
-struct label {
-    const char *name, *value; /* a NULL name ends a list */
-};
-
-#define LABELS(...) ((const struct label[]){__VA_ARGS__, {0}})
 
 /* Metrics are in base units. */
 static const struct metric_unit {
@@ -35,55 +22,6 @@ static const struct metric_unit {
     {"s", "_seconds", 1},
     {"B", "_bytes", 1},
 };
-
-static void append_name(struct buf *out, const char *name, size_t length)
-{
-    for (size_t i = 0; i < length; i++)
-        buf_printf(out, "%c", isalnum((unsigned char)name[i]) ? name[i] : '_');
-}
-
-static void append_label(struct buf *labels, const char *name, const char *value)
-{
-    struct buf shown = {0};
-    text_append_printable(&shown, value, strlen(value));
-    buf_puts(labels, labels->length ? "," : "");
-    append_name(labels, name, strlen(name));
-    buf_puts(labels, "=\"");
-    for (size_t i = 0; i < shown.length; i++)
-        buf_printf(labels, "%s%c", strchr("\\\"", shown.data[i]) ? "\\" : "", shown.data[i]);
-    buf_puts(labels, "\"");
-    buf_free(&shown);
-}
-
-/* The series' value, which starts at 0. */
-static double *series_of(struct map *families, const char *name, const char *help,
-                         const char *labels)
-{
-    struct metric_family *family = map_get_text(families, name);
-    if (!family) {
-        family = xcalloc(1, sizeof *family);
-        family->help = xstrdup(help);
-        map_put_text(families, name, family);
-    }
-    double *value = map_get_text(&family->series, labels);
-    if (!value) {
-        value = xcalloc(1, sizeof *value);
-        map_put_text(&family->series, labels, value);
-    }
-    return value;
-}
-
-/* `labels` may be NULL. */
-static double *gauge(struct map *families, const char *name, const char *help,
-                     const struct label *labels)
-{
-    struct buf text = {0};
-    for (; labels && labels->name; labels++)
-        append_label(&text, labels->name, labels->value);
-    double *value = series_of(families, name, help, buf_text(&text));
-    buf_free(&text);
-    return value;
-}
 
 static void add_workers(struct map *families, const struct result *status)
 {
@@ -173,22 +111,22 @@ static void add_figure(struct map *families, const struct step_result *step,
     const struct metric_unit *unit = unit_of(figure, measured);
     /* To Prometheus, "summary" names a type of metric. */
     const char *summary = strstr(table->name, "_summary");
-    append_name(&name, table->name,
-                summary ? (size_t)(summary - table->name) : strlen(table->name));
+    gauge_append_name(&name, table->name,
+                      summary ? (size_t)(summary - table->name) : strlen(table->name));
     buf_puts(&name, "_");
-    append_name(&name, measured->name, strcspn(measured->name, " "));
+    gauge_append_name(&name, measured->name, strcspn(measured->name, " "));
     buf_puts(&name, unit->suffix);
-    append_label(&labels, "step", known_or(step->name, ""));
+    gauge_append_label(&labels, "step", known_or(step->name, ""));
     for (const struct column_spec *column = table->columns; column->name; column++) {
         /* Every cycle would start new series; the last one's figure stands. */
         if (!(column->flags & COLUMN_KEY) || streq(column->name, "cycle"))
             continue;
         struct buf value = {0};
         grid_format_value(&value, json_get(figure, column->name), NULL);
-        append_label(&labels, column->name, buf_text(&value));
+        gauge_append_label(&labels, column->name, buf_text(&value));
         buf_free(&value);
     }
-    *series_of(families, buf_text(&name), "A figure of the run.", buf_text(&labels)) =
+    *gauge_with_labels(families, buf_text(&name), "A figure of the run.", buf_text(&labels)) =
         json_number(figure, measured->name, 0) * unit->factor;
     buf_free(&name);
     buf_free(&labels);
@@ -240,32 +178,36 @@ static void add_steps(struct map *families, const struct result *status)
     }
 }
 
-static void print_family(struct buf *out, const char *name, struct metric_family *family)
+static void add_check(struct map *families, const struct result *status)
 {
-    buf_printf(out, "# HELP pgstore_%s %s\n# TYPE pgstore_%s gauge\n", name, family->help, name);
-    MAP_FOREACH(entry, &family->series) {
-        const char *labels = map_key(entry, NULL);
-        buf_printf(out, "pgstore_%s%s%s%s %.15g\n", name, *labels ? "{" : "", labels,
-                   *labels ? "}" : "", *(double *)map_value(entry));
-    }
-}
-
-static void free_family(void *arg)
-{
-    struct metric_family *family = arg;
-    map_clear(&family->series, free);
-    free(family->help);
-    free(family);
+    add_workers(families, status);
+    add_run(families, status);
+    add_findings(families, status);
+    add_steps(families, status);
 }
 
 void metrics_render(struct buf *out, const struct result *status)
 {
     struct map families = {0};
-    add_workers(&families, status);
-    add_run(&families, status);
-    add_findings(&families, status);
-    add_steps(&families, status);
-    MAP_FOREACH(entry, &families)
-        print_family(out, map_key(entry, NULL), map_value(entry));
-    map_clear(&families, free_family);
+    if (status->job)
+        job_metrics_add(&families, status);
+    else
+        add_check(&families, status);
+    gauges_finish(out, &families);
+}
+
+void metrics_render_with_jobs(struct buf *out, const struct result *latest, const cJSON *jobs)
+{
+    struct map families = {0};
+    /* The latest run is a job only where there has been no check. */
+    const struct result idle = {.workers = latest->workers};
+    add_check(&families, latest->job ? &idle : latest);
+    const cJSON *json;
+    cJSON_ArrayForEach(json, jobs) {
+        struct result job = result_from_json(json);
+        if (job.job)
+            job_metrics_add(&families, &job);
+        result_free(&job);
+    }
+    gauges_finish(out, &families);
 }

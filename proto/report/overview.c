@@ -72,6 +72,15 @@ static void add_omissions(struct grid *grid, const struct result *result)
     strings_free(&omissions);
 }
 
+static void add_job_facts(struct grid *grid, const struct job_figures *watch)
+{
+    add_fact(grid, "User", known_or(watch->user, ""));
+    if (watch->exit_status >= 0) {
+        grid_add(grid, "Exit status");
+        grid_add_count(grid, watch->exit_status);
+    }
+}
+
 void overview_facts(struct grid *grid, const struct result *result)
 {
     grid_add_column(grid, "", NULL, false);
@@ -83,17 +92,42 @@ void overview_facts(struct grid *grid, const struct result *result)
         describe_seconds(&text, describe_seconds_taken(result));
     add_fact(grid, result->ended ? "Took" : "Elapsed", buf_text(&text));
     buf_free(&text);
-    add_hosts_fact(grid, "Tested", &result->tested);
-    add_hosts_fact(grid, "Untested", &result->untested);
+    add_hosts_fact(grid, result->job ? "Hosts" : "Tested", &result->tested);
+    add_hosts_fact(grid, result->job ? "Not seen" : "Untested", &result->untested);
+    if (result->watch)
+        add_job_facts(grid, result->watch);
     add_what_to_do(grid, result);
     add_injected(grid, result);
     add_omissions(grid, result);
+}
+
+/* What a watched job's finding may have attached. */
+static void add_details(struct grid *grid, const struct finding *finding)
+{
+    static const struct {
+        const char *key, *name;
+    } texts[] = {
+        {"communicator", "Communicator"},
+        {"process", "Process"},
+        {"xids", "Xids"},
+        {"counters", "Counters"},
+    };
+    if (finding->kind == FINDING_STRAGGLER)
+        add_fact(grid, "Cause", known_or(finding->cause, ""));
+    struct buf cost = {0};
+    describe_share(&cost, json_number(finding->details, "cost", NAN));
+    buf_puts(&cost, cost.length ? " of the job's time" : "");
+    add_fact(grid, "Cost", buf_text(&cost));
+    buf_free(&cost);
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        add_fact(grid, texts[i].name, json_text(finding->details, texts[i].key, ""));
 }
 
 void overview_consequences(struct grid *grid, const struct finding *finding)
 {
     grid_add_column(grid, "", NULL, false);
     grid_add_column(grid, "", NULL, false);
+    add_details(grid, finding);
     add_hosts_fact(grid, "Hosts affected", &finding->affected);
     struct buf waiting = {0};
     ranks_format(&waiting, &finding->waiting);
@@ -289,6 +323,8 @@ void overview_devices(struct grid *grid, const struct result *result)
 const struct table_spec *overview_step_tables(const struct step_result *step)
 {
     static const struct table_spec none[1];
+    if (streq(step->probe, WATCH_STEP))
+        return job_tables;
     const struct probe_spec *probe = catalog_find(known_or(step->probe, ""));
     return probe && probe->tables ? probe->tables : none;
 }
@@ -296,6 +332,17 @@ const struct table_spec *overview_step_tables(const struct step_result *step)
 bool overview_is_figure_of(const cJSON *figure, const char *table)
 {
     return streq(json_text(figure, "table", NULL), table);
+}
+
+void overview_visit_figures(const struct result *result, const struct step_result *step,
+                            const struct table_spec *table, figure_visitor *visit, void *arg)
+{
+    if (result->watch && streq(step->probe, WATCH_STEP))
+        job_table_visit(result->watch, table, visit, arg);
+    const cJSON *figure;
+    cJSON_ArrayForEach(figure, step->figures)
+        if (overview_is_figure_of(figure, table->name))
+            visit(arg, figure);
 }
 
 const char *overview_unit_of(const cJSON *figure, const struct column_spec *column)

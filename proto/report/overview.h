@@ -4,10 +4,11 @@
 
 #include "proto/model/result.h"
 #include "proto/report/grid.h"
+#include "proto/report/job_tables.h"
 
 /* The run's id, times, hosts and so on: one name and one value a row. */
 void overview_facts(struct grid *grid, const struct result *result);
-/* Likewise for a finding: who else suffers from it, and what to do. */
+/* Likewise for a finding: its details, who else suffers from it, and what to do. */
 void overview_consequences(struct grid *grid, const struct finding *finding);
 void overview_steps(struct grid *grid, const struct result *result);
 /* Worst first. */
@@ -23,5 +24,8 @@ void overview_figures(struct grid *grid, const struct step_result *step,
 /* A step's tables, ending with a zeroed row. A probe that this version lacks has none. */
 const struct table_spec *overview_step_tables(const struct step_result *step);
 bool overview_is_figure_of(const cJSON *figure, const char *table);
+/* Every figure of one of those tables. A watched job has its own outside its step. */
+void overview_visit_figures(const struct result *result, const struct step_result *step,
+                            const struct table_spec *table, figure_visitor *visit, void *arg);
 /* The column's unit or, in a table whose figures differ in theirs, the figure's; NULL for none. */
 const char *overview_unit_of(const cJSON *figure, const struct column_spec *column);

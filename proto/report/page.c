@@ -4,6 +4,7 @@
 
 #include "proto/report/describe.h"
 #include "proto/report/html.h"
+#include "proto/report/job_overview.h"
 #include "proto/report/overview.h"
 #include "proto/util/mask.h"
 
@@ -14,6 +15,8 @@ enum {
     MOST_ENDPOINTS = 16,
     MOST_ROWS = 256,
     MOST_ROWS_OPEN = 12,
+    MOST_JOB_ROWS = 32,
+    MOST_STACK_LINES = 200,
 };
 
 static void append_described(struct buf *out, void (*describe)(struct buf *, const struct result *),
@@ -65,7 +68,12 @@ static void append_verdict(struct buf *out, const struct result *result)
     buf_puts(out, "</h1><p>");
     append_described(out, describe_conclusion, result);
     buf_puts(out, "</p></div></header>\n");
-    if (result->state == RESULT_RUNNING) {
+    if (result->watch && result->watch->waiting) {
+        buf_puts(out, "<p class=held-up>");
+        html_text(out, result->watch->waiting);
+        buf_puts(out, "</p>\n");
+    }
+    if (result->state == RESULT_RUNNING && !result->job) {
         buf_puts(out, "<progress");
         if (!result->progress.diagnosing)
             buf_printf(out, " value=%.3f", describe_fraction_done(result));
@@ -103,7 +111,19 @@ static void append_endpoints(struct buf *out, const struct finding *finding)
         buf_puts(out, "</dd>\n");
 }
 
-static void append_finding(struct buf *out, const struct finding *finding)
+static void append_stack(struct buf *out, const struct finding *finding)
+{
+    struct strings lines = {0};
+    describe_stack(&lines, finding, MOST_STACK_LINES);
+    for (size_t i = 0; i < lines.count; i++) {
+        buf_puts(out, i == 0 ? "<dt>Stack</dt><dd><pre>" : "\n");
+        html_text(out, lines.at[i]);
+    }
+    buf_puts(out, lines.count > 0 ? "</pre></dd>\n" : "");
+    strings_free(&lines);
+}
+
+static void append_finding(struct buf *out, const struct finding *finding, bool has_steps)
 {
     const char *severity = severity_names[finding->severity];
     buf_printf(out, "<article class='finding %s'><h3>", html_class_of(severity));
@@ -116,13 +136,15 @@ static void append_finding(struct buf *out, const struct finding *finding)
     buf_puts(out, "</h3>\n<p>");
     html_text(out, finding->evidence);
     buf_puts(out, "</p>\n<dl>");
-    append_term(out, "Step", known_or(finding->step, ""));
+    if (has_steps)
+        append_term(out, "Step", known_or(finding->step, ""));
     append_endpoints(out, finding);
     struct grid rest = {0};
     overview_consequences(&rest, finding);
     for (size_t row = 0; row < grid_row_count(&rest); row++)
         append_term(out, grid_cell(&rest, row, 0), grid_cell(&rest, row, 1));
     grid_free(&rest);
+    append_stack(out, finding);
     buf_puts(out, "</dl></article>\n");
 }
 
@@ -134,7 +156,7 @@ static void append_findings(struct buf *out, const struct result *result)
     size_t count = 0;
     for (; findings[count]; count++)
         if (count < MOST_FINDINGS)
-            append_finding(out, findings[count]);
+            append_finding(out, findings[count], !result->job);
     if (count > MOST_FINDINGS)
         buf_printf(out, "<p class=note>And %zu more, in result.json.</p>\n", count - MOST_FINDINGS);
     free(findings);
@@ -240,17 +262,74 @@ static void append_recipe(struct buf *out, const struct result *result)
     buf_free(&plan);
 }
 
-void page_render(struct buf *out, const struct result *result, const struct page_options *options)
+static void append_paragraph(struct buf *out, const char *text)
 {
-    static const struct page_options defaults;
-    options = options ? options : &defaults;
-    append_head(out, result, options->refresh_seconds);
-    append_verdict(out, result);
-    append_findings(out, result);
+    buf_puts(out, "<p>");
+    html_text(out, text);
+    buf_puts(out, "</p>\n");
+}
 
+static void append_job_figures(struct buf *out, const struct result *result)
+{
+    const struct job_figures *watch = result->watch;
+    struct buf body = {0}, time = {0};
+    for (size_t i = 0; i < watch->remarks.count; i++)
+        append_paragraph(&body, watch->remarks.at[i]);
+    append_section(out, "Remarks", &body);
+    job_describe_time(&time, watch);
+    if (time.length > 0)
+        append_paragraph(&body, buf_text(&time));
+    buf_free(&time);
+    append_section(out, job_time_heading(result), &body);
+    html_waiting(&body, result);
+    append_section(out, "Waiting", &body);
+
+    struct grid grid = {0};
+    job_overview_communicators(&grid, result, MOST_JOB_ROWS);
+    html_grid(&body, &grid);
+    grid_free(&grid);
+    append_section(out, "Communicators", &body);
+    job_overview_ranks(&grid, result, MOST_JOB_ROWS);
+    if (grid_row_count(&grid) > 0) {
+        buf_puts(&body, "<div class=ranks>");
+        html_grid(&body, &grid);
+        buf_puts(&body, "</div>");
+        struct strings notes = {0};
+        job_explain_ranks(&notes, result, MOST_JOB_ROWS);
+        for (size_t i = 0; i < notes.count; i++)
+            html_note(&body, xstrdup(notes.at[i]));
+        strings_free(&notes);
+    }
+    grid_free(&grid);
+    append_section(out, "Ranks", &body);
+}
+
+static void append_job(struct buf *out, const struct result *result)
+{
+    if (result->watch)
+        append_job_figures(out, result);
+    struct buf body = {0};
+    append_recipe(&body, result);
+    append_section(out, "Command", &body);
+}
+
+static void append_other_jobs(struct buf *out, const struct result *result, const cJSON *jobs)
+{
+    struct buf body = {0};
+    struct grid grid = {0};
+    job_overview_list(&grid, jobs, result);
+    html_grid(&body, &grid);
+    grid_free(&grid);
+    if (body.length > 0)
+        html_note(&body, xstrdup("Each has a page of its own, at /?run=JOB"));
+    append_section(out, "Watched jobs", &body);
+}
+
+static void append_check(struct buf *out, const struct result *result, const cJSON *trace)
+{
     struct buf body = {0}, plain_steps = {0};
     sort_steps(out, &plain_steps, result);
-    html_timeline(&body, options->trace);
+    html_timeline(&body, trace);
     append_section(out, "Timeline", &body);
     append_overview(&body, overview_workers, result);
     append_section(out, "Workers", &body);
@@ -262,7 +341,20 @@ void page_render(struct buf *out, const struct result *result, const struct page
     append_section(out, "Inventory", &body);
     append_recipe(&body, result);
     append_section(out, "To reproduce", &body);
+}
 
+void page_render(struct buf *out, const struct result *result, const struct page_options *options)
+{
+    static const struct page_options defaults;
+    options = options ? options : &defaults;
+    append_head(out, result, options->refresh_seconds);
+    append_verdict(out, result);
+    append_findings(out, result);
+    append_other_jobs(out, result, options->jobs);
+    if (result->job)
+        append_job(out, result);
+    else
+        append_check(out, result, options->trace);
     buf_puts(out, "<footer>pgstore ");
     html_text(out, known_or(result->version, PGSTORE_VERSION));
     buf_puts(out, "</footer>\n</body>\n</html>\n");

@@ -12,6 +12,7 @@ enum {
 
 struct page_options {
     const cJSON *trace;  /* the `data` of rows of the table "trace", for the timeline; or NULL */
+    const cJSON *jobs;   /* that array of a pool's status; or NULL */
     int refresh_seconds; /* how often a browser loads the page again; 0 for never */
 };
 

@@ -1,6 +1,6 @@
 """The terminal, the page, the metrics and comparisons, also at sizes that need made-up results."""
 
-import html.parser
+import html
 import json
 import re
 import shutil
@@ -8,34 +8,11 @@ import urllib.request
 
 import pytest
 from harness import BUILD
+from harness.hostile import HOSTILE, Page, poisoned
 from harness.made_up import made_up_fabric, made_up_result, made_up_step, save, sweep
 
-HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J\x9b|`x`\n=cmd()'
 HOSTS = [f"gpu{number:03}" for number in range(1, 513)]
 CHROMIUM = shutil.which("chromium")
-
-
-class Page(html.parser.HTMLParser):
-    def __init__(self, source):
-        super().__init__()
-        self.tags, self.attributes, self.text = set(), set(), ""
-        self.feed(source)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.attributes |= {name for name, _ in attrs}
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def poisoned(value, key=""):
-    """The same document with hostile text everywhere that a name can be."""
-    if isinstance(value, dict):
-        return {name: poisoned(item, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [poisoned(item, key) for item in value]
-    return value + HOSTILE if isinstance(value, str) and key not in ("table", "probe") else value
 
 
 def troubled(hosts):

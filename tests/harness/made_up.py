@@ -161,3 +161,58 @@ def made_up_gpus(hosts, ranks=8, faults=None, probes=tuple(GPU_TESTS)):
             figures += made_up_burn_series(worst[:16], faults)
         steps.append(made_up_step(probe, probe, figures))
     return made_up_result(hosts, ranks=ranks, steps=steps)
+
+
+def made_up_job(ranks=4, late=None, periods=48, **fields):
+    """A watched job, 8 ranks to a host. From half way on, all others wait for the `late` rank."""
+
+    def waiting(rank, period):
+        noise = (rank * 7919 + period * 31) % 3
+        if late is None or period < periods // 2:
+            return noise
+        return 0 if rank == late else 12 + noise
+
+    def communicator(name, members, share):
+        figures = {"name": name, "size": len(members), "ranks": ",".join(map(str, members))}
+        figures |= {"hosts": len({rank // 8 for rank in members}), "calls": 81200, "bytes": 3 << 40}
+        return figures | {
+            "in_calls": share,
+            "op": "all_reduce",
+            "op_bytes": 1 << 26,
+            "busbw": 312.5,
+        }
+
+    groups = [communicator(f"dp-{n}", range(n, ranks, 8), 0.2) for n in range(8) if ranks > 8]
+    groups += [
+        communicator(f"tp-{n // 8}", range(n, min(n + 8, ranks)), 0.11) for n in range(0, ranks, 8)
+    ]
+    listed = [
+        {"rank": rank, "host": f"gpu{rank // 8:04}", "pid": 4000 + rank % 8, "state": "running"}
+        | {"calls": 162400, "waiting": waiting(rank, periods) / 100}
+        | {"in_calls": 0.19 + waiting(rank, periods) / 100}
+        | {"history": [waiting(rank, period) for period in range(periods)]}
+        for rank in range(ranks)
+    ]
+    watch = {"user": "ada", "seconds": 10 * periods, "hang_after": 60, "history_period": 10}
+    watch |= {"in_calls": 0.31, "waiting_share": 0.12, "calls_per_second": 338.3, "remarks": []}
+    watch |= {"communicators": groups[:256], "communicator_total": len(groups), "ranks": listed}
+    findings = []
+    if late is not None:
+        findings.append(
+            {"kind": "straggler", "severity": "warn", "scope": "job", "step": "watch", "cost": 0.12}
+            | {"cause": "host", "hosts": [f"gpu{late // 8:04}"], "ranks": [late]}
+            | {"evidence": f"Rank {late} comes last.", "advice": "Look at its data loader."}
+        )
+    return {
+        "format": 1,
+        "run": "20270104T101500Z-77aa",
+        "pool": "default",
+        "job": "train",
+        "command": "torchrun train.py",
+        "state": "running",
+        "world_size": ranks,
+        "tested": f"gpu[0000-{(ranks - 1) // 8:04}]",
+        "steps": [{"name": "watch", "probe": "watch", "state": "running"}],
+        "findings": findings,
+        "watch": watch,
+    } | fields

@@ -30,6 +30,7 @@ unit_tests = {
   'units': proto,
   'mask': proto,
   'output': pgctl,
+  'job_output': pgctl,
   'cpu_backend': worker,
   'pattern': worker,
   'pg': [worker, daemon],

@@ -45,6 +45,9 @@ static void note_hosts(struct history_search *search, const struct result *resul
     const cJSON *worker;
     cJSON_ArrayForEach(worker, result->inventory)
         note_host(search, json_text(worker, "host", ""), !gpu || has_gpu(worker, gpu), hosts);
+    /* A watched job has no inventory. */
+    for (size_t i = 0; result->job && i < result->tested.count; i++)
+        note_host(search, result->tested.at[i], !gpu, hosts);
     /* A host that never joined has a record all the same. */
     for (size_t i = 0; i < result->untested.count; i++)
         note_host(search, result->untested.at[i], !gpu, hosts);

@@ -52,6 +52,8 @@ static int add_baseline(struct run_client *self)
     struct run_source source;
     int status = run_source_open_run(&source, self->options->baseline, &self->options->client,
                                      &client, &self->err);
+    if (status == 0 && compare_check_run(&source.result, &self->err) < 0)
+        status = EXIT_USAGE;
     if (status == 0 && self->out && out_dir_holds(self->out, &source)) {
         error_set(&self->err,
                   "that run is saved in %s, and would be replaced by the run that it judges; "

@@ -9,11 +9,15 @@ static int cancel(struct client *client, const char *name, struct error *err)
     if (!status)
         return -1;
     const char *verdict = json_text(status, "verdict", NULL);
-    int outcome = client_cancel(client, name, err);
+    /* By its id, as a later job may take the name meanwhile. */
+    const char *run = json_text(status, "run", name), *job = json_text(status, "job", NULL);
+    int outcome = client_cancel(client, run, err);
     if (outcome == 0 && verdict)
-        log_info("run %s had already ended: %s", name, verdict);
+        log_info("run %s had already ended: %s", run, verdict);
+    else if (outcome == 0 && job)
+        log_info("stopped watching job %s, run %s; the job itself goes on", job, run);
     else if (outcome == 0)
-        log_info("cancelled run %s", name);
+        log_info("cancelled run %s", run);
     cJSON_Delete(status);
     return outcome;
 }
@@ -22,8 +26,9 @@ int cancel_command(int argc, char **argv)
 {
     struct client_options options = {0};
     const struct command_line line = {
-        .usage = "pgctl cancel RUN [OPTION]...",
-        .summary = "Stops a run. Its rows are kept, and its workers are free for the next.",
+        .usage = "pgctl cancel RUN|JOB [OPTION]...",
+        .summary = "Stops a run. Its rows are kept, and its workers are free for the next. A "
+                   "watched job goes on, unwatched.",
         .groups = (const struct option_group[]){{NULL, client_option_specs, &options}, {0}},
         .min_operands = 1,
         .max_operands = 1,

@@ -108,7 +108,7 @@ int report_command(int argc, char **argv)
 {
     struct report_options options = {0};
     const struct command_line line = {
-        .usage = "pgctl report [RUN|DIR] [OPTION]...",
+        .usage = "pgctl report [RUN|JOB|DIR] [OPTION]...",
         .summary = "Writes a run as one self-contained HTML page. The default is the latest, of "
                    "the pool's and of those launched from this folder.",
         .groups = (const struct option_group[]){{NULL, specs, &options},

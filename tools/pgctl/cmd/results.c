@@ -96,15 +96,18 @@ static int feed_rows(struct printer *printer, const struct run_source *source, c
     return status;
 }
 
+static void visit_figure(void *arg, const cJSON *figure)
+{
+    struct printer *printer = arg;
+    printer->add(printer, figure, NULL);
+}
+
 static int feed(struct printer *printer, const struct run_source *source,
                 const struct step_result *step, struct error *err)
 {
     if (printer->table->source == TABLE_ROWS)
         return feed_rows(printer, source, known_or(step->name, ""), err);
-    const cJSON *figure;
-    cJSON_ArrayForEach(figure, step->figures)
-        if (overview_is_figure_of(figure, printer->table->name))
-            printer->add(printer, figure, NULL);
+    overview_visit_figures(&source->result, step, printer->table, visit_figure, printer);
     return 0;
 }
 
@@ -209,7 +212,8 @@ static void print_title(const struct result *result)
 static int print_tables(const struct results_options *options, const struct run_source *source,
                         struct error *err)
 {
-    if (streq(options->format, "jsonl") && !options->table)
+    /* A watched job has only figures. */
+    if (streq(options->format, "jsonl") && !options->table && !source->result.job)
         return run_source_visit_rows(source, options->step, visit_any_row, NULL, err);
     bool printed = !options->format || streq(options->format, "table");
     if (printed)
@@ -243,7 +247,7 @@ int results_command(int argc, char **argv)
 {
     struct results_options options = {0};
     const struct command_line line = {
-        .usage = "pgctl results [RUN|DIR] [OPTION]...",
+        .usage = "pgctl results [RUN|JOB|DIR] [OPTION]...",
         .summary = "Prints the tables of a run, or of an --out folder. The default is the latest, "
                    "of the pool's and of those launched from this folder.",
         .groups = (const struct option_group[]){{NULL, specs, &options},

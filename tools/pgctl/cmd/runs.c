@@ -27,35 +27,20 @@ static const struct option_spec specs[] = {
     {0},
 };
 
-/* "dead gpu03, slow_path gpu[01-02]" */
-static void add_findings(struct grid *grid, const struct findings *findings)
-{
-    struct buf text = {0};
-    for (size_t i = 0; i < findings->count; i++) {
-        const struct finding *finding = &findings->at[i];
-        if (finding->severity == SEVERITY_NOTE)
-            continue;
-        buf_printf(&text, "%s%s", text.length ? ", " : "", finding_kind_name(finding));
-        struct buf parts = {0};
-        describe_parts(&parts, finding);
-        buf_printf(&text, "%s%s", parts.length ? " " : "", buf_text(&parts));
-        buf_free(&parts);
-    }
-    grid_take(grid, &text);
-}
-
 static void add_run(struct grid *grid, const cJSON *summary)
 {
     struct result result = result_from_json(summary);
     const char *run = known_or(result.run, "?"), *folder = json_text(summary, "folder", "");
     grid_add(grid, run);
     grid_add(grid, streq(result.pool, "default") ? "" : known_or(result.pool, ""));
-    grid_add(grid, json_text(summary, "plan", ""));
+    grid_add(grid, known_or(result.job, json_text(summary, "plan", "")));
     grid_add(grid, describe_outcome(&result));
     grid_add(grid, known_or(result.backend, ""));
     grid_add_count(grid, result.world_size);
     grid_add(grid, strstr(folder, run) ? "" : folder);
-    add_findings(grid, &result.findings);
+    struct buf findings = {0};
+    describe_findings(&findings, &result.findings);
+    grid_take(grid, &findings);
     result_free(&result);
 }
 
@@ -67,8 +52,11 @@ static void print_runs(const cJSON *runs)
     for (size_t i = 0; i < COUNT_OF(columns); i++)
         grid_add_column(&grid, columns[i], NULL, streq(columns[i], "ranks"));
     const cJSON *summary;
-    cJSON_ArrayForEach(summary, runs)
+    cJSON_ArrayForEach(summary, runs) {
         add_run(&grid, summary);
+        if (json_text(summary, "job", NULL))
+            grid.columns[2].name = "plan or job";
+    }
     grid_drop_empty_columns(&grid);
     struct terminal terminal = terminal_open(STDOUT_FILENO);
     table_draw(&terminal, &grid, GRID_WHOLE);

@@ -30,11 +30,18 @@ static const struct option_spec specs[] = {
     {0},
 };
 
+static void draw_status(struct terminal *terminal, const struct run_source *source,
+                        enum summary_order order)
+{
+    summary_draw(terminal, &source->result, order);
+    summary_draw_jobs(terminal, json_get(source->document, "jobs"), &source->result);
+}
+
 /* Draws over the last frame, which had `lines`, and returns how many this one has. */
-static size_t draw_frame(const struct result *status, size_t lines)
+static size_t draw_frame(const struct run_source *source, size_t lines)
 {
     struct terminal terminal = terminal_open(STDOUT_FILENO);
-    summary_draw(&terminal, status, SUMMARY_VERDICT_FIRST);
+    draw_status(&terminal, source, SUMMARY_VERDICT_FIRST);
     struct buf frame = {0};
     if (lines > 0)
         buf_printf(&frame, "\r\033[%zuA", lines);
@@ -59,7 +66,7 @@ static int watch(struct run_source *source, const char *run, bool framed, struct
     source->client->patience = WATCH_PATIENCE;
     while (status == 0 && source->result.state != RESULT_DONE && !interrupted()) {
         if (framed)
-            lines = draw_frame(&source->result, lines);
+            lines = draw_frame(source, lines);
         else
             progress_show(&progress, &source->result);
         /* Stay with one run, though the pool may get a later one. */
@@ -79,15 +86,15 @@ static int watch(struct run_source *source, const char *run, bool framed, struct
 }
 
 /* On a terminal, what matters most must not scroll out of sight. */
-static void print_summary(struct terminal *terminal, const struct result *status)
+static void print_summary(struct terminal *terminal, const struct run_source *source)
 {
-    summary_draw(terminal, status, SUMMARY_VERDICT_FIRST);
+    draw_status(terminal, source, SUMMARY_VERDICT_FIRST);
     size_t lines = 0;
     for (const char *at = buf_text(&terminal->text); *at; at++)
         lines += *at == '\n';
     if (terminal->live && lines >= terminal->height) {
         buf_free(&terminal->text);
-        summary_draw(terminal, status, SUMMARY_VERDICT_LAST);
+        draw_status(terminal, source, SUMMARY_VERDICT_LAST);
     }
     cli_print(&terminal->text);
 }
@@ -126,7 +133,7 @@ static int show(const struct status_options *options, const char *run)
     } else if (options->json) {
         cli_print_json(source.document);
     } else {
-        print_summary(&terminal, &source.result);
+        print_summary(&terminal, &source);
     }
     if (status == 0 && (options->check || options->strict))
         status = verdict_exit_status(&source.result, options->strict);
@@ -139,9 +146,9 @@ int status_command(int argc, char **argv)
 {
     struct status_options options = {0};
     const struct command_line line = {
-        .usage = "pgctl status [RUN|DIR] [OPTION]...",
+        .usage = "pgctl status [RUN|JOB|DIR] [OPTION]...",
         .summary = "Shows a run, by default the pool's latest: its findings, the workers, the step "
-                   "under way and the figures so far.",
+                   "under way and the figures so far. For a watched job, also who waits for whom.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},

@@ -112,9 +112,18 @@ static void append_worker(struct buf *out, const cJSON *worker)
     }
 }
 
+static void append_job(struct buf *out, const struct job_figures *watch)
+{
+    append_text(out, "user", watch->user);
+    if (watch->exit_status >= 0)
+        buf_printf(out, "exit_status=%d\n", watch->exit_status);
+    buf_printf(out, "hang_after=%g\n", watch->hang_after);
+}
+
 void manifest_render(struct buf *out, const struct result *result)
 {
     append_text(out, "run", result->run);
+    append_text(out, "job", result->job);
     if (result->verdict != VERDICT_NONE)
         append_text(out, "verdict", verdict_names[result->verdict]);
     append_text(out, "reason", result->reason);
@@ -130,7 +139,10 @@ void manifest_render(struct buf *out, const struct result *result)
     append_value(out, "", "plan", json_get(result->plan, "name"));
     append_text(out, "pgstore_version", result->version);
     append_injected(out, result);
-    append_steps(out, result);
+    if (result->watch)
+        append_job(out, result->watch);
+    if (!result->job)
+        append_steps(out, result);
     const cJSON *worker;
     cJSON_ArrayForEach(worker, result->inventory)
         append_worker(out, worker);

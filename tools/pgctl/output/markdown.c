@@ -4,10 +4,12 @@
 #include <stdlib.h>
 
 #include "proto/report/describe.h"
+#include "proto/report/job_overview.h"
 #include "proto/report/overview.h"
 
 enum {
-    MOST_FIGURES = 100
+    MOST_FIGURES = 100,
+    MOST_STACK_LINES = 200,
 };
 
 /* Text never starts a line here, so only inline markup needs escaping. */
@@ -80,7 +82,20 @@ static void append_section(struct buf *out, const char *heading, struct grid *gr
     grid_free(grid);
 }
 
-static void append_finding(struct buf *out, const struct finding *finding)
+/* An indented block, which unlike a fenced one no text can close. */
+static void append_stack(struct buf *out, const struct finding *finding)
+{
+    struct strings lines = {0};
+    describe_stack(&lines, finding, MOST_STACK_LINES);
+    for (size_t i = 0; i < lines.count; i++) {
+        buf_puts(out, i == 0 ? "\nStack:\n\n    " : "    ");
+        text_append_printable(out, lines.at[i], strlen(lines.at[i]));
+        buf_puts(out, "\n");
+    }
+    strings_free(&lines);
+}
+
+static void append_finding(struct buf *out, const struct finding *finding, bool has_steps)
 {
     buf_puts(out, "\n### ");
     append_text(out, severity_names[finding->severity]);
@@ -92,7 +107,8 @@ static void append_finding(struct buf *out, const struct finding *finding)
     append_text(out, buf_text(&text));
     buf_free(&text);
     buf_puts(out, "\n\n");
-    append_item(out, "Step", known_or(finding->step, ""));
+    if (has_steps)
+        append_item(out, "Step", known_or(finding->step, ""));
     append_item(out, "Evidence", finding->evidence);
     for (size_t i = 0; i < finding->endpoint_count; i++) {
         describe_endpoint(&text, &finding->endpoints[i]);
@@ -104,6 +120,7 @@ static void append_finding(struct buf *out, const struct finding *finding)
     for (size_t row = 0; row < grid_row_count(&rest); row++)
         append_item(out, grid_cell(&rest, row, 0), grid_cell(&rest, row, 1));
     grid_free(&rest);
+    append_stack(out, finding);
 }
 
 static void append_verdict(struct buf *out, const struct result *result)
@@ -115,6 +132,8 @@ static void append_verdict(struct buf *out, const struct result *result)
     buf_puts(out, "**: ");
     append_described(out, describe_conclusion, result);
     buf_puts(out, "\n\n");
+    if (result->watch)
+        append_item(out, "Held up", known_or(result->watch->waiting, ""));
     struct grid facts = {0};
     overview_facts(&facts, result);
     for (size_t row = 0; row < grid_row_count(&facts); row++)
@@ -123,15 +142,49 @@ static void append_verdict(struct buf *out, const struct result *result)
     append_item(out, "Command", known_or(result->command, ""));
 }
 
+static void append_job_facts(struct buf *out, const struct result *result)
+{
+    const struct job_figures *watch = result->watch;
+    for (size_t i = 0; i < watch->remarks.count; i++)
+        append_item(out, "Remark", watch->remarks.at[i]);
+    struct buf time = {0};
+    job_describe_time(&time, watch);
+    append_item(out, job_time_heading(result), buf_text(&time));
+    buf_free(&time);
+}
+
+static void append_job_tables(struct buf *out, const struct result *result)
+{
+    struct grid grid = {0};
+    job_overview_communicators(&grid, result, MOST_FIGURES);
+    append_section(out, "Communicators", &grid);
+    job_overview_ranks(&grid, result, MOST_FIGURES);
+    append_section(out, "Ranks", &grid);
+    struct strings notes = {0};
+    job_explain_ranks(&notes, result, MOST_FIGURES);
+    for (size_t i = 0; i < notes.count; i++) {
+        buf_puts(out, "\n");
+        append_text(out, notes.at[i]);
+        buf_puts(out, ".\n");
+    }
+    strings_free(&notes);
+}
+
 void markdown_render(struct buf *out, const struct result *result)
 {
     append_verdict(out, result);
+    if (result->watch)
+        append_job_facts(out, result);
     const struct finding **findings = describe_sort_findings(&result->findings);
     if (findings[0])
         buf_puts(out, "\n## Findings\n");
     for (size_t i = 0; findings[i]; i++)
-        append_finding(out, findings[i]);
+        append_finding(out, findings[i], !result->job);
     free(findings);
+    if (result->watch)
+        append_job_tables(out, result);
+    if (result->job)
+        return;
 
     struct grid grid = {0};
     overview_steps(&grid, result);

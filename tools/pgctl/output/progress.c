@@ -1,10 +1,12 @@
 #include "tools/pgctl/output/progress.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "proto/report/describe.h"
+#include "proto/report/job_overview.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/output/summary.h"
@@ -22,6 +24,7 @@ void progress_finish(struct progress *progress)
 {
     progress_clear(progress);
     map_clear(&progress->told, NULL);
+    map_clear(&progress->remarks, NULL);
     text_replace(&progress->stage, NULL);
 }
 
@@ -101,12 +104,71 @@ static void log_progress(struct progress *progress, const struct result *status)
     buf_free(&text);
 }
 
+/* A remark is the same one while only its figures change. */
+static void log_remarks(struct progress *progress, const struct strings *remarks)
+{
+    for (size_t i = 0; i < remarks->count; i++) {
+        struct buf words = {0};
+        for (const char *at = remarks->at[i]; *at; at++)
+            buf_append(&words, at, isalpha((unsigned char)*at) ? 1 : 0);
+        if (!map_put_text(&progress->remarks, buf_text(&words), progress))
+            log_info("%s", remarks->at[i]);
+        buf_free(&words);
+    }
+}
+
+/* A job may run for weeks, so nothing is repeated. */
+static void log_job(struct progress *progress, const struct result *status)
+{
+    const struct job_figures *watch = status->watch;
+    struct buf stage = {0}, text = {0};
+    buf_printf(&stage, "%d %d %zu ", status->state, status->world_size, status->findings.count);
+    if (watch && watch->waiting)
+        ranks_name(&stage, &watch->awaited);
+    if (!streq(buf_text(&stage), progress->stage)) {
+        text_replace(&progress->stage, buf_text(&stage));
+        job_describe_progress(&text, status);
+        log_info("%s", buf_text(&text));
+    }
+    buf_free(&stage);
+    buf_free(&text);
+    if (watch)
+        log_remarks(progress, &watch->remarks);
+}
+
+/* A job that hangs again at the same rank is news again. */
+static void tell_withdrawals(struct progress *progress, const struct findings *findings)
+{
+    struct progress standing = {0};
+    for (size_t i = 0; i < findings->count; i++)
+        if (findings->at[i].severity != SEVERITY_NOTE)
+            is_news(&standing, &findings->at[i]);
+    struct strings kinds = {0};
+    MAP_FOREACH(entry, &progress->told) {
+        const char *key = map_key(entry, NULL);
+        char *kind = xstrndup(key, strcspn(key, " "));
+        if (!map_get_text(&standing.told, key) && !strings_contain(&kinds, kind)) {
+            strings_add(&kinds, kind);
+            progress_clear(progress);
+            log_info("withdrawn: %s", key);
+        }
+        free(kind);
+    }
+    strings_free(&kinds);
+    map_clear(&progress->told, NULL);
+    MAP_FOREACH(entry, &standing.told)
+        map_put_text(&progress->told, map_key(entry, NULL), progress);
+    map_clear(&standing.told, NULL);
+}
+
 void progress_show(struct progress *progress, const struct result *status)
 {
     tell_findings(progress, &status->findings);
+    if (status->job)
+        tell_withdrawals(progress, &status->findings);
     struct terminal terminal = terminal_open(STDERR_FILENO);
     if (!terminal.live) {
-        log_progress(progress, status);
+        (status->job ? log_job : log_progress)(progress, status);
         return;
     }
     summary_draw_progress(&terminal, status);

@@ -10,7 +10,8 @@ struct progress {
     bool drawn;
     char *stage; /* what was last logged, less its figures */
     int64_t logged_at;
-    struct map told; /* the kinds of finding announced, each with one of its subjects */
+    struct map told;    /* the kinds of finding announced, each with one of its subjects */
+    struct map remarks; /* those of a job that were logged, less their figures */
 };
 
 void progress_show(struct progress *progress, const struct result *status);

@@ -5,6 +5,7 @@
 
 #include "proto/report/describe.h"
 #include "proto/report/gpu_figures.h"
+#include "proto/report/job_overview.h"
 #include "proto/report/overview.h"
 #include "tools/pgctl/output/table.h"
 
@@ -14,6 +15,10 @@ enum {
     MOST_WORKER_ROWS = 12,
     MOST_FIGURES = 32,
     MOST_MODELS = 4,
+    MOST_STACK_LINES = 12,
+    MOST_COMMUNICATORS = 8,
+    MOST_RANKS = 16,
+    MOST_JOBS = 12,
     BAR_WIDTH = 12,
     FINDING_INDENT = 8,
 };
@@ -32,7 +37,7 @@ void summary_draw_progress(struct terminal *terminal, const struct result *statu
 {
     size_t room = terminal->width - 1;
     bool diagnosing = status->progress.diagnosing;
-    if (status->state == RESULT_RUNNING && !diagnosing) {
+    if (status->state == RESULT_RUNNING && !diagnosing && !status->job) {
         int filled = (int)(describe_fraction_done(status) * BAR_WIDTH);
         buf_puts(&terminal->text, "[");
         for (int i = 0; i < BAR_WIDTH; i++)
@@ -41,7 +46,10 @@ void summary_draw_progress(struct terminal *terminal, const struct result *statu
         room -= BAR_WIDTH + 3;
     }
     struct buf text = {0};
-    describe_progress(&text, status);
+    if (status->job)
+        job_describe_progress(&text, status);
+    else
+        describe_progress(&text, status);
     /* A diagnosis starts with what is hung, and ends with what is being tried. */
     if (diagnosing)
         terminal_write_ends(terminal, buf_text(&text), room);
@@ -64,7 +72,11 @@ static void draw_verdict(struct terminal *terminal, const struct result *result)
     buf_free(&line);
     buf_free(&conclusion);
 
-    if (result->state == RESULT_RUNNING) {
+    if (result->watch && result->watch->waiting) {
+        terminal_pad(terminal, 2);
+        terminal_wrap(terminal, 2, result->watch->waiting);
+    }
+    if (result->state == RESULT_RUNNING && !result->job) {
         summary_draw_progress(terminal, result);
         terminal_newline(terminal);
     }
@@ -97,7 +109,25 @@ static void draw_endpoints(struct terminal *terminal, const struct finding *find
     }
 }
 
-static void draw_finding(struct terminal *terminal, const struct finding *finding)
+static void draw_stack(struct terminal *terminal, const struct finding *finding)
+{
+    struct strings lines = {0};
+    describe_stack(&lines, finding, MOST_STACK_LINES);
+    if (lines.count > 0) {
+        terminal_pad(terminal, FINDING_INDENT);
+        terminal_write(terminal, STYLE_DIM, "Stack:");
+        terminal_newline(terminal);
+    }
+    for (size_t i = 0; i < lines.count; i++) {
+        terminal_pad(terminal, FINDING_INDENT + 2);
+        /* A frame starts with its function, and ends with its file and line. */
+        terminal_write_ends(terminal, lines.at[i], terminal->width - FINDING_INDENT - 2);
+        terminal_newline(terminal);
+    }
+    strings_free(&lines);
+}
+
+static void draw_finding(struct terminal *terminal, const struct finding *finding, bool has_steps)
 {
     terminal_pad(terminal, 2);
     draw_badge(terminal, severity_names[finding->severity]);
@@ -105,7 +135,7 @@ static void draw_finding(struct terminal *terminal, const struct finding *findin
     terminal_pad(terminal, 2);
     struct buf subject = {0};
     describe_accused(&subject, finding);
-    if (finding->step)
+    if (finding->step && has_steps)
         buf_printf(&subject, "%sin step %s", subject.length ? ", " : "", finding->step);
     terminal_wrap(terminal, FINDING_INDENT, buf_text(&subject));
     buf_free(&subject);
@@ -117,9 +147,11 @@ static void draw_finding(struct terminal *terminal, const struct finding *findin
     for (size_t row = 0; row < grid_row_count(&rest); row++)
         draw_detail(terminal, grid_cell(&rest, row, 0), grid_cell(&rest, row, 1));
     grid_free(&rest);
+    draw_stack(terminal, finding);
 }
 
-void summary_draw_findings(struct terminal *terminal, const struct findings *list)
+static void draw_finding_list(struct terminal *terminal, const struct findings *list,
+                              bool has_steps)
 {
     const struct finding **findings = describe_sort_findings(list);
     if (findings[0])
@@ -127,16 +159,21 @@ void summary_draw_findings(struct terminal *terminal, const struct findings *lis
     size_t count = 0;
     for (; findings[count]; count++)
         if (count < MOST_FINDINGS)
-            draw_finding(terminal, findings[count]);
+            draw_finding(terminal, findings[count], has_steps);
     if (count > MOST_FINDINGS)
         buf_printf(&terminal->text, "  and %zu more: see --json or `pgctl report`\n",
                    count - MOST_FINDINGS);
     free(findings);
 }
 
+void summary_draw_findings(struct terminal *terminal, const struct findings *list)
+{
+    draw_finding_list(terminal, list, true);
+}
+
 static void draw_findings(struct terminal *terminal, const struct result *result)
 {
-    summary_draw_findings(terminal, &result->findings);
+    draw_finding_list(terminal, &result->findings, !result->job);
 }
 
 /* Frees the grid. */
@@ -211,15 +248,65 @@ static void draw_figures(struct terminal *terminal, const struct result *result)
             draw_step_figures(terminal, step);
 }
 
+static void draw_paragraph(struct terminal *terminal, const char *text)
+{
+    terminal_pad(terminal, 2);
+    terminal_wrap(terminal, 2, text);
+}
+
+static void draw_remarks(struct terminal *terminal, const struct result *job)
+{
+    for (size_t i = 0; job->watch && i < job->watch->remarks.count; i++) {
+        if (i == 0)
+            terminal_heading(terminal, "Remarks");
+        draw_paragraph(terminal, job->watch->remarks.at[i]);
+    }
+}
+
+static void draw_job_figures(struct terminal *terminal, const struct result *job)
+{
+    if (!job->watch)
+        return;
+    struct buf time = {0};
+    job_describe_time(&time, job->watch);
+    if (time.length > 0) {
+        terminal_heading(terminal, job_time_heading(job));
+        draw_paragraph(terminal, buf_text(&time));
+    }
+    buf_free(&time);
+    struct grid grid = {0};
+    job_overview_communicators(&grid, job, MOST_COMMUNICATORS);
+    draw_section(terminal, "Communicators", &grid);
+    job_overview_ranks(&grid, job, MOST_RANKS);
+    draw_section(terminal, "Ranks", &grid);
+    struct strings notes = {0};
+    job_explain_ranks(&notes, job, MOST_RANKS);
+    for (size_t i = 0; i < notes.count; i++)
+        draw_paragraph(terminal, notes.at[i]);
+    strings_free(&notes);
+}
+
 void summary_draw(struct terminal *terminal, const struct result *result, enum summary_order order)
 {
     typedef void section(struct terminal *, const struct result *);
-    static section *const sections[][6] = {
+    static section *const of_check[][6] = {
         [SUMMARY_VERDICT_FIRST] = {draw_verdict, draw_findings, draw_workers, draw_steps,
                                    draw_figures},
         [SUMMARY_VERDICT_LAST] = {draw_figures, draw_steps, draw_workers, draw_findings,
                                   draw_verdict},
     };
-    for (section *const *draw = sections[order]; *draw; draw++)
+    static section *const of_job[][5] = {
+        [SUMMARY_VERDICT_FIRST] = {draw_verdict, draw_findings, draw_remarks, draw_job_figures},
+        [SUMMARY_VERDICT_LAST] = {draw_job_figures, draw_remarks, draw_findings, draw_verdict},
+    };
+    for (section *const *draw = result->job ? of_job[order] : of_check[order]; *draw; draw++)
         (*draw)(terminal, result);
+}
+
+void summary_draw_jobs(struct terminal *terminal, const cJSON *jobs, const struct result *shown)
+{
+    struct grid grid = {0};
+    job_overview_list(&grid, jobs, shown);
+    grid_limit(&grid, MOST_JOBS);
+    draw_section(terminal, "Watched jobs", &grid);
 }

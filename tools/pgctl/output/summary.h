@@ -10,7 +10,11 @@ enum summary_order {
 };
 
 void summary_draw(struct terminal *terminal, const struct result *result, enum summary_order order);
+/* `jobs` is that array of a pool's status, or NULL. Nothing if it has no job but the one `shown`.
+ */
+void summary_draw_jobs(struct terminal *terminal, const cJSON *jobs, const struct result *shown);
 /* Under a heading; nothing if there are none. */
 void summary_draw_findings(struct terminal *terminal, const struct findings *list);
-/* One line, without its end: a bar, the step under way and the time left, or a diagnosis. */
+/* One line, without its end: a bar, the step under way and the time left, or a diagnosis, or
+ * how a job is doing. */
 void summary_draw_progress(struct terminal *terminal, const struct result *status);

@@ -122,9 +122,10 @@ static char *csv_name(const struct result *result, const struct step_result *ste
     return name;
 }
 
+/* Of those that have a log. A watched job keeps its own output. */
 static int count_ranks(const struct result *result)
 {
-    return MIN_OF(result->world_size, MOST_RANKS);
+    return result->job ? 0 : MIN_OF(result->world_size, MOST_RANKS);
 }
 
 static void list_file(struct map *files, const char *name, const char *mark)
@@ -327,6 +328,18 @@ static void save_row(void *arg, const cJSON *row)
     }
 }
 
+struct figure_file {
+    struct saver *saver;
+    const char *name;
+    const struct table_spec *table;
+};
+
+static void save_figure(void *arg, const cJSON *figure)
+{
+    const struct figure_file *file = arg;
+    csv_row(csv_output(file->saver, file->name, file->table), file->table, figure, NULL);
+}
+
 /* Every table gets its file, if only for the heading: scripts need not ask whether it exists. */
 static void save_figures(struct saver *saver, const struct step_result *step)
 {
@@ -334,11 +347,9 @@ static void save_figures(struct saver *saver, const struct step_result *step)
         if (streq(table->name, "trace"))
             continue;
         char *name = csv_name(saver->result, step, table);
-        struct buf *out = csv_output(saver, name, table);
-        const cJSON *figure;
-        cJSON_ArrayForEach(figure, step->figures)
-            if (overview_is_figure_of(figure, table->name))
-                csv_row(out, table, figure, NULL);
+        csv_output(saver, name, table);
+        overview_visit_figures(saver->result, step, table, save_figure,
+                               &(struct figure_file){saver, name, table});
         free(name);
     }
 }
