@@ -1,6 +1,7 @@
 daemon_sources += files(
   'broken_fabric.c',
   'calls.c',
+  'components.c',
   'cut_capacity.c',
   'cut_fit.c',
   'cut_labels.c',
@@ -26,6 +27,7 @@ daemon_sources += files(
   'gpu_suspects.c',
   'hang.c',
   'known_errors.c',
+  'lateness.c',
   'link_errors.c',
   'majority.c',
   'pair_doubts.c',
@@ -52,4 +54,6 @@ daemon_sources += files(
   'topology_gaps.c',
   'transports.c',
   'underspeed.c',
+  'wait_graph.c',
+  'waits.c',
 )

@@ -17,14 +17,17 @@ int64_t reader_stored_seq(sqlite3 *connection, const char *worker, struct error 
     return query_end(&query, err) < 0 ? -1 : seq;
 }
 
+#define IS_JOB "coalesce(token GLOB '" JOB_TOKEN_PREFIX "*', 0)"
+
 int reader_find_run(sqlite3 *connection, const struct run_query *wanted, struct found_run *found,
                     struct error *err)
 {
     /* Spelled out for each case, so that the indexes are used. */
-    char *sql = xasprintf("SELECT name, pool, done, exit_status FROM runs"
-                          " WHERE name %s ?1 AND pool %s ?2 AND %s ORDER BY id DESC LIMIT 1",
+    char *sql = xasprintf("SELECT name, pool, done, exit_status, " IS_JOB " FROM runs"
+                          " WHERE name %s ?1 AND pool %s ?2 AND %s AND %s ORDER BY id DESC LIMIT 1",
                           wanted->name ? "=" : "IS NOT", wanted->pool ? "=" : "IS NOT",
-                          wanted->token ? "token = ?3" : "?3 IS NULL");
+                          wanted->token ? "token = ?3" : "?3 IS NULL",
+                          wanted->without_jobs ? "NOT " IS_JOB : "1");
     const char *texts[] = {wanted->name, wanted->pool, wanted->token};
     struct sql_query query = query_begin(connection, sql, texts, 3);
     free(sql);
@@ -34,6 +37,7 @@ int reader_find_run(sqlite3 *connection, const struct run_query *wanted, struct 
         text_copy(found->pool, sizeof found->pool, query_text(&query, 1));
         found->done = query_integer(&query, 2);
         found->exit_status = (int)query_integer(&query, 3);
+        found->job = query_integer(&query, 4);
     }
     return query_end(&query, err) < 0 ? -1 : any;
 }

@@ -15,6 +15,15 @@ static const struct run *run_of(const struct launches *launches, const char *tok
     return NULL;
 }
 
+/* The name of the run or job that has the token, and its pool; or NULL. */
+static const char *name_of(const struct launches *launches, const char *token, const char **pool)
+{
+    const struct run *run = run_of(launches, token);
+    const struct watch *watch = run ? NULL : watches_of_token(&launches->queue->watches, token);
+    *pool = run ? run->submission.pool : watch ? watch->pool : "";
+    return run ? run->name : watch ? watch->name : NULL;
+}
+
 static struct launch_grant *add_grant(struct launches *launches, const char *token,
                                       const char *pool)
 {
@@ -45,9 +54,9 @@ struct launch_grant *launches_hold(struct launches *launches, const char *token)
 {
     struct launch_grant *grant = map_get_text(&launches->grants, token);
     if (!grant) {
-        const struct run *run = run_of(launches, token);
-        grant = add_grant(launches, token, run->submission.pool);
-        text_copy(grant->run, sizeof grant->run, run->name);
+        const char *pool, *name = name_of(launches, token, &pool);
+        grant = add_grant(launches, token, pool);
+        text_copy(grant->run, sizeof grant->run, name ? name : "");
     }
     grant->holders++;
     return grant;
@@ -68,7 +77,7 @@ int launches_check(const struct launches *launches, const char *token, const cha
 {
     const struct run *run = run_of(launches, token);
     const struct launch_grant *grant = map_get_text(&launches->grants, token);
-    if (!run && !(grant && grant->awaited))
+    if (!run && !(grant && grant->awaited) && !watches_of_token(&launches->queue->watches, token))
         return error_set(err, "this key was for the workers of one run, which is over");
     if (space && (!run || queue_run_of_space(launches->queue, space) != run))
         return error_set(err, "this key is for the workers of another run");
@@ -79,9 +88,9 @@ void launches_advance(struct launches *launches)
 {
     MAP_FOREACH(entry, &launches->grants) {
         struct launch_grant *grant = map_value(entry);
-        const struct run *run = run_of(launches, grant->token);
-        if (run) {
-            text_copy(grant->run, sizeof grant->run, run->name);
+        const char *pool, *name = name_of(launches, grant->token, &pool);
+        if (name) {
+            text_copy(grant->run, sizeof grant->run, name);
             grant->awaited = false;
             grant->ended = 0;
         } else if (!grant->awaited && !grant->ended) {

@@ -16,6 +16,8 @@ daemon_sources += files(
   'submission.c',
   'task.c',
   'unusable.c',
+  'watcher_messages.c',
+  'watches.c',
   'worker_messages.c',
   'workers.c',
 )

@@ -39,8 +39,8 @@ static bool matches(const struct run *run, const struct run_query *query)
            (!query->token || streq(query->token, run->submission.token));
 }
 
-int queue_find(const struct queue *queue, const struct run_query *query, struct found_run *found,
-               struct error *err)
+static int find_run(const struct queue *queue, const struct run_query *query,
+                    struct found_run *found, struct error *err)
 {
     const struct scheduler_env *env = queue->env;
     const struct run *run = NULL;
@@ -59,6 +59,50 @@ int queue_find(const struct queue *queue, const struct run_query *query, struct 
     text_copy(found->name, sizeof found->name, run->name);
     text_copy(found->pool, sizeof found->pool, run->submission.pool);
     return 1;
+}
+
+static int found_watch(const struct queue *queue, const struct watch *watch,
+                       struct found_run *found)
+{
+    *found = (struct found_run){.done = watch_is_done(&queue->watches, watch),
+                                .job = true,
+                                .exit_status = watch->exit_status};
+    text_copy(found->name, sizeof found->name, watch->name);
+    text_copy(found->pool, sizeof found->pool, watch->pool);
+    return 1;
+}
+
+static int find_by_name(const struct queue *queue, const struct run_query *query,
+                        struct found_run *found, struct error *err)
+{
+    const struct watch *watch = watches_of_run(&queue->watches, query->name);
+    int count = watch ? 0 : find_run(queue, query, found, err);
+    if (count == 0 && !watch)
+        count = MIN_OF(watches_of_name(&queue->watches, query->name, &watch, err), 0);
+    if (count != 0 || watch)
+        return count ? count : found_watch(queue, watch, found);
+    char *token = xasprintf(JOB_TOKEN_PREFIX "%s", query->name);
+    count = find_run(queue, &(struct run_query){.token = token}, found, err);
+    free(token);
+    return count;
+}
+
+int queue_find(const struct queue *queue, const struct run_query *query, struct found_run *found,
+               struct error *err)
+{
+    if (query->name)
+        return find_by_name(queue, query, found, err);
+    struct run_query checks = *query;
+    checks.without_jobs = true;
+    int count = find_run(queue, &checks, found, err);
+    return count != 0 || query->token ? count : find_run(queue, query, found, err);
+}
+
+bool queue_is_done(const struct queue *queue, const char *name)
+{
+    const struct run *run = queue_live(queue, name);
+    const struct watch *watch = watches_of_run(&queue->watches, name);
+    return run ? run->stage == RUN_DONE : !watch || watch_is_done(&queue->watches, watch);
 }
 
 static int choose_name(const struct queue *queue, char name[RUN_NAME_SIZE], struct error *err)
@@ -136,8 +180,18 @@ int queue_submit(struct queue *queue, const struct message *request, char name[R
     return 0;
 }
 
+struct watch *queue_watch(struct queue *queue, const struct watch_identity *identity,
+                          struct error *err)
+{
+    char name[RUN_NAME_SIZE];
+    return choose_name(queue, name, err) < 0 ? NULL
+                                             : watches_create(&queue->watches, name, identity, err);
+}
+
 void queue_resume(struct queue *queue, const struct interrupted_run *saved)
 {
+    if (watches_resume(&queue->watches, saved))
+        return;
     struct run *run = run_resume(queue->env, queue->workers, saved);
     map_put_text(&queue->runs, run->name, run);
 }
@@ -253,6 +307,7 @@ void queue_worker_joined(struct queue *queue, const struct worker *worker)
 
 void queue_advance(struct queue *queue)
 {
+    watches_advance(&queue->watches);
     MAP_FOREACH(entry, &queue->runs) {
         struct run *run = map_value(entry);
         run_advance(run);
@@ -272,22 +327,25 @@ static void print_and_free(struct buf *out, struct result result)
     result_free(&result);
 }
 
-static int print_result(const struct queue *queue, const char *name, struct buf *out,
+static int print_result(const struct queue *queue, const char *name, bool brief, struct buf *out,
                         struct error *err)
 {
     const struct storage *storage = &queue->env->storage;
     const struct run *run = queue_live(queue, name);
-    if (!run)
+    struct watch *watch = watches_of_run(&queue->watches, name);
+    if (!run && !watch)
         return storage->read_result(storage->arg, name, out, err);
-    if (run->stage == RUN_DONE)
+    if (!run)
+        watch_print(&queue->watches, watch, brief, out);
+    else if (run->stage == RUN_DONE)
         buf_puts(out, run->result);
     else
         print_and_free(out, run_describe(run));
     return 0;
 }
 
-int queue_status(const struct queue *queue, const struct run_query *query, struct buf *out,
-                 struct error *err)
+int queue_status(const struct queue *queue, const struct run_query *query, bool brief,
+                 struct buf *out, struct error *err)
 {
     struct found_run found;
     int count = queue_find(queue, query, &found, err);
@@ -295,12 +353,19 @@ int queue_status(const struct queue *queue, const struct run_query *query, struc
         return error_set(err, "there is no run \"%s\"; `pgctl runs` lists them", query->name);
     if (count == 0)
         print_and_free(out, (struct result){.pool = text_dup(query->pool)});
-    else if (count < 0 || print_result(queue, found.name, out, err) < 0)
+    else if (count < 0 || print_result(queue, found.name, brief, out, err) < 0)
         return -1;
     /* A stored result is passed on as text: the workers go in place of its closing brace. */
     out->length--;
     buf_puts(out, ",\"workers\":");
-    workers_print(queue->workers, count ? found.pool : query->pool, out);
+    if (query->name && found.job)
+        buf_puts(out, "[]");
+    else
+        workers_print(queue->workers, count ? found.pool : query->pool, out);
+    if (!query->name && map_count(&queue->watches.unfinished) > 0) {
+        buf_puts(out, ",\"jobs\":");
+        watches_print_summaries(&queue->watches, query->pool, out);
+    }
     buf_puts(out, "}");
     return 0;
 }
@@ -311,5 +376,6 @@ void queue_clear(struct queue *queue)
         run_destroy(map_value(entry));
     }
     map_clear(&queue->runs, NULL);
+    watches_clear(&queue->watches);
     end_look(queue);
 }

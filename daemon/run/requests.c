@@ -52,11 +52,12 @@ static void reply_with_run(struct session *session, const char *run)
     reply_after_commit(session, message);
 }
 
-static int reply_status(struct session *session, const struct run_query *query, struct error *err)
+static int reply_status(struct session *session, const struct run_query *query, bool brief,
+                        struct error *err)
 {
     struct buf text = {0};
     buf_puts(&text, "{\"type\":\"reply\",\"result\":");
-    int status = queue_status(session->queue, query, &text, err);
+    int status = queue_status(session->queue, query, brief, &text, err);
     buf_puts(&text, "}");
     if (status == 0)
         reply_text(session, &text);
@@ -107,20 +108,48 @@ static int on_launch(struct session *session, const struct message *request, str
     return 0;
 }
 
+static int on_watch(struct session *session, const struct message *request, struct error *err)
+{
+    struct queue *queue = session->queue;
+    const cJSON *body = request->body;
+    const struct watch_identity identity = {
+        json_text(body, "pool", "default"), json_text(body, "job", ""), "",
+        json_text(body, "token", NULL), json_text(body, "command", NULL)};
+    if (job_check_name(identity.job, err) < 0 || workers_check_pool(identity.pool, err) < 0)
+        return -1;
+    if (*session->launched || (identity.token && strlen(identity.token) > MAX_TOKEN_LENGTH))
+        return error_set(err, "a connection may watch one job, with a \"token\" of up to %d bytes",
+                         MAX_TOKEN_LENGTH);
+    struct watch *watch = watches_of_token(&queue->watches, identity.token);
+    const struct watch *namesake = watch ? NULL : watches_find(&queue->watches, &identity);
+    if (namesake)
+        return error_set(
+            err, "job \"%s\" is still being watched, as run %s; choose another name with --job",
+            identity.job, namesake->name);
+    if (!watch && !(watch = queue_watch(queue, &identity, err)))
+        return -1;
+    watch->holders++;
+    text_copy(session->launched, sizeof session->launched, watch->name);
+    reply_with_run(session, watch->name);
+    return 0;
+}
+
 static int on_status(struct session *session, const struct message *request, struct error *err)
 {
     struct run_query query = query_of(request->body);
     struct found_run found;
+    bool brief = json_flag(request->body, "brief");
     double hold = json_number(request->body, "hold", 0);
     if (hold > 0 && queue_find(session->queue, &query, &found, err) > 0 && !found.done) {
         session->pending = (struct pending){
             .kind = PENDING_STATUS,
+            .brief = brief,
             .deadline = env_of(session)->now + from_seconds(MIN_OF(hold, MAX_HOLD_SECONDS)),
         };
         text_copy(session->pending.run, sizeof session->pending.run, found.name);
         return 0;
     }
-    return reply_status(session, &query, err);
+    return reply_status(session, &query, brief, err);
 }
 
 static int on_cancel(struct session *session, const struct message *request, struct error *err)
@@ -131,6 +160,11 @@ static int on_cancel(struct session *session, const struct message *request, str
     struct run *run = queue_live(session->queue, found.name);
     if (run)
         run_abandon(run, "cancelled");
+    struct watch *watch = watches_of_run(&session->queue->watches, found.name);
+    int exit_status = json_int(request->body, "exit_status", -1);
+    if (watch)
+        watch_conclude(&session->queue->watches, watch, exit_status < 0 ? "cancelled" : NULL,
+                       exit_status);
     reply_with_run(session, found.name);
     return 0;
 }
@@ -215,16 +249,19 @@ static const struct request {
     const char *type;
     int (*handle)(struct session *session, const struct message *request, struct error *err);
 } requests[] = {
-    {"submit", on_submit}, {"status", on_status}, {"cancel", on_cancel},
-    {"runs", on_runs},     {"rows", on_rows},     {"prune", on_prune},
-    {"store", on_store},   {"launch", on_launch}, {0},
+    {"submit", on_submit}, {"status", on_status},
+    {"cancel", on_cancel}, {"runs", on_runs},
+    {"rows", on_rows},     {"prune", on_prune},
+    {"store", on_store},   {"launch", on_launch},
+    {"watch", on_watch},   {0},
 };
 
 static void settle_status(struct session *session)
 {
     struct error err;
     session->pending.kind = PENDING_NOTHING;
-    if (reply_status(session, &(struct run_query){.name = session->pending.run}, &err) < 0)
+    if (reply_status(session, &(struct run_query){.name = session->pending.run},
+                     session->pending.brief, &err) < 0)
         requests_reply_error(session, err.text);
 }
 
@@ -251,8 +288,7 @@ void requests_settle(struct session *session)
     const struct scheduler_env *env = env_of(session);
     const struct pending *pending = &session->pending;
     if (pending->kind == PENDING_STATUS) {
-        const struct run *run = queue_live(session->queue, pending->run);
-        if (!run || run->stage == RUN_DONE || env->now >= pending->deadline)
+        if (queue_is_done(session->queue, pending->run) || env->now >= pending->deadline)
             settle_status(session);
     } else if (pending->kind == PENDING_COMMIT) {
         if (env->committed >= pending->ticket || env->storage_error)

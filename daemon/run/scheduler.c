@@ -31,6 +31,7 @@ struct scheduler *scheduler_create(const struct scheduler_io *io, const struct s
     scheduler->env = (struct scheduler_env){.io = *io, .storage = *storage, .now = now};
     scheduler->workers.env = &scheduler->env;
     scheduler->queue.env = &scheduler->env;
+    scheduler->queue.watches.env = &scheduler->env;
     scheduler->queue.workers = &scheduler->workers;
     scheduler->launches.queue = &scheduler->queue;
     scheduler->last_tick = scheduler->now_at_last_tick = now;
@@ -39,11 +40,15 @@ struct scheduler *scheduler_create(const struct scheduler_io *io, const struct s
 
 void scheduler_set_topology(struct scheduler *scheduler, const struct topology *topology)
 {
-    scheduler->queue.topology = topology;
+    scheduler->queue.topology = scheduler->queue.watches.topology = topology;
 }
 
 static void session_destroy(struct session *session)
 {
+    struct watch *launched = watches_of_run(&session->queue->watches, session->launched);
+    if (launched)
+        launched->holders--;
+    watcher_messages_disconnect(session);
     if (session->announced) {
         session->announced->awaited = false;
         launches_release(session->launches, session->announced);
@@ -135,6 +140,7 @@ static void refuse(struct scheduler *scheduler, struct session *session, bool is
     json_add_text(message, "error", why);
     message_send(&scheduler->env, session->peer, message);
     worker_messages_disconnect(session, why);
+    watcher_messages_disconnect(session);
     session->closing = true;
     scheduler->env.io.close(session->peer, why);
 }
@@ -144,7 +150,11 @@ static void dispatch(struct scheduler *scheduler, struct session *session,
 {
     struct error err;
     int status = 0;
-    if (streq(message->type, "join"))
+    if (streq(message->type, "watcher"))
+        status = watcher_messages_join(session, message, &err);
+    else if (session->watcher)
+        watcher_messages_handle(session, message);
+    else if (streq(message->type, "join"))
         status = worker_messages_join(session, message, &err);
     else if (session->worker)
         status = worker_messages_handle(session, message, &err);
@@ -176,7 +186,7 @@ void scheduler_line(struct scheduler *scheduler, struct session *session, const 
         if (body)
             error_set(&err, "it must be an object with a \"type\"");
         error_wrap(&err, "bad message");
-        refuse(scheduler, session, session->worker != NULL, err.text);
+        refuse(scheduler, session, session->worker || session->watcher, err.text);
     }
     cJSON_Delete(parsed);
 }
@@ -276,5 +286,10 @@ int scheduler_status(struct scheduler *scheduler, const char *run, const char *p
                      struct buf *out, struct error *err)
 {
     struct run_query query = {.name = run, .pool = run ? NULL : pool};
-    return queue_status(&scheduler->queue, &query, out, err);
+    return queue_status(&scheduler->queue, &query, false, out, err);
+}
+
+void scheduler_jobs(struct scheduler *scheduler, struct buf *out)
+{
+    watches_print_results(&scheduler->queue.watches, out);
 }

@@ -47,3 +47,5 @@ void scheduler_storage_failed(struct scheduler *scheduler, const char *why, int6
 /* Appends the status document of `run`, else of the latest in `pool`, else of the latest. */
 int scheduler_status(struct scheduler *scheduler, const char *run, const char *pool,
                      struct buf *out, struct error *err);
+/* Appends a JSON array of the results of the jobs that are being watched. */
+void scheduler_jobs(struct scheduler *scheduler, struct buf *out);

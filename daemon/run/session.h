@@ -1,4 +1,4 @@
-/* A control connection, and the two kinds of line that arrive on one. */
+/* A control connection, and the kinds of line that arrive on one. */
 #pragma once
 
 #include <sys/queue.h>
@@ -18,6 +18,7 @@ struct pending {
         PENDING_COMMIT, /* `reply` is true once storage reaches `ticket` */
     } kind;
     char run[RUN_NAME_SIZE];
+    bool brief;
     int64_t deadline;
     uint64_t ticket;
     cJSON *reply;
@@ -29,6 +30,8 @@ struct session {
     void *peer;
     char *address;
     struct worker *worker;           /* once it has joined */
+    struct watcher *watcher;         /* in place of that */
+    char launched[RUN_NAME_SIZE];    /* the job of its `watch` request, or empty */
     struct launch_grant *limited_to; /* if it came with a launch key */
     struct launch_grant *announced;  /* by its `launch` request */
     bool closing;
@@ -42,6 +45,12 @@ int worker_messages_handle(struct session *session, const struct message *messag
                            struct error *err);
 /* Parts the session from its worker, whose ranks are then lost to their tasks. */
 void worker_messages_disconnect(struct session *session, const char *why);
+
+/* watcher_messages.c: what watchers say. */
+int watcher_messages_join(struct session *session, const struct message *message,
+                          struct error *err);
+void watcher_messages_handle(struct session *session, const struct message *message);
+void watcher_messages_disconnect(struct session *session);
 
 /* requests.c: what pgctl asks. Every request is answered, now or from requests_settle. */
 void requests_handle(struct session *session, const struct message *message);

@@ -53,7 +53,11 @@ struct delivery {
 /* NULL fields match every run; of those that match, the newest is found. */
 struct run_query {
     const char *name, *pool, *token;
+    bool without_jobs;
 };
+
+/* A watched job is stored with this and its name as its token. */
+#define JOB_TOKEN_PREFIX "job "
 
 enum {
     RUN_NAME_SIZE = 32,
@@ -64,7 +68,7 @@ enum {
 struct found_run {
     char name[RUN_NAME_SIZE];
     char pool[POOL_NAME_SIZE];
-    bool done;
+    bool done, job;
     int exit_status;
 };
 

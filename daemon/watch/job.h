@@ -25,6 +25,8 @@ void job_part_left(struct job *job, struct job_part *part);
 
 /* Call a few times a second. It looks as often as is worth while. True if the findings changed. */
 bool job_review(struct job *job, int64_t now);
+/* Borrowed, until the next review. */
+const struct findings *job_findings(const struct job *job);
 /* The fields of an `order` for that watcher, if they differ from the last that it was given; or
  * else NULL. The caller owns them. */
 cJSON *job_take_order(struct job *job, struct job_part *part);
@@ -39,6 +41,6 @@ bool job_is_over(const struct job *job, int64_t now);
 void job_conclude(struct job *job, int exit_status, int64_t now);
 /* Fills in the size, the hosts, the step, the findings, `watch` and the verdict of a result that
  * has its state. */
-void job_describe(const struct job *job, struct result *result);
-/* The same without `watch`, which is most of the work. */
-void job_describe_briefly(const struct job *job, struct result *result);
+void job_describe(struct job *job, struct result *result);
+/* The same without the lists of ranks and communicators. */
+void job_describe_briefly(struct job *job, struct result *result);

@@ -165,15 +165,29 @@ struct job_figures *job_figures_from_json(const cJSON *json)
     return figures;
 }
 
+struct communicator_figures communicator_figures_copy(const struct communicator_figures *figures)
+{
+    struct communicator_figures copy = *figures;
+    copy.name = text_dup(figures->name);
+    copy.op = text_dup(figures->op);
+    copy.ranks = (struct ranks){0};
+    ranks_add_all(&copy.ranks, &figures->ranks);
+    return copy;
+}
+
+void communicator_figures_free(struct communicator_figures *figures)
+{
+    free(figures->name);
+    free(figures->op);
+    ranks_free(&figures->ranks);
+}
+
 void job_figures_destroy(struct job_figures *figures)
 {
     if (!figures)
         return;
-    for (size_t i = 0; i < figures->communicator_count; i++) {
-        free(figures->communicators[i].name);
-        free(figures->communicators[i].op);
-        ranks_free(&figures->communicators[i].ranks);
-    }
+    for (size_t i = 0; i < figures->communicator_count; i++)
+        communicator_figures_free(&figures->communicators[i]);
     for (size_t i = 0; i < figures->rank_count; i++) {
         free(figures->ranks[i].host);
         free(figures->ranks[i].state);

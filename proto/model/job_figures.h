@@ -70,5 +70,7 @@ struct job_figures {
 cJSON *job_figures_to_json(const struct job_figures *figures);
 /* Takes any JSON at all. NULL unless it is an object. */
 struct job_figures *job_figures_from_json(const cJSON *json);
+struct communicator_figures communicator_figures_copy(const struct communicator_figures *figures);
+void communicator_figures_free(struct communicator_figures *figures);
 /* Accepts NULL. */
 void job_figures_destroy(struct job_figures *figures);

@@ -12,7 +12,7 @@ enum {
     MAX_SIZE = 1 << 20,
 };
 
-static const char *const life_names[] = {"running", "stopped", "exited", "killed", NULL};
+const char *const rank_life_names[] = {"running", "stopped", "exited", "killed", NULL};
 static const char *const sight_names[] = {"kernels", "calls", "nothing", NULL};
 
 static void add_count(cJSON *json, const char *key, int64_t count)
@@ -44,16 +44,14 @@ static void add_numbers(cJSON *array, const int64_t *numbers, size_t count)
         json_add_integer(array, NULL, numbers[i]);
 }
 
-/* Starts count from the first, since a GPU's clock is too large for a double. */
+/* Starts wrap around after some hours, since a GPU's clock is too large for a double. */
 static void write_trace(cJSON *json, const struct communicator_use *use)
 {
     cJSON *array = json_add_array(json, "trace");
-    uint64_t origin = 0;
     for (const struct timed_call *at = use->trace; at < use->trace + use->trace_count; at++) {
-        origin = origin || !at->start ? origin : (uint64_t)at->start - 1;
         const int64_t fields[TRACE_FIELDS] = {
             at->call.number, at->call.op,   at->call.type,
-            at->call.count,  at->call.peer, at->start ? (int64_t)((uint64_t)at->start - origin) : 0,
+            at->call.count,  at->call.peer, at->start & ((INT64_C(1) << 46) - 1),
             at->duration,    at->delay,     at->replayed};
         add_numbers(array, fields, TRACE_FIELDS);
     }
@@ -91,7 +89,7 @@ static void write_rank(cJSON *json, const struct watched_rank *rank)
     add_text(json, "pci", rank->pci);
     add_text(json, "uuid", rank->uuid);
     add_text(json, "sight", rank->sight ? sight_names[rank->sight] : NULL);
-    add_text(json, "life", rank->life ? life_names[rank->life] : NULL);
+    add_text(json, "life", rank->life ? rank_life_names[rank->life] : NULL);
     add_count(json, "exit_status", rank->exit_status);
     add_count(json, "signal", rank->signal);
     add_time(json, "gone_for", rank->gone_for);
@@ -289,7 +287,7 @@ static void read_rank(struct watched_rank *rank, const cJSON *json)
     text_copy(rank->pci, sizeof rank->pci, json_text(json, "pci", ""));
     text_copy(rank->uuid, sizeof rank->uuid, json_text(json, "uuid", ""));
     rank->sight = json_choice(json, "sight", sight_names, SIGHT_KERNELS);
-    rank->life = json_choice(json, "life", life_names, LIFE_RUNNING);
+    rank->life = json_choice(json, "life", rank_life_names, LIFE_RUNNING);
     rank->still_for = to_time(json_get(json, "still_for"));
     if (watched_rank_is_gone(rank)) {
         rank->exit_status = (int)clamp(json_get(json, "exit_status"), UINT8_MAX);

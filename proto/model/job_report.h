@@ -73,6 +73,9 @@ enum rank_life {
     LIFE_KILLED, /* or it left without running its exit handlers */
 };
 
+/* Ends with NULL. */
+extern const char *const rank_life_names[];
+
 /* How much the plug-in sees. */
 enum rank_sight {
     SIGHT_KERNELS,

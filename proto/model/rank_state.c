@@ -1,5 +1,6 @@
 #include "proto/model/rank_state.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -274,9 +275,33 @@ const struct call *rank_state_pending(const struct rank_state *state)
     return NULL;
 }
 
+static const struct call *find_among(const struct call *calls, size_t count, int64_t number)
+{
+    for (size_t i = 0; i < count; i++)
+        if (calls[i].number <= number && number <= calls[i].through && !call_is_transfer(&calls[i]))
+            return &calls[i];
+    return NULL;
+}
+
+const struct call *group_state_find(const struct group_state *group, int64_t number)
+{
+    const struct call *call = find_among(group->pending, group->pending_count, number);
+    if (!call)
+        call = find_among(group->finished, group->finished_count, number);
+    return call ? call : find_among(&group->enqueued, 1, number);
+}
+
 const char *call_name(const struct call *call)
 {
     return call->count == 0 ? "barrier" : name_or_unknown(collective_op_names, call->op);
+}
+
+void call_describe(struct buf *out, const struct call *call)
+{
+    buf_printf(out, "%s of %" PRId64 " %s", call_name(call), call->count,
+               name_or_unknown(data_type_names, call->type));
+    if (call->peer && !call_is_transfer(call))
+        buf_printf(out, " with root %d", call->peer);
 }
 
 double call_bytes(const struct call *call)

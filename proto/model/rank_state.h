@@ -97,6 +97,15 @@ const struct group_state *rank_state_group(const struct rank_state *state, const
 /* The oldest unfinished call of the first group that has one, or NULL. */
 const struct call *rank_state_pending(const struct rank_state *state);
 
+/* The collective of that number, if the group still lists it; or else NULL. */
+const struct call *group_state_find(const struct group_state *group, int64_t number);
+
+/* Whether members may make these two as one call. */
+static inline bool call_is_like(const struct call *a, const struct call *b)
+{
+    return a->op == b->op && a->type == b->type && a->count == b->count && a->peer == b->peer;
+}
+
 /* A send or a receive involves two members, so it says nothing about the others. */
 static inline bool call_is_transfer(const struct call *call)
 {
@@ -105,4 +114,6 @@ static inline bool call_is_transfer(const struct call *call)
 
 /* "all_reduce", "barrier" */
 const char *call_name(const struct call *call);
+/* Appends "broadcast of 256 float with root 1". */
+void call_describe(struct buf *out, const struct call *call);
 double call_bytes(const struct call *call);

@@ -30,7 +30,8 @@ LAYERS = {
         "analysis": "",
         "rules": "analysis",
         "strategy": "analysis rules",
-        "run": "analysis rules strategy",
+        "watch": "analysis",
+        "run": "analysis rules strategy watch",
         "db": "run",
         "store": "",
         "serve": "store",
@@ -73,13 +74,20 @@ SUBFOLDERS = {
     "worker/probes/process_group",
 }
 
-WITHOUT_IO = ("proto/model", "daemon/analysis", "daemon/rules", "daemon/strategy", "daemon/store")
+WITHOUT_IO = (
+    "proto/model",
+    "daemon/watch",
+    "daemon/analysis",
+    "daemon/rules",
+    "daemon/strategy",
+    "daemon/store",
+)
 
 # What those may take from libraries, directly or through other files of ours.
 COMPUTES_ONLY = re.compile(
     r"(__)?(isoc\d+_)?(cJSON_\w+|str\w+|mem(chr|rchr|cmp|cpy|mem|move|set)|bcmp|v?(sn|as)printf"
     r"|sscanf|[mc]alloc|realloc(array)?|free|qsort(_r)?|bsearch|fnmatch|ctype_\w+|to(lower|upper)"
-    r"|errno_location|assert_fail|abort|xpg_strerror_r|l*abs|l*round|ceil|floor|trunc|f(abs|max|min)"
+    r"|errno_location|assert_fail|abort|xpg_strerror_r|l*abs|l*roundf?|ceil|floor|trunc|f(abs|max|min)"
     r"|fmod|sqrt|cbrt|hypot|pow|exp(2|m1)?|log(2|10|1p)?|erfc?|[lt]gamma"
     r"|inet_(pton|ntop)|sodium_(base64\w+|bin2base64))(_chk)?"
 )

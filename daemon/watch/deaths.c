@@ -1,0 +1,261 @@
+/* When one rank ends, NCCL or the launcher ends the rest within moments. So only the first to go is
+ * named, once every host has reported since. It is a victim itself if it had long been waiting for
+ * another, or if a host fell silent before it went. And nobody is named if the job was cancelled:
+ * its wrapper got a signal, or whole hosts lost all their ranks at once.
+ *
+ * A process that skips its exit handlers looks killed, though Python's forked children always do.
+ * So that needs a second sign: a signal, a failed command, or a peer left waiting. */
+#include "daemon/watch/deaths.h"
+
+#include <signal.h>
+
+#include "daemon/watch/accuse.h"
+#include "daemon/watch/hang_findings.h"
+#include "proto/util/units.h"
+
+#define TOGETHER_ON_A_HOST MILLISECONDS(20)
+#define TOGETHER_IN_A_JOB MILLISECONDS(250)
+/* Shorter than any timeout that a job would give its collectives. */
+#define LONG_WAIT SECONDS(10)
+#define RECENT_SILENCE SECONDS(60)
+
+enum {
+    SHELL_SIGNAL_BASE = 128
+};
+
+static bool has_died(const struct job_rank *rank)
+{
+    return rank->seen.life == LIFE_KILLED ||
+           (rank->seen.life == LIFE_EXITED && rank->seen.exit_status);
+}
+
+static int signal_of(const struct job_rank *rank)
+{
+    return rank->seen.life == LIFE_KILLED ? rank->seen.signal
+                                          : rank->seen.exit_status - SHELL_SIGNAL_BASE;
+}
+
+static bool was_asked_to_end(const struct job_rank *rank)
+{
+    return signal_of(rank) == SIGTERM || signal_of(rank) == SIGINT || signal_of(rank) == SIGHUP;
+}
+
+/* The peers that were left in a call which it had not finished. */
+static void find_left_waiting(const struct job_rank *rank, struct ranks *waiting)
+{
+    for (size_t i = 0; i < rank->membership_count; i++) {
+        const struct job_communicator *communicator = rank->memberships[i]->communicator;
+        const struct communicator_use *own = &rank->memberships[i]->use;
+        for (size_t j = 0; j < communicator->count; j++) {
+            const struct job_rank *peer = communicator->members[j]->rank;
+            const struct group_state *group =
+                peer->seen.state ? rank_state_group(peer->seen.state, own->name) : NULL;
+            bool ahead =
+                communicator->members[j]->use.collectives > own->collectives && !own->uncounted;
+            if (peer != rank && peer->position >= 0 && group && (group->pending_count > 0 || ahead))
+                ranks_add(waiting, peer->position);
+        }
+    }
+}
+
+static bool shows_failure(const struct job_rank *rank, const struct standstill *standstill)
+{
+    const struct job_report *report = &rank->part->report;
+    if (rank->seen.life == LIFE_EXITED || rank->seen.signal ||
+        (report->ended && report->exit_status > 0) ||
+        ranks_contain(&standstill->awaited, rank->number))
+        return true;
+    struct ranks waiting = {0};
+    find_left_waiting(rank, &waiting);
+    bool died_waiting = false;
+    for (size_t i = 0; i < rank->part->rank_count; i++)
+        died_waiting |= ranks_contain(&waiting, rank->part->ranks[i]->position) &&
+                        has_died(rank->part->ranks[i]);
+    ranks_free(&waiting);
+    return died_waiting;
+}
+
+static bool counts(const struct job_rank *rank, const struct standstill *standstill)
+{
+    return has_died(rank) && !rank->death_judged && shows_failure(rank, standstill);
+}
+
+static const struct job_rank *find_first(const struct roster *roster,
+                                         const struct standstill *standstill)
+{
+    const struct job_rank *first = NULL;
+    for (size_t i = 0; i < roster->size; i++) {
+        const struct job_rank *rank = roster->ranks[i];
+        if (has_died(rank) && (!first || rank->gone_at < first->gone_at) &&
+            counts(rank, standstill))
+            first = rank;
+    }
+    /* Another's failure is a second sign for one that was killed shortly before. */
+    for (size_t i = 0; first && i < roster->size; i++) {
+        const struct job_rank *rank = roster->ranks[i];
+        if (has_died(rank) && !rank->death_judged && rank->membership_count > 0 &&
+            rank->gone_at < first->gone_at && first->gone_at - rank->gone_at < RECENT_SILENCE)
+            first = rank;
+    }
+    return first;
+}
+
+static bool all_have_reported(const struct roster *roster, int64_t since, int64_t now)
+{
+    MAP_FOREACH(entry, &roster->parts) {
+        const struct job_part *part = map_value(entry);
+        if (part->heard_at < since && !part->left && !part->report.ended &&
+            !job_part_is_silent(part, now))
+            return false;
+    }
+    return now >= since;
+}
+
+static void find_companions(const struct job_rank *first, struct ranks *together)
+{
+    for (size_t i = 0; i < first->part->rank_count; i++) {
+        const struct job_rank *rank = first->part->ranks[i];
+        if (rank->position >= 0 && has_died(rank) && !rank->death_judged &&
+            rank->seen.gone_for + TOGETHER_ON_A_HOST >= first->seen.gone_for)
+            ranks_add(together, rank->position);
+    }
+}
+
+static bool was_cancelled(const struct roster *roster, const struct job_rank *first,
+                          const struct ranks *together)
+{
+    size_t on_host = 0, elsewhere = 0, elsewhere_too = 0;
+    for (size_t i = 0; i < roster->size; i++) {
+        const struct job_rank *rank = roster->ranks[i];
+        if (watched_rank_is_gone(&rank->seen) && rank->gone_at < first->gone_at - TOGETHER_IN_A_JOB)
+            continue;
+        on_host += rank->part == first->part;
+        elsewhere += rank->part != first->part;
+        elsewhere_too += rank->part != first->part && has_died(rank) &&
+                         !rank->part->report.signalled &&
+                         rank->gone_at <= first->gone_at + TOGETHER_IN_A_JOB;
+    }
+    return first->part->report.signalled ||
+           (together->count == on_host &&
+            (elsewhere ? 2 * elsewhere_too > elsewhere : on_host > 1));
+}
+
+static bool blame_standstill(const struct job_rank *first, struct standstill *standstill,
+                             struct findings *proved)
+{
+    bool gave_up =
+        ranks_contain(&standstill->victims, first->number) && signal_of(first) != SIGKILL &&
+        standstill->account_waited >= MIN_OF(LONG_WAIT, standstill_limit(standstill) / 2);
+    if (!standstill->failed && !gave_up)
+        return false;
+    if (standstill->account.count > 0 && standstill->account.at->kind == FINDING_DEAD &&
+        ranks_contain(&standstill->account.at->ranks, first->number))
+        return false;
+    size_t from = proved->count;
+    findings_append(proved, &standstill->account);
+    struct buf sentence = {0};
+    buf_printf(&sentence, "Then rank %d ", first->number);
+    hang_findings_describe_end(&sentence, &first->seen);
+    for (size_t i = from; i < proved->count; i++)
+        finding_add_evidence(&proved->at[i], buf_text(&sentence));
+    buf_free(&sentence);
+    return proved->count > from;
+}
+
+static bool blame_silence(struct roster *roster, const struct job_rank *first,
+                          struct findings *proved, int64_t now)
+{
+    struct ranks silent = {0};
+    for (size_t i = 0; i < roster->size; i++) {
+        const struct job_part *part = roster->ranks[i]->part;
+        if (job_part_is_silent(part, now) && part != first->part &&
+            part->heard_at < first->gone_at && first->gone_at - part->heard_at < RECENT_SILENCE &&
+            !watched_rank_is_gone(&roster->ranks[i]->seen))
+            ranks_add(&silent, (int)i);
+    }
+    bool any = silent.count > 0;
+    if (any) {
+        struct buf evidence = {0};
+        accuse_name(&evidence, roster, &silent);
+        buf_printf(&evidence, " fell silent, and then rank %d ", first->number);
+        hang_findings_describe_end(&evidence, &first->seen);
+        accuse(roster, proved,
+               (struct finding_draft){FINDING_SILENT, SEVERITY_FAIL, SCOPE_JOB, &silent,
+                                      .advice = SILENT_IN_JOB_ADVICE},
+               &evidence);
+    }
+    ranks_free(&silent);
+    return any;
+}
+
+static void blame_first(struct roster *roster, const struct job_rank *first,
+                        const struct ranks *together, const struct standstill *standstill,
+                        struct findings *proved)
+{
+    struct ranks waiting = {0};
+    struct buf evidence = {0};
+    find_left_waiting(first, &waiting);
+    for (size_t i = 0; i < roster->size; i++)
+        if (ranks_contain(&standstill->waiting, roster->ranks[i]->number))
+            ranks_add(&waiting, (int)i);
+    accuse_name(&evidence, roster, together);
+    buf_puts(&evidence,
+             together->count > 1 ? " ended first, and together. One " : " ended first: it ");
+    hang_findings_describe_end(&evidence, &first->seen);
+    const char *advice =
+        first->seen.life == LIFE_EXITED
+            ? "Read that rank's output. The other ranks' errors only follow from it."
+            : "Read that rank's output, and dmesg on its host for the out-of-memory "
+              "killer. The other ranks' errors only follow from it.";
+    accuse_attach(accuse(roster, proved,
+                         (struct finding_draft){FINDING_DEAD, SEVERITY_FAIL, SCOPE_JOB, together,
+                                                &waiting, .advice = advice},
+                         &evidence),
+                  first);
+    ranks_free(&waiting);
+}
+
+/* One that was asked to end is at fault only once the others are seen to have stayed. */
+static bool judge(struct deaths *deaths, struct roster *roster, const struct job_rank *first,
+                  struct standstill *standstill, struct findings *proved, int64_t now)
+{
+    struct ranks together = {0};
+    find_companions(first, &together);
+    bool cancelled = was_cancelled(roster, first, &together), judged = true;
+    if (cancelled && !standstill->failed)
+        deaths->cancelled = true;
+    else if (blame_standstill(first, standstill, proved) ||
+             blame_silence(roster, first, proved, now))
+        deaths->cancelled = false;
+    else if (!was_asked_to_end(first) || ranks_contain(&standstill->awaited, first->number) ||
+             (first->part->report.ended && first->part->report.exit_status > 0))
+        blame_first(roster, first, &together, standstill, proved);
+    else
+        judged = false;
+    ranks_free(&together);
+    return judged;
+}
+
+void deaths_review(struct deaths *deaths, struct roster *roster, struct standstill *standstill,
+                   struct findings *proved, bool final, int64_t now)
+{
+    bool still_there = false;
+    for (size_t i = 0; i < roster->size; i++)
+        still_there |=
+            roster->ranks[i]->death_judged && watched_rank_is_gone(&roster->ranks[i]->seen);
+    deaths->explained = still_there;
+    deaths->cancelled &= still_there;
+
+    const struct job_rank *first = find_first(roster, standstill);
+    deaths->pending = first != NULL;
+    if (!first || (!final && !all_have_reported(roster, first->gone_at + TOGETHER_IN_A_JOB, now)) ||
+        !judge(deaths, roster, first, standstill, proved, now))
+        return;
+    standstill_withdraw(standstill);
+    deaths->pending = false;
+    deaths->explained = true;
+    /* Whoever was running then ends for the same reason, however much later. */
+    for (size_t i = 0; i < roster->size; i++)
+        roster->ranks[i]->death_judged |=
+            roster->ranks[i]->first_seen <= first->gone_at + REPORT_FRESH_FOR;
+}

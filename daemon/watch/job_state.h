@@ -1,0 +1,34 @@
+/* What job.c, which judges a job, shares with job_result.c, which describes it. */
+#pragma once
+
+#include "daemon/watch/deaths.h"
+#include "daemon/watch/figures.h"
+#include "daemon/watch/job.h"
+#include "daemon/watch/stragglers.h"
+
+struct job {
+    struct roster roster;
+    int64_t began, now;
+    int64_t next_review, next_slow_review, next_window;
+    bool restored;
+    bool lost_sight; /* a watcher has left while its ranks ran */
+    int wrappers;    /* that are to be expected; 0 if unknown */
+    int exit_status; /* of the first command that failed, else 0; -1 if unknown */
+
+    struct standstill standstill;
+    struct deaths deaths;
+    struct stragglers stragglers;
+    struct history_clock history;
+    bool out_of_step;
+    char *stages;    /* a remark, or NULL */
+    char *last_fact; /* the wait that it has not come out of, or NULL */
+
+    struct findings proved; /* which are never withdrawn */
+    struct findings hardware, slow;
+    struct findings findings; /* all of them together */
+};
+
+/* Makes `findings` anew. True if they differ in more than their figures. */
+bool job_collect_findings(struct job *job);
+void job_note_stages(struct job *job);
+bool job_findings_have(const struct findings *findings, enum finding_kind kind);

@@ -1,0 +1,25 @@
+/* Which ranks spend less time in NCCL than their like, and so may be the ones that those wait for.
+ */
+#pragma once
+
+#include "daemon/watch/roster.h"
+
+/* How a rank compares with the like members of the communicator in which it waits least. Shares of
+ * time. */
+struct rank_lead {
+    struct membership *membership; /* NULL if it has no like anywhere */
+    double deficit;                /* by which its time in that one is below theirs */
+    double elsewhere;              /* by which its time in all its others is above theirs */
+};
+
+/* One for each position, for the caller to free. */
+struct rank_lead *late_ranks_measure(const struct roster *roster, bool lasting);
+/* Up to `most` like members whose time in the communicator is nearest the usual. Returns how many.
+ */
+size_t late_ranks_choose_peers(const struct membership *suspect, struct membership **peers,
+                               size_t most);
+/* A remark on a pipeline's bubbles and its slowest stage, for the caller to free; or NULL. */
+char *late_ranks_describe_stages(const struct roster *roster);
+
+/* Whether its kernels are timed, and it is running. */
+bool late_ranks_can_judge(const struct membership *membership);

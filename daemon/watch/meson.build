@@ -1,0 +1,15 @@
+daemon_sources += files(
+  'accuse.c',
+  'deaths.c',
+  'figures.c',
+  'hang_findings.c',
+  'job.c',
+  'job_result.c',
+  'late_ranks.c',
+  'mismatches.c',
+  'numbering.c',
+  'roster.c',
+  'slow_communicators.c',
+  'standstill.c',
+  'stragglers.c',
+)

@@ -1,0 +1,383 @@
+/* Shares of time only raise suspicion. A suspect's calls are then traced beside those of a few
+ * peers, which tells what it costs, whether it is steady, and whether its host or its GPU is late.
+ *
+ * A rank that waits in one communicator comes late to the next. So what it waits there beyond its
+ * like is taken off its cost, and it is cleared by a late neighbour that waits less than it does.
+ * Where all of a communicator's members on several hosts are late, that is how the job divides its
+ * work.
+ *
+ * With no suspect, a few ranks are traced now and then, to see lateness that wanders. */
+#include "daemon/watch/stragglers.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "daemon/watch/accuse.h"
+#include "daemon/watch/late_ranks.h"
+
+#define SHORTEST_INQUIRY SECONDS(8)
+#define SURVEY_PERIOD SECONDS(30)
+#define RECOVERED_AFTER SECONDS(30)
+
+enum {
+    MOST_INQUIRIES = 24,
+    MOST_PAST = 8,
+};
+
+static const double SUSPICIOUS = 0.6 * LATENESS_MATTERS;
+
+struct inquiry {
+    char communicator[COMMUNICATOR_NAME_SIZE];
+    struct rank_ref ranks[MAX_COMPARED]; /* the suspect first */
+    size_t count;
+    bool survey; /* it is not suspected */
+    int64_t began, suspected_at, late_at;
+    struct lateness lateness; /* the latest that was steady, once one was */
+    bool named;
+};
+
+static struct membership *member_of(const struct inquiry *inquiry, size_t index)
+{
+    const struct job_rank *rank = rank_ref_find(&inquiry->ranks[index]);
+    return rank && rank->position >= 0 ? job_rank_find_membership(rank, inquiry->communicator)
+                                       : NULL;
+}
+
+static struct inquiry *find_inquiry(const struct stragglers *stragglers,
+                                    const struct job_rank *rank)
+{
+    for (size_t i = 0; i < stragglers->inquiry_count; i++)
+        if (stragglers->inquiries[i].ranks->part == rank->part &&
+            streq(stragglers->inquiries[i].ranks->id, rank->seen.id))
+            return &stragglers->inquiries[i];
+    return NULL;
+}
+
+static void open_inquiry(struct stragglers *stragglers, struct membership *suspect, bool survey,
+                         int64_t now)
+{
+    struct membership *members[MAX_COMPARED] = {suspect};
+    size_t count = 1 + late_ranks_choose_peers(suspect, members + 1, MAX_COMPARED - 1);
+    if (count == 1 || stragglers->inquiry_count == MOST_INQUIRIES)
+        return;
+    struct inquiry *inquiry = ARRAY_PUSH(stragglers->inquiries, stragglers->inquiry_count);
+    *inquiry =
+        (struct inquiry){.count = count, .survey = survey, .began = now, .suspected_at = now};
+    memcpy(inquiry->communicator, suspect->use.name, sizeof inquiry->communicator);
+    for (size_t i = 0; i < count; i++)
+        inquiry->ranks[i] = rank_ref_of(members[i]->rank);
+}
+
+static double suspicion(const struct rank_lead *lead)
+{
+    return lead->membership && lead->elsewhere < lead->deficit * 3 / 4
+               ? lead->deficit - fmax(lead->elsewhere, 0)
+               : 0;
+}
+
+static int by_suspicion(const void *left, const void *right)
+{
+    double a = suspicion(left), b = suspicion(right);
+    return (a < b) - (a > b);
+}
+
+static void suspect(struct stragglers *stragglers, const struct rank_lead *leads, size_t size,
+                    size_t most, int64_t now)
+{
+    struct rank_lead *order = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < size; i++)
+        if (suspicion(&leads[i]) >= SUSPICIOUS)
+            *ARRAY_PUSH(order, count) = leads[i];
+    if (order)
+        qsort(order, count, sizeof *order, by_suspicion);
+    for (size_t i = 0; i < count && i < most; i++) {
+        struct inquiry *inquiry = find_inquiry(stragglers, order[i].membership->rank);
+        if (!inquiry) {
+            open_inquiry(stragglers, order[i].membership, false, now);
+        } else if (order[i].membership->communicator == member_of(inquiry, 0)->communicator) {
+            inquiry->suspected_at = now;
+            inquiry->survey = false;
+        }
+    }
+    free(order);
+}
+
+static void survey(struct stragglers *stragglers, const struct rank_lead *leads, size_t size,
+                   int64_t now)
+{
+    struct membership *busiest = NULL;
+    for (size_t i = 0; now >= stragglers->next_survey && stragglers->inquiry_count == 0 && i < size;
+         i++)
+        if (leads[i].membership && (!busiest || fading_share_value(&leads[i].membership->recent) >
+                                                    fading_share_value(&busiest->recent)))
+            busiest = leads[i].membership;
+    if (!busiest)
+        return;
+    open_inquiry(stragglers, busiest, true, now);
+    stragglers->next_survey = now + SURVEY_PERIOD;
+}
+
+static void set_traced(const struct stragglers *stragglers, bool traced)
+{
+    for (const struct inquiry *at = stragglers->inquiries;
+         at < stragglers->inquiries + stragglers->inquiry_count; at++) {
+        for (size_t i = 0; i < at->count; i++) {
+            struct membership *member = member_of(at, i);
+            if (member)
+                member->traced = traced;
+        }
+    }
+}
+
+static bool is_whole(const struct inquiry *inquiry)
+{
+    for (size_t i = 0; i < inquiry->count; i++)
+        if (!member_of(inquiry, i))
+            return false;
+    return true;
+}
+
+static struct lateness measure(const struct inquiry *inquiry)
+{
+    struct call_trace traces[MAX_COMPARED];
+    for (size_t i = 0; i < inquiry->count; i++)
+        traces[i] = member_of(inquiry, i)->trace;
+    return lateness_measure(traces, inquiry->count);
+}
+
+/* Whether it only passes on another's lateness, or shares that of a whole group, which goes in
+ * `group`. */
+static bool is_excused(const struct job_rank *rank, const struct rank_lead *leads, double cost,
+                       const struct job_communicator **group)
+{
+    const struct rank_lead *own = &leads[rank->position];
+    if (!own->membership || cost - fmax(own->elsewhere, 0) < fmax(SUSPICIOUS, cost / 2))
+        return true;
+    for (size_t i = 0; i < rank->membership_count; i++) {
+        const struct job_communicator *communicator = rank->memberships[i]->communicator;
+        size_t late = 0, far = 0;
+        for (size_t j = 0; communicator != own->membership->communicator && j < communicator->count;
+             j++) {
+            const struct job_rank *other = communicator->members[j]->rank;
+            if (other->position < 0 ||
+                leads[other->position].deficit < fmin(own->deficit, cost) / 2)
+                continue;
+            if (leads[other->position].elsewhere < own->elsewhere - cost / 2 &&
+                leads[other->position].deficit >= own->deficit / 2)
+                return true;
+            late += leads[other->position].elsewhere < own->elsewhere + cost / 2;
+            far += !streq(other->part->host, rank->part->host);
+        }
+        if (late == communicator->count && far > 0) {
+            *group = communicator;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void remark_on_group(struct stragglers *stragglers, const struct roster *roster,
+                            const struct job_communicator *group, double cost)
+{
+    struct buf remark = {0};
+    buf_puts(&remark, "All the members of ");
+    accuse_name_communicator(&remark, roster, group->name);
+    buf_printf(
+        &remark,
+        " come late to their other calls, by %.0f%% of the time. A whole late stage or group is "
+        "the job's own imbalance.",
+        100 * cost);
+    free(stragglers->imbalance);
+    stragglers->imbalance = buf_take(&remark);
+}
+
+/* False once it has been cleared. */
+static bool pursue(struct stragglers *stragglers, const struct roster *roster,
+                   struct inquiry *inquiry, const struct rank_lead *recent,
+                   const struct rank_lead *lasting, int64_t now)
+{
+    const struct job_rank *rank = member_of(inquiry, 0)->rank;
+    const struct job_communicator *group = NULL;
+    struct lateness lateness = measure(inquiry);
+    if (lateness.span && !lateness.steady)
+        stragglers->wandering = lateness.wandering;
+    const struct rank_lead *leads = lateness.span > SECONDS(20) ? lasting : recent;
+    if (lateness.steady && !is_excused(rank, leads, lateness.cost, &group)) {
+        inquiry->lateness = lateness;
+        inquiry->named = true;
+        inquiry->late_at = now;
+    }
+    if (group)
+        remark_on_group(stragglers, roster, group, lateness.cost);
+    /* A job that pauses, or is ending, shows nothing either way. */
+    if (inquiry->named && (rank->seen.state || suspicion(&recent[rank->position]) >= SUSPICIOUS))
+        inquiry->late_at = now;
+    if (inquiry->named)
+        return now - inquiry->late_at < RECOVERED_AFTER;
+    return now - inquiry->suspected_at < SHORTEST_INQUIRY;
+}
+
+static const struct {
+    const char *cause, *what, *advice;
+} causes[] = {
+    [LATE_UNKNOWN] = {NULL,
+                      "Whether the host or the GPU is late cannot be told, as in a CUDA graph",
+                      "Profile this rank beside one of its peers."},
+    [LATE_HOST] = {"host", "The host is late: the GPU gets its work late, and starts it at once",
+                   "Look at this rank's data loader, logging and garbage collection, its CPU "
+                   "binding, and other "
+                   "load on the host."},
+    [LATE_GPU] = {"gpu", "The GPU is late: it gets its work in time, and takes longer over it",
+                  "Either the job gives this rank more work, or the GPU is slow. `pgctl run node` "
+                  "on the idle "
+                  "host tells which."},
+};
+
+static bool go_together(const struct inquiry *a, const struct inquiry *b)
+{
+    return a->named && b->named && streq(a->ranks->part->host, b->ranks->part->host) &&
+           a->lateness.cause == b->lateness.cause;
+}
+
+static void name(struct roster *roster, const struct inquiry *inquiry, const struct ranks *accused,
+                 enum severity severity, struct findings *findings)
+{
+    const struct lateness *lateness = &inquiry->lateness;
+    const struct membership *member = member_of(inquiry, 0);
+    struct ranks waiting = {0};
+    struct buf evidence = {0};
+    job_communicator_positions(member->communicator, &waiting);
+    accuse_name(&evidence, roster, accused);
+    buf_puts(&evidence, severity == SEVERITY_NOTE ? " for a while came"
+                        : accused->count > 1      ? " come"
+                                                  : " comes");
+    buf_puts(&evidence, " last to the calls of ");
+    accuse_name_communicator(&evidence, roster, inquiry->communicator);
+    buf_printf(
+        &evidence,
+        ". That costs the job about %.0f%% of its time, and so makes steps %.0f%% longer. %s",
+        100 * lateness->cost, 100 * lateness->cost / fmax(1 - lateness->cost, 0.001),
+        causes[lateness->cause].what);
+    cJSON *details = json_object();
+    json_add_number(details, "cost", round(lateness->cost * 1000) / 1000);
+    json_add_text(details, "communicator", inquiry->communicator);
+    accuse_attach(
+        accuse(roster, findings,
+               (struct finding_draft){FINDING_STRAGGLER, severity, SCOPE_JOB, accused, &waiting,
+                                      .cause = causes[lateness->cause].cause,
+                                      .advice = causes[lateness->cause].advice, .details = details},
+               &evidence),
+        &(struct job_rank){.part = member->rank->part});
+    cJSON_Delete(details);
+    ranks_free(&waiting);
+}
+
+static void name_all(struct stragglers *stragglers, struct roster *roster)
+{
+    const struct inquiry *all = stragglers->inquiries, *end = all + stragglers->inquiry_count;
+    findings_free(&stragglers->findings);
+    for (const struct inquiry *inquiry = all; inquiry < end; inquiry++) {
+        struct ranks accused = {0};
+        bool first = true;
+        for (const struct inquiry *other = all; other < end; other++) {
+            first &= other >= inquiry || !go_together(inquiry, other);
+            if (go_together(inquiry, other))
+                ranks_add(&accused, member_of(other, 0)->rank->position);
+        }
+        if (inquiry->named && first)
+            name(roster, inquiry, &accused, SEVERITY_WARN, &stragglers->findings);
+        ranks_free(&accused);
+    }
+}
+
+static void remember(struct stragglers *stragglers, const struct finding *finding)
+{
+    struct findings *past = &stragglers->past;
+    for (size_t i = past->count; i > 0; i--)
+        if (ranks_overlap(&past->at[i - 1].ranks, &finding->ranks))
+            findings_remove(past, i - 1);
+    if (past->count == MOST_PAST)
+        findings_remove(past, 0);
+    *ARRAY_PUSH(past->at, past->count) = finding_copy(finding);
+}
+
+static void close_inquiry(struct stragglers *stragglers, size_t index)
+{
+    const struct inquiry inquiry = stragglers->inquiries[index];
+    set_traced(stragglers, false);
+    stragglers->inquiries[index] = stragglers->inquiries[--stragglers->inquiry_count];
+    set_traced(stragglers, true);
+    for (size_t i = 0; i < inquiry.count; i++) {
+        struct membership *member = member_of(&inquiry, i);
+        if (member && !member->traced && !member->recalled)
+            membership_stop_tracing(member);
+    }
+}
+
+/* One that is late until its communicator ends has not recovered, and keeps its warning. */
+static void close_broken_inquiries(struct stragglers *stragglers)
+{
+    for (size_t i = stragglers->inquiry_count; i > 0; i--) {
+        const struct inquiry *inquiry = &stragglers->inquiries[i - 1];
+        if (is_whole(inquiry))
+            continue;
+        for (size_t j = 0; inquiry->named && j < stragglers->findings.count; j++)
+            if (strings_contain(&stragglers->findings.at[j].hosts, inquiry->ranks->part->host))
+                remember(stragglers, &stragglers->findings.at[j]);
+        close_inquiry(stragglers, i - 1);
+    }
+}
+
+void stragglers_review(struct stragglers *stragglers, struct roster *roster, int64_t now)
+{
+    struct rank_lead *recent = late_ranks_measure(roster, false),
+                     *lasting = late_ranks_measure(roster, true);
+    close_broken_inquiries(stragglers);
+    for (size_t i = stragglers->inquiry_count; i > 0; i--) {
+        struct inquiry *inquiry = &stragglers->inquiries[i - 1];
+        if (pursue(stragglers, roster, inquiry, recent, lasting, now))
+            continue;
+        if (inquiry->named) {
+            struct findings note = {0};
+            name(roster, inquiry, ONE_RANK(member_of(inquiry, 0)->rank->position), SEVERITY_NOTE,
+                 &note);
+            remember(stragglers, note.at);
+            findings_free(&note);
+        }
+        close_inquiry(stragglers, i - 1);
+    }
+    suspect(stragglers, recent, roster->size, MOST_INQUIRIES / 2, now);
+    suspect(stragglers, lasting, roster->size, MOST_INQUIRIES / 3, now);
+    survey(stragglers, recent, roster->size, now);
+    set_traced(stragglers, true);
+    name_all(stragglers, roster);
+    for (size_t i = stragglers->past.count; i > 0; i--)
+        for (size_t j = 0; i <= stragglers->past.count && j < stragglers->findings.count; j++)
+            if (ranks_overlap(&stragglers->past.at[i - 1].ranks, &stragglers->findings.at[j].ranks))
+                findings_remove(&stragglers->past, i - 1);
+    free(recent);
+    free(lasting);
+}
+
+void stragglers_add_remarks(const struct stragglers *stragglers, struct strings *remarks)
+{
+    if (stragglers->imbalance)
+        strings_add(remarks, stragglers->imbalance);
+    if (stragglers->wandering >= LATENESS_MATTERS)
+        strings_addf(remarks,
+                     "About %.0f%% of the time goes in waiting for whichever rank comes last, and "
+                     "that changes "
+                     "from call to call. Lateness that wanders is the job's own, as from its data "
+                     "or garbage "
+                     "collection.",
+                     100 * stragglers->wandering);
+}
+
+void stragglers_free(struct stragglers *stragglers)
+{
+    free(stragglers->inquiries);
+    free(stragglers->imbalance);
+    findings_free(&stragglers->findings);
+    findings_free(&stragglers->past);
+}
