@@ -21,7 +21,7 @@ struct call_record {
     _Atomic uint64_t place; /* among its slot's records, from 1; 0 while it is being written */
     _Atomic uint64_t first, last, count;
     _Atomic int32_t peer;
-    _Atomic uint8_t op, type, replayed;
+    _Atomic uint8_t op, type, replayed, ends_early;
     _Atomic uint8_t channels_started, channels_finished;
     _Atomic int64_t enqueued_at, started_at; /* on the host's clock */
     _Atomic int64_t start, end;              /* on the GPU's, if NCCL gives it */

@@ -168,6 +168,7 @@ uint64_t board_launched(struct board *board, int slot, const struct board_call *
         atomic_thread_fence(memory_order_release);
         record_write(record, number, call);
         STORE(record->replayed, replayed);
+        STORE(record->ends_early, false);
         STORE(record->channels_started, 0);
         STORE(record->channels_finished, 0);
         STORE(record->enqueued_at, board_now());
@@ -189,6 +190,13 @@ static struct board_group *redeem(struct board *board, uint64_t ticket, struct c
         *record = NULL;
     STORE(group->channel_events, LOAD(group->channel_events) + 1);
     return group;
+}
+
+void board_ends_early(struct board *board, uint64_t ticket)
+{
+    struct call_record *record;
+    if (redeem(board, ticket, &record) && record)
+        STORE(record->ends_early, true);
 }
 
 void board_channel_started(struct board *board, uint64_t ticket, int64_t gpu_time)

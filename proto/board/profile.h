@@ -57,6 +57,9 @@ void board_set_calling(struct board *board, int group, enum board_calling callin
  * `replayed` if that was, or may have been, a graph's doing. */
 uint64_t board_launched(struct board *board, int group, const struct board_call *call,
                         bool replayed);
+/* NCCL may report the call's end while its kernel still waits for peers. It then has no duration.
+ */
+void board_ends_early(struct board *board, uint64_t ticket);
 /* One of the call's channels has started or ended, at that time on the GPU's clock, or at 0 if NCCL
  * does not say. For a group, one thread at a time. */
 void board_channel_started(struct board *board, uint64_t ticket, int64_t gpu_time);

@@ -87,7 +87,8 @@ struct board_process {
     int exit_status;
 };
 
-/* A finished call, or where the plug-in sees no kernels, one that was launched. */
+/* A finished call, or where the plug-in sees no kernels, one that was launched. One that
+ * board_ends_early was told of has a start and no duration. */
 struct board_timed_call {
     uint64_t number;
     struct board_call call;

@@ -9,3 +9,4 @@ if have_cuda # for the layer's benchmark
   executable('enqueue', 'enqueue.c', dependencies: [worker, daemon])
 endif # have_cuda: the layer's benchmark
 executable('fleet_load', 'fleet_load.c', dependencies: proto)
+executable('plugin_cost', 'plugin_cost.c', dependencies: [proto, standin_nccl])

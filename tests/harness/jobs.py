@@ -63,6 +63,7 @@ class Job:
     gpus_per_process: int = 1  # above 1, no RANK is set, as for JAX
     shape: str = "data"
     interface: int = 5
+    tree: bool = False  # in all-reduces, odd members report the end as soon as they have started
     step: float = 0.02  # seconds
     steps: int = 0  # without them, it runs until finish()
     faults: tuple | list = ()
@@ -93,6 +94,7 @@ class Job:
             f"--gpus={self.gpus_per_process}",
             f"--step={self.step}",
             f"--steps={self.steps}",
+            *(["--tree"] if self.tree else []),
             *map(self._fault_flag, self.faults),
         ]
 

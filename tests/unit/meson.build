@@ -39,6 +39,7 @@ unit_tests = {
   'nccl_log': worker,
   'transport_row': worker,
   'board': worker,
+  'job_name': proto,
   'agent': worker,
   'host': worker,
   'preflight': sim,
@@ -51,6 +52,16 @@ unit_tests = {
 
 foreach name, code : unit_tests
   test(name, executable(name + '_test', name + '_test.c', dependencies: [code, cmocka]), timeout: 900)
+endforeach
+
+foreach name : ['plugin_calls', 'plugin_process']
+  test(
+    name,
+    executable(name + '_test', name + '_test.c', dependencies: [proto, standin_nccl, cmocka]),
+    env: {'NCCL_PROFILER_PLUGIN': plugin.full_path()},
+    depends: plugin,
+    timeout: 900,
+  )
 endforeach
 
 if have_cuda

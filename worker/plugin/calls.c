@@ -286,7 +286,10 @@ uint64_t calls_launch_collective(int group, const struct coll_event *event, bool
     SET(communicator->launched, GET(communicator->launched) + !of_graph);
     struct board_call call = {op, type_of(event->datatype), event->count,
                               collective_has_root(op) ? event->root : 0};
-    return launch(group, &call, of_graph);
+    uint64_t ticket = launch(group, &call, of_graph);
+    if (communicator->traits.ends_early && !streq(event->algorithm, "RING"))
+        board_ends_early(process_board, ticket);
+    return ticket;
 }
 
 uint64_t calls_launch_transfer(int group, const struct p2p_event *event, bool of_graph)

@@ -29,6 +29,8 @@ struct coll_event {
     size_t count;
     int root;
     const char *datatype;
+    uint8_t channels, warps;
+    const char *algorithm;
 };
 
 struct p2p_event {

@@ -21,10 +21,12 @@ struct release_traits release_traits(int interface, int version)
     return (struct release_traits){
         .needs_pool = before_2_31,
         .graphs_hang = interface == 3 && version < 22603,
-        .hides_broadcasts = interface == 5 && (version == 0 || version >= 22900) &&
+        .hides_broadcasts = interface == 5 &&
+                            (version == 0 || (version >= 22900 && version < 23200)) &&
                             process_variable_number("NCCL_ALLGATHERV_ENABLE") != 0,
         .miscounts_self = before_2_31,
         .miscounts_mixing = before_2_31,
+        .ends_early = true,
     };
 }
 

@@ -59,6 +59,7 @@ struct fault {
 static struct {
     const char *shared, *until;
     enum shape shape;
+    bool tree;
     int interface, ranks_per_process, world;
     uint64_t steps;
     double step_seconds;
@@ -154,6 +155,7 @@ static void call(struct rank *rank, size_t group, enum nccl_function function, i
         work.task.count *= sizeof(float);
         work.task.datatype = "ncclInt8";
     }
+    work.task.tree = job.tree && work.task.function == NCCL_ALL_REDUCE;
     nccl_call(&work.task);
     job_gpu_submit(&rank->gpu, &work);
 }
@@ -266,11 +268,11 @@ static void add_fault(char *text)
 static void read_flags(int argc, char **argv)
 {
     static const struct option flags[] = {
-        {"shared", 1, NULL, 'f'},  {"until", 1, NULL, 'u'},
-        {"shape", 1, NULL, 's'},   {"steps", 1, NULL, 'n'},
-        {"step", 1, NULL, 't'},    {"interface", 1, NULL, 'i'},
-        {"release", 1, NULL, 'r'}, {"gpus", 1, NULL, 'g'},
-        {"fault", 1, NULL, 'x'},   {0},
+        {"shared", 1, NULL, 'f'}, {"until", 1, NULL, 'u'},
+        {"shape", 1, NULL, 's'},  {"steps", 1, NULL, 'n'},
+        {"step", 1, NULL, 't'},   {"interface", 1, NULL, 'i'},
+        {"gpus", 1, NULL, 'g'},   {"fault", 1, NULL, 'x'},
+        {"tree", 0, NULL, 'T'},   {0},
     };
     for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
         if (flag == 'f')
@@ -285,10 +287,10 @@ static void read_flags(int argc, char **argv)
             job.step_seconds = strtod(optarg, NULL);
         else if (flag == 'i')
             job.interface = whole_number(optarg);
-        else if (flag == 'r')
-            nccl_release = whole_number(optarg);
         else if (flag == 'g')
             job.ranks_per_process = whole_number(optarg);
+        else if (flag == 'T')
+            job.tree = true;
         else if (flag == 'x')
             add_fault(optarg);
         else

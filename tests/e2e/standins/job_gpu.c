@@ -116,9 +116,14 @@ static void run(const struct job_gpu *gpu, const struct job_work *work)
     }
     void *channels[NCCL_MAX_CHANNELS] = {0};
     nccl_start_kernel(&work->task, gpu_time(gpu), channels);
+    /* In a tree, the thread that stamps the end is done once it has sent to its parent. */
+    bool leaf = work->task.tree && work->task.communicator->rank % 2;
+    if (leaf)
+        nccl_finish_kernel(&work->task, gpu_time(gpu), channels);
     meet_peers(work);
     sleep_for(TRANSFER_SECONDS);
-    nccl_finish_kernel(&work->task, gpu_time(gpu), channels);
+    if (!leaf)
+        nccl_finish_kernel(&work->task, gpu_time(gpu), channels);
 }
 
 static void *run_stream(void *argument)

@@ -237,6 +237,7 @@ static void start_task_event(struct nccl_task *t)
 {
     const struct nccl_communicator *c = t->communicator;
     const char *name = function_names[t->function];
+    const char *algorithm = t->tree ? "TREE" : "RING";
     uint8_t channels = (uint8_t)t->channels;
     void *parent = version < 5 ? t->group_handle : t->api_handle;
     if (is_p2p(t) && version == 3)
@@ -254,12 +255,12 @@ static void start_task_event(struct nccl_task *t)
               &(struct descriptor){COLL, parent, c->rank,
                                    .coll_v3 = {NULL, c->id, c->sequence[t->function], name, NULL,
                                                NULL, t->count, t->root, t->datatype, channels, 16,
-                                               "RING", "SIMPLE"}});
+                                               algorithm, "SIMPLE"}});
     else
         start(t, &t->handle,
               &(struct descriptor){COLL, parent, c->rank,
                                    .coll = {c->sequence[t->function], name, NULL, NULL, t->count,
-                                            t->root, t->datatype, channels, 16, "RING", "SIMPLE",
+                                            t->root, t->datatype, channels, 16, algorithm, "SIMPLE",
                                             t->group_handle}});
 }
 

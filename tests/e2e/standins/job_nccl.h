@@ -39,6 +39,7 @@ struct nccl_task {
     int root; /* or peer */
     int channels;
     bool captured;
+    bool tree; /* its algorithm, in place of a ring */
 
     int mask;
     void *api_handle, *group_handle, *handle;
