@@ -179,7 +179,8 @@ uint64_t board_launched(struct board *board, int slot, const struct board_call *
 }
 
 /* NULL if the ticket is not of a group that is open. `*record` is NULL if the call has none. */
-static struct board_group *redeem(struct board *board, uint64_t ticket, struct call_record **record)
+static inline struct board_group *redeem(struct board *board, uint64_t ticket,
+                                         struct call_record **record)
 {
     uint64_t slot = ticket % BOARD_GROUPS, place = ticket / BOARD_GROUPS;
     struct board_group *group = open_group(board, (int)slot);
@@ -226,11 +227,14 @@ void board_channel_finished(struct board *board, uint64_t ticket, int64_t gpu_ti
     struct board_group *group = redeem(board, ticket, &record);
     if (!group || !record || !record_is_running(record))
         return;
-    int64_t end = gpu_time ? gpu_time : board_now();
-    if (end > LOAD(record->end))
-        STORE(record->end, end);
-    atomic_store_explicit(&record->channels_finished, LOAD(record->channels_finished) + 1,
-                          memory_order_release);
+    uint8_t finished = LOAD(record->channels_finished) + 1;
+    bool last = finished == LOAD(record->channels_started);
+    int64_t time = gpu_time || !last ? gpu_time : board_now(), latest = LOAD(record->end);
+    int64_t end = MAX_OF(time, latest);
+    STORE(record->end, end);
+    atomic_store_explicit(&record->channels_finished, finished, memory_order_release);
+    if (!last)
+        return;
     /* Calls that share a kernel overlap, and their time counts once. */
     int64_t from = MAX_OF(LOAD(record->start), LOAD(group->busy_until));
     if (end > from) {

@@ -147,7 +147,9 @@ int cuDeviceGetUuid(unsigned char uuid[16], int device)
 bool nccl_load(int interface)
 {
     const char *path = getenv("NCCL_PROFILER_PLUGIN");
-    void *library = path && *path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+    void *library = path && *path ? dlopen(strcmp(path, "STATIC_PLUGIN") == 0 ? NULL : path,
+                                           RTLD_NOW | RTLD_LOCAL)
+                                  : NULL;
     char symbol[32];
     snprintf(symbol, sizeof symbol, "ncclProfiler_v%d", interface);
     version = interface;
