@@ -10,7 +10,15 @@ import torch.distributed as dist
 WIDTH, BATCH = 256, 64
 
 
+def _nccl_release():
+    """PyTorch only knows the one that it was built for."""
+    code = ctypes.c_int()
+    ctypes.CDLL("libnccl.so.2").ncclGetVersion(ctypes.byref(code))
+    return f"{code.value // 10000}.{code.value // 100 % 100}.{code.value % 100}"
+
+
 def start():
+    loop.say(f"NCCL is {_nccl_release()}")
     torch.cuda.set_device(0)
     torch.manual_seed(0)
     dist.init_process_group("nccl")
