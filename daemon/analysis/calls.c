@@ -1,34 +1,18 @@
 #include "daemon/analysis/calls.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
+
+#include "daemon/analysis/waits.h"
 
 enum {
     /* Members are never further apart than so many calls, so whatever is out of range is noise. */
     REACH = 4096
 };
 
-static const struct call *find_among(const struct call *calls, size_t count, int64_t number)
-{
-    for (size_t i = 0; i < count; i++)
-        if (calls[i].number <= number && number <= calls[i].through)
-            return &calls[i];
-    return NULL;
-}
-
-static const struct call *find_call(const struct group_state *group, int64_t number)
-{
-    const struct call *call = find_among(group->pending, group->pending_count, number);
-    if (!call)
-        call = find_among(group->finished, group->finished_count, number);
-    return call ? call : find_among(&group->enqueued, 1, number);
-}
-
-/* A send or a receive involves two members, so it says nothing about the others. */
 static bool involves_everyone(const struct call *call)
 {
-    return call && call->op != OP_SEND && call->op != OP_RECV;
+    return call && !call_is_transfer(call);
 }
 
 static bool is_further(const struct group_state *group, const struct group_state *other)
@@ -68,19 +52,44 @@ static bool needs_no_peer(const struct rank_state *state)
     return state->activity == ACTIVITY_STARTING || state->activity == ACTIVITY_WORKING;
 }
 
-static bool is_behind(const struct rank_outcome *rank, size_t size,
-                      const struct group_state *waiter)
+/* Only a group of everyone is known to include a rank that never opened it. */
+static bool owes_first_call(const struct rank_outcome *rank, size_t size,
+                            const struct group_state *waiter)
 {
-    const struct group_state *own = rank_state_group(&rank->state, waiter->name);
-    if (rank->state.activity == ACTIVITY_CONNECTING || rank->state.activity == ACTIVITY_WAITING)
-        return false;
-    if (rank_state_pending(&rank->state))
-        return own && stopped_midway(&rank->state, own, waiter);
-    if (own)
-        return own->enqueued.number < waiter->pending->number;
-    /* It never opened the group, and only a group of everyone is known to include it. */
-    return rank->fate == FATE_UNFINISHED && needs_no_peer(&rank->state) &&
-           (size_t)waiter->size == size && waiter->pending->number == 1;
+    return rank->fate == FATE_UNFINISHED && (size_t)waiter->size == size &&
+           waiter->pending->number == 1 && !rank_state_group(&rank->state, waiter->name);
+}
+
+/* Our own rank as waits.h wants it. The caller frees the groups of `state`, which borrow from it.
+ */
+static struct waiting_rank as_waiting(const struct rank_outcome *rank, size_t size,
+                                      const struct map *waiters, struct rank_state *state)
+{
+    enum activity activity = rank->state.activity;
+    bool waits_unseen =
+        rank->fate == FATE_ERROR || activity == ACTIVITY_CONNECTING || activity == ACTIVITY_WAITING;
+    for (size_t i = 0; i < rank->state.group_count; i++) {
+        const struct group_state *own = &rank->state.groups[i],
+                                 *waiter = map_get_text(waiters, own->name);
+        struct group_state *group = ARRAY_PUSH(state->groups, state->group_count);
+        *group =
+            (struct group_state){own->name, own->size, .enqueued.number = own->enqueued.number};
+        if (own->pending && waiter && !waits_unseen && stopped_midway(&rank->state, own, waiter)) {
+            group->enqueued.number = waiter->pending->number - 1;
+        } else if (involves_everyone(own->pending)) {
+            group->pending = own->pending;
+            group->pending_count = 1;
+        } else {
+            waits_unseen |= own->pending != NULL;
+        }
+    }
+    MAP_FOREACH(entry, waiters) {
+        const struct group_state *waiter = map_value(entry);
+        if (needs_no_peer(&rank->state) && owes_first_call(rank, size, waiter))
+            *ARRAY_PUSH(state->groups, state->group_count) =
+                (struct group_state){waiter->name, waiter->size};
+    }
+    return (struct waiting_rank){STANDING_STILL, state, .waits_unseen = waits_unseen};
 }
 
 static void describe_awaited(struct buf *out, const struct rank_state *state,
@@ -88,7 +97,7 @@ static void describe_awaited(struct buf *out, const struct rank_state *state,
 {
     const struct group_state *own = rank_state_group(state, waiter->name);
     int64_t number = own ? own->enqueued.number + 1 : 1;
-    const struct call *call = find_call(waiter, number);
+    const struct call *call = group_state_find(waiter, number);
     buf_printf(out, "%s %" PRId64, call_name(call ? call : waiter->pending), number);
 }
 
@@ -148,6 +157,29 @@ void calls_find_all_entered(const struct rank_outcome *ranks, size_t size, struc
     map_clear(&reaches, free);
 }
 
+static void follow_waits(const struct rank_outcome *ranks, size_t size, const struct map *waiters,
+                         struct ranks *behind, struct buf *awaited)
+{
+    struct rank_state *states = xcalloc(size, sizeof *states);
+    struct waiting_rank *waiting = xcalloc(size, sizeof *waiting);
+    for (size_t i = 0; i < size; i++)
+        waiting[i] = as_waiting(&ranks[i], size, waiters, &states[i]);
+    struct waits waits = waits_follow(waiting, size);
+    for (const struct wait_end *end = waits.ends; end < waits.ends + waits.end_count; end++) {
+        if (end->kind != END_BEHIND)
+            continue;
+        if (behind->count == 0)
+            describe_awaited(awaited, &ranks[*end->ranks.at].state,
+                             map_get_text(waiters, end->in.group->name));
+        ranks_add_all(behind, &end->ranks);
+    }
+    waits_free(&waits);
+    for (size_t i = 0; i < size; i++)
+        free(states[i].groups);
+    free(states);
+    free(waiting);
+}
+
 bool calls_find_behind(const struct rank_outcome *ranks, size_t size, struct ranks *behind,
                        struct buf *awaited)
 {
@@ -155,18 +187,8 @@ bool calls_find_behind(const struct rank_outcome *ranks, size_t size, struct ran
     find_waiters(ranks, size, &waiters);
     if (map_count(&waiters) == 0 && find_stuck_before_calls(ranks, size, behind))
         buf_puts(awaited, "the next phase");
-    for (size_t i = 0; i < size; i++) {
-        if (ranks[i].fate == FATE_ERROR)
-            continue;
-        MAP_FOREACH(entry, &waiters) {
-            if (!is_behind(&ranks[i], size, map_value(entry)))
-                continue;
-            if (behind->count == 0)
-                describe_awaited(awaited, &ranks[i].state, map_value(entry));
-            ranks_add(behind, (int)i);
-            break;
-        }
-    }
+    if (map_count(&waiters) > 0)
+        follow_waits(ranks, size, &waiters, behind, awaited);
     map_clear(&waiters, NULL);
     return behind->count > 0;
 }
@@ -177,13 +199,12 @@ static bool members_disagree(const struct rank_outcome *ranks, size_t size, cons
 {
     for (size_t rank = 0; rank < size; rank++) {
         const struct group_state *group = rank_state_group(&ranks[rank].state, name);
-        const struct call *call = group ? find_call(group, number) : NULL;
-        if (!involves_everyone(call))
-            continue;
-        char text[96];
-        snprintf(text, sizeof text, "%s of %" PRId64 " %s", call_name(call), call->count,
-                 call->type == UNKNOWN_INDEX ? "unknown" : data_type_names[call->type]);
-        vote_add(vote, (int)rank, text);
+        const struct call *call = group ? group_state_find(group, number) : NULL;
+        struct buf text = {0};
+        if (call)
+            call_describe(&text, call);
+        vote_add(vote, (int)rank, text.data);
+        buf_free(&text);
     }
     if (map_count(&vote->answers) < 2)
         vote_free(vote);

@@ -16,6 +16,7 @@ daemon_sources += files(
   'submission.c',
   'task.c',
   'unusable.c',
+  'watch_orders.c',
   'watcher_messages.c',
   'watches.c',
   'worker_messages.c',

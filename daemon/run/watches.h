@@ -26,6 +26,12 @@ struct watch_identity {
     const char *command;
 };
 
+/* One watcher's place in a job. */
+struct watch_share {
+    struct job_part *part;
+    bool wraps, stops, stopped, released;
+};
+
 struct watch {
     char name[RUN_NAME_SIZE];
     char *key, *pool, *job_name, *user, *token, *command;
