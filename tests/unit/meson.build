@@ -12,6 +12,7 @@ unit_tests = {
   'fabric_trials': sim,
   'broken_fabric': sim,
   'hang': sim,
+  'watch': daemon,
   'proof': sim,
   'slow_fabric': sim,
   'bottleneck': sim,
