@@ -169,7 +169,8 @@ static bool blame_silence(struct roster *roster, const struct job_rank *first,
     for (size_t i = 0; i < roster->size; i++) {
         const struct job_part *part = roster->ranks[i]->part;
         if (job_part_is_silent(part, now) && part != first->part &&
-            part->heard_at < first->gone_at && first->gone_at - part->heard_at < RECENT_SILENCE &&
+            part->heard_at < first->gone_at + TOGETHER_IN_A_JOB &&
+            first->gone_at - part->heard_at < RECENT_SILENCE &&
             !watched_rank_is_gone(&roster->ranks[i]->seen))
             ranks_add(&silent, (int)i);
     }

@@ -226,7 +226,11 @@ static void give_account(struct standstill *standstill, const struct hang_scene 
 {
     const struct waits *waits = &scene->waits;
     bool inspect = standstill->waited >= MIN_OF(INSPECT_AFTER, standstill_limit(standstill) / 4);
+    /* A victim that has aborted its call waits no more, and is a victim all the same. */
+    struct ranks victims = standstill->victims;
+    standstill->victims = (struct ranks){0};
     standstill_withdraw(standstill);
+    standstill->victims = victims;
     hang_findings_add(scene, &standstill->account);
     for (const struct wait_end *end = waits->ends; end < waits->ends + waits->end_count; end++) {
         for (size_t i = 0; end->kind != END_ABSENT && i < end->ranks.count; i++)
