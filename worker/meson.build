@@ -13,6 +13,7 @@ subdir('rank')
 subdir('inventory')
 subdir('monitor')
 subdir('agent')
+subdir('watch')
 subdir('plugin')
 
 worker = declare_dependency(

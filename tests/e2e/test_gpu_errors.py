@@ -74,7 +74,9 @@ def test_healthy_gpus_send_little_and_an_idle_worker_has_no_monitor(cluster):
     with (cluster.folder / "out" / "gpu_loads.csv").open() as file:
         loads = [row for row in csv.DictReader(file) if row["step"] == "soak"]
     assert [float(row["sm_clock"]) for row in loads] == [1380] * 4
-    wait_until(lambda: not cluster.workers["node1"].descendants(), "the monitor to go")
+    wait_until(
+        lambda: not cluster.workers["node1"].descendants("pgworker-gpus"), "the monitor to go"
+    )
 
 
 def test_xids_from_before_the_run(cluster):

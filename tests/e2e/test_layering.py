@@ -47,7 +47,8 @@ LAYERS = {
         "inventory": "backend host rank",
         "monitor": "backend host rank",
         "agent": "host rank",  # it must answer when a GPU hangs
-        ".": "backend rank inventory monitor agent",
+        "watch": "host rank agent",
+        ".": "backend rank inventory monitor agent watch",
     },
     "tools/pgctl": {
         "interrupt": "",

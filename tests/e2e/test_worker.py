@@ -40,7 +40,9 @@ def test_ranks_last_while_their_environment_does_and_no_longer_than_the_run(clus
     assert len(pids("a")) == 2
     assert pids("a") == pids("b")
     assert not pids("a") & pids("c")
-    wait_until(lambda: not cluster.workers["node1"].descendants(), "the ranks to exit")
+    wait_until(
+        lambda: not cluster.workers["node1"].descendants("pgworker-rank"), "the ranks to exit"
+    )
 
 
 def test_a_cuda_worker_without_a_gpu_fails_the_run(cluster):

@@ -11,6 +11,7 @@
 #include "worker/agent/reports.h"
 #include "worker/agent/slot.h"
 #include "worker/agent/uplink.h"
+#include "worker/agent/watcher_child.h"
 
 #define BEAT_PERIOD SECONDS(1)
 #define TICK MILLISECONDS(100)
@@ -39,6 +40,7 @@ struct agent {
     struct mask mask; /* the latest run's */
     int runs_begun;
     struct reports reports;
+    struct watcher_child watcher;
 
     int64_t next_beat;
     bool owes_beat; /* the last one said that the counters were being read */
@@ -58,6 +60,7 @@ static void leave(struct agent *agent, int exit_status)
     inventory_cancel(&agent->count);
     inventory_cancel(&agent->reports.inventory);
     gpu_monitor_stop(&agent->reports.monitor);
+    watcher_child_dismiss(&agent->watcher);
     for (int i = 0; i < agent->slot_count; i++)
         slot_release(agent->slots[i]);
 }
@@ -416,6 +419,7 @@ static void take_turn(struct agent *agent)
     consider_leaving(agent);
     if (agent->uplink.link)
         take_messages(agent);
+    watcher_child_poll(&agent->watcher, &agent->uplink);
     count_devices(agent);
     int devices = reports_poll_inventory(&agent->reports, agent->run, &agent->mask);
     agent->most_devices = MAX_OF(agent->most_devices, devices);
@@ -439,7 +443,8 @@ static void take_turn(struct agent *agent)
 /* An agent that was told to stop goes at once, since the daemon is waiting to hear of it. */
 static bool is_finished(const struct agent *agent)
 {
-    bool children_left = child_reap_discarded() > 0 || has_children(agent);
+    bool children_left =
+        child_reap_discarded() > 0 || has_children(agent) || agent->watcher.child.pid;
     bool rows_left = agent->uplink.welcomed &&
                      (agent->uplink.outbox.first || agent->reports.last_end) &&
                      !signals_stop_request();
@@ -460,6 +465,7 @@ static void wait_for_work(const struct agent *agent)
     int64_t reports_due = reports_watch(&agent->reports, &pollset);
     deadline = MIN_OF(deadline, reports_due);
     uplink_watch(&agent->uplink, &pollset);
+    watcher_child_watch(&agent->watcher, &pollset);
     inventory_watch(&agent->count, &pollset);
     for (int i = 0; i < agent->slot_count; i++)
         slot_watch(agent->slots[i], &pollset);
@@ -470,6 +476,7 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
 {
     struct agent agent = {
         .config = config, .lacks_backend = lacks_backend, .uplink.config = config};
+    agent.watcher.unwanted = config->once || config->no_watch;
     agent.reports = reports_create(&agent.uplink.outbox);
     unsigned char id[sizeof agent.id / 2];
     randombytes_buf(id, sizeof id);
@@ -498,6 +505,7 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
     for (int i = 0; i < agent.slot_count; i++)
         slot_destroy(agent.slots[i]);
     free(agent.slots);
+    child_discard(&agent.watcher.child);
     free(agent.run);
     reports_free(&agent.reports);
     mask_free(&agent.mask);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,16 +11,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "proto/util/file.h"
+#include "worker/agent/proc.h"
 #include "worker/agent/signals.h"
 
 enum {
-    READ_SIZE = 65536,
-    /* Fields of /proc/PID/stat, counted from the one after the command's name. */
-    STAT_STATE = 0,
-    STAT_FLAGS = 6,
-    STAT_EXIT_CODE = 49,
-    FLAG_EXITING = 0x4,
+    READ_SIZE = 65536
 };
 
 static struct {
@@ -166,51 +160,26 @@ bool child_reap(struct child *child)
     return child->reaped;
 }
 
-static enum child_activity inspect_thread(const char *stat_path, int *status)
+static bool is_runnable(const struct proc_stat *thread)
 {
-    struct buf stat = {0};
-    struct error ignored;
-    const char *fields[STAT_EXIT_CODE + 1] = {0};
-    char *rest =
-        file_read(stat_path, 4096, &stat, &ignored) == 0 ? strrchr(buf_text(&stat), ')') : NULL;
-    rest = rest && rest[1] ? rest + 2 : NULL;
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        fields[i] = rest ? strsep(&rest, " ") : "";
-
-    enum child_activity activity = CHILD_ASLEEP;
-    *status = (int)strtol(fields[STAT_EXIT_CODE], NULL, 10);
-    if (streq(fields[STAT_STATE], "Z") || strtoul(fields[STAT_FLAGS], NULL, 10) & FLAG_EXITING)
-        activity = CHILD_DYING;
-    else if (streq(fields[STAT_STATE], "T") || streq(fields[STAT_STATE], "t"))
-        activity = CHILD_STOPPED;
-    else if (streq(fields[STAT_STATE], "R"))
-        activity = CHILD_RUNNABLE;
-    buf_free(&stat);
-    return activity;
+    return thread->state == 'R' && !thread->exiting;
 }
 
 enum child_activity child_inspect(struct child *child)
 {
-    char path[64];
-    int status;
+    struct proc_stat stat;
     if (child_reap(child))
         return CHILD_DYING;
-    snprintf(path, sizeof path, "/proc/%d/stat", (int)child->pid);
-    enum child_activity activity = inspect_thread(path, &status);
-    if (activity == CHILD_DYING) {
-        child->status = status;
+    proc_read_stat(child->pid, &stat);
+    if (stat.exiting) {
+        child->status = stat.status;
         child->out_of_cpu_time = is_out_of_cpu_time(child->pid);
+        return CHILD_DYING;
     }
-
-    glob_t threads;
-    snprintf(path, sizeof path, "/proc/%d/task/*/stat", (int)child->pid);
-    if (activity != CHILD_ASLEEP || glob(path, GLOB_NOSORT, NULL, &threads) != 0)
-        return activity;
-    for (size_t i = 0; i < threads.gl_pathc; i++)
-        if (inspect_thread(threads.gl_pathv[i], &status) == CHILD_RUNNABLE)
-            activity = CHILD_RUNNABLE;
-    globfree(&threads);
-    return activity;
+    if (proc_is_stopped(&stat))
+        return CHILD_STOPPED;
+    bool runnable = is_runnable(&stat) || proc_find_thread(child->pid, is_runnable, &stat);
+    return runnable ? CHILD_RUNNABLE : CHILD_ASLEEP;
 }
 
 static const char *signal_name(int number)

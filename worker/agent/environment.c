@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/board/handover.h"
 #include "proto/plan/env.h"
 #include "worker/host/settings.h"
 
@@ -59,6 +60,22 @@ static void bypass_configuration_file(struct strings *out)
     offer(out, "NCCL_CONF_FILE", "/dev/null");
 }
 
+bool environment_names_own_plugin(const char *value)
+{
+    const char *slash = value ? strrchr(value, '/') : NULL;
+    return streq(slash ? slash + 1 : value, PLUGIN_FILE) || streq(value, "pgstore");
+}
+
+static void drop_own_plugin(struct strings *out)
+{
+    struct strings unwanted = {0};
+    const char *plugin = getenv(PLUGIN_VARIABLE);
+    if (environment_names_own_plugin(plugin))
+        strings_addf(&unwanted, "%s=%s", PLUGIN_VARIABLE, plugin);
+    strings_remove_all(out, &unwanted);
+    strings_free(&unwanted);
+}
+
 int environment_build(const struct env_request *request, struct strings *out, struct error *err)
 {
     if (request->host_id)
@@ -67,7 +84,14 @@ int environment_build(const struct env_request *request, struct strings *out, st
         strings_free(out);
         return -1;
     }
+    /* A site may give every process the plug-in, but our ranks are a job only inside a wrapper.
+     * Where NCCL finds the plug-in without the variable, that has nowhere to report to. */
+    bool wrapped = getenv(HANDOVER_WRAPPED_VARIABLE) != NULL;
+    if (!wrapped)
+        offer(out, HANDOVER_VARIABLE, "");
     inherit(request->clean, out);
+    if (!wrapped)
+        drop_own_plugin(out);
     if (request->share_gpu) {
         offer(out, "NCCL_SOCKET_IFNAME", "lo");
         offer(out, "NCCL_IB_DISABLE", "1");

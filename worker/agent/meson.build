@@ -7,9 +7,11 @@ worker_sources += files(
   'gpu_monitor.c',
   'inventory.c',
   'outbox.c',
+  'proc.c',
   'reports.c',
   'signals.c',
   'slot.c',
   'transcript.c',
   'uplink.c',
+  'watcher_child.c',
 )

@@ -28,15 +28,8 @@ cJSON *setup_to_json(const struct setup *setup)
     return message;
 }
 
-cJSON *setup_receive(struct link **link, struct setup *setup, struct error *err)
+void setup_from_json(const cJSON *message, struct setup *setup)
 {
-    cJSON *message = NULL;
-    *link = fcntl(CHILD_LINK_FD, F_SETFD, FD_CLOEXEC) == 0 ? link_adopt(CHILD_LINK_FD) : NULL;
-    if (!*link || link_receive(*link, clock_now() + SECONDS(60), &message, err) != LINK_OK) {
-        error_set(err, "no orders came from the pgworker that should have started this process");
-        link_close(*link);
-        return NULL;
-    }
     *setup = (struct setup){
         .server.port = json_int(message, "port", 0),
         .host = json_text(message, "host", ""),
@@ -53,5 +46,17 @@ cJSON *setup_receive(struct link **link, struct setup *setup, struct error *err)
     text_copy(setup->key.launch, sizeof setup->key.launch, json_text(message, "launch", ""));
     const char *key = json_text(message, "key", "");
     sodium_hex2bin(setup->key.bytes, sizeof setup->key.bytes, key, strlen(key), NULL, NULL, NULL);
+}
+
+cJSON *setup_receive(struct link **link, struct setup *setup, struct error *err)
+{
+    cJSON *message = NULL;
+    *link = fcntl(CHILD_LINK_FD, F_SETFD, FD_CLOEXEC) == 0 ? link_adopt(CHILD_LINK_FD) : NULL;
+    if (!*link || link_receive(*link, clock_now() + SECONDS(60), &message, err) != LINK_OK) {
+        error_set(err, "no orders came from the pgworker that should have started this process");
+        link_close(*link);
+        return NULL;
+    }
+    setup_from_json(message, setup);
     return message;
 }

@@ -8,6 +8,7 @@
 #define ROLE_RANK "--rank-process"
 #define ROLE_INVENTORY "--inventory-process"
 #define ROLE_MONITOR "--monitor-process"
+#define ROLE_WATCHER "--watcher-process"
 
 enum {
     CHILD_LINK_FD = 3,
@@ -29,5 +30,7 @@ struct setup {
 };
 
 NEVER_NULL cJSON *setup_to_json(const struct setup *setup);
+/* `setup` borrows from the message. */
+void setup_from_json(const cJSON *message, struct setup *setup);
 /* For a child: adopts the link and fills `setup`, which borrows from the message returned. */
 cJSON *setup_receive(struct link **link, struct setup *setup, struct error *err);

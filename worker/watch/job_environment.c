@@ -1,0 +1,170 @@
+#include "worker/watch/job_environment.h"
+
+#include <dlfcn.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "proto/board/handover.h"
+#include "proto/util/file.h"
+#include "worker/agent/environment.h"
+#include "worker/agent/proc.h"
+#include "worker/host/settings.h"
+
+/* NCCL loads it if the variable is not set. */
+#define DEFAULT_PLUGIN "libnccl-profiler.so"
+
+enum {
+    MAX_CACHE_SIZE = 16 << 20
+};
+
+/* The build writes it. */
+extern const char libdir_from_bindir[];
+
+/* These return a path for the caller to free, or NULL. */
+
+static char *file_in(const char *folder, const char *name)
+{
+    char *path = xasprintf("%s/%s", folder, name), *real = realpath(path, NULL);
+    free(path);
+    return real;
+}
+
+static char *find_own_plugin(void)
+{
+    char *program = proc_read_link(getpid(), "exe");
+    if (!program)
+        return NULL;
+    const char *folder = dirname(program);
+    char *path = file_in(folder, PLUGIN_FILE);
+    char *installed = xasprintf("%s/%s", folder, libdir_from_bindir);
+    if (!path)
+        path = file_in(installed, PLUGIN_FILE);
+    free(installed);
+    free(program);
+    return path;
+}
+
+/* The loader's own list, which has LD_LIBRARY_PATH. Loading the plug-in would run its code. */
+static char *find_default_on_path(void)
+{
+    Dl_serinfo size;
+    char *path = NULL;
+    void *program = dlopen(NULL, RTLD_LAZY);
+    if (!program || dlinfo(program, RTLD_DI_SERINFOSIZE, &size) < 0)
+        return NULL;
+    Dl_serinfo *list = xcalloc(1, MAX_OF(size.dls_size, sizeof size));
+    *list = size;
+    if (dlinfo(program, RTLD_DI_SERINFO, list) == 0)
+        for (const Dl_serpath *at = list->dls_serpath;
+             !path && at < list->dls_serpath + size.dls_cnt; at++)
+            path = file_in(at->dls_name, DEFAULT_PLUGIN);
+    free(list);
+    return path;
+}
+
+static char *find_default_in_cache(void)
+{
+    static const char ending[] = "/" DEFAULT_PLUGIN;
+    struct buf cache = {0};
+    struct error ignored;
+    file_read("/etc/ld.so.cache", MAX_CACHE_SIZE, &cache, &ignored);
+    const char *at = memmem(buf_text(&cache), cache.length, ending, sizeof ending);
+    while (at && at > cache.data && at[-1])
+        at--;
+    char *path = at ? realpath(at, NULL) : NULL;
+    buf_free(&cache);
+    return path;
+}
+
+static char *find_other_plugin(const cJSON *settings)
+{
+    char *name = text_dup(json_text(settings, PLUGIN_VARIABLE, NULL));
+    if (!name || !*name) {
+        free(name);
+        name = find_default_on_path();
+    }
+    name = name ? name : find_default_in_cache();
+    if (!environment_names_own_plugin(name))
+        return name;
+    free(name);
+    return NULL;
+}
+
+static char *set_plugin(const cJSON *settings)
+{
+    char *other = find_other_plugin(settings), *own = find_own_plugin(), *notice = NULL;
+    if (other && strcasecmp(other, "none") == 0)
+        notice = xstrdup("The job's calls cannot be seen: " PLUGIN_VARIABLE " turns NCCL's "
+                         "profiler plug-in off, and is left as it is.");
+    else if (other)
+        notice = xasprintf("The job's calls cannot be seen: it already has a profiler plug-in, "
+                           "%.300s, which is left in place. NCCL loads only one.",
+                           other);
+    else if (!own)
+        notice = xasprintf("The job's calls cannot be seen: " PLUGIN_FILE " is neither beside "
+                           "pgworker nor in %s from there.",
+                           libdir_from_bindir);
+    else
+        setenv(PLUGIN_VARIABLE, own, true);
+    free(other);
+    free(own);
+    return notice;
+}
+
+enum asked_level job_environment_level(const char *level)
+{
+    static const struct {
+        const char *name;
+        enum asked_level asked;
+    } levels[] = {{"VERSION", ASKED_VERSION},
+                  {"WARN", ASKED_WARNINGS},
+                  {"INFO", ASKED_ALL},
+                  {"ABORT", ASKED_ALL},
+                  {"TRACE", ASKED_ALL}};
+    for (size_t i = 0; level && i < COUNT_OF(levels); i++)
+        if (strcasecmp(level, levels[i].name) == 0)
+            return levels[i].asked;
+    return ASKED_NOTHING;
+}
+
+static char *make_log_folder(void)
+{
+    char *path = xasprintf("%s/pgworker-XXXXXX", file_temporary_folder());
+    char *real = !strchr(path, '%') && mkdtemp(path) ? realpath(path, NULL) : NULL;
+    free(path);
+    return real;
+}
+
+static void set_log(struct job_environment *environment, const cJSON *settings)
+{
+    const char *file = json_text(settings, "NCCL_DEBUG_FILE", NULL);
+    environment->asked = job_environment_level(json_text(settings, "NCCL_DEBUG", NULL));
+    if (file && strstr(file, "%p"))
+        environment->log_pattern = xstrdup(file);
+    if (file || environment->asked == ASKED_ALL || !(environment->log_folder = make_log_folder()))
+        return;
+    environment->log_pattern = xasprintf("%s/%%p", environment->log_folder);
+    setenv("NCCL_DEBUG", WRAPPER_LOG_LEVEL, true);
+    setenv("NCCL_DEBUG_SUBSYS", "INIT", true);
+    setenv("NCCL_DEBUG_FILE", environment->log_pattern, true);
+}
+
+struct job_environment job_environment_set(const char *socket)
+{
+    cJSON *settings = settings_collect();
+    struct job_environment environment = {set_plugin(settings)};
+    set_log(&environment, settings);
+    setenv(HANDOVER_VARIABLE, socket, true);
+    setenv(HANDOVER_WRAPPED_VARIABLE, "1", true);
+    cJSON_Delete(settings);
+    return environment;
+}
+
+void job_environment_free(struct job_environment *environment)
+{
+    free(environment->notice);
+    free(environment->log_pattern);
+    free(environment->log_folder);
+}
