@@ -143,12 +143,23 @@ static enum mask_source source_of_argument(char *const *arguments, size_t index)
     return for_shell ? MASK_SHELL : MASK_OWN;
 }
 
+/* As in a watched job's `--api-key X`. */
+static bool is_credential_value(char *const *arguments, size_t index)
+{
+    const char *previous = index > 0 ? arguments[index - 1] : "";
+    return *previous == '-' && !strchr(previous, '=') && variable_names_credential(previous) &&
+           *arguments[index] != '-';
+}
+
 void mask_command(struct mask *mask, const char *program, char *const *arguments, struct buf *out)
 {
     struct marks *marks = NULL;
     size_t count = 0;
     for (size_t i = 0; arguments[i]; i++)
         *ARRAY_PUSH(marks, count) = mark_line(mask, arguments[i], source_of_argument(arguments, i));
+    for (size_t i = 0; i < count; i++)
+        if (is_credential_value(arguments, i))
+            marks_hide(&marks[i], arguments[i], strchr(arguments[i], '\0'), true);
     buf_puts(out, program);
     for (size_t i = 0; i < count; i++) {
         struct buf word = {0};
