@@ -47,15 +47,15 @@ void board_exited(struct board *board, int status);
 int board_open_communicator(struct board *board, const struct board_device *device);
 /* Readers skip it until then. Only the first naming counts, and a later one is cheap. `size` is 0
  * if unknown. */
-void board_name_communicator(struct board *board, int group, uint64_t id, int rank, int size);
-void board_close_communicator(struct board *board, int group);
+void board_name_communicator(struct board *board, int slot, uint64_t id, int rank, int size);
+void board_close_communicator(struct board *board, int slot);
 /* Its members' counts of calls cannot be compared, as where graphs replay unseen. */
-void board_set_uncounted(struct board *board, int group);
-void board_set_calling(struct board *board, int group, enum board_calling calling);
+void board_set_uncounted(struct board *board, int slot);
+void board_set_calling(struct board *board, int slot, enum board_calling calling);
 
 /* NCCL has launched a call. Returns its ticket, which is never 0 and is below 2^62; or 0.
  * `replayed` if that was, or may have been, a graph's doing. */
-uint64_t board_launched(struct board *board, int group, const struct board_call *call,
+uint64_t board_launched(struct board *board, int slot, const struct board_call *call,
                         bool replayed);
 /* NCCL may report the call's end while its kernel still waits for peers. It then has no duration.
  */

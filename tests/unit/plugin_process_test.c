@@ -17,10 +17,10 @@ enum {
 static uint64_t free_shm_mib;
 
 /* The plug-in gets this one. */
-int statvfs(const char *path, struct statvfs *buf)
+int statvfs(const char *file, struct statvfs *buf)
 {
     *buf = (struct statvfs){.f_frsize = 1 << 20, .f_blocks = 1 << 20, .f_bavail = free_shm_mib};
-    return strcmp(path, "/dev/shm") == 0 ? 0 : -1;
+    return strcmp(file, "/dev/shm") == 0 ? 0 : -1;
 }
 
 /* As a worker that starts later finds it; or -1. */

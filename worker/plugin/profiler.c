@@ -49,11 +49,16 @@ static void *handle_of_call(uint64_t ticket)
     return ticket ? pack(HANDLE_TICKET, ticket) : pack(HANDLE_OTHER, false);
 }
 
-/* NCCL zeroes the place for a new call's handle, and keeps a graph's calls. So one that is filled
- * in already is being replayed, though this misses a graph's first replay. */
-static bool is_used_again(void *const *handle)
+/* Before version 5, nothing says that a graph is replayed. But NCCL zeroes the place for a new
+ * call's handle and keeps a graph's, so one that is filled in shows every replay but the first. */
+static void *start_older_event(int group, uint8_t type, const struct coll_event *coll,
+                               const struct p2p_event *p2p, void *const *handle)
 {
-    return *handle != NULL;
+    if (type == EVENT_COLL)
+        return handle_of_call(calls_launch_collective(group, coll, *handle != NULL));
+    if (type == EVENT_P2P)
+        return handle_of_call(calls_launch_transfer(group, p2p, *handle != NULL));
+    return pack(HANDLE_OTHER, false);
 }
 
 static void *start_channel(const void *parent, uint64_t gpu_time)
@@ -82,13 +87,8 @@ static int start_event_v3(void *context, void **handle, const struct event_v3 *e
         calls_name(group, event->communicator_id, event->rank, 0);
     if (event->type == EVENT_KERNEL_CHANNEL)
         *handle = start_channel(event->parent, 0);
-    else if (event->type == EVENT_COLL)
-        *handle =
-            handle_of_call(calls_launch_collective(group, &event->coll, is_used_again(handle)));
-    else if (event->type == EVENT_P2P)
-        *handle = handle_of_call(calls_launch_transfer(group, &event->p2p, is_used_again(handle)));
     else
-        *handle = pack(HANDLE_OTHER, false);
+        *handle = start_older_event(group, event->type, &event->coll, &event->p2p, handle);
     return 0;
 }
 
@@ -124,13 +124,8 @@ static int start_event_v4(void *context, void **handle, const struct event_v4 *e
     int group = group_of((uintptr_t)context);
     if (event->type == EVENT_KERNEL_CHANNEL)
         *handle = start_channel(event->parent, event->channel.gpu_time);
-    else if (event->type == EVENT_COLL)
-        *handle =
-            handle_of_call(calls_launch_collective(group, &event->coll, is_used_again(handle)));
-    else if (event->type == EVENT_P2P)
-        *handle = handle_of_call(calls_launch_transfer(group, &event->p2p, is_used_again(handle)));
     else
-        *handle = pack(HANDLE_OTHER, false);
+        *handle = start_older_event(group, event->type, &event->coll, &event->p2p, handle);
     return 0;
 }
 
