@@ -4,7 +4,11 @@
  * A collective waits for each member that has not started it. If there is none, it waits for those
  * that are gone, stopped or silent, since it needs them to its end. The nth receive waits for its
  * peer's nth send, and the reverse. A thread that is inside a call which it has not launched is
- * connecting, and waits for the members that have not made the call. */
+ * connecting, and waits for the members that have not made the call.
+ *
+ * NCCL reports a kernel's end when its first thread is done, and in a tree or a batch of transfers
+ * that thread may only have sent. So a call that cannot have ended without its peers is taken to
+ * run on, whatever was reported. */
 #include "daemon/analysis/wait_graph.h"
 
 #include <stdlib.h>
@@ -12,7 +16,8 @@
 #include "proto/util/map.h"
 
 enum {
-    MOST_NODES_OF_A_GROUP = 32
+    MOST_NODES_OF_A_GROUP = 32,
+    LONGEST_WHOLE_LIST = 40, /* of unfinished calls; one as long may have been cut */
 };
 
 struct group_member {
@@ -25,6 +30,7 @@ struct known_group {
     size_t count;
     int size;
     int64_t fewest; /* collectives that a still member has launched */
+    int64_t ended;  /* and that may have ended on all of those */
     int nodes[MOST_NODES_OF_A_GROUP];
     size_t node_count;
 };
@@ -58,13 +64,15 @@ static void index_groups(struct graph_builder *builder)
             struct known_group *group = map_get_text(&builder->groups, state->name);
             if (!group) {
                 group = xcalloc(1, sizeof *group);
-                group->fewest = INT64_MAX;
+                group->fewest = group->ended = INT64_MAX;
                 map_put_text(&builder->groups, state->name, group);
             }
             *ARRAY_PUSH(group->members, group->count) = (struct group_member){(int)position, state};
             group->size = MAX_OF(group->size, state->size);
             if (rank->standing != STANDING_MOVING && rank->standing != STANDING_UNSEEN)
                 group->fewest = MIN_OF(group->fewest, state->enqueued.number);
+            if (rank->standing == STANDING_STILL)
+                group->ended = MIN_OF(group->ended, state->completed);
         }
     }
     MAP_FOREACH(entry, &builder->groups) {
@@ -190,6 +198,43 @@ static void wait_in_transfer(struct wait_graph *graph, const struct known_group 
         add_wait(graph, wait->waiter, peer->position, wait);
 }
 
+static void follow_early_collective(struct graph_builder *builder, struct known_group *group,
+                                    int position, const struct group_state *state)
+{
+    const struct call *last = group_state_find(state, state->completed);
+    if (state->completed <= MIN_OF(group->ended, group->fewest) || !last ||
+        last->op == UNKNOWN_INDEX || collective_has_root(last->op))
+        return;
+    struct awaited_call wait = {position, state, *last};
+    wait.call.number = wait.call.through = state->completed;
+    wait_in_collective(builder, group, &wait);
+}
+
+/* The number of the latest receive from that peer which is not listed as unfinished. */
+static int64_t last_ended_receive(const struct group_state *state, const struct peer_calls *peer)
+{
+    for (const struct call *at = state->pending; at < state->pending + state->pending_count; at++)
+        if (at->op == OP_RECV && at->peer == peer->peer)
+            return at->number == UNNUMBERED ? 0 : at->number - 1;
+    return state->pending_count < LONGEST_WHOLE_LIST ? peer->receives : 0;
+}
+
+static void follow_early_receives(struct wait_graph *graph, const struct known_group *group,
+                                  int position, const struct group_state *state)
+{
+    for (const struct peer_calls *at = state->peers; at < state->peers + state->peer_count; at++) {
+        const struct group_member *peer = find_member(group, at->peer);
+        const struct call last = {
+            .number = last_ended_receive(state, at), .op = OP_RECV, .peer = at->peer};
+        if (!peer || last.number <= 0 || graph->ranks[peer->position].standing != STANDING_STILL)
+            continue;
+        const struct call *send = find_counterpart(peer->state, state->rank, &last);
+        int64_t sends = count_answers(peer->state, state->rank, &last);
+        if (send ? send->queued && send->number != UNNUMBERED : sends >= 0 && sends < last.number)
+            wait_in_transfer(graph, group, &(struct awaited_call){position, state, last});
+    }
+}
+
 static void follow_started(struct graph_builder *builder, int position,
                            const struct group_state *state)
 {
@@ -206,6 +251,11 @@ static void follow_started(struct graph_builder *builder, int position,
             wait_in_collective(builder, group, &wait);
         in_collective |= !call_is_transfer(call);
     }
+    if (!builder->graph->ranks[position].ends_early)
+        return;
+    if (!in_collective)
+        follow_early_collective(builder, group, position, state);
+    follow_early_receives(builder->graph, group, position, state);
 }
 
 /* With no sight of kernels, a call is unfinished if a peer has yet to make it. */

@@ -20,6 +20,7 @@ struct waiting_rank {
     const struct rank_state *state; /* but for a still rank, only the counts of its groups matter */
     int64_t still_for;
     bool counts_only;  /* it lists no unfinished calls, and all count as started */
+    bool ends_early;   /* its calls' ends are NCCL's word, which may come before the kernel's */
     bool waits_unseen; /* it is known to wait for its peers in some other way */
     int number;        /* in its job */
     struct joining joining;

@@ -48,6 +48,13 @@ static bool may_wait(const struct job_rank *rank)
     for (size_t i = 0; i < state->group_count; i++)
         if (state->groups[i].in_call || state->groups[i].in_transfer)
             return true;
+    /* NCCL may have reported the end of a call that another member has yet to start. */
+    for (size_t i = 0; i < rank->membership_count; i++) {
+        const struct membership *own = rank->memberships[i];
+        const struct job_communicator *shared = own->communicator;
+        if (own->use.started > shared->members[(own->index + 1) % shared->count]->use.started)
+            return true;
+    }
     return rank_state_pending(state) || rank->seen.joining.size || rank->seen.sight == SIGHT_CALLS;
 }
 
@@ -107,6 +114,7 @@ static struct hang_scene look(struct roster *roster, int64_t now)
             .still_for =
                 watched_rank_is_gone(&rank->seen) ? now - rank->gone_at : rank->seen.still_for,
             .counts_only = rank->seen.sight == SIGHT_CALLS,
+            .ends_early = true,
             .number = rank->number,
             .joining = rank->seen.joining,
         };

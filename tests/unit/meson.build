@@ -41,6 +41,7 @@ unit_tests = {
   'transport_row': worker,
   'board': worker,
   'job_name': proto,
+  'early_ends': daemon,
   'agent': worker,
   'host': worker,
   'preflight': sim,
