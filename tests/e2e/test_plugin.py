@@ -1,12 +1,12 @@
-"""The plug-in as a file, and in the stand-in job with nobody watching."""
+"""The plug-in as a file, and in the stand-in job."""
 
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
-from harness import SANITIZED
-from harness.jobs import PLUGIN, PLUGIN_VARIABLES, Job
+from harness import BUILD, SANITIZED, findings, wait_until
+from harness.jobs import PLUGIN, PLUGIN_VARIABLES, Fault, Job
 
 OLDEST_GLIBC = (2, 28)  # that of PyTorch's wheels
 
@@ -44,3 +44,20 @@ def test_a_job_runs_to_its_end_without_a_watcher(cluster, options):
     job.finish()
     assert (launcher.wait(), launcher.stderr) == (0, "")
     assert launcher.stdout.count(": done") == job.ranks
+
+
+def test_a_trees_leaf_is_not_taken_for_a_stuck_gpu(cluster):
+    """Rank 3 reports the end of a call that rank 2 never made, and rank 1 waits for its next."""
+    cluster.start_daemon()
+    job = Job(cluster, shape="grid", tree=True, faults=[Fault(2, "sleep")])
+    flags = ("--job", "tree", "--hang-after", "3s")
+    wrapper = cluster.spawn(BUILD / "pgworker", *flags, "--", *job.command())
+    job.wait_until_running(wrapper)
+    job.strike(wrapper)
+
+    def found():
+        outcome = cluster.pgctl("status", "tree", "--json")
+        return outcome.stdout and findings(outcome.json)
+
+    named = [(finding["kind"], finding["ranks"]) for finding in wait_until(found, interval=0.3)]
+    assert named == [("behind", [2])]

@@ -29,7 +29,7 @@ enum {
 };
 
 /* NCCL lets one thread at a time call a communicator, but another may launch its calls. */
-struct followed_communicator {
+struct plugin_communicator {
     _Alignas(CACHE_LINE) int *mask;
     int interface;
     struct release_traits traits;
@@ -44,11 +44,11 @@ struct followed_communicator {
     _Atomic uint64_t batched[BOARD_GROUPS / WORD_BITS];
 };
 
-static struct followed_communicator communicators[BOARD_GROUPS];
+static struct plugin_communicator communicators[BOARD_GROUPS];
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool without_kernel_events;
 
-static struct followed_communicator *communicator_of(int group)
+static struct plugin_communicator *communicator_of(int group)
 {
     return group >= 0 && group < BOARD_GROUPS ? &communicators[group] : NULL;
 }
@@ -93,7 +93,7 @@ static int open_communicator(int interface, int *mask, const struct release_trai
     if (group == BOARD_NO_GROUP)
         board_limit_sight(process_board, BOARD_SEES_NOTHING);
     else
-        communicators[group] = (struct followed_communicator){
+        communicators[group] = (struct plugin_communicator){
             .mask = mask, .interface = interface, .traits = *traits, .awaits_pool = true};
     return group;
 }
@@ -116,7 +116,7 @@ int calls_open(int interface, int *mask)
 
 void calls_name(int group, uint64_t id, int rank, int size)
 {
-    struct followed_communicator *communicator = communicator_of(group);
+    struct plugin_communicator *communicator = communicator_of(group);
     if (!communicator || GET(communicator->named))
         return;
     SET(communicator->rank, rank);
@@ -129,7 +129,7 @@ void calls_name(int group, uint64_t id, int rank, int size)
 
 void calls_close(int group)
 {
-    struct followed_communicator *communicator = communicator_of(group);
+    struct plugin_communicator *communicator = communicator_of(group);
     if (!communicator)
         return;
     SET(communicator->awaits_pool, false);
@@ -144,7 +144,7 @@ static void note_graph(int group)
 }
 
 /* NCCL takes no new batch before it has launched the last, unless that queued behind a graph. */
-static void check_for_hidden_calls(struct followed_communicator *communicator)
+static void check_for_hidden_calls(struct plugin_communicator *communicator)
 {
     if (GET(communicator->called) > GET(communicator->launched) && !GET(communicator->has_graphs))
         disbelieve_kernel_events();
@@ -152,8 +152,8 @@ static void check_for_hidden_calls(struct followed_communicator *communicator)
 
 static void enter(int group, int first_group, enum board_calling calling, bool captured)
 {
-    struct followed_communicator *communicator = &communicators[group];
-    struct followed_communicator *first = communicator_of(first_group);
+    struct plugin_communicator *communicator = &communicators[group];
+    struct plugin_communicator *first = communicator_of(first_group);
     if (!GET(communicator->calling))
         check_for_hidden_calls(communicator);
     SET(communicator->capturer, captured ? pthread_self() : 0);
@@ -169,7 +169,7 @@ static void enter(int group, int first_group, enum board_calling calling, bool c
 
 void calls_enter_collective(int group, int first_group, const struct coll_api_event *event)
 {
-    struct followed_communicator *communicator = communicator_of(group);
+    struct plugin_communicator *communicator = communicator_of(group);
     if (!communicator)
         return;
     if (communicator->traits.hides_broadcasts && streq(event->function, "Broadcast")) {
@@ -194,7 +194,7 @@ static void leave(int group)
 
 void calls_leave(int first_group)
 {
-    struct followed_communicator *first = communicator_of(first_group);
+    struct plugin_communicator *first = communicator_of(first_group);
     if (!first)
         return;
     leave(first_group);
@@ -248,7 +248,7 @@ static uint32_t type_of(const char *datatype)
 /* False if it is no replay after all: NCCL reports at capture a graph that it will not follow. */
 static bool note_replay(int group)
 {
-    struct followed_communicator *communicator = &communicators[group];
+    struct plugin_communicator *communicator = &communicators[group];
     pthread_t capturer = GET(communicator->capturer);
     note_graph(group);
     if (capturer == pthread_self()) {
@@ -266,7 +266,7 @@ static bool note_replay(int group)
  * with graphs, no call's delay tells anything. */
 static uint64_t launch(int group, const struct board_call *call, bool of_graph)
 {
-    struct followed_communicator *communicator = &communicators[group];
+    struct plugin_communicator *communicator = &communicators[group];
     if (of_graph && !note_replay(group))
         return 0;
     SET(communicator->awaits_pool, false);
@@ -275,7 +275,7 @@ static uint64_t launch(int group, const struct board_call *call, bool of_graph)
 
 uint64_t calls_launch_collective(int group, const struct coll_event *event, bool of_graph)
 {
-    struct followed_communicator *communicator = communicator_of(group);
+    struct plugin_communicator *communicator = communicator_of(group);
     uint32_t op = op_of(event->function);
     if (!communicator || op == UNKNOWN_NAME)
         return 0;
@@ -287,14 +287,15 @@ uint64_t calls_launch_collective(int group, const struct coll_event *event, bool
     struct board_call call = {op, type_of(event->datatype), event->count,
                               collective_has_root(op) ? event->root : 0};
     uint64_t ticket = launch(group, &call, of_graph);
-    if (communicator->traits.ends_early && !streq(event->algorithm, "RING"))
+    /* A channel's end is stamped by its first thread, which outside rings may only have sent. */
+    if (!streq(event->algorithm, "RING"))
         board_ends_early(process_board, ticket);
     return ticket;
 }
 
 uint64_t calls_launch_transfer(int group, const struct p2p_event *event, bool of_graph)
 {
-    struct followed_communicator *communicator = communicator_of(group);
+    struct plugin_communicator *communicator = communicator_of(group);
     if (!communicator)
         return 0;
     /* A copy within the GPU, which has no kernel events. */

@@ -22,11 +22,10 @@ struct release_traits release_traits(int interface, int version)
         .needs_pool = before_2_31,
         .graphs_hang = interface == 3 && version < 22603,
         .hides_broadcasts = interface == 5 &&
-                            (version == 0 || (version >= 22900 && version < 23200)) &&
+                            (version == 0 || (version >= 22900 && version < 23207)) &&
                             process_variable_number("NCCL_ALLGATHERV_ENABLE") != 0,
         .miscounts_self = before_2_31,
         .miscounts_mixing = before_2_31,
-        .ends_early = true,
     };
 }
 

@@ -15,8 +15,6 @@ struct release_traits {
     bool hides_broadcasts; /* they have no events, and the GPU skips their numbers */
     bool miscounts_self;   /* a send to oneself puts the GPU ahead */
     bool miscounts_mixing; /* so does a replay, if the latest call was not captured */
-    /* A channel's end is stamped by its first thread, which outside rings may only have sent. */
-    bool ends_early;
 };
 
 /* `version` is as ncclGetVersion gives it. If it is 0, this assumes the worst of the interface. */
