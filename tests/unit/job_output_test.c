@@ -132,6 +132,7 @@ static void a_log_gets_a_line_for_each_change(void **state)
     dup2(log, STDERR_FILENO);
     for (int hang = 0; hang < 2; hang++) {
         strings_addf(&job.watch->remarks, "Bubbles cost %d%%.", 7 + hang);
+        strings_addf(&job.watch->remarks, "On gpu%d: NCCL is too old", hang);
         progress_show(&progress, &job);
         ranks_add(&job.watch->awaited, 3);
         for (int second = 1; second < 4; second++) {
@@ -158,6 +159,7 @@ static void a_log_gets_a_line_for_each_change(void **state)
     assert_int_equal(count_of(text, "withdrawn: behind rank 3"), 2);
     assert_int_equal(count_of(text, "job train on 4 ranks: running, 30% of the time"), 3);
     assert_int_equal(count_of(text, "Bubbles"), 1);
+    assert_int_equal(count_of(text, "too old"), 2);
     result_free(&job);
 }
 

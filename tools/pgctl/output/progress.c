@@ -109,8 +109,12 @@ static void log_remarks(struct progress *progress, const struct strings *remarks
 {
     for (size_t i = 0; i < remarks->count; i++) {
         struct buf words = {0};
-        for (const char *at = remarks->at[i]; *at; at++)
-            buf_append(&words, at, isalpha((unsigned char)*at) ? 1 : 0);
+        for (const char *word = remarks->at[i]; *word; word += strspn(word, " ")) {
+            size_t length = strcspn(word, " ");
+            if (!isdigit((unsigned char)*word))
+                buf_append(&words, word, length);
+            word += length;
+        }
         if (!map_put_text(&progress->remarks, buf_text(&words), progress))
             log_info("%s", remarks->at[i]);
         buf_free(&words);
