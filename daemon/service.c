@@ -49,6 +49,11 @@ static bool on_status(void *arg, const char *run, struct buf *out)
     return scheduler_status(scheduler_of(arg), run, NULL, out, &ignored) == 0;
 }
 
+static void on_jobs(void *arg, struct buf *out)
+{
+    scheduler_jobs(scheduler_of(arg), out);
+}
+
 /* From the scheduler to the server. */
 
 static struct server *server_of(void *arg)
@@ -139,6 +144,7 @@ int service_create(struct service *service, const struct key *key, struct error 
         .closed = on_closed,
         .tick = on_tick,
         .status = on_status,
+        .jobs = on_jobs,
         .damaged = on_damaged,
         .check_launch = check_launch,
     };

@@ -20,27 +20,40 @@ enum {
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
-static struct result read_result(const struct buf *status)
+static cJSON *parse(const struct buf *text)
 {
     struct error ignored;
-    cJSON *document = json_parse(status->data, status->length, &ignored);
-    struct result result = result_from_json(document);
-    cJSON_Delete(document);
-    return result;
+    return json_parse(text->data, text->length, &ignored);
 }
 
 static void render_page(struct buf *out, const struct buf *status)
 {
-    struct result result = read_result(status);
-    page_render(out, &result, &(struct page_options){.refresh_seconds = REFRESH_SECONDS});
+    cJSON *document = parse(status);
+    struct result result = result_from_json(document);
+    cJSON *jobs = cJSON_DetachItemFromObjectCaseSensitive(document, "jobs");
+    cJSON_Delete(document);
+    page_render(out, &result,
+                &(struct page_options){.jobs = jobs, .refresh_seconds = REFRESH_SECONDS});
+    cJSON_Delete(jobs);
     result_free(&result);
 }
 
 static void render_metrics(struct buf *out, const struct buf *status)
 {
-    struct result result = read_result(status);
+    cJSON *document = parse(status);
+    struct result result = result_from_json(document);
+    cJSON_Delete(document);
     metrics_render(out, &result);
     result_free(&result);
+}
+
+static void render_all_metrics(struct buf *out, const struct buf *status_and_jobs)
+{
+    cJSON *both = parse(status_and_jobs);
+    struct result latest = result_from_json(cJSON_GetArrayItem(both, 0));
+    metrics_render_with_jobs(out, &latest, cJSON_GetArrayItem(both, 1));
+    cJSON_Delete(both);
+    result_free(&latest);
 }
 
 static void render_json(struct buf *out, const struct buf *status)
@@ -52,10 +65,12 @@ static void render_json(struct buf *out, const struct buf *status)
 static const struct route {
     const char *path, *type;
     render_function *render;
+    /* Optional, for when no run is named. It is given [the status, the unfinished jobs]. */
+    render_function *render_all;
 } routes[] = {
     {"/", "text/html; charset=utf-8", render_page},
     {"/result.json", "application/json", render_json},
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", render_metrics},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", render_metrics, render_all_metrics},
 };
 
 struct http_request {
@@ -99,15 +114,45 @@ static void refuse(const struct http_request *request, const char *status, const
     answer(request, status, PLAIN_TEXT, extra_header, (struct slice){line, strlen(line)});
 }
 
-/* Run ids have no character that needs escaping, so none is decoded. */
+/* In place. A "%" that starts no escape stands for itself, as does one that would end the text. */
+static char *percent_decode(char *text)
+{
+    char *to = text;
+    for (const char *from = text; *from; from++) {
+        bool escape = *from == '%' && isxdigit((unsigned char)from[1]) &&
+                      isxdigit((unsigned char)from[2]) && !starts_with(from, "%00");
+        char digits[3] = {0};
+        memcpy(digits, from + 1, escape ? 2 : 0);
+        *to++ = (char)(escape ? strtol(digits, NULL, 16) : *from);
+        from += escape ? 2 : 0;
+    }
+    *to = '\0';
+    return text;
+}
+
+/* A run's id or a job's name. */
 static const char *requested_run(char *query)
 {
     while (query) {
-        const char *field = strsep(&query, "&");
+        char *field = strsep(&query, "&");
         if (starts_with(field, "run="))
-            return field + strlen("run=");
+            return percent_decode(field + strlen("run="));
     }
     return NULL;
+}
+
+static bool gather(const struct server_handlers *handlers, const char *run, bool with_jobs,
+                   struct buf *out)
+{
+    buf_puts(out, with_jobs ? "[" : "");
+    if (!handlers->status(handlers->arg, run, out))
+        return false;
+    if (with_jobs) {
+        buf_puts(out, ",");
+        handlers->jobs(handlers->arg, out);
+        buf_puts(out, "]");
+    }
+    return true;
 }
 
 static void start_rendering(const struct http_request *request, const char *run)
@@ -116,11 +161,12 @@ static void start_rendering(const struct http_request *request, const char *run)
     struct http *http = request->conn->server->http;
     struct buf status = {0};
     bool has_time = http->busy_until <= request->began + SECONDS(2);
-    if (has_time && !handlers->status(handlers->arg, run, &status)) {
+    bool all = !run && request->route->render_all;
+    render_function *render = all ? request->route->render_all : request->route->render;
+    if (has_time && !gather(handlers, run, all, &status)) {
         buf_free(&status);
         refuse(request, "404 Not Found", "", "there is no such run\n");
-    } else if (has_time &&
-               renderer_start(&http->renderer, request->route->render, status, http->done_fd)) {
+    } else if (has_time && renderer_start(&http->renderer, render, status, http->done_fd)) {
         http->request = *request;
     } else {
         refuse(request, "503 Service Unavailable", "Retry-After: 2\r\n", "too many requests\n");

@@ -23,6 +23,8 @@ struct server_handlers {
     void (*tick)(void *arg, int64_t now);
     /* Appends the status document of `run` (NULL: the latest), for HTTP. False if there is none. */
     bool (*status)(void *arg, const char *run, struct buf *out);
+    /* Appends an array of the results of all unfinished jobs, for HTTP. */
+    void (*jobs)(void *arg, struct buf *out);
     /* A record was damaged on its way to or from `session` or, if that is NULL, a client of
      * `space`. That connection is about to be closed. */
     void (*damaged)(void *arg, void *session, const char *space, int64_t now);
