@@ -361,7 +361,7 @@ int queue_status(const struct queue *queue, const struct run_query *query, bool 
     if (query->name && found.job)
         buf_puts(out, "[]");
     else
-        workers_print(queue->workers, count ? found.pool : query->pool, out);
+        workers_print(queue->workers, count && !found.job ? found.pool : query->pool, out);
     if (!query->name && map_count(&queue->watches.unfinished) > 0) {
         buf_puts(out, ",\"jobs\":");
         watches_print_summaries(&queue->watches, query->pool, out);

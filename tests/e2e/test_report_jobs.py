@@ -3,9 +3,13 @@
 import csv
 import io
 import re
+import shutil
+import urllib.parse
+import urllib.request
 
 from harness.hostile import HOSTILE, Page, poisoned
 from harness.made_up import made_up_job, made_up_result, save
+from harness.wire import Control
 
 WAITING = "waiting for rank 2 on gpu0000 in all_reduce 812, for 7 s"
 STACK = "Thread 4002\n    wait (threading.py:320)\n    load (/" + "long/" * 30 + "data.py:88)\n"
@@ -92,3 +96,41 @@ def test_a_job_s_own_text_stays_text(cluster):
     others = [shown(cluster, command, "bad") for command in ("status", "results", "runs")]
     for text in (source, table, *others):
         assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", text)
+
+
+def test_the_daemon_serves_jobs_by_name_and_beside_the_latest_check(cluster):
+    daemon = cluster.start_daemon("--http", "127.0.0.1:0")
+    url = "http://" + daemon.expect(r"^http on (\S+)\n")[1]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def get(path, run=None):
+        query = "?run=" + urllib.parse.quote(run) if run else ""
+        return opener.open(url + path + query, timeout=60).read().decode()
+
+    def of_checks(metrics):
+        return [line for line in metrics.splitlines() if "pgstore_job_" not in line]
+
+    names = ["train", '<img src=x> "ü" & 100%']
+    cluster.start(1)
+    idle = get("/metrics")
+    with Control(cluster) as first, Control(cluster) as second:
+        runs = [first.ask("watch", job=names[0])["run"]]
+        runs.append(second.ask("watch", job=names[1], pool="other")["run"])
+        assert of_checks(get("/metrics")) == idle.splitlines()
+        check = cluster.run([{"probe": "mapping"}]).json["run"]
+        metrics = get("/metrics")
+        assert f'run_info{{run="{check}"' in metrics
+        assert len(re.findall(r"^pgstore_job_info\{", metrics, re.M)) == 2
+        if shutil.which("promtool"):
+            assert cluster.call("promtool", "check", "metrics", stdin=metrics).status == 0
+        for name, run in zip(names, runs, strict=True):
+            alone = get("/metrics", name)
+            assert run in alone and not of_checks(alone) and run in get("/result.json", name)
+            assert f"job {name}" in Page(get("/", name)).text
+            assert name in Page(get("/")).text and "img" not in Page(get("/")).tags
+            listed = shown(cluster, "status").split("Watched jobs")[-1]
+            assert (name in listed) == (name == names[0])
+            assert shown(cluster, "status", name).startswith(f"WAITING  job {name}")
+            assert run in shown(cluster, "results", name) and run in shown(cluster, "report", name)
+            assert "the job itself goes on" in cluster.pgctl("cancel", name).stderr
+            assert f'run="{run}"' not in get("/metrics")
