@@ -111,12 +111,41 @@ static bool all_have_reported(const struct roster *roster, int64_t since, int64_
     return now >= since;
 }
 
-static void find_companions(const struct job_rank *first, struct ranks *together)
+/* A launcher may end the rest before the watcher has seen the first go. How they ended then tells
+ * them apart. */
+static int telling_of(const struct job_rank *rank)
 {
+    return was_asked_to_end(rank) ? 0 : rank->seen.life == LIFE_KILLED ? 1 : 2;
+}
+
+static bool went_with(const struct job_rank *rank, const struct job_rank *first, int64_t within)
+{
+    return rank->position >= 0 && has_died(rank) && !rank->death_judged &&
+           rank->seen.gone_for + within >= first->seen.gone_for;
+}
+
+static const struct job_rank *most_telling(const struct job_rank *first)
+{
+    const struct job_rank *best = first;
     for (size_t i = 0; i < first->part->rank_count; i++) {
         const struct job_rank *rank = first->part->ranks[i];
-        if (rank->position >= 0 && has_died(rank) && !rank->death_judged &&
-            rank->seen.gone_for + TOGETHER_ON_A_HOST >= first->seen.gone_for)
+        if (went_with(rank, first, 0) && telling_of(rank) > telling_of(best))
+            best = rank;
+    }
+    return best;
+}
+
+/* A wrapper knows when its job is cancelled. Otherwise that shows only as ranks that go nearly at
+ * once. */
+static void find_companions(const struct job_rank *first, struct ranks *together)
+{
+    int64_t within = was_asked_to_end(first)     ? TOGETHER_IN_A_JOB
+                     : *first->part->report.user ? TOGETHER_ON_A_HOST
+                                                 : 0;
+    for (size_t i = 0; i < first->part->rank_count; i++) {
+        const struct job_rank *rank = first->part->ranks[i];
+        if (went_with(rank, first, within) &&
+            (telling_of(rank) == telling_of(first) || telling_of(first) == 0))
             ranks_add(together, rank->position);
     }
 }
@@ -250,7 +279,7 @@ void deaths_review(struct deaths *deaths, struct roster *roster, struct standsti
     const struct job_rank *first = find_first(roster, standstill);
     deaths->pending = first != NULL;
     if (!first || (!final && !all_have_reported(roster, first->gone_at + TOGETHER_IN_A_JOB, now)) ||
-        !judge(deaths, roster, first, standstill, proved, now))
+        !judge(deaths, roster, most_telling(first), standstill, proved, now))
         return;
     standstill_withdraw(standstill);
     deaths->pending = false;

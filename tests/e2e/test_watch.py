@@ -19,14 +19,13 @@ def cluster(cluster):
 
 def wrap(cluster, job, *flags):
     """One wrapper for each host, named node1 to nodeN."""
-    wrappers = [
+    return [
         cluster.spawn(
             *(BUILD / "pgworker", "--name", f"node{host + 1}", "--job", "train", *flags),
             *("--", *job.command(host)),
         )
         for host in range(job.hosts)
     ]
-    return wrappers
 
 
 def start(cluster, job, *flags):
@@ -243,7 +242,7 @@ def test_a_restarted_daemon_goes_on_watching_and_keeps_what_was_proved(cluster):
     (wrapper,) = start(cluster, job)
     job.strike(wrapper)
     finding, run = first_finding(cluster), cluster.status("train")["run"]
-    wait_until(lambda: findings(cluster.pgctl("runs", "--json").json["runs"][0]), "the commit")
+    wait_until(lambda: findings(cluster.pgctl("runs", "--json").json[0]), "the commit")
 
     cluster.daemon.signal(signal.SIGKILL)
     cluster.daemon.wait()
@@ -263,7 +262,7 @@ def test_cancel_ends_the_watching_and_not_the_job(cluster):
     assert all(map(alive, job.pids))
     job.finish()
     assert wrapper.wait() == 0
-    assert len(cluster.pgctl("runs", "--json").json["runs"]) == 1
+    assert len(cluster.pgctl("runs", "--json").json) == 1
 
 
 def test_a_command_without_nccl_does_not_pass(cluster):

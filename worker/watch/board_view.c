@@ -353,7 +353,8 @@ void board_view_fill(struct board_view *view, size_t index, struct watched_rank 
         const struct followed_communicator *followed = view->slots[slot];
         struct board_group_snapshot group;
         if (!followed || followed->owner != (int)index ||
-            (followed->closed && !rank->state && now - followed->closed_at > CLOSED_SHOWN_FOR))
+            (followed->closed &&
+             view->ranks[index].moved_at - followed->closed_at > CLOSED_SHOWN_FOR))
             continue;
         if (board_read_communicator(view->board, slot, &group) && group.opened == followed->opened)
             fill_use(view, slot, &group, rank);
