@@ -214,10 +214,11 @@ def test_a_new_watcher_adopts_the_boards_that_were_meant_for_it(cluster, recorde
     start_job(cluster, "wrapped", PGSTORE_WRAPPED=1)
     start_job(cluster, "early")
     worker = start_standing(cluster)
-    recorder.ranks(at_work)
+    before = recorder.ranks(at_work)
     os.kill(worker.descendants("pgworker-jobs")[0], signal.SIGKILL)
     wait_until(lambda: len(recorder.of_type("watcher")) == 2, "another watcher")
-    recorder.ranks(at_work, fresh=True)
+    assert recorder.ranks(at_work, fresh=True)[1]["id"] == before[1]["id"]
+    assert len({greeting["watcher"] for greeting in recorder.of_type("watcher")}) == 1
     assert {report["job"] for report in recorder.of_type("job")} == {"early"}
     worker.stop()
     wait_until(lambda: recorder.of_type("leave"), "it to leave")

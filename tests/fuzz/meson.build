@@ -1,5 +1,6 @@
 # NAME_fuzz.c, with the words in NAME.dict: the part that it feeds, and a folder of first inputs.
 fuzzers = {
+  'board': [worker, []],
   'c10d': [daemon, []],
   'control': [daemon, meson.current_source_dir() / 'conversations'],
   'hostfile': [proto, meson.current_source_dir() / 'hostfiles'],

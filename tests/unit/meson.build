@@ -43,6 +43,7 @@ unit_tests = {
   'job_name': proto,
   'early_ends': daemon,
   'agent': worker,
+  'watcher': worker,
   'host': worker,
   'preflight': sim,
   'wiring': daemon,

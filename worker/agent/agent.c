@@ -476,7 +476,7 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
 {
     struct agent agent = {
         .config = config, .lacks_backend = lacks_backend, .uplink.config = config};
-    agent.watcher.unwanted = config->once || config->no_watch;
+    agent.watcher = (struct watcher_child){agent.id, .unwanted = config->once || config->no_watch};
     agent.reports = reports_create(&agent.uplink.outbox);
     unsigned char id[sizeof agent.id / 2];
     randombytes_buf(id, sizeof id);

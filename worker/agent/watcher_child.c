@@ -47,6 +47,7 @@ static void start(struct watcher_child *watcher, const struct uplink *uplink)
         return;
     }
     cJSON *orders = json_object();
+    json_add_text(orders, "id", watcher->id);
     json_add_text(orders, "pool", uplink->config->pool);
     tell(watcher, "site", orders);
 }

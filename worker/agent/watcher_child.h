@@ -4,8 +4,9 @@
 #include "worker/agent/child.h"
 #include "worker/agent/uplink.h"
 
-/* Zeroed is yet to start. */
+/* Zeroed but for `id` is yet to start. */
 struct watcher_child {
+    const char *id; /* borrowed. One that is started again keeps it, so its jobs keep their host */
     struct child child;
     bool has_key;
     bool unwanted; /* it cannot listen, or the worker is leaving */

@@ -28,7 +28,7 @@ struct followed_trace {
     size_t count;
 };
 
-struct followed_communicator {
+struct viewed_communicator {
     uint64_t opened;
     char name[COMMUNICATOR_NAME_SIZE];
     int owner; /* NO_RANK if it is left out */
@@ -47,7 +47,7 @@ struct viewed_rank {
 struct board_view {
     const struct board *board;
     uint64_t progress[BOARD_GROUPS];
-    struct followed_communicator *slots[BOARD_GROUPS];
+    struct viewed_communicator *slots[BOARD_GROUPS];
     struct viewed_rank ranks[MAX_PROCESS_RANKS];
     size_t rank_count;
 };
@@ -109,7 +109,7 @@ static bool may_be_same(const struct board_device *a, const struct board_device 
 static bool is_member(const struct board_view *view, int index, const char *name)
 {
     for (int slot = 0; slot < BOARD_GROUPS; slot++) {
-        const struct followed_communicator *other = view->slots[slot];
+        const struct viewed_communicator *other = view->slots[slot];
         if (other && other->owner == index && !other->closed && streq(other->name, name))
             return true;
     }
@@ -148,7 +148,7 @@ static void look_at_slot(struct board_view *view, int slot, int64_t now)
     }
     if (view->slots[slot] && view->slots[slot]->opened != group.opened)
         forget_slot(view, slot);
-    struct followed_communicator *followed = view->slots[slot];
+    struct viewed_communicator *followed = view->slots[slot];
     if (!followed) {
         followed = xcalloc(1, sizeof *followed);
         followed->opened = group.opened;
@@ -238,7 +238,7 @@ void board_view_clear_order(struct board_view *view)
 void board_view_order(struct board_view *view, size_t index, const char *communicator, bool recall)
 {
     for (int slot = 0; slot < BOARD_GROUPS; slot++) {
-        struct followed_communicator *followed = view->slots[slot];
+        struct viewed_communicator *followed = view->slots[slot];
         if (!followed || followed->owner != (int)index || !streq(followed->name, communicator))
             continue;
         followed->trace.recall |= recall;
@@ -277,7 +277,7 @@ static void take_trace(const struct board_view *view, int slot, struct communica
     empty_trace(trace);
 }
 
-static void take_marks(struct followed_communicator *followed,
+static void take_marks(struct viewed_communicator *followed,
                        const struct board_group_snapshot *group, bool with_latest,
                        struct communicator_use *use)
 {
@@ -350,7 +350,7 @@ void board_view_fill(struct board_view *view, size_t index, struct watched_rank 
         *rank->pci = '\0';
     text_copy(rank->uuid, sizeof rank->uuid, device->uuid);
     for (int slot = 0; slot < BOARD_GROUPS; slot++) {
-        const struct followed_communicator *followed = view->slots[slot];
+        const struct viewed_communicator *followed = view->slots[slot];
         struct board_group_snapshot group;
         if (!followed || followed->owner != (int)index ||
             (followed->closed &&

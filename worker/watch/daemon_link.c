@@ -1,12 +1,9 @@
 #include "worker/watch/daemon_link.h"
 
-#include <sodium.h>
-
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 
-/* Above the period of reports, which make beats needless. */
-#define BEAT_AFTER MILLISECONDS(1150)
+#define BEAT_AFTER SECONDS(1)
 #define REFUSED_PAUSE SECONDS(30)
 #define LEAVE_LIMIT MILLISECONDS(200)
 
@@ -34,10 +31,6 @@ static cJSON *message_of(const char *type)
 
 static void greet(struct daemon_link *daemon, int64_t now)
 {
-    unsigned char id[sizeof daemon->id / 2];
-    randombytes_buf(id, sizeof id);
-    if (!*daemon->id)
-        sodium_bin2hex(daemon->id, sizeof daemon->id, id, sizeof id);
     cJSON *message = message_of("watcher");
     json_add_text(message, "watcher", daemon->id);
     json_add_text(message, "host", daemon->setup->host);

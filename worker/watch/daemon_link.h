@@ -9,10 +9,9 @@
 /* Zeroed but for these is unconnected. */
 struct daemon_link {
     const struct setup *setup; /* the server, the host, and the key if `has_key` */
-    const char *pool, *key_file;
+    const char *id, *pool, *key_file;
     bool has_key, loads_key; /* with neither it waits */
 
-    char id[17];
     struct uplink uplink;
     struct dialer *dialer;
     int64_t sent_at;

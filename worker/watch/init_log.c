@@ -1,8 +1,7 @@
-/* The lines that matter, after their prefix:
+/* The lines that matter end like these, where COMM is "comm" and an address:
  *
- *     ncclCommInitRank comm 0x55 rank 1 nranks 4 cudaDev 1 nvmlDev 1 busId 2b000 commId 0xab - Init
- * START ncclCommSplit comm 0x66 rank 0 nranks 2 ... parent 0x55 splitCount 1 color 0 key 1- Init
- * START
+ *     COMM rank 1 nranks 4 ... busId 2b000 commId 0xab - Init START
+ *     COMM rank 0 nranks 2 ... busId 2b000 parent 0x55 splitCount 1 color 0 key 1- Init START
  *
  * and the same with "Init COMPLETE". A split has no id, so it is named by a hash of what its
  * members agree on: its parent's name, its place among that parent's splits, and its colour. */

@@ -8,6 +8,10 @@
 #define SAMPLED_AFTER MILLISECONDS(300)
 #define STATUS_SOUGHT_FOR SECONDS(60)
 
+enum {
+    PID_BITS = 22
+};
+
 static const enum rank_sight sights[] = {
     [BOARD_SEES_KERNELS] = SIGHT_KERNELS,
     [BOARD_SEES_CALLS] = SIGHT_CALLS,
@@ -16,10 +20,12 @@ static const enum rank_sight sights[] = {
 
 struct job_process *job_process_create(pid_t pid, uid_t user, int64_t now)
 {
-    static uint64_t created;
     struct job_process *process = xcalloc(1, sizeof *process);
-    process->serial = ++created;
     process->life = life_open(pid, user);
+    /* A watcher that takes another's place then gives the process the same ids. */
+    uint64_t start = process->life.start;
+    process->serial =
+        (start && start != UINT64_MAX ? start : (uint64_t)now) << PID_BITS | (uint64_t)pid;
     process->launcher_rank = -1;
     process->seen_at = process->moved_at = now;
     return process;
@@ -61,7 +67,7 @@ static struct board_process word_of(const struct job_process *process)
 bool job_process_poll_life(struct job_process *process, int64_t now)
 {
     bool was_stopped = process->life.stopped;
-    if (!process->gone_at || now - process->gone_at < STATUS_SOUGHT_FOR)
+    if (!process->life.ending || now - process->gone_at < STATUS_SOUGHT_FOR)
         life_poll(&process->life);
     if (process->gone_at)
         return false;
@@ -118,7 +124,7 @@ bool job_process_poll(struct job_process *process, struct process_tree *tree, st
 bool job_process_has_rank(const struct job_process *process, const char *id, size_t *index)
 {
     char *end;
-    if (strtoull(id, &end, 10) != process->serial || *end != '.')
+    if (strtoull(id, &end, 16) != process->serial || *end != '.')
         return false;
     *index = strtoul(end + 1, NULL, 10);
     return *index < MAX_PROCESS_RANKS;
@@ -157,7 +163,7 @@ static void add_rank(struct job_process *process, size_t index, struct job_repor
 {
     struct watched_rank *rank = ARRAY_PUSH(report->ranks, report->rank_count);
     bool on_board = process->view && index < rank_count(process);
-    snprintf(rank->id, sizeof rank->id, "%" PRIu64 ".%zu", process->serial, index);
+    snprintf(rank->id, sizeof rank->id, "%" PRIx64 ".%zu", process->serial, index);
     rank->pid = subject(process);
     rank->launcher_rank = -1;
     rank->sight = sights[word_of(process).sight];

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #define LEAST_REPORT_GAP MILLISECONDS(200)
+#define USUAL_REPORT_GAP (JOB_REPORT_PERIOD - MILLISECONDS(20)) /* ticks come early and late */
 #define REPLACED_AFTER SECONDS(30)
 /* After such a gap the job may have been suspended together with its watcher. */
 #define LONGEST_POLL_GAP SECONDS(5)
@@ -209,7 +210,7 @@ bool local_job_report_is_due(const struct local_job *job, int64_t now)
     if (job->released || job->end_reported)
         return false;
     return job->heading.ended ||
-           now - job->reported_at >= (job->has_news ? LEAST_REPORT_GAP : JOB_REPORT_PERIOD);
+           now - job->reported_at >= (job->has_news ? LEAST_REPORT_GAP : USUAL_REPORT_GAP);
 }
 
 /* At least as many as its JSON has, without traces. */

@@ -132,7 +132,9 @@ void log_relay_poll(struct log_relay *relay, struct buf *out, size_t limit, int6
         open_log(relay, names.at[i], now);
     strings_free(&names);
     MAP_FOREACH(entry, &relay->logs) {
-        if (follow(relay, map_value(entry), out, limit, now))
+        /* Only to make room, since a process in another pid namespace seems to have ended. */
+        if (follow(relay, map_value(entry), out, limit, now) ||
+            map_count(&relay->logs) <= MAX_OPEN_LOGS / 2)
             continue;
         unlink(map_key(entry, NULL));
         free_log(map_remove_text(&relay->logs, map_key(entry, NULL)));

@@ -300,8 +300,9 @@ int watcher_main(void)
     int status = EXIT_USAGE;
     mask_init(&watcher.mask, NULL);
     if (link_receive(watcher.parent, clock_now() + GREETING_LIMIT, &orders, &err) == LINK_OK) {
-        watcher.daemon =
-            (struct daemon_link){.setup = &watcher.setup, .pool = json_text(orders, "pool", "")};
+        watcher.daemon = (struct daemon_link){.setup = &watcher.setup,
+                                              .id = json_text(orders, "id", ""),
+                                              .pool = json_text(orders, "pool", "")};
         if (streq(json_text(orders, "type", NULL), "command"))
             watch_command(&watcher, orders);
         if (watcher.command || watch_site(&watcher)) {

@@ -22,6 +22,7 @@
 enum {
     MOST_UNWRITTEN = 1 << 20,
     SOCKET_NAME_DIGITS = 32,
+    WATCHER_ID_DIGITS = 16,
     EXIT_CANNOT_EXECUTE = 126,
     EXIT_NOT_FOUND = 127,
 };
@@ -103,6 +104,9 @@ static void send_orders(struct command_wrapper *wrapper)
 {
     const struct wrapper_config *config = wrapper->config;
     cJSON *orders = json_object();
+    char id[KEY_TEXT_SIZE];
+    key_generate_text(id);
+    json_add_textf(orders, "id", "%.*s", WATCHER_ID_DIGITS, id);
     json_add_text(orders, "pool", config->worker->pool);
     json_add_known_text(orders, "key_file", config->worker->key_file);
     json_add_flag(orders, "loads_key", !wrapper->has_key);
@@ -192,10 +196,10 @@ static void take_signals(struct command_wrapper *wrapper)
     struct signalfd_siginfo received;
     while (signal_relay_next(&wrapper->signals, &received)) {
         int number = (int)received.ssi_signo;
+        if (signal_relay_asks_to_end(number) && (pid_t)received.ssi_pid != wrapper->command)
+            tell_watcher(wrapper, "signalled", json_object());
         if (wrapper->ended)
             continue;
-        if (signal_relay_asks_to_end(number))
-            tell_watcher(wrapper, "signalled", json_object());
         if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU || number == SIGCONT)
             wrapper->asked_to_suspend = number != SIGCONT;
         signal_relay_pass_on(&wrapper->signals, &received, wrapper->command);
@@ -251,11 +255,7 @@ static void finish(struct command_wrapper *wrapper)
 {
     int64_t deadline =
         clock_now() + END_LIMIT + (wrapper->stopped_by_daemon ? COMMAND_STOP_GRACE : 0);
-    struct signalfd_siginfo last;
-    /* One that was sent to the whole group may have ended the command before it was read here. */
-    while (signal_relay_next(&wrapper->signals, &last))
-        if (signal_relay_asks_to_end((int)last.ssi_signo))
-            tell_watcher(wrapper, "signalled", json_object());
+    take_signals(wrapper); /* one to the whole group may have ended the command first */
     cJSON *message = json_object();
     json_add_integer(message, "exit_status", shell_status(wrapper->status));
     tell_watcher(wrapper, "ended", message);
