@@ -14,6 +14,7 @@
 
 #define ENDED_AFTER SECONDS(5) /* a launcher may be about to start its ranks again */
 #define END_KEPT_FOR SECONDS(600)
+#define RELEASE_AWAITED_FOR SECONDS(5) /* the next job of its name waits meanwhile */
 
 static char *own_socket(void)
 {
@@ -174,6 +175,7 @@ void site_end_jobs(struct local_jobs *jobs, int64_t now)
         struct local_job *job = jobs->at[i];
         int64_t gone_at = local_job_gone_at(job);
         job->heading.ended |= gone_at && now - gone_at >= ENDED_AFTER;
+        job->released |= job->end_reported && now - job->reported_at >= RELEASE_AWAITED_FOR;
         if (gone_at && (job->released || now - gone_at >= END_KEPT_FOR))
             local_job_destroy(job);
         else
