@@ -2,7 +2,6 @@ worker_sources += files(
   'board_view.c',
   'command.c',
   'daemon_link.c',
-  'descriptors.c',
   'dialer.c',
   'host_faults.c',
   'init_log.c',

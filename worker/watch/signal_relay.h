@@ -5,12 +5,13 @@
 #include <stdbool.h>
 #include <sys/signalfd.h>
 
+#include "proto/util/signal_witness.h"
+
 struct signal_relay {
     int fd; /* readable when a signal has come */
     sigset_t inherited_mask;
     struct sigaction inherited_child_action;
-    pid_t witness; /* 0 if there is none */
-    int witness_fd;
+    struct signal_witness witness;
 };
 
 /* From then on no signal acts on this process. Fails with errno, having changed nothing. */

@@ -8,10 +8,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "proto/util/descriptors.h"
 #include "proto/util/log.h"
 #include "worker/watch/command.h"
 #include "worker/watch/daemon_link.h"
-#include "worker/watch/descriptors.h"
 #include "worker/watch/site.h"
 
 #define TICK MILLISECONDS(100)

@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/util/descriptors.h"
 #include "proto/util/log.h"
 #include "proto/wire/key_file.h"
 #include "worker/watch/command.h"
-#include "worker/watch/descriptors.h"
 #include "worker/watch/log_relay.h"
 #include "worker/watch/signal_relay.h"
 
@@ -169,7 +169,7 @@ static void reap_orphans(const struct command_wrapper *wrapper)
     for (siginfo_t found = {0};
          getpid() == 1 && waitid(P_ALL, 0, &found, WEXITED | WNOHANG | WNOWAIT) == 0 &&
          found.si_pid && found.si_pid != wrapper->command && found.si_pid != wrapper->watcher.pid &&
-         found.si_pid != wrapper->signals.witness;
+         found.si_pid != wrapper->signals.witness.pid;
          found.si_pid = 0)
         waitpid(found.si_pid, NULL, WNOHANG);
 }

@@ -1,4 +1,4 @@
-/* For processes that must not keep open what the wrapper's caller meant for the command. */
+/* For processes that must not keep open what their caller meant for a job's command. */
 #pragma once
 
 void descriptors_close_from(int first);

@@ -1,4 +1,4 @@
-#include "worker/watch/descriptors.h"
+#include "proto/util/descriptors.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
