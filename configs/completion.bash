@@ -7,7 +7,14 @@ _pgstore_names() {
 }
 
 _pgstore() {
-    local command=("$1") word=$2 previous=$3 help argument words=''
+    local command=("$1") word=$2 previous=$3 help argument words='' at
+    # What follows -- is the job's own command line.
+    for ((at = 1; at < COMP_CWORD; at++)); do
+        [[ ${COMP_WORDS[at]} == -- ]] || continue
+        COMPREPLY=()
+        ((at + 1 < COMP_CWORD)) || mapfile -t COMPREPLY < <(compgen -c -- "$word" | sort -u)
+        return
+    done
     if [[ ${1##*/} == pgctl ]]; then
         if ((COMP_CWORD == 1)); then
             mapfile -t COMPREPLY < <(compgen -W "$(_pgstore_names "$1" --help)" -- "$word")

@@ -17,6 +17,7 @@ pages = {
   'pgctl status': 'show the workers and the current run',
   'pgctl store': 'inspect the key-value store',
   'pgctl topology': 'check a topology file, and show its switches',
+  'pgctl watch': 'run a job, and name the rank behind a hang or a slowdown',
 }
 
 help2man = find_program('help2man', required: false)

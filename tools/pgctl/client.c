@@ -80,6 +80,11 @@ static bool is_stopped(const struct client *client)
     return client->supervisor.is_stopped && client->supervisor.is_stopped(client->supervisor.arg);
 }
 
+static int64_t within_deadline(const struct client *client, int64_t end)
+{
+    return client->deadline ? MIN_OF(end, client->deadline) : end;
+}
+
 /* Waits in short spells, to notice Ctrl-C, and a daemon that has been stopped. */
 static enum link_result await_reply(struct client *client, int64_t hold, cJSON **reply,
                                     struct error *err)
@@ -94,6 +99,8 @@ static enum link_result await_reply(struct client *client, int64_t hold, cJSON *
             return result;
         if (is_stopped(client))
             error_set(err, "it was stopped by a signal");
+        else if (client->deadline && clock_now() >= client->deadline)
+            error_set(err, "no reply in time");
         else if (clock_now() >= began + hold + timeout)
             error_set(err, "no reply within %.0f s", to_seconds(timeout));
         else
@@ -106,7 +113,7 @@ static enum link_result await_reply(struct client *client, int64_t hold, cJSON *
  * looked at between attempts. Each is twice as long, which leaves a busy one time to answer. */
 static enum link_result open_link(struct client *client, struct error *err)
 {
-    int64_t deadline = clock_now() + CONNECT_TIMEOUT;
+    int64_t deadline = within_deadline(client, clock_now() + CONNECT_TIMEOUT);
     for (int64_t spell = client->supervisor.is_stopped ? FIRST_CONNECT_SPELL : CONNECT_TIMEOUT;;
          spell *= 2) {
         int64_t end = MIN_OF(clock_now() + spell, deadline);
@@ -128,6 +135,7 @@ static enum link_result exchange(struct client *client, const cJSON *request, cJ
         enum link_result connected = open_link(client, err);
         if (connected != LINK_OK)
             return connected;
+        client->connections++;
     }
     link_queue(client->link, request);
     enum link_result result =
@@ -189,6 +197,8 @@ cJSON *client_status(struct client *client, const char *run, int64_t hold, struc
         json_add_text(request, "run", run);
     if (hold > 0)
         json_add_number(request, "hold", to_seconds(hold));
+    if (client->brief)
+        json_add_flag(request, "brief", true);
     cJSON *reply = client_call(client, request, err);
     if (!reply)
         return NULL;

@@ -27,8 +27,11 @@ struct client {
     const char *pool; /* NULL unless one was named */
     int64_t patience; /* for how long a request is repeated while the daemon is out of reach */
     struct client_supervisor supervisor; /* in place of patience, if set */
+    int64_t deadline;                    /* if set, no request waits beyond it */
+    bool brief; /* a watched job's status comes without its ranks and communicators */
     struct link *link;
-    int failure; /* the exit status that the last error deserves */
+    int connections; /* how many it has made */
+    int failure;     /* the exit status that the last error deserves */
 };
 
 /* Whether the option is on the command line, rather than in the environment. */

@@ -3,44 +3,23 @@
 #include "tools/pgctl/last_launch.h"
 
 #include <ctype.h>
-#include <libgen.h>
-#include <sodium.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "proto/report/describe.h"
 #include "proto/util/file.h"
 #include "proto/util/log.h"
+#include "tools/pgctl/lookup/cache_link.h"
 
-/* NULL if there is no cache. */
-static char *link_path(void)
+void last_launch_note(const struct run_source *source)
 {
-    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    bool has_cache = cache && *cache == '/';
-    char *working = has_cache || (home && *home == '/') ? getcwd(NULL, 0) : NULL;
-    if (!working)
-        return NULL;
-    unsigned char digest[crypto_generichash_BYTES_MIN];
-    char name[2 * sizeof digest + 1];
-    crypto_generichash(digest, sizeof digest, (unsigned char *)working, strlen(working), NULL, 0);
+    char *working = getcwd(NULL, 0);
+    struct error err;
+    if (working && cache_link_set(LINKS_LAUNCHED, working, source->folder, &err) < 0)
+        log_warn("`pgctl report` will need the folder's name: %s", err.text);
+    if (source->result.job)
+        cache_link_set(LINKS_SAVED_JOBS, source->result.job, source->folder, &err);
     free(working);
-    return xasprintf("%s%s/pgstore/launched/%s", has_cache ? cache : home,
-                     has_cache ? "" : "/.cache",
-                     sodium_bin2hex(name, sizeof name, digest, sizeof digest));
-}
-
-void last_launch_note(const char *folder)
-{
-    char *link = link_path(), *target = realpath(folder, NULL), *parent = text_dup(link);
-    struct error ignored;
-    if (link && target && file_make_folders(dirname(parent), 0700, &ignored) == 0) {
-        unlink(link);
-        if (symlink(target, link) < 0)
-            log_warn("`pgctl report` will need the folder's name: cannot make %s", link);
-    }
-    free(link);
-    free(target);
-    free(parent);
 }
 
 static bool is_later(const struct run_source *a, const struct run_source *b)
@@ -89,9 +68,10 @@ bool last_launch_open(struct run_source *source, const struct client_options *op
     if (client_server_was_typed(options) || client_pool_was_typed(options))
         return false;
     consider_default_folder(source);
-    char *link = link_path(), *folder = link ? realpath(link, NULL) : NULL;
+    char *working = getcwd(NULL, 0);
+    char *folder = working ? cache_link_follow(LINKS_LAUNCHED, working) : NULL;
     consider(source, folder);
-    free(link);
+    free(working);
     free(folder);
     return source->result.run != NULL;
 }

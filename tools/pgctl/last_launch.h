@@ -4,7 +4,8 @@
 
 #include "tools/pgctl/run_source.h"
 
-void last_launch_note(const char *folder);
+/* `source` has been saved. A watched job is noted under its name too. */
+void last_launch_note(const struct run_source *source);
 /* False if there is none, or if --server or --pool is typed, which asks for a daemon's runs. */
 bool last_launch_open(struct run_source *source, const struct client_options *options);
 /* As run_source_open_run, but with no name it takes that run, unless the daemon has a later one. */

@@ -22,7 +22,7 @@ static int save_cancelled(struct client *client, const char *run, const struct o
     run_source_take_ended(&source, document, client);
     int status = save_run(out, &source, NULL, err);
     if (status == 0) {
-        last_launch_note(source.folder);
+        last_launch_note(&source);
         log_info("recovered run %s; saved in %s", run, source.folder);
     }
     run_source_close(&source);

@@ -12,12 +12,11 @@
 #include "proto/wire/key_file.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/interrupt.h"
-#include "tools/pgctl/last_launch.h"
 #include "tools/pgctl/launch/scontrol.h"
 #include "tools/pgctl/output/progress.h"
 #include "tools/pgctl/output/summary.h"
 #include "tools/pgctl/recovery.h"
-#include "tools/pgctl/save/save.h"
+#include "tools/pgctl/run_folder.h"
 
 static const int64_t CANCEL_TIMEOUT = SECONDS(15);
 /* The daemon answers the moment the run is done, so this only paces the progress line. */
@@ -87,15 +86,6 @@ static int add_topology(struct run_client *self)
     return 0;
 }
 
-static int claim_out(struct run_client *self, const struct plan *plan)
-{
-    self->out = out_dir_open(self->options->out, &self->err);
-    bool launched = launch_wanted(&self->options->launch);
-    if (!self->out || out_dir_check(self->out, plan, launched, &self->err) < 0)
-        return error_wrap(&self->err, "--out");
-    return 0;
-}
-
 /* This and the stages below give 0, or an exit status with `err` set. */
 static int prepare(struct run_client *self, const struct plan *plan, char **argv)
 {
@@ -115,7 +105,8 @@ static int prepare(struct run_client *self, const struct plan *plan, char **argv
         return EXIT_USAGE;
     if (add_topology(self) < 0)
         return EXIT_USAGE;
-    if (options->out && claim_out(self, plan) < 0)
+    bool launched = launch_wanted(&options->launch);
+    if (options->out && !(self->out = run_folder_claim(options->out, plan, launched, &self->err)))
         return EXIT_USAGE;
     if (self->view->check && self->view->check(self->view->arg, &self->err) < 0)
         return EXIT_USAGE;
@@ -226,26 +217,6 @@ static int follow(struct run_client *self)
     return EXIT_INCONCLUSIVE;
 }
 
-/* From then on the source is the folder, and needs no daemon. */
-static int save(struct run_client *self)
-{
-    if (!self->out && !self->launch)
-        return 0;
-    struct buf log = {0};
-    if (self->launch)
-        launch_read_log(self->launch, &log);
-    int status =
-        save_run(self->out, &self->source, self->launch ? buf_text(&log) : NULL, &self->err);
-    buf_free(&log);
-    out_dir_close(self->out);
-    self->out = NULL;
-    if (status < 0)
-        return error_wrap(&self->err, "the results are not saved");
-    if (self->launch)
-        last_launch_note(self->source.folder);
-    return 0;
-}
-
 static int print(struct run_client *self)
 {
     const struct run_client_view *view = self->view;
@@ -281,7 +252,7 @@ static int conclude(struct run_client *self)
     int status = verdict_exit_status(&self->source.result, self->options->strict);
     int undelivered = status == EXIT_PASS ? EXIT_INCONCLUSIVE : status;
     const char *out = self->options->out;
-    if (save(self) < 0)
+    if (run_folder_save(&self->out, self->launch, &self->source, &self->err) < 0)
         status = cli_fail(undelivered, &self->err);
     else if (out && !streq(self->source.folder, out))
         status = undelivered;

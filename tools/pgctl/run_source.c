@@ -6,7 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/model/job_report.h"
 #include "proto/util/file.h"
+#include "tools/pgctl/lookup/cache_link.h"
+#include "tools/pgctl/lookup/private_job.h"
 
 static const size_t LARGEST_RESULT = (size_t)1 << 30;
 
@@ -179,21 +182,71 @@ static int ask_daemon(struct run_source *source, const char *run,
     return EXIT_INCONCLUSIVE;
 }
 
+static bool ask_private_daemon(struct run_source *source, const char *job, struct client *client)
+{
+    struct error ignored;
+    if (client->server.port != 0 || !private_job_find(job, client))
+        return false;
+    source->private_daemon = ask_daemon(source, job, NULL, client, &ignored) == 0;
+    if (!source->private_daemon) {
+        client_close(client);
+        *client = (struct client){0};
+    }
+    return source->private_daemon;
+}
+
+/* Another run may have been saved there since. */
+static bool open_saved_job(struct run_source *source, const char *job)
+{
+    char *folder = cache_link_follow(LINKS_SAVED_JOBS, job);
+    struct error ignored;
+    bool found = folder && run_source_open_folder(source, folder, &ignored) == 0 &&
+                 streq(source->result.job, job);
+    if (!found)
+        run_source_close(source);
+    free(folder);
+    return found;
+}
+
+/* A job may be named like a file, or like a folder that holds no run. */
+static int open_by_name(struct run_source *source, const char *name,
+                        const struct client_options *options, struct client *client,
+                        struct error *err)
+{
+    bool own_daemons = !client_server_was_typed(options);
+    if (own_daemons && ask_private_daemon(source, name, client))
+        return 0;
+    bool exists = access(name, F_OK) == 0;
+    if (exists && open_saved(source, name, err) == 0)
+        return 0;
+    run_source_close(source);
+    char *saved = xasprintf(RESULTS_FOLDER "/%s", name);
+    bool is_saved = !exists && result_inode(saved);
+    int status = is_saved ? (run_source_open_folder(source, saved, err) < 0 ? EXIT_USAGE : 0)
+                          : ask_daemon(source, name, options, client, err);
+    free(saved);
+    if (is_saved || status == 0)
+        return status;
+    if (own_daemons && open_saved_job(source, name))
+        return 0;
+    if (exists || looks_like_path(name))
+        return open_saved(source, name, err) < 0 ? EXIT_USAGE : 0;
+    return status;
+}
+
 int run_source_open(struct run_source *source, const char *name,
                     const struct client_options *options, struct client *client, struct error *err)
 {
     *source = (struct run_source){0};
-    if (name && (access(name, F_OK) == 0 || looks_like_path(name)))
+    struct error ignored;
+    if (!name)
+        return ask_daemon(source, NULL, options, client, err);
+    /* Every run's id would do as a job's name. */
+    if (job_check_name(name, &ignored) == 0)
+        return open_by_name(source, name, options, client, err);
+    if (access(name, F_OK) == 0 || looks_like_path(name))
         return open_saved(source, name, err) < 0 ? EXIT_USAGE : 0;
-
-    char *saved = xasprintf(RESULTS_FOLDER "/%s", name ? name : "");
-    int status = 0;
-    if (!name || !result_inode(saved))
-        status = ask_daemon(source, name, options, client, err);
-    else if (run_source_open_folder(source, saved, err) < 0)
-        status = EXIT_USAGE;
-    free(saved);
-    return status;
+    return ask_daemon(source, name, options, client, err);
 }
 
 int run_source_open_run(struct run_source *source, const char *name,

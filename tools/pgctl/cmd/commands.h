@@ -16,3 +16,4 @@ int runs_command(int argc, char **argv);
 int status_command(int argc, char **argv);
 int store_command(int argc, char **argv);
 int topology_command(int argc, char **argv);
+int watch_command(int argc, char **argv);

@@ -13,6 +13,7 @@
 
 static const int64_t WATCH_INTERVAL = MILLISECONDS(500);
 static const int64_t WATCH_PATIENCE = SECONDS(120);
+static const int64_t PRIVATE_PATIENCE = SECONDS(30);
 
 struct status_options {
     bool json, watch, check, strict;
@@ -57,14 +58,38 @@ static size_t draw_frame(const struct run_source *source, size_t lines)
     return lines;
 }
 
-static int watch(struct run_source *source, const char *run, bool framed, struct error *err)
+/* A private daemon that is gone is either being replaced, or has ended with its job, which is then
+ * saved. Leaves `source` as it is if neither comes true. */
+static bool find_job_again(struct run_source *source, const struct client_options *options)
+{
+    struct client *client = source->client;
+    int64_t deadline = clock_now() + PRIVATE_PATIENCE;
+    while (source->result.job && clock_now() < deadline && !interrupted()) {
+        client_close(client);
+        *client = (struct client){0};
+        struct run_source again;
+        struct error ignored;
+        if (run_source_open(&again, source->result.job, options, client, &ignored) == 0 &&
+            streq(again.result.run, source->result.run)) {
+            run_source_close(source);
+            *source = again;
+            return true;
+        }
+        run_source_close(&again);
+        interrupt_pause(WATCH_INTERVAL);
+    }
+    return false;
+}
+
+static int watch(struct run_source *source, const char *run, const struct client_options *options,
+                 bool framed, struct error *err)
 {
     struct progress progress = {0};
     size_t lines = 0;
     int status = 0;
     interrupt_catch();
-    source->client->patience = WATCH_PATIENCE;
-    while (status == 0 && source->result.state != RESULT_DONE && !interrupted()) {
+    source->client->patience = source->private_daemon ? 0 : WATCH_PATIENCE;
+    while (status == 0 && source->client && source->result.state != RESULT_DONE && !interrupted()) {
         if (framed)
             lines = draw_frame(source, lines);
         else
@@ -76,8 +101,10 @@ static int watch(struct run_source *source, const char *run, bool framed, struct
         cJSON *next = client_status(source->client, seen, seen ? WATCH_INTERVAL : 0, err);
         if (next)
             run_source_take(source, next);
-        else
+        else if (!source->private_daemon)
             status = source->client->failure;
+        else if (!find_job_again(source, options))
+            status = EXIT_INCONCLUSIVE;
     }
     progress_finish(&progress);
     if (lines > 0)
@@ -127,7 +154,7 @@ static int show(const struct status_options *options, const char *run)
     struct error err;
     int status = open_source(&source, options, run, &client, &err);
     if (status == 0 && options->watch && source.client)
-        status = watch(&source, run, terminal.live && !options->json, &err);
+        status = watch(&source, run, &options->client, terminal.live && !options->json, &err);
     if (status != 0) {
         cli_fail_result(status, &err, options->json);
     } else if (options->json) {

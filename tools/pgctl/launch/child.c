@@ -12,23 +12,29 @@
 
 #include "proto/util/clock.h"
 
-static _Noreturn void become(const struct child_setup *setup, pid_t parent)
+static void reset_signals(void)
 {
     signal(SIGTERM, SIG_DFL);
     signal(SIGPIPE, SIG_DFL);
     signal(SIGXFSZ, SIG_DFL);
+}
+
+static _Noreturn void become(const struct child_setup *setup, pid_t parent)
+{
+    (setup->set_signals ? setup->set_signals : reset_signals)();
     bool outlives = setup->fate == CHILD_OUTLIVES;
     if (!outlives)
         prctl(PR_SET_PDEATHSIG, setup->fate == CHILD_KILLED ? SIGKILL : SIGTERM);
-    if ((!outlives && getppid() != parent) || setsid() < 0 ||
+    if ((!outlives && getppid() != parent) || (!setup->shares_session && setsid() < 0) ||
         dup2(setup->input, STDIN_FILENO) < 0 || dup2(setup->output, STDOUT_FILENO) < 0 ||
         dup2(setup->errors, STDERR_FILENO) < 0)
         _exit(EXIT_NOT_EXECUTED);
     for (size_t i = 0; setup->variables && i < setup->variables->count; i++)
         putenv(setup->variables->at[i]);
     execvp(setup->argv->at[0], setup->argv->at);
-    dprintf(STDERR_FILENO, "cannot run %s: %s\n", setup->argv->at[0], strerror(errno));
-    _exit(EXIT_NOT_EXECUTED);
+    int cause = errno;
+    dprintf(STDERR_FILENO, "cannot run %s: %s\n", setup->argv->at[0], strerror(cause));
+    _exit(cause == EACCES && setup->shares_session ? EXIT_NOT_EXECUTABLE : EXIT_NOT_EXECUTED);
 }
 
 int children_spawn(struct children *children, const struct child_setup *setup, struct error *err)
@@ -54,7 +60,7 @@ static bool reap(struct children *children)
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
         for (size_t i = 0; i < children->count; i++)
             if (children->at[i].pid == pid && !children->at[i].ended)
-                children->at[i] = (struct launched_process){pid, true, status};
+                children->at[i] = (struct launched_process){pid, true, status, clock_now()};
     return pid == 0;
 }
 
@@ -63,7 +69,7 @@ void children_reap(struct children *children)
     reap(children);
 }
 
-static bool any_running(const struct children *children, size_t first)
+bool children_any_running(const struct children *children, size_t first)
 {
     for (size_t i = first; i < children->count; i++)
         if (!children->at[i].ended)
@@ -77,7 +83,7 @@ static void await(struct children *children, size_t first, bool orphans_too, int
     sigemptyset(&ended);
     sigaddset(&ended, SIGCHLD);
     sigprocmask(SIG_BLOCK, &ended, &before);
-    while (reap(children) && (orphans_too || any_running(children, first))) {
+    while (reap(children) && (orphans_too || children_any_running(children, first))) {
         int64_t left = deadline - clock_now();
         if (left <= 0)
             break;
@@ -133,6 +139,12 @@ bool child_is_stopped(const struct launched_process *child)
     return !child->ended &&
            waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
            info.si_pid != 0;
+}
+
+int child_exit_status(const struct launched_process *child)
+{
+    return WIFSIGNALED(child->status) ? EXIT_SIGNALLED + WTERMSIG(child->status)
+                                      : WEXITSTATUS(child->status);
 }
 
 void child_describe_end(struct buf *out, const struct launched_process *child)

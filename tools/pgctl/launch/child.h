@@ -1,4 +1,4 @@
-/* Child processes. Each has a session of its own, so Ctrl-C reaches pgctl alone. */
+/* Child processes. Each but the user's own job has a session of its own, so Ctrl-C misses it. */
 #pragma once
 
 #include <sys/types.h>
@@ -8,13 +8,16 @@
 
 /* As in a shell. */
 enum {
-    EXIT_NOT_EXECUTED = 127
+    EXIT_NOT_EXECUTABLE = 126,
+    EXIT_NOT_EXECUTED = 127,
+    EXIT_SIGNALLED = 128, /* plus the signal's number */
 };
 
 struct launched_process {
     pid_t pid;
     bool ended;
     int status; /* as from wait(2) */
+    int64_t ended_at;
 };
 
 /* Zeroed is empty. Children are known by their position. */
@@ -35,6 +38,8 @@ struct child_setup {
     const struct strings *variables; /* further NAME=VALUE entries; may be NULL */
     int input, output, errors;
     enum child_fate fate;
+    bool shares_session;       /* and so pgctl's process group and terminal */
+    void (*set_signals)(void); /* NULL gives the signals that pgctl ignores their defaults */
 };
 
 int children_spawn(struct children *children, const struct child_setup *setup, struct error *err);
@@ -44,6 +49,7 @@ void children_kill(struct children *children, size_t position, int64_t grace);
 void children_replace(struct children *children, size_t position);
 /* Notes who has ended, without blocking. */
 void children_reap(struct children *children);
+bool children_any_running(const struct children *children, size_t first);
 /* Waits until those from position `first` on have ended. */
 void children_wait(struct children *children, size_t first, int64_t deadline);
 /* Sends those from `first` on SIGTERM, and after `grace`, SIGKILL. */
@@ -53,6 +59,8 @@ void children_free(struct children *children, int64_t grace);
 
 /* By SIGSTOP or the like. */
 bool child_is_stopped(const struct launched_process *child);
+/* Of one that has ended, as a shell gives it. */
+int child_exit_status(const struct launched_process *child);
 /* "exited with status 2", "was ended by signal 9" */
 void child_describe_end(struct buf *out, const struct launched_process *child);
 /* The program of that name beside pgctl, or else the bare name, for PATH. The caller frees it. */

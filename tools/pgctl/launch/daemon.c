@@ -10,7 +10,6 @@
 #include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/launch/internal.h"
 
-static const int64_t START_TIMEOUT = SECONDS(30);
 static const int64_t KILL_TIMEOUT = SECONDS(5);
 static const int64_t RESTART_PAUSE = MILLISECONDS(100);
 static const int64_t INTERRUPT_INTERVAL = MILLISECONDS(200);
@@ -35,6 +34,8 @@ static int spawn(struct launch *launch, struct error *err)
     strings_addf(&argv, "--listen=%s", address_format(&launch->listen, address));
     strings_addf(&argv, "--state=%s", launch->state.path);
     strings_add(&argv, "--key-file=-");
+    if (launch->topology)
+        strings_addf(&argv, "--topology=%s", launch->topology);
     /* If it outlived pgctl even briefly, it would see the workers end, and call them dead. */
     struct child_setup setup = {&argv,     NULL,        child_pipe_line(launch->key, err),
                                 output[1], launch->log, CHILD_KILLED};
@@ -54,10 +55,10 @@ static bool is_unwanted(const struct launch *launch)
 }
 
 /* The port in the daemon's announcement, or -1. */
-static int read_port(const struct launch *launch)
+static int read_port(const struct launch *launch, int64_t patience)
 {
     int fd = launch->daemon_output;
-    int64_t deadline = clock_now() + START_TIMEOUT;
+    int64_t deadline = clock_now() + patience;
     char text[1024] = "";
     for (size_t length = 0; clock_now() < deadline && !is_unwanted(launch);) {
         int spell = clock_poll_timeout(clock_now() + INTERRUPT_INTERVAL);
@@ -79,14 +80,14 @@ static int read_port(const struct launch *launch)
 }
 
 /* The daemon is the first child, also when it takes the place of another. */
-static int start(struct launch *launch, struct error *err)
+static int start(struct launch *launch, int64_t patience, struct error *err)
 {
     if (spawn(launch, err) < 0)
         return -1;
     if (launch->children.count > 1)
         children_replace(&launch->children, 0);
     launch->first_worker = 1;
-    int port = read_port(launch);
+    int port = read_port(launch, patience);
     if (port >= 0) {
         launch->listen.port = port;
         return 0;
@@ -112,23 +113,20 @@ static int restart(void *arg, struct error *err)
         log_warn("%s; starting another", err->text);
         children_kill(&launch->children, 0, KILL_TIMEOUT);
         interrupt_pause(launch->restarts++ * RESTART_PAUSE);
-        if (start(launch, err) == 0)
+        if (start(launch, DAEMON_START_TIMEOUT, err) == 0)
             return 0;
     }
     return error_wrap(err, "the private daemon was restarted %d times", MOST_RESTARTS);
 }
 
-int launch_daemon(struct launch *launch, struct client *client, struct error *err)
+int launch_daemon(struct launch *launch, int64_t patience, struct client *client, struct error *err)
 {
-    const struct launch_options *options = launch->options;
-    const char *listen = options->local ? "127.0.0.1:0" : ":0";
-    if (address_parse(options->listen ? options->listen : listen, 0, &launch->listen, err) < 0)
-        return error_wrap(err, "--listen");
     bool resumed = launch->state.path != NULL;
     if (!resumed && state_create(&launch->state, err) < 0)
         return -1;
     /* The state's last daemon may not be quite gone yet. */
-    if (start(launch, err) < 0 && (!resumed || !launch->children.count || restart(launch, err) < 0))
+    if (start(launch, patience, err) < 0 &&
+        (!resumed || !launch->children.count || restart(launch, err) < 0))
         return -1;
     launch->server = launch->listen;
     if (streq(launch->server.host, "0.0.0.0") || streq(launch->server.host, "::"))

@@ -24,12 +24,8 @@
 
 static void append_worker_command(struct buf *script, const struct launch *launch, int ranks)
 {
-    char address[ADDRESS_TEXT_SIZE];
-    buf_puts(script, "\"$worker\" --name=\"$1\" --server=");
-    if (launch->server.host[0])
-        text_append_shell_word(script, address_format(&launch->server, address));
-    else
-        buf_printf(script, "\"[${SSH_CONNECTION%%%% *}]:%d\"", launch->server.port);
+    buf_puts(script, "\"$worker\" --name=\"$1\" ");
+    launch_script_server_flag(script, launch);
     struct strings flags = {0};
     launch_add_worker_flags(launch, ranks, &flags);
     for (size_t i = 0; i < flags.count; i++) {
@@ -43,7 +39,7 @@ static void append_worker_command(struct buf *script, const struct launch *launc
 static char *remote_command(const struct launch *launch, int ranks)
 {
     struct buf script = {0}, command = {0};
-    launch_script_find_worker(&script);
+    launch_script_find_worker(&script, "worker");
     buf_puts(&script, "IFS= read -r key; exec 3<&0; printf \"%s\\n\" \"$key\" | ");
     append_worker_command(&script, launch, ranks);
     buf_puts(&script, " 3<&- & pid=$! ; { read -r _ <&3; kill $pid; } >/dev/null 2>&1 & "
@@ -81,7 +77,7 @@ static size_t find_ssh_options(const char *command)
 }
 
 /* Of two values ssh takes the first. So the host's come first, then the user's, and then ours. */
-static char *ssh_command(const struct launch *launch, const struct hostlist_entry *host)
+char *launch_ssh_command(const struct launch *launch, const struct hostlist_entry *host)
 {
     const char *given = launch->options->ssh ? launch->options->ssh : "ssh";
     const char *extra = getenv("PDSH_SSH_ARGS_APPEND");
@@ -174,7 +170,7 @@ static void add_to_group(struct map *groups, const struct launch *launch,
     struct host_group *group = map_get_text(groups, key);
     if (!group) {
         group = xcalloc(1, sizeof *group);
-        *group = (struct host_group){ranks, ssh_command(launch, host)};
+        *group = (struct host_group){ranks, launch_ssh_command(launch, host)};
         map_put_text(groups, key, group);
     }
     strings_add(&group->hosts, host->name);
@@ -224,10 +220,7 @@ static void note_failures(struct launch *launch)
 
 static bool all_ended(const struct launch *launch)
 {
-    for (size_t i = launch->first_worker; i < launch->children.count; i++)
-        if (!launch->children.at[i].ended)
-            return false;
-    return true;
+    return !children_any_running(&launch->children, launch->first_worker);
 }
 
 static bool is_complete(struct launch *launch, const cJSON *workers)

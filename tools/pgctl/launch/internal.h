@@ -10,6 +10,10 @@
 /* The key reaches a launcher, or the shell that runs ssh, in this variable: unlike a command
  * line, an environment is closed to other users. */
 #define KEY_VARIABLE "PGSTORE_LAUNCH_KEY"
+/* Open MPI forwards only the variables that begin with its name. */
+#define MPI_KEY_VARIABLE "OMPI_" KEY_VARIABLE
+
+#define DAEMON_START_TIMEOUT SECONDS(30)
 
 /* Without --wait, waiting ends this long after the latest arrival, and in any case at
  * the latter. */
@@ -42,6 +46,7 @@ struct launch {
     /* Of the private daemon, if there is one. */
     struct daemon_state state;
     struct address listen;
+    const char *topology;
     int restarts;
 
     struct children children; /* the private daemon first */
@@ -57,19 +62,35 @@ struct launch {
 
     struct hostlist hosts;
     struct map failures; /* from a host's name to its entry in a request's `launch_errors` */
+
+    /* Of the user's own job, which takes the workers' place. */
+    bool has_job;
+    size_t first_command; /* among the children; with --hosts, one follows for each further host */
+    int *channels;        /* to each host's shell */
+    size_t channel_count;
+    int stream_flags[3]; /* of our standard output and error, by descriptor, before it began */
 };
 
-/* Prepares the daemon of --server for the workers, and sets `key`, `pool` and `server`. */
-int launch_use_shared_daemon(struct launch *launch, const struct launch_order *order,
-                             struct client *client, struct error *err);
+/* Prepares the daemon of --server for workers, in a pool that has no others. */
+int launch_claim_pool(struct launch *launch, const struct launch_order *order,
+                      struct client *client, struct error *err);
 /* Starts the private daemon on `state`, or on a new one. Sets `server`, and has `client` restart
  * the daemon whenever it is lost. */
-int launch_daemon(struct launch *launch, struct client *client, struct error *err);
+int launch_daemon(struct launch *launch, int64_t patience, struct client *client,
+                  struct error *err);
 
 /* pgworker's flags, except --server and --name. `ranks` may be 0. */
 void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv);
-/* Appends shell code that sets $worker to pgworker: where it is here, or else on PATH. */
-void launch_script_find_worker(struct buf *script);
+/* Appends shell code that sets that variable to pgworker: where it is here, or else on PATH. */
+void launch_script_find_worker(struct buf *script, const char *variable);
+/* Adds --server for a pgworker on this machine or under --launcher. */
+int launch_add_server_flag(const struct launch *launch, struct strings *argv, struct error *err);
+/* Appends it as a word for the shell that ssh has started. */
+void launch_script_server_flag(struct buf *script, const struct launch *launch);
+/* Adds the NAME=VALUE entries in which a launcher passes on the key. */
+void launch_add_key_variables(const struct launch *launch, struct strings *variables);
+/* Shell code that logs in to that host, if its name and a command follow. The caller frees it. */
+char *launch_ssh_command(const struct launch *launch, const struct hostlist_entry *host);
 /* Notes why a host could not be started, unless that is known. `status` is -1 if it has
  * not ended. */
 void launch_note_failure(struct launch *launch, const char *host, int status, const char *reason);

@@ -30,42 +30,21 @@ static int open_channels(struct launch *launch, struct error *err)
     return 0;
 }
 
-static int use_private_daemon(struct launch *launch, const struct launch_order *order,
-                              struct client *client, struct error *err)
+static int read_options(struct launch *launch, struct error *err)
 {
-    const struct client_options *connection = order->connection;
-    launch->key = xcalloc(1, KEY_TEXT_SIZE);
-    key_generate_text(launch->key);
-    launch->pool = xstrdup(connection->pool ? connection->pool : "default");
-    if (launch_daemon(launch, client, err) < 0)
-        return -1;
-    client->server = launch->server;
-    if (!client->server.host[0])
-        text_copy(client->server.host, sizeof client->server.host, "localhost");
-    client->pool = launch->pool;
-    return key_from_text(launch->key, &client->key, err);
-}
-
-static int start(struct launch *launch, const struct launch_order *order, struct client *client,
-                 struct error *err)
-{
-    const char *hosts = launch->options->hosts;
-    int most_slots = launch->options->ranks ? HOSTLIST_ANY_SLOTS : MAX_RANKS_PER_WORKER;
-    if (hosts && hostlist_load(hosts, most_slots, &launch->hosts, err) < 0)
+    const struct launch_options *options = launch->options;
+    int most_slots = options->ranks ? HOSTLIST_ANY_SLOTS : MAX_RANKS_PER_WORKER;
+    if (options->hosts && hostlist_load(options->hosts, most_slots, &launch->hosts, err) < 0)
         return error_wrap(err, "--hosts");
-    if (open_channels(launch, err) < 0)
-        return -1;
-    bool shared = client_server_was_typed(order->connection);
-    if ((shared ? launch_use_shared_daemon : use_private_daemon)(launch, order, client, err) < 0)
-        return -1;
-    mask_add_secret(launch->mask, launch->key);
     for (size_t i = 0; i < launch->hosts.count; i++)
         mask_add_host(launch->mask, launch->hosts.at[i].name);
-    client->failure = EXIT_INCONCLUSIVE;
-    return launch->method->start(launch, err);
+    const char *listen = options->local ? "127.0.0.1:0" : ":0";
+    if (address_parse(options->listen ? options->listen : listen, 0, &launch->listen, err) < 0)
+        return error_wrap(err, "--listen");
+    return 0;
 }
 
-static struct launch *create(const struct launch_order *order)
+struct launch *launch_create(const struct launch_order *order, struct error *err)
 {
     const struct launch_options *options = order->options;
     struct launch *launch = xcalloc(1, sizeof *launch);
@@ -75,6 +54,7 @@ static struct launch *create(const struct launch_order *order)
         .mask = order->mask,
         .wait = order->wait == LAUNCH_NO_WAIT_GIVEN ? LONGEST_DEFAULT_WAIT : order->wait,
         .wait_given = order->wait != LAUNCH_NO_WAIT_GIVEN,
+        .topology = order->topology,
         .log = -1,
         .lifeline = {-1, -1},
         .daemon_output = -1,
@@ -83,15 +63,65 @@ static struct launch *create(const struct launch_order *order)
         launch->method = &launch_locally;
     else
         launch->method = options->hosts ? &launch_on_hosts : &launch_by_launcher;
-    return launch;
+    if (read_options(launch, err) == 0 && open_channels(launch, err) == 0)
+        return launch;
+    launch_stop(launch, LAUNCH_NO_RUN);
+    return NULL;
+}
+
+int launch_use_private_daemon(struct launch *launch, const struct launch_order *order,
+                              int64_t patience, struct client *client, struct error *err)
+{
+    const struct client_options *connection = order->connection;
+    launch->key = xcalloc(1, KEY_TEXT_SIZE);
+    key_generate_text(launch->key);
+    mask_add_secret(launch->mask, launch->key);
+    launch->pool = xstrdup(connection->pool ? connection->pool : "default");
+    if (launch_daemon(launch, patience, client, err) < 0)
+        return -1;
+    client->server = launch->server;
+    if (!client->server.host[0])
+        text_copy(client->server.host, sizeof client->server.host, "localhost");
+    client->pool = launch->pool;
+    return key_from_text(launch->key, &client->key, err);
+}
+
+void launch_drop_daemon(struct launch *launch)
+{
+    if (launch->first_worker > 0)
+        children_kill(&launch->children, 0, SECONDS(1));
+    state_release(&launch->state, false);
+    text_replace(&launch->key, NULL);
+}
+
+const char *launch_state_path(const struct launch *launch)
+{
+    return launch->state.path;
+}
+
+const char *launch_key(const struct launch *launch)
+{
+    return launch->key;
+}
+
+static int start(struct launch *launch, const struct launch_order *order, struct client *client,
+                 struct error *err)
+{
+    int status = client_server_was_typed(order->connection)
+                     ? launch_claim_pool(launch, order, client, err)
+                     : launch_use_private_daemon(launch, order, DAEMON_START_TIMEOUT, client, err);
+    if (status < 0)
+        return -1;
+    client->failure = EXIT_INCONCLUSIVE;
+    return launch->method->start(launch, err);
 }
 
 struct launch *launch_start(const struct launch_order *order, struct client *client,
                             struct error *err)
 {
-    struct launch *launch = create(order);
+    struct launch *launch = launch_create(order, err);
     client->failure = EXIT_USAGE;
-    if (start(launch, order, client, err) == 0)
+    if (launch && start(launch, order, client, err) == 0)
         return launch;
     if (interrupted())
         client->failure = EXIT_INCONCLUSIVE;
@@ -105,12 +135,11 @@ struct launch *launch_resume(const char *state, struct mask *mask, struct client
     static const struct launch_options on_loopback = {.local = true};
     static const struct client_options connection;
     const struct launch_order order = {&on_loopback, &connection, .mask = mask};
-    struct launch *launch = create(&order);
-    client->failure = EXIT_USAGE;
-    if (state_adopt(&launch->state, state, err) == 0) {
+    struct launch *launch = launch_create(&order, err);
+    client->failure = launch ? EXIT_USAGE : EXIT_INCONCLUSIVE;
+    if (launch && state_adopt(&launch->state, state, err) == 0) {
         client->failure = EXIT_INCONCLUSIVE;
-        if (open_channels(launch, err) == 0 &&
-            use_private_daemon(launch, &order, client, err) == 0) {
+        if (launch_use_private_daemon(launch, &order, DAEMON_START_TIMEOUT, client, err) == 0) {
             client->pool = NULL; /* whichever the run had */
             return launch;
         }
@@ -235,8 +264,12 @@ void launch_stop(struct launch *launch, enum launch_outcome outcome)
     children_end(&launch->children, launch->first_worker, GRACE);
     children_end(&launch->children, 0, GRACE);
     state_release(&launch->state, outcome == LAUNCH_UNSAVED);
-    children_free(&launch->children, GRACE);
+    /* What the user's own job leaves running is its business. */
+    children_free(&launch->children, launch->has_job ? 0 : GRACE);
 
+    for (size_t i = 0; i < launch->channel_count; i++)
+        close(launch->channels[i]);
+    free(launch->channels);
     close_if_open(launch->lifeline[0]);
     close_if_open(launch->daemon_output);
     close_if_open(launch->log);

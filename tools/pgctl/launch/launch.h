@@ -1,5 +1,5 @@
 /* Starting a run's workers, and a private daemon for them if need be. They end when pgctl does,
- * however that happens. */
+ * however that happens. job.h starts the user's own job in their place. */
 #pragma once
 
 #include "proto/util/mask.h"
@@ -35,13 +35,30 @@ int launch_check(const struct launch_options *options, const struct client_optio
 struct launch_order {
     const struct launch_options *options;
     const struct client_options *connection;
-    int64_t wait;      /* for the workers, from now */
-    const char *token; /* of the `submit` request to come */
-    struct mask *mask; /* for what the processes print; it learns the workers' key */
+    int64_t wait;         /* for the workers, from now */
+    const char *token;    /* of the `submit` or `watch` request to come */
+    struct mask *mask;    /* for what the processes print; it learns the workers' key */
+    const char *topology; /* a file for the private daemon; may be NULL */
 };
 
-/* Starts the processes and sets up `client` for their daemon and pool. On failure,
- * `client->failure` is the exit status. */
+/* Checks the order, and starts nothing. */
+struct launch *launch_create(const struct launch_order *order, struct error *err);
+/* Sets up `client` for the daemon of --server, and the launch for that pool. Sends nothing. */
+int launch_use_shared_daemon(struct launch *launch, const struct launch_order *order,
+                             const char *pool, struct client *client, struct error *err);
+/* Has that daemon honour the launch's key. */
+int launch_announce(struct client *client, const char *token, struct error *err);
+/* Starts a private daemon, which has `patience` for that, and sets up `client` for it. */
+int launch_use_private_daemon(struct launch *launch, const struct launch_order *order,
+                              int64_t patience, struct client *client, struct error *err);
+/* Ends a private daemon, which has no run, and forgets either kind. */
+void launch_drop_daemon(struct launch *launch);
+/* The private daemon's folder, or NULL; and the text of the key that is handed out. */
+const char *launch_state_path(const struct launch *launch);
+const char *launch_key(const struct launch *launch);
+
+/* Does the above for a run, starts its workers, and sets up `client` for their daemon and pool. On
+ * failure, `client->failure` is the exit status. */
 struct launch *launch_start(const struct launch_order *order, struct client *client,
                             struct error *err);
 /* The same for a private daemon alone, on the state that another pgctl has left. */

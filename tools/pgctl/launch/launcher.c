@@ -3,14 +3,10 @@
  * Launchers agree on nothing about standard input, and a container may see none of our files, but
  * all pass on the environment. So the key goes that way to a shell, which becomes the worker. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/launch/internal.h"
-
-/* Open MPI forwards only the variables that begin with its name. */
-#define MPI_KEY_VARIABLE "OMPI_" KEY_VARIABLE
 
 /* Our shell's word that there is no pgworker to become. The status, host and reason follow. */
 #define CANNOT_RUN "cannot run pgworker, status "
@@ -24,7 +20,7 @@ static const int64_t QUIET_SPELL = SECONDS(3);
 static void add_worker_shell(struct strings *argv)
 {
     struct buf script = {0};
-    launch_script_find_worker(&script);
+    launch_script_find_worker(&script, "worker");
     buf_puts(&script, "key=${" KEY_VARIABLE ":-${" MPI_KEY_VARIABLE
                       ":?the launcher must pass on the environment}}\n"
                       "unset " KEY_VARIABLE " " MPI_KEY_VARIABLE "\n"
@@ -41,11 +37,6 @@ static void add_worker_shell(struct strings *argv)
 
 static int start(struct launch *launch, struct error *err)
 {
-    struct address server = launch->server;
-    if (!server.host[0] && gethostname(server.host, sizeof server.host - 1) < 0)
-        return error_errno(err, "cannot learn this machine's name; give --listen ADDRESS");
-
-    char address[ADDRESS_TEXT_SIZE];
     struct strings argv = {0}, variables = {0};
     strings_add(&argv, "/bin/sh");
     strings_add(&argv, "-c");
@@ -56,13 +47,13 @@ static int start(struct launch *launch, struct error *err)
                  launch->options->launcher);
     strings_add(&argv, "--launcher");
     add_worker_shell(&argv);
-    strings_addf(&argv, "--server=%s", address_format(&server, address));
+    int status = launch_add_server_flag(launch, &argv, err);
     launch_add_worker_flags(launch, launch->options->ranks, &argv);
-    strings_addf(&variables, KEY_VARIABLE "=%s", launch->key);
-    strings_addf(&variables, MPI_KEY_VARIABLE "=%s", launch->key);
+    launch_add_key_variables(launch, &variables);
 
     struct child_setup setup = {&argv, &variables, launch->lifeline[0], launch->log, launch->log};
-    int status = children_spawn(&launch->children, &setup, err);
+    if (status == 0)
+        status = children_spawn(&launch->children, &setup, err);
 
     strings_free(&argv);
     strings_free(&variables);

@@ -20,18 +20,15 @@ static int start(struct launch *launch, struct error *err)
     int input = child_pipe_line(launch->key, err);
     if (input < 0)
         return -1;
-    struct address server = launch->server;
-    if (!server.host[0])
-        text_copy(server.host, sizeof server.host, "localhost");
-    char address[ADDRESS_TEXT_SIZE];
     char *program = child_find_sibling("pgworker");
     struct strings argv = {0}, variables = {0};
     hide_launcher(&variables);
     strings_add(&argv, program);
-    strings_addf(&argv, "--server=%s", address_format(&server, address));
+    int status = launch_add_server_flag(launch, &argv, err);
     launch_add_worker_flags(launch, launch->options->ranks, &argv);
     struct child_setup setup = {&argv, &variables, input, launch->log, launch->log};
-    int status = children_spawn(&launch->children, &setup, err);
+    if (status == 0)
+        status = children_spawn(&launch->children, &setup, err);
     close(input);
     strings_free(&argv);
     strings_free(&variables);

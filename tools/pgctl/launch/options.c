@@ -5,7 +5,7 @@
 const struct option_spec launch_option_specs[] = {
     {"local", .kind = OPTION_FLAG, FIELD(local), .help = "on this machine"},
     {"hosts", .kind = OPTION_TEXT, FIELD(hosts), .argument = "HOSTLIST",
-     .help = "on these hosts, such as 'gpu[01-64]' or @FILE, through pdsh or ssh"},
+     .help = "on these hosts, such as 'gpu[01-64]' or @FILE, through ssh"},
     {"launcher", .kind = OPTION_TEXT, FIELD(launcher), .argument = "COMMAND",
      .help = "through this prefix, such as srun or 'mpirun -np 16'"},
     {"ssh", .kind = OPTION_TEXT, FIELD(ssh), .argument = "COMMAND", .variable = "PGSTORE_SSH",

@@ -1,5 +1,7 @@
-/* Launching with --server. The workers get a pool of their own, and a key for this run alone. */
+/* Launching with --server. What is started gets a key for this run alone, and workers a pool of
+ * their own. */
 #include <sodium.h>
+#include <stdlib.h>
 
 #include "tools/pgctl/launch/internal.h"
 
@@ -18,7 +20,7 @@ static int check_pool_is_empty(struct client *client, struct error *err)
     return 0;
 }
 
-static int announce(struct client *client, const char *token, struct error *err)
+int launch_announce(struct client *client, const char *token, struct error *err)
 {
     cJSON *request = client_request(client, "launch");
     json_add_text(request, "token", token);
@@ -29,14 +31,25 @@ static int announce(struct client *client, const char *token, struct error *err)
 }
 
 int launch_use_shared_daemon(struct launch *launch, const struct launch_order *order,
-                             struct client *client, struct error *err)
+                             const char *pool, struct client *client, struct error *err)
 {
-    const char *pool = order->connection->pool;
     if (client_init(client, order->connection, err) < 0)
         return -1;
     launch->server = client->server;
     launch->key = key_launch_text(&client->key, order->token);
-    launch->pool = pool ? xstrdup(pool) : xasprintf("launch-%08x", randombytes_random());
-    client->pool = launch->pool;
-    return check_pool_is_empty(client, err) < 0 ? -1 : announce(client, order->token, err);
+    mask_add_secret(launch->mask, launch->key);
+    client->pool = launch->pool = xstrdup(pool);
+    return 0;
+}
+
+int launch_claim_pool(struct launch *launch, const struct launch_order *order,
+                      struct client *client, struct error *err)
+{
+    const char *named = order->connection->pool;
+    char *pool = named ? xstrdup(named) : xasprintf("launch-%08x", randombytes_random());
+    int status = launch_use_shared_daemon(launch, order, pool, client, err);
+    free(pool);
+    if (status < 0 || check_pool_is_empty(client, err) < 0)
+        return -1;
+    return launch_announce(client, order->token, err);
 }

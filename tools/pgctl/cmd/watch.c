@@ -1,0 +1,238 @@
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proto/plan/topology.h"
+#include "proto/util/clock.h"
+#include "proto/util/descriptors.h"
+#include "proto/util/log.h"
+#include "proto/wire/key_file.h"
+#include "tools/pgctl/cli.h"
+#include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/job_news.h"
+#include "tools/pgctl/job_run.h"
+#include "tools/pgctl/launch/job.h"
+#include "tools/pgctl/launch/job_signals.h"
+#include "tools/pgctl/output/summary.h"
+#include "tools/pgctl/run_folder.h"
+
+static const int64_t STATUS_INTERVAL = SECONDS(1);
+
+struct watch_options {
+    struct launch_job job;
+    const char *out, *topology;
+    bool quiet;
+    struct client_options client;
+    struct launch_options launch;
+};
+
+#define FIELD(name) .offset = offsetof(struct watch_options, name)
+static const struct option_spec specs[] = {
+    {"job", .kind = OPTION_TEXT, FIELD(job.name), .argument = "NAME",
+     .help = "its name (default: Slurm's job id, or the command's name and some digits)"},
+    {"hang-after", .kind = OPTION_DURATION, FIELD(job.hang_after), .argument = "TIME",
+     .positive = true, .help = "how long a wait is a hang (default: learnt, and at least 60s)"},
+    {"on-hang", .kind = OPTION_TEXT, FIELD(job.on_hang), .argument = "report|stop",
+     .choices = (const char *const[]){"report", "stop", NULL},
+     .help = "whether to end a job that hangs (default: report)"},
+    {"topology", .kind = OPTION_TEXT, FIELD(topology), .argument = "FILE",
+     .help = "the switches, for the private daemon"},
+    {"out", .kind = OPTION_TEXT, FIELD(out), .argument = "DIR",
+     .help = "save the result, the report and CSV files there"},
+    {"quiet", .kind = OPTION_FLAG, FIELD(quiet),
+     .help = "print only warnings until the job has ended"},
+    {0},
+};
+
+struct watch_client {
+    struct watch_options options;
+    struct mask mask;
+    struct out_dir *out;
+    struct launch *launch;
+    struct job_run run;
+    struct run_source source;
+};
+
+/* The daemon reads the file for itself, and again if it is restarted. */
+static int check_topology(const struct watch_options *options, struct error *err)
+{
+    struct stat info;
+    if (client_server_was_typed(&options->client))
+        return error_set(err, "--topology is for a private daemon; give it to pgstored instead");
+    if (stat(options->topology, &info) == 0 && S_ISFIFO(info.st_mode))
+        return error_set(err, "--topology must be a file, and %s is a pipe", options->topology);
+    struct topology topology;
+    int status = topology_load(options->topology, &topology, err);
+    topology_free(&topology);
+    return status < 0 ? error_wrap(err, "--topology") : 0;
+}
+
+static int check_options(const struct watch_options *options, struct error *err)
+{
+    if (launch_check(&options->launch, &options->client, err) < 0)
+        return -1;
+    if (options->job.name && job_check_name(options->job.name, err) < 0)
+        return error_wrap(err, "--job");
+    return options->topology ? check_topology(options, err) : 0;
+}
+
+static cJSON *make_request(struct watch_client *self, const char *token, char **argv)
+{
+    cJSON *request = json_object();
+    struct buf command = {0};
+    mask_command(&self->mask, "pgctl", argv, &command);
+    json_add_text(request, "command", buf_text(&command));
+    json_add_text(request, "token", token);
+    launch_job_expect(self->launch, request);
+    buf_free(&command);
+    return request;
+}
+
+static int prepare(struct watch_client *self, char **argv, struct error *err)
+{
+    static const struct plan no_steps;
+    const struct watch_options *options = &self->options;
+    if (check_options(options, err) < 0)
+        return -1;
+    if (options->out && !(self->out = run_folder_claim(options->out, &no_steps, true, err)))
+        return -1;
+    char token[KEY_TEXT_SIZE];
+    key_generate_text(token);
+    const struct launch_order order = {&options->launch, &options->client, .token = token,
+                                       .mask = &self->mask, .topology = options->topology};
+    self->launch = launch_create(&order, err);
+    if (!self->launch)
+        return -1;
+    return job_run_begin(&self->run, self->launch, &order, options->job.name,
+                         options->job.command->at[0], make_request(self, token, argv), err);
+}
+
+static void announce(const struct job_run *run)
+{
+    struct buf command = {0};
+    text_append_shell_word(&command, run->name);
+    buf_puts(&command, " --watch");
+    for (size_t i = 0; i < run->flags.count; i++) {
+        buf_puts(&command, " ");
+        text_append_shell_word(&command, run->flags.at[i]);
+    }
+    log_info("watching job %s; to follow it: pgctl status %s", run->name, buf_text(&command));
+    buf_free(&command);
+}
+
+/* A run that is done is still asked after, since its launcher's end is the only one that counts. */
+static void follow(struct watch_client *self)
+{
+    struct job_news news = {0};
+    while (!launch_job_wait(self->launch, clock_now() + STATUS_INTERVAL)) {
+        launch_trim_log(self->launch);
+        cJSON *document = job_run_poll(&self->run);
+        if (document && !self->options.quiet) {
+            struct result status = result_from_json(document);
+            if (status.state != RESULT_DONE)
+                job_news_tell(&news, &status);
+            result_free(&status);
+        }
+        cJSON_Delete(document);
+    }
+    job_news_free(&news);
+}
+
+static void stop_daemon(struct watch_client *self)
+{
+    enum launch_outcome outcome = self->run.id ? LAUNCH_UNSAVED : LAUNCH_NO_RUN;
+    job_run_close(&self->run);
+    launch_stop(self->launch, self->source.folder ? LAUNCH_SAVED : outcome);
+    self->launch = NULL;
+}
+
+/* The job's own status is never replaced by one of ours for trouble in saving. */
+static int conclude(struct watch_client *self, bool started, int status)
+{
+    cJSON *document = job_run_end(&self->run, started, status);
+    if (!document)
+        return status;
+    run_source_take_ended(&self->source, document, &self->run.client);
+    struct error err;
+    if (run_folder_save(&self->out, self->launch, &self->source, &err) < 0)
+        log_error("%s", err.text);
+    stop_daemon(self);
+
+    const struct result *result = &self->source.result;
+    struct terminal terminal = terminal_open(STDERR_FILENO);
+    summary_draw(&terminal, result, SUMMARY_VERDICT_LAST);
+    fputs(buf_text(&terminal.text), stderr);
+    buf_free(&terminal.text);
+    if (self->source.folder)
+        log_info("saved in %s", self->source.folder);
+    /* A launcher may be a script that loses its tasks' statuses. */
+    bool stopped = streq(self->options.job.on_hang, "stop") && result->verdict == VERDICT_FAIL;
+    return status == 0 && stopped ? EXIT_FAIL : status;
+}
+
+static int run_job(struct watch_client *self)
+{
+    if (!self->options.quiet && !self->run.given_up)
+        announce(&self->run);
+    self->options.job.name = self->run.name;
+    int failure = launch_job_start(self->launch, &self->options.job);
+    follow(self);
+    int status = launch_job_finish(self->launch);
+    return conclude(self, failure == 0, failure ? failure : status);
+}
+
+static int execute(struct watch_client *self, char **argv)
+{
+    struct launch_options *launch = &self->options.launch;
+    launch->local |= !launch_wanted(launch);
+    descriptors_reserve_standard();
+    job_signals_catch(argv);
+    mask_init(&self->mask, NULL);
+    key_add_to_mask(self->options.client.key_file, &self->mask);
+
+    struct error err;
+    int status = prepare(self, argv, &err) < 0 ? cli_fail(EXIT_USAGE, &err) : run_job(self);
+    job_signals_end();
+    stop_daemon(self);
+    out_dir_close(self->out);
+    run_source_close(&self->source);
+    mask_free(&self->mask);
+    return status;
+}
+
+int watch_command(int argc, char **argv)
+{
+    struct strings command = {0};
+    struct watch_client self = {.options.job.command = &command};
+    const struct command_line line = {
+        .usage = "pgctl watch [OPTION]... -- COMMAND...",
+        .summary = "Runs a job that uses NCCL, unmodified, and names the rank behind a hang or a "
+                   "slowdown while it happens. COMMAND runs on this machine, on each of --hosts, "
+                   "or as each task of --launcher. A private daemon is started unless --server is "
+                   "given. Without a daemon the job runs all the same.",
+        .groups =
+            (const struct option_group[]){
+                {"The job", specs, &self.options},
+                {"Where it runs", launch_option_specs, &self.options.launch},
+                {"The daemon", client_option_specs, &self.options.client},
+                {0}},
+        .epilogue = "Exit status: the job's; not 0 after --on-hang stop; 2 bad usage or input.",
+    };
+    /* Only what follows -- is the command, so that none of its flags is taken for ours. */
+    int ours = 1;
+    while (ours < argc && !streq(argv[ours], "--"))
+        ours++;
+    int status;
+    if (!cli_parse(&line, ours, argv, NULL, &status))
+        return status;
+    for (int i = ours + 1; i < argc; i++)
+        strings_add(&command, argv[i]);
+    if (command.count > 0) {
+        status = execute(&self, argv);
+    } else {
+        log_error("the command is missing; usage: %s", line.usage);
+        status = EXIT_USAGE;
+    }
+    strings_free(&command);
+    return status;
+}
