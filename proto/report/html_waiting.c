@@ -42,7 +42,7 @@ struct waiting_map {
 static void lay_out(struct waiting_map *map, const struct ranks *named)
 {
     const struct job_figures *watch = map->watch;
-    map->per_row = (watch->rank_count + MOST_ROWS - 1) / MOST_ROWS;
+    map->per_row = MAX_OF((watch->rank_count + MOST_ROWS - 1) / MOST_ROWS, 1);
     int height = map->per_row > 1 ? SHORT_ROW : watch->rank_count > 16 ? LABEL_HEIGHT : TALL_ROW;
     bool set_apart = map->per_row == 1 || named->count <= MOST_OWN_ROWS;
     map->bottom = TOP;

@@ -110,7 +110,8 @@ def test_the_daemon_serves_jobs_by_name_and_beside_the_latest_check(cluster):
     def of_checks(metrics):
         return [line for line in metrics.splitlines() if "pgstore_job_" not in line]
 
-    names = ["train", '<img src=x> "ü" & 100%']
+    names = ["12345.0", '<img src=x> "ü" & 100%']
+    (cluster.folder / names[1]).mkdir()  # a job may be named like a folder that holds no run
     cluster.start(1)
     idle = get("/metrics")
     with Control(cluster) as first, Control(cluster) as second:
