@@ -96,6 +96,7 @@ void figures_note(struct history_clock *clock, const struct roster *roster, int6
             halve(rank->history);
     }
     clock->noted_at = now;
+    clock->open = !closes;
     clock->entry_began += closes ? clock->period : 0;
     clock->length = full ? MAX_HISTORY / 2 : clock->length + closes;
     clock->period *= full ? 2 : 1;
@@ -302,8 +303,7 @@ void figures_describe(const struct roster *roster, const struct history_clock *c
     figures->waiting_share = samples_median(&waits);
     figures->calls_per_second = samples_median(&rates);
     figures->rank_total = roster->size;
-    figures->history_length =
-        clock->length + (clock->noted_at > clock->entry_began + SECONDS(1) / 2);
+    figures->history_length = clock->length + clock->open;
     figures->history_period = to_seconds(clock->period);
     if (detail != FIGURES_BRIEF)
         list_communicators(roster, final, figures);

@@ -6,7 +6,8 @@
 /* Zeroed, it has not begun. */
 struct history_clock {
     int64_t period, entry_began, noted_at;
-    size_t length;
+    size_t length; /* of the entries that are complete */
+    bool open;     /* one more has a value so far */
 };
 
 /* Adds the time since the last call to each rank's history. */
