@@ -162,10 +162,12 @@ def test_the_first_host_to_fail_gives_the_status(cluster):
         (["--server", "a:b"], "--server"),
         (["--topology", "missing"], "--topology"),
         (["--out", "key/below"], "--out"),
+        (["--out", "."], "ranks.csv"),
         (["stray"], "stray"),
     ],
 )
 def test_bad_usage_starts_nothing(cluster, flags, complaint):
+    (cluster.folder / "ranks.csv").write_text("the user's own")
     outcome = cluster.pgctl("watch", *flags, "--", "echo", "ran")
     assert (outcome.status, outcome.stdout) == (2, "") and complaint in outcome.stderr, outcome
 
@@ -196,6 +198,7 @@ def test_a_saved_job_is_found_by_its_name_and_its_folder_is_used_again(cluster):
         outcome = cluster.pgctl("watch", "--quiet", "--job", name, "--out", "out", "--", "true")
         assert outcome.status == 0 and "to follow" not in outcome.stderr, outcome
         assert cluster.status(name)["run"] == saved(cluster, "out")["run"]
+        (cluster.folder / "out/.pgstore-files.json").unlink()  # as in a copy of its files
     assert cluster.pgctl("status", "first").status == 3
 
 

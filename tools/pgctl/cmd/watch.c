@@ -90,11 +90,14 @@ static cJSON *make_request(struct watch_client *self, const char *token, char **
 
 static int prepare(struct watch_client *self, char **argv, struct error *err)
 {
-    static const struct plan no_steps;
+    /* Enough of a plan to tell which files will be saved. */
+    const struct probe_spec probe = {.name = WATCH_STEP};
+    struct step step = {WATCH_STEP, &probe};
+    const struct plan plan = {.steps = &step, .step_count = 1};
     const struct watch_options *options = &self->options;
     if (check_options(options, err) < 0)
         return -1;
-    if (options->out && !(self->out = run_folder_claim(options->out, &no_steps, true, err)))
+    if (options->out && !(self->out = run_folder_claim(options->out, &plan, true, err)))
         return -1;
     char token[KEY_TEXT_SIZE];
     key_generate_text(token);

@@ -147,8 +147,8 @@ static void add_matching(const char *folder, struct map files,
 static bool was_launched(const struct result *result)
 {
     const char *command = result->command ? result->command : "";
-    return strstr(command, "--local") || strstr(command, "--hosts") ||
-           strstr(command, "--launcher");
+    return starts_with(command, "pgctl watch ") || strstr(command, "--local") ||
+           strstr(command, "--hosts") || strstr(command, "--launcher");
 }
 
 static void list_by_content(const struct run_source *saved, const char *result_name,

@@ -162,7 +162,7 @@ struct map run_files_list(const struct result *result, bool launched)
     RESULT_FOREACH_STEP(step, result)
         list_tables(&files, result, step);
     if (launched)
-        list_file(&files, LAUNCH_LOG_FILE, "Z pgworker: ");
+        list_file(&files, LAUNCH_LOG_FILE, result->job ? "Z pgstored: " : "Z pgworker: ");
     return files;
 }
 
