@@ -35,6 +35,7 @@ struct job_watcher {
     struct local_jobs jobs;
     struct wrapped_command *command; /* NULL for a standing worker */
     bool quiet;
+    char *news; /* the last that was printed, or NULL */
 
     struct process_tree tree;
     struct host_faults faults;
@@ -76,13 +77,22 @@ static void stop_command(struct job_watcher *watcher, const char *text, int64_t 
     struct error ignored;
     if (!command_may_stop(watcher->command))
         return;
-    log_error("stopping the job: %s", text);
+    log_error("stopping the job: %s", streq(text, watcher->news) ? "--on-hang is stop" : text);
     if (watcher->parent) {
         const char line[] = "{\"type\":\"stopping\"}";
         link_queue_line(watcher->parent, line, strlen(line));
         link_flush(watcher->parent, 0, &ignored);
     }
     command_stop(watcher->command, &watcher->tree, now);
+}
+
+static void print_news(struct job_watcher *watcher, const struct local_job *job, const char *text)
+{
+    if (watcher->command)
+        log_info("%s", text);
+    else
+        log_info("job %s of %s: %s", job->heading.job, job->heading.user, text);
+    text_replace(&watcher->news, text);
 }
 
 /* The oldest of that name, since a later one is not reported until that has been released. */
@@ -113,10 +123,8 @@ static void take_daemon_message(struct job_watcher *watcher, const cJSON *messag
         job->released = true;
     else if (streq(type, "stop") && watcher->command)
         stop_command(watcher, text, now);
-    else if (streq(type, "news") && watcher->command && !watcher->quiet)
-        log_info("%s", text);
-    else if (streq(type, "news") && !watcher->command)
-        log_info("job %s of %s: %s", job->heading.job, job->heading.user, text);
+    else if (streq(type, "news") && !watcher->quiet)
+        print_news(watcher, job, text);
 }
 
 static void take_boards(struct job_watcher *watcher, int64_t now)
@@ -270,6 +278,7 @@ static void serve(struct job_watcher *watcher)
     for (size_t i = 0; i < watcher->jobs.count; i++)
         local_job_destroy(watcher->jobs.at[i]);
     free(watcher->jobs.at);
+    free(watcher->news);
     host_faults_stop(&watcher->faults);
     process_tree_free(&watcher->tree);
     for (int64_t end = clock_now() + REAPING_LIMIT; child_reap_discarded() && clock_now() < end;)
