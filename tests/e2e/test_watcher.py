@@ -221,7 +221,7 @@ def test_a_new_watcher_adopts_the_boards_that_were_meant_for_it(cluster, recorde
     assert len({greeting["watcher"] for greeting in recorder.of_type("watcher")}) == 1
     assert {report["job"] for report in recorder.of_type("job")} == {"early"}
     worker.stop()
-    wait_until(lambda: recorder.of_type("leave"), "it to leave")
+    wait_until(lambda: len(recorder.of_type("leave")) == 2, "a leave for each watcher")
 
 
 @pytest.mark.parametrize("flag", ["--no-watch", "--once"])

@@ -49,6 +49,7 @@ static void start(struct watcher_child *watcher, const struct uplink *uplink)
     cJSON *orders = json_object();
     json_add_text(orders, "id", watcher->id);
     json_add_text(orders, "pool", uplink->config->pool);
+    json_add_flag(orders, "again", watcher->pause > 0);
     tell(watcher, "site", orders);
 }
 

@@ -43,7 +43,7 @@ static void greet(struct daemon_link *daemon, int64_t now)
 static void keep_dialling(struct daemon_link *daemon, int64_t now)
 {
     struct error err;
-    if (!daemon->dialer && now >= daemon->uplink.next_attempt &&
+    if (daemon->needed && !daemon->dialer && now >= daemon->uplink.next_attempt &&
         (daemon->has_key || daemon->loads_key))
         daemon->dialer = dialer_start(
             &daemon->setup->server, daemon->has_key ? &daemon->setup->key : NULL, daemon->key_file);
@@ -71,6 +71,9 @@ cJSON *daemon_link_next(struct daemon_link *daemon, int64_t now)
     if (streq(type, "welcome")) {
         daemon->uplink.welcomed = true;
         daemon->complained = false;
+        if (daemon->owes_leave)
+            daemon_link_send(daemon, message_of("leave"), now);
+        daemon->owes_leave = false;
     } else if (streq(type, "refused") || (streq(type, "error") && !daemon->uplink.welcomed)) {
         error_set(&err, "it refused: %s", json_text(message, "error", "no reason given"));
         lose(daemon, LINK_REFUSED, err.text, now);

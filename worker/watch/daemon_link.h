@@ -11,6 +11,8 @@ struct daemon_link {
     const struct setup *setup; /* the server, the host, and the key if `has_key` */
     const char *id, *pool, *key_file;
     bool has_key, loads_key; /* with neither it waits */
+    bool needed;             /* most standing workers never see a job, and do not connect */
+    bool owes_leave; /* for a watcher of this id that died, whose jobs it may not find again */
 
     struct uplink uplink;
     struct dialer *dialer;

@@ -199,12 +199,13 @@ static void take_turn(struct job_watcher *watcher)
     int64_t now = clock_now();
     cJSON *message;
     take_parent_messages(watcher, now);
+    take_boards(watcher, now);
+    watcher->daemon.needed |= watcher->jobs.count > 0 || watcher->daemon.owes_leave;
     for (int i = 0; i < MESSAGES_AT_A_TIME && (message = daemon_link_next(&watcher->daemon, now));
          i++) {
         take_daemon_message(watcher, message, now);
         cJSON_Delete(message);
     }
-    take_boards(watcher, now);
     if (now >= watcher->next_tick || is_urgent(watcher))
         tick(watcher, now);
     daemon_link_flush(&watcher->daemon, now);
@@ -312,6 +313,7 @@ int watcher_main(void)
         watcher.daemon = (struct daemon_link){.setup = &watcher.setup,
                                               .id = json_text(orders, "id", ""),
                                               .pool = json_text(orders, "pool", "")};
+        watcher.daemon.owes_leave = json_flag(orders, "again");
         if (streq(json_text(orders, "type", NULL), "command"))
             watch_command(&watcher, orders);
         if (watcher.command || watch_site(&watcher)) {

@@ -1,7 +1,7 @@
 /* The process that reads the boards of jobs on its host and reports them to the daemon. A standing
  * worker or a wrapper starts it. After the setup, that parent sends
  *
- *     {"type": "site", "id", "pool"}           watch every job that reports to this host's socket
+ *     {"type": "site", "id", "pool", "again"}  watch every job that reports to this host's socket
  *     {"type": "command", "id", "pool", ...}   or one command; CHILD_BOARD_FD is then listening
  *     {"type": "key", ...}                     a setup again, now with the key
  *     {"type": "signalled"}                    the wrapper was told to end the command
