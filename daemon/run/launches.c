@@ -19,7 +19,8 @@ static const struct run *run_of(const struct launches *launches, const char *tok
 static const char *name_of(const struct launches *launches, const char *token, const char **pool)
 {
     const struct run *run = run_of(launches, token);
-    const struct watch *watch = run ? NULL : watches_of_token(&launches->queue->watches, token);
+    const struct watched_run *watch =
+        run ? NULL : watches_of_token(&launches->queue->watches, token);
     *pool = run ? run->submission.pool : watch ? watch->pool : "";
     return run ? run->name : watch ? watch->name : NULL;
 }

@@ -61,7 +61,7 @@ static int find_run(const struct queue *queue, const struct run_query *query,
     return 1;
 }
 
-static int found_watch(const struct queue *queue, const struct watch *watch,
+static int found_watch(const struct queue *queue, const struct watched_run *watch,
                        struct found_run *found)
 {
     *found = (struct found_run){.done = watch_is_done(&queue->watches, watch),
@@ -75,7 +75,7 @@ static int found_watch(const struct queue *queue, const struct watch *watch,
 static int find_by_name(const struct queue *queue, const struct run_query *query,
                         struct found_run *found, struct error *err)
 {
-    const struct watch *watch = watches_of_run(&queue->watches, query->name);
+    const struct watched_run *watch = watches_of_run(&queue->watches, query->name);
     int count = watch ? 0 : find_run(queue, query, found, err);
     if (count == 0 && !watch)
         count = MIN_OF(watches_of_name(&queue->watches, query->name, &watch, err), 0);
@@ -101,7 +101,7 @@ int queue_find(const struct queue *queue, const struct run_query *query, struct 
 bool queue_is_done(const struct queue *queue, const char *name)
 {
     const struct run *run = queue_live(queue, name);
-    const struct watch *watch = watches_of_run(&queue->watches, name);
+    const struct watched_run *watch = watches_of_run(&queue->watches, name);
     return run ? run->stage == RUN_DONE : !watch || watch_is_done(&queue->watches, watch);
 }
 
@@ -180,8 +180,8 @@ int queue_submit(struct queue *queue, const struct message *request, char name[R
     return 0;
 }
 
-struct watch *queue_watch(struct queue *queue, const struct watch_identity *identity,
-                          struct error *err)
+struct watched_run *queue_watch(struct queue *queue, const struct watch_identity *identity,
+                                struct error *err)
 {
     char name[RUN_NAME_SIZE];
     return choose_name(queue, name, err) < 0 ? NULL
@@ -332,7 +332,7 @@ static int print_result(const struct queue *queue, const char *name, bool brief,
 {
     const struct storage *storage = &queue->env->storage;
     const struct run *run = queue_live(queue, name);
-    struct watch *watch = watches_of_run(&queue->watches, name);
+    struct watched_run *watch = watches_of_run(&queue->watches, name);
     if (!run && !watch)
         return storage->read_result(storage->arg, name, out, err);
     if (!run)

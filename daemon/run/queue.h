@@ -30,8 +30,8 @@ struct queue {
 int queue_submit(struct queue *queue, const struct message *request, char name[RUN_NAME_SIZE],
                  struct error *err);
 /* Makes a run of a job. */
-struct watch *queue_watch(struct queue *queue, const struct watch_identity *identity,
-                          struct error *err);
+struct watched_run *queue_watch(struct queue *queue, const struct watch_identity *identity,
+                                struct error *err);
 void queue_resume(struct queue *queue, const struct interrupted_run *saved);
 /* Starts the runs that can start. Unless `stale` is set, it only looks a few times a second. */
 void queue_admit(struct queue *queue);

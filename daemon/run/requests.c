@@ -120,8 +120,8 @@ static int on_watch(struct session *session, const struct message *request, stru
     if (*session->launched || (identity.token && strlen(identity.token) > MAX_TOKEN_LENGTH))
         return error_set(err, "a connection may watch one job, with a \"token\" of up to %d bytes",
                          MAX_TOKEN_LENGTH);
-    struct watch *watch = watches_of_token(&queue->watches, identity.token);
-    const struct watch *namesake = watch ? NULL : watches_find(&queue->watches, &identity);
+    struct watched_run *watch = watches_of_token(&queue->watches, identity.token);
+    const struct watched_run *namesake = watch ? NULL : watches_find(&queue->watches, &identity);
     if (namesake)
         return error_set(
             err, "job \"%s\" is still being watched, as run %s; choose another name with --job",
@@ -160,7 +160,7 @@ static int on_cancel(struct session *session, const struct message *request, str
     struct run *run = queue_live(session->queue, found.name);
     if (run)
         run_abandon(run, "cancelled");
-    struct watch *watch = watches_of_run(&session->queue->watches, found.name);
+    struct watched_run *watch = watches_of_run(&session->queue->watches, found.name);
     int exit_status = json_int(request->body, "exit_status", -1);
     if (watch)
         watch_conclude(&session->queue->watches, watch, exit_status < 0 ? "cancelled" : NULL,

@@ -45,7 +45,7 @@ void scheduler_set_topology(struct scheduler *scheduler, const struct topology *
 
 static void session_destroy(struct session *session)
 {
-    struct watch *launched = watches_of_run(&session->queue->watches, session->launched);
+    struct watched_run *launched = watches_of_run(&session->queue->watches, session->launched);
     if (launched)
         launched->holders--;
     watcher_messages_disconnect(session);

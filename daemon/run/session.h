@@ -30,7 +30,7 @@ struct session {
     void *peer;
     char *address;
     struct worker *worker;           /* once it has joined */
-    struct watcher *watcher;         /* in place of that */
+    struct watcher_link *watcher;    /* in place of that */
     char launched[RUN_NAME_SIZE];    /* the job of its `watch` request, or empty */
     struct launch_grant *limited_to; /* if it came with a launch key */
     struct launch_grant *announced;  /* by its `launch` request */

@@ -5,7 +5,7 @@
 #include "proto/util/log.h"
 
 /* NULL unless it is connected, and still reports on the job. */
-static struct watcher *watcher_of(const struct watches *watches, const struct map_entry *share)
+static struct watcher_link *watcher_of(const struct watches *watches, const struct map_entry *share)
 {
     return ((const struct watch_share *)map_value(share))->released
                ? NULL
@@ -13,8 +13,8 @@ static struct watcher *watcher_of(const struct watches *watches, const struct ma
 }
 
 /* Takes `fields` over. */
-static void tell(const struct watches *watches, const struct watch *watch,
-                 const struct watcher *watcher, const char *type, cJSON *fields)
+static void tell(const struct watches *watches, const struct watched_run *watch,
+                 const struct watcher_link *watcher, const char *type, cJSON *fields)
 {
     json_add_text(fields, "type", type);
     json_add_text(fields, "job", watch->job_name);
@@ -23,15 +23,15 @@ static void tell(const struct watches *watches, const struct watch *watch,
     message_send(watches->env, watcher->peer, fields);
 }
 
-void watch_orders_release(const struct watches *watches, const struct watch *watch,
-                          struct watcher *watcher)
+void watch_orders_release(const struct watches *watches, const struct watched_run *watch,
+                          struct watcher_link *watcher)
 {
     tell(watches, watch, watcher, "release", json_object());
     text_replace(&watcher->released, watch->key);
     watcher->released_at = watches->env->now;
 }
 
-void watch_orders_release_all(const struct watches *watches, const struct watch *watch)
+void watch_orders_release_all(const struct watches *watches, const struct watched_run *watch)
 {
     MAP_FOREACH(entry, &watch->shares)
         if (watcher_of(watches, entry))
@@ -51,7 +51,8 @@ static cJSON *with_text(const char *text)
     return fields;
 }
 
-static void send_news(const struct watches *watches, const struct watch *watch, const char *text)
+static void send_news(const struct watches *watches, const struct watched_run *watch,
+                      const char *text)
 {
     log_info("run %s: job %s: %s", watch->name, watch->job_name, text);
     MAP_FOREACH(entry, &watch->shares) {
@@ -62,7 +63,7 @@ static void send_news(const struct watches *watches, const struct watch *watch, 
     }
 }
 
-void watch_orders_tell_findings(const struct watches *watches, struct watch *watch)
+void watch_orders_tell_findings(const struct watches *watches, struct watched_run *watch)
 {
     const struct findings *findings = job_findings(watch->job);
     struct strings told = {0};
@@ -90,8 +91,8 @@ void watch_orders_tell_findings(const struct watches *watches, struct watch *wat
     watch->told = told;
 }
 
-static void send_stop(const struct watches *watches, const struct watch *watch,
-                      const struct watcher *watcher)
+static void send_stop(const struct watches *watches, const struct watched_run *watch,
+                      const struct watcher_link *watcher)
 {
     const struct findings *findings = job_findings(watch->job);
     struct buf text = {0};
@@ -102,11 +103,11 @@ static void send_stop(const struct watches *watches, const struct watch *watch,
     buf_free(&text);
 }
 
-void watch_orders_send(const struct watches *watches, const struct watch *watch, bool stop)
+void watch_orders_send(const struct watches *watches, const struct watched_run *watch, bool stop)
 {
     MAP_FOREACH(entry, &watch->shares) {
         struct watch_share *share = map_value(entry);
-        const struct watcher *watcher = watcher_of(watches, entry);
+        const struct watcher_link *watcher = watcher_of(watches, entry);
         cJSON *order = watcher ? job_take_order(watch->job, share->part) : NULL;
         if (order)
             tell(watches, watch, watcher, "order", order);

@@ -10,7 +10,7 @@ enum {
 
 void watcher_messages_disconnect(struct session *session)
 {
-    struct watcher *watcher = session->watcher;
+    struct watcher_link *watcher = session->watcher;
     struct map *watchers = &session->queue->watches.watchers;
     if (!watcher)
         return;
@@ -40,18 +40,19 @@ int watcher_messages_join(struct session *session, const struct message *message
     if (grant && !watches_of_token(watches, grant->token))
         return error_set(err, "its key is not that of a job which is being watched");
 
-    struct watcher *watcher = session->watcher = xcalloc(1, sizeof *watcher);
+    struct watcher_link *watcher = session->watcher = xcalloc(1, sizeof *watcher);
     /* A launch key must not take another's place by giving its id. */
-    *watcher = (struct watcher){xasprintf("%s/%s", grant ? grant->token : "", id), xstrdup(host),
-                                xstrdup(pool), session->peer, watches->env->now};
+    *watcher =
+        (struct watcher_link){xasprintf("%s/%s", grant ? grant->token : "", id), xstrdup(host),
+                              xstrdup(pool), session->peer, watches->env->now};
     map_put_text(&watches->watchers, watcher->id, watcher);
     watches_watcher_joined(watches, watcher);
     message_send(watches->env, session->peer, message_create("welcome"));
     return 0;
 }
 
-static struct watch *find_or_create(struct session *session, const struct job_report *report,
-                                    struct error *err)
+static struct watched_run *find_or_create(struct session *session, const struct job_report *report,
+                                          struct error *err)
 {
     struct watches *watches = &session->queue->watches;
     const struct watch_identity identity = {session->watcher->pool, report->job, report->user,
@@ -60,7 +61,7 @@ static struct watch *find_or_create(struct session *session, const struct job_re
         return watches_of_token(watches, session->limited_to->token);
     if (!report->ended && watcher_was_released(watches, session->watcher, &identity))
         return NULL;
-    struct watch *watch = watches_find(watches, &identity);
+    struct watched_run *watch = watches_find(watches, &identity);
     if (watch || watcher_was_released(watches, session->watcher, &identity) ||
         job_check_name(report->job, err) < 0)
         return watch;
@@ -75,7 +76,7 @@ static void on_report(struct session *session, const struct message *message)
     struct job_report report = job_report_from_json(message->body);
     if (session->limited_to)
         report.user[0] = '\0';
-    struct watch *watch = find_or_create(session, &report, &err);
+    struct watched_run *watch = find_or_create(session, &report, &err);
     if (watch)
         watch_take_report(&session->queue->watches, watch, session->watcher, &report);
     else if (err.text[0])

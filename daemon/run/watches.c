@@ -19,34 +19,35 @@ static char *key_of(const struct watch_identity *identity)
     return xasprintf("%s\n%s\n%s", identity->pool, identity->user, identity->job);
 }
 
-struct watch *watches_find(const struct watches *watches, const struct watch_identity *identity)
+struct watched_run *watches_find(const struct watches *watches,
+                                 const struct watch_identity *identity)
 {
     char *key = key_of(identity);
-    struct watch *watch = map_get_text(&watches->unfinished, key);
+    struct watched_run *watch = map_get_text(&watches->unfinished, key);
     free(key);
     return watch;
 }
 
-struct watch *watches_of_token(const struct watches *watches, const char *token)
+struct watched_run *watches_of_token(const struct watches *watches, const char *token)
 {
     MAP_FOREACH(entry, &watches->all)
-        if (streq(((struct watch *)map_value(entry))->token, token))
+        if (streq(((struct watched_run *)map_value(entry))->token, token))
             return map_value(entry);
     return NULL;
 }
 
-struct watch *watches_of_run(const struct watches *watches, const char *run)
+struct watched_run *watches_of_run(const struct watches *watches, const char *run)
 {
     return map_get_text(&watches->all, run);
 }
 
 /* Anybody may give a job of their own the name of another's, and must not stand in for that. */
-int watches_of_name(const struct watches *watches, const char *job, const struct watch **found,
-                    struct error *err)
+int watches_of_name(const struct watches *watches, const char *job,
+                    const struct watched_run **found, struct error *err)
 {
     *found = NULL;
     MAP_FOREACH(entry, &watches->all) {
-        const struct watch *watch = map_value(entry), *other = *found;
+        const struct watched_run *watch = map_value(entry), *other = *found;
         if (!streq(watch->job_name, job) || (watch->result && other && !other->result))
             continue;
         if (other && !other->result && !streq(other->user, watch->user))
@@ -65,7 +66,7 @@ static char *format_time(int64_t wall)
     return xstrdup(clock_format(wall, text));
 }
 
-static struct result begin_result(const struct watch *watch, enum result_state state)
+static struct result begin_result(const struct watched_run *watch, enum result_state state)
 {
     return (struct result){.run = xstrdup(watch->name),
                            .pool = xstrdup(watch->pool),
@@ -75,14 +76,14 @@ static struct result begin_result(const struct watch *watch, enum result_state s
                            .started = format_time(watch->started)};
 }
 
-static void describe(const struct watch *watch, bool brief, struct result *result)
+static void describe(const struct watched_run *watch, bool brief, struct result *result)
 {
     (brief ? job_describe_briefly : job_describe)(watch->job, result);
     result->watch->user = *watch->user ? xstrdup(watch->user) : NULL;
 }
 
-static void save(struct watches *watches, const struct watch *watch, const struct result *result,
-                 struct run_record record)
+static void save(struct watches *watches, const struct watched_run *watch,
+                 const struct result *result, struct run_record record)
 {
     char *token = xasprintf(JOB_TOKEN_PREFIX "%s", watch->job_name);
     char *summary = message_to_text(result_summary(result));
@@ -96,7 +97,7 @@ static void save(struct watches *watches, const struct watch *watch, const struc
     free(token);
 }
 
-static uint64_t save_progress(struct watches *watches, const struct watch *watch,
+static uint64_t save_progress(struct watches *watches, const struct watched_run *watch,
                               const char *request)
 {
     struct result result = begin_result(watch, RESULT_RUNNING);
@@ -109,11 +110,11 @@ static uint64_t save_progress(struct watches *watches, const struct watch *watch
     return scheduler_env_commit(watches->env);
 }
 
-static struct watch *add_watch(struct watches *watches, const char *name,
-                               const struct watch_identity *identity)
+static struct watched_run *add_watch(struct watches *watches, const char *name,
+                                     const struct watch_identity *identity)
 {
-    struct watch *watch = xcalloc(1, sizeof *watch);
-    *watch = (struct watch){
+    struct watched_run *watch = xcalloc(1, sizeof *watch);
+    *watch = (struct watched_run){
         .key = key_of(identity),
         .pool = xstrdup(identity->pool),
         .job_name = xstrdup(identity->job),
@@ -128,14 +129,14 @@ static struct watch *add_watch(struct watches *watches, const char *name,
     return watch;
 }
 
-struct watch *watches_create(struct watches *watches, const char *name,
-                             const struct watch_identity *identity, struct error *err)
+struct watched_run *watches_create(struct watches *watches, const char *name,
+                                   const struct watch_identity *identity, struct error *err)
 {
     if (map_count(&watches->all) >= MAX_WATCHES) {
         error_set(err, "the daemon already watches its limit of %d jobs", MAX_WATCHES);
         return NULL;
     }
-    struct watch *watch = add_watch(watches, name, identity);
+    struct watched_run *watch = add_watch(watches, name, identity);
     watch->started = watches->env->io.wall_clock(watches->env->io.arg);
     cJSON *request = message_create("watch");
     json_add_text(request, "job", identity->job);
@@ -165,7 +166,7 @@ bool watches_resume(struct watches *watches, const struct interrupted_run *saved
         json_text(request, "pool", "default"), json_text(request, "job", "?"),
         json_text(request, "user", ""), json_text(request, "token", NULL),
         json_text(request, "command", NULL)};
-    struct watch *watch = add_watch(watches, saved->record.name, &identity);
+    struct watched_run *watch = add_watch(watches, saved->record.name, &identity);
     struct result result = result_from_json(checkpoint);
     watch->started = saved->record.started;
     job_restore(watch->job, &result);
@@ -178,7 +179,7 @@ bool watches_resume(struct watches *watches, const struct interrupted_run *saved
 
 static void destroy_watch(void *value)
 {
-    struct watch *watch = value;
+    struct watched_run *watch = value;
     job_destroy(watch->job);
     map_clear(&watch->shares, free);
     strings_free(&watch->told);
@@ -196,7 +197,7 @@ void watches_clear(struct watches *watches)
     map_clear(&watches->all, destroy_watch);
 }
 
-bool watcher_was_released(const struct watches *watches, const struct watcher *watcher,
+bool watcher_was_released(const struct watches *watches, const struct watcher_link *watcher,
                           const struct watch_identity *identity)
 {
     if (!watcher->released || watches->env->now - watcher->released_at >= REPORTS_IN_FLIGHT)
@@ -207,8 +208,8 @@ bool watcher_was_released(const struct watches *watches, const struct watcher *w
     return same;
 }
 
-void watch_take_report(struct watches *watches, struct watch *watch, struct watcher *watcher,
-                       struct job_report *report)
+void watch_take_report(struct watches *watches, struct watched_run *watch,
+                       struct watcher_link *watcher, struct job_report *report)
 {
     struct job_part *part =
         watch->result ? NULL : job_part(watch->job, watcher->id, watcher->host, watches->env->now);
@@ -228,11 +229,11 @@ void watch_take_report(struct watches *watches, struct watch *watch, struct watc
         watch_orders_release(watches, watch, watcher);
 }
 
-void watches_watcher_joined(struct watches *watches, const struct watcher *watcher)
+void watches_watcher_joined(struct watches *watches, const struct watcher_link *watcher)
 {
     MAP_FOREACH(entry, &watches->unfinished) {
         struct watch_share *share =
-            map_get_text(&((struct watch *)map_value(entry))->shares, watcher->id);
+            map_get_text(&((struct watched_run *)map_value(entry))->shares, watcher->id);
         if (share) {
             job_forget_order(share->part);
             share->stopped = false;
@@ -240,17 +241,17 @@ void watches_watcher_joined(struct watches *watches, const struct watcher *watch
     }
 }
 
-void watches_watcher_left(struct watches *watches, const struct watcher *watcher)
+void watches_watcher_left(struct watches *watches, const struct watcher_link *watcher)
 {
     MAP_FOREACH(entry, &watches->unfinished) {
-        struct watch *watch = map_value(entry);
+        struct watched_run *watch = map_value(entry);
         struct watch_share *share = map_get_text(&watch->shares, watcher->id);
         if (share)
             job_part_left(watch->job, share->part);
     }
 }
 
-void watch_conclude(struct watches *watches, struct watch *watch, const char *reason,
+void watch_conclude(struct watches *watches, struct watched_run *watch, const char *reason,
                     int exit_status)
 {
     const struct scheduler_env *env = watches->env;
@@ -275,7 +276,7 @@ void watch_conclude(struct watches *watches, struct watch *watch, const char *re
 }
 
 /* A job is stopped only once storage has the evidence, or cannot take it. */
-static bool may_stop(struct watches *watches, struct watch *watch)
+static bool may_stop(struct watches *watches, struct watched_run *watch)
 {
     if (!job_must_stop(watch->job)) {
         watch->stop_ticket = 0;
@@ -286,7 +287,7 @@ static bool may_stop(struct watches *watches, struct watch *watch)
     return watches->env->committed >= watch->stop_ticket || watches->env->storage_error;
 }
 
-static void advance(struct watches *watches, struct watch *watch)
+static void advance(struct watches *watches, struct watched_run *watch)
 {
     int64_t now = watches->env->now;
     if (job_review(watch->job, now)) {
@@ -299,7 +300,7 @@ static void advance(struct watches *watches, struct watch *watch)
         watch_conclude(watches, watch, NULL, -1);
 }
 
-bool watch_is_done(const struct watches *watches, const struct watch *watch)
+bool watch_is_done(const struct watches *watches, const struct watched_run *watch)
 {
     return watch->result &&
            (watches->env->committed >= watch->result_ticket || watches->env->storage_error);
@@ -312,14 +313,14 @@ void watches_advance(struct watches *watches)
         return;
     watches->advanced_at = env->now;
     MAP_FOREACH(entry, &watches->all) {
-        struct watch *watch = map_value(entry);
+        struct watched_run *watch = map_value(entry);
         if (!watch->result)
             advance(watches, watch);
         else if (env->committed >= watch->result_ticket)
             destroy_watch(map_remove_text(&watches->all, watch->name));
     }
     MAP_FOREACH(entry, &watches->watchers) {
-        struct watcher *watcher = map_value(entry);
+        struct watcher_link *watcher = map_value(entry);
         if (env->now - watcher->greeted_at >= BEAT_PERIOD) {
             watcher->greeted_at = env->now;
             message_send(env, watcher->peer, message_create("beat"));
@@ -327,7 +328,8 @@ void watches_advance(struct watches *watches)
     }
 }
 
-void watch_print(const struct watches *watches, struct watch *watch, bool brief, struct buf *out)
+void watch_print(const struct watches *watches, struct watched_run *watch, bool brief,
+                 struct buf *out)
 {
     if (watch_is_done(watches, watch)) {
         buf_puts(out, watch->result);
@@ -357,7 +359,7 @@ void watches_print_summaries(const struct watches *watches, const char *pool, st
     cJSON *list = json_array();
     size_t count = 0;
     MAP_FOREACH(entry, &watches->unfinished) {
-        const struct watch *watch = map_value(entry);
+        const struct watched_run *watch = map_value(entry);
         if ((pool && !streq(watch->pool, pool)) || count++ >= MOST_SUMMARIES)
             continue;
         struct result result = begin_result(watch, RESULT_RUNNING);

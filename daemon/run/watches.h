@@ -10,7 +10,7 @@ enum {
 };
 
 /* A connection that reports on jobs. */
-struct watcher {
+struct watcher_link {
     char *id, *host, *pool;
     void *peer;
     int64_t greeted_at;
@@ -32,7 +32,7 @@ struct watch_share {
     bool wraps, stops, stopped, released;
 };
 
-struct watch {
+struct watched_run {
     char name[RUN_NAME_SIZE];
     char *key, *pool, *job_name, *user, *token, *command;
     int64_t started; /* wall clock */
@@ -55,38 +55,40 @@ struct watches {
     int64_t advanced_at;
 };
 
-struct watch *watches_create(struct watches *watches, const char *name,
-                             const struct watch_identity *identity, struct error *err);
+struct watched_run *watches_create(struct watches *watches, const char *name,
+                                   const struct watch_identity *identity, struct error *err);
 /* False unless it is a job. */
 bool watches_resume(struct watches *watches, const struct interrupted_run *saved);
 void watches_clear(struct watches *watches);
 
 /* These three give NULL if there is none. The first finds only one that is unfinished. */
-struct watch *watches_find(const struct watches *watches, const struct watch_identity *identity);
-struct watch *watches_of_token(const struct watches *watches, const char *token);
-struct watch *watches_of_run(const struct watches *watches, const char *run);
+struct watched_run *watches_find(const struct watches *watches,
+                                 const struct watch_identity *identity);
+struct watched_run *watches_of_token(const struct watches *watches, const char *token);
+struct watched_run *watches_of_run(const struct watches *watches, const char *run);
 /* 1 and the newest job of that name, 0, or -1 if several users have one that is unfinished. */
-int watches_of_name(const struct watches *watches, const char *job, const struct watch **found,
-                    struct error *err);
+int watches_of_name(const struct watches *watches, const char *job,
+                    const struct watched_run **found, struct error *err);
 
 /* Takes the report over. */
-void watch_take_report(struct watches *watches, struct watch *watch, struct watcher *watcher,
-                       struct job_report *report);
+void watch_take_report(struct watches *watches, struct watched_run *watch,
+                       struct watcher_link *watcher, struct job_report *report);
 /* Whether a report with this identity was under way when the watcher was released from its job. */
-bool watcher_was_released(const struct watches *watches, const struct watcher *watcher,
+bool watcher_was_released(const struct watches *watches, const struct watcher_link *watcher,
                           const struct watch_identity *identity);
-void watches_watcher_joined(struct watches *watches, const struct watcher *watcher);
-void watches_watcher_left(struct watches *watches, const struct watcher *watcher);
+void watches_watcher_joined(struct watches *watches, const struct watcher_link *watcher);
+void watches_watcher_left(struct watches *watches, const struct watcher_link *watcher);
 
 /* `reason` is NULL if the job has ended, and `exit_status` its launcher's or -1. Does nothing to
  * one that is over. */
-void watch_conclude(struct watches *watches, struct watch *watch, const char *reason,
+void watch_conclude(struct watches *watches, struct watched_run *watch, const char *reason,
                     int exit_status);
 void watches_advance(struct watches *watches);
 
 /* Whether storage has its result. */
-bool watch_is_done(const struct watches *watches, const struct watch *watch);
-void watch_print(const struct watches *watches, struct watch *watch, bool brief, struct buf *out);
+bool watch_is_done(const struct watches *watches, const struct watched_run *watch);
+void watch_print(const struct watches *watches, struct watched_run *watch, bool brief,
+                 struct buf *out);
 /* Both append a JSON array about the unfinished jobs: their results, or a pool's summaries. */
 void watches_print_results(const struct watches *watches, struct buf *out);
 void watches_print_summaries(const struct watches *watches, const char *pool, struct buf *out);

@@ -170,7 +170,7 @@ static bool has_seen_calls(const struct job *job)
 }
 
 /* NULL if the job ran to its end in sight. For the caller to free. */
-static char *why_inconclusive(const struct job *job)
+static char *why_inconclusive(const struct job *job, int size)
 {
     bool unfinished = map_count(&job->roster.parts) == 0;
     MAP_FOREACH(entry, &job->roster.parts) {
@@ -187,6 +187,8 @@ static char *why_inconclusive(const struct job *job)
         buf_puts(&why, "no host reported on the job");
     else if (unfinished || job->lost_sight)
         buf_puts(&why, "not all of the job was watched to its end");
+    else if (job->roster.size < (size_t)size)
+        buf_printf(&why, "only %zu of its %d ranks were watched", job->roster.size, size);
     else if (!has_seen_calls(job))
         buf_printf(&why, "no NCCL call was seen%s%s", first_notice(job) ? ": " : "",
                    first_notice(job) ? first_notice(job) : "");
@@ -213,7 +215,9 @@ static void describe_outcome(const struct job *job, struct result *result)
     list_hosts(job, &result->tested);
     findings_append(&result->findings, &job->findings);
 
-    char *why = !done ? NULL : result->reason ? xstrdup(result->reason) : why_inconclusive(job);
+    char *why = !done            ? NULL
+                : result->reason ? xstrdup(result->reason)
+                                 : why_inconclusive(job, result->world_size);
     *ARRAY_PUSH(result->steps, result->step_count) = (struct step_result){
         xstrdup(WATCH_STEP), xstrdup(WATCH_STEP), done ? STEP_DONE : STEP_RUNNING,
         !done ? VERDICT_NONE

@@ -83,7 +83,6 @@ static cJSON *make_request(struct watch_client *self, const char *token, char **
     mask_command(&self->mask, "pgctl", argv, &command);
     json_add_text(request, "command", buf_text(&command));
     json_add_text(request, "token", token);
-    launch_job_expect(self->launch, request);
     buf_free(&command);
     return request;
 }

@@ -20,6 +20,12 @@
 #define NEWLINE "pgstore_newline"
 #define ODD_VARIABLES "PGSTORE_LAUNCH_VARIABLES"
 
+/* Unless it is 0, NCCL 2.29 to 2.32.3 hide every broadcast from a profiler, and spoil the events
+ * that follow. All that 0 changes is a batch of broadcasts from several roots, which runs as in
+ * earlier releases. Hosts must agree on it, so it is set here, even for one that is not watched,
+ * and not by the wrapper. */
+#define FUSED_BROADCASTS "NCCL_ALLGATHERV_ENABLE"
+
 static const int64_t CHECK_TIMEOUT = SECONDS(5);
 
 /* A shell may drop the variables that it cannot name, such as the functions that bash exports. So
@@ -82,6 +88,7 @@ static void add_wrapper_flags(const struct launch *launch, const struct launch_j
 static void append_wrapping(struct buf *script, const char *host, const char *flags)
 {
     launch_script_find_worker(script, WORKER);
+    buf_puts(script, "export " FUSED_BROADCASTS "=\"${" FUSED_BROADCASTS "-0}\"; ");
     buf_printf(script,
                "if [ -z \"$" KEY_VARIABLE "$" MPI_KEY_VARIABLE "\" ]; then "
                "pgstore_why='the launcher does not pass on the environment'; "
@@ -115,6 +122,8 @@ static int start_locally(struct launch *launch, const struct launch_job *job,
         strings_add_all(&argv, flags);
         strings_add(&argv, "--");
         launch_add_key_variables(launch, &variables);
+        if (!getenv(FUSED_BROADCASTS))
+            strings_add(&variables, FUSED_BROADCASTS "=0");
         free(program);
     }
     strings_add_all(&argv, job->command);
@@ -260,15 +269,6 @@ static int start(struct launch *launch, const struct launch_job *job, struct err
             (launch->options->local ? start_locally : start_by_launcher)(launch, job, &flags, err);
     strings_free(&flags);
     return status;
-}
-
-void launch_job_expect(const struct launch *launch, cJSON *request)
-{
-    cJSON *hosts = launch->hosts.count > 0 ? json_array() : NULL;
-    for (size_t i = 0; i < launch->hosts.count; i++)
-        json_add_text(hosts, NULL, launch->hosts.at[i].name);
-    if (hosts)
-        json_add(request, "expect", hosts);
 }
 
 int launch_job_check_worker(struct launch *launch, struct error *err)

@@ -11,8 +11,6 @@ struct launch_job {
     const char *on_hang; /* may be NULL */
 };
 
-/* Adds `expect` to a `watch` request, if the hosts are known. */
-void launch_job_expect(const struct launch *launch, cJSON *request);
 /* With --local: fails if pgworker does not run here. Other hosts find that out for themselves. */
 int launch_job_check_worker(struct launch *launch, struct error *err);
 /* Unwatched if the launch has no daemon. Gives 0, or reports why not and gives an exit status. */
