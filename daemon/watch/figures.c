@@ -163,8 +163,8 @@ static void name_communicator(struct communicator_figures *figures,
     free(numbers);
 }
 
-static const struct communicator_figures *find_ended(const struct ended_communicators *ended,
-                                                     const char *name)
+static struct communicator_figures *find_ended(const struct ended_communicators *ended,
+                                               const char *name)
 {
     for (size_t i = 0; i < ended->count; i++)
         if (streq(ended->at[i].name, name))
@@ -193,6 +193,18 @@ void figures_keep_communicator(struct ended_communicators *ended,
     *place = figures;
 }
 
+void figures_revive_communicator(struct ended_communicators *ended,
+                                 struct job_communicator *communicator)
+{
+    struct communicator_figures *kept = find_ended(ended, communicator->name);
+    ended->total -= kept || communicator->ending;
+    communicator->ending = false;
+    if (kept) {
+        communicator_figures_free(kept);
+        *kept = ended->at[--ended->count];
+    }
+}
+
 struct ranked_communicator {
     struct communicator_figures figures;
     const struct job_communicator
@@ -206,6 +218,11 @@ static int by_activity(const void *left, const void *right)
     return x != y ? (x < y) - (x > y) : (a->calls < b->calls) - (a->calls > b->calls);
 }
 
+static bool is_in_use(const struct job_communicator *communicator)
+{
+    return communicator && (!communicator->ending || !communicator->members[0]->use.closed);
+}
+
 static void list_communicators(const struct roster *roster, bool final, struct job_figures *figures)
 {
     struct ranked_communicator *all = NULL;
@@ -214,12 +231,13 @@ static void list_communicators(const struct roster *roster, bool final, struct j
     MAP_FOREACH(entry, &roster->communicators) {
         const struct job_communicator *communicator = map_value(entry);
         figures->communicator_total += !communicator->ending;
-        if (!communicator->ending || !find_ended(&roster->ended, communicator->name))
+        if (is_in_use(communicator) || !find_ended(&roster->ended, communicator->name))
             *ARRAY_PUSH(all, count) = (struct ranked_communicator){
                 measure_communicator(communicator, final), communicator};
     }
     for (size_t i = 0; i < roster->ended.count; i++)
-        ARRAY_PUSH(all, count)->figures = roster->ended.at[i];
+        if (!is_in_use(map_get_text(&roster->communicators, roster->ended.at[i].name)))
+            ARRAY_PUSH(all, count)->figures = roster->ended.at[i];
     if (all)
         qsort(all, count, sizeof *all, by_activity);
     for (size_t i = 0; i < count && i < (final ? FINAL_COMMUNICATORS : LIVE_COMMUNICATORS); i++) {

@@ -17,6 +17,10 @@ void figures_note(struct history_clock *clock, const struct roster *roster, int6
 void figures_keep_communicator(struct ended_communicators *ended,
                                struct job_communicator *communicator);
 
+/* For one that gains a member, as when a watcher has come back. */
+void figures_revive_communicator(struct ended_communicators *ended,
+                                 struct job_communicator *communicator);
+
 enum figures_detail {
     FIGURES_BRIEF, /* no lists */
     FIGURES_LIVE,

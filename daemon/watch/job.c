@@ -71,17 +71,11 @@ struct job_part *job_part(struct job *job, const char *watcher, const char *host
     return part;
 }
 
-static void dismiss(struct job *job, struct job_part *part)
+void job_part_left(struct job *job, struct job_part *part)
 {
     part->left = true;
     if (!part->report.ended)
         roster_drop_ranks(&job->roster, part);
-}
-
-void job_part_left(struct job *job, struct job_part *part)
-{
-    job->lost_sight |= !part->report.ended;
-    dismiss(job, part);
 }
 
 /* A host has one standing worker, so an earlier one's share is over. */
@@ -90,7 +84,7 @@ static void succeed_others(struct job *job, const struct job_part *part)
     MAP_FOREACH(entry, &job->roster.parts) {
         struct job_part *other = map_value(entry);
         if (other != part && streq(other->host, part->host) && !other->left)
-            dismiss(job, other);
+            job_part_left(job, other);
     }
 }
 

@@ -172,10 +172,11 @@ static bool has_seen_calls(const struct job *job)
 /* NULL if the job ran to its end in sight. For the caller to free. */
 static char *why_inconclusive(const struct job *job, int size)
 {
-    bool unfinished = map_count(&job->roster.parts) == 0;
+    bool unfinished = false, any_ended = false;
     MAP_FOREACH(entry, &job->roster.parts) {
         const struct job_part *part = map_value(entry);
         unfinished |= !part->report.ended && !part->left;
+        any_ended |= part->report.ended;
     }
     struct buf why = {0};
     if (job->deaths.cancelled)
@@ -185,7 +186,7 @@ static char *why_inconclusive(const struct job *job, int size)
                    job->exit_status);
     else if (map_count(&job->roster.parts) == 0)
         buf_puts(&why, "no host reported on the job");
-    else if (unfinished || job->lost_sight)
+    else if (unfinished || !any_ended)
         buf_puts(&why, "not all of the job was watched to its end");
     else if (job->roster.size < (size_t)size)
         buf_printf(&why, "only %zu of its %d ranks were watched", job->roster.size, size);

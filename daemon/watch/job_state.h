@@ -11,7 +11,6 @@ struct job {
     int64_t began, now;
     int64_t next_review, next_slow_review, next_window;
     bool restored;
-    bool lost_sight; /* a watcher has left while its ranks ran */
     int wrappers;    /* that are to be expected; 0 if unknown */
     int exit_status; /* of the first command that failed, else 0; -1 if unknown */
 

@@ -9,8 +9,13 @@
 /* If it is set, the only place. The wrapper sets it, and it also tells a standing worker where to
  * listen. */
 #define HANDOVER_VARIABLE "PGSTORE_WATCH_SOCKET"
-/* Set by the wrapper. */
+/* Set by the wrapper: to the folder that it has NCCL log to, if it has, with this as NCCL_DEBUG.
+ * NCCL ignores the case, so the spelling tells it from a level that the job has set since. The
+ * plug-in then leaves a file there, named by its pid and the suffix, and the wrapper prints that
+ * process's whole log. */
 #define HANDOVER_WRAPPED_VARIABLE "PGSTORE_WRAPPED"
+#define WRAPPER_LOG_LEVEL "Info"
+#define WRAPPER_LOG_WANTED ".wanted"
 
 /* Otherwise these two in turn: the site's standing worker, and one of the user's own. */
 #define HANDOVER_SITE_SOCKET "/run/pgstore-watch/socket"

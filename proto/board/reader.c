@@ -332,8 +332,9 @@ size_t board_read_calls(const struct board *board, int slot, uint64_t *place, bo
                                                  .replayed = LOAD(record->replayed)};
         if (record->channels_finished > 0 && !record_is_running(record)) {
             calls[count].start = LOAD(record->start);
-            if (!LOAD(record->ends_early))
-                calls[count].duration = difference(LOAD(record->end), calls[count].start);
+            calls[count].ends_early = LOAD(record->ends_early);
+            calls[count].noticed_at = LOAD(record->started_at);
+            calls[count].duration = difference(LOAD(record->end), calls[count].start);
             calls[count].delay = difference(LOAD(record->started_at), LOAD(record->enqueued_at));
         }
         atomic_thread_fence(memory_order_acquire);

@@ -87,14 +87,15 @@ struct board_process {
     int exit_status;
 };
 
-/* A finished call, or where the plug-in sees no kernels, one that was launched. One that
- * board_ends_early was told of has a start and no duration. */
+/* A finished call, or where the plug-in sees no kernels, one that was launched. */
 struct board_timed_call {
     uint64_t number;
     struct board_call call;
     int64_t start, duration; /* on a clock of the rank's own; 0 if it has not finished */
     int64_t delay;           /* from its launch to its start */
+    int64_t noticed_at;      /* its start, on CLOCK_MONOTONIC, and a little late */
     bool replayed;
+    bool ends_early; /* so its duration may leave out its wait for the others */
 };
 
 /* Maps another's board, to be read only. NULL and errno unless it is of this layout, and sealed so

@@ -70,6 +70,7 @@ static void write_use(cJSON *json, const struct communicator_use *use)
     add_time(json, "busy", use->busy);
     add_true(json, "closed", use->closed);
     add_true(json, "uncounted", use->uncounted);
+    add_true(json, "local_waits", use->local_waits);
     cJSON *marks = use->mark_count ? json_add_array(json, "marks") : NULL;
     for (size_t i = 0; i < use->mark_count; i++)
         add_numbers(marks, (int64_t[]){use->marks[i].number, use->marks[i].digest}, MARK_FIELDS);
@@ -250,6 +251,8 @@ static void read_use(struct communicator_use *use, const cJSON *json)
             use->closed = cJSON_IsTrue(at);
         else if (streq(key, "uncounted"))
             use->uncounted = cJSON_IsTrue(at);
+        else if (streq(key, "local_waits"))
+            use->local_waits = cJSON_IsTrue(at);
         else if (streq(key, "trace"))
             read_trace(use, items_of(at));
     }

@@ -44,7 +44,8 @@ struct communicator_use {
     char name[COMMUNICATOR_NAME_SIZE]; /* the same on every member */
     int size, rank;                    /* `size` is 0 where NCCL does not say */
     bool closed;
-    bool uncounted; /* its counts cannot be held against other members' */
+    bool uncounted;   /* its counts cannot be held against other members' */
+    bool local_waits; /* `busy` and traces show waits only for the members on this host */
 
     int64_t collectives, started; /* launched; and of those, begun by the GPU */
     int64_t transfers;            /* sends and receives */

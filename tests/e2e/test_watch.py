@@ -208,9 +208,10 @@ def test_without_kernel_events_a_sleeping_rank_is_still_named(cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cause", ["host", "gpu"])
-def test_a_straggler_is_named_with_its_cause(cluster, cause):
-    job = Job(cluster, shape="grid", step=0.05, faults=[Fault(1, f"{cause}-late", 1, step=0)])
+@pytest.mark.parametrize(("cause", "tree"), [("host", False), ("gpu", False), ("gpu", True)])
+def test_a_straggler_is_named_with_its_cause(cluster, cause, tree):
+    late = Fault(1, f"{cause}-late", 1, step=0)
+    job = Job(cluster, shape="grid", step=0.05, tree=tree, faults=[late])
     start(cluster, job)
     finding = first_finding(cluster)
     assert (finding["kind"], finding["ranks"], finding["cause"]) == ("straggler", [1], cause)

@@ -78,6 +78,7 @@ def test_the_job_has_its_arguments_environment_streams_and_status(cluster, way):
     assert (seen["argv"], seen["cwd"]) == (ODD_WORDS, str(cluster.folder))
     assert seen["stdin"] == ("" if way == "hosts" else "in")
     assert env.items() <= seen["env"].items() and "NCCL_PROFILER_PLUGIN" in seen["env"]
+    assert seen["env"]["NCCL_ALLGATHERV_ENABLE"] == "0"
     assert not [name for name in seen["env"] if "PGSTORE_LAUNCH" in name]
     assert way != "launcher" or seen["env"]["FROM_PREFIX"] == "a b"
     result = saved(cluster)

@@ -10,13 +10,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, alive, wait_until
+from harness import BUILD, SANITIZED, alive, wait_until
 from harness.jobs import PLUGIN, Job
 from harness.recorder import Recorder
 
 PGWORKER = BUILD / "pgworker"
 OURS = {"NCCL_PROFILER_PLUGIN", "PGSTORE_WATCH_SOCKET", "PGSTORE_WRAPPED"}
-OURS |= {"NCCL_DEBUG", "NCCL_DEBUG_SUBSYS", "NCCL_DEBUG_FILE"}
+OURS |= {"NCCL_DEBUG", "NCCL_DEBUG_FILE"}
 
 # Real-time signals queue, so one that came twice is counted twice. SIGUSR2 ends it.
 COUNT_SIGNALS = """
@@ -233,14 +233,16 @@ def test_the_report_hides_the_commands_secrets(cluster, recorder):
     assert report["command"].startswith("sh -c") and "hunter2" not in report["command"]
 
 
-@pytest.mark.parametrize("source", ["variable", "none", "nccl.conf", "library path"])
+@pytest.mark.parametrize("source", ["variable", "none", "nccl.conf", "library path", "network"])
 def test_another_plugin_is_left_in_place(cluster, recorder, source):
-    (cluster.folder / "libnccl-profiler.so").touch()
+    library = "libnccl-net-cloud.so" if source == "network" else "libnccl-profiler.so"
+    (cluster.folder / library).write_bytes(b"\0ncclProfiler_v5\0")
     (cluster.folder / "conf").write_text("NCCL_PROFILER_PLUGIN=theirs\n")
     env = {
         "variable": {"NCCL_PROFILER_PLUGIN": "theirs"},
         "none": {"NCCL_PROFILER_PLUGIN": "none"},
         "nccl.conf": {"NCCL_CONF_FILE": cluster.folder / "conf"},
+        "network": {"LD_LIBRARY_PATH": cluster.folder, "NCCL_NET_PLUGIN": "cloud"},
         "library path": {"LD_LIBRARY_PATH": cluster.folder},
     }[source]
     script = f"echo [$NCCL_PROFILER_PLUGIN]; {until('go')}"
@@ -269,6 +271,33 @@ def test_what_nccl_was_asked_to_print_is_printed(cluster, level, printed):
 
 def test_a_job_that_asks_for_nccls_log_itself_gets_it(cluster):
     wrapper = cluster.spawn(PGWORKER, "--", "env", "NCCL_DEBUG=INFO", "sh", "-c", LOG + until("go"))
+    wrapper.expect("NCCL INFO chatter")
+
+
+def test_a_network_plugin_without_a_profiler_is_no_obstacle(cluster):
+    (cluster.folder / "libnccl-net.so").write_bytes(b"\0ncclNetPlugin_v9\0")
+    outcome = cluster.call(PGWORKER, "--", "env", "-0", env={"LD_LIBRARY_PATH": cluster.folder})
+    assert variables(outcome)["NCCL_PROFILER_PLUGIN"] == str(PLUGIN.resolve())
+
+
+# As `os.environ[...] = ...` in a training script, which /proc does not show.
+SETS_ITS_OWN_LEVEL = """
+import ctypes, os, time
+with open(os.environ["NCCL_DEBUG_FILE"].replace("%p", str(os.getpid())), "w") as log:
+    log.write("h:1:1 [0] NCCL INFO chatter\\n")
+os.environ["NCCL_DEBUG"] = "INFO"
+plugin = ctypes.CDLL(os.environ["NCCL_PROFILER_PLUGIN"])
+table = (ctypes.c_void_p * 6).in_dll(plugin, "ncclProfiler_v3")
+init = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(table[1])
+context, mask = ctypes.c_void_p(), ctypes.c_int()
+init(ctypes.byref(context), ctypes.byref(mask))
+time.sleep(600)
+"""
+
+
+@pytest.mark.skipif(SANITIZED, reason="Python cannot load a sanitized library")
+def test_a_program_that_sets_the_level_for_itself_gets_its_log(cluster):
+    wrapper = cluster.spawn(PGWORKER, "--", sys.executable, "-c", SETS_ITS_OWN_LEVEL)
     wrapper.expect("NCCL INFO chatter")
 
 

@@ -42,14 +42,16 @@ static void damage(void *part, size_t size, const struct fuzzed_step *step)
 static void check_report(struct board_view *view, bool still, int64_t now)
 {
     struct job_report report = {0};
+    struct early_call_lists early = {0};
     struct buf text = {0};
     struct error err;
     text_copy(report.job, sizeof report.job, board_view_process(view).identity.job);
     for (size_t i = 0; i < board_view_rank_count(view); i++) {
         struct watched_rank *rank = ARRAY_PUSH(report.ranks, report.rank_count);
         rank->state = still ? xcalloc(1, sizeof *rank->state) : NULL;
-        board_view_fill(view, i, rank, now);
+        board_view_fill(view, i, rank, &early, now);
     }
+    hidden_waits_reveal(&early);
     cJSON *sent = json_object();
     job_report_to_json(&report, sent);
     json_print(&text, sent);

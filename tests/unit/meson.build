@@ -44,6 +44,7 @@ unit_tests = {
   'early_ends': daemon,
   'agent': worker,
   'watcher': worker,
+  'hidden_waits': worker,
   'host': worker,
   'preflight': sim,
   'wiring': daemon,

@@ -193,14 +193,14 @@ static void a_batch_shows_on_its_communicators_until_it_returns(void)
     assert_int_equal(sight(), BOARD_SEES_KERNELS);
 }
 
-static void a_trees_end_gives_no_duration(void)
+static void a_trees_end_is_marked_as_early(void)
 {
     struct nccl_communicator world = open_watched();
     struct nccl_task task = task_of(&world, NCCL_ALL_REDUCE, 0);
     task.tree = true;
     complete_call(task);
     assert_counts(0, 1, 1, 1);
-    assert_true(read_timed() == 1 && timed->start > 0 && timed->duration == 0);
+    assert_true(read_timed() == 1 && timed->start > 0 && timed->ends_early);
 }
 
 static void *launch_and_run(void *task)
@@ -399,7 +399,7 @@ int main(void)
         EVERY_INTERFACE(a_full_ring_keeps_the_oldest_unfinished_calls),
         EVERY_INTERFACE(stale_and_foreign_handles_change_nothing),
         PLUGIN_TEST(a_batch_shows_on_its_communicators_until_it_returns, 5),
-        EVERY_INTERFACE(a_trees_end_gives_no_duration),
+        EVERY_INTERFACE(a_trees_end_is_marked_as_early),
         EVERY_INTERFACE(replays_are_counted_and_marked),
         EVERY_INTERFACE(replays_without_kernel_events_are_uncounted),
         PLUGIN_TEST(a_replay_after_an_eager_call_is_not_believed, 5),

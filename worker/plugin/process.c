@@ -1,6 +1,7 @@
 #include "worker/plugin/process.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,6 +64,18 @@ static void note_exit(int status, void *unused)
         board_exited(process_board, status);
 }
 
+static void ask_for_log(const char *folder)
+{
+    const char *level = getenv("NCCL_DEBUG");
+    char path[PATH_MAX];
+    if (*folder != '/' || !level || strcmp(level, WRAPPER_LOG_LEVEL) == 0 ||
+        snprintf(path, sizeof path, "%s/%d" WRAPPER_LOG_WANTED, folder, getpid()) >= PATH_MAX)
+        return;
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        close(fd);
+}
+
 static void create_board(int interface)
 {
     int fd = -1;
@@ -74,6 +87,8 @@ static void create_board(int interface)
                                       .interface = interface,
                                       .wrapped = wrapped != NULL};
     board_job_name(identity.job);
+    if (wrapped)
+        ask_for_log(wrapped);
     board_introduce(board, fd, &identity);
     board_seals = fcntl(fd, F_GET_SEALS);
     board_fd = fd;

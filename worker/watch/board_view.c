@@ -12,6 +12,8 @@
 #include "worker/agent/board_state.h"
 
 #define CLOSED_SHOWN_FOR SECONDS(10)
+/* Longer than members are apart in a call, and too short for clocks to drift. */
+#define EARLY_CALLS_KEPT SECONDS(5)
 #define LONGEST_TIME SECONDS(100000000)
 #define MOST_BYTES INT64_C(1000000000000000000)
 
@@ -36,6 +38,8 @@ struct viewed_communicator {
     int64_t closed_at;
     uint64_t marked, timed_place; /* how far the last report went */
     struct followed_trace trace;
+    bool has_early_calls, early_calls_prevail;
+    struct hidden_wait hidden;
 };
 
 struct viewed_rank {
@@ -190,8 +194,8 @@ static void add_to_trace(struct followed_trace *trace, size_t count)
 {
     for (const struct board_timed_call *at = ring; at < ring + count; at++) {
         struct timed_call call = {board_state_call(at->number, &at->call), at->start,
-                                  clamp(at->duration, LONGEST_TIME), clamp(at->delay, LONGEST_TIME),
-                                  at->replayed};
+                                  at->ends_early ? 0 : clamp(at->duration, LONGEST_TIME),
+                                  clamp(at->delay, LONGEST_TIME), at->replayed};
         int64_t last = trace->count ? trace->calls[trace->count - 1].call.number : 0;
         if (!call_is_transfer(&call.call) && call.call.number > last && is_kept(trace, &call))
             *ARRAY_PUSH(trace->calls, trace->count) = call;
@@ -306,16 +310,41 @@ static void take_quickest(const struct board_view *view, int slot, struct commun
     size_t count =
         board_read_calls(view->board, slot, &view->slots[slot]->timed_place, false, ring);
     struct quickest_call *best = &use->quickest;
+    double bytes[2] = {0};
     for (const struct board_timed_call *at = ring; at < ring + count; at++) {
         struct call call = board_state_call(at->number, &at->call);
         bool counts = use->collectives ? !call_is_transfer(&call) : call.op == OP_RECV;
         if (!counts || call.op == UNKNOWN_INDEX || at->duration <= 0)
+            continue;
+        bytes[at->ends_early] += call_bytes(&call);
+        if (at->ends_early)
             continue;
         int64_t size = call.type == UNKNOWN_INDEX ? 1 : (int64_t)data_type_size(call.type);
         struct quickest_call next = {call.op, call.count * size, clamp(at->duration, LONGEST_TIME)};
         if (!best->time || next.bytes > best->bytes ||
             (next.bytes == best->bytes && next.time < best->time))
             *best = next;
+    }
+    view->slots[slot]->has_early_calls |= bytes[true] > 0;
+    if (bytes[true] + bytes[false] > 0)
+        view->slots[slot]->early_calls_prevail = bytes[true] > bytes[false];
+}
+
+static void list_early_calls(struct board_view *view, int slot, struct communicator_use *use,
+                             struct early_call_lists *lists, int64_t now)
+{
+    struct viewed_communicator *followed = view->slots[slot];
+    struct early_calls *early = ARRAY_PUSH(lists->at, lists->count);
+    *early = (struct early_calls){use, &followed->hidden, .prevail = followed->early_calls_prevail};
+    uint64_t place = 0, last = 0;
+    size_t count = board_read_calls(view->board, slot, &place, false, ring);
+    for (const struct board_timed_call *at = ring; at < ring + count; at++) {
+
+        if (at->ends_early && at->duration > 0 && at->number > last &&
+            at->noticed_at > now - EARLY_CALLS_KEPT) {
+            *ARRAY_PUSH(early->calls, early->count) = *at;
+            last = at->number;
+        }
     }
 }
 
@@ -343,8 +372,10 @@ static void fill_use(struct board_view *view, int slot, const struct board_group
         *ARRAY_PUSH(rank->state->groups, rank->state->group_count) = board_state_group(group);
 }
 
-void board_view_fill(struct board_view *view, size_t index, struct watched_rank *rank, int64_t now)
+void board_view_fill(struct board_view *view, size_t index, struct watched_rank *rank,
+                     struct early_call_lists *early, int64_t now)
 {
+    int slots[BOARD_GROUPS] = {0};
     const struct board_device *device = &view->ranks[index].device;
     if (!gpu_address_parse(device->pci, rank->pci))
         *rank->pci = '\0';
@@ -356,7 +387,13 @@ void board_view_fill(struct board_view *view, size_t index, struct watched_rank 
             (followed->closed &&
              view->ranks[index].moved_at - followed->closed_at > CLOSED_SHOWN_FOR))
             continue;
-        if (board_read_communicator(view->board, slot, &group) && group.opened == followed->opened)
+        if (board_read_communicator(view->board, slot, &group) &&
+            group.opened == followed->opened) {
+            slots[rank->communicator_count] = slot;
             fill_use(view, slot, &group, rank);
+        }
     }
+    for (size_t i = 0; i < rank->communicator_count; i++)
+        if (view->slots[slots[i]]->has_early_calls)
+            list_early_calls(view, slots[i], &rank->communicators[i], early, now);
 }

@@ -2,8 +2,7 @@
  * and they may change at any moment. It does no I/O. */
 #pragma once
 
-#include "proto/board/reader.h"
-#include "proto/model/job_report.h"
+#include "worker/watch/hidden_waits.h"
 
 enum {
     MAX_PROCESS_RANKS = 32,
@@ -28,5 +27,7 @@ void board_view_clear_order(struct board_view *view);
 void board_view_order(struct board_view *view, size_t index, const char *communicator, bool recall);
 
 /* Adds the device and the communicators, and their groups if `rank` has a state. What covers the
- * time since the last report starts anew. */
-void board_view_fill(struct board_view *view, size_t index, struct watched_rank *rank, int64_t now);
+ * time since the last report starts anew. Pass `early` to hidden_waits_reveal before the next poll.
+ */
+void board_view_fill(struct board_view *view, size_t index, struct watched_rank *rank,
+                     struct early_call_lists *early, int64_t now);

@@ -14,9 +14,11 @@
 
 /* NCCL loads it if the variable is not set. */
 #define DEFAULT_PLUGIN "libnccl-profiler.so"
+#define PROFILER_SYMBOL "ncclProfiler_v"
 
 enum {
-    MAX_CACHE_SIZE = 16 << 20
+    MAX_CACHE_SIZE = 16 << 20,
+    MAX_LIBRARY_SIZE = 256 << 20,
 };
 
 /* The build writes it. */
@@ -47,7 +49,7 @@ static char *find_own_plugin(void)
 }
 
 /* The loader's own list, which has LD_LIBRARY_PATH. Loading the plug-in would run its code. */
-static char *find_default_on_path(void)
+static char *find_on_path(const char *name)
 {
     Dl_serinfo size;
     char *path = NULL;
@@ -59,33 +61,56 @@ static char *find_default_on_path(void)
     if (dlinfo(program, RTLD_DI_SERINFO, list) == 0)
         for (const Dl_serpath *at = list->dls_serpath;
              !path && at < list->dls_serpath + size.dls_cnt; at++)
-            path = file_in(at->dls_name, DEFAULT_PLUGIN);
+            path = file_in(at->dls_name, name);
     free(list);
     return path;
 }
 
-static char *find_default_in_cache(void)
+static char *find_in_cache(const char *name)
 {
-    static const char ending[] = "/" DEFAULT_PLUGIN;
+    char *ending = xasprintf("/%s", name);
     struct buf cache = {0};
     struct error ignored;
     file_read("/etc/ld.so.cache", MAX_CACHE_SIZE, &cache, &ignored);
-    const char *at = memmem(buf_text(&cache), cache.length, ending, sizeof ending);
+    const char *at = memmem(buf_text(&cache), cache.length, ending, strlen(ending) + 1);
     while (at && at > cache.data && at[-1])
         at--;
     char *path = at ? realpath(at, NULL) : NULL;
     buf_free(&cache);
+    free(ending);
+    return path;
+}
+
+static char *find_library(const char *name)
+{
+    char *path = strchr(name, '/') ? realpath(name, NULL) : find_on_path(name);
+    return path ? path : find_in_cache(name);
+}
+
+/* With no other profiler, NCCL takes the one in its network plug-in, which is the first of a list.
+ */
+static char *find_profiling_network(const cJSON *settings)
+{
+    const char *list = json_text(settings, "NCCL_NET_PLUGIN", "libnccl-net.so");
+    char *name = xstrndup(list, strcspn(list, ",")), *longer = xasprintf("libnccl-net-%s.so", name);
+    char *path = find_library(name);
+    path = path ? path : find_library(longer);
+    struct buf library = {0};
+    struct error ignored;
+    if (!path || file_read(path, MAX_LIBRARY_SIZE, &library, &ignored) < 0 ||
+        !memmem(buf_text(&library), library.length, PROFILER_SYMBOL, strlen(PROFILER_SYMBOL)))
+        text_replace(&path, NULL);
+    buf_free(&library);
+    free(longer);
+    free(name);
     return path;
 }
 
 static char *find_other_plugin(const cJSON *settings)
 {
-    char *name = text_dup(json_text(settings, PLUGIN_VARIABLE, NULL));
-    if (!name || !*name) {
-        free(name);
-        name = find_default_on_path();
-    }
-    name = name ? name : find_default_in_cache();
+    const char *given = json_text(settings, PLUGIN_VARIABLE, "");
+    char *name = *given ? xstrdup(given) : find_library(DEFAULT_PLUGIN);
+    name = name ? name : find_profiling_network(settings);
     if (!environment_names_own_plugin(name))
         return name;
     free(name);
@@ -147,7 +172,8 @@ static void set_log(struct job_environment *environment, const cJSON *settings)
         return;
     environment->log_pattern = xasprintf("%s/%%p", environment->log_folder);
     setenv("NCCL_DEBUG", WRAPPER_LOG_LEVEL, true);
-    setenv("NCCL_DEBUG_SUBSYS", "INIT", true);
+    if (json_get(settings, "NCCL_DEBUG_SUBSYS"))
+        setenv("NCCL_DEBUG_SUBSYS", "INIT", true);
     setenv("NCCL_DEBUG_FILE", environment->log_pattern, true);
 }
 
@@ -157,7 +183,7 @@ struct job_environment job_environment_set(const char *socket)
     struct job_environment environment = {set_plugin(settings)};
     set_log(&environment, settings);
     setenv(HANDOVER_VARIABLE, socket, true);
-    setenv(HANDOVER_WRAPPED_VARIABLE, "1", true);
+    setenv(HANDOVER_WRAPPED_VARIABLE, environment.log_folder ? environment.log_folder : "1", true);
     cJSON_Delete(settings);
     return environment;
 }

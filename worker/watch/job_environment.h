@@ -1,10 +1,8 @@
 /* The variables that a wrapper gives its command. */
 #pragma once
 
+#include "proto/board/handover.h"
 #include "proto/util/base.h"
-
-/* NCCL ignores the case. The spelling tells the wrapper's value from one that the job sets. */
-#define WRAPPER_LOG_LEVEL "Info"
 
 /* What the user asked NCCL to print, where its log now goes to the wrapper. */
 enum asked_level {

@@ -159,7 +159,7 @@ static void describe_standstill(const struct job_process *process, struct watche
 }
 
 static void add_rank(struct job_process *process, size_t index, struct job_report *report,
-                     int64_t now)
+                     struct early_call_lists *early, int64_t now)
 {
     struct watched_rank *rank = ARRAY_PUSH(report->ranks, report->rank_count);
     bool on_board = process->view && index < rank_count(process);
@@ -178,7 +178,7 @@ static void add_rank(struct job_process *process, size_t index, struct job_repor
     if (still || process->gone_at)
         rank->state = xcalloc(1, sizeof *rank->state);
     if (on_board)
-        board_view_fill(process->view, index, rank, now);
+        board_view_fill(process->view, index, rank, early, now);
 }
 
 /* A process that drives several GPUs joins once for each, before any board shows that it does. */
@@ -195,20 +195,21 @@ static void add_joining(struct job_process *process, const struct logged_init *i
     }
     size_t count = report->rank_count - first;
     if (!chosen && joined && count < MAX_PROCESS_RANKS) {
-        add_rank(process, count, report, now);
+        add_rank(process, count, report, NULL, now);
         chosen = &report->ranks[report->rank_count - 1];
     }
     if (chosen)
         chosen->joining = init->joining;
 }
 
-void job_process_report(struct job_process *process, struct job_report *report, int64_t now)
+void job_process_report(struct job_process *process, struct job_report *report,
+                        struct early_call_lists *early, int64_t now)
 {
     size_t first = report->rank_count;
     process->reported_still = 0;
     process->reported_gone = process->gone_at != 0;
     for (size_t index = 0; index < rank_count(process); index++)
-        add_rank(process, index, report, now);
+        add_rank(process, index, report, early, now);
     for (size_t i = process->log ? process->log->count : 0; i-- > 0;)
         if (!process->log->inits[i].complete)
             add_joining(process, &process->log->inits[i], first, report, now);

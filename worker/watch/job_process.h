@@ -48,4 +48,5 @@ bool job_process_poll(struct job_process *process, struct process_tree *tree, st
 /* False unless `id` is that of one of its ranks. */
 bool job_process_has_rank(const struct job_process *process, const char *id, size_t *index);
 /* Appends its ranks. */
-void job_process_report(struct job_process *process, struct job_report *report, int64_t now);
+void job_process_report(struct job_process *process, struct job_report *report,
+                        struct early_call_lists *early, int64_t now);

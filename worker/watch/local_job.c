@@ -111,10 +111,9 @@ static void notice_sight(struct local_job *job, const struct job_process *proces
         process->view ? board_view_process(process->view).sight : BOARD_SEES_KERNELS;
     if (sight == BOARD_SEES_CALLS)
         local_job_notice(
-            job, "The plug-in sees calls but not their kernels, so nothing is timed. Either "
-                 "/dev/shm is too small for NCCL to report kernels, PGSTORE_WATCH_EVENTS says so, "
-                 "or this NCCL "
-                 "does not report them reliably for the job's calls.");
+            job, "Only calls are seen and not their kernels, so no stuck GPU or slowdown can be "
+                 "named. Either /dev/shm is too small, PGSTORE_WATCH_EVENTS says so, or this "
+                 "release of NCCL misreports kernels for calls that the job makes.");
     else if (sight == BOARD_SEES_NOTHING)
         local_job_notice(job,
                          "The plug-in has gone quiet in a process, as it does with over %d "
@@ -245,12 +244,29 @@ static void cut_to_limits(struct local_job *job, struct job_report *report)
         }
 }
 
+static void notice_local_waits(struct local_job *job, const struct job_report *report)
+{
+    bool any = false;
+    for (const struct watched_rank *rank = report->ranks; rank < report->ranks + report->rank_count;
+         rank++)
+        for (size_t i = 0; i < rank->communicator_count; i++)
+            any |= rank->communicators[i].local_waits;
+    if (any)
+        local_job_notice(job, "NCCL does not time the waits in trees and NVLS. In communicators "
+                              "that use them between hosts, a "
+                              "straggler is only seen among its own host's ranks. With "
+                              "NCCL_ALGO=Ring it is seen among all.");
+}
+
 cJSON *local_job_report(struct local_job *job, const struct fault_counts *faults, int64_t now)
 {
     struct job_report report = job->heading;
+    struct early_call_lists early = {0};
     report.clock = now;
     for (size_t i = 0; i < job->process_count; i++)
-        job_process_report(job->processes[i], &report, now);
+        job_process_report(job->processes[i], &report, &early, now);
+    hidden_waits_reveal(&early);
+    notice_local_waits(job, &report);
     cut_to_limits(job, &report);
     report.notices = job->heading.notices;
     fault_counts_report(faults, &job->faults_before, &report);

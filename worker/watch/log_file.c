@@ -28,6 +28,13 @@ void log_file_close(struct log_file *file)
     buf_free(&file->unread);
 }
 
+void log_file_rewind(struct log_file *file)
+{
+    buf_free(&file->unread);
+    file->returned = 0;
+    file->offset = file->freed;
+}
+
 static bool read_more(struct log_file *file)
 {
     struct stat found;

@@ -16,6 +16,7 @@ struct log_file {
 /* False unless it is a regular file, last written after `since` on the wall clock. */
 bool log_file_open(struct log_file *file, const char *path, int64_t since);
 void log_file_close(struct log_file *file);
+void log_file_rewind(struct log_file *file);
 /* The next whole line without its end, until the next call; or NULL. */
 const char *log_file_next(struct log_file *file);
 /* Gives back the space of what lies far enough behind for any other reader to have seen it. */

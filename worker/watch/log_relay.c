@@ -1,6 +1,6 @@
 /* A job may set NCCL_DEBUG itself, after the wrapper has sent the log elsewhere. That shows in the
- * process's environment, or in a version line without the prefix that INFO gives it, and all that
- * such a process logs is passed on. */
+ * process's environment, in a version line without the prefix that INFO gives it, or in a file that
+ * the plug-in leaves. All that such a process logs is passed on. */
 #include "worker/watch/log_relay.h"
 
 #include <errno.h>
@@ -123,13 +123,31 @@ static bool follow(struct log_relay *relay, struct relayed_log *log, struct buf 
     return now - log->alive_at < KEPT_AFTER_END;
 }
 
+/* The request comes after the first lines, so those are read again. */
+static void take_request(struct log_relay *relay, const char *name)
+{
+    char *request = xasprintf("%s/%s", relay->folder, name);
+    struct relayed_log *log =
+        map_get(&relay->logs, request, strlen(request) - strlen(WRAPPER_LOG_WANTED));
+    if (log && log->asked != ASKED_ALL) {
+        log->asked = ASKED_ALL;
+        log_file_rewind(&log->file);
+    }
+    unlink(request);
+    free(request);
+}
+
 void log_relay_poll(struct log_relay *relay, struct buf *out, size_t limit, int64_t now)
 {
     struct strings names = {0};
     struct error ignored;
     file_list(relay->folder, &names, &ignored);
     for (size_t i = 0; i < names.count; i++)
-        open_log(relay, names.at[i], now);
+        if (!strstr(names.at[i], WRAPPER_LOG_WANTED))
+            open_log(relay, names.at[i], now);
+    for (size_t i = 0; i < names.count; i++)
+        if (strstr(names.at[i], WRAPPER_LOG_WANTED))
+            take_request(relay, names.at[i]);
     strings_free(&names);
     MAP_FOREACH(entry, &relay->logs) {
         /* Only to make room, since a process in another pid namespace seems to have ended. */

@@ -3,6 +3,7 @@ worker_sources += files(
   'command.c',
   'daemon_link.c',
   'dialer.c',
+  'hidden_waits.c',
   'host_faults.c',
   'init_log.c',
   'job_environment.c',
