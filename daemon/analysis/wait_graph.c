@@ -348,13 +348,33 @@ static void find_odd_calls(const struct known_group *group, struct wait_node *no
     ranks_free(&all);
 }
 
+/* A member that is not yet reported as still has not said which call it made, and may turn the
+ * vote.
+ */
+static bool awaits_votes(struct wait_graph *graph, const struct known_group *group, int index)
+{
+    struct wait_node *node = &graph->nodes[index];
+    size_t known = 0;
+    for (const struct group_member *at = group->members; at < group->members + group->count; at++)
+        known += group_state_find(at->state, node->in.call.number) != NULL;
+    if (2 * (known - node->odd.count) > group->count)
+        return false;
+    for (const struct group_member *at = group->members; at < group->members + group->count; at++)
+        if (graph->ranks[at->position].standing == STANDING_MOVING)
+            add_wait(graph, index, at->position, &node->in);
+    return graph->edges.nodes[index].count > 0;
+}
+
 static void follow_collective(struct wait_graph *graph, const struct known_group *group, int index)
 {
     struct wait_node *node = &graph->nodes[index];
     if (!node->in.connecting)
         find_odd_calls(group, node);
-    if (node->odd.count > 0)
+    if (node->odd.count > 0) {
+        if (awaits_votes(graph, group, index))
+            ranks_free(&node->odd);
         return;
+    }
     const struct group_member *end = group->members + group->count;
     for (const struct group_member *at = group->members; at < end; at++)
         if (is_current(graph->ranks[at->position].standing) && !has_entered(at->state, &node->in))

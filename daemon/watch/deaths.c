@@ -15,6 +15,8 @@
 
 #define TOGETHER_ON_A_HOST MILLISECONDS(20)
 #define TOGETHER_IN_A_JOB MILLISECONDS(250)
+/* For a batch system's signal to reach the hosts. */
+#define CANCEL_SPREAD SECONDS(1)
 /* Shorter than any timeout that a job would give its collectives. */
 #define LONG_WAIT SECONDS(10)
 #define RECENT_SILENCE SECONDS(60)
@@ -150,23 +152,32 @@ static void find_companions(const struct job_rank *first, struct ranks *together
     }
 }
 
+/* A watcher may look between one signal and the next. So where something else speaks for it, ranks
+ * that ended alike within moments count as together. */
 static bool was_cancelled(const struct roster *roster, const struct job_rank *first,
                           const struct ranks *together)
 {
-    size_t on_host = 0, elsewhere = 0, elsewhere_too = 0;
+    size_t on_host = 0, alike = 0, elsewhere = 0, elsewhere_too = 0, in_spread = 0;
     for (size_t i = 0; i < roster->size; i++) {
         const struct job_rank *rank = roster->ranks[i];
         if (watched_rank_is_gone(&rank->seen) && rank->gone_at < first->gone_at - TOGETHER_IN_A_JOB)
             continue;
+        bool soon = has_died(rank) && rank->gone_at <= first->gone_at + TOGETHER_IN_A_JOB;
         on_host += rank->part == first->part;
+        alike += rank->part == first->part && soon && signal_of(rank) == signal_of(first) &&
+                 rank->seen.life == first->seen.life;
         elsewhere += rank->part != first->part;
-        elsewhere_too += rank->part != first->part && has_died(rank) &&
-                         !rank->part->report.signalled &&
-                         rank->gone_at <= first->gone_at + TOGETHER_IN_A_JOB;
+        elsewhere_too += rank->part != first->part && soon && !rank->part->report.signalled;
+        in_spread += rank->part != first->part && has_died(rank) && !rank->part->report.signalled &&
+                     rank->gone_at <= first->gone_at + CANCEL_SPREAD;
     }
+    /* Few failures end all of a host's ranks at once and in one way. */
+    if (on_host > 1 && alike == on_host && (together->count == on_host || was_asked_to_end(first)))
+        elsewhere_too = in_spread;
+    bool whole_host =
+        together->count == on_host || (alike == on_host && (elsewhere || was_asked_to_end(first)));
     return first->part->report.signalled ||
-           (together->count == on_host &&
-            (elsewhere ? 2 * elsewhere_too > elsewhere : on_host > 1));
+           (whole_host && (elsewhere ? 2 * elsewhere_too > elsewhere : on_host > 1));
 }
 
 static bool blame_standstill(const struct job_rank *first, struct standstill *standstill,
@@ -266,6 +277,15 @@ static bool judge(struct deaths *deaths, struct roster *roster, const struct job
     return judged;
 }
 
+/* The time up to which others' ends bear on it. */
+static int64_t judged_up_to(const struct job_rank *first)
+{
+    for (size_t i = 0; i < first->part->rank_count; i++)
+        if (!watched_rank_is_gone(&first->part->ranks[i]->seen))
+            return first->gone_at + TOGETHER_IN_A_JOB;
+    return first->gone_at + CANCEL_SPREAD;
+}
+
 void deaths_review(struct deaths *deaths, struct roster *roster, struct standstill *standstill,
                    struct findings *proved, bool final, int64_t now)
 {
@@ -278,7 +298,7 @@ void deaths_review(struct deaths *deaths, struct roster *roster, struct standsti
 
     const struct job_rank *first = find_first(roster, standstill);
     deaths->pending = first != NULL;
-    if (!first || (!final && !all_have_reported(roster, first->gone_at + TOGETHER_IN_A_JOB, now)) ||
+    if (!first || (!final && !all_have_reported(roster, judged_up_to(first), now)) ||
         !judge(deaths, roster, most_telling(first), standstill, proved, now))
         return;
     standstill_withdraw(standstill);

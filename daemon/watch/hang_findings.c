@@ -267,13 +267,25 @@ static void add_finding(const struct hang_scene *scene, const struct wait_end *e
                                                    : scene->roster->ranks[*end->ranks.at]);
 }
 
+/* A host falls silent with all its ranks, awaited or not. */
+static void add_accused(const struct roster *roster, const struct wait_end *end,
+                        struct ranks *accused)
+{
+    ranks_add_all(accused, &end->ranks);
+    const struct job_part *part =
+        end->kind == END_SILENT ? roster->ranks[*end->ranks.at]->part : NULL;
+    for (size_t i = 0; part && i < part->rank_count; i++)
+        if (part->ranks[i]->position >= 0 && !watched_rank_is_gone(&part->ranks[i]->seen))
+            ranks_add(accused, part->ranks[i]->position);
+}
+
 void hang_findings_add(const struct hang_scene *scene, struct findings *findings)
 {
     const struct wait_end *last = scene->waits.ends + scene->waits.end_count;
     for (const struct wait_end *first = scene->waits.ends, *end; first < last; first = end) {
         struct ranks accused = {0};
         for (end = first; end < last && end->kind == first->kind; end++)
-            ranks_add_all(&accused, &end->ranks);
+            add_accused(scene->roster, end, &accused);
         if (first->kind == END_ABSENT)
             add_absent(scene, first, findings);
         else if (first->kind != END_MOVING)

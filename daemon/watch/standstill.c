@@ -279,6 +279,18 @@ static void forget_fact(struct standstill *standstill)
     standstill->overdue = false;
 }
 
+/* A victim that stops waiting though the accused have not moved has aborted its calls. They then
+ * look started and finished, which would spoil a new account. */
+static bool has_lost_a_victim(const struct standstill *standstill, const struct waits *waits)
+{
+    for (size_t i = 0; i < standstill->victims.count; i++)
+        if (!ranks_contain(&standstill->waiting, standstill->victims.at[i]) &&
+            (waits->ends->kind == END_GONE ||
+             !ranks_contain(&standstill->awaited, standstill->victims.at[i])))
+            return true;
+    return false;
+}
+
 static void judge(struct standstill *standstill, const struct hang_scene *scene, bool explained)
 {
     const struct waits *waits = &scene->waits;
@@ -290,8 +302,10 @@ static void judge(struct standstill *standstill, const struct hang_scene *scene,
     }
     standstill->overdue = overdue;
     bool failed = proved || overdue;
+    bool fuller =
+        standstill->waited >= standstill->account_waited && !has_lost_a_victim(standstill, waits);
     if (!explained && waits->ends->kind != END_MOVING &&
-        (standstill->waited >= standstill->account_waited || (failed && !standstill->failed)))
+        (fuller || (failed && !standstill->failed)))
         give_account(standstill, scene, failed || standstill->failed);
 }
 
