@@ -30,5 +30,12 @@ struct lateness {
     double wandering; /* the share that the job lost to whichever of these ranks was last */
 };
 
-/* The first of the 2 to MAX_COMPARED traces is the suspect's. */
-struct lateness lateness_measure(const struct call_trace *traces, size_t count);
+struct compared_calls {
+    struct call_trace traces[MAX_COMPARED]; /* the suspect's first */
+    size_t count;                           /* at least 2 */
+    size_t like;                            /* members that could as well have come last */
+    bool blocking;     /* take every wait to have held the peers back, and so add them all up */
+    bool among_others; /* the suspect makes calls elsewhere between these */
+};
+
+struct lateness lateness_measure(const struct compared_calls *compared);

@@ -205,6 +205,10 @@ static void add_requests(cJSON **order, const char *key, const struct job_rank *
 
 cJSON *job_take_order(struct job *job, struct job_part *part)
 {
+    /* Only a review changes it. */
+    if (part->ordered_until == job->next_review)
+        return NULL;
+    part->ordered_until = job->next_review;
     cJSON *order = NULL;
     for (size_t i = 0; i < part->rank_count; i++) {
         const struct job_rank *rank = part->ranks[i];
@@ -232,6 +236,7 @@ cJSON *job_take_order(struct job *job, struct job_part *part)
 void job_forget_order(struct job_part *part)
 {
     text_replace(&part->order, "");
+    part->ordered_until = -1;
 }
 
 /* A launcher may yet restart a job that has lost a rank, so that gets the whole limit. */

@@ -10,13 +10,19 @@
 #include "daemon/watch/accuse.h"
 #include "proto/util/stats.h"
 
+enum {
+    MOST_MEASURES = 128 /* members, of which a median is taken */
+};
+
 /* Stages that differ by less are called even. */
 static const double UNEVEN_STAGES = 0.05;
 
+/* A copy of all that comparing needs, since a large job's members lie all over the memory. */
 struct member_share {
-    struct membership *member;
+    struct membership *member; /* NULL if it cannot be judged */
     uint64_t stage;
-    double share, elsewhere;
+    int position;
+    float share[SHARE_SPANS], total[SHARE_SPANS]; /* here, and in all its rank's communicators */
 };
 
 bool late_ranks_can_judge(const struct membership *membership)
@@ -32,99 +38,156 @@ static bool is_pipeline(const struct communicator_use *use)
     return use->peers == 1 || use->peers == 2;
 }
 
-/* 0 outside a pipeline. */
+/* In communicators of two, all the middle stages have the same places. So the stage before is mixed
+ * in, which has been worked out by then. */
 static uint64_t stage_of(const struct job_rank *rank)
 {
     uint64_t stage = 0;
     for (size_t i = 0; i < rank->membership_count; i++) {
-        const struct communicator_use *use = &rank->memberships[i]->use;
-        uint64_t place = (uint64_t)use->size << 32 | (uint64_t)(use->rank + 1);
-        if (is_pipeline(use))
-            stage += place * place * UINT64_C(0x9e3779b97f4a7c15) + place;
+        const struct membership *member = rank->memberships[i];
+        if (!is_pipeline(&member->use))
+            continue;
+        uint64_t place = (uint64_t)member->use.size << 32 | (uint64_t)(member->use.rank + 1);
+        if (member->communicator->count == 2) {
+            const struct job_rank *other = member->communicator->members[!member->index]->rank;
+            place += other->position < rank->position ? other->stage >> 8 : 0;
+        }
+        stage += place * place * UINT64_C(0x9e3779b97f4a7c15) + place;
     }
     return stage;
 }
 
-static double share_of(const struct membership *member, bool lasting)
+static double share_of(const struct membership *member, enum share_span span)
 {
-    return fading_share_value(lasting ? &member->lasting : &member->recent);
+    return fading_share_value(span == SHARE_LASTING ? &member->lasting : &member->recent);
 }
 
-static double total_share(const struct job_rank *rank, bool lasting)
+static double total_share(const struct job_rank *rank, enum share_span span)
 {
     double total = 0;
     for (size_t i = 0; i < rank->membership_count; i++)
-        total += share_of(rank->memberships[i], lasting);
+        total += share_of(rank->memberships[i], span);
     return total;
 }
 
-static int by_stage_then_share(const void *left, const void *right)
+static bool can_compare(const struct membership *member)
 {
-    const struct member_share *a = left, *b = right;
-    if (a->stage != b->stage)
-        return a->stage < b->stage ? -1 : 1;
-    return a->share != b->share ? (a->share < b->share ? -1 : 1)
-                                : a->member->rank->position - b->member->rank->position;
+    return member->use.collectives > 0 && late_ranks_can_judge(member);
 }
 
-/* For the caller to free. */
-static struct member_share *sort_members(const struct job_communicator *communicator, bool lasting,
-                                         size_t *count)
+/* Each communicator's from its `first_share` on. For the caller to free. */
+static struct member_share *copy_shares(const struct roster *roster)
 {
-    struct member_share *shares = xcalloc(communicator->count, sizeof *shares);
-    *count = 0;
-    for (size_t i = 0; i < communicator->count; i++) {
-        struct membership *member = communicator->members[i];
-        double share = share_of(member, lasting);
-        if (late_ranks_can_judge(member) && member->use.collectives > 0)
-            shares[(*count)++] = (struct member_share){member, stage_of(member->rank), share,
-                                                       total_share(member->rank, lasting) - share};
+    size_t count = 0;
+    MAP_FOREACH(entry, &roster->communicators) {
+        struct job_communicator *communicator = map_value(entry);
+        communicator->first_share = count;
+        count += communicator->count;
     }
-    qsort(shares, *count, sizeof *shares, by_stage_then_share);
+    struct member_share *shares = xcalloc(count, sizeof *shares);
+    for (size_t i = 0; i < roster->size; i++) {
+        struct job_rank *rank = roster->ranks[i];
+        struct member_share own = {.stage = rank->stage = stage_of(rank), .position = (int)i};
+        for (enum share_span span = 0; span < SHARE_SPANS; span++)
+            own.total[span] = (float)total_share(rank, span);
+        for (size_t j = 0; j < rank->membership_count; j++) {
+            own.member = rank->memberships[j];
+            for (enum share_span span = 0; span < SHARE_SPANS; span++)
+                own.share[span] = (float)share_of(own.member, span);
+            if (can_compare(own.member))
+                shares[own.member->communicator->first_share + own.member->index] = own;
+        }
+    }
     return shares;
 }
 
+static int by_stage_then_share(const void *left, const void *right, void *span)
+{
+    const struct member_share *a = left, *b = right;
+    float x = a->share[*(enum share_span *)span], y = b->share[*(enum share_span *)span];
+    if (a->stage != b->stage)
+        return a->stage < b->stage ? -1 : 1;
+    return x != y ? (x < y ? -1 : 1) : a->position - b->position;
+}
+
+/* Of two communicators in which a rank is about as late, that with far more calls tells more. */
+static bool tells_more(const struct membership *member, double deficit,
+                       const struct rank_lead *lead)
+{
+    if (!lead->membership || deficit < LATENESS_MATTERS / 2 || lead->deficit < LATENESS_MATTERS / 2)
+        return !lead->membership || deficit > lead->deficit;
+    int64_t calls = member->use.collectives, other_calls = lead->membership->use.collectives;
+    double weight = calls > 2 * other_calls ? 1.5 : other_calls > 2 * calls ? 1 / 1.5 : 1;
+    return deficit * weight > lead->deficit;
+}
+
 /* Those above the median are the measure, so that half of a group may be late. */
-static void compare_like(const struct member_share *like, size_t count, struct rank_lead *leads)
+static void compare_like(const struct member_share *like, size_t count, enum share_span span,
+                         struct rank_lead *leads)
 {
     struct samples elsewhere = {0};
-    for (size_t i = count / 2; i < count; i++)
-        samples_add(&elsewhere, like[i].elsewhere);
-    double usual = like[count / 2].share, usual_elsewhere = samples_median(&elsewhere);
+    size_t stride = 1 + count / MOST_MEASURES;
+    for (size_t i = count / 2; i < count; i += stride)
+        samples_add(&elsewhere, like[i].total[span] - like[i].share[span]);
+    double usual = like[count / 2].share[span], usual_elsewhere = samples_median(&elsewhere);
     for (const struct member_share *at = like; at < like + count; at++) {
-        struct rank_lead *lead = &leads[at->member->rank->position];
-        if (!lead->membership || usual - at->share > lead->deficit)
-            *lead =
-                (struct rank_lead){at->member, usual - at->share, at->elsewhere - usual_elsewhere};
+        struct rank_lead *lead = &leads[at->position];
+        double deficit = usual - at->share[span];
+        double above = at->total[span] - at->share[span] - usual_elsewhere;
+        if (tells_more(at->member, deficit, lead))
+            *lead = (struct rank_lead){at->member, deficit, above,
+                                       fmax(lead->deficit, lead->next_deficit), count};
+        else
+            lead->next_deficit = fmax(lead->next_deficit, deficit);
     }
     samples_free(&elsewhere);
 }
 
-struct rank_lead *late_ranks_measure(const struct roster *roster, bool lasting)
+static void compare_members(struct member_share *shares, size_t all,
+                            struct rank_lead *leads[SHARE_SPANS])
 {
-    struct rank_lead *leads = xcalloc(roster->size, sizeof *leads);
-    MAP_FOREACH(entry, &roster->communicators) {
-        size_t count, end;
-        struct member_share *shares = sort_members(map_value(entry), lasting, &count);
-        for (size_t first = 0; first < count; first = end) {
+    size_t count = 0;
+    for (size_t i = 0; i < all; i++)
+        if (shares[i].member)
+            shares[count++] = shares[i];
+    for (enum share_span span = 0; span < SHARE_SPANS; span++) {
+        qsort_r(shares, count, sizeof *shares, by_stage_then_share, &span);
+        for (size_t first = 0, end; first < count; first = end) {
             for (end = first; end < count && shares[end].stage == shares[first].stage;)
                 end++;
             if (end - first > 1)
-                compare_like(shares + first, end - first, leads);
+                compare_like(shares + first, end - first, span, leads[span]);
         }
-        free(shares);
     }
-    return leads;
+}
+
+void late_ranks_measure(const struct roster *roster, struct rank_lead *leads[SHARE_SPANS])
+{
+    struct member_share *shares = copy_shares(roster);
+    for (enum share_span span = 0; span < SHARE_SPANS; span++)
+        leads[span] = xcalloc(roster->size, sizeof(struct rank_lead));
+    MAP_FOREACH(entry, &roster->communicators) {
+        const struct job_communicator *communicator = map_value(entry);
+        compare_members(shares + communicator->first_share, communicator->count, leads);
+    }
+    free(shares);
 }
 
 size_t late_ranks_choose_peers(const struct membership *suspect, struct membership **peers,
                                size_t most)
 {
-    size_t count, like = 0;
-    struct member_share *shares = sort_members(suspect->communicator, false, &count);
-    for (size_t i = 0; i < count; i++)
-        if (shares[i].stage == stage_of(suspect->rank) && shares[i].member != suspect)
-            shares[like++] = shares[i];
+    const struct job_communicator *communicator = suspect->communicator;
+    struct member_share *shares = xcalloc(communicator->count, sizeof *shares);
+    enum share_span span = SHARE_RECENT;
+    size_t like = 0;
+    for (size_t i = 0; i < communicator->count; i++) {
+        struct membership *member = communicator->members[i];
+        if (member != suspect && member->rank->stage == suspect->rank->stage && can_compare(member))
+            shares[like++] =
+                (struct member_share){member, .position = member->rank->position,
+                                      .share[SHARE_RECENT] = (float)share_of(member, span)};
+    }
+    qsort_r(shares, like, sizeof *shares, by_stage_then_share, &span);
     size_t chosen = MIN_OF(most, like), first = MIN_OF(like / 2, like - chosen);
     for (size_t i = 0; i < chosen; i++)
         peers[i] = shares[first + i].member;
@@ -149,14 +212,14 @@ static void sort_into_stages(const struct roster *roster, struct map *stages)
 {
     for (size_t i = 0; i < roster->size; i++) {
         const struct job_rank *rank = roster->ranks[i];
-        uint64_t key = stage_of(rank);
+        uint64_t key = rank->stage;
         if (!key || rank->seen.sight != SIGHT_KERNELS)
             continue;
         struct stage_share *stage = map_get(stages, &key, sizeof key);
         if (!stage)
             map_put(stages, &key, sizeof key, stage = xcalloc(1, sizeof *stage));
         ranks_add(&stage->ranks, (int)i);
-        samples_add(&stage->shares, fmin(total_share(rank, true), 1));
+        samples_add(&stage->shares, fmin(total_share(rank, SHARE_LASTING), 1));
     }
 }
 

@@ -10,10 +10,18 @@ struct rank_lead {
     struct membership *membership; /* NULL if it has no like anywhere */
     double deficit;                /* by which its time in that one is below theirs */
     double elsewhere;              /* by which its time in all its others is above theirs */
+    double next_deficit;           /* the greatest that it has in another */
+    size_t like;                   /* how many they are, with it */
 };
 
-/* One for each position, for the caller to free. */
-struct rank_lead *late_ranks_measure(const struct roster *roster, bool lasting);
+enum share_span {
+    SHARE_RECENT,
+    SHARE_LASTING,
+    SHARE_SPANS,
+};
+
+/* For each span, one for each position, for the caller to free. */
+void late_ranks_measure(const struct roster *roster, struct rank_lead *leads[SHARE_SPANS]);
 /* Up to `most` like members whose time in the communicator is nearest the usual. Returns how many.
  */
 size_t late_ranks_choose_peers(const struct membership *suspect, struct membership **peers,

@@ -24,7 +24,8 @@ struct job_part {
     size_t rank_count;
     int64_t heard_at, ended_at;
     bool left;
-    char *order; /* the text of the last that it was given */
+    char *order;           /* the text of the last that it was given */
+    int64_t ordered_until; /* the job's `next_review` when that was last looked at */
 };
 
 /* A share of time, in which the past counts ever less. */
@@ -60,6 +61,7 @@ struct job_communicator {
 
     struct quickest_call quickest;     /* the latest over all members */
     struct transfer_record *transfers; /* slow_communicators.c's; one allocation, or NULL */
+    size_t first_share;                /* late_ranks.c's */
     int64_t differed_at;               /* mismatches.c's: 0 while its digests agree */
     bool mismatch_named;
 };
@@ -76,6 +78,7 @@ struct job_rank {
     int number;   /* in the job */
     int position; /* in the roster, or -1 once another has taken its place */
 
+    uint64_t stage; /* late_ranks.c's: equal within a stage of a pipeline, and 0 outside one */
     bool inspected; /* its stack is to be asked for */
     bool death_judged;
     int8_t history[MAX_HISTORY];

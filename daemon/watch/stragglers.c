@@ -18,21 +18,31 @@
 #define SHORTEST_INQUIRY SECONDS(8)
 #define SURVEY_PERIOD SECONDS(30)
 #define RECOVERED_AFTER SECONDS(30)
+/* Of a trace, beyond which the lasting shares go with it. */
+#define LONG_SPAN SECONDS(20)
 
 enum {
     MOST_INQUIRIES = 24,
+    MOST_TRACED = MOST_INQUIRIES * MAX_COMPARED,
     MOST_PAST = 8,
+    LEAST_SUPPORT = 2,
+    MOST_SUPPORT = 10,
 };
 
 static const double SUSPICIOUS = 0.6 * LATENESS_MATTERS;
+/* A pipeline's buckets overlap one microbatch's backward pass, which is no more of a step. */
+static const double MOST_OVERLAP = 0.15;
+/* Overlap swells a deficit, so this much of it spent waiting elsewhere is enough to explain it. */
+static const double EXPLAINS = 1.0 / 3;
 
 struct inquiry {
     char communicator[COMMUNICATOR_NAME_SIZE];
     struct rank_ref ranks[MAX_COMPARED]; /* the suspect first */
-    size_t count;
+    size_t count, like;
     bool survey; /* it is not suspected */
     int64_t began, suspected_at, late_at;
     struct lateness lateness; /* the latest that was steady, once one was */
+    int support;              /* reviews that found it at fault, less those that did not */
     bool named;
 };
 
@@ -53,16 +63,35 @@ static struct inquiry *find_inquiry(const struct stragglers *stragglers,
     return NULL;
 }
 
-static void open_inquiry(struct stragglers *stragglers, struct membership *suspect, bool survey,
+static void close_inquiry(struct stragglers *stragglers, size_t index)
+{
+    stragglers->inquiries[index] = stragglers->inquiries[--stragglers->inquiry_count];
+}
+
+/* A checkpoint leaves many suspects behind, who must not keep a present one out. */
+static bool make_room(struct stragglers *stragglers, int64_t now)
+{
+    if (stragglers->inquiry_count < MOST_INQUIRIES)
+        return true;
+    const struct inquiry *all = stragglers->inquiries, *stalest = NULL;
+    for (const struct inquiry *at = all; at < all + MOST_INQUIRIES; at++)
+        if (!at->named && at->suspected_at < (stalest ? stalest->suspected_at : now))
+            stalest = at;
+    if (stalest)
+        close_inquiry(stragglers, (size_t)(stalest - all));
+    return stalest != NULL;
+}
+
+static void open_inquiry(struct stragglers *stragglers, const struct rank_lead *lead, bool survey,
                          int64_t now)
 {
-    struct membership *members[MAX_COMPARED] = {suspect};
+    struct membership *suspect = lead->membership, *members[MAX_COMPARED] = {suspect};
     size_t count = 1 + late_ranks_choose_peers(suspect, members + 1, MAX_COMPARED - 1);
-    if (count == 1 || stragglers->inquiry_count == MOST_INQUIRIES)
+    if (count == 1 || !make_room(stragglers, now))
         return;
     struct inquiry *inquiry = ARRAY_PUSH(stragglers->inquiries, stragglers->inquiry_count);
-    *inquiry =
-        (struct inquiry){.count = count, .survey = survey, .began = now, .suspected_at = now};
+    *inquiry = (struct inquiry){
+        .count = count, .like = lead->like, .survey = survey, .began = now, .suspected_at = now};
     memcpy(inquiry->communicator, suspect->use.name, sizeof inquiry->communicator);
     for (size_t i = 0; i < count; i++)
         inquiry->ranks[i] = rank_ref_of(members[i]->rank);
@@ -70,7 +99,7 @@ static void open_inquiry(struct stragglers *stragglers, struct membership *suspe
 
 static double suspicion(const struct rank_lead *lead)
 {
-    return lead->membership && lead->elsewhere < lead->deficit * 3 / 4
+    return lead->membership && lead->elsewhere < lead->deficit * EXPLAINS
                ? lead->deficit - fmax(lead->elsewhere, 0)
                : 0;
 }
@@ -94,7 +123,7 @@ static void suspect(struct stragglers *stragglers, const struct rank_lead *leads
     for (size_t i = 0; i < count && i < most; i++) {
         struct inquiry *inquiry = find_inquiry(stragglers, order[i].membership->rank);
         if (!inquiry) {
-            open_inquiry(stragglers, order[i].membership, false, now);
+            open_inquiry(stragglers, &order[i], false, now);
         } else if (order[i].membership->communicator == member_of(inquiry, 0)->communicator) {
             inquiry->suspected_at = now;
             inquiry->survey = false;
@@ -106,28 +135,41 @@ static void suspect(struct stragglers *stragglers, const struct rank_lead *leads
 static void survey(struct stragglers *stragglers, const struct rank_lead *leads, size_t size,
                    int64_t now)
 {
-    struct membership *busiest = NULL;
+    const struct rank_lead *busiest = NULL;
     for (size_t i = 0; now >= stragglers->next_survey && stragglers->inquiry_count == 0 && i < size;
          i++)
-        if (leads[i].membership && (!busiest || fading_share_value(&leads[i].membership->recent) >
-                                                    fading_share_value(&busiest->recent)))
-            busiest = leads[i].membership;
+        if (leads[i].membership &&
+            (!busiest || fading_share_value(&leads[i].membership->recent) >
+                             fading_share_value(&busiest->membership->recent)))
+            busiest = &leads[i];
     if (!busiest)
         return;
     open_inquiry(stragglers, busiest, true, now);
     stragglers->next_survey = now + SURVEY_PERIOD;
 }
 
-static void set_traced(const struct stragglers *stragglers, bool traced)
+static size_t list_traced(const struct stragglers *stragglers, struct membership **members)
 {
-    for (const struct inquiry *at = stragglers->inquiries;
-         at < stragglers->inquiries + stragglers->inquiry_count; at++) {
-        for (size_t i = 0; i < at->count; i++) {
-            struct membership *member = member_of(at, i);
-            if (member)
-                member->traced = traced;
-        }
-    }
+    size_t count = 0;
+    for (size_t i = 0; i < stragglers->inquiry_count; i++)
+        for (size_t j = 0; j < stragglers->inquiries[i].count; j++)
+            count += (members[count] = member_of(&stragglers->inquiries[i], j)) != NULL;
+    return count;
+}
+
+/* One that passes from one inquiry to another keeps its trace, which its watcher will not repeat.
+ */
+static void order_traces(const struct stragglers *stragglers, struct membership **before,
+                         size_t before_count)
+{
+    struct membership *members[MOST_TRACED];
+    for (size_t i = 0; i < before_count; i++)
+        before[i]->traced = false;
+    for (size_t i = list_traced(stragglers, members); i > 0; i--)
+        members[i - 1]->traced = true;
+    for (size_t i = 0; i < before_count; i++)
+        if (!before[i]->traced && !before[i]->recalled)
+            membership_stop_tracing(before[i]);
 }
 
 static bool is_whole(const struct inquiry *inquiry)
@@ -138,12 +180,27 @@ static bool is_whole(const struct inquiry *inquiry)
     return true;
 }
 
-static struct lateness measure(const struct inquiry *inquiry)
+/* In a pipeline the longest gaps are bubbles, so a tensor group's calls cannot be told from buckets
+ * that overlap. Its waits are added up, as far as the lateness also shows in another communicator.
+ * That leaves out what the bubbles absorb. */
+static struct lateness measure(const struct inquiry *inquiry, const struct rank_lead *recent,
+                               const struct rank_lead *lasting)
 {
-    struct call_trace traces[MAX_COMPARED];
+    const struct job_rank *rank = member_of(inquiry, 0)->rank;
+    struct compared_calls compared = {.count = inquiry->count, .like = inquiry->like};
     for (size_t i = 0; i < inquiry->count; i++)
-        traces[i] = member_of(inquiry, i)->trace;
-    return lateness_measure(traces, inquiry->count);
+        compared.traces[i] = member_of(inquiry, i)->trace;
+    compared.among_others = rank->launched / 4 > member_of(inquiry, 0)->use.collectives;
+    if (rank->stage) {
+        compared.blocking = true;
+        struct lateness summed = lateness_measure(&compared);
+        double shown = (summed.span > LONG_SPAN ? lasting : recent)[rank->position].next_deficit;
+        summed.cost = fmin(summed.cost, fmax(shown, summed.cost - MOST_OVERLAP));
+        if (summed.steady && summed.cost >= LATENESS_MATTERS)
+            return summed;
+        compared.blocking = false;
+    }
+    return lateness_measure(&compared);
 }
 
 /* Whether it only passes on another's lateness, or shares that of a whole group, which goes in
@@ -152,7 +209,7 @@ static bool is_excused(const struct job_rank *rank, const struct rank_lead *lead
                        const struct job_communicator **group)
 {
     const struct rank_lead *own = &leads[rank->position];
-    if (!own->membership || cost - fmax(own->elsewhere, 0) < fmax(SUSPICIOUS, cost / 2))
+    if (!own->membership || own->elsewhere > fmin(cost, own->deficit) * EXPLAINS)
         return true;
     for (size_t i = 0; i < rank->membership_count; i++) {
         const struct job_communicator *communicator = rank->memberships[i]->communicator;
@@ -192,6 +249,24 @@ static void remark_on_group(struct stragglers *stragglers, const struct roster *
     stragglers->imbalance = buf_take(&remark);
 }
 
+/* Whether a new inquiry would do better: the suspect is now later in another communicator, or peers
+ * have become late too. */
+static bool is_outdated(const struct inquiry *inquiry, const struct rank_lead *recent, int64_t now)
+{
+    const struct membership *own = member_of(inquiry, 0);
+    if (suspicion(&recent[own->rank->position]) >= SUSPICIOUS &&
+        recent[own->rank->position].membership != own &&
+        now - inquiry->began >= SHORTEST_INQUIRY / 2)
+        return true;
+    size_t late = 0;
+    for (size_t i = 1; i < inquiry->count; i++) {
+        const struct rank_lead *lead = &recent[member_of(inquiry, i)->rank->position];
+        late += suspicion(lead) >= fmax(SUSPICIOUS, recent[own->rank->position].deficit / 2) &&
+                lead->membership->communicator == own->communicator;
+    }
+    return late > 0 && inquiry->like > inquiry->count;
+}
+
 /* False once it has been cleared. */
 static bool pursue(struct stragglers *stragglers, const struct roster *roster,
                    struct inquiry *inquiry, const struct rank_lead *recent,
@@ -199,15 +274,19 @@ static bool pursue(struct stragglers *stragglers, const struct roster *roster,
 {
     const struct job_rank *rank = member_of(inquiry, 0)->rank;
     const struct job_communicator *group = NULL;
-    struct lateness lateness = measure(inquiry);
+    struct lateness lateness = measure(inquiry, recent, lasting);
     if (lateness.span && !lateness.steady)
         stragglers->wandering = lateness.wandering;
-    const struct rank_lead *leads = lateness.span > SECONDS(20) ? lasting : recent;
-    if (lateness.steady && !is_excused(rank, leads, lateness.cost, &group)) {
+    const struct rank_lead *leads = lateness.span > LONG_SPAN ? lasting : recent;
+    bool accused = lateness.steady && !is_excused(rank, leads, lateness.cost, &group);
+    if (accused) {
         inquiry->lateness = lateness;
-        inquiry->named = true;
         inquiry->late_at = now;
     }
+    /* Hosts are read at different points of a step, so one review's shares may mislead. */
+    int support = inquiry->support + (accused ? 1 : lateness.steady || !inquiry->named ? -1 : 0);
+    inquiry->support = MIN_OF(MAX_OF(support, 0), MOST_SUPPORT);
+    inquiry->named = inquiry->support >= (inquiry->named ? 1 : LEAST_SUPPORT);
     if (group)
         remark_on_group(stragglers, roster, group, lateness.cost);
     /* A job that pauses, or is ending, shows nothing either way. */
@@ -215,14 +294,15 @@ static bool pursue(struct stragglers *stragglers, const struct roster *roster,
         inquiry->late_at = now;
     if (inquiry->named)
         return now - inquiry->late_at < RECOVERED_AFTER;
-    return now - inquiry->suspected_at < SHORTEST_INQUIRY;
+    return now - inquiry->suspected_at < SHORTEST_INQUIRY && !is_outdated(inquiry, recent, now);
 }
 
 static const struct {
     const char *cause, *what, *advice;
 } causes[] = {
     [LATE_UNKNOWN] = {NULL,
-                      "Whether the host or the GPU is late cannot be told, as in a CUDA graph",
+                      "Whether the host or the GPU is late cannot be told, as in a CUDA graph or "
+                      "just after the host has waited for the GPU",
                       "Profile this rank beside one of its peers."},
     [LATE_HOST] = {"host", "The host is late: the GPU gets its work late, and starts it at once",
                    "Look at this rank's data loader, logging and garbage collection, its CPU "
@@ -302,19 +382,6 @@ static void remember(struct stragglers *stragglers, const struct finding *findin
     *ARRAY_PUSH(past->at, past->count) = finding_copy(finding);
 }
 
-static void close_inquiry(struct stragglers *stragglers, size_t index)
-{
-    const struct inquiry inquiry = stragglers->inquiries[index];
-    set_traced(stragglers, false);
-    stragglers->inquiries[index] = stragglers->inquiries[--stragglers->inquiry_count];
-    set_traced(stragglers, true);
-    for (size_t i = 0; i < inquiry.count; i++) {
-        struct membership *member = member_of(&inquiry, i);
-        if (member && !member->traced && !member->recalled)
-            membership_stop_tracing(member);
-    }
-}
-
 /* One that is late until its communicator ends has not recovered, and keeps its warning. */
 static void close_broken_inquiries(struct stragglers *stragglers)
 {
@@ -331,8 +398,11 @@ static void close_broken_inquiries(struct stragglers *stragglers)
 
 void stragglers_review(struct stragglers *stragglers, struct roster *roster, int64_t now)
 {
-    struct rank_lead *recent = late_ranks_measure(roster, false),
-                     *lasting = late_ranks_measure(roster, true);
+    struct rank_lead *leads[SHARE_SPANS];
+    late_ranks_measure(roster, leads);
+    struct rank_lead *recent = leads[SHARE_RECENT], *lasting = leads[SHARE_LASTING];
+    struct membership *traced[MOST_TRACED];
+    size_t traced_count = list_traced(stragglers, traced);
     close_broken_inquiries(stragglers);
     for (size_t i = stragglers->inquiry_count; i > 0; i--) {
         struct inquiry *inquiry = &stragglers->inquiries[i - 1];
@@ -350,7 +420,7 @@ void stragglers_review(struct stragglers *stragglers, struct roster *roster, int
     suspect(stragglers, recent, roster->size, MOST_INQUIRIES / 2, now);
     suspect(stragglers, lasting, roster->size, MOST_INQUIRIES / 3, now);
     survey(stragglers, recent, roster->size, now);
-    set_traced(stragglers, true);
+    order_traces(stragglers, traced, traced_count);
     name_all(stragglers, roster);
     for (size_t i = stragglers->past.count; i > 0; i--)
         for (size_t j = 0; i <= stragglers->past.count && j < stragglers->findings.count; j++)
