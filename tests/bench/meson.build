@@ -10,3 +10,5 @@ if have_cuda # for the layer's benchmark
 endif # have_cuda: the layer's benchmark
 executable('fleet_load', 'fleet_load.c', dependencies: proto)
 executable('plugin_cost', 'plugin_cost.c', dependencies: [proto, standin_nccl])
+executable('jobs', 'jobs.c', dependencies: sim)
+executable('job_load', 'job_load.c', dependencies: sim)

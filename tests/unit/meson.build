@@ -13,6 +13,7 @@ unit_tests = {
   'broken_fabric': sim,
   'hang': sim,
   'watch': daemon,
+  'job_trials': sim,
   'proof': sim,
   'slow_fabric': sim,
   'bottleneck': sim,
