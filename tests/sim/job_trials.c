@@ -28,7 +28,7 @@ const struct job_shape small_job_shapes[] = {
     {"fsdp-8x1x4", 8, 1, 4, 8, 3, 1, 0.8, GRADIENTS_SHARDED},
     {"4x4x4", 4, 4, 4, 8, 2, 6, 6, .transfers = TRANSFERS_PAIRED},
     {"8x4x3", 8, 4, 3, 8, 2, 4, 1, .transfers = TRANSFERS_EARLY},
-    {"8x8x8", 8, 8, 8, 8, 2, 4, 1.3},
+    {"8x8x8", 8, 8, 8, 8, 1, 4, 1.3},
     {NULL},
 };
 

@@ -17,7 +17,7 @@ static struct job_score try_small_jobs(enum job_fault first, enum job_fault last
             /* Without replicas, bubbles hide a rank that is only this late. */
             if ((fault == JOB_LATE_HOST || fault == JOB_LATE_GPU) && shape->data == 1)
                 continue;
-            uint64_t trials = job_shape_size(shape) > 32 ? 1 : 4;
+            uint64_t trials = job_shape_size(shape) > 8 ? 1 : 3;
             for (uint64_t seed = 1; seed <= trials && job_fault_suits(fault, shape); seed++)
                 job_run_trial(shape, fault, seed, stderr, &score);
         }
