@@ -6,6 +6,7 @@ are killed or stopped share the GPU in time slices, and the others run under MPS
 
 import importlib.util
 import re
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -125,10 +126,12 @@ def hang(cluster, case):
 @cases(HANGS)
 def test_the_rank_behind_a_hang_is_named_alone(together, case):
     seconds, result = together(hang)
-    print(f"\n{case}: named after {seconds:.1f} s")
+    print(f"\n{case}: named after {seconds:.1f} s: {findings(result)[0]['evidence']}")
     named = [(finding["kind"], finding["ranks"]) for finding in findings(result)]
     assert named == [(case.expected, [CULPRIT])], findings(result)
     assert seconds < case.within
+    if case.fault == "sleep" and shutil.which("py-spy"):
+        assert "_strike" in findings(result)[0]["stack"]
 
 
 def run_to_its_end(cluster, case):
@@ -147,11 +150,24 @@ def run_to_its_end(cluster, case):
 @cases(HEALTHY)
 def test_a_healthy_job_ends_with_no_finding(mps_variables, together, case):
     seconds, result = together(run_to_its_end, mps_variables)
-    assert (result["state"], findings(result)) == ("done", [])
+    print(f"\n{case}: {result['watch']['remarks']}")
+    assert (result["verdict"], result["findings"]) == ("pass", [])
     assert [rank["rank"] for rank in result["watch"]["ranks"] if rank["calls"]] == [*range(RANKS)]
     if case.fault:
         print(f"\n{case}: a pause of 20 s showed after {seconds:.1f} s")
         assert seconds < case.within
+
+
+@cases([Case("ddp"), Case("grid")])
+def test_a_healthy_job_that_shares_its_gpu_in_time_slices_has_no_straggler(together, case):
+    def scenario(cluster, case):
+        job = start(cluster, case, ["--steps=60"])
+        assert job.wait(180) == 0
+        return cluster.status("job")
+
+    result = together(scenario)
+    print(f"\n{case}: {result['watch']['seconds']:.0f} s, {result['watch']['remarks']}")
+    assert (result["verdict"], result["findings"]) == ("pass", [])
 
 
 @cases(LATE)
