@@ -54,6 +54,9 @@ daemon_sources += files(
   'topology_gaps.c',
   'transports.c',
   'underspeed.c',
+  'wait_creations.c',
+  'wait_edges.c',
   'wait_graph.c',
+  'wait_transfers.c',
   'waits.c',
 )

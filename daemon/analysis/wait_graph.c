@@ -2,9 +2,8 @@
  * GPU, and so for whatever that rank has started, if anything.
  *
  * A collective waits for each member that has not started it. If there is none, it waits for those
- * that are gone, stopped or silent, since it needs them to its end. The nth receive waits for its
- * peer's nth send, and the reverse. A thread that is inside a call which it has not launched is
- * connecting, and waits for the members that have not made the call.
+ * that are gone, stopped or silent, since it needs them to its end. A thread that is inside a call
+ * which it has not launched is connecting, and waits for the members that have not made the call.
  *
  * NCCL reports a kernel's end when its first thread is done, and in a tree or a batch of transfers
  * that thread may only have sent. So a call that cannot have ended without its peers is taken to
@@ -13,46 +12,14 @@
 
 #include <stdlib.h>
 
-#include "proto/util/map.h"
-
-enum {
-    MOST_NODES_OF_A_GROUP = 32,
-    LONGEST_WHOLE_LIST = 40, /* of unfinished calls; one as long may have been cut */
-};
-
-struct group_member {
-    int position;
-    const struct group_state *state;
-};
-
-struct known_group {
-    struct group_member *members;
-    size_t count;
-    int size;
-    int64_t fewest; /* collectives that a still member has launched */
-    int64_t ended;  /* and that may have ended on all of those */
-    int nodes[MOST_NODES_OF_A_GROUP];
-    size_t node_count;
-};
-
-struct graph_builder {
-    struct wait_graph *graph;
-    size_t node_count;
-    struct map groups;
-};
+#include "daemon/analysis/wait_creations.h"
+#include "daemon/analysis/wait_transfers.h"
 
 static void free_group(void *value)
 {
     struct known_group *group = value;
     free(group->members);
     free(group);
-}
-
-static int by_rank(const void *left, const void *right)
-{
-    int a = ((const struct group_member *)left)->state->rank;
-    int b = ((const struct group_member *)right)->state->rank;
-    return (a > b) - (a < b);
 }
 
 static void index_groups(struct graph_builder *builder)
@@ -75,61 +42,19 @@ static void index_groups(struct graph_builder *builder)
                 group->ended = MIN_OF(group->ended, state->completed);
         }
     }
-    MAP_FOREACH(entry, &builder->groups) {
-        struct known_group *group = map_value(entry);
-        qsort(group->members, group->count, sizeof *group->members, by_rank);
-    }
-}
-
-static int add_node(struct graph_builder *builder)
-{
-    ARRAY_PUSH(builder->graph->nodes, builder->node_count);
-    return digraph_add_node(&builder->graph->edges);
-}
-
-static bool has_waited_longer(const struct wait_graph *graph, const struct awaited_call *wait,
-                              const struct awaited_call *other)
-{
-    return graph->ranks[wait->waiter].still_for > graph->ranks[other->waiter].still_for;
-}
-
-static void add_wait(struct wait_graph *graph, int from, int to, const struct awaited_call *wait)
-{
-    struct wait_node *target = &graph->nodes[to];
-    digraph_add_edge(&graph->edges, from, to);
-    if (!target->awaited || has_waited_longer(graph, wait, &target->awaited_in))
-        target->awaited_in = *wait;
-    target->awaited = true;
-}
-
-static void note_waiting(struct wait_graph *graph, const struct awaited_call *wait)
-{
-    struct wait_node *node = &graph->nodes[wait->waiter];
-    node->only_receives = wait->call.op == OP_RECV && (!node->waits || node->only_receives);
-    if (!node->waits)
-        node->in = *wait;
-    node->waits = true;
-}
-
-static void enter(struct wait_graph *graph, int collective, const struct awaited_call *wait)
-{
-    struct wait_node *node = &graph->nodes[collective];
-    if (!node->waits || has_waited_longer(graph, wait, &node->in))
-        node->in = *wait;
-    node->waits = true;
-    ranks_add(&node->entered, wait->waiter);
-    add_wait(graph, wait->waiter, collective, wait);
+    MAP_FOREACH(entry, &builder->groups)
+        known_group_sort(map_value(entry));
 }
 
 static void wait_in_collective(struct graph_builder *builder, struct known_group *group,
                                const struct awaited_call *wait)
 {
     struct wait_graph *graph = builder->graph;
-    note_waiting(graph, wait);
+    wait_edges_note_waiting(graph, wait);
     for (size_t i = 0; i < group->node_count; i++) {
         const struct awaited_call *other = &graph->nodes[group->nodes[i]].in;
         if (other->call.number == wait->call.number && other->connecting == wait->connecting) {
-            enter(graph, group->nodes[i], wait);
+            wait_edges_enter(graph, group->nodes[i], wait);
             return;
         }
     }
@@ -137,65 +62,13 @@ static void wait_in_collective(struct graph_builder *builder, struct known_group
         graph->nodes[wait->waiter].unseen = true;
         return;
     }
-    int node = group->nodes[group->node_count++] = add_node(builder);
-    enter(graph, node, wait);
-}
-
-static bool has_failed(enum standing standing)
-{
-    return standing == STANDING_GONE || standing == STANDING_STOPPED || standing == STANDING_SILENT;
+    int node = group->nodes[group->node_count++] = wait_edges_add_node(builder);
+    wait_edges_enter(graph, node, wait);
 }
 
 static bool is_current(enum standing standing)
 {
     return standing != STANDING_SILENT && standing != STANDING_UNSEEN;
-}
-
-static const struct group_member *find_member(const struct known_group *group, int rank)
-{
-    const struct group_member key = {.state = &(struct group_state){.rank = rank}};
-    return bsearch(&key, group->members, group->count, sizeof key, by_rank);
-}
-
-/* The peer's unfinished call that answers `call`, of which it may not know the number. */
-static const struct call *find_counterpart(const struct group_state *peer, int rank,
-                                           const struct call *call)
-{
-    for (const struct call *at = peer->pending; at < peer->pending + peer->pending_count; at++)
-        if (call_is_transfer(at) && at->op != call->op && at->peer == rank &&
-            (at->number == UNNUMBERED || call->number == UNNUMBERED ||
-             (at->number <= call->number && call->number <= at->through)))
-            return at;
-    return NULL;
-}
-
-/* How many calls the peer has made that answer calls like `call`; -1 if it cannot be told. */
-static int64_t count_answers(const struct group_state *peer, int rank, const struct call *call)
-{
-    for (const struct peer_calls *at = peer->peers; at < peer->peers + peer->peer_count; at++)
-        if (at->peer == rank)
-            return call->op == OP_SEND ? at->receives : at->sends;
-    return peer->more_peers ? -1 : 0;
-}
-
-static void wait_in_transfer(struct wait_graph *graph, const struct known_group *group,
-                             const struct awaited_call *wait)
-{
-    struct wait_node *node = &graph->nodes[wait->waiter];
-    const struct group_member *peer = find_member(group, wait->call.peer);
-    note_waiting(graph, wait);
-    if (!peer || graph->ranks[peer->position].standing == STANDING_UNSEEN) {
-        node->unseen = true;
-        return;
-    }
-    enum standing standing = graph->ranks[peer->position].standing;
-    const struct call *counterpart = find_counterpart(peer->state, wait->group->rank, &wait->call);
-    int64_t answers = count_answers(peer->state, wait->group->rank, &wait->call);
-    bool over = !counterpart && answers >= wait->call.number &&
-                (!peer->state->pending_count || !peer->state->pending->queued);
-    node->matched |= standing == STANDING_STILL && (counterpart ? !counterpart->queued : over);
-    if (standing != STANDING_STILL || !over)
-        add_wait(graph, wait->waiter, peer->position, wait);
 }
 
 static void follow_early_collective(struct graph_builder *builder, struct known_group *group,
@@ -210,31 +83,6 @@ static void follow_early_collective(struct graph_builder *builder, struct known_
     wait_in_collective(builder, group, &wait);
 }
 
-/* The number of the latest receive from that peer which is not listed as unfinished. */
-static int64_t last_ended_receive(const struct group_state *state, const struct peer_calls *peer)
-{
-    for (const struct call *at = state->pending; at < state->pending + state->pending_count; at++)
-        if (at->op == OP_RECV && at->peer == peer->peer)
-            return at->number == UNNUMBERED ? 0 : at->number - 1;
-    return state->pending_count < LONGEST_WHOLE_LIST ? peer->receives : 0;
-}
-
-static void follow_early_receives(struct wait_graph *graph, const struct known_group *group,
-                                  int position, const struct group_state *state)
-{
-    for (const struct peer_calls *at = state->peers; at < state->peers + state->peer_count; at++) {
-        const struct group_member *peer = find_member(group, at->peer);
-        const struct call last = {
-            .number = last_ended_receive(state, at), .op = OP_RECV, .peer = at->peer};
-        if (!peer || last.number <= 0 || graph->ranks[peer->position].standing != STANDING_STILL)
-            continue;
-        const struct call *send = find_counterpart(peer->state, state->rank, &last);
-        int64_t sends = count_answers(peer->state, state->rank, &last);
-        if (send ? send->queued && send->number != UNNUMBERED : sends >= 0 && sends < last.number)
-            wait_in_transfer(graph, group, &(struct awaited_call){position, state, last});
-    }
-}
-
 static void follow_started(struct graph_builder *builder, int position,
                            const struct group_state *state)
 {
@@ -246,7 +94,7 @@ static void follow_started(struct graph_builder *builder, int position,
         if (call->queued)
             continue;
         if (call_is_transfer(call))
-            wait_in_transfer(builder->graph, group, &wait);
+            wait_transfers_follow(builder->graph, group, &wait);
         else if (!in_collective)
             wait_in_collective(builder, group, &wait);
         in_collective |= !call_is_transfer(call);
@@ -255,7 +103,7 @@ static void follow_started(struct graph_builder *builder, int position,
         return;
     if (!in_collective)
         follow_early_collective(builder, group, position, state);
-    follow_early_receives(builder->graph, group, position, state);
+    wait_transfers_follow_ended(builder->graph, group, position, state);
 }
 
 /* With no sight of kernels, a call is unfinished if a peer has yet to make it. */
@@ -269,18 +117,7 @@ static void follow_counts(struct graph_builder *builder, int position,
             call = state->enqueued;
         wait_in_collective(builder, group, &(struct awaited_call){position, state, call});
     }
-    for (const struct peer_calls *at = state->peers; at < state->peers + state->peer_count; at++) {
-        const struct group_member *peer = find_member(group, at->peer);
-        const struct call latest[] = {{.number = at->sends, .op = OP_SEND, .peer = at->peer},
-                                      {.number = at->receives, .op = OP_RECV, .peer = at->peer}};
-        for (size_t i = 0; peer && i < COUNT_OF(latest); i++) {
-            int64_t answers = count_answers(peer->state, state->rank, &latest[i]);
-            if (answers >= 0 && answers < latest[i].number &&
-                builder->graph->ranks[peer->position].standing != STANDING_MOVING)
-                wait_in_transfer(builder->graph, group,
-                                 &(struct awaited_call){position, state, latest[i]});
-        }
-    }
+    wait_transfers_follow_counts(builder->graph, group, position, state);
 }
 
 static void follow_connecting(struct graph_builder *builder, int position,
@@ -293,10 +130,10 @@ static void follow_connecting(struct graph_builder *builder, int position,
         wait_in_collective(builder, group, &wait);
     } else if (state->in_transfer) {
         /* NCCL does not say with whom, which leaves no doubt only in a pair. */
-        const struct group_member *peer = find_member(group, !state->rank);
-        note_waiting(builder->graph, &wait);
+        const struct group_member *peer = known_group_find(group, !state->rank);
+        wait_edges_note_waiting(builder->graph, &wait);
         if (state->size == 2 && peer && !peer->state->in_transfer)
-            add_wait(builder->graph, position, peer->position, &wait);
+            wait_edges_add(builder->graph, position, peer->position, &wait);
         else
             builder->graph->nodes[position].unseen = true;
     }
@@ -340,7 +177,7 @@ static void find_odd_calls(const struct known_group *group, struct wait_node *no
         known += call != NULL;
         if (call)
             ranks_add(&all, group->members[i].position);
-        if (call && !call_is_like(call, usual))
+        if (call && usual && !call_is_like(call, usual))
             ranks_add(&node->odd, group->members[i].position);
     }
     if (2 * node->odd.count >= known)
@@ -349,8 +186,7 @@ static void find_odd_calls(const struct known_group *group, struct wait_node *no
 }
 
 /* A member that is not yet reported as still has not said which call it made, and may turn the
- * vote.
- */
+ * vote. */
 static bool awaits_votes(struct wait_graph *graph, const struct known_group *group, int index)
 {
     struct wait_node *node = &graph->nodes[index];
@@ -361,7 +197,7 @@ static bool awaits_votes(struct wait_graph *graph, const struct known_group *gro
         return false;
     for (const struct group_member *at = group->members; at < group->members + group->count; at++)
         if (graph->ranks[at->position].standing == STANDING_MOVING)
-            add_wait(graph, index, at->position, &node->in);
+            wait_edges_add(graph, index, at->position, &node->in);
     return graph->edges.nodes[index].count > 0;
 }
 
@@ -378,73 +214,16 @@ static void follow_collective(struct wait_graph *graph, const struct known_group
     const struct group_member *end = group->members + group->count;
     for (const struct group_member *at = group->members; at < end; at++)
         if (is_current(graph->ranks[at->position].standing) && !has_entered(at->state, &node->in))
-            add_wait(graph, index, at->position, &node->in);
+            wait_edges_add(graph, index, at->position, &node->in);
     if (graph->edges.nodes[index].count > 0)
         return;
     node->unseen = (size_t)MAX_OF(group->size, 2) > group->count;
     for (const struct group_member *at = group->members; at < end; at++) {
         enum standing standing = graph->ranks[at->position].standing;
         node->unseen |= standing == STANDING_UNSEEN;
-        if (has_failed(standing))
-            add_wait(graph, index, at->position, &node->in);
+        if (standing_has_failed(standing))
+            wait_edges_add(graph, index, at->position, &node->in);
     }
-}
-
-/* NCCL does not say who is to be in a new communicator. That is plain only if it is for the whole
- * job, numbered as the job is. */
-static void follow_creation(struct wait_graph *graph, int index)
-{
-    struct wait_node *node = &graph->nodes[index];
-    const struct joining *joining = &graph->ranks[node->in.waiter].joining;
-    struct ranks numbers = {0};
-    bool whole = true;
-    for (size_t i = 0; i < graph->size; i++) {
-        const struct waiting_rank *rank = &graph->ranks[i];
-        bool joins = rank->joining.size && streq(rank->joining.name, joining->name);
-        whole &= rank->number < joining->size && (!joins || rank->joining.rank == rank->number);
-        ranks_add(&numbers, rank->number);
-    }
-    for (size_t i = 0; whole && i < graph->size; i++) {
-        const struct waiting_rank *rank = &graph->ranks[i];
-        node->unseen |= rank->standing == STANDING_UNSEEN;
-        if (rank->standing != STANDING_UNSEEN &&
-            (!rank->joining.size || !streq(rank->joining.name, joining->name) ||
-             has_failed(rank->standing)))
-            add_wait(graph, index, (int)i, &node->in);
-    }
-    for (int number = 0; whole && number < joining->size; number++)
-        if (!ranks_contain(&numbers, number))
-            ranks_add(&node->absent, number);
-    node->unseen |= !whole && node->entered.count < (size_t)joining->size;
-    ranks_free(&numbers);
-}
-
-static void follow_creations(struct graph_builder *builder)
-{
-    struct wait_graph *graph = builder->graph;
-    struct map nodes = {0};
-    for (size_t i = 0; i < graph->size; i++) {
-        const struct waiting_rank *rank = &graph->ranks[i];
-        if (rank->standing != STANDING_STILL || !rank->joining.size)
-            continue;
-        int *node = map_get_text(&nodes, rank->joining.name);
-        if (!node) {
-            node = xcalloc(1, sizeof *node);
-            *node = add_node(builder);
-            map_put_text(&nodes, rank->joining.name, node);
-        }
-        const struct awaited_call wait = {(int)i, NULL, {.op = UNKNOWN_INDEX}};
-        note_waiting(graph, &wait);
-        enter(graph, *node, &wait);
-    }
-    MAP_FOREACH(entry, &nodes) {
-        int node = *(int *)map_value(entry);
-        if (map_count(&nodes) <= MOST_NODES_OF_A_GROUP)
-            follow_creation(graph, node);
-        else
-            graph->nodes[node].unseen = true;
-    }
-    map_clear(&nodes, free);
 }
 
 struct wait_graph wait_graph_build(const struct waiting_rank *ranks, size_t size)
@@ -452,7 +231,7 @@ struct wait_graph wait_graph_build(const struct waiting_rank *ranks, size_t size
     struct wait_graph graph = {ranks, size};
     struct graph_builder builder = {&graph};
     for (size_t i = 0; i < size; i++)
-        add_node(&builder);
+        wait_edges_add_node(&builder);
     index_groups(&builder);
     for (size_t i = 0; i < size; i++)
         if (ranks[i].standing == STANDING_STILL)
@@ -462,7 +241,7 @@ struct wait_graph wait_graph_build(const struct waiting_rank *ranks, size_t size
         for (size_t i = 0; i < group->node_count; i++)
             follow_collective(&graph, group, group->nodes[i]);
     }
-    follow_creations(&builder);
+    wait_creations_follow(&builder);
     map_clear(&builder.groups, free_group);
     return graph;
 }

@@ -135,12 +135,10 @@ static void add_detail(struct finding *finding, const char *key, const char *tex
     json_add_text(finding->details, key, text);
 }
 
-void accuse_attach(struct finding *finding, const struct job_rank *rank)
+void accuse_attach_host(struct finding *finding, const struct job_part *part)
 {
-    const struct job_report *report = &rank->part->report;
-    struct buf process = {0}, xids = {0}, counters = {0};
-    if (rank->seen.process)
-        buf_printf(&process, "process %d %s", rank->seen.pid, rank->seen.process);
+    const struct job_report *report = &part->report;
+    struct buf xids = {0}, counters = {0};
     for (const struct xid *xid = report->xids; xid < report->xids + report->xid_count; xid++)
         if (!xid->before_run)
             buf_printf(&xids, "%sXid %d (%s) on GPU %s", xids.length ? "; " : "", xid->number,
@@ -149,11 +147,20 @@ void accuse_attach(struct finding *finding, const struct job_rank *rank)
         buf_printf(&counters, "%s%s of %s rose by %" PRId64, i ? "; " : "",
                    report->counters[i].counter, report->counters[i].port,
                    report->counters[i].count);
-    add_detail(finding, "process", buf_text(&process));
-    add_detail(finding, "stack", rank->seen.stack);
+
     add_detail(finding, "xids", buf_text(&xids));
     add_detail(finding, "counters", buf_text(&counters));
-    buf_free(&process);
+
     buf_free(&xids);
     buf_free(&counters);
+}
+
+void accuse_attach(struct finding *finding, const struct job_rank *rank)
+{
+    char *process =
+        rank->seen.process ? xasprintf("process %d %s", rank->seen.pid, rank->seen.process) : NULL;
+    add_detail(finding, "process", process);
+    add_detail(finding, "stack", rank->seen.stack);
+    accuse_attach_host(finding, rank->part);
+    free(process);
 }

@@ -15,8 +15,9 @@ const struct cluster *accuse_cluster(struct roster *roster);
 /* Appends a finding to a list that has no cluster, and returns it. Frees the evidence. */
 struct finding *accuse(struct roster *roster, struct findings *list, struct finding_draft draft,
                        struct buf *evidence);
-/* Adds what its watcher says of one of the accused: its process and stack, and its host's errors.
- */
+/* Adds a host's Xids and counters. */
+void accuse_attach_host(struct finding *finding, const struct job_part *part);
+/* The same for one of the accused, with its process and its stack. */
 void accuse_attach(struct finding *finding, const struct job_rank *rank);
 /* An Xid of its own GPU during the job that is the hardware's fault, or NULL. */
 const struct xid *accuse_fatal_xid(const struct job_rank *rank);

@@ -17,7 +17,7 @@
 #define TOGETHER_IN_A_JOB MILLISECONDS(250)
 /* For a batch system's signal to reach the hosts. */
 #define CANCEL_SPREAD SECONDS(1)
-/* Shorter than any timeout that a job would give its collectives. */
+
 #define LONG_WAIT SECONDS(10)
 #define RECENT_SILENCE SECONDS(60)
 
@@ -180,13 +180,22 @@ static bool was_cancelled(const struct roster *roster, const struct job_rank *fi
            (whole_host && (elsewhere ? 2 * elsewhere_too > elsewhere : on_host > 1));
 }
 
+/* A timeout ends a rank with an abort or an error. Where the signal is hidden, only a long wait
+ * speaks for one. */
+static bool gave_up(const struct job_rank *rank, const struct standstill *standstill)
+{
+    bool hidden = rank->seen.life == LIFE_KILLED && !rank->seen.signal;
+    return ranks_contain(&standstill->victims, rank->number) &&
+           (hidden
+                ? standstill->account_waited >= MIN_OF(LONG_WAIT, standstill_limit(standstill) / 2)
+                : signal_of(rank) == SIGABRT ||
+                      (rank->seen.life == LIFE_EXITED && signal_of(rank) < 0));
+}
+
 static bool blame_standstill(const struct job_rank *first, struct standstill *standstill,
                              struct findings *proved)
 {
-    bool gave_up =
-        ranks_contain(&standstill->victims, first->number) && signal_of(first) != SIGKILL &&
-        standstill->account_waited >= MIN_OF(LONG_WAIT, standstill_limit(standstill) / 2);
-    if (!standstill->failed && !gave_up)
+    if (!standstill->failed && !gave_up(first, standstill))
         return false;
     if (standstill->account.count > 0 && standstill->account.at->kind == FINDING_DEAD &&
         ranks_contain(&standstill->account.at->ranks, first->number))
@@ -246,8 +255,8 @@ static void blame_first(struct roster *roster, const struct job_rank *first,
     const char *advice =
         first->seen.life == LIFE_EXITED
             ? "Read that rank's output. The other ranks' errors only follow from it."
-            : "Read that rank's output, and dmesg on its host for the out-of-memory "
-              "killer. The other ranks' errors only follow from it.";
+            : "Read that rank's output, and dmesg on its host for the out-of-memory killer. The "
+              "other ranks' errors only follow from it.";
     accuse_attach(accuse(roster, proved,
                          (struct finding_draft){FINDING_DEAD, SEVERITY_FAIL, SCOPE_JOB, together,
                                                 &waiting, .advice = advice},

@@ -13,20 +13,18 @@ enum {
 
 const char MISMATCH_IN_JOB_ADVICE[] =
     "Every member must make the same collectives in the same order. Look for a branch that depends "
-    "on "
-    "the rank or its data. Results from that call on are wrong, even if the job runs on.";
-const char SILENT_IN_JOB_ADVICE[] = "The host is down, suspended or cut off, or its pgworker was "
-                                    "killed. Check its power, console and "
-                                    "network, and test it with `pgctl run` before the next job.";
+    "on the rank or its data. Results from that call on are wrong, even if the job runs on.";
+const char SILENT_IN_JOB_ADVICE[] =
+    "The host is down, suspended or cut off, or its pgworker was killed. Check its power, console "
+    "and network, and test it with `pgctl run` before the next job.";
 
 static const struct {
     enum finding_kind kind;
     const char *advice;
 } verdicts[] = {
-    [END_GONE] =
-        {FINDING_DEAD,
-         "The rank left before its peers were done with it. Look for an early return, or for "
-         "ranks that have different numbers of batches."},
+    [END_GONE] = {FINDING_DEAD,
+                  "The rank left before its peers were done with it. Look for an early return, or "
+                  "for ranks that have different numbers of batches."},
     [END_SILENT] = {FINDING_SILENT, SILENT_IN_JOB_ADVICE},
     [END_STOPPED] = {FINDING_FROZEN,
                      "A signal or a debugger has stopped the process. `kill -CONT` lets it go on."},
@@ -43,16 +41,12 @@ static const struct {
                     "Read that rank's output, and check that the launcher started it."},
     [END_DEADLOCK] =
         {FINDING_DEADLOCK,
-         "Ranks that share communicators must use them in one order, and a send needs its "
-         "receive posted. Look for a branch that depends on the rank or its data."},
-    [END_STALLED] =
-        {FINDING_STALLED,
-         "The fault lies between these ranks, in a link, a switch or a GPU. Run `pgctl run` on "
-         "their hosts to find it."},
-    [END_UNSEEN] =
-        {FINDING_STALLED,
-         "The cause is out of sight. Watch every host of the job, and read the job's output "
-         "with NCCL_DEBUG=INFO."},
+         "Ranks that share communicators must use them in one order, and a send needs its receive "
+         "posted. Look for a branch that depends on the rank or its data."},
+    [END_STALLED] = {FINDING_STALLED, "The fault lies between these ranks, in a link, a switch or "
+                                      "a GPU. Run `pgctl run` on their hosts to find it."},
+    [END_UNSEEN] = {FINDING_STALLED, "The cause is out of sight. Watch every host of the job, and "
+                                     "read the job's output with NCCL_DEBUG=INFO."},
 };
 
 void hang_findings_describe_end(struct buf *out, const struct watched_rank *rank)
@@ -191,10 +185,8 @@ static void describe_stall(struct buf *out, const struct hang_scene *scene,
 {
     describe_wait(out, scene, end);
     if (end->kind == END_BEHIND)
-        buf_puts(
-            out,
-            ". Several ranks have made fewer calls, but kernels cannot be seen in this job, so "
-            "they may be waiting themselves");
+        buf_puts(out, ". Several ranks have made fewer calls, but kernels cannot be seen in this "
+                      "job, so they may be waiting themselves");
     else if (end->kind == END_UNSEEN)
         buf_puts(out, ", for a rank that is not watched, or that NCCL does not name");
     else if (end->in.connecting || !end->in.group)

@@ -66,7 +66,7 @@ struct job_part *job_part(struct job *job, const char *watcher, const char *host
     if (part || map_count(&job->roster.parts) >= MAX_JOB_PARTS)
         return part;
     part = xcalloc(1, sizeof *part);
-    *part = (struct job_part){xstrdup(host), .heard_at = now};
+    *part = (struct job_part){xstrdup(host), map_count(&job->roster.parts) + 1, .heard_at = now};
     map_put_text(&job->roster.parts, watcher, part);
     return part;
 }

@@ -1,7 +1,7 @@
 /* Whoever comes last to a collective has the shortest kernel. So each rank's share of time in each
  * communicator, on its own clock, is held against the median of the others. Only ranks of one
  * pipeline stage are alike, and a stage is known by its place in the communicators in which it
- * sends to one or two neighbours. */
+ * sends to one or two neighbours. Where waits are known only within a host, so is likeness. */
 #include "daemon/watch/late_ranks.h"
 
 #include <math.h>
@@ -20,7 +20,7 @@ static const double UNEVEN_STAGES = 0.05;
 /* A copy of all that comparing needs, since a large job's members lie all over the memory. */
 struct member_share {
     struct membership *member; /* NULL if it cannot be judged */
-    uint64_t stage;
+    uint64_t likeness;
     int position;
     float share[SHARE_SPANS], total[SHARE_SPANS]; /* here, and in all its rank's communicators */
 };
@@ -75,6 +75,12 @@ static bool can_compare(const struct membership *member)
     return member->use.collectives > 0 && late_ranks_can_judge(member);
 }
 
+/* Members are alike if this is. */
+static uint64_t likeness_of(const struct membership *member)
+{
+    return member->rank->stage + (member->use.local_waits ? member->rank->part->serial : 0);
+}
+
 /* Each communicator's from its `first_share` on. For the caller to free. */
 static struct member_share *copy_shares(const struct roster *roster)
 {
@@ -87,11 +93,13 @@ static struct member_share *copy_shares(const struct roster *roster)
     struct member_share *shares = xcalloc(count, sizeof *shares);
     for (size_t i = 0; i < roster->size; i++) {
         struct job_rank *rank = roster->ranks[i];
-        struct member_share own = {.stage = rank->stage = stage_of(rank), .position = (int)i};
+        struct member_share own = {.position = (int)i};
+        rank->stage = stage_of(rank);
         for (enum share_span span = 0; span < SHARE_SPANS; span++)
             own.total[span] = (float)total_share(rank, span);
         for (size_t j = 0; j < rank->membership_count; j++) {
             own.member = rank->memberships[j];
+            own.likeness = likeness_of(own.member);
             for (enum share_span span = 0; span < SHARE_SPANS; span++)
                 own.share[span] = (float)share_of(own.member, span);
             if (can_compare(own.member))
@@ -101,12 +109,12 @@ static struct member_share *copy_shares(const struct roster *roster)
     return shares;
 }
 
-static int by_stage_then_share(const void *left, const void *right, void *span)
+static int by_likeness_then_share(const void *left, const void *right, void *span)
 {
     const struct member_share *a = left, *b = right;
     float x = a->share[*(enum share_span *)span], y = b->share[*(enum share_span *)span];
-    if (a->stage != b->stage)
-        return a->stage < b->stage ? -1 : 1;
+    if (a->likeness != b->likeness)
+        return a->likeness < b->likeness ? -1 : 1;
     return x != y ? (x < y ? -1 : 1) : a->position - b->position;
 }
 
@@ -151,9 +159,9 @@ static void compare_members(struct member_share *shares, size_t all,
         if (shares[i].member)
             shares[count++] = shares[i];
     for (enum share_span span = 0; span < SHARE_SPANS; span++) {
-        qsort_r(shares, count, sizeof *shares, by_stage_then_share, &span);
+        qsort_r(shares, count, sizeof *shares, by_likeness_then_share, &span);
         for (size_t first = 0, end; first < count; first = end) {
-            for (end = first; end < count && shares[end].stage == shares[first].stage;)
+            for (end = first; end < count && shares[end].likeness == shares[first].likeness;)
                 end++;
             if (end - first > 1)
                 compare_like(shares + first, end - first, span, leads[span]);
@@ -182,12 +190,12 @@ size_t late_ranks_choose_peers(const struct membership *suspect, struct membersh
     size_t like = 0;
     for (size_t i = 0; i < communicator->count; i++) {
         struct membership *member = communicator->members[i];
-        if (member != suspect && member->rank->stage == suspect->rank->stage && can_compare(member))
+        if (member != suspect && likeness_of(member) == likeness_of(suspect) && can_compare(member))
             shares[like++] =
                 (struct member_share){member, .position = member->rank->position,
                                       .share[SHARE_RECENT] = (float)share_of(member, span)};
     }
-    qsort_r(shares, like, sizeof *shares, by_stage_then_share, &span);
+    qsort_r(shares, like, sizeof *shares, by_likeness_then_share, &span);
     size_t chosen = MIN_OF(most, like), first = MIN_OF(like / 2, like - chosen);
     for (size_t i = 0; i < chosen; i++)
         peers[i] = shares[first + i].member;

@@ -11,5 +11,6 @@ daemon_sources += files(
   'roster.c',
   'slow_communicators.c',
   'standstill.c',
+  'straggler_finding.c',
   'stragglers.c',
 )

@@ -19,6 +19,7 @@ enum {
 
 struct job_part {
     char *host;
+    size_t serial;            /* from 1 */
     struct job_report report; /* the latest, less its ranks */
     struct job_rank **ranks;
     size_t rank_count;

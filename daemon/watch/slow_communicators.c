@@ -248,15 +248,16 @@ static void name_slow(struct roster *roster, const struct transfer_time *list, s
         cJSON *details = json_object();
         json_add_number(details, "cost", round(cost_of(worst) * 1000) / 1000);
         json_add_text(details, "communicator", worst->communicator->name);
-        accuse(roster, findings,
-               (struct finding_draft){
-                   FINDING_SLOW_COMMUNICATOR, SEVERITY_WARN, SCOPE_JOB,
-                   .parts = parts->count <= MOST_PARTS_NAMED ? parts : NULL, .affected = &members,
-                   .details = details,
-                   .advice = "Other traffic, a link that has degraded, or more computing beside "
-                             "the calls can do this. `pgctl run` on these hosts, once they are "
-                             "idle, tells which."},
-               &evidence);
+        accuse(
+            roster, findings,
+            (struct finding_draft){
+                FINDING_SLOW_COMMUNICATOR, SEVERITY_WARN, SCOPE_JOB,
+                .parts = parts->count <= MOST_PARTS_NAMED ? parts : NULL, .affected = &members,
+                .details = details,
+                .advice =
+                    "Other traffic, a link that has degraded, or more computing beside the calls "
+                    "can do this. `pgctl run` on these hosts, once they are idle, tells which."},
+            &evidence);
         cJSON_Delete(details);
     }
     ranks_free(&members);

@@ -14,6 +14,7 @@
 
 #include "daemon/watch/accuse.h"
 #include "daemon/watch/late_ranks.h"
+#include "daemon/watch/straggler_finding.h"
 
 #define SHORTEST_INQUIRY SECONDS(8)
 #define SURVEY_PERIOD SECONDS(30)
@@ -240,11 +241,10 @@ static void remark_on_group(struct stragglers *stragglers, const struct roster *
     struct buf remark = {0};
     buf_puts(&remark, "All the members of ");
     accuse_name_communicator(&remark, roster, group->name);
-    buf_printf(
-        &remark,
-        " come late to their other calls, by %.0f%% of the time. A whole late stage or group is "
-        "the job's own imbalance.",
-        100 * cost);
+    buf_printf(&remark,
+               " come late to their other calls, by %.0f%% of the time. A whole late stage or "
+               "group is the job's own imbalance.",
+               100 * cost);
     free(stragglers->imbalance);
     stragglers->imbalance = buf_take(&remark);
 }
@@ -297,60 +297,10 @@ static bool pursue(struct stragglers *stragglers, const struct roster *roster,
     return now - inquiry->suspected_at < SHORTEST_INQUIRY && !is_outdated(inquiry, recent, now);
 }
 
-static const struct {
-    const char *cause, *what, *advice;
-} causes[] = {
-    [LATE_UNKNOWN] = {NULL,
-                      "Whether the host or the GPU is late cannot be told, as in a CUDA graph or "
-                      "just after the host has waited for the GPU",
-                      "Profile this rank beside one of its peers."},
-    [LATE_HOST] = {"host", "The host is late: the GPU gets its work late, and starts it at once",
-                   "Look at this rank's data loader, logging and garbage collection, its CPU "
-                   "binding, and other "
-                   "load on the host."},
-    [LATE_GPU] = {"gpu", "The GPU is late: it gets its work in time, and takes longer over it",
-                  "Either the job gives this rank more work, or the GPU is slow. `pgctl run node` "
-                  "on the idle "
-                  "host tells which."},
-};
-
 static bool go_together(const struct inquiry *a, const struct inquiry *b)
 {
     return a->named && b->named && streq(a->ranks->part->host, b->ranks->part->host) &&
            a->lateness.cause == b->lateness.cause;
-}
-
-static void name(struct roster *roster, const struct inquiry *inquiry, const struct ranks *accused,
-                 enum severity severity, struct findings *findings)
-{
-    const struct lateness *lateness = &inquiry->lateness;
-    const struct membership *member = member_of(inquiry, 0);
-    struct ranks waiting = {0};
-    struct buf evidence = {0};
-    job_communicator_positions(member->communicator, &waiting);
-    accuse_name(&evidence, roster, accused);
-    buf_puts(&evidence, severity == SEVERITY_NOTE ? " for a while came"
-                        : accused->count > 1      ? " come"
-                                                  : " comes");
-    buf_puts(&evidence, " last to the calls of ");
-    accuse_name_communicator(&evidence, roster, inquiry->communicator);
-    buf_printf(
-        &evidence,
-        ". That costs the job about %.0f%% of its time, and so makes steps %.0f%% longer. %s",
-        100 * lateness->cost, 100 * lateness->cost / fmax(1 - lateness->cost, 0.001),
-        causes[lateness->cause].what);
-    cJSON *details = json_object();
-    json_add_number(details, "cost", round(lateness->cost * 1000) / 1000);
-    json_add_text(details, "communicator", inquiry->communicator);
-    accuse_attach(
-        accuse(roster, findings,
-               (struct finding_draft){FINDING_STRAGGLER, severity, SCOPE_JOB, accused, &waiting,
-                                      .cause = causes[lateness->cause].cause,
-                                      .advice = causes[lateness->cause].advice, .details = details},
-               &evidence),
-        &(struct job_rank){.part = member->rank->part});
-    cJSON_Delete(details);
-    ranks_free(&waiting);
 }
 
 static void name_all(struct stragglers *stragglers, struct roster *roster)
@@ -366,7 +316,8 @@ static void name_all(struct stragglers *stragglers, struct roster *roster)
                 ranks_add(&accused, member_of(other, 0)->rank->position);
         }
         if (inquiry->named && first)
-            name(roster, inquiry, &accused, SEVERITY_WARN, &stragglers->findings);
+            straggler_finding_add(roster, member_of(inquiry, 0), &inquiry->lateness, &accused,
+                                  SEVERITY_WARN, &stragglers->findings);
         ranks_free(&accused);
     }
 }
@@ -410,8 +361,9 @@ void stragglers_review(struct stragglers *stragglers, struct roster *roster, int
             continue;
         if (inquiry->named) {
             struct findings note = {0};
-            name(roster, inquiry, ONE_RANK(member_of(inquiry, 0)->rank->position), SEVERITY_NOTE,
-                 &note);
+            straggler_finding_add(roster, member_of(inquiry, 0), &inquiry->lateness,
+                                  ONE_RANK(member_of(inquiry, 0)->rank->position), SEVERITY_NOTE,
+                                  &note);
             remember(stragglers, note.at);
             findings_free(&note);
         }
@@ -437,10 +389,8 @@ void stragglers_add_remarks(const struct stragglers *stragglers, struct strings 
     if (stragglers->wandering >= LATENESS_MATTERS)
         strings_addf(remarks,
                      "About %.0f%% of the time goes in waiting for whichever rank comes last, and "
-                     "that changes "
-                     "from call to call. Lateness that wanders is the job's own, as from its data "
-                     "or garbage "
-                     "collection.",
+                     "that changes from call to call. Lateness that wanders is the job's own, as "
+                     "from its data or garbage collection.",
                      100 * stragglers->wandering);
 }
 

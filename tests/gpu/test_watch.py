@@ -151,7 +151,7 @@ def run_to_its_end(cluster, case):
 def test_a_healthy_job_ends_with_no_finding(mps_variables, together, case):
     seconds, result = together(run_to_its_end, mps_variables)
     print(f"\n{case}: {result['watch']['remarks']}")
-    assert (result["verdict"], result["findings"]) == ("pass", [])
+    assert (result["verdict"], result["findings"]) == ("pass", []), str(result["findings"])
     assert [rank["rank"] for rank in result["watch"]["ranks"] if rank["calls"]] == [*range(RANKS)]
     if case.fault:
         print(f"\n{case}: a pause of 20 s showed after {seconds:.1f} s")

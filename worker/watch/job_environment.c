@@ -121,15 +121,15 @@ static char *set_plugin(const cJSON *settings)
 {
     char *other = find_other_plugin(settings), *own = find_own_plugin(), *notice = NULL;
     if (other && strcasecmp(other, "none") == 0)
-        notice = xstrdup("The job's calls cannot be seen: " PLUGIN_VARIABLE " turns NCCL's "
-                         "profiler plug-in off, and is left as it is.");
+        notice = xstrdup("The job's calls cannot be seen: " PLUGIN_VARIABLE
+                         " turns NCCL's profiler plug-in off, and is left as it is.");
     else if (other)
         notice = xasprintf("The job's calls cannot be seen: it already has a profiler plug-in, "
                            "%.300s, which is left in place. NCCL loads only one.",
                            other);
     else if (!own)
-        notice = xasprintf("The job's calls cannot be seen: " PLUGIN_FILE " is neither beside "
-                           "pgworker nor in %s from there.",
+        notice = xasprintf("The job's calls cannot be seen: " PLUGIN_FILE
+                           " is neither beside pgworker nor in %s from there.",
                            libdir_from_bindir);
     else
         setenv(PLUGIN_VARIABLE, own, true);

@@ -99,8 +99,8 @@ void local_job_take_board(struct local_job *job, struct job_process *process,
     } else {
         process->unseen = true;
         local_job_notice(job,
-                         "The job's plug-in is of another release than its pgworker, which is "
-                         "%s, so its calls cannot be read.",
+                         "The job's plug-in is of another release than its pgworker, which is %s, "
+                         "so its calls cannot be read.",
                          PGSTORE_VERSION);
     }
 }
@@ -115,10 +115,10 @@ static void notice_sight(struct local_job *job, const struct job_process *proces
                  "named. Either /dev/shm is too small, PGSTORE_WATCH_EVENTS says so, or this "
                  "release of NCCL misreports kernels for calls that the job makes.");
     else if (sight == BOARD_SEES_NOTHING)
-        local_job_notice(job,
-                         "The plug-in has gone quiet in a process, as it does with over %d "
-                         "communicators open.",
-                         BOARD_GROUPS);
+        local_job_notice(
+            job,
+            "The plug-in has gone quiet in a process, as it does with over %d communicators open.",
+            BOARD_GROUPS);
 }
 
 static bool poll_lives(struct local_job *job, int64_t now)
@@ -253,9 +253,8 @@ static void notice_local_waits(struct local_job *job, const struct job_report *r
             any |= rank->communicators[i].local_waits;
     if (any)
         local_job_notice(job, "NCCL does not time the waits in trees and NVLS. In communicators "
-                              "that use them between hosts, a "
-                              "straggler is only seen among its own host's ranks. With "
-                              "NCCL_ALGO=Ring it is seen among all.");
+                              "that use them between hosts, a straggler is only seen among its own "
+                              "host's ranks. With NCCL_ALGO=Ring it is seen among all.");
 }
 
 cJSON *local_job_report(struct local_job *job, const struct fault_counts *faults, int64_t now)

@@ -141,10 +141,9 @@ static struct job_process *admit(struct local_jobs *jobs, const struct handed_bo
         log_throttled(&refusals, "process %d of user %u is not watched: there are too many",
                       (int)handed->pid, (unsigned)handed->user);
         if (*job)
-            local_job_notice(*job,
-                             "Some processes are left out: a host watches at most %d, and %d of "
-                             "one user.",
-                             MAX_SITE_BOARDS, MAX_USER_BOARDS);
+            local_job_notice(
+                *job, "Some processes are left out: a host watches at most %d, and %d of one user.",
+                MAX_SITE_BOARDS, MAX_USER_BOARDS);
         return NULL;
     }
     if (!*job) {
