@@ -106,11 +106,13 @@ int64_t reader_rows(sqlite3 *connection, const char *run, const char *step, int6
 int reader_old_runs(sqlite3 *connection, int keep, int64_t before, struct strings *names,
                     struct error *err)
 {
-    struct sql_query query =
-        query_begin(connection,
-                    "SELECT name FROM (SELECT name, started FROM runs WHERE done ORDER BY id DESC"
-                    " LIMIT -1 OFFSET ?1) WHERE started < ?2",
-                    NULL, 0);
+    /* Jobs are counted apart, or a day's worth of them would push out the last check. */
+    struct sql_query query = query_begin(
+        connection,
+        "SELECT name FROM (SELECT id, name, started, row_number() OVER (PARTITION BY " IS_JOB
+        " ORDER BY id DESC) AS age FROM runs WHERE done) WHERE age > ?1 AND started < ?2 ORDER BY "
+        "id DESC",
+        NULL, 0);
     query_bind(&query, 1, keep);
     query_bind(&query, 2, before);
     while (query_next(&query))

@@ -283,12 +283,21 @@ static void settle_commit(struct session *session)
     env->io.pause(session->peer, false);
 }
 
+/* Whoever launched a job holds a status only for its wrappers' last reports. */
+static bool has_heard_all(const struct session *session)
+{
+    const struct watched_run *watch = watches_of_run(&session->queue->watches, session->launched);
+    return watch && streq(session->launched, session->pending.run) &&
+           job_is_over(watch->job, env_of(session)->now);
+}
+
 void requests_settle(struct session *session)
 {
     const struct scheduler_env *env = env_of(session);
     const struct pending *pending = &session->pending;
     if (pending->kind == PENDING_STATUS) {
-        if (queue_is_done(session->queue, pending->run) || env->now >= pending->deadline)
+        if (queue_is_done(session->queue, pending->run) || has_heard_all(session) ||
+            env->now >= pending->deadline)
             settle_status(session);
     } else if (pending->kind == PENDING_COMMIT) {
         if (env->committed >= pending->ticket || env->storage_error)

@@ -114,6 +114,7 @@ void watch_orders_send(const struct watches *watches, const struct watched_run *
         if (watcher && stop && share->stops && !share->stopped) {
             send_stop(watches, watch, watcher);
             share->stopped = true;
+            job_stopped(watch->job);
         }
     }
 }

@@ -129,13 +129,26 @@ static struct watched_run *add_watch(struct watches *watches, const char *name,
     return watch;
 }
 
+/* Users need no key to be picked up, and must leave room for each other and for those who have one.
+ */
+static int check_room(const struct watches *watches, const char *user, struct error *err)
+{
+    size_t own = 0, most = *user ? MAX_WATCHES - WATCHES_KEPT_FOR_KEYS : MAX_WATCHES;
+    if (map_count(&watches->all) >= most)
+        return error_set(err, "the daemon already watches its limit of %zu jobs", most);
+    MAP_FOREACH(entry, &watches->all)
+        own += *user && streq(((const struct watched_run *)map_value(entry))->user, user);
+    if (own >= MAX_WATCHES_OF_A_USER)
+        return error_set(err, "%s already has the limit of %d watched jobs", user,
+                         MAX_WATCHES_OF_A_USER);
+    return 0;
+}
+
 struct watched_run *watches_create(struct watches *watches, const char *name,
                                    const struct watch_identity *identity, struct error *err)
 {
-    if (map_count(&watches->all) >= MAX_WATCHES) {
-        error_set(err, "the daemon already watches its limit of %d jobs", MAX_WATCHES);
+    if (check_room(watches, identity->user, err) < 0)
         return NULL;
-    }
     struct watched_run *watch = add_watch(watches, name, identity);
     watch->started = watches->env->io.wall_clock(watches->env->io.arg);
     cJSON *request = message_create("watch");
@@ -184,7 +197,7 @@ static void destroy_watch(void *value)
     map_clear(&watch->shares, free);
     strings_free(&watch->told);
     char *texts[] = {watch->key,   watch->pool,    watch->job_name, watch->user,
-                     watch->token, watch->command, watch->result};
+                     watch->token, watch->command, watch->result,   watch->last_watcher};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
     free(watch);
@@ -225,8 +238,15 @@ void watch_take_report(struct watches *watches, struct watched_run *watch,
     if (!watch->command)
         watch->command = text_dup(report->command);
     job_take_report(watch->job, part, report, watches->env->now);
-    if (share->released)
+    if (!share->released)
+        return;
+    /* The last wrapper waits for the commit, so that the run is done when it exits. */
+    if (share->wraps && watch->holders == 0 && job_is_over(watch->job, watches->env->now)) {
+        watch->last_watcher = xstrdup(watcher->id);
+        watch_conclude(watches, watch, NULL, -1);
+    } else {
         watch_orders_release(watches, watch, watcher);
+    }
 }
 
 void watches_watcher_joined(struct watches *watches, const struct watcher_link *watcher)
@@ -306,19 +326,31 @@ bool watch_is_done(const struct watches *watches, const struct watched_run *watc
            (watches->env->committed >= watch->result_ticket || watches->env->storage_error);
 }
 
+static void let_go(struct watches *watches, struct watched_run *watch)
+{
+    struct watcher_link *last =
+        watch->last_watcher ? map_get_text(&watches->watchers, watch->last_watcher) : NULL;
+    if (last)
+        watch_orders_release(watches, watch, last);
+    destroy_watch(map_remove_text(&watches->all, watch->name));
+}
+
 void watches_advance(struct watches *watches)
 {
     const struct scheduler_env *env = watches->env;
-    if (env->now - watches->advanced_at < ADVANCE_PERIOD)
+    bool due = env->now - watches->advanced_at >= ADVANCE_PERIOD;
+    if (!due && map_count(&watches->all) == map_count(&watches->unfinished))
         return;
-    watches->advanced_at = env->now;
+    watches->advanced_at = due ? env->now : watches->advanced_at;
     MAP_FOREACH(entry, &watches->all) {
         struct watched_run *watch = map_value(entry);
-        if (!watch->result)
+        if (watch->result && env->committed >= watch->result_ticket)
+            let_go(watches, watch);
+        else if (!watch->result && due)
             advance(watches, watch);
-        else if (env->committed >= watch->result_ticket)
-            destroy_watch(map_remove_text(&watches->all, watch->name));
     }
+    if (!due)
+        return;
     MAP_FOREACH(entry, &watches->watchers) {
         struct watcher_link *watcher = map_value(entry);
         if (env->now - watcher->greeted_at >= BEAT_PERIOD) {

@@ -6,7 +6,9 @@
 #include "daemon/watch/job.h"
 
 enum {
-    MAX_WATCHES = 8192
+    MAX_WATCHES = 8192,
+    WATCHES_KEPT_FOR_KEYS = 1024,
+    MAX_WATCHES_OF_A_USER = 1024,
 };
 
 /* A connection that reports on jobs. */
@@ -44,6 +46,7 @@ struct watched_run {
     uint64_t saved_ticket, stop_ticket, result_ticket;
     char *result; /* once it is over */
     int exit_status;
+    char *last_watcher; /* which is released once storage has that; or NULL */
 };
 
 struct watches {

@@ -17,18 +17,20 @@
 #define TOGETHER_IN_A_JOB MILLISECONDS(250)
 /* For a batch system's signal to reach the hosts. */
 #define CANCEL_SPREAD SECONDS(1)
-
+/* For the others to be seen waiting for a rank that was asked to end, or to be seen to go on. */
+#define AFTERMATH SECONDS(5)
+/* Shorter than any timeout that a job would give its collectives. */
 #define LONG_WAIT SECONDS(10)
 #define RECENT_SILENCE SECONDS(60)
 
 enum {
-    SHELL_SIGNAL_BASE = 128
+    SHELL_SIGNAL_BASE = 128,
+    MOST_ASKED = 16, /* of a host's ranks, and of their communicators */
 };
 
 static bool has_died(const struct job_rank *rank)
 {
-    return rank->seen.life == LIFE_KILLED ||
-           (rank->seen.life == LIFE_EXITED && rank->seen.exit_status);
+    return watched_rank_has_died(&rank->seen);
 }
 
 static int signal_of(const struct job_rank *rank)
@@ -42,21 +44,23 @@ static bool was_asked_to_end(const struct job_rank *rank)
     return signal_of(rank) == SIGTERM || signal_of(rank) == SIGINT || signal_of(rank) == SIGHUP;
 }
 
-/* The peers that were left in a call which it had not finished. */
+/* Whether the peer was left in a call which the rank had not finished. */
+static bool was_left_waiting(const struct job_rank *peer, const struct membership *own)
+{
+    const struct group_state *group =
+        peer->seen.state ? rank_state_group(peer->seen.state, own->use.name) : NULL;
+    return group && peer != own->rank && peer->position >= 0 &&
+           (group->pending_count > 0 ||
+            (group->enqueued.number > own->use.collectives && !own->use.uncounted));
+}
+
 static void find_left_waiting(const struct job_rank *rank, struct ranks *waiting)
 {
     for (size_t i = 0; i < rank->membership_count; i++) {
         const struct job_communicator *communicator = rank->memberships[i]->communicator;
-        const struct communicator_use *own = &rank->memberships[i]->use;
-        for (size_t j = 0; j < communicator->count; j++) {
-            const struct job_rank *peer = communicator->members[j]->rank;
-            const struct group_state *group =
-                peer->seen.state ? rank_state_group(peer->seen.state, own->name) : NULL;
-            bool ahead =
-                communicator->members[j]->use.collectives > own->collectives && !own->uncounted;
-            if (peer != rank && peer->position >= 0 && group && (group->pending_count > 0 || ahead))
-                ranks_add(waiting, peer->position);
-        }
+        for (size_t j = 0; j < communicator->count; j++)
+            if (was_left_waiting(communicator->members[j]->rank, rank->memberships[i]))
+                ranks_add(waiting, communicator->members[j]->rank->position);
     }
 }
 
@@ -67,14 +71,12 @@ static bool shows_failure(const struct job_rank *rank, const struct standstill *
         (report->ended && report->exit_status > 0) ||
         ranks_contain(&standstill->awaited, rank->number))
         return true;
-    struct ranks waiting = {0};
-    find_left_waiting(rank, &waiting);
-    bool died_waiting = false;
-    for (size_t i = 0; i < rank->part->rank_count; i++)
-        died_waiting |= ranks_contain(&waiting, rank->part->ranks[i]->position) &&
-                        has_died(rank->part->ranks[i]);
-    ranks_free(&waiting);
-    return died_waiting;
+    for (size_t i = 0; i < MIN_OF(rank->part->rank_count, MOST_ASKED); i++)
+        for (size_t j = 0;
+             has_died(rank->part->ranks[i]) && j < MIN_OF(rank->membership_count, MOST_ASKED); j++)
+            if (was_left_waiting(rank->part->ranks[i], rank->memberships[j]))
+                return true;
+    return false;
 }
 
 static bool counts(const struct job_rank *rank, const struct standstill *standstill)
@@ -180,20 +182,22 @@ static bool was_cancelled(const struct roster *roster, const struct job_rank *fi
            (whole_host && (elsewhere ? 2 * elsewhere_too > elsewhere : on_host > 1));
 }
 
-/* A timeout ends a rank with an abort or an error. Where the signal is hidden, only a long wait
- * speaks for one. */
+/* A timeout ends a rank with an abort or an error, but so may a fault of its own during another's
+ * checkpoint. What speaks for a timeout is a call that ended without its peer, or a long wait. */
 static bool gave_up(const struct job_rank *rank, const struct standstill *standstill)
 {
-    bool hidden = rank->seen.life == LIFE_KILLED && !rank->seen.signal;
-    return ranks_contain(&standstill->victims, rank->number) &&
-           (hidden
-                ? standstill->account_waited >= MIN_OF(LONG_WAIT, standstill_limit(standstill) / 2)
-                : signal_of(rank) == SIGABRT ||
-                      (rank->seen.life == LIFE_EXITED && signal_of(rank) < 0));
+    if (!ranks_contain(&standstill->victims, rank->number) ||
+        (signal_of(rank) > 0 && signal_of(rank) != SIGABRT))
+        return false;
+    bool aborted = rank->seen.state && !rank_state_pending(rank->seen.state) &&
+                   rank->part->heard_at - rank->seen.still_for > standstill->account_began;
+    int64_t limit = standstill_limit(standstill);
+    return aborted || standstill->account_waited >=
+                          (standstill->account_worked ? limit : MIN_OF(LONG_WAIT, limit / 2));
 }
 
-static bool blame_standstill(const struct job_rank *first, struct standstill *standstill,
-                             struct findings *proved)
+static bool blame_standstill(const struct job_rank *first, const struct standstill *standstill,
+                             bool stopped, struct findings *proved)
 {
     if (!standstill->failed && !gave_up(first, standstill))
         return false;
@@ -203,8 +207,12 @@ static bool blame_standstill(const struct job_rank *first, struct standstill *st
     size_t from = proved->count;
     findings_append(proved, &standstill->account);
     struct buf sentence = {0};
-    buf_printf(&sentence, "Then rank %d ", first->number);
-    hang_findings_describe_end(&sentence, &first->seen);
+    if (stopped) {
+        buf_puts(&sentence, "Then --on-hang stop ended the job");
+    } else {
+        buf_printf(&sentence, "Then rank %d ", first->number);
+        hang_findings_describe_end(&sentence, &first->seen);
+    }
     for (size_t i = from; i < proved->count; i++)
         finding_add_evidence(&proved->at[i], buf_text(&sentence));
     buf_free(&sentence);
@@ -220,7 +228,8 @@ static bool blame_silence(struct roster *roster, const struct job_rank *first,
         if (job_part_is_silent(part, now) && part != first->part &&
             part->heard_at < first->gone_at + TOGETHER_IN_A_JOB &&
             first->gone_at - part->heard_at < RECENT_SILENCE &&
-            !watched_rank_is_gone(&roster->ranks[i]->seen))
+            !watched_rank_is_gone(&roster->ranks[i]->seen) &&
+            !job_rank_outlived_watcher(roster->ranks[i]))
             ranks_add(&silent, (int)i);
     }
     bool any = silent.count > 0;
@@ -252,6 +261,9 @@ static void blame_first(struct roster *roster, const struct job_rank *first,
     buf_puts(&evidence,
              together->count > 1 ? " ended first, and together. One " : " ended first: it ");
     hang_findings_describe_end(&evidence, &first->seen);
+    if (standstill->account.count > 0 && ranks_contain(&standstill->victims, first->number))
+        buf_printf(&evidence, ". If that was a timeout, it is a victim: %s",
+                   standstill->account.at->evidence);
     const char *advice =
         first->seen.life == LIFE_EXITED
             ? "Read that rank's output. The other ranks' errors only follow from it."
@@ -267,19 +279,21 @@ static void blame_first(struct roster *roster, const struct job_rank *first,
 
 /* One that was asked to end is at fault only once the others are seen to have stayed. */
 static bool judge(struct deaths *deaths, struct roster *roster, const struct job_rank *first,
-                  struct standstill *standstill, struct findings *proved, int64_t now)
+                  struct standstill *standstill, struct findings *proved, bool final, int64_t now)
 {
     struct ranks together = {0};
     find_companions(first, &together);
     bool cancelled = was_cancelled(roster, first, &together), judged = true;
     if (cancelled && !standstill->failed)
         deaths->cancelled = true;
-    else if (blame_standstill(first, standstill, proved) ||
+    else if (blame_standstill(first, standstill, deaths->stopped, proved) ||
              blame_silence(roster, first, proved, now))
         deaths->cancelled = false;
     else if (!was_asked_to_end(first) || ranks_contain(&standstill->awaited, first->number) ||
              (first->part->report.ended && first->part->report.exit_status > 0))
         blame_first(roster, first, &together, standstill, proved);
+    else if (final || now - first->gone_at >= AFTERMATH)
+        deaths->cancelled = true;
     else
         judged = false;
     ranks_free(&together);
@@ -295,26 +309,38 @@ static int64_t judged_up_to(const struct job_rank *first)
     return first->gone_at + CANCEL_SPREAD;
 }
 
+/* Ranks that go on making calls have survived it, and are judged afresh. */
+static bool is_still_ending(const struct deaths *deaths, const struct roster *roster)
+{
+    bool any_gone = false, any_going_on = false;
+    for (size_t i = 0; i < roster->size; i++) {
+        struct job_rank *rank = roster->ranks[i];
+        bool gone = watched_rank_is_gone(&rank->seen);
+        bool goes_on = !gone && rank->launched_at > deaths->judged_at + AFTERMATH;
+        rank->death_judged &= !goes_on;
+        any_gone |= gone && rank->death_judged;
+        any_going_on |= goes_on;
+    }
+    return any_gone && !any_going_on;
+}
+
 void deaths_review(struct deaths *deaths, struct roster *roster, struct standstill *standstill,
                    struct findings *proved, bool final, int64_t now)
 {
-    bool still_there = false;
-    for (size_t i = 0; i < roster->size; i++)
-        still_there |=
-            roster->ranks[i]->death_judged && watched_rank_is_gone(&roster->ranks[i]->seen);
-    deaths->explained = still_there;
-    deaths->cancelled &= still_there;
+    deaths->explained &= is_still_ending(deaths, roster);
+    deaths->cancelled &= deaths->explained;
 
     const struct job_rank *first = find_first(roster, standstill);
     deaths->pending = first != NULL;
     if (!first || (!final && !all_have_reported(roster, judged_up_to(first), now)) ||
-        !judge(deaths, roster, most_telling(first), standstill, proved, now))
+        !judge(deaths, roster, most_telling(first), standstill, proved, final, now))
         return;
     standstill_withdraw(standstill);
     deaths->pending = false;
     deaths->explained = true;
+    deaths->judged_at = now;
     /* Whoever was running then ends for the same reason, however much later. */
     for (size_t i = 0; i < roster->size; i++)
-        roster->ranks[i]->death_judged |=
-            roster->ranks[i]->first_seen <= first->gone_at + REPORT_FRESH_FOR;
+        roster->ranks[i]->death_judged = true;
+    roster->changed = true;
 }

@@ -8,6 +8,8 @@ struct deaths {
     bool pending;   /* some have ended, and their cause is yet to be judged */
     bool explained; /* it has been, and they have not been replaced */
     bool cancelled; /* the job was ended from outside */
+    bool stopped;   /* by us */
+    int64_t judged_at;
 };
 
 /* Adds to `proved`, perhaps by moving the standstill's account there. With `final`, it waits for no

@@ -19,9 +19,12 @@
 /* For silent watchers: once the others have ended, and otherwise. */
 #define LAST_WORDS SECONDS(10)
 #define LOST_AFTER SECONDS(60)
+/* While ranks arrive. */
+#define SAVE_PERIOD SECONDS(2)
 
 enum {
-    MOST_PROVED = 32
+    MOST_PROVED = 32,
+    LONGEST_LIMIT_S = 1000000,
 };
 
 struct job *job_create(const struct topology *topology, int64_t now)
@@ -42,6 +45,7 @@ void job_destroy(struct job *job)
     findings_free(&job->hardware);
     findings_free(&job->slow);
     findings_free(&job->findings);
+    strings_free(&job->restored_hosts);
     free(job->stages);
     free(job->last_fact);
     free(job);
@@ -52,12 +56,15 @@ void job_restore(struct job *job, const struct result *saved)
 {
     for (size_t i = 0; i < saved->findings.count; i++) {
         const struct finding *finding = &saved->findings.at[i];
-        if (finding->kind == FINDING_DEAD || finding->kind == FINDING_MISMATCH ||
-            finding->kind == FINDING_HARDWARE)
+        if (finding->severity == SEVERITY_FAIL && !json_flag(finding->details, PROVISIONAL))
             *ARRAY_PUSH(job->proved.at, job->proved.count) = finding_copy(finding);
     }
     findings_append(&job->findings, &saved->findings);
+    if (saved->watch && saved->watch->hang_after > 0 && saved->watch->hang_after < LONGEST_LIMIT_S)
+        job->standstill.longest = from_seconds(saved->watch->hang_after / LIMIT_OVER_LONGEST);
     job->restored = true;
+    job->restored_size = saved->world_size;
+    strings_add_all(&job->restored_hosts, &saved->tested);
 }
 
 struct job_part *job_part(struct job *job, const char *watcher, const char *host, int64_t now)
@@ -66,7 +73,8 @@ struct job_part *job_part(struct job *job, const char *watcher, const char *host
     if (part || map_count(&job->roster.parts) >= MAX_JOB_PARTS)
         return part;
     part = xcalloc(1, sizeof *part);
-    *part = (struct job_part){xstrdup(host), map_count(&job->roster.parts) + 1, .heard_at = now};
+    *part = (struct job_part){xstrdup(host), map_count(&job->roster.parts) + 1, .began_at = now,
+                              .heard_at = now};
     map_put_text(&job->roster.parts, watcher, part);
     return part;
 }
@@ -129,15 +137,19 @@ static void review_hardware(struct job *job)
 static void review(struct job *job, bool final, int64_t now)
 {
     struct roster *roster = &job->roster;
-    numbering_settle(roster);
+    numbering_settle(roster, false, now);
     review_hardware(job);
     size_t proved = job->proved.count;
     mismatches_review(roster, &job->proved, final, now);
     job->out_of_step |= job->proved.count > proved;
-    /* Deaths come first: the wreck that they leave must not replace the account of what led to it.
-     */
+    /* Deaths come first: the wreck that they leave must not replace the account of its cause. */
+    standstill_check_movement(&job->standstill);
     deaths_review(&job->deaths, roster, &job->standstill, &job->proved, final, now);
-    standstill_review(&job->standstill, roster, job->deaths.pending || job->deaths.explained, now);
+    numbering_settle(roster, final, now);
+    /* A job that was cancelled only in part hangs like any other. */
+    standstill_review(&job->standstill, roster,
+                      job->deaths.pending || (job->deaths.explained && !job->deaths.cancelled),
+                      now);
     if (job->standstill.fact && !job->deaths.pending && !job->deaths.explained)
         text_replace(&job->last_fact, job->standstill.fact);
     else if (job->standstill.account.count == 0 && !job->deaths.explained)
@@ -169,16 +181,23 @@ bool job_review(struct job *job, int64_t now)
         (map_count(&job->roster.parts) == 0 || now - job->began < PART_SILENT_AFTER))
         return false;
     review(job, false, now);
-    return job_collect_findings(job);
+    bool grown = job->roster.size != job->saved_size &&
+                 (!job->saved_size || now - job->saved_at >= SAVE_PERIOD);
+    int64_t limit = standstill_limit(&job->standstill);
+    if (!job_collect_findings(job) && !grown && limit <= job->saved_limit)
+        return false;
+    job->saved_size = job->roster.size;
+    job->saved_limit = limit;
+    job->saved_at = now;
+    return true;
 }
 
 void job_conclude(struct job *job, int exit_status, int64_t now)
 {
     job->now = now;
+    job->concluded = true;
     if (job->exit_status <= 0 && exit_status >= 0)
         job->exit_status = exit_status;
-    if (job->restored && map_count(&job->roster.parts) == 0)
-        return;
     review(job, true, now);
     bool signalled = false;
     MAP_FOREACH(entry, &job->roster.parts)
@@ -247,6 +266,11 @@ bool job_must_stop(const struct job *job)
         return true;
     return standstill->overdue &&
            (standstill->failed || (job->deaths.explained && !job->deaths.cancelled));
+}
+
+void job_stopped(struct job *job)
+{
+    job->deaths.stopped = true;
 }
 
 bool job_is_over(const struct job *job, int64_t now)

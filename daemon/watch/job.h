@@ -23,7 +23,8 @@ void job_take_report(struct job *job, struct job_part *part, struct job_report *
 /* Its watcher has stopped on purpose, so its silence says nothing about its host. */
 void job_part_left(struct job *job, struct job_part *part);
 
-/* Call a few times a second. It looks as often as is worth while. True if the findings changed. */
+/* Call a few times a second. It looks as often as is worth while. True if it should be saved, as
+ * when the findings have changed. */
 bool job_review(struct job *job, int64_t now);
 /* Borrowed, until the next review. */
 const struct findings *job_findings(const struct job *job);
@@ -34,6 +35,8 @@ cJSON *job_take_order(struct job *job, struct job_part *part);
 void job_forget_order(struct job_part *part);
 /* Whether it has a failure that it will not get out of by itself. */
 bool job_must_stop(const struct job *job);
+/* A wrapper has been told to end it. */
+void job_stopped(struct job *job);
 /* Whether all its commands have ended, or nothing more will be heard of them. */
 bool job_is_over(const struct job *job, int64_t now);
 

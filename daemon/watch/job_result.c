@@ -35,20 +35,32 @@ static bool same_fault(const struct finding *a, const struct finding *b)
 }
 
 /* Calls out of step end in a hang sooner or later, and the ranks' other communicators follow. */
+static bool is_covered(const struct findings *all, const struct finding *finding)
+{
+    for (const struct finding *known = all->at; known < all->at + all->count; known++)
+        if (known->kind == FINDING_MISMATCH ||
+            (same_fault(known, finding) &&
+             (known->kind == FINDING_DEAD || streq(known->evidence, finding->evidence))))
+            return true;
+    return false;
+}
+
 static void add_failures(const struct job *job, struct findings *all)
 {
-    for (size_t i = 0; i < job->proved.count; i++) {
-        const struct finding *finding = &job->proved.at[i];
-        bool follows = false;
-        for (size_t j = 0; j < all->count; j++)
-            follows |=
-                all->at[j].kind == FINDING_MISMATCH ||
-                (same_fault(&all->at[j], finding) && streq(all->at[j].evidence, finding->evidence));
-        if (!follows)
-            *ARRAY_PUSH(all->at, all->count) = finding_copy(finding);
+    for (size_t i = 0; i < job->proved.count; i++)
+        if (!is_covered(all, &job->proved.at[i]))
+            *ARRAY_PUSH(all->at, all->count) = finding_copy(&job->proved.at[i]);
+    const struct findings *account = &job->standstill.account;
+    for (size_t i = 0; job->standstill.failed && i < account->count; i++) {
+        if (is_covered(all, &account->at[i]))
+            continue;
+        struct finding *copy = ARRAY_PUSH(all->at, all->count);
+        *copy = finding_copy(&account->at[i]);
+        if (job->concluded)
+            continue;
+        copy->details = copy->details ? copy->details : json_object();
+        json_add_flag(copy->details, PROVISIONAL, true);
     }
-    if (job->standstill.failed && !job_findings_have(all, FINDING_MISMATCH))
-        findings_append(all, &job->standstill.account);
 }
 
 /* One cause is one finding: a GPU's own error makes its rank's failure the host's. */
@@ -179,7 +191,9 @@ static char *why_inconclusive(const struct job *job, int size)
         any_ended |= part->report.ended;
     }
     struct buf why = {0};
-    if (job->deaths.cancelled)
+    if (job->restored && map_count(&job->roster.parts) == 0)
+        buf_puts(&why, "the job ended, or was lost, while the daemon was away");
+    else if (job->deaths.cancelled)
         buf_puts(&why, "the job was ended from outside");
     else if (job->exit_status > 0)
         buf_printf(&why, "the command ended with status %d, and no rank was seen to cause that",
@@ -198,33 +212,59 @@ static char *why_inconclusive(const struct job *job, int size)
     return why.data;
 }
 
+static int world_size_of(const struct job *job)
+{
+    const struct roster *roster = &job->roster;
+    int size = roster->size ? roster->ranks[roster->size - 1]->number + 1 : job->restored_size;
+    for (size_t i = 0; i < roster->size; i++)
+        for (size_t j = 0; j < roster->ranks[i]->membership_count; j++)
+            size = MAX_OF(size, roster->ranks[i]->memberships[j]->use.size);
+    return size;
+}
+
+static void add_own_remarks(const struct job *job, struct strings *remarks)
+{
+    if (job->restored)
+        strings_add(remarks, "The daemon was restarted. What happened while it was away is "
+                             "unknown, and the figures cover only the time since.");
+    if (job->roster.shared_numbers)
+        strings_add(remarks, "Several processes have one RANK, so the ranks are numbered "
+                             "otherwise. If they are separate jobs, give each a name of its own.");
+    /* A rank that hangs would seem to be a slow stage. */
+    if (job->stages && !job->standstill.fact &&
+        (job->findings.count == 0 || job->findings.at->severity != SEVERITY_FAIL))
+        strings_add(remarks, job->stages);
+}
+
 static void describe_outcome(const struct job *job, struct result *result)
 {
     const struct roster *roster = &job->roster;
     bool done = result->state == RESULT_DONE;
     if (!done && roster->size == 0 && job->findings.count == 0) {
         result->state = RESULT_WAITING;
-        text_replace(&result->reason, map_count(&roster->parts)
-                                          ? "waiting for the job to start NCCL"
-                                          : "waiting for the job to start");
+        text_replace(&result->reason,
+                     map_count(&roster->parts) ? "waiting for the job to start NCCL"
+                     : job->restored           ? "waiting for the job's watchers to reconnect"
+                                               : "waiting for the job to start");
     }
-    result->world_size = roster->size ? roster->ranks[roster->size - 1]->number + 1 : 0;
-    MAP_FOREACH(entry, &roster->communicators)
-        result->world_size =
-            MAX_OF(result->world_size, ((const struct job_communicator *)map_value(entry))->size);
+    result->world_size = world_size_of(job);
     result->tested_ranks = -1;
     list_hosts(job, &result->tested);
+    if (result->tested.count == 0)
+        strings_add_all(&result->tested, &job->restored_hosts);
     findings_append(&result->findings, &job->findings);
 
-    char *why = !done            ? NULL
-                : result->reason ? xstrdup(result->reason)
-                                 : why_inconclusive(job, result->world_size);
+    char *why = NULL;
+    if (done)
+        why = result->reason ? xstrdup(result->reason) : why_inconclusive(job, result->world_size);
     *ARRAY_PUSH(result->steps, result->step_count) = (struct step_result){
         xstrdup(WATCH_STEP), xstrdup(WATCH_STEP), done ? STEP_DONE : STEP_RUNNING,
         !done ? VERDICT_NONE
         : why ? VERDICT_INCONCLUSIVE
               : VERDICT_PASS};
     verdict_decide(result, why);
+    if (done && job->restored && map_count(&roster->parts) == 0)
+        text_replace(&result->reason, why);
     free(why);
 }
 
@@ -232,13 +272,14 @@ static void describe(struct job *job, bool brief, struct result *result)
 {
     const struct standstill *standstill = &job->standstill;
     static const struct ranks nobody;
-    numbering_settle(&job->roster);
+    numbering_settle(&job->roster, job->concluded, job->now);
     describe_outcome(job, result);
 
     bool done = result->state == RESULT_DONE;
     struct job_figures *figures = result->watch = xcalloc(1, sizeof *figures);
     *figures = (struct job_figures){
         .exit_status = job->exit_status,
+        .stopped = job->deaths.stopped,
         .seconds = to_seconds(job->now - job->began),
         .hang_after = to_seconds(standstill_limit(standstill)),
         .waiting = done ? NULL : text_dup(standstill->fact),
@@ -247,8 +288,7 @@ static void describe(struct job *job, bool brief, struct result *result)
     if (!done)
         ranks_add_all(&figures->awaited, &standstill->awaited);
     add_notices(job, &figures->remarks);
-    if (job->stages)
-        strings_add(&figures->remarks, job->stages);
+    add_own_remarks(job, &figures->remarks);
     stragglers_add_remarks(&job->stragglers, &figures->remarks);
     figures_describe(&job->roster, &job->history, &figures->awaited,
                      done ? &nobody : &standstill->waiting,

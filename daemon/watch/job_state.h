@@ -6,11 +6,18 @@
 #include "daemon/watch/job.h"
 #include "daemon/watch/stragglers.h"
 
+/* The detail of a failure that is withdrawn if the job moves. */
+#define PROVISIONAL "provisional"
+
 struct job {
     struct roster roster;
     int64_t began, now;
     int64_t next_review, next_slow_review, next_window;
-    bool restored;
+    int64_t saved_at, saved_limit;
+    size_t saved_size;
+    bool restored; /* after the daemon's restart, with these two */
+    int restored_size;
+    struct strings restored_hosts;
     int wrappers;    /* that are to be expected; 0 if unknown */
     int exit_status; /* of the first command that failed, else 0; -1 if unknown */
 
@@ -18,7 +25,7 @@ struct job {
     struct deaths deaths;
     struct stragglers stragglers;
     struct history_clock history;
-    bool out_of_step;
+    bool out_of_step, concluded;
     char *stages;    /* a remark, or NULL */
     char *last_fact; /* the wait that it has not come out of, or NULL */
 

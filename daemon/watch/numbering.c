@@ -1,8 +1,14 @@
 /* A job's ranks are its launcher's, if that gave every one a number of its own, or else those of
- * its largest communicator. Any that is left over gets the next free number. */
+ * its largest communicator. Any that is left over gets the next free number.
+ *
+ * After a restart, new processes stand for those that have gone, and a job may have come back
+ * smaller. But the newcomers are held back for a moment while a death is yet to be judged, which
+ * needs the ranks as they were. */
 #include "daemon/watch/numbering.h"
 
 #include <stdlib.h>
+
+#define JUDGED_WITHIN SECONDS(6)
 
 static int by_number_then_age(const void *left, const void *right)
 {
@@ -31,16 +37,77 @@ static bool has_successor_on_host(const struct job_rank *rank)
     return false;
 }
 
-/* After a restart, new processes stand for those that have gone. */
-static void gather(struct roster *roster)
+/* When it went or was last heard of; or 0 if it lives. */
+static int64_t lost_at(const struct job_rank *rank, int64_t now)
+{
+    return watched_rank_is_gone(&rank->seen)     ? rank->gone_at
+           : job_part_is_silent(rank->part, now) ? rank->part->heard_at
+                                                 : 0;
+}
+
+/* Those in a watcher's first report may be of any age. */
+static bool came_later(const struct job_rank *rank)
+{
+    return rank->first_seen > rank->part->began_at;
+}
+
+static void list_all(struct roster *roster)
 {
     MAP_FOREACH(entry, &roster->parts) {
         const struct job_part *part = map_value(entry);
         for (size_t i = 0; i < part->rank_count; i++) {
             part->ranks[i]->number = part->ranks[i]->seen.launcher_rank;
+            part->ranks[i]->position = -1;
             *ARRAY_PUSH(roster->ranks, roster->size) = part->ranks[i];
         }
     }
+}
+
+static void hold_back_newcomers(struct roster *roster, int64_t now)
+{
+    int64_t death = INT64_MAX;
+    for (size_t i = 0; i < roster->size; i++) {
+        const struct job_rank *rank = roster->ranks[i];
+        if (watched_rank_has_died(&rank->seen) && !rank->death_judged &&
+            now - rank->gone_at < JUDGED_WITHIN)
+            death = MIN_OF(death, MAX_OF(rank->gone_at, rank->first_seen));
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < roster->size; i++)
+        if (roster->ranks[i]->first_seen <= death || !came_later(roster->ranks[i]))
+            roster->ranks[kept++] = roster->ranks[i];
+    roster->changed |= kept < roster->size;
+    roster->size = kept;
+}
+
+/* Those that were lost before the newest ranks came, and have no living peer. */
+static void retire_lost(struct roster *roster, int64_t now)
+{
+    int64_t newest = 0;
+    MAP_FOREACH(entry, &roster->communicators)
+        ((struct job_communicator *)map_value(entry))->inhabited = false;
+    for (size_t i = 0; i < roster->size; i++) {
+        const struct job_rank *rank = roster->ranks[i];
+        for (size_t j = 0; !lost_at(rank, now) && j < rank->membership_count; j++)
+            rank->memberships[j]->communicator->inhabited = true;
+        if (rank->membership_count > 0 && came_later(rank))
+            newest = MAX_OF(newest, rank->first_seen);
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < roster->size; i++) {
+        struct job_rank *rank = roster->ranks[i];
+        bool retired = rank->membership_count > 0 && lost_at(rank, now) &&
+                       MAX_OF(lost_at(rank, now), rank->first_seen) < newest;
+        for (size_t j = 0; retired && j < rank->membership_count; j++)
+            retired = !rank->memberships[j]->communicator->inhabited;
+        if (!retired)
+            roster->ranks[kept++] = rank;
+    }
+    roster->size = kept;
+}
+
+static void drop_replaced(struct roster *roster)
+{
     sort(roster);
     size_t kept = 0;
     for (size_t i = 0, newest = 0; i < roster->size; i++) {
@@ -68,6 +135,18 @@ static bool launcher_numbers_all(const struct roster *roster)
             return false;
     }
     return true;
+}
+
+/* The children of one rank all inherit its number, and they have a communicator in common. */
+static bool has_strangers_of_one_number(const struct roster *roster)
+{
+    for (size_t i = 1; i < roster->size; i++) {
+        const struct job_rank *a = roster->ranks[i - 1], *b = roster->ranks[i];
+        if (a->number >= 0 && a->number == b->number && a->membership_count > 0 &&
+            b->membership_count > 0 && !job_rank_find_membership(b, a->memberships[0]->use.name))
+            return true;
+    }
+    return false;
 }
 
 static size_t size_of(const struct job_communicator *communicator)
@@ -108,7 +187,7 @@ static void find_ambiguous(struct job_communicator *communicator)
     map_clear(&seen, NULL);
 }
 
-void numbering_settle(struct roster *roster)
+void numbering_settle(struct roster *roster, bool ended, int64_t now)
 {
     if (!roster->changed)
         return;
@@ -117,7 +196,12 @@ void numbering_settle(struct roster *roster)
     roster->ranks = NULL;
     roster->size = 0;
     cluster_free(&roster->cluster);
-    gather(roster);
+    list_all(roster);
+    if (!ended)
+        hold_back_newcomers(roster, now);
+    retire_lost(roster, now);
+    drop_replaced(roster);
+    roster->shared_numbers = has_strangers_of_one_number(roster);
     if (!launcher_numbers_all(roster))
         number_by_communicator(roster);
     for (size_t i = 0; i < roster->size; i++) {

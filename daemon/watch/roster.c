@@ -53,6 +53,22 @@ void job_communicator_positions(const struct job_communicator *communicator,
     free(all);
 }
 
+/* A peer can start one collective without it, and no second. */
+bool job_rank_outlived_watcher(const struct job_rank *rank)
+{
+    for (size_t i = 0; i < rank->membership_count; i++) {
+        const struct job_communicator *communicator = rank->memberships[i]->communicator;
+        for (size_t step = 1; step < communicator->count; step *= 2) {
+            const struct membership *peer =
+                communicator->members[(rank->memberships[i]->index + step) % communicator->count];
+            if (peer->rank->seen.sight == SIGHT_KERNELS &&
+                peer->started_at[1] > rank->part->heard_at + REPORT_FRESH_FOR)
+                return true;
+        }
+    }
+    return false;
+}
+
 void membership_stop_tracing(struct membership *membership)
 {
     free(membership->trace.at);
@@ -218,10 +234,17 @@ static void update_rank(struct roster *roster, struct job_rank *rank, struct wat
         }
         membership = memberships[count++] = is_new ? join(roster, rank, &uses[i]) : membership;
         int64_t before = membership->use.collectives + membership->use.transfers;
+        for (int64_t rise = MIN_OF(uses[i].started - membership->use.started, 2); rise > 0;
+             rise--) {
+            membership->started_at[1] = membership->started_at[0];
+            membership->started_at[0] = now;
+        }
         update_membership(membership, &uses[i], is_new ? &(struct interval){0} : &interval);
         rank->launched += MAX_OF(uses[i].collectives + uses[i].transfers - before, 0);
         rank->launched = MIN_OF(rank->launched, INT64_MAX / 2);
     }
+    rank->launched_at = rank->launched > launched ? now : rank->launched_at;
+    rank->worked_at = rank->seen.working ? now : rank->worked_at;
     if (interval.length > 0 && launched > 0) {
         fade_in(&rank->recent_calls, interval.recent_weight, rank->launched - launched,
                 interval.length);

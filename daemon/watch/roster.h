@@ -23,7 +23,7 @@ struct job_part {
     struct job_report report; /* the latest, less its ranks */
     struct job_rank **ranks;
     size_t rank_count;
-    int64_t heard_at, ended_at;
+    int64_t began_at, heard_at, ended_at;
     bool left;
     char *order;           /* the text of the last that it was given */
     int64_t ordered_until; /* the job's `next_review` when that was last looked at */
@@ -46,6 +46,8 @@ struct membership {
     struct fading_share recent, lasting; /* over seconds, and over a minute */
     struct call_mark marks[MARKS_KEPT];  /* a ring */
     size_t marks_seen;
+    int64_t
+        started_at[2]; /* when the last collective, and the one before, were reported as started */
     struct quickest_call quickest; /* since it was last taken */
 
     bool traced, recalled; /* it is to be asked for that */
@@ -58,6 +60,7 @@ struct job_communicator {
     struct membership **members;
     size_t count;
     bool ending;    /* it has lost a member */
+    bool inhabited; /* numbering.c's: it has a member that is alive */
     bool ambiguous; /* several have one id, as with NCCL_COMM_ID */
 
     struct quickest_call quickest;     /* the latest over all members */
@@ -73,7 +76,8 @@ struct job_rank {
     struct membership **memberships;
     size_t membership_count;
     int64_t first_seen, gone_at;
-    int64_t launched;                            /* calls */
+    int64_t launched_at, worked_at; /* of the latest reports that showed either; or 0 */
+    int64_t launched;               /* calls */
     struct fading_share recent_calls, all_calls; /* for each nanosecond */
 
     int number;   /* in the job */
@@ -99,6 +103,7 @@ struct roster {
 
     /* These follow from the rest, through numbering_settle. */
     bool changed;
+    bool shared_numbers;     /* ranks that never meet have one RANK */
     struct job_rank **ranks; /* in the order of their numbers */
     size_t size;
     struct cluster cluster; /* its ranks are positions. Made when first needed */
@@ -116,6 +121,9 @@ struct membership *job_rank_find_membership(const struct job_rank *rank, const c
 /* Adds the positions of its members. */
 void job_communicator_positions(const struct job_communicator *communicator,
                                 struct ranks *positions);
+/* Whether its host must still have been up well after its watcher's last report, since its peers
+ * went on. */
+bool job_rank_outlived_watcher(const struct job_rank *rank);
 void membership_stop_tracing(struct membership *membership);
 
 static inline bool job_part_is_silent(const struct job_part *part, int64_t now)

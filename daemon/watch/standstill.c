@@ -1,6 +1,7 @@
 /* A checkpoint looks just like a hang. So a wait is a fact at once, and a failure only with proof
  * or past a limit. Unless the user sets that, it is three times the longest wait that the job has
- * come out of, and longer while the job is starting or the awaited process is visibly at work. */
+ * come out of, and longer while the job is starting. It counts from when the awaited process was
+ * last visibly at work. */
 #include "daemon/watch/standstill.h"
 
 #include <stdlib.h>
@@ -22,8 +23,8 @@ enum {
 
 int64_t standstill_limit(const struct standstill *standstill)
 {
-    return standstill->hang_after ? standstill->hang_after
-                                  : MAX_OF(LEAST_LIMIT, 3 * standstill->longest);
+    return standstill->hang_after ? MAX_OF(standstill->hang_after, SETTLED_AFTER)
+                                  : MAX_OF(LEAST_LIMIT, LIMIT_OVER_LONGEST * standstill->longest);
 }
 
 static enum standing standing_of(const struct job_rank *rank, int64_t now)
@@ -89,7 +90,8 @@ static void excuse_old_silence(struct waiting_rank *ranks, const struct roster *
         if (ranks[i].standing != STANDING_SILENT)
             continue;
         ranks[i].still_for = now - roster->ranks[i]->part->heard_at;
-        if (ranks[i].still_for > longest + LEAST_LIMIT / 2)
+        if (ranks[i].still_for > longest + LEAST_LIMIT / 2 ||
+            job_rank_outlived_watcher(roster->ranks[i]))
             ranks[i].standing = STANDING_UNSEEN;
     }
 }
@@ -145,16 +147,20 @@ static int64_t limit_of(const struct standstill *standstill, const struct hang_s
     int64_t limit = standstill_limit(standstill);
     if (!standstill->hang_after && scene->roster->ranks[end->in.waiter]->launched < STARTING_CALLS)
         limit = MAX_OF(limit, STARTING_LIMIT);
-    if (!standstill->hang_after && end->kind == END_BEHIND && rank->seen.working)
-        limit = MAX_OF(limit, WORKING_LIMIT);
-    return MAX_OF(limit, end->kind == END_SILENT ? PART_SILENT_AFTER : SETTLED_AFTER);
+    int64_t worked_for = end->waited - (scene->now - rank->worked_at);
+    if (!standstill->hang_after && end->kind == END_BEHIND && rank->worked_at && worked_for > 0)
+        limit = MAX_OF(limit, MIN_OF(worked_for + limit, WORKING_LIMIT));
+    return MAX_OF(limit, end->kind == END_SILENT ? PART_SILENT_AFTER : 0);
 }
 
-/* A program may leave a receive open for a rank that has done its work. */
+/* A program may leave a receive open for a rank that has done its work, and a script may start
+ * another program in its place. Ranks that died are for deaths.c, or else may be the first of a job
+ * that is being cancelled. */
 static bool is_proved(const struct hang_scene *scene, const struct wait_end *end)
 {
     if (end->kind == END_GONE)
-        return end->waited >= SETTLED_AFTER && !call_is_transfer(&end->in.call);
+        return end->waited >= SETTLED_AFTER && end->in.group && !call_is_transfer(&end->in.call) &&
+               !watched_rank_has_died(&first_of(scene, end)->seen);
     return end->kind == END_MISMATCH ||
            (end->waited >= SETTLED_AFTER && accuse_fatal_xid(first_of(scene, end)));
 }
@@ -219,12 +225,14 @@ void standstill_withdraw(struct standstill *standstill)
     ranks_free(&standstill->victims);
     standstill->accused = NULL;
     standstill->accused_count = 0;
-    standstill->account_waited = 0;
+    standstill->account_began = standstill->account_waited = 0;
+    standstill->account_worked = false;
     standstill->failed = false;
 }
 
 static void note_accused(struct standstill *standstill, struct job_rank *rank, bool inspect)
 {
+    standstill->account_worked |= rank->worked_at >= standstill->account_began;
     rank->inspected = inspect && standstill->accused_count < MOST_INSPECTED;
     *ARRAY_PUSH(standstill->accused, standstill->accused_count) =
         (struct awaited_rank){rank_ref_of(rank), rank->launched, rank->membership_count};
@@ -235,10 +243,12 @@ static void give_account(struct standstill *standstill, const struct hang_scene 
     const struct waits *waits = &scene->waits;
     bool inspect = standstill->waited >= MIN_OF(INSPECT_AFTER, standstill_limit(standstill) / 4);
     /* A victim that has aborted its call waits no more, and is a victim all the same. */
+    int64_t began = standstill->account_began ? standstill->account_began : scene->now;
     struct ranks victims = standstill->victims;
     standstill->victims = (struct ranks){0};
     standstill_withdraw(standstill);
     standstill->victims = victims;
+    standstill->account_began = began;
     hang_findings_add(scene, &standstill->account);
     for (const struct wait_end *end = waits->ends; end < waits->ends + waits->end_count; end++) {
         for (size_t i = 0; end->kind != END_ABSENT && i < end->ranks.count; i++)
@@ -309,14 +319,18 @@ static void judge(struct standstill *standstill, const struct hang_scene *scene,
         give_account(standstill, scene, failed || standstill->failed);
 }
 
-void standstill_review(struct standstill *standstill, struct roster *roster, bool explained,
-                       int64_t now)
+void standstill_check_movement(struct standstill *standstill)
 {
-    forget_fact(standstill);
     if (has_moved(standstill)) {
         standstill->longest = MAX_OF(standstill->longest, standstill->account_waited);
         standstill_withdraw(standstill);
     }
+}
+
+void standstill_review(struct standstill *standstill, struct roster *roster, bool explained,
+                       int64_t now)
+{
+    forget_fact(standstill);
     struct hang_scene scene = look(roster, now);
     int64_t waited = keep_oldest_ends(&scene);
     if (scene.waits.end_count > 0 &&

@@ -4,6 +4,10 @@
 #include "daemon/analysis/waits.h"
 #include "daemon/watch/roster.h"
 
+enum {
+    LIMIT_OVER_LONGEST = 3
+};
+
 /* Zeroed is none, for a job whose limit is learnt. */
 struct standstill {
     int64_t hang_after; /* the user's limit, or 0 */
@@ -25,10 +29,13 @@ struct standstill {
     } * accused;
     size_t accused_count;
     struct ranks victims; /* numbers */
-    int64_t account_waited;
-    bool failed; /* they are findings */
+    int64_t account_began, account_waited;
+    bool account_worked; /* one of the accused has been visibly at work meanwhile */
+    bool failed;         /* they are findings */
 };
 
+/* Withdraws the account if one of its ranks has moved. Call it before the next. */
+void standstill_check_movement(struct standstill *standstill);
 /* `explained` if the job's end has a cause already, which leaves nothing to accuse. */
 void standstill_review(struct standstill *standstill, struct roster *roster, bool explained,
                        int64_t now);

@@ -55,6 +55,7 @@ cJSON *job_figures_to_json(const struct job_figures *figures)
     json_add_text(json, "user", figures->user);
     json_add_number(json, "exit_status",
                     figures->exit_status < 0 ? NAN : (double)figures->exit_status);
+    json_add_flag(json, "stopped", figures->stopped);
     json_add_number(json, "seconds", figures->seconds);
     json_add_number(json, "hang_after", figures->hang_after);
     json_add_text(json, "waiting", figures->waiting);
@@ -139,6 +140,7 @@ struct job_figures *job_figures_from_json(const cJSON *json)
     *figures = (struct job_figures){
         .user = read_text(json, "user"),
         .exit_status = json_int(json, "exit_status", -1),
+        .stopped = json_flag(json, "stopped"),
         .seconds = json_number(json, "seconds", 0),
         .hang_after = json_number(json, "hang_after", 0),
         .waiting = read_text(json, "waiting"),

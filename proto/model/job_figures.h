@@ -44,6 +44,7 @@ struct rank_figures {
 struct job_figures {
     char *user;
     int exit_status; /* of the first command that failed, else 0; -1 if unknown */
+    bool stopped;    /* by --on-hang stop */
     double seconds;  /* for which it has been watched */
     double hang_after;
 

@@ -162,5 +162,11 @@ static inline bool watched_rank_is_gone(const struct watched_rank *rank)
     return rank->life == LIFE_EXITED || rank->life == LIFE_KILLED;
 }
 
+/* It is gone, and not by exiting with 0. */
+static inline bool watched_rank_has_died(const struct watched_rank *rank)
+{
+    return rank->life == LIFE_KILLED || (rank->life == LIFE_EXITED && rank->exit_status);
+}
+
 /* Refuses one that is empty, long, not printable, or would be taken for a folder or a flag. */
 int job_check_name(const char *name, struct error *err);

@@ -90,7 +90,7 @@ COMPUTES_ONLY = re.compile(
     r"(__)?(isoc\d+_)?(cJSON_\w+|str\w+|mem(chr|rchr|cmp|cpy|mem|move|set)|bcmp|v?(sn|as)printf"
     r"|sscanf|[mc]alloc|realloc(array)?|free|qsort(_r)?|bsearch|fnmatch|ctype_\w+|to(lower|upper)"
     r"|errno_location|assert_fail|abort|xpg_strerror_r|l*abs|l*roundf?|ceil|floor|trunc|f(abs|max|min)"
-    r"|fmod|sqrt|cbrt|hypot|pow|exp(2|m1)?|log(2|10|1p)?|erfc?|[lt]gamma"
+    r"|copysign|fmod|sqrt|cbrt|hypot|pow|exp(2|m1)?|log(2|10|1p)?|erfc?|[lt]gamma"
     r"|inet_(pton|ntop)|sodium_(base64\w+|bin2base64))(_chk)?"
 )
 # Out of memory, the first says so; the second seeds its hash.

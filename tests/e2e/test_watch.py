@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 import signal
 
 import pytest
@@ -270,3 +271,41 @@ def test_a_command_without_nccl_does_not_pass(cluster):
     assert cluster.call(BUILD / "pgworker", "--job", "train", "--", "sleep", "1").status == 0
     result = done(cluster)
     assert (result["verdict"], result["reason"]) == ("inconclusive", "no NCCL call was seen")
+
+
+def test_a_death_is_kept_through_an_instant_restart_and_leaves_the_status_alone(cluster):
+    first = Job(cluster, faults=[Fault(2, "exit", step=30)], end_on_failure=True)
+    second = Job(cluster, steps=30)
+    script = f"{shlex.join(map(str, first.command()))}; {shlex.join(map(str, second.command()))}"
+    flags = ("--server", cluster.daemon.address, "--job", "train", "--on-hang", "stop")
+    assert cluster.pgctl("watch", *flags, "--", "sh", "-c", script).status == 0
+    assert [(f["kind"], f["ranks"]) for f in findings(done(cluster))] == [("dead", [2])]
+
+
+def test_a_job_that_passed_satisfies_no_gate(cluster):
+    (wrapper,) = wrap(cluster, Job(cluster, steps=30))
+    assert wrapper.wait() == 0
+    assert done(cluster)["verdict"] == "pass"
+    assert cluster.pgctl("status", "train", "--check").status == 0
+    assert cluster.pgctl("status", "--check").status == 3
+
+
+def test_the_list_of_runs_shows_a_healthy_job_as_running(cluster):
+    start(cluster, Job(cluster))
+
+    def listed():
+        (run,) = cluster.pgctl("runs", "--json").json
+        return (run["state"], run["world_size"]) == ("running", 4)
+
+    wait_until(listed, "the list to follow")
+
+
+def test_jobs_do_not_push_checks_out_in_pruning(cluster):
+    cluster.start(1, ranks=2)
+    check = cluster.run("mapping").json["run"]
+    for name in ("older", "newer"):
+        cluster.call(BUILD / "pgworker", "--job", name, "--", "sleep", "1")
+        done(cluster, name)
+    assert cluster.pgctl("prune", "--keep", "1").status == 0
+    kept = [run.get("job", run["run"]) for run in cluster.pgctl("runs", "--json").json]
+    assert kept == ["newer", check]

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
-from harness import Cluster, findings, wait_until
+from harness import BUILD, Cluster, findings, wait_until
 from harness.process import kill
 from harness.training import RANKS, RELEASES, torchrun, watch
 
@@ -32,6 +32,14 @@ class Case:
         return "-".join(filter(None, (self.program, self.fault, self.release)))
 
 
+ON_EVERY_RELEASE = [
+    ("ddp", "stuck", "stuck"),
+    ("ddp", "sleep", "behind"),
+    ("ddp", "kill", "dead"),
+    ("grid", "stop", "frozen"),
+    ("two_groups", "other-call", "mismatch"),
+    ("two_groups", "other-order", "deadlock"),
+]
 HANGS = [
     Case("jax_data", "sleep", "behind"),
     Case("ddp", "stuck", "stuck"),
@@ -44,8 +52,7 @@ HANGS = [
     Case("two_groups", "other-order", "deadlock"),
     # The others have yet to start CUDA and NCCL when the fault begins.
     Case("ddp", "no-init", "behind", within=25),
-    *(Case("grid", "stuck", "stuck", release) for release in RELEASES),
-    *(Case("ddp", "sleep", "behind", release) for release in RELEASES),
+    *(Case(*hang, release) for release in RELEASES for hang in ON_EVERY_RELEASE),
 ]
 HEALTHY = [
     Case("ddp", "sleep", within=5),
@@ -148,8 +155,9 @@ def run_to_its_end(cluster, case):
 
 
 @cases(HEALTHY)
-def test_a_healthy_job_ends_with_no_finding(mps_variables, together, case):
-    seconds, result = together(run_to_its_end, mps_variables)
+def test_a_healthy_job_ends_with_no_finding(mps_cluster, case):
+    """One at a time: jobs that share the machine really do slow each other's transfers."""
+    seconds, result = run_to_its_end(mps_cluster, case)
     print(f"\n{case}: {result['watch']['remarks']}")
     assert (result["verdict"], result["findings"]) == ("pass", []), str(result["findings"])
     assert [rank["rank"] for rank in result["watch"]["ranks"] if rank["calls"]] == [*range(RANKS)]
@@ -171,8 +179,12 @@ def test_a_healthy_job_that_shares_its_gpu_in_time_slices_has_no_straggler(toget
 
 
 @cases(LATE)
-def test_a_rank_that_makes_steps_a_tenth_longer_is_named_with_its_cause(mps_cluster, case):
+@pytest.mark.parametrize("algorithm", ["ring", "tree"])
+def test_a_rank_that_makes_steps_a_tenth_longer_is_named_with_its_cause(
+    mps_cluster, case, algorithm
+):
     """Its ranks are not killed, since they share a context."""
+    mps_cluster.env["NCCL_ALGO"] = f"allreduce:{algorithm}"
     job = start(mps_cluster, case, ["--compute=0.03", "--at=60", "--steps=560", "--share=0.1"])
     seconds = time_until(mps_cluster, job, case, findings)
     (finding,) = findings(mps_cluster.status("job"))
@@ -181,3 +193,11 @@ def test_a_rank_that_makes_steps_a_tenth_longer_is_named_with_its_cause(mps_clus
     assert finding["cause"] == case.expected
     assert seconds < case.within
     assert job.wait() == 0
+
+
+def test_our_own_benchmark_can_be_the_job(cluster):
+    bench = (BUILD / "pgctl", "bench", "all_reduce", "--local", "--ranks=4", "--share-gpu")
+    job = watch(cluster, "job", [*bench, "-b", "8", "-e", "64", "-f", "8", "-n", "5", "-w", "1"])
+    assert job.wait() == 0
+    result = cluster.status("job")
+    assert (result["verdict"], result["world_size"], result["findings"]) == ("pass", 4, [])

@@ -180,7 +180,7 @@ static void have_a_victim_abort(struct setting *setting)
     expect(setting, FINDING_BEHIND);
     int victim = (setting->rank + 1 + draw_below(setting, timeline->size - 1)) % timeline->size;
     job_time timeout = setting->what->began + (job_time)(timeline->shape.step * SECOND) +
-                       draw_time(setting, 5, 30);
+                       draw_time(setting, 15, 30);
     if (draw(setting, 0, 1) < 0.5)
         timeline->ranks[victim].aborted_at = timeout;
     kill_rank(setting, victim, timeout + draw_time(setting, 0.1, 0.7), SIGABRT);

@@ -26,18 +26,22 @@ struct story {
     struct story_rank ranks[SIZE];
     int64_t now, hang_after;
     bool ended;
-    int exit_status;
+    int size, exit_status;
     struct result result;
 };
 
-static struct rank_state *state_of(const struct story_rank *own, int rank)
+static struct rank_state *state_of(const struct story_rank *own, int rank, int size)
 {
     struct rank_state *state = xcalloc(1, sizeof *state);
     struct call call = {own->calls, own->calls, OP_ALL_REDUCE,
                         TYPE_FLOAT, 256,        .queued = own->queued};
     struct group_state *group = ARRAY_PUSH(state->groups, state->group_count);
-    *group = (struct group_state){
-        xstrdup("world"), SIZE, own->calls - own->open, call, .rank = rank, .queued = own->queued};
+    *group = (struct group_state){xstrdup(own->generation ? "again" : "world"),
+                                  size,
+                                  own->calls - own->open,
+                                  call,
+                                  .rank = rank,
+                                  .queued = own->queued};
     if (own->open)
         *ARRAY_PUSH(group->pending, group->pending_count) = call;
     return state;
@@ -64,9 +68,11 @@ static void report(struct story *story, int rank)
     snprintf(seen->id, sizeof seen->id, "%d", own->generation);
     seen->gone_for = watched_rank_is_gone(seen) ? seen->still_for : 0;
     *ARRAY_PUSH(seen->communicators, seen->communicator_count) = (struct communicator_use){
-        "world", SIZE, rank, .collectives = own->calls, .started = own->calls - own->queued};
+        "world", story->size, rank, .collectives = own->calls, .started = own->calls - own->queued};
+    if (own->generation)
+        strcpy(seen->communicators->name, "again");
     if (seen->still_for >= JOB_STILL_AFTER || watched_rank_is_gone(seen))
-        seen->state = state_of(own, rank);
+        seen->state = state_of(own, rank, story->size);
     if (own->xid)
         *ARRAY_PUSH(report.xids, report.xid_count) = (struct xid){"0000:1a:00", own->xid, 1};
     char host[16];
@@ -148,6 +154,7 @@ static int begin(void **state)
 {
     struct story *story = *state = xcalloc(1, sizeof *story);
     story->now = SECONDS(100);
+    story->size = SIZE;
     story->job = job_create(NULL, story->now);
     return 0;
 }
@@ -359,6 +366,109 @@ static void one_error_on_every_host_excludes_none(void **state)
     assert_int_equal(story->result.exclude.count, 0);
 }
 
+static void a_lull_in_a_checkpoint_does_not_end_its_allowance(void **state)
+{
+    struct story *story = *state;
+    run(story, 3);
+    wait_for(story, 0);
+    story->ranks[0].working = true;
+    stand_still(story, 120);
+    story->ranks[0].working = false;
+    stand_still(story, 59);
+    assert_int_equal(story->result.findings.count, 0);
+    stand_still(story, 2);
+    expect_only(story, FINDING_BEHIND, 0);
+}
+
+static void an_error_during_anothers_short_pause_is_the_cause(void **state)
+{
+    struct story *story = *state;
+    run(story, 3);
+    wait_for(story, 0);
+    stand_still(story, 4);
+    end(story, 2, LIFE_EXITED, 1);
+    stand_still(story, 2);
+    assert_contains(expect_only(story, FINDING_DEAD, 2)->evidence, "If that was a timeout");
+}
+
+static void a_hang_is_named_in_a_job_that_came_back_smaller(void **state)
+{
+    struct story *story = *state;
+    run(story, 3);
+    wait_for(story, 3);
+    end(story, 3, LIFE_EXITED, 1);
+    stand_still(story, 3);
+    story->ranks[3].silent = true;
+    story->size = 3;
+    for (int rank = 0; rank < story->size; rank++)
+        story->ranks[rank] = (struct story_rank){.generation = 1};
+    run(story, 3);
+    assert_int_equal(story->result.world_size, 3);
+    wait_for(story, 1);
+    stand_still(story, 61);
+    assert_int_equal(story->result.findings.count, 2);
+    assert_int_equal(story->result.findings.at[1].ranks.at[0], 1);
+}
+
+static void ranks_that_are_asked_to_end_one_by_one_do_not_pass(void **state)
+{
+    struct story *story = *state;
+    run(story, 3);
+    for (int rank = 0; rank < SIZE; rank++) {
+        end(story, rank, LIFE_EXITED, 143);
+        stand_still(story, 1);
+    }
+    conclude(story, -1);
+    assert_int_equal(story->result.verdict, VERDICT_INCONCLUSIVE);
+}
+
+static void a_host_that_alone_is_cancelled_is_dead_at_the_limit(void **state)
+{
+    struct story *story = *state;
+    run(story, 3);
+    wait_for(story, 3);
+    story->ranks[3].signalled = true;
+    end(story, 3, LIFE_KILLED, 15);
+    stand_still(story, 59);
+    assert_int_equal(story->result.findings.count, 0);
+    stand_still(story, 2);
+    expect_only(story, FINDING_DEAD, 3);
+    assert_true(job_must_stop(story->job));
+}
+
+static void a_host_whose_peers_went_on_after_its_watcher_is_not_silent(void **state)
+{
+    struct story *story = *state;
+    run(story, 3);
+    story->ranks[3].silent = true;
+    run(story, 4);
+    wait_for(story, -1);
+    stand_still(story, 61);
+    assert_int_equal(story->result.findings.at->kind, FINDING_STALLED);
+    assert_int_equal(story->result.findings.at->hosts.count, 0);
+}
+
+static void a_restarted_daemon_keeps_the_limit_and_drops_a_hang_that_it_cannot_confirm(void **state)
+{
+    struct story *story = *state;
+    run(story, 3);
+    wait_for(story, 2);
+    stand_still(story, 50);
+    run(story, 2);
+    wait_for(story, 2);
+    stand_still(story, 151);
+    expect_only(story, FINDING_BEHIND, 2);
+    job_destroy(story->job);
+    story->job = job_create(NULL, story->now);
+    job_restore(story->job, &story->result);
+    job_conclude(story->job, -1, story->now);
+    describe(story, RESULT_DONE);
+    assert_int_equal((int)story->result.watch->hang_after, 150);
+    assert_int_equal(story->result.findings.count, 0);
+    assert_int_equal(story->result.world_size, SIZE);
+    assert_contains(story->result.reason, "while the daemon was away");
+}
+
 static void the_history_covers_a_long_job_in_few_entries(void **state)
 {
     struct story *story = *state;
@@ -389,6 +499,13 @@ int main(void)
         STORY(a_fatal_xid_is_proof_and_makes_the_hang_the_hosts),
         STORY(a_programs_xid_is_only_attached),
         STORY(one_error_on_every_host_excludes_none),
+        STORY(a_lull_in_a_checkpoint_does_not_end_its_allowance),
+        STORY(an_error_during_anothers_short_pause_is_the_cause),
+        STORY(a_hang_is_named_in_a_job_that_came_back_smaller),
+        STORY(ranks_that_are_asked_to_end_one_by_one_do_not_pass),
+        STORY(a_host_that_alone_is_cancelled_is_dead_at_the_limit),
+        STORY(a_host_whose_peers_went_on_after_its_watcher_is_not_silent),
+        STORY(a_restarted_daemon_keeps_the_limit_and_drops_a_hang_that_it_cannot_confirm),
         STORY(the_history_covers_a_long_job_in_few_entries),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

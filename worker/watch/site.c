@@ -72,7 +72,7 @@ static void name_job(const struct handed_board *handed, const char *host,
 {
     struct buf cgroups = {0};
     struct proc_stat stat;
-    struct error ignored;
+    struct error err;
     proc_read_file(handed->pid, "cgroup", &cgroups);
     bool by_slurm = site_slurm_job(buf_text(&cgroups), name);
     buf_free(&cgroups);
@@ -82,8 +82,12 @@ static void name_job(const struct handed_board *handed, const char *host,
     if (handed->board)
         word = board_read_process(handed->board);
     text_copy(name, MAX_JOB_NAME + 1, word.identity.job);
-    if (job_check_name(name, &ignored) == 0)
+    static struct log_throttle refusals;
+    if (job_check_name(name, &err) == 0)
         return;
+    if (*name)
+        log_throttled(&refusals, "process %d cannot call its job \"%s\": %s", (int)handed->pid,
+                      name, err.text);
     proc_read_stat(handed->pid, &stat);
     snprintf(name, MAX_JOB_NAME + 1, "%.50s-%d", host, (int)stat.session);
 }

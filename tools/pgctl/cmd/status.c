@@ -153,6 +153,11 @@ static int show(const struct status_options *options, const char *run)
     struct run_source source;
     struct error err;
     int status = open_source(&source, options, run, &client, &err);
+    /* A gate asks about the hosts, which a job that happens to be the latest run has not tested. */
+    if (status == 0 && !run && source.result.job && (options->check || options->strict)) {
+        error_set(&err, "the pool has had only watched jobs; give a job's name to check that");
+        status = EXIT_INCONCLUSIVE;
+    }
     if (status == 0 && options->watch && source.client)
         status = watch(&source, run, &options->client, terminal.live && !options->json, &err);
     if (status != 0) {

@@ -168,7 +168,7 @@ static int conclude(struct watch_client *self, bool started, int status)
     if (self->source.folder)
         log_info("saved in %s", self->source.folder);
     /* A launcher may be a script that loses its tasks' statuses. */
-    bool stopped = streq(self->options.job.on_hang, "stop") && result->verdict == VERDICT_FAIL;
+    bool stopped = result->watch && result->watch->stopped;
     return status == 0 && stopped ? EXIT_FAIL : status;
 }
 
