@@ -75,7 +75,7 @@ static size_t match_calls(const struct call_trace *traces, size_t ranks, struct 
             found += on->call.number == number && before->call.number == number - 1 &&
                      on->duration > 0 && before->duration > 0 && on->start >= before->start;
         }
-        if (found < ranks)
+        if (found < ranks || !call.on[0])
             continue;
         call.elapsed = call.on[0]->start + call.on[0]->duration - call.before[0]->start -
                        call.before[0]->duration;

@@ -283,21 +283,19 @@ static bool judge(struct deaths *deaths, struct roster *roster, const struct job
 {
     struct ranks together = {0};
     find_companions(first, &together);
-    bool cancelled = was_cancelled(roster, first, &together), judged = true;
-    if (cancelled && !standstill->failed)
-        deaths->cancelled = true;
-    else if (blame_standstill(first, standstill, deaths->stopped, proved) ||
-             blame_silence(roster, first, proved, now))
-        deaths->cancelled = false;
-    else if (!was_asked_to_end(first) || ranks_contain(&standstill->awaited, first->number) ||
-             (first->part->report.ended && first->part->report.exit_status > 0))
+    bool blamed = false, cancelled = was_cancelled(roster, first, &together) && !standstill->failed;
+    if (!cancelled)
+        blamed = blame_standstill(first, standstill, deaths->stopped, proved) ||
+                 blame_silence(roster, first, proved, now);
+    if (!cancelled && !blamed &&
+        (!was_asked_to_end(first) || ranks_contain(&standstill->awaited, first->number) ||
+         (first->part->report.ended && first->part->report.exit_status > 0))) {
         blame_first(roster, first, &together, standstill, proved);
-    else if (final || now - first->gone_at >= AFTERMATH)
-        deaths->cancelled = true;
-    else
-        judged = false;
+        blamed = true;
+    }
+    deaths->cancelled = !blamed && (cancelled || final || now - first->gone_at >= AFTERMATH);
     ranks_free(&together);
-    return judged;
+    return blamed || deaths->cancelled;
 }
 
 /* The time up to which others' ends bear on it. */

@@ -138,7 +138,7 @@ static void extend_trace(struct call_trace *trace, const struct communicator_use
     if (excess > 0 && trace->at)
         memmove(trace->at, trace->at + excess, (trace->count -= excess) * sizeof *trace->at);
     for (size_t i = 0; i < use->trace_count; i++)
-        if (trace->count == 0 ||
+        if (!trace->at || trace->count == 0 ||
             use->trace[i].call.number > trace->at[trace->count - 1].call.number)
             *ARRAY_PUSH(trace->at, trace->count) = use->trace[i];
 }

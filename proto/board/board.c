@@ -39,11 +39,12 @@ void board_phase(struct board *board, const char *format, ...)
     if (!board)
         return;
     va_list arguments;
-    va_start(arguments, format);
     begin_write(board);
+    va_start(arguments, format);
+    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it errs in a file built twice */
     vsnprintf(board->phase, sizeof board->phase, format, arguments);
-    end_write(board);
     va_end(arguments);
+    end_write(board);
     count_progress(board);
 }
 

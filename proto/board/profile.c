@@ -178,67 +178,93 @@ uint64_t board_launched(struct board *board, int slot, const struct board_call *
     return place * BOARD_GROUPS + (uint64_t)slot;
 }
 
-/* NULL if the ticket is not of a group that is open. `*record` is NULL if the call has none. */
-static inline struct board_group *redeem(struct board *board, uint64_t ticket,
-                                         struct call_record **record)
+/* NULL if the call has none, or the ticket is stale. */
+static struct call_record *record_of(struct board *board, uint64_t ticket)
 {
-    uint64_t slot = ticket % BOARD_GROUPS, place = ticket / BOARD_GROUPS;
-    struct board_group *group = open_group(board, (int)slot);
+    uint64_t place = ticket / BOARD_GROUPS;
+    struct call_record *record =
+        board && place ? &board->records[ticket % BOARD_GROUPS][place % BOARD_RECORDS] : NULL;
+    return record && LOAD(record->place) == place ? record : NULL;
+}
+
+/* Counts progress in the ticket's group, and returns that; or NULL unless it is open. */
+static struct board_group *advance(struct board *board, uint64_t ticket)
+{
+    uint64_t place = ticket / BOARD_GROUPS;
+    struct board_group *group = open_group(board, (int)(ticket % BOARD_GROUPS));
     if (!group || place <= LOAD(group->base) || place > LOAD(group->places))
         return NULL;
-    *record = &board->records[slot][place % BOARD_RECORDS];
-    if (LOAD((*record)->place) != place)
-        *record = NULL;
     STORE(group->channel_events, LOAD(group->channel_events) + 1);
     return group;
 }
 
 void board_ends_early(struct board *board, uint64_t ticket)
 {
-    struct call_record *record;
-    if (redeem(board, ticket, &record) && record)
+    struct call_record *record = record_of(board, ticket);
+    if (record)
         STORE(record->ends_early, true);
 }
 
-void board_channel_started(struct board *board, uint64_t ticket, int64_t gpu_time)
+/* A call has up to 64 channels, so all but its first start and its last end touch only its record.
+ */
+__attribute__((noinline)) static void start_call(struct board *board, uint64_t ticket,
+                                                 struct call_record *record, int64_t gpu_time)
 {
-    struct call_record *record;
-    struct board_group *group = redeem(board, ticket, &record);
+    struct board_group *group = advance(board, ticket);
     if (!group)
         return;
     if (record) {
-        uint8_t before = LOAD(record->channels_started);
-        if (before == 0) {
-            int64_t now = board_now();
-            STORE(record->started_at, now);
-            STORE(record->start, gpu_time ? gpu_time : now);
-        } else if (gpu_time && gpu_time < LOAD(record->start)) {
-            STORE(record->start, gpu_time);
-        }
-        STORE(record->channels_started, before + 1);
+        int64_t now = board_now();
+        STORE(record->started_at, now);
+        STORE(record->start, gpu_time ? gpu_time : now);
+        STORE(record->channels_started, 1);
     }
     if (ticket / BOARD_GROUPS > LOAD(group->started_place))
         STORE(group->started_place, ticket / BOARD_GROUPS);
 }
 
-void board_channel_finished(struct board *board, uint64_t ticket, int64_t gpu_time)
+__attribute__((noinline)) static void end_call(struct board *board, uint64_t ticket,
+                                               struct call_record *record, int64_t gpu_time)
 {
-    struct call_record *record;
-    struct board_group *group = redeem(board, ticket, &record);
-    if (!group || !record || !record_is_running(record))
+    struct board_group *group = advance(board, ticket);
+    if (!group)
         return;
-    uint8_t finished = LOAD(record->channels_finished) + 1;
-    bool last = finished == LOAD(record->channels_started);
-    int64_t time = gpu_time || !last ? gpu_time : board_now(), latest = LOAD(record->end);
-    int64_t end = MAX_OF(time, latest);
+    int64_t time = gpu_time ? gpu_time : board_now(), end = MAX_OF(time, LOAD(record->end));
     STORE(record->end, end);
-    atomic_store_explicit(&record->channels_finished, finished, memory_order_release);
-    if (!last)
-        return;
+    atomic_store_explicit(&record->channels_finished, LOAD(record->channels_started),
+                          memory_order_release);
     /* Calls that share a kernel overlap, and their time counts once. */
     int64_t from = MAX_OF(LOAD(record->start), LOAD(group->busy_until));
     if (end > from) {
         STORE(group->busy_time, (int64_t)((uint64_t)LOAD(group->busy_time) + end - from));
         STORE(group->busy_until, end);
     }
+}
+
+void board_channel_started(struct board *board, uint64_t ticket, int64_t gpu_time)
+{
+    struct call_record *record = record_of(board, ticket);
+    uint8_t started = record ? LOAD(record->channels_started) : 0;
+    if (started == 0) {
+        start_call(board, ticket, record, gpu_time);
+        return;
+    }
+    if (gpu_time && gpu_time < LOAD(record->start))
+        STORE(record->start, gpu_time);
+    STORE(record->channels_started, started + 1);
+}
+
+void board_channel_finished(struct board *board, uint64_t ticket, int64_t gpu_time)
+{
+    struct call_record *record = record_of(board, ticket);
+    if (!record || !record_is_running(record))
+        return;
+    uint8_t finished = LOAD(record->channels_finished) + 1;
+    if (finished == LOAD(record->channels_started)) {
+        end_call(board, ticket, record, gpu_time);
+        return;
+    }
+    if (gpu_time > LOAD(record->end))
+        STORE(record->end, gpu_time);
+    STORE(record->channels_finished, finished);
 }

@@ -8,5 +8,5 @@
 void board_state_fill(const struct board *board, struct rank_state *state);
 
 /* Whatever the snapshot's numbers are, the state's are in range. */
-struct group_state board_state_group(const struct board_group_snapshot *snapshot);
+struct group_state board_state_group(const struct board_group_snapshot *from);
 struct call board_state_call(uint64_t number, const struct board_call *call);

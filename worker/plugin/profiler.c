@@ -153,13 +153,12 @@ static int init_v5(void **context, uint64_t id, int *mask, const char *name, int
 }
 
 /* The parent of a call is its batch, and the parent of a launch is its call. */
-static void *begin_v5(void *context, const struct event_v5 *event)
+__attribute__((noinline)) static void *begin_v5(void *context, const struct event_v5 *event)
 {
     int group = group_of((uintptr_t)context);
     bool of_graph = unpack(HANDLE_OTHER, event->parent) != 0;
     switch (event->type) {
-    case EVENT_KERNEL_CHANNEL:
-        return start_channel(event->parent, event->channel.gpu_time);
+
     case EVENT_GROUP_API:
         return pack(HANDLE_BATCH, (uintptr_t)context_of(group));
     case EVENT_COLL_API:
@@ -180,7 +179,10 @@ static void *begin_v5(void *context, const struct event_v5 *event)
 
 static int start_event_v5(void *context, void **handle, const struct event_v5 *event)
 {
-    *handle = begin_v5(context, event);
+    if (event->type == EVENT_KERNEL_CHANNEL)
+        *handle = start_channel(event->parent, event->channel.gpu_time);
+    else
+        *handle = begin_v5(context, event);
     return 0;
 }
 

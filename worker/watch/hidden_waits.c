@@ -100,8 +100,9 @@ static void reveal_communicator(struct early_calls *members, size_t count)
 
 void hidden_waits_reveal(struct early_call_lists *lists)
 {
-    if (lists->at)
-        qsort(lists->at, lists->count, sizeof *lists->at, by_communicator);
+    if (!lists->at)
+        return;
+    qsort(lists->at, lists->count, sizeof *lists->at, by_communicator);
     for (size_t first = 0, end; first < lists->count; first = end) {
         for (end = first;
              end < lists->count && by_communicator(&lists->at[first], &lists->at[end]) == 0;)
