@@ -1,5 +1,15 @@
+import signal
+
 import pytest
 from harness import Cluster, Network, has_gpu, mps
+
+
+def pytest_configure():
+    """Under nohup or in the background these are ignored, which every program would inherit. A
+    handler is not inherited."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):
