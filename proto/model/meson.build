@@ -10,6 +10,7 @@ proto_sources += files(
   'gpu_state.c',
   'job_figures.c',
   'job_report.c',
+  'part_speeds.c',
   'rails.c',
   'rank_state.c',
   'result.c',

@@ -286,3 +286,15 @@ struct step_result *result_find_step(const struct result *result, const char *na
             return &result->steps[i];
     return NULL;
 }
+
+struct step_terms result_step_terms(const struct result *result, const struct step_result *step)
+{
+    struct step_terms terms = {step->probe ? catalog_find(step->probe) : NULL, .env = step->env};
+    const cJSON *entry;
+    cJSON_ArrayForEach(entry, json_get(result->plan, "steps"))
+        if (streq(json_text(entry, "name", NULL), step->name))
+            terms.params = entry;
+    if (!terms.env)
+        terms.env = json_get(terms.params, "env");
+    return terms;
+}

@@ -3,6 +3,7 @@
 
 #include "proto/model/findings.h"
 #include "proto/model/job_figures.h"
+#include "proto/plan/likeness.h"
 #include "proto/plan/plan.h"
 
 enum {
@@ -114,6 +115,9 @@ void result_narrow_summary(cJSON *summary, const struct strings *hosts, const ch
 
 /* NULL if there is no such step. */
 struct step_result *result_find_step(const struct result *result, const char *name);
+
+/* How the step ran. Borrows from the result. */
+struct step_terms result_step_terms(const struct result *result, const struct step_result *step);
 
 /* Of a step that has not started. */
 struct step_result step_result_pending(const struct step *step);

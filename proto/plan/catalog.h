@@ -16,6 +16,15 @@ enum param_kind {
     PARAM_INTEGERS, /* array of numbers, not empty */
 };
 
+/* What a parameter means for likeness.h. */
+enum param_role {
+    ROLE_DEFINES,    /* another value makes another test */
+    ROLE_SELECTS,    /* which figures there are, but not what any of them comes to */
+    ROLE_EFFORT,     /* more, or a later choice, is more thorough at the same speed */
+    ROLE_LOAD_TIME,  /* the same, except that a GPU is slower once it is hot */
+    ROLE_INCIDENTAL, /* neither speeds nor faults depend on it */
+};
+
 struct param_spec {
     const char *name;
     enum param_kind kind;
@@ -23,6 +32,7 @@ struct param_spec {
     double min, max;      /* inclusive; a `max` of 0 means no limit */
     const char *const *choices;
     const char *help;
+    enum param_role role;
 };
 
 enum column_flags {

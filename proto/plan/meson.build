@@ -18,6 +18,7 @@ proto_sources += files(
   'hostfile/words.c',
   'hostlist.c',
   'hostlist_format.c',
+  'likeness.c',
   'load.c',
   'params.c',
   'plan.c',

@@ -208,3 +208,22 @@ cJSON *json_set(cJSON *object, const char *key, cJSON *value)
     }
     return value;
 }
+
+void json_visit_items(const cJSON *array, void (*visit)(void *arg, const cJSON *item), void *arg)
+{
+    const cJSON *item;
+    cJSON_ArrayForEach(item, array) {
+        if (!cJSON_IsRaw(item)) {
+            visit(arg, item);
+            continue;
+        }
+        /* One at a time, since a tree of them all would be many times their size. */
+        const char *at = item->valuestring, *end = at + strlen(at);
+        for (cJSON *parsed;
+             at < end && (parsed = cJSON_ParseWithLengthOpts(at, (size_t)(end - at), &at, false));
+             at += at < end) {
+            visit(arg, parsed);
+            cJSON_Delete(parsed);
+        }
+    }
+}

@@ -59,5 +59,8 @@ void json_add_integer(cJSON *parent, const char *key, int64_t number);
 void json_add_flag(cJSON *parent, const char *key, bool flag);
 /* Text that is JSON already, and is printed as it is. In an array it may be several values. */
 void json_add_printed(cJSON *parent, const char *key, const char *json);
+/* Calls back for each item of an array, those that were added as printed text included. An item
+ * lasts only for its call. */
+void json_visit_items(const cJSON *array, void (*visit)(void *arg, const cJSON *item), void *arg);
 /* Like json_add, but replaces a field of that name. */
 cJSON *json_set(cJSON *object, const char *key, cJSON *value);

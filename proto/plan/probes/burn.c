@@ -3,9 +3,10 @@
 
 static const struct param_spec params[] = {
     {"duration", PARAM_DURATION, "10min", .min = 0.1, .max = 30 * 86400,
-     .help = "how long to hold the load"},
+     .help = "how long to hold the load", .role = ROLE_LOAD_TIME},
     {"fraction", PARAM_NUMBER, "0.8", .min = 0.001, .max = 0.98,
-     .help = "how much of the free memory gets patterns; at most 8M on the cpu backend"},
+     .help = "how much of the free memory gets patterns; at most 8M on the cpu backend",
+     .role = ROLE_EFFORT},
     {"bytes", PARAM_BYTES, .min = 1024, .max = 4.0 * 1024 * 1024 * 1024,
      .help = "the size of each all-reduce; by default 256M, or 1M where ranks have no GPU to "
              "themselves"},

@@ -5,7 +5,8 @@
 const char *const cache_group_names[] = {"world", "standard", "high_priority", NULL};
 
 static const struct param_spec params[] = {
-    {"cycles", PARAM_INTEGER, "3", 2, 10000, NULL, "all-reduces in each group"},
+    {"cycles", PARAM_INTEGER, "3", 2, 10000, NULL, "all-reduces in each group",
+     .role = ROLE_EFFORT},
     {"bytes", PARAM_BYTES, "1M", 1024, 0, NULL, "size of each all-reduce"},
     {"first", PARAM_TEXT, "world", 0, 0, cache_group_names,
      "the group to use first, which may also pay for the library's start-up"},

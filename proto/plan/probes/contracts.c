@@ -38,7 +38,8 @@ const struct contract_case contract_cases[CONTRACTS] = {
 
 static const struct param_spec params[] = {
     {"hold", PARAM_DURATION, "50ms", 0.001, 5, NULL,
-     "how long a spin kernel holds a call back; lengthened where the host is too slow for it"},
+     "how long a spin kernel holds a call back; lengthened where the host is too slow for it",
+     .role = ROLE_INCIDENTAL},
     {NULL},
 };
 

@@ -4,11 +4,13 @@
 static const struct param_spec params[] = {
     {"duration", PARAM_DURATION, "200ms", .min = 0.001, .max = 3600,
      .help = "how long each GPU's copies, and each host's all-reduce, are measured. Ranks that "
-             "share a GPU divide it, and the cpu backend takes a hundredth"},
+             "share a GPU divide it, and the cpu backend takes a hundredth",
+     .role = ROLE_EFFORT},
     {"bytes", PARAM_BYTES, .min = 4096, .max = 4.0 * 1024 * 1024 * 1024,
      .help = "the size of each copy; by default 64M, or 1M on the cpu backend"},
     {"all_reduce", PARAM_FLAG,
-     .help = "time each host's own all-reduce; by default unless its ranks share a GPU"},
+     .help = "time each host's own all-reduce; by default unless its ranks share a GPU",
+     .role = ROLE_SELECTS},
     GPU_AS_CUDA_PARAM,
     {NULL},
 };

@@ -4,9 +4,10 @@ static const char *const coverages[] = {"round", "all", NULL};
 
 static const struct param_spec params[] = {
     {"coverage", PARAM_TEXT, "round", .choices = coverages,
-     .help = "round pairs each host with its neighbours; all tests every pair of hosts"},
+     .help = "round pairs each host with its neighbours; all tests every pair of hosts",
+     .role = ROLE_INCIDENTAL},
     {"duration", PARAM_DURATION, "200ms", .min = 0.01, .max = 3600,
-     .help = "the least time for which each pair is measured"},
+     .help = "the least time for which each pair is measured", .role = ROLE_EFFORT},
     {"bytes", PARAM_BYTES, .min = 1024, .max = 16.0 * 1024 * 1024 * 1024,
      .help = "the size of each call, unless the pair is too slow for it; by default 256M, or 1M "
              "where ranks have no GPU to themselves"},

@@ -1,8 +1,10 @@
 #include "proto/plan/probes/specs.h"
 
 static const struct param_spec params[] = {
-    {"peers", PARAM_INTEGER, "4", 0, 256, .help = "how many other hosts each host calls"},
-    {"connect_timeout", PARAM_DURATION, "4s", 0.01, 600, .help = "how long it waits for them"},
+    {"peers", PARAM_INTEGER, "4", 0, 256, .help = "how many other hosts each host calls",
+     .role = ROLE_INCIDENTAL},
+    {"connect_timeout", PARAM_DURATION, "4s", 0.01, 600, .help = "how long it waits for them",
+     .role = ROLE_INCIDENTAL},
     {"as_cuda", PARAM_FLAG, "false",
      .help = "on the cpu backend, judge the GPUs as if the ranks were going to use them"},
     {NULL},

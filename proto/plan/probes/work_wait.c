@@ -12,7 +12,8 @@ const struct wait_config wait_configs[WAIT_CONFIGS] = {
 };
 
 static const struct param_spec params[] = {
-    {"cycles", PARAM_INTEGER, "5", 1, 10000, NULL, "measurements of each configuration, each way"},
+    {"cycles", PARAM_INTEGER, "5", 1, 10000, NULL, "measurements of each configuration, each way",
+     .role = ROLE_EFFORT},
     {"bytes", PARAM_BYTES, "16M", 1024, 0, NULL, "size of each all-reduce"},
     {"sleep_cycles", PARAM_INTEGER, "80000000", 1000, 1e10, NULL,
      "device clock cycles that the spin kernel holds each all-reduce back"},
