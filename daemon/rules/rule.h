@@ -2,6 +2,7 @@
  * only the rows that count. Hangs, deaths and wrong values are judged elsewhere, for all probes. */
 #pragma once
 
+#include "proto/model/baseline.h"
 #include "proto/model/findings.h"
 #include "proto/plan/plan.h"
 
@@ -16,6 +17,8 @@ struct rule_context {
     const struct step *step;
     const struct ranks *ranks; /* the world ranks taking part, in task order */
     bool allow_busy;
+    const struct baseline *baseline;      /* NULL without one of this backend */
+    const struct baseline_step *accepted; /* its step that is like this one as it ran, or NULL */
 };
 
 /* Only `probe` is required. */

@@ -175,14 +175,23 @@ static void take_members(struct run *run, struct members *members)
     }
 }
 
+static struct planner *new_planner(struct run *run, const cJSON *checkpoint)
+{
+    const struct submission *submission = &run->submission;
+    struct planner *planner = planner_create(&run->members->cluster, submission->plan,
+                                             submission->allow_busy, checkpoint);
+    if (submission->baseline && streq(submission->baseline->result.backend, run->members->backend))
+        planner_use_baseline(planner, submission->baseline);
+    return planner;
+}
+
 static int create_planner(struct run *run, const cJSON *checkpoint, struct error *err)
 {
     if (run->members->count == 0)
         return error_set(err, "no worker joined pool \"%s\"", run->submission.pool);
     if (run->members->cluster.size == 0)
         return error_set(err, "no worker in pool \"%s\" is usable", run->submission.pool);
-    run->planner = planner_create(&run->members->cluster, run->submission.plan,
-                                  run->submission.allow_busy, checkpoint);
+    run->planner = new_planner(run, checkpoint);
     run->began_at = run->env->now;
     return 0;
 }
@@ -267,8 +276,7 @@ static void start_step_again(struct run *run)
     run->round = NULL;
     cJSON *checkpoint = planner_checkpoint(run->planner);
     planner_destroy(run->planner);
-    run->planner = planner_create(&run->members->cluster, run->submission.plan,
-                                  run->submission.allow_busy, checkpoint);
+    run->planner = new_planner(run, checkpoint);
     cJSON_Delete(checkpoint);
     start_reconnecting(run, STALL_AFTERMATH);
 }

@@ -72,18 +72,17 @@ char *run_summarise(const struct run *run)
     return summary;
 }
 
-static int compare_with_baseline(struct result *result, const cJSON *json, struct error *err)
+static int compare_with_baseline(struct result *result, const struct result *baseline,
+                                 struct error *err)
 {
-    struct result baseline = result_from_json(json);
     struct comparison comparison;
-    result->baseline = text_dup(baseline.run);
-    int status = compare_results(&baseline, result, &comparison, err);
+    result->baseline = text_dup(baseline->run);
+    int status = compare_results(baseline, result, &comparison, err);
     if (status == 0) {
-        compare_add_regressions(&comparison, baseline.run, &result->findings);
+        compare_add_regressions(&comparison, baseline->run, &result->findings);
         compare_settle_unjudged(&comparison, &result->findings);
     }
     comparison_free(&comparison);
-    result_free(&baseline);
     return status < 0 ? error_wrap(err, "the baseline could not be used") : 0;
 }
 
@@ -116,7 +115,7 @@ struct result run_final_result(const struct run *run)
     struct error err;
     const char *shortfall = run->reason;
     if (!shortfall && run->submission.baseline &&
-        compare_with_baseline(&result, run->submission.baseline, &err) < 0)
+        compare_with_baseline(&result, &run->submission.baseline->result, &err) < 0)
         shortfall = err.text;
     if (!shortfall && run->members)
         shortfall = run->members->shortfall;

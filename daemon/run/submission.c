@@ -111,17 +111,27 @@ static int parse_topology(struct submission *submission, struct error *err)
     return 0;
 }
 
+static int parse_baseline(struct submission *submission, struct error *err)
+{
+    const cJSON *json = json_get(submission->request, "baseline");
+    if (!given(json))
+        return 0;
+    if (!cJSON_IsArray(json_get(json, "steps")))
+        return error_set(err, "\"baseline\" is not a result: it has no steps");
+    submission->baseline = baseline_from_json(json);
+    submission->size += json_size(json); /* about as much again */
+    return 0;
+}
+
 int submission_parse(struct submission *submission, const cJSON *request, struct error *err)
 {
     cJSON *copy = json_copy(request);
-    const cJSON *baseline = json_get(copy, "baseline");
     *submission = (struct submission){
         .request = copy,
         .size = json_size(copy),
         .pool = json_text(copy, "pool", "default"),
         .command = json_text(copy, "command", NULL),
         .token = json_text(copy, "token", NULL),
-        .baseline = given(baseline) ? baseline : NULL,
         .strict = json_flag(copy, "strict"),
         .allow_busy = json_flag(copy, "allow_busy"),
         .guessed_size = json_flag(copy, "guessed_size"),
@@ -129,12 +139,10 @@ int submission_parse(struct submission *submission, const cJSON *request, struct
     };
     if (workers_check_pool(submission->pool, err) < 0 || parse_expect(submission, err) < 0 ||
         parse_wait(submission, err) < 0 || parse_launch_errors(submission, err) < 0 ||
-        parse_topology(submission, err) < 0)
+        parse_topology(submission, err) < 0 || parse_baseline(submission, err) < 0)
         return -1;
     if (submission->token && strlen(submission->token) > MAX_TOKEN_LENGTH)
         return error_set(err, "\"token\" is longer than %d bytes", MAX_TOKEN_LENGTH);
-    if (submission->baseline && !cJSON_IsArray(json_get(baseline, "steps")))
-        return error_set(err, "\"baseline\" is not a result: it has no steps");
     if (!cJSON_IsObject(json_get(copy, "plan")))
         return error_set(err, "\"plan\" must be a plan");
     submission->plan = plan_from_json(json_get(copy, "plan"), err);
@@ -147,6 +155,7 @@ void submission_free(struct submission *submission)
         plan_destroy(submission->plan);
     host_set_free(&submission->expected_hosts, NULL);
     host_set_free(&submission->launch_errors, free);
+    baseline_destroy(submission->baseline);
     topology_free(&submission->topology);
     cJSON_Delete(submission->request);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/run/launch_errors.h"
+#include "proto/model/baseline.h"
 #include "proto/plan/host_names.h"
 #include "proto/plan/plan.h"
 #include "proto/plan/topology.h"
@@ -11,12 +12,12 @@ enum {
 };
 
 struct submission {
-    cJSON *request; /* owns the texts below, and the baseline */
+    cJSON *request; /* owns the texts below */
     size_t size;    /* of that, in memory */
     struct plan *plan;
     const char *pool;
     const char *command, *token; /* may be NULL */
-    const cJSON *baseline;       /* may be NULL */
+    struct baseline *baseline;   /* likewise */
     struct host_set expected_hosts;
     int expected_ranks;
     struct host_set launch_errors; /* each value is a struct launch_error */

@@ -155,6 +155,11 @@ struct planner *planner_create(struct cluster *cluster, const struct plan *plan,
     return planner;
 }
 
+void planner_use_baseline(struct planner *planner, const struct baseline *baseline)
+{
+    planner->run.baseline = baseline;
+}
+
 void planner_destroy(struct planner *planner)
 {
     if (!planner)

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "daemon/strategy/round.h"
-#include "proto/model/result.h"
+#include "proto/model/baseline.h"
 
 struct planner;
 
@@ -15,6 +15,8 @@ struct planner;
 struct planner *planner_create(struct cluster *cluster, const struct plan *plan, bool allow_busy,
                                const cJSON *checkpoint);
 void planner_destroy(struct planner *planner);
+/* Before the first round. It is of the cluster's backend, and must outlive the planner. */
+void planner_use_baseline(struct planner *planner, const struct baseline *baseline);
 
 /* Call when every task of the last round has ended. Borrowed until the next call; NULL when the
  * plan is finished. */

@@ -19,7 +19,7 @@ struct step_run *step_create(struct run_state *run, const struct step *step, int
         .transports.cluster = run->cluster,
         .retransmits.cluster = run->cluster,
         .rule = rule ? rule : &no_rule,
-        .rule_context = {run->cluster, step, &made->ranks, run->allow_busy},
+        .rule_context = {run->cluster, step, &made->ranks, run->allow_busy, run->baseline},
     };
     return made;
 }
@@ -437,6 +437,12 @@ static void note_env(struct step_run *step)
     const cJSON *env = step->round.terms.env;
     cJSON_Delete(step->env);
     step->env = env->child ? json_copy(env) : NULL;
+    cJSON *params = json_copy(step->step->params);
+    json_add_flag(params, "clean_env", step->step->clean_env);
+    step->rule_context.accepted =
+        baseline_find_step(step->run->baseline, step->step->name,
+                           &(struct step_terms){step->step->probe, params, env});
+    cJSON_Delete(params);
 }
 
 static void finish_planning(struct step_run *step)
@@ -492,6 +498,15 @@ static enum verdict verdict_of(const struct step_run *step)
     return step->unmeasured ? VERDICT_INCONCLUSIVE : VERDICT_PASS;
 }
 
+static bool any_held_against_baseline(const cJSON *figures)
+{
+    const cJSON *figure;
+    cJSON_ArrayForEach(figure, figures)
+        if (json_get(figure, "accepted"))
+            return true;
+    return false;
+}
+
 struct step_result step_describe(const struct step_run *step)
 {
     struct step_result result = step_result_pending(step->step);
@@ -507,6 +522,7 @@ struct step_result step_describe(const struct step_run *step)
         step->describer.strategy->describe(step->describer.state, &result);
     else if (step->rule_state && step->rule->figures)
         step->rule->figures(step->rule_state, &step->rule_context, result.figures);
+    result.by_baseline = step->rule_context.accepted && any_held_against_baseline(result.figures);
     if (!result.reason && step->ranks.count == 1 && probe_needs_peers(step->step->probe))
         result.reason = xstrdup("it ran on one rank, so no data was exchanged");
     return result;

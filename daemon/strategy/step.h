@@ -35,6 +35,7 @@ struct run_state {
     struct gpu_errors gpu_errors;
     bool tcp_resent; /* more than is usual, and that has yet to be looked into */
     bool allow_busy;
+    const struct baseline *baseline; /* NULL without one of this backend */
 };
 
 struct stacked_strategy {

@@ -1,4 +1,6 @@
 proto_sources += files(
+  'baseline.c',
+  'class_speed.c',
   'cluster.c',
   'cluster_leaves.c',
   'cluster_wire.c',

@@ -55,6 +55,8 @@ cJSON *step_result_to_json(const struct step_result *step)
     json_add_integer(json, "rows", step->rows);
     if (step->sensitivity > 0)
         json_add_number(json, "sensitivity", step->sensitivity);
+    if (step->by_baseline)
+        json_add_flag(json, "by_baseline", true);
     add_reference(json, "env", step->env, NULL);
     add_reference(json, "figures", step->figures, json_array);
     add_reference(json, "units", step->units, json_object);
@@ -71,6 +73,7 @@ struct step_result step_result_from_json(const cJSON *json)
         .reason = read_text(json, "reason"),
         .rows = json_integer(json, "rows", 0),
         .sensitivity = json_number(json, "sensitivity", 0),
+        .by_baseline = json_flag(json, "by_baseline"),
         .figures = copy_if(cJSON_IsArray, json_get(json, "figures")),
         .units = copy_if(cJSON_IsObject, json_get(json, "units")),
         .env = copy_if(cJSON_IsObject, json_get(json, "env")),

@@ -107,42 +107,6 @@ static void match_figures(struct series *series, const struct step_result *old_s
     map_clear(&old_figures, NULL);
 }
 
-static void copy_compared_columns(cJSON *copy, const struct table_spec *table, const cJSON *figure)
-{
-    json_add_text(copy, "table", table->name);
-    for (const struct column_spec *column = table->columns; column->name; column++) {
-        const cJSON *value = json_get(figure, column->name);
-        if (value && (column_is_compared(column) || column->flags & (COLUMN_KEY | COLUMN_SPREAD)))
-            json_add(copy, column->name, json_copy(value));
-    }
-}
-
-static void copy_compared_figures(cJSON *figures, const struct step_result *step)
-{
-    for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
-        const cJSON *figure;
-        cJSON_ArrayForEach(figure, step->figures)
-            if (overview_is_figure_of(figure, table->name) && table_is_compared(table))
-                copy_compared_columns(json_add_object(figures, NULL), table, figure);
-    }
-}
-
-cJSON *compare_make_baseline(const struct result *result)
-{
-    cJSON *baseline = json_object();
-    json_add_text(baseline, "run", result->run);
-    json_add_text(baseline, "backend", result->backend);
-    json_add_integer(baseline, "world_size", result->world_size);
-    cJSON *steps = json_add_array(baseline, "steps");
-    RESULT_FOREACH_STEP(step, result) {
-        cJSON *copy = json_add_object(steps, NULL);
-        json_add_text(copy, "name", step->name);
-        json_add_text(copy, "probe", step->probe);
-        copy_compared_figures(json_add_array(copy, "figures"), step);
-    }
-    return baseline;
-}
-
 /* A lone rank uses no bus, so its busbw is 0, and its algbw is what it measured. NULL if the
  * column has nothing to stand in for it. */
 static const struct column_spec *substitute_for(const struct table_spec *table,

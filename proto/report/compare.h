@@ -30,10 +30,6 @@ struct comparison {
     double typical_noise;
 };
 
-/* A document, for result_from_json, with only what a comparison reads: the rest of a result can be
- * many megabytes. */
-cJSON *compare_make_baseline(const struct result *result);
-
 /* Refuses a watched job, which is no baseline and has none. */
 int compare_check_run(const struct result *result, struct error *err);
 /* Fails, saying why, if the two results have no figure that can be compared. */

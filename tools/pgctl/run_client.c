@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/model/baseline.h"
 #include "proto/model/verdict.h"
 #include "proto/plan/expect.h"
-#include "proto/report/compare.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "proto/wire/key_file.h"
@@ -51,7 +51,8 @@ static int add_baseline(struct run_client *self)
     struct run_source source;
     int status = run_source_open_run(&source, self->options->baseline, &self->options->client,
                                      &client, &self->err);
-    if (status == 0 && compare_check_run(&source.result, &self->err) < 0)
+    struct baseline *baseline = NULL;
+    if (status == 0 && !(baseline = baseline_create(&source.result, &self->err)))
         status = EXIT_USAGE;
     if (status == 0 && self->out && out_dir_holds(self->out, &source)) {
         error_set(&self->err,
@@ -61,9 +62,10 @@ static int add_baseline(struct run_client *self)
         status = EXIT_USAGE;
     }
     if (status == 0)
-        json_add(self->request, "baseline", compare_make_baseline(&source.result));
+        json_add(self->request, "baseline", baseline_to_json(baseline));
     else
         error_wrap(&self->err, "--baseline");
+    baseline_destroy(baseline);
     run_source_close(&source);
     client_close(&client);
     return status;
