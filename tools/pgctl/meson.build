@@ -57,6 +57,7 @@ pgctl_sources = files(
   'run_source.c',
   'save/out_dir.c',
   'save/ownership.c',
+  'save/prune.c',
   'save/run_files.c',
   'save/save.c',
   'save/swap.c',

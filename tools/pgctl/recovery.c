@@ -43,6 +43,8 @@ static int save_only_run(struct client *client, const struct out_dir *out, struc
 
 int recovery_save(const char *state, const struct out_dir *out, struct error *err)
 {
+    if (!out && state_dispose(state))
+        return 0;
     struct client client = {0};
     struct mask mask;
     mask_init(&mask, NULL);

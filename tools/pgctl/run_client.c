@@ -88,11 +88,22 @@ static int add_topology(struct run_client *self)
     return 0;
 }
 
+static int check_saving(const struct run_client_options *options, struct error *err)
+{
+    if (options->no_save && options->out)
+        return error_set(err, "give only one of --out and --no-save");
+    if (options->no_save && !launch_wanted(&options->launch))
+        return error_set(err, "--no-save is for a run with --local, --hosts or --launcher; any "
+                              "other is kept only by the daemon, until `pgctl prune`");
+    return 0;
+}
+
 /* This and the stages below give 0, or an exit status with `err` set. */
 static int prepare(struct run_client *self, const struct plan *plan, char **argv)
 {
     const struct run_client_options *options = self->options;
-    if (launch_check(&options->launch, &options->client, &self->err) < 0)
+    if (launch_check(&options->launch, &options->client, &self->err) < 0 ||
+        check_saving(options, &self->err) < 0)
         return EXIT_USAGE;
     cJSON *request = self->request = json_object();
     char token[KEY_TEXT_SIZE];
@@ -126,6 +137,7 @@ static int start_workers(struct run_client *self)
         .wait = options->wait,
         .token = json_text(self->request, "token", NULL),
         .mask = &self->mask,
+        .disposable = options->no_save,
     };
     recovery_save_abandoned();
     self->launch = launch_start(&order, client, &self->err);
@@ -242,7 +254,8 @@ static void stop_workers(struct run_client *self)
         return;
     client_close(&self->client);
     enum launch_outcome outcome = self->run ? LAUNCH_UNSAVED : LAUNCH_NO_RUN;
-    launch_stop(self->launch, self->source.folder ? LAUNCH_SAVED : outcome);
+    bool finished = self->source.folder || (self->options->no_save && self->source.document);
+    launch_stop(self->launch, finished ? LAUNCH_SAVED : outcome);
     self->launch = NULL;
     self->client.pool = NULL;
 }
@@ -254,12 +267,14 @@ static int conclude(struct run_client *self)
     int status = verdict_exit_status(&self->source.result, self->options->strict);
     int undelivered = status == EXIT_PASS ? EXIT_INCONCLUSIVE : status;
     const char *out = self->options->out;
-    if (run_folder_save(&self->out, self->launch, &self->source, &self->err) < 0)
+    if (!self->options->no_save &&
+        run_folder_save(&self->out, self->launch, &self->source, &self->err) < 0)
         status = cli_fail(undelivered, &self->err);
     else if (out && !streq(self->source.folder, out))
         status = undelivered;
-    /* Printing can wait on a pager for ever, and should not keep processes waiting with it. */
-    if (self->source.folder)
+    /* Printing can wait on a pager for ever, and should not keep processes waiting with it.
+     * A command's own view may need rows, though, which only the daemon has of an unsaved run. */
+    if (self->source.folder || (self->options->no_save && !self->view->print))
         stop_workers(self);
     if (print(self) < 0)
         status = cli_fail(undelivered, &self->err);

@@ -10,7 +10,7 @@ struct run_client_options {
     int64_t timeout;
     const char *expect, *out, *baseline, *topology;
     int64_t wait, reconnect;
-    bool json, strict, allow_busy, quiet;
+    bool json, strict, allow_busy, quiet, no_save;
     struct client_options client;
     struct launch_options launch;
 };

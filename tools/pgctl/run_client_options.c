@@ -24,6 +24,7 @@ const struct option_spec run_client_option_specs[] = {
     {"strict", .kind = OPTION_FLAG, FIELD(strict), .help = "exit with 1 on a warning or a skip"},
     {"out", .kind = OPTION_TEXT, FIELD(out), .argument = "DIR",
      .help = "save the result, the report, CSV files and logs there"},
+    {"no-save", .kind = OPTION_FLAG, FIELD(no_save), .help = "leave no files of a launched run"},
     {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print the result as JSON"},
     {"quiet", .kind = OPTION_FLAG, FIELD(quiet), .help = "show no progress"},
     {0},

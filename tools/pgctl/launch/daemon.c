@@ -122,7 +122,7 @@ static int restart(void *arg, struct error *err)
 int launch_daemon(struct launch *launch, int64_t patience, struct client *client, struct error *err)
 {
     bool resumed = launch->state.path != NULL;
-    if (!resumed && state_create(&launch->state, err) < 0)
+    if (!resumed && state_create(&launch->state, launch->disposable, err) < 0)
         return -1;
     /* The state's last daemon may not be quite gone yet. */
     if (start(launch, patience, err) < 0 &&

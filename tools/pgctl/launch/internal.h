@@ -47,6 +47,7 @@ struct launch {
     struct daemon_state state;
     struct address listen;
     const char *topology;
+    bool disposable;
     int restarts;
 
     struct children children; /* the private daemon first */

@@ -55,6 +55,7 @@ struct launch *launch_create(const struct launch_order *order, struct error *err
         .wait = order->wait == LAUNCH_NO_WAIT_GIVEN ? LONGEST_DEFAULT_WAIT : order->wait,
         .wait_given = order->wait != LAUNCH_NO_WAIT_GIVEN,
         .topology = order->topology,
+        .disposable = order->disposable,
         .log = -1,
         .lifeline = {-1, -1},
         .daemon_output = -1,
@@ -263,7 +264,7 @@ void launch_stop(struct launch *launch, enum launch_outcome outcome)
     close_if_open(launch->lifeline[1]);
     children_end(&launch->children, launch->first_worker, GRACE);
     children_end(&launch->children, 0, GRACE);
-    state_release(&launch->state, outcome == LAUNCH_UNSAVED);
+    state_release(&launch->state, outcome == LAUNCH_UNSAVED && !launch->disposable);
     /* What the user's own job leaves running is its business. */
     children_free(&launch->children, launch->has_job ? 0 : GRACE);
 

@@ -39,6 +39,7 @@ struct launch_order {
     const char *token;    /* of the `submit` or `watch` request to come */
     struct mask *mask;    /* for what the processes print; it learns the workers' key */
     const char *topology; /* a file for the private daemon; may be NULL */
+    bool disposable;      /* the run is not to be saved, so that daemon's state is never kept */
 };
 
 /* Checks the order, and starts nothing. */
@@ -77,7 +78,7 @@ void launch_trim_log(const struct launch *launch);
 enum launch_outcome {
     LAUNCH_NO_RUN,
     LAUNCH_UNSAVED, /* a private daemon's state is kept */
-    LAUNCH_SAVED,   /* the workers get time to leave by themselves */
+    LAUNCH_SAVED,   /* or ended, if disposable; the workers get time to leave by themselves */
 };
 
 /* Ends every process and waits for that. Accepts NULL. */

@@ -15,6 +15,7 @@
 
 #define PREFIX "pgstore-state-"
 #define DATABASE_FILE "pgstore.db"
+#define DISPOSABLE_FILE "disposable"
 
 /* A keeper may wake before the kernel has released the dead pgctl's lock. */
 static const int64_t LOCK_PATIENCE = SECONDS(2);
@@ -56,7 +57,16 @@ static int start_keeper(struct daemon_state *state, struct error *err)
     return status;
 }
 
-int state_create(struct daemon_state *state, struct error *err)
+static int mark_disposable(const struct daemon_state *state, struct error *err)
+{
+    int fd = openat(state->lock, DISPOSABLE_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return error_errno(err, "cannot write in %s", state->path);
+    close(fd);
+    return 0;
+}
+
+int state_create(struct daemon_state *state, bool disposable, struct error *err)
 {
     char *path = xasprintf("%s/" PREFIX "XXXXXX", file_temporary_folder());
     if (!mkdtemp(path)) {
@@ -65,7 +75,9 @@ int state_create(struct daemon_state *state, struct error *err)
         return -1;
     }
     *state = (struct daemon_state){path, lock(path, 0, err), -1};
-    return state->lock < 0 ? -1 : start_keeper(state, err);
+    if (state->lock < 0 || (disposable && mark_disposable(state, err) < 0))
+        return -1;
+    return start_keeper(state, err);
 }
 
 /* It is going to be removed whole, so no other folder may pass for one. */
@@ -129,6 +141,17 @@ void state_release(struct daemon_state *state, bool keep)
         close(state->lock);
     free(state->path);
     state->path = NULL;
+}
+
+bool state_dispose(const char *path)
+{
+    char *mark = xasprintf("%s/" DISPOSABLE_FILE, path);
+    struct daemon_state state = {0};
+    struct error ignored;
+    bool taken = file_kind(mark) && state_adopt(&state, path, &ignored) == 0;
+    state_release(&state, false);
+    free(mark);
+    return taken;
 }
 
 /* One without a database may be so new that its pgctl has yet to lock it. */

@@ -14,7 +14,10 @@ struct daemon_state {
     int lock, keeper;
 };
 
-int state_create(struct daemon_state *state, struct error *err);
+/* A disposable one is removed unsaved, by whoever finds it abandoned. */
+int state_create(struct daemon_state *state, bool disposable, struct error *err);
+/* Removes it if it is disposable and its pgctl has ended. Returns whether it did. */
+bool state_dispose(const char *path);
 /* Takes over one whose pgctl has ended. It gets no keeper. */
 int state_adopt(struct daemon_state *state, const char *path, struct error *err);
 /* Once its daemon has ended. One that is kept is announced, with the command that recovers it. */

@@ -162,14 +162,24 @@ static void list_by_content(const struct run_source *saved, const char *result_n
     add_matching(saved->folder, run_files_rank_logs(saved), has_text, owned);
 }
 
-void ownership_list(const struct run_source *saved, struct strings *owned)
+static const char *result_name_of(const struct run_source *saved)
 {
-    const char *result_name = strrchr(saved->file, '/') + 1;
+    return strrchr(saved->file, '/') + 1;
+}
+
+bool ownership_list_recorded(const struct run_source *saved, struct strings *owned)
+{
     cJSON *record = read_record(saved->folder);
     /* Another run's record stays behind when a run is copied over it. */
-    if (streq(json_text(record, "run", NULL), saved->result.run))
-        list_by_record(saved->folder, result_name, json_get(record, "files"), owned);
-    else
-        list_by_content(saved, result_name, owned);
+    bool recorded = streq(json_text(record, "run", NULL), saved->result.run);
+    if (recorded)
+        list_by_record(saved->folder, result_name_of(saved), json_get(record, "files"), owned);
     cJSON_Delete(record);
+    return recorded;
+}
+
+void ownership_list(const struct run_source *saved, struct strings *owned)
+{
+    if (!ownership_list_recorded(saved, owned))
+        list_by_content(saved, result_name_of(saved), owned);
 }

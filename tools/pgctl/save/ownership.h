@@ -11,3 +11,5 @@ int ownership_record(const char *folder, const char *run, struct error *err);
 /* Appends the files of a run that was opened from its folder, named from there, the result first.
  */
 void ownership_list(const struct run_source *saved, struct strings *owned);
+/* The same, but only those that its record proves unchanged. False if it has no record. */
+bool ownership_list_recorded(const struct run_source *saved, struct strings *owned);

@@ -65,8 +65,7 @@ static int write_list(const char *folder, const struct strings *earlier, struct 
     return status;
 }
 
-/* Whether the name stays inside the folder, and leads through no link. */
-static bool is_inside(const char *folder, const char *name)
+bool swap_is_inside(const char *folder, const char *name)
 {
     if (!starts_with(name, LOGS_FOLDER "/"))
         return !strchr(name, '/');
@@ -78,7 +77,7 @@ static bool is_inside(const char *folder, const char *name)
 
 static int remove_listed_file(const char *folder, const cJSON *entry, struct error *err)
 {
-    if (!entry->string || !is_inside(folder, entry->string))
+    if (!entry->string || !swap_is_inside(folder, entry->string))
         return 0;
     char *path = xasprintf("%s/%s", folder, entry->string);
     char *stamp = stamp_of(folder, entry->string);

@@ -12,3 +12,6 @@ char *swap_begin(const char *folder, struct error *err);
 int swap_commit(const char *folder, const struct strings *earlier, struct error *err);
 /* Completes a swap that was committed, and drops one that was not. */
 int swap_settle(const char *folder, struct error *err);
+/* Whether a name from a list of a run's files stays inside the folder, and leads through no link.
+ */
+bool swap_is_inside(const char *folder, const char *name);
