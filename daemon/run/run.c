@@ -210,7 +210,7 @@ static void send_begin(const struct run *run, struct member *member)
 static bool awaits_inventories(struct run *run, int64_t since)
 {
     const struct step *first = run->submission.plan->steps;
-    if (first->probe->strategy == STRATEGY_WHOLE ||
+    if (first->probe->strategy == STRATEGY_WHOLE || first->probe->strategy == STRATEGY_VARY ||
         run->env->now - since >= MIN_OF(INVENTORY_PATIENCE, step_flat_timeout(first)))
         return false;
     bool awaits = false;

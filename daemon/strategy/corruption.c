@@ -54,7 +54,7 @@ static void describe_row(struct buf *out, const cJSON *row)
     buf_puts(out, " was expected");
 }
 
-static void describe_wrong_data(struct buf *out, const struct wrong_data *wrong)
+void corruption_describe(struct buf *out, const struct wrong_data *wrong)
 {
     ranks_name(out, &wrong->seen_by);
     buf_puts(out, " received wrong data: ");
@@ -125,7 +125,7 @@ void corruption_add_untraced(const struct wrong_data *wrong, const struct step *
                   "dmesg.",
         .details = details,
     };
-    describe_wrong_data(&symptom, wrong);
+    corruption_describe(&symptom, wrong);
     findings_add(findings, &draft, "%s. Its source is not known: %s", buf_text(&symptom), why);
     cJSON_Delete(details);
     buf_free(&symptom);
@@ -181,7 +181,7 @@ static void plan_pairs(struct corruption_strategy *corruption, struct step_run *
 static void begin_tracing(struct corruption_strategy *corruption, struct step_run *step)
 {
     corruption->details = details_of(step->wrong.row);
-    describe_wrong_data(&corruption->symptom, &step->wrong);
+    corruption_describe(&corruption->symptom, &step->wrong);
     step_begin_diagnosis(step, "ranks received wrong data");
     /* Round 0 is the step itself, even if it was skipped in the end. */
     step->next_round = MAX_OF(step->next_round, 1);

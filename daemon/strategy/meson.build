@@ -26,6 +26,7 @@ daemon_sources += files(
   'stall.c',
   'step.c',
   'turns.c',
+  'vary.c',
   'whole.c',
   'workaround_search.c',
   'workarounds.c',

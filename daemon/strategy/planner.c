@@ -11,6 +11,7 @@ static void (*const strategies[])(struct step_run *step) = {
     [STRATEGY_WHOLE] = whole_start,
     [STRATEGY_PAIRS] = pairs_start,
     [STRATEGY_EACH] = each_start,
+    [STRATEGY_VARY] = vary_start,
 };
 
 struct finished_step {

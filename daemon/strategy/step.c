@@ -14,6 +14,7 @@ struct step_run *step_create(struct run_state *run, const struct step *step, int
     struct step_run *made = xcalloc(1, sizeof *made);
     *made = (struct step_run){
         .run = run,
+        .planned = step,
         .step = step,
         .attempt = attempts,
         .transports.cluster = run->cluster,
@@ -179,10 +180,13 @@ void step_add_attempt(struct step_run *step)
     round_add(&step->round, &step->ranks, NULL);
 }
 
-static void take_counter(struct step_run *step, int rank, const cJSON *data)
+static void take_counter(struct step_run *step, const struct task_order *order, int rank, const cJSON *data)
 {
     struct counter_rise rise;
     if (!counter_rise_from_json(data, &rise) || rise.counter->meaning == MEANS_ELSEWHERE)
+        return;
+    /* A setting can make a network lose packets, but cannot damage a port. */
+    if (order->on_trial && rise.counter->meaning > MEANS_DAMAGE)
         return;
     if (rise.counter->meaning == MEANS_TCP_LOSS) {
         retransmit_log_add(&step->retransmits, rank, &rise);
@@ -199,14 +203,17 @@ void step_row(struct step_run *step, size_t task, int rank, const char *table, c
         gpu_errors_add(&step->run->gpu_errors, step->step->name, rank, table, data);
         return;
     }
-    transport_log_row(&step->transports,
+    if (!order->on_trial)
+        transport_log_row(&step->transports,
                       &(struct transport_task){&order->ranks, order->env, step->step->env}, rank,
                       data);
     if (streq(table, COUNTERS_TABLE))
-        take_counter(step, rank, data);
+        take_counter(step, order, rank, data);
     if (streq(table, COUNTERS_TABLE) || streq(table, TRANSPORT_TABLE))
         return;
     round_row(&step->round, task, rank, table, data);
+    if (step->describer.strategy && step->describer.strategy->row)
+        step->describer.strategy->row(step->describer.state, rank, table, data);
     step->rows += step->round.kind != ROUND_DIAGNOSIS;
     if (step->round.kind == ROUND_ATTEMPT && streq(table, step->step->probe->owed_table))
         ranks_add(&step->measured, rank);
@@ -243,6 +250,8 @@ static bool findings_hold(const struct step_run *step, const struct task_order *
     const struct finding *first = result->found.at;
     if (result->found.count == 0)
         return false;
+    if (order->on_trial)
+        return first->kind == FINDING_HARDWARE && first->confirmed;
     if (!order->experiment)
         return !(result->symptom.behind && result->symptom.early);
     return (first->kind == FINDING_DEAD || first->kind == FINDING_SILENT ||
@@ -387,7 +396,7 @@ static void note_wrong_data(struct step_run *step)
 {
     const struct round *round = &step->round;
     for (size_t i = 0; i < round->task_count; i++) {
-        if (!round->results[i].wrong.row || round->results[i].symptom.mismatched)
+        if (!round->results[i].wrong.row || round->results[i].symptom.mismatched || round->tasks[i].on_trial)
             continue;
         wrong_data_merge(&step->wrong, &round->results[i].wrong);
         ranks_add_all(ARRAY_PUSH(step->wrong_tasks, step->wrong_task_count),
@@ -460,7 +469,7 @@ static void finish_planning(struct step_run *step)
     }
     for (struct task_order *order = round->tasks; order < round->tasks + round->task_count; order++)
         order->deadline = deadline_choose(step->step, &order->ranks, order->patience,
-                                          step->any_failure, &step->run->pace);
+                                          step->any_failure || order->on_trial, &step->run->pace);
 }
 
 struct round *step_next_round(struct step_run *step)
@@ -509,7 +518,7 @@ static bool any_held_against_baseline(const cJSON *figures)
 
 struct step_result step_describe(const struct step_run *step)
 {
-    struct step_result result = step_result_pending(step->step);
+    struct step_result result = step_result_pending(step->planned);
     result.state = step->depth > 0 ? STEP_RUNNING : STEP_DONE;
     result.verdict = step->depth > 0 ? VERDICT_NONE : verdict_of(step);
     result.reason = text_dup(step->skipped ? step->skipped : step->unmeasured);

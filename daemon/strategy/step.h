@@ -22,6 +22,8 @@ struct strategy {
     /* Optional: adds figures and remarks. Such a strategy is kept for as long as its step. */
     void (*describe)(const void *state, struct step_result *result);
     void (*destroy)(void *state);
+    /* Optional, with `describe`: sees the probe's rows. */
+    void (*row)(void *state, int rank, const char *table, const cJSON *data);
 };
 
 /* What a run's steps hand on to each other. */
@@ -45,7 +47,8 @@ struct stacked_strategy {
 
 struct step_run {
     struct run_state *run;
-    const struct step *step;
+    const struct step *planned;
+    const struct step *step; /* what its rounds run: the same, unless its strategy says otherwise */
     struct stacked_strategy *stack, describer;
     size_t depth;
 

@@ -7,12 +7,14 @@
 void whole_start(struct step_run *step);
 void pairs_start(struct step_run *step);
 void each_start(struct step_run *step);
+void vary_start(struct step_run *step);
 
 /* These lie beneath one of those, and take up what it has left open. */
 void packet_loss_start(struct step_run *step);
 void corruption_start(struct step_run *step);
 void confirm_start(struct step_run *step);
 
+void corruption_describe(struct buf *out, const struct wrong_data *wrong);
 /* Adds a finding for wrong data that the step saw, which says `why` it names nobody. */
 void corruption_add_untraced(const struct wrong_data *wrong, const struct step *step,
                              const char *why, struct findings *findings);

@@ -6,6 +6,7 @@
 const struct probe_spec *const catalog[] = {
     &preflight_spec,
     &collective_spec,
+    &vary_spec,
     &decode_spec,
     &soak_spec,
     &mapping_spec,

@@ -14,6 +14,7 @@ enum param_kind {
     PARAM_FLAG,     /* true or false */
     PARAM_TEXT,     /* string, one of `choices` if there are any */
     PARAM_INTEGERS, /* array of numbers, not empty */
+    PARAM_VARIATIONS, /* object of arrays of strings; see variations.h */
 };
 
 /* What a parameter means for likeness.h. */
@@ -65,6 +66,7 @@ enum probe_strategy {
     STRATEGY_WHOLE, /* one task on every rank */
     STRATEGY_PAIRS, /* rounds of disjoint pairs */
     STRATEGY_EACH,  /* a task for each rank */
+    STRATEGY_VARY, /* trials of `collective`, with one setting after another */
 };
 
 struct probe_spec {

@@ -31,6 +31,8 @@ proto_sources += files(
   'probes/soak.c',
   'split.c',
   'sweep.c',
+  'variations.c',
+  'probes/vary.c',
   'topology.c',
   'topology/graph.c',
   'topology/ibnetdiscover.c',

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "proto/plan/collective.h"
+#include "proto/plan/variations.h"
 #include "proto/util/clock.h"
 #include "proto/util/text.h"
 #include "proto/util/units.h"
@@ -138,6 +139,8 @@ static cJSON *resolve_list(const struct param_spec *spec, const char *text, stru
 
 cJSON *param_resolve(const struct param_spec *spec, const cJSON *given, struct error *err)
 {
+    if (spec->kind == PARAM_VARIATIONS)
+        return variations_resolve(given, err);
     if (spec->kind == PARAM_INTEGERS && cJSON_IsArray(given))
         return resolve_items(spec, given, err);
 

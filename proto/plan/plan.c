@@ -6,6 +6,7 @@
 #include "proto/plan/collective.h"
 #include "proto/plan/env.h"
 #include "proto/plan/params.h"
+#include "proto/plan/variations.h"
 #include "proto/util/clock.h"
 
 enum {
@@ -142,7 +143,9 @@ static int read_step(struct reader *reader, const cJSON *source, struct plan *pl
     step->params = params_resolve(step->probe, source, step_fields, &reader->at, reader->err);
     if (!reader->at)
         reader->at = source;
-    return step->params ? 0 : -1;
+    if (!step->params)
+        return -1;
+    return variations_check_env(json_get(step->params, "variables"), step->env, reader->err);
 }
 
 static int read_plan(struct reader *reader, const cJSON *source, struct plan *plan)

@@ -41,6 +41,8 @@ void html_gpus(struct buf *out, const struct peer_groups *groups);
 void html_peer_matrices(struct buf *out, const struct step_result *step);
 void html_burn_charts(struct buf *out, const struct step_result *step,
                       const struct peer_groups *groups);
+/* All that there is to show of a step that compares settings; false for any other. */
+bool html_vary(struct buf *out, const struct step_result *step);
 /* For a result that has `watch`. */
 void html_waiting(struct buf *out, const struct result *result);
 /* `spans` is an array of the rows of the table "trace", or NULL. */

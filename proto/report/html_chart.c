@@ -6,11 +6,9 @@
 #include "proto/report/html_plot.h"
 #include "proto/report/overview.h"
 #include "proto/util/map.h"
-#include "proto/util/units.h"
 
 enum {
     MOST_SWEEPS = 4,
-    MOST_SIZE_TICKS = 6,
     MOST_DOTS = 64,
 };
 
@@ -24,13 +22,6 @@ struct chart {
     bool logarithmic; /* in microseconds */
     const struct chart_line *lines;
 };
-
-/* Of a power of two of bytes. */
-static void label_size(struct buf *out, double power)
-{
-    char size[UNITS_TEXT_SIZE];
-    buf_puts(out, units_format_bytes((int64_t)exp2(power), size));
-}
 
 /* Of a power of ten of microseconds. */
 static void label_time(struct buf *out, double power)
@@ -78,14 +69,12 @@ static double height_of(const struct chart *chart, const cJSON *figure, const ch
 
 static struct axis size_axis(const struct sweep_points *points)
 {
-    struct axis axis = {INFINITY, -INFINITY, .label_tick = label_size};
+    double low = INFINITY, high = -INFINITY;
     for (size_t i = 0; i < points->count; i++) {
-        axis.low = fmin(axis.low, floor(size_of(points->at[i])));
-        axis.high = fmax(axis.high, ceil(size_of(points->at[i])));
+        low = fmin(low, size_of(points->at[i]));
+        high = fmax(high, size_of(points->at[i]));
     }
-    axis.high = fmax(axis.high, axis.low + 1);
-    axis.step = ceil((axis.high - axis.low) / (MOST_SIZE_TICKS - 1));
-    return axis;
+    return plot_size_axis(low, high);
 }
 
 /* False if there is nothing to draw. */

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "proto/report/html.h"
+#include "proto/util/units.h"
 
 enum {
     WIDTH = 480,
@@ -11,6 +12,7 @@ enum {
     RIGHT = WIDTH - 26,
     TOP = 12,
     BOTTOM = HEIGHT - 28,
+    MOST_SIZE_TICKS = 6,
 };
 
 static double place(const struct axis *axis, double value, double from, double to)
@@ -38,6 +40,20 @@ struct axis plot_linear_axis(double high)
     double decade = pow(10, floor(log10(high / 5)));
     double step = high / decade <= 10 ? 2 * decade : (high / decade <= 25 ? 5 : 10) * decade;
     return (struct axis){0, ceil(high / step) * step, step, label_number};
+}
+
+/* Of a power of two of bytes. */
+static void label_size(struct buf *out, double power)
+{
+    char size[UNITS_TEXT_SIZE];
+    buf_puts(out, units_format_bytes((int64_t)exp2(power), size));
+}
+
+struct axis plot_size_axis(double low, double high)
+{
+    struct axis axis = {floor(low), fmax(ceil(high), floor(low) + 1), .label_tick = label_size};
+    axis.step = ceil((axis.high - axis.low) / (MOST_SIZE_TICKS - 1));
+    return axis;
 }
 
 static void draw_axes(struct buf *out, const struct plot *plot)

@@ -15,6 +15,8 @@ struct plot {
 
 /* From 0 to a round number that is not below `high`, which must be positive. */
 struct axis plot_linear_axis(double high);
+/* In log2 of bytes. */
+struct axis plot_size_axis(double low, double high);
 
 /* Opens a figure and draws its axes. `title` and `detail` are text. */
 void plot_begin(struct buf *out, const struct plot *plot, const char *title, const char *detail);

@@ -16,6 +16,7 @@ proto_sources += files(
   'html_shades.c',
   'html_tiers.c',
   'html_timeline.c',
+  'html_vary.c',
   'html_waiting.c',
   'job_metrics.c',
   'job_overview.c',
@@ -26,4 +27,5 @@ proto_sources += files(
   'page.c',
   'rehearsal.c',
   'switch_layout.c',
+  'vary_overview.c',
 )

@@ -208,6 +208,10 @@ static void sort_steps(struct buf *pictured, struct buf *plain, const struct res
 {
     RESULT_FOREACH_STEP(step, result) {
         struct buf body = {0};
+        if (html_vary(&body, step)) {
+            append_section(pictured, known_or(step->name, "?"), &body);
+            continue;
+        }
         struct switch_layout switches = switch_layout_of(step, &result->findings);
         html_size_charts(&body, step);
         html_tiers(&body, step, &switches);

@@ -53,6 +53,7 @@ unit_tests = {
   'affinity': worker,
   'sweep': proto,
   'collective_rule': daemon,
+  'vary': sim,
 }
 
 foreach name, code : unit_tests

@@ -6,6 +6,7 @@
 #include "proto/plan/params.h"
 #include "proto/plan/probes/specs.h"
 #include "proto/plan/sweep.h"
+#include "proto/plan/variations.h"
 #include "proto/util/units.h"
 
 /* nccl-tests lets a run pass this far below NCCL_TESTS_MIN_BW. */
@@ -48,6 +49,7 @@ static const struct flag {
      .variable = "NCCL_TESTS_SPLIT"},
     {"kernel", 0, "NAME", "kernel", "for all_reduce: nccl, one-shot, two-shot or auto (nccl)"},
     {"samples", 0, "N", "samples", "single calls timed for the latency (what fits in 10 ms)"},
+    {"passes", 0, "N", "passes", "with --vary: trials of each combination, before the retest (4)"},
     {"parallel_init", 'p'},
     {"stream_null", 'y'},
     {"report_cputime", 'C'},
@@ -76,7 +78,6 @@ void bench_flags_init(struct bench_flags *given)
             .variable = flags[i].variable,
             .help = flags[i].help,
         };
-        given->values[i] = flags[i].fallback;
     }
 }
 
@@ -89,11 +90,18 @@ static const char *choose_by_number(const char *const *names, const char *text, 
     return units_parse_integer(text, 0, last, &number, err) < 0 ? NULL : names[number];
 }
 
+static bool varies(const cJSON *step)
+{
+    return json_get(step, "variables") != NULL;
+}
+
 static int set_param(cJSON *step, const char *name, const char *text, struct error *err)
 {
-    const struct param_spec *spec = collective_spec.params;
-    while (!streq(spec->name, name))
+    const struct param_spec *spec = varies(step) ? vary_spec.params : collective_spec.params;
+    while (spec->name && !streq(spec->name, name))
         spec++;
+    if (!spec->name)
+        return error_set(err, varies(step) ? "does not go with --vary" : "needs --vary");
     cJSON *given = cJSON_CreateString(text);
     cJSON *value = param_resolve(spec, given, err);
     cJSON_Delete(given);
@@ -122,7 +130,9 @@ static int apply_flags(cJSON *step, const struct bench_flags *given, struct erro
 {
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
         const struct flag *flag = &flags[i];
-        if (!given->values[i] || apply_flag(step, flag, given->values[i], err) == 0)
+        /* Settings are compared over a range of sizes, where nccl-tests has one. */
+        const char *text = given->values[i] || varies(step) ? given->values[i] : flag->fallback;
+        if (!text || apply_flag(step, flag, text, err) == 0)
             continue;
         return flag->letter ? error_wrap(err, "-%c (--%s)", flag->letter, flag->name)
                             : error_wrap(err, "--%s", flag->name);
@@ -147,7 +157,7 @@ static int apply_split_mask(cJSON *step, struct error *err)
 static int apply_min_bw(cJSON *step, struct error *err)
 {
     const char *text = getenv("NCCL_TESTS_MIN_BW");
-    if (!text || !*text)
+    if (!text || !*text || varies(step))
         return 0;
     if (set_param(step, "min_avg_busbw", text, err) < 0)
         return error_wrap(err, "NCCL_TESTS_MIN_BW");
@@ -167,6 +177,15 @@ static int apply_collective(cJSON *step, const char *name, struct error *err)
     return error_unknown(err, "collective", name, group_op_names, sizeof *group_op_names);
 }
 
+static int apply_vary(cJSON *step, const struct strings *vary, struct error *err)
+{
+    cJSON *variations = vary->count ? json_add_object(step, "variables") : NULL;
+    for (size_t i = 0; i < vary->count; i++)
+        if (variations_add(variations, vary->at[i], err) < 0)
+            return error_wrap(err, "--vary");
+    return 0;
+}
+
 struct plan *bench_flags_plan(const struct bench_flags *given, const char *collective,
                               struct error *err)
 {
@@ -175,10 +194,10 @@ struct plan *bench_flags_plan(const struct bench_flags *given, const char *colle
     cJSON *step = json_add_object(json_add_array(source, "steps"), NULL);
 
     struct plan *plan = NULL;
-    if (apply_collective(step, collective, err) == 0 && apply_flags(step, given, err) == 0 &&
+    if (apply_collective(step, collective, err) == 0 && apply_vary(step, &given->vary, err) == 0 && apply_flags(step, given, err) == 0 &&
         apply_split_mask(step, err) == 0 && apply_min_bw(step, err) == 0 &&
-        collective_spec.check(step, err) == 0) {
-        json_add_text(step, "probe", collective_spec.name);
+        (varies(step) || collective_spec.check(step, err) == 0)) {
+        json_add_text(step, "probe", varies(step) ? vary_spec.name : collective_spec.name);
         plan = plan_from_json(source, err);
     }
     cJSON_Delete(source);

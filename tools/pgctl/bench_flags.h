@@ -11,6 +11,7 @@ enum {
 struct bench_flags {
     struct option_spec specs[BENCH_MOST_FLAGS + 1]; /* for a group whose target is this struct */
     const char *values[BENCH_MOST_FLAGS];
+    struct strings vary; /* with any of these, the step is a "vary" */
 };
 
 void bench_flags_init(struct bench_flags *given);

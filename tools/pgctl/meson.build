@@ -50,6 +50,7 @@ pgctl_sources = files(
   'output/table.c',
   'output/terminal.c',
   'output/trace.c',
+  'output/vary_table.c',
   'recovery.c',
   'run_client.c',
   'run_client_options.c',

@@ -26,8 +26,14 @@ static const struct fault_option {
     {"times", offsetof(struct fault, times), 1},
     {"runs", offsetof(struct fault, runs), 1},
     {"probe"},
+    {"with"},
     {NULL},
 };
+
+static bool is_setting(const char *text, size_t room)
+{
+    return text && *text && *text != '=' && strlen(text) < room;
+}
 
 static int parse_kind(char *text, struct fault *fault, struct error *err)
 {
@@ -44,7 +50,7 @@ static int parse_kind(char *text, struct fault *fault, struct error *err)
         return text ? units_parse_duration(text, &fault->delay, err) : 0;
     if (kind != FAULT_HANG_UNLESS)
         return text ? error_set(err, "%s takes no value; its options follow a colon", name) : 0;
-    if (!text || !*text || *text == '=' || strlen(text) >= sizeof fault->workaround)
+    if (!is_setting(text, sizeof fault->workaround))
         return error_set(err, "name a variable, as in hang-unless=NCCL_P2P_DISABLE");
     text_copy(fault->workaround, sizeof fault->workaround, text);
     return 0;
@@ -76,6 +82,12 @@ static int parse_option(char *text, struct fault *fault, struct error *err)
         return error_set(err, "%s needs a value", name);
     if (streq(name, "probe"))
         return parse_probe(text, fault, err);
+    if (streq(name, "with")) {
+        if (!is_setting(text, sizeof fault->condition))
+            return error_set(err, "name a variable, as in with=NCCL_PROTO=LL");
+        text_copy(fault->condition, sizeof fault->condition, text);
+        return 0;
+    }
     int64_t value;
     if (units_parse_integer(text, option->min, INT_MAX, &value, err) < 0)
         return error_wrap(err, "%s", name);

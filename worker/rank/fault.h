@@ -21,6 +21,7 @@ enum fault_kind {
 struct fault {
     enum fault_kind kind;
     char workaround[128]; /* hang-unless: "NAME" or "NAME=VALUE" */
+    char condition[128];  /* likewise: it strikes only ranks that have this; empty for any */
     int64_t delay;
     int rank, local;   /* in the run and in the worker; -1 for any */
     const char *probe; /* NULL for any */

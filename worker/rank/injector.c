@@ -146,13 +146,13 @@ static void slow_start(void *arg)
         clock_sleep(injector->fault.delay);
 }
 
-static bool has_workaround(const char *workaround)
+static bool has_setting(const char *setting)
 {
-    size_t length = strcspn(workaround, "=");
-    char *name = xstrndup(workaround, length);
+    size_t length = strcspn(setting, "=");
+    char *name = xstrndup(setting, length);
     const char *value = getenv(name);
     free(name);
-    return value && (!workaround[length] || streq(value, workaround + length + 1));
+    return value && (!setting[length] || streq(value, setting + length + 1));
 }
 
 void injector_arm(struct injector *injector, const char *probe, int index,
@@ -162,7 +162,8 @@ void injector_arm(struct injector *injector, const char *probe, int index,
     if ((fault->rank >= 0 && fault->rank != context->world_rank) ||
         (fault->local >= 0 && fault->local != index) ||
         (fault->probe && !streq(fault->probe, probe)) ||
-        (fault->kind == FAULT_HANG_UNLESS && has_workaround(fault->workaround)))
+        (*fault->condition && !has_setting(fault->condition)) ||
+        (fault->kind == FAULT_HANG_UNLESS && has_setting(fault->workaround)))
         return;
     injector->context = context;
     if (fault->kind >= FAULT_WRONG_PRODUCT) {

@@ -3,6 +3,7 @@
 
 #include "proto/plan/catalog.h"
 extern const struct probe_spec collective_spec;
+extern const struct probe_spec vary_spec;
 extern const struct probe_spec decode_spec;
 extern const struct probe_spec soak_spec;
 extern const struct probe_spec mapping_spec;

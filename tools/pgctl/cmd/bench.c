@@ -8,6 +8,7 @@
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/output/bench_json.h"
 #include "tools/pgctl/output/summary.h"
+#include "tools/pgctl/output/vary_table.h"
 #include "tools/pgctl/run_client.h"
 
 struct bench_view {
@@ -20,6 +21,9 @@ struct bench_view {
 };
 
 static const struct option_spec own_specs[] = {
+    {"vary", 0, OPTION_TEXTS, offsetof(struct bench_view, flags.vary), "NAME=A,B",
+     .help = "compare each combination of such values with the default, from 1K to 32M unless "
+             "told; write a value that holds commas as [LL,Simple]"},
     {"timeout", 'T', OPTION_DURATION, offsetof(struct bench_view, timeout), "TIME",
      .help = "the longest wait without progress (default: derived for each); never off"},
     {"output_file", 'J', OPTION_TEXT, offsetof(struct bench_view, json_path), "FILE",
@@ -68,6 +72,33 @@ static int print_end(void *arg, const struct run_source *source, struct error *e
     return bench_json_write(bench->json_path, &bench->table, source, err);
 }
 
+static int print_comparison(void *arg, const struct run_source *source, struct error *err)
+{
+    const struct bench_view *bench = arg;
+    if (bench->options.json) {
+        cli_print_json(source->document);
+        return 0;
+    }
+    struct terminal terminal = terminal_open(STDOUT_FILENO);
+    RESULT_FOREACH_STEP(step, &source->result) {
+        vary_draw_tables(&terminal, step);
+        vary_draw_outcome(&terminal, step);
+    }
+    cli_print(&terminal.text);
+    explain(&source->result);
+    return 0;
+}
+
+static int check_comparison(void *arg, struct error *err)
+{
+    const struct bench_view *bench = arg;
+    if (bench->json_path)
+        return error_set(err, "-J does not go with --vary; use --json or --out");
+    if (bench->options.baseline)
+        return error_set(err, "--baseline does not go with --vary, which has its own default");
+    return 0;
+}
+
 static int check_json_path(void *arg, struct error *err)
 {
     const struct bench_view *bench = arg;
@@ -95,8 +126,11 @@ static int run(struct bench_view *bench, const char *collective)
     struct plan *plan = make_plan(bench, collective, &err);
     if (!plan)
         return cli_fail_result(EXIT_USAGE, &err, bench->options.json);
-    bench_table_init(&bench->table, plan->steps[0].params);
-    const struct run_client_view view = {bench, print_progress, print_end, check_json_path};
+    struct run_client_view view = {bench, print_progress, print_end, check_json_path};
+    if (bench->flags.vary.count > 0)
+        view = (struct run_client_view){bench, NULL, print_comparison, check_comparison};
+    else
+        bench_table_init(&bench->table, plan->steps[0].params);
     int status = run_client_execute(&bench->options, plan, bench->argv, &view);
     plan_destroy(plan);
     return status;
@@ -128,6 +162,7 @@ int bench_command(int argc, char **argv)
     if (cli_parse_result(&line, argc, argv, &operands, &status))
         status = run(&bench, operands.at[0]);
     strings_free(&operands);
+    strings_free(&bench.flags.vary);
     run_client_options_free(&bench.options);
     return status;
 }
