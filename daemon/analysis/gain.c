@@ -29,7 +29,8 @@ static double student(size_t freedom)
 void pass_times_add(struct pass_times *times, const double *microseconds, size_t sizes)
 {
     times->sizes = sizes;
-    times->logarithms = xreallocarray(times->logarithms, (times->passes + 1) * sizes, sizeof(double));
+    times->logarithms =
+        xreallocarray(times->logarithms, (times->passes + 1) * sizes, sizeof(double));
     for (size_t size = 0; size < sizes; size++)
         times->logarithms[times->passes * sizes + size] = log(microseconds[size]);
     times->passes++;
@@ -89,6 +90,11 @@ bool gain_is_clear_loss(struct gain gain)
     return -gain.mean > gain.noise && -gain.mean >= LEAST_CHANGE;
 }
 
+bool gain_is_slight(struct gain gain)
+{
+    return fabs(gain.mean) + gain.noise < COSTLY_LOSS;
+}
+
 bool gain_is_promising(struct gain gain)
 {
     return gain.median >= LEAST_CHANGE;
@@ -113,5 +119,6 @@ double gain_percent(struct gain gain)
 
 double gain_noise_percent(struct gain gain)
 {
-    return 100 * exp(gain.mean) * gain.noise;
+    double nearer_end = gain.mean - copysign(gain.noise, gain.mean);
+    return isinf(gain.noise) ? NAN : 100 * fabs(exp(gain.mean) - exp(nearer_end));
 }

@@ -32,6 +32,8 @@ struct gain gain_over(const struct pass_times *own, const struct pass_times *oth
 bool gain_is_clear(struct gain gain);
 /* The same the other way round. */
 bool gain_is_clear_loss(struct gain gain);
+/* Known to be small, whichever way it goes. */
+bool gain_is_slight(struct gain gain);
 /* Worth a retest. */
 bool gain_is_promising(struct gain gain);
 /* At one size: such a loss that the setting cannot be recommended for all sizes. */
@@ -39,6 +41,7 @@ bool gain_is_costly(struct gain gain);
 /* Slower by enough to matter, if it is true. */
 bool gain_may_be_loss(struct gain gain);
 
-/* In percent of speed. */
+/* In percent of speed. The noise is the interval's reach towards no gain, so that a gain is beyond
+ * the noise just when it is the larger number. */
 double gain_percent(struct gain gain);
 double gain_noise_percent(struct gain gain);

@@ -92,8 +92,8 @@ static void describe_mixed(struct buf *out, const struct vary_log *log)
             best = i;
     char text[UNITS_TEXT_SIZE];
     int costly = vary_costly_size(log, best);
-    buf_printf(out, "%s beat the default at some sizes, but at %s it was ", log->settings[best].name,
-               size_text(log, (size_t)costly, text));
+    buf_printf(out, "%s beat the default at some sizes, but at %s it was ",
+               log->settings[best].name, size_text(log, (size_t)costly, text));
     describe_change(out, vary_gain(log, best, costly));
     buf_puts(out, ". A setting applies to every size: keep the default, or compare again at only "
                   "the sizes that your jobs use.");

@@ -32,7 +32,9 @@ static const char *state_of(const struct vary_log *log, size_t index)
         return "mixed";
     if (gain_is_clear(gain))
         return index == log->leader || setting->tied ? "tied" : "faster";
-    return gain_is_clear_loss(gain) ? "slower" : "unclear";
+    if (gain_is_clear_loss(gain))
+        return "slower";
+    return gain_is_slight(gain) ? "same" : "unclear";
 }
 
 static void add_gain(cJSON *figure, struct gain gain)

@@ -12,7 +12,7 @@ struct task_order {
     bool clean_env;
     bool fresh;      /* its ranks get new processes */
     bool experiment; /* ranks may well refuse it, which is then held against nobody */
-    bool on_trial; /* it tries a setting, so even a crash or wrong data accuses nobody */
+    bool on_trial;   /* it tries a setting, so even a crash or wrong data accuses nobody */
     enum patience patience;
     struct deadline deadline; /* follows from that, once the round is planned */
     int64_t long_enough;      /* if not 0, it counts as finished once it has moved for so long */

@@ -180,7 +180,8 @@ void step_add_attempt(struct step_run *step)
     round_add(&step->round, &step->ranks, NULL);
 }
 
-static void take_counter(struct step_run *step, const struct task_order *order, int rank, const cJSON *data)
+static void take_counter(struct step_run *step, const struct task_order *order, int rank,
+                         const cJSON *data)
 {
     struct counter_rise rise;
     if (!counter_rise_from_json(data, &rise) || rise.counter->meaning == MEANS_ELSEWHERE)
@@ -205,8 +206,8 @@ void step_row(struct step_run *step, size_t task, int rank, const char *table, c
     }
     if (!order->on_trial)
         transport_log_row(&step->transports,
-                      &(struct transport_task){&order->ranks, order->env, step->step->env}, rank,
-                      data);
+                          &(struct transport_task){&order->ranks, order->env, step->step->env},
+                          rank, data);
     if (streq(table, COUNTERS_TABLE))
         take_counter(step, order, rank, data);
     if (streq(table, COUNTERS_TABLE) || streq(table, TRANSPORT_TABLE))
@@ -396,7 +397,8 @@ static void note_wrong_data(struct step_run *step)
 {
     const struct round *round = &step->round;
     for (size_t i = 0; i < round->task_count; i++) {
-        if (!round->results[i].wrong.row || round->results[i].symptom.mismatched || round->tasks[i].on_trial)
+        if (!round->results[i].wrong.row || round->results[i].symptom.mismatched ||
+            round->tasks[i].on_trial)
             continue;
         wrong_data_merge(&step->wrong, &round->results[i].wrong);
         ranks_add_all(ARRAY_PUSH(step->wrong_tasks, step->wrong_task_count),

@@ -7,13 +7,13 @@
 
 /* Each kind names the JSON type that a checked step holds. */
 enum param_kind {
-    PARAM_INTEGER,  /* number */
-    PARAM_NUMBER,   /* number */
-    PARAM_BYTES,    /* number of bytes */
-    PARAM_DURATION, /* number of seconds */
-    PARAM_FLAG,     /* true or false */
-    PARAM_TEXT,     /* string, one of `choices` if there are any */
-    PARAM_INTEGERS, /* array of numbers, not empty */
+    PARAM_INTEGER,    /* number */
+    PARAM_NUMBER,     /* number */
+    PARAM_BYTES,      /* number of bytes */
+    PARAM_DURATION,   /* number of seconds */
+    PARAM_FLAG,       /* true or false */
+    PARAM_TEXT,       /* string, one of `choices` if there are any */
+    PARAM_INTEGERS,   /* array of numbers, not empty */
     PARAM_VARIATIONS, /* object of arrays of strings; see variations.h */
 };
 
@@ -66,7 +66,7 @@ enum probe_strategy {
     STRATEGY_WHOLE, /* one task on every rank */
     STRATEGY_PAIRS, /* rounds of disjoint pairs */
     STRATEGY_EACH,  /* a task for each rank */
-    STRATEGY_VARY, /* trials of `collective`, with one setting after another */
+    STRATEGY_VARY,  /* trials of `collective`, with one setting after another */
 };
 
 struct probe_spec {

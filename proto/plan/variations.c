@@ -101,7 +101,7 @@ int variations_add(cJSON *variations, const char *text, struct error *err)
 {
     const char *equals = strchr(text, '=');
     if (!equals || equals == text)
-        return error_set(err, "write it as NAME=A,B, such as NCCL_ALGO=Ring,Tree");
+        return error_set(err, "give a variable and its values, as in NCCL_ALGO=Ring,Tree");
     char *name = xstrndup(text, (size_t)(equals - text));
     const cJSON values = {.type = cJSON_String, .valuestring = (char *)equals + 1};
     /* NCCL_IB_HCA's values may begin with =, so that sign alone does not tell. */

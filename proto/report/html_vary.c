@@ -46,14 +46,16 @@ static bool fit_axes(const struct vary_overview *overview, bool gain, struct plo
     *plot = (struct plot){plot_size_axis(first, last), plot_linear_axis(high - low)};
     if (gain) {
         double step = plot->y.step;
-        plot->y = (struct axis){floor(low / step) * step, ceil(high / step) * step, step, label_gain};
+        plot->y =
+            (struct axis){floor(low / step) * step, ceil(high / step) * step, step, label_gain};
     }
     return true;
 }
 
 static double merit_of(const struct vary_column *column)
 {
-    return json_number(column->setting, "gain", -100) + 1e9 * json_flag(column->setting, "retested");
+    return json_number(column->setting, "gain", -100) +
+           1e9 * json_flag(column->setting, "retested");
 }
 
 /* The finalists get colours first, and then the fastest. NULL for the rest. */
@@ -63,7 +65,8 @@ static const char *colour_of(const struct vary_overview *overview, size_t number
     double own = merit_of(&overview->columns[number]);
     for (size_t i = 1; i < overview->count; i++) {
         double other = merit_of(&overview->columns[i]);
-        ahead += overview->columns[i].size_count > 0 && (other > own || (other == own && i < number));
+        ahead +=
+            overview->columns[i].size_count > 0 && (other > own || (other == own && i < number));
     }
     return number == 0 ? "median" : ahead < COUNT_OF(colours) ? colours[ahead] : NULL;
 }

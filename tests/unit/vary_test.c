@@ -191,7 +191,7 @@ static void a_gain_too_small_to_matter_is_not_retested(void **state)
     speed_up(&model, 1, 0.01);
     speed_up(&model, 2, -0.3);
     compare(&model, VARY);
-    assert_outcome("no_gain", "measured unclear slower unclear unclear", "pass");
+    assert_outcome("no_gain", "measured same slower same same", "pass");
     assert_int_equal(sim->rounds, 1 + 4 * SETTINGS);
 }
 
@@ -203,7 +203,7 @@ static void settings_that_beat_the_default_alike_are_tied(void **state)
     speed_up(&model, 2, 0.1);
     speed_up(&model, 4, 0.31);
     compare(&model, VARY);
-    assert_outcome("tie", "measured tied faster unclear tied", "pass");
+    assert_outcome("tie", "measured tied faster same tied", "pass");
 }
 
 static void a_loss_at_one_size_is_never_recommended(void **state)
@@ -211,26 +211,26 @@ static void a_loss_at_one_size_is_never_recommended(void **state)
     struct model model = {.gain[1] = {1, 1, 1, -0.1}};
     cluster(2, 1);
     compare(&model, VARY);
-    assert_outcome("mixed", "measured mixed unclear unclear unclear", "pass");
+    assert_outcome("mixed", "measured mixed same same same", "pass");
     assert_non_null(strstr(column_of("vary_outcome", "conclusion"), "8 KiB it was 10.0% slower"));
 
     speed_up(&model, 3, 0.1);
     compare(&model, VARY);
-    assert_outcome("winner", "measured mixed unclear winner unclear", "pass");
+    assert_outcome("winner", "measured mixed same winner same", "pass");
 
     model.gain[1][3] = -0.03;
     compare(&model, VARY);
-    assert_outcome("winner", "measured winner unclear faster unclear", "pass");
+    assert_outcome("winner", "measured winner same faster same", "pass");
     assert_non_null(strstr(column_of("vary_notes", "note"), "8 KiB, NCCL_NTHREADS=1 was 3.0% slo"));
 }
 
 static void a_setting_that_fails_is_a_row_and_accuses_nobody(void **state)
 {
     static const char *const cases[][3] = {
-        [REFUSES] = {"measured refused winner unclear unclear", "pass"},
-        [HANGS] = {"measured hung winner unclear unclear", "warn"},
-        [CRASHES] = {"measured failed winner unclear unclear", "warn"},
-        [CORRUPTS] = {"measured corrupt winner unclear unclear", "fail"},
+        [REFUSES] = {"measured refused winner same same", "pass"},
+        [HANGS] = {"measured hung winner same same", "warn"},
+        [CRASHES] = {"measured failed winner same same", "warn"},
+        [CORRUPTS] = {"measured corrupt winner same same", "fail"},
     };
     cluster(2, 1);
     for (int mishap = REFUSES; mishap <= CORRUPTS; mishap++) {

@@ -194,9 +194,9 @@ struct plan *bench_flags_plan(const struct bench_flags *given, const char *colle
     cJSON *step = json_add_object(json_add_array(source, "steps"), NULL);
 
     struct plan *plan = NULL;
-    if (apply_collective(step, collective, err) == 0 && apply_vary(step, &given->vary, err) == 0 && apply_flags(step, given, err) == 0 &&
-        apply_split_mask(step, err) == 0 && apply_min_bw(step, err) == 0 &&
-        (varies(step) || collective_spec.check(step, err) == 0)) {
+    if (apply_collective(step, collective, err) == 0 && apply_vary(step, &given->vary, err) == 0 &&
+        apply_flags(step, given, err) == 0 && apply_split_mask(step, err) == 0 &&
+        apply_min_bw(step, err) == 0 && (varies(step) || collective_spec.check(step, err) == 0)) {
         json_add_text(step, "probe", varies(step) ? vary_spec.name : collective_spec.name);
         plan = plan_from_json(source, err);
     }

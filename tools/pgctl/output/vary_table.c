@@ -28,8 +28,8 @@ bool vary_draw_tables(struct terminal *terminal, const struct step_result *step)
     for (size_t i = 0; i < overview->failures.count; i++)
         draw_paragraph(terminal, overview->failures.at[i], INDENT);
 
-    size_t most = (MAX_OF(terminal->width, LEADING_WIDTH + SETTING_WIDTH) - LEADING_WIDTH) /
-                  SETTING_WIDTH;
+    size_t most =
+        (MAX_OF(terminal->width, LEADING_WIDTH + SETTING_WIDTH) - LEADING_WIDTH) / SETTING_WIDTH;
     bool any = false;
     for (size_t next = 0; vary_overview_sizes(&grid, overview, &next, most); any = true) {
         if (any)
