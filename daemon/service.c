@@ -5,6 +5,10 @@
 
 #include "proto/util/clock.h"
 
+enum {
+    RUNS_ON_A_PAGE = 30
+};
+
 /* From the server to the scheduler. */
 
 static struct scheduler *scheduler_of(void *arg)
@@ -52,6 +56,26 @@ static bool on_status(void *arg, const char *run, struct buf *out)
 static void on_jobs(void *arg, struct buf *out)
 {
     scheduler_jobs(scheduler_of(arg), out);
+}
+
+static bool on_fleet(void *arg, const char *hosts, int64_t before, struct buf *out)
+{
+    const struct storage storage = db_storage(((struct service *)arg)->db);
+    const struct history_query history = {
+        .host = hosts, .limit = RUNS_ON_A_PAGE, .paged = true, .before = before};
+    struct hostlist wanted = {0};
+    struct error ignored;
+    cJSON *document = json_object();
+    bool good = (!hosts || hostlist_parse(hosts, &wanted, &ignored) == 0) &&
+                (before <= 0 || storage.list_runs(storage.arg, &history, document, &ignored) == 0);
+    if (good) {
+        storage.list_hosts(storage.arg, hosts ? &wanted : NULL, document);
+        json_add_known_text(document, "asked", hosts);
+        json_print(out, document);
+    }
+    cJSON_Delete(document);
+    hostlist_free(&wanted);
+    return good;
 }
 
 /* From the scheduler to the server. */
@@ -145,6 +169,7 @@ int service_create(struct service *service, const struct key *key, struct error 
         .tick = on_tick,
         .status = on_status,
         .jobs = on_jobs,
+        .fleet = on_fleet,
         .damaged = on_damaged,
         .check_launch = check_launch,
     };

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/db/fleet_table.h"
 #include "daemon/db/folder.h"
 #include "daemon/db/privacy.h"
 #include "daemon/db/reader.h"
@@ -18,6 +19,7 @@ struct db {
     int lock;
     struct writer *writer;
     sqlite3 *reader;
+    struct fleet *fleet;
 };
 
 enum statement {
@@ -29,6 +31,8 @@ enum statement {
     ADD_PART,
     ADD_ROW,
     ADD_INVENTORY,
+    SAVE_FLEET_RECORD,
+    DELETE_FLEET_RECORD,
     DELETE_INVENTORIES,
     DELETE_ROWS,
     DELETE_TASKS,
@@ -57,6 +61,8 @@ static const char *const statements[] = {
     [ADD_ROW] = "INSERT OR IGNORE INTO rows VALUES (NULL, " RUN_ID ", ?2, ?3, ?4, ?5)",
     [ADD_INVENTORY] = "REPLACE INTO inventories SELECT id, ?2, ?3 FROM runs"
                       " WHERE name = ?1 AND NOT done",
+    [SAVE_FLEET_RECORD] = FLEET_SAVE_SQL,
+    [DELETE_FLEET_RECORD] = "DELETE FROM fleet WHERE name = ?1",
     [DELETE_INVENTORIES] = "DELETE FROM inventories WHERE run = " RUN_ID,
     [DELETE_ROWS] = "DELETE FROM rows WHERE run = " RUN_ID,
     [DELETE_TASKS] = "DELETE FROM tasks WHERE run = " RUN_ID,
@@ -72,13 +78,47 @@ static void queue(struct db *db, enum statement statement, const struct sql_valu
     writer_queue(db->writer, &(struct db_change){statement, values, count});
 }
 
+static void queue_fleet_record(void *arg, const char *name, const cJSON *record)
+{
+    struct buf text = {0};
+    if (record)
+        json_print(&text, record);
+    struct sql_value values[] = {text_value(name), text_value(text.data)};
+    queue(arg, record ? SAVE_FLEET_RECORD : DELETE_FLEET_RECORD, values, record ? 2 : 1);
+    buf_free(&text);
+}
+
 static void finish_run(struct db *db, const struct run_record *run)
 {
     struct sql_value values[] = {text_value(run->name), integer_value(run->exit_status),
                                  text_value(run->summary), text_value(run->result)};
+    fleet_record(db->fleet, run->outcome);
+    /* Or a crash could leave a run that is done, and a fleet that has not heard of it. */
+    writer_begin_group(db->writer);
     queue(db, FINISH_RUN, values, COUNT_OF(values));
     /* The result has them now. */
     queue(db, DELETE_INVENTORIES, values, 1);
+    fleet_save(db->fleet, queue_fleet_record, db);
+    writer_end_group(db->writer);
+}
+
+static int clear_hosts(void *arg, const struct hostlist *names, const struct clearance *word,
+                       bool forget, struct strings *closed, struct error *err)
+{
+    struct db *db = arg;
+    int status = fleet_clear(db->fleet, names, word, forget, closed, err);
+    writer_begin_group(db->writer);
+    fleet_save(db->fleet, queue_fleet_record, db);
+    writer_end_group(db->writer);
+    return status;
+}
+
+static void list_hosts(void *arg, const struct hostlist *wanted, cJSON *reply)
+{
+    const struct db *db = arg;
+    struct fleet_status status = fleet_describe(db->fleet, wanted);
+    fleet_status_to_json(reply, &status);
+    fleet_status_free(&status);
 }
 
 static void save_run(void *arg, const struct run_record *run)
@@ -203,11 +243,13 @@ struct storage db_storage(struct db *db)
         .add_part = add_part,
         .deliver = deliver,
         .prune = prune,
+        .clear_hosts = clear_hosts,
         .commit = commit,
         .stored_seq = stored_seq,
         .find_run = find_run,
         .read_result = read_result,
         .list_runs = list_runs,
+        .list_hosts = list_hosts,
         .read_rows = read_rows,
     };
 }
@@ -219,7 +261,9 @@ static int connect_both(struct db *db, const char *path, struct error *err)
         db->writer = writer_start(connection, statements, COUNT_OF(statements), err);
     if (db->writer)
         db->reader = schema_open_reader(path, err);
-    return db->reader ? 0 : -1;
+    if (db->reader)
+        db->fleet = fleet_table_load(db->reader, err);
+    return db->fleet ? 0 : -1;
 }
 
 struct db *db_open(const char *folder, struct error *err)
@@ -242,6 +286,7 @@ void db_close(struct db *db)
     /* The last connection folds the log into the database, and only the writer can. */
     sqlite3_close(db->reader);
     writer_stop(db->writer);
+    fleet_destroy(db->fleet);
     if (db->lock >= 0)
         close(db->lock);
     free(db);

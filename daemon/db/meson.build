@@ -1,5 +1,7 @@
 daemon_sources += files(
   'db.c',
+  'errors.c',
+  'fleet_table.c',
   'folder.c',
   'privacy.c',
   'query.c',

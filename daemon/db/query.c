@@ -1,6 +1,6 @@
 #include "daemon/db/query.h"
 
-#include "daemon/db/schema.h"
+#include "daemon/db/errors.h"
 
 static bool is_sound(const struct sql_query *query)
 {
@@ -57,7 +57,7 @@ int64_t query_integer(const struct sql_query *query, int column)
 
 int query_end(struct sql_query *query, struct error *err)
 {
-    int status = is_sound(query) ? 0 : schema_explain(query->connection, "read", err);
+    int status = is_sound(query) ? 0 : db_error_explain(query->connection, "read", err);
     sqlite3_finalize(query->statement);
     return status;
 }

@@ -36,13 +36,14 @@ struct host_visits {
 struct run_page {
     cJSON *reply;
     size_t bytes;
+    int room; /* for runs */
 };
 
 /* False if the page is full, and the next one is to start with this run. */
 static bool add_summary(struct run_page *page, int64_t run, const char *text,
                         const struct strings *hosts, const char *gpu)
 {
-    if (page->bytes >= PAGE_BYTES) {
+    if (page->bytes >= PAGE_BYTES || page->room-- == 0) {
         json_add_integer(page->reply, "next", run + 1);
         return false;
     }
@@ -211,17 +212,17 @@ static int add_near_misses(sqlite3 *connection, const struct hostlist *hosts, cJ
 }
 
 static int list_of_hosts(sqlite3 *connection, const struct history_query *wanted,
-                         const struct hostlist *hosts, cJSON *reply, struct error *err)
+                         const struct hostlist *hosts, struct run_page *page, struct error *err)
 {
     struct strings names = {0};
     struct host_visits visits = {0};
     int status = find_names(connection, hosts, &names, err);
     if (status == 0 && names.count == 0)
-        status = add_near_misses(connection, hosts, reply, err);
+        status = add_near_misses(connection, hosts, page->reply, err);
     if (status == 0)
         status = read_visits(connection, wanted, &names, &visits, err);
     if (status == 0)
-        status = list_visited(connection, wanted, &visits, &(struct run_page){reply}, err);
+        status = list_visited(connection, wanted, &visits, page, err);
     for (size_t i = 0; i < visits.count; i++)
         free(visits.at[i].host);
     free(visits.at);
@@ -233,15 +234,18 @@ int reader_list_runs(sqlite3 *connection, const struct history_query *wanted, cJ
                      struct error *err)
 {
     json_add_array(reply, "runs");
+    struct run_page page = {reply, .room = wanted->limit};
+    struct history_query query = *wanted;
+    query.limit += wanted->paged;
     if (!wanted->host)
-        return list_without_hosts(connection, wanted, &(struct run_page){reply}, err);
+        return list_without_hosts(connection, &query, &page, err);
     struct hostlist hosts;
     if (hostlist_parse(wanted->host, &hosts, err) < 0)
         return error_wrap(err, "\"host\"");
     int status =
         hosts.count > MOST_HOSTS
             ? error_set(err, "history is searched for at most %d hosts at a time", MOST_HOSTS)
-            : list_of_hosts(connection, wanted, &hosts, reply, err);
+            : list_of_hosts(connection, &query, &hosts, &page, err);
     hostlist_free(&hosts);
     return status;
 }

@@ -1,15 +1,18 @@
 #include "daemon/db/schema.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "daemon/db/errors.h"
+#include "daemon/db/fleet_table.h"
 #include "daemon/db/privacy.h"
+#include "proto/util/log.h"
 
 enum {
     /* Checking reads every page. Past this size, a start would take seconds. */
     CHECK_WHOLE_UP_TO = 64 << 20,
     BUSY_MILLISECONDS = 1000,
+    FORMAT_WITHOUT_FLEET = 1,
 };
 
 /* Entry n takes a database from format n to format n + 1. Released entries never change. */
@@ -37,39 +40,17 @@ static const char *const migrations[] = {
     " PRIMARY KEY (run, gpu, host)) WITHOUT ROWID;"
     "CREATE TABLE workers ("
     " id TEXT PRIMARY KEY, seq INTEGER NOT NULL, last_run INTEGER) WITHOUT ROWID;",
+    "CREATE TABLE fleet (name TEXT NOT NULL UNIQUE, record TEXT NOT NULL);",
 };
 
 /* No part of a format: a release that does not know an index still keeps it up to date. */
 static const char indexes[] =
     "CREATE INDEX IF NOT EXISTS parts_by_host ON parts (host COLLATE NOCASE, run) WHERE gpu = ''";
 
-static int refuse_damaged(const char *path, const char *detail, struct error *err)
-{
-    return error_set(err,
-                     "the database %s is damaged (%s) and was left as it is; move its folder "
-                     "aside, or choose another with --state",
-                     path, detail);
-}
-
-int schema_explain(sqlite3 *connection, const char *action, struct error *err)
-{
-    const char *path = sqlite3_db_filename(connection, "main");
-    int code = sqlite3_errcode(connection) & 0xff;
-    int cause =
-        code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(connection) : 0;
-    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
-        return refuse_damaged(path, sqlite3_errmsg(connection), err);
-    if (code == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT)
-        return error_set(err, "cannot %s the database %s: the disk is full; free some space on it",
-                         action, path);
-    return error_set(err, "cannot %s the database %s: %s", action, path,
-                     cause ? strerror(cause) : sqlite3_errmsg(connection));
-}
-
 static int execute(sqlite3 *connection, const char *sql, struct error *err)
 {
     if (sqlite3_exec(connection, sql, NULL, NULL, NULL) != SQLITE_OK)
-        return schema_explain(connection, "write", err);
+        return db_error_explain(connection, "write", err);
     return 0;
 }
 
@@ -82,7 +63,7 @@ static char *ask(sqlite3 *connection, const char *sql, struct error *err)
         sqlite3_step(statement) == SQLITE_ROW)
         answer = xasprintf("%s", sqlite3_column_text(statement, 0));
     else
-        schema_explain(connection, "open", err);
+        db_error_explain(connection, "open", err);
     sqlite3_finalize(statement);
     return answer;
 }
@@ -114,7 +95,7 @@ static int check_pages(sqlite3 *connection, const char *path, struct error *err)
     int status = verdict ? 0 : -1;
     if (verdict && !streq(verdict, "ok")) {
         const char *last_line = strrchr(verdict, '\n');
-        status = refuse_damaged(path, last_line ? last_line + 1 : verdict, err);
+        status = db_error_damaged(path, last_line ? last_line + 1 : verdict, err);
     }
     free(verdict);
     return status;
@@ -161,17 +142,21 @@ static int configure(sqlite3 *connection, const char *path, bool is_new, struct 
                    err);
 }
 
+/* In one transaction, so that a daemon which is killed meanwhile leaves the old format whole. */
 static int migrate(sqlite3 *connection, size_t format, struct error *err)
 {
-    int status = 0;
-    for (; status == 0 && format < COUNT_OF(migrations); format++) {
-        char *sql = xasprintf("BEGIN IMMEDIATE; %s PRAGMA application_id = %d;"
-                              "PRAGMA user_version = %zu; COMMIT",
-                              migrations[format], STATE_APPLICATION_ID, format + 1);
-        status = execute(connection, sql, err);
-        free(sql);
-    }
-    return status < 0 ? -1 : execute(connection, indexes, err);
+    if (format > 0)
+        log_info("upgrading the database from format %zu to %zu", format, COUNT_OF(migrations));
+    struct buf sql = {0};
+    buf_printf(&sql, "BEGIN IMMEDIATE; PRAGMA application_id = %d; PRAGMA user_version = %zu;",
+               STATE_APPLICATION_ID, COUNT_OF(migrations));
+    for (size_t i = format; i < COUNT_OF(migrations); i++)
+        buf_puts(&sql, migrations[i]);
+    int status = execute(connection, sql.data, err);
+    buf_free(&sql);
+    if (status == 0 && format == FORMAT_WITHOUT_FLEET)
+        status = fleet_table_fill(connection, err);
+    return status < 0 ? -1 : execute(connection, "COMMIT", err);
 }
 
 static sqlite3 *open_file(const char *path, int flags, struct error *err)
@@ -192,7 +177,7 @@ sqlite3 *schema_open_writer(const char *path, struct error *err)
 {
     /* SQLite would start afresh, and delete the log with what it still holds. */
     if (size_of(path, "") == 0 && size_of(path, "-wal") > 0) {
-        refuse_damaged(path, "only its write-ahead log is left", err);
+        db_error_damaged(path, "only its write-ahead log is left", err);
         return NULL;
     }
     sqlite3 *connection = open_file(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err);
@@ -200,7 +185,8 @@ sqlite3 *schema_open_writer(const char *path, struct error *err)
         return NULL;
     long format = inspect(connection, path, err);
     if (format >= 0 && configure(connection, path, format == 0, err) == 0 &&
-        migrate(connection, (size_t)format, err) == 0)
+        (format == COUNT_OF(migrations) || migrate(connection, (size_t)format, err) == 0) &&
+        execute(connection, indexes, err) == 0)
         return connection;
     sqlite3_db_config(connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     sqlite3_close(connection);

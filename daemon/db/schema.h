@@ -8,5 +8,3 @@
 /* The only connection that may write. Checks the file, and brings an older format up to date. */
 sqlite3 *schema_open_writer(const char *path, struct error *err);
 sqlite3 *schema_open_reader(const char *path, struct error *err);
-/* Words the connection's last error, with what to do about it. `action` is "read" or "write". */
-int schema_explain(sqlite3 *connection, const char *action, struct error *err);

@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/db/schema.h"
+#include "daemon/db/errors.h"
 #include "proto/util/buf.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
@@ -45,7 +45,7 @@ struct writer {
     struct write_batch open;
     uint64_t open_ticket;
     struct writer_news news;
-    bool stopping;
+    bool grouping, stopping;
 };
 
 static void bind(sqlite3_stmt *statement, int position, const struct sql_value *value)
@@ -64,7 +64,7 @@ static int run_statement(struct writer *writer, sqlite3_stmt *statement, struct 
     do
         code = sqlite3_step(statement);
     while (code == SQLITE_ROW);
-    int status = code == SQLITE_DONE ? 0 : schema_explain(writer->connection, "write", err);
+    int status = code == SQLITE_DONE ? 0 : db_error_explain(writer->connection, "write", err);
     sqlite3_reset(statement);
     return status;
 }
@@ -107,7 +107,7 @@ static int store_marks(struct writer *writer, const struct map *marks, struct er
 static int execute(struct writer *writer, const char *sql, struct error *err)
 {
     if (sqlite3_exec(writer->connection, sql, NULL, NULL, NULL) != SQLITE_OK)
-        return schema_explain(writer->connection, "write", err);
+        return db_error_explain(writer->connection, "write", err);
     return 0;
 }
 
@@ -140,6 +140,8 @@ static uint64_t take_batch(struct writer *writer, struct write_batch *batch)
     int64_t deadline = clock_now() + LINGER;
     while (!writer->open.urgent && !writer->stopping && wait_until(writer, deadline))
         continue;
+    while (writer->grouping)
+        pthread_cond_wait(&writer->changed, &writer->lock);
     struct write_batch empty = {.changes = batch->changes};
     *batch = writer->open;
     writer->open = empty;
@@ -228,7 +230,7 @@ static int prepare(struct writer *writer, const char *const *statements, struct 
     for (size_t i = 0; i < writer->statement_count; i++) {
         if (sqlite3_prepare_v3(writer->connection, statements[i], -1, SQLITE_PREPARE_PERSISTENT,
                                &writer->statements[i], NULL) != SQLITE_OK)
-            return schema_explain(writer->connection, "use", err);
+            return db_error_explain(writer->connection, "use", err);
     }
     return 0;
 }
@@ -323,6 +325,24 @@ size_t writer_queue_marked(struct writer *writer, const struct db_change *change
     size_t waiting = writer->open.changes.length;
     pthread_mutex_unlock(&writer->lock);
     return waiting;
+}
+
+static void set_grouping(struct writer *writer, bool grouping)
+{
+    pthread_mutex_lock(&writer->lock);
+    writer->grouping = grouping;
+    pthread_cond_signal(&writer->changed);
+    pthread_mutex_unlock(&writer->lock);
+}
+
+void writer_begin_group(struct writer *writer)
+{
+    set_grouping(writer, true);
+}
+
+void writer_end_group(struct writer *writer)
+{
+    set_grouping(writer, false);
 }
 
 uint64_t writer_hurry(struct writer *writer)

@@ -62,6 +62,9 @@ void writer_queue(struct writer *writer, const struct db_change *change);
 /* Queues a worker's message, which may need no change. Returns how many bytes are waiting. */
 size_t writer_queue_marked(struct writer *writer, const struct db_change *change,
                            const char *worker, const struct worker_mark *mark);
+/* What is queued between these two goes into one transaction. */
+void writer_begin_group(struct writer *writer);
+void writer_end_group(struct writer *writer);
 /* Returns the ticket of the transaction that will hold everything queued so far. */
 uint64_t writer_hurry(struct writer *writer);
 

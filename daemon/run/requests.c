@@ -3,12 +3,15 @@
 #include <inttypes.h>
 #include <limits.h>
 
+#include "proto/util/log.h"
 #include "proto/util/text.h"
 
 enum {
     MAX_HOLD_SECONDS = 3600,
     DEFAULT_RUNS_LISTED = 50,
     MAX_RUNS_LISTED = 10000,
+    MAX_REASON_LENGTH = 500,
+    MAX_USER_LENGTH = 256,
 };
 
 static struct scheduler_env *env_of(const struct session *session)
@@ -190,6 +193,54 @@ static int on_runs(struct session *session, const struct message *request, struc
     return 0;
 }
 
+static int on_hosts(struct session *session, const struct message *request, struct error *err)
+{
+    const struct storage *storage = &env_of(session)->storage;
+    const char *names = json_text(request->body, "host", NULL);
+    struct hostlist wanted = {0};
+    if (names && hostlist_parse(names, &wanted, err) < 0)
+        return error_wrap(err, "\"host\"");
+    cJSON *message = message_create("reply");
+    storage->list_hosts(storage->arg, names ? &wanted : NULL, message);
+    hostlist_free(&wanted);
+    reply(session, message);
+    return 0;
+}
+
+static int on_clear(struct session *session, const struct message *request, struct error *err)
+{
+    const struct scheduler_env *env = env_of(session);
+    const char *reason = json_text(request->body, "reason", "");
+    const char *user = json_text(request->body, "user", "an operator");
+    if (!reason[strspn(reason, " \t\r\n")] || strlen(reason) > MAX_REASON_LENGTH)
+        return error_set(err, "give a reason, of at most %d bytes", MAX_REASON_LENGTH);
+    if (strlen(user) > MAX_USER_LENGTH)
+        return error_set(err, "\"user\" may have at most %d bytes", MAX_USER_LENGTH);
+    if (env->storage_error)
+        return error_set(err, "%s", env->storage_error);
+    struct hostlist names;
+    if (hostlist_parse(json_text(request->body, "host", ""), &names, err) < 0)
+        return error_wrap(err, "\"host\"");
+
+    char now[CLOCK_TEXT_SIZE];
+    clock_format(env->io.wall_clock(env->io.arg), now);
+    const struct clearance word = {now, (char *)user, (char *)reason};
+    bool forget = json_flag(request->body, "forget");
+    struct strings closed = {0};
+    int status = env->storage.clear_hosts(env->storage.arg, &names, &word, forget, &closed, err);
+    if (status == 0) {
+        cJSON *message = message_create("reply");
+        hostlist_to_json(message, "cleared", &closed);
+        if (closed.count > 0)
+            log_info("%s %s %s: %s", user, forget ? "removed" : "cleared",
+                     json_text(message, "cleared", ""), reason);
+        reply_after_commit(session, message);
+    }
+    strings_free(&closed);
+    hostlist_free(&names);
+    return status;
+}
+
 static int on_rows(struct session *session, const struct message *request, struct error *err)
 {
     const struct storage *storage = &env_of(session)->storage;
@@ -249,11 +300,9 @@ static const struct request {
     const char *type;
     int (*handle)(struct session *session, const struct message *request, struct error *err);
 } requests[] = {
-    {"submit", on_submit}, {"status", on_status},
-    {"cancel", on_cancel}, {"runs", on_runs},
-    {"rows", on_rows},     {"prune", on_prune},
-    {"store", on_store},   {"launch", on_launch},
-    {"watch", on_watch},   {0},
+    {"submit", on_submit}, {"status", on_status}, {"cancel", on_cancel}, {"runs", on_runs},
+    {"rows", on_rows},     {"prune", on_prune},   {"store", on_store},   {"launch", on_launch},
+    {"watch", on_watch},   {"hosts", on_hosts},   {"clear", on_clear},   {0},
 };
 
 static void settle_status(struct session *session)

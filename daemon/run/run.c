@@ -81,10 +81,11 @@ static void conclude(struct run *run, const char *reason)
     json_print(&summary, outcome);
     run->exit_status = verdict_exit_status(&result, run->submission.strict);
     run->result = message_to_text(result_complete_summary(&result, outcome));
-    result_free(&result);
     run_save(run, &(struct run_record){.summary = buf_text(&summary),
                                        .result = run->result,
-                                       .exit_status = run->exit_status});
+                                       .exit_status = run->exit_status,
+                                       .outcome = &result});
+    result_free(&result);
     buf_free(&summary);
     run->ticket = scheduler_env_commit(run->env);
     run->stage = RUN_CONCLUDING;

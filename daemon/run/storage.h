@@ -4,7 +4,9 @@
  * has been committed, and never wait for a change in progress. */
 #pragma once
 
-#include "proto/util/json.h"
+#include "proto/model/fleet_status.h"
+#include "proto/model/result.h"
+#include "proto/plan/hostlist.h"
 #include "proto/util/map.h"
 
 /* The texts are JSON. When saving, a NULL one keeps what was saved before. */
@@ -19,6 +21,7 @@ struct run_record {
     const char *checkpoint;
     const char *result; /* saving one makes the run done */
     int exit_status;
+    const struct result *outcome; /* with `result`: the same, for the fleet */
 };
 
 struct task_record {
@@ -76,6 +79,7 @@ struct history_query {
     const char *pool, *host, *gpu; /* each may be NULL; `host` is a host list */
     int limit;
     int64_t before; /* an earlier page's `next` */
+    bool paged;     /* there is also a `next` if more runs are left than `limit` */
 };
 
 struct storage {
@@ -92,6 +96,9 @@ struct storage {
     /* Removes the finished runs that are not among the `keep` newest and started before `before`.
      * Adds their names to `removed`, and returns how many there are, or -1. */
     int (*prune)(void *arg, int keep, int64_t before, cJSON *removed, struct error *err);
+    /* As fleet_clear. */
+    int (*clear_hosts)(void *arg, const struct hostlist *names, const struct clearance *word,
+                       bool forget, struct strings *closed, struct error *err);
     /* Hurries what is queued, and returns the ticket that scheduler_committed will reach. */
     uint64_t (*commit)(void *arg);
 
@@ -104,6 +111,8 @@ struct storage {
     int (*read_result)(void *arg, const char *run, struct buf *out, struct error *err);
     /* Adds what answers a `runs` request: `runs`, and perhaps `next` or `near`. */
     int (*list_runs)(void *arg, const struct history_query *query, cJSON *reply, struct error *err);
+    /* Adds what answers a `hosts` request, queued changes included. `wanted` may be NULL. */
+    void (*list_hosts)(void *arg, const struct hostlist *wanted, cJSON *reply);
     /* Appends one page of rows as a JSON array. Returns where the next page starts, 0 after the
      * last, or -1. `step` may be NULL. */
     int64_t (*read_rows)(void *arg, const char *run, const char *step, int64_t after,

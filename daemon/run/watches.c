@@ -288,7 +288,8 @@ void watch_conclude(struct watches *watches, struct watched_run *watch, const ch
     for (size_t i = 0; i < result.tested.count; i++)
         env->storage.add_part(env->storage.arg, watch->name, result.tested.at[i], NULL);
     save(watches, watch, &result,
-         (struct run_record){.result = watch->result, .exit_status = watch->exit_status});
+         (struct run_record){
+             .result = watch->result, .exit_status = watch->exit_status, .outcome = &result});
     result_free(&result);
     watch->result_ticket = scheduler_env_commit(watches->env);
     map_remove_text(&watches->unfinished, watch->key);

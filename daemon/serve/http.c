@@ -6,72 +6,16 @@
 #include <unistd.h>
 
 #include "daemon/serve/loop.h"
-#include "daemon/serve/renderer.h"
-#include "proto/report/metrics.h"
-#include "proto/report/page.h"
+#include "daemon/serve/routes.h"
 #include "proto/util/clock.h"
 
 enum {
     MAX_HEAD = 16384,
-    REFRESH_SECONDS = 3,
     /* These clients show no key, so they get at most one part in this many of the time. */
     TIME_SHARE = 4,
 };
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
-
-static cJSON *parse(const struct buf *text)
-{
-    struct error ignored;
-    return json_parse(text->data, text->length, &ignored);
-}
-
-static void render_page(struct buf *out, const struct buf *status)
-{
-    cJSON *document = parse(status);
-    struct result result = result_from_json(document);
-    cJSON *jobs = cJSON_DetachItemFromObjectCaseSensitive(document, "jobs");
-    cJSON_Delete(document);
-    page_render(out, &result,
-                &(struct page_options){.jobs = jobs, .refresh_seconds = REFRESH_SECONDS});
-    cJSON_Delete(jobs);
-    result_free(&result);
-}
-
-static void render_metrics(struct buf *out, const struct buf *status)
-{
-    cJSON *document = parse(status);
-    struct result result = result_from_json(document);
-    cJSON_Delete(document);
-    metrics_render(out, &result);
-    result_free(&result);
-}
-
-static void render_all_metrics(struct buf *out, const struct buf *status_and_jobs)
-{
-    cJSON *both = parse(status_and_jobs);
-    struct result latest = result_from_json(cJSON_GetArrayItem(both, 0));
-    metrics_render_with_jobs(out, &latest, cJSON_GetArrayItem(both, 1));
-    cJSON_Delete(both);
-    result_free(&latest);
-}
-
-static void render_json(struct buf *out, const struct buf *status)
-{
-    buf_append(out, status->data, status->length);
-    buf_puts(out, "\n");
-}
-
-static const struct route {
-    const char *path, *type;
-    render_function *render;
-    /* Optional, for when no run is named. It is given [the status, the unfinished jobs]. */
-    render_function *render_all;
-} routes[] = {
-    {"/", "text/html; charset=utf-8", render_page},
-    {"/result.json", "application/json", render_json},
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", render_metrics, render_all_metrics},
-};
 
 struct http_request {
     struct conn *conn; /* NULL once it is gone */
@@ -114,58 +58,17 @@ static void refuse(const struct http_request *request, const char *status, const
     answer(request, status, PLAIN_TEXT, extra_header, (struct slice){line, strlen(line)});
 }
 
-/* In place. A "%" that starts no escape stands for itself, as does one that would end the text. */
-static char *percent_decode(char *text)
-{
-    char *to = text;
-    for (const char *from = text; *from; from++) {
-        bool escape = *from == '%' && isxdigit((unsigned char)from[1]) &&
-                      isxdigit((unsigned char)from[2]) && !starts_with(from, "%00");
-        char digits[3] = {0};
-        memcpy(digits, from + 1, escape ? 2 : 0);
-        *to++ = (char)(escape ? strtol(digits, NULL, 16) : *from);
-        from += escape ? 2 : 0;
-    }
-    *to = '\0';
-    return text;
-}
-
-/* A run's id or a job's name. */
-static const char *requested_run(char *query)
-{
-    while (query) {
-        char *field = strsep(&query, "&");
-        if (starts_with(field, "run="))
-            return percent_decode(field + strlen("run="));
-    }
-    return NULL;
-}
-
-static bool gather(const struct server_handlers *handlers, const char *run, bool with_jobs,
-                   struct buf *out)
-{
-    buf_puts(out, with_jobs ? "[" : "");
-    if (!handlers->status(handlers->arg, run, out))
-        return false;
-    if (with_jobs) {
-        buf_puts(out, ",");
-        handlers->jobs(handlers->arg, out);
-        buf_puts(out, "]");
-    }
-    return true;
-}
-
-static void start_rendering(const struct http_request *request, const char *run)
+static void start_rendering(const struct http_request *request, char *query)
 {
     const struct server_handlers *handlers = &request->conn->server->handlers;
     struct http *http = request->conn->server->http;
     struct buf status = {0};
     bool has_time = http->busy_until <= request->began + SECONDS(2);
-    bool all = !run && request->route->render_all;
-    render_function *render = all ? request->route->render_all : request->route->render;
-    if (has_time && !gather(handlers, run, all, &status)) {
+    render_function *render =
+        has_time ? route_gather(request->route, handlers, query, &status) : NULL;
+    if (has_time && !render) {
         buf_free(&status);
-        refuse(request, "404 Not Found", "", "there is no such run\n");
+        refuse(request, "404 Not Found", "", request->route->not_found);
     } else if (has_time && renderer_start(&http->renderer, render, status, http->done_fd)) {
         http->request = *request;
     } else {
@@ -195,19 +98,17 @@ static void respond(struct conn *conn, char *line, int64_t now)
     const char *method = strsep(&line, " ");
     char *query = strsep(&line, " ");
     const char *path = strsep(&query, "?");
-    struct http_request request = {conn, !streq(method, "HEAD"), .began = now};
-    for (size_t i = 0; i < COUNT_OF(routes); i++)
-        if (streq(path, routes[i].path))
-            request.route = &routes[i];
+    struct http_request request = {conn, !streq(method, "HEAD"), route_find(path), now};
     if (!line || !starts_with(line, "HTTP/1."))
         refuse(&request, "400 Bad Request", "", "that is not HTTP/1\n");
     else if (!streq(method, "GET") && !streq(method, "HEAD"))
         refuse(&request, "405 Method Not Allowed", "Allow: GET, HEAD\r\n",
                "this view is read-only\n");
     else if (!request.route)
-        refuse(&request, "404 Not Found", "", "try /, /result.json or /metrics\n");
+        refuse(&request, "404 Not Found", "",
+               "try /, /fleet, /result.json, /hosts.json or /metrics\n");
     else
-        start_rendering(&request, requested_run(query));
+        start_rendering(&request, query);
 }
 
 static size_t consume_http(struct conn *conn, struct slice input, int64_t now)

@@ -5,5 +5,6 @@ daemon_sources += files(
   'listener.c',
   'network.c',
   'renderer.c',
+  'routes.c',
   'server.c',
 )

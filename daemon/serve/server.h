@@ -25,6 +25,9 @@ struct server_handlers {
     bool (*status)(void *arg, const char *run, struct buf *out);
     /* Appends an array of the results of all unfinished jobs, for HTTP. */
     void (*jobs)(void *arg, struct buf *out);
+    /* Appends the fleet's status for HTTP: of `hosts`, which is a host list, or of all for NULL.
+     * With `before` above 0, it also has the `runs` before that one. False for a bad list. */
+    bool (*fleet)(void *arg, const char *hosts, int64_t before, struct buf *out);
     /* A record was damaged on its way to or from `session` or, if that is NULL, a client of
      * `space`. That connection is about to be closed. */
     void (*damaged)(void *arg, void *session, const char *space, int64_t now);

@@ -42,6 +42,7 @@ struct finding_kind_spec {
     const char *name;
     bool may_exclude; /* it can be a host's own fault, and so drains the host once confirmed */
     bool unavailable; /* its hosts were not there to be tested, so a job is better off elsewhere */
+    bool about_speed;
 };
 
 /* Indexed by kind. */

@@ -79,22 +79,17 @@ cJSON *job_figures_to_json(const struct job_figures *figures)
     return json;
 }
 
-static char *read_text(const cJSON *json, const char *key)
-{
-    return text_dup(json_text(json, key, NULL));
-}
-
 static void read_communicator(struct communicator_figures *figures, const cJSON *json)
 {
     *figures = (struct communicator_figures){
-        .name = read_text(json, "name"),
+        .name = json_dup_text(json, "name"),
         .size = json_int(json, "size", 0),
         .hosts = json_int(json, "hosts", 0),
         .closed = json_flag(json, "closed"),
         .calls = json_integer(json, "calls", 0),
         .bytes = json_integer(json, "bytes", 0),
         .in_calls = json_number(json, "in_calls", NAN),
-        .op = read_text(json, "op"),
+        .op = json_dup_text(json, "op"),
         .op_bytes = json_integer(json, "op_bytes", 0),
         .busbw = json_number(json, "busbw", NAN),
     };
@@ -107,8 +102,8 @@ static size_t read_rank(struct rank_figures *figures, const cJSON *json)
     *figures = (struct rank_figures){
         .rank = json_int(json, "rank", 0),
         .pid = json_int(json, "pid", 0),
-        .host = read_text(json, "host"),
-        .state = read_text(json, "state"),
+        .host = json_dup_text(json, "host"),
+        .state = json_dup_text(json, "state"),
         .calls = json_integer(json, "calls", 0),
         .in_calls = json_number(json, "in_calls", NAN),
         .waiting = json_number(json, "waiting", NAN),
@@ -138,12 +133,12 @@ struct job_figures *job_figures_from_json(const cJSON *json)
         return NULL;
     struct job_figures *figures = xcalloc(1, sizeof *figures);
     *figures = (struct job_figures){
-        .user = read_text(json, "user"),
+        .user = json_dup_text(json, "user"),
         .exit_status = json_int(json, "exit_status", -1),
         .stopped = json_flag(json, "stopped"),
         .seconds = json_number(json, "seconds", 0),
         .hang_after = json_number(json, "hang_after", 0),
-        .waiting = read_text(json, "waiting"),
+        .waiting = json_dup_text(json, "waiting"),
         .waited = json_number(json, "waited", 0),
         .in_calls = json_number(json, "in_calls", NAN),
         .waiting_share = json_number(json, "waiting_share", NAN),

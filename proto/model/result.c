@@ -8,11 +8,6 @@ const char *const verdict_names[] = {"", "pass", "warn", "fail", "inconclusive",
 const char *const result_state_names[] = {"idle", "waiting", "running", "done", NULL};
 const char *const step_state_names[] = {"pending", "running", "done", NULL};
 
-static char *read_text(const cJSON *json, const char *key)
-{
-    return text_dup(json_text(json, key, NULL));
-}
-
 static cJSON *copy_if(cJSON_bool (*has_type)(const cJSON *), const cJSON *value)
 {
     return has_type(value) ? json_copy(value) : NULL;
@@ -66,11 +61,11 @@ cJSON *step_result_to_json(const struct step_result *step)
 struct step_result step_result_from_json(const cJSON *json)
 {
     return (struct step_result){
-        .name = read_text(json, "name"),
-        .probe = read_text(json, "probe"),
+        .name = json_dup_text(json, "name"),
+        .probe = json_dup_text(json, "probe"),
         .state = json_choice(json, "state", step_state_names, STEP_PENDING),
         .verdict = json_choice(json, "verdict", verdict_names, VERDICT_NONE),
-        .reason = read_text(json, "reason"),
+        .reason = json_dup_text(json, "reason"),
         .rows = json_integer(json, "rows", 0),
         .sensitivity = json_number(json, "sensitivity", 0),
         .by_baseline = json_flag(json, "by_baseline"),
@@ -119,12 +114,12 @@ static void write_progress(cJSON *json, const struct run_progress *progress)
 static struct run_progress read_progress(const cJSON *json)
 {
     return (struct run_progress){
-        .step = read_text(json, "step"),
+        .step = json_dup_text(json, "step"),
         .step_index = json_int(json, "step_index", 0),
         .step_count = json_int(json, "step_count", 0),
         .round = json_int(json, "round", 0),
         .round_count = json_int(json, "round_count", 1),
-        .purpose = read_text(json, "purpose"),
+        .purpose = json_dup_text(json, "purpose"),
         .diagnosing = json_flag(json, "diagnosing"),
         .fraction = json_number(json, "fraction", 0),
         .elapsed = json_number(json, "elapsed", 0),
@@ -149,6 +144,8 @@ cJSON *result_summary(const struct result *result)
     hostlist_to_json(json, "avoid", &result->avoid);
     json_add(json, "findings", findings_to_json(&result->findings));
     json_add_text(json, "plan", json_text(result->plan, "name", NULL));
+    if (result->injected_count > 0)
+        json_add_flag(json, "drill", true);
     return json;
 }
 
@@ -194,21 +191,21 @@ cJSON *result_complete_summary(const struct result *result, cJSON *summary)
 struct result result_from_json(const cJSON *json)
 {
     struct result result = {
-        .version = read_text(json, "version"),
-        .run = read_text(json, "run"),
-        .pool = read_text(json, "pool"),
-        .command = read_text(json, "command"),
+        .version = json_dup_text(json, "version"),
+        .run = json_dup_text(json, "run"),
+        .pool = json_dup_text(json, "pool"),
+        .command = json_dup_text(json, "command"),
         .state = json_choice(json, "state", result_state_names, RESULT_IDLE),
-        .reason = read_text(json, "reason"),
-        .started = read_text(json, "started"),
-        .ended = read_text(json, "ended"),
-        .backend = read_text(json, "backend"),
+        .reason = json_dup_text(json, "reason"),
+        .started = json_dup_text(json, "started"),
+        .ended = json_dup_text(json, "ended"),
+        .backend = json_dup_text(json, "backend"),
         .world_size = json_int(json, "world_size", 0),
         .tested_ranks = json_int(json, "tested_ranks", -1),
         .verdict = json_choice(json, "verdict", verdict_names, VERDICT_NONE),
-        .baseline = read_text(json, "baseline"),
+        .baseline = json_dup_text(json, "baseline"),
         .progress = read_progress(json_get(json, "progress")),
-        .job = read_text(json, "job"),
+        .job = json_dup_text(json, "job"),
         .watch = job_figures_from_json(json_get(json, "watch")),
         .plan = copy_if(cJSON_IsObject, json_get(json, "plan")),
         .inventory = copy_if(cJSON_IsArray, json_get(json, "inventory")),
@@ -224,7 +221,7 @@ struct result result_from_json(const cJSON *json)
         *ARRAY_PUSH(result.steps, result.step_count) = step_result_from_json(item);
     cJSON_ArrayForEach(item, json_get(json, "injected"))
         *ARRAY_PUSH(result.injected, result.injected_count) =
-            (struct injected_fault){read_text(item, "host"), read_text(item, "fault")};
+            (struct injected_fault){json_dup_text(item, "host"), json_dup_text(item, "fault")};
     return result;
 }
 

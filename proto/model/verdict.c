@@ -98,6 +98,24 @@ static bool blames_only_rails(const struct finding *finding)
     return finding->part_count > 0;
 }
 
+static bool avoids_accused(const struct finding *finding)
+{
+    return is_failure_of(finding, SCOPE_HOST) || streq(finding->cause, CAUSE_TRANSPORT) ||
+           (is_failure_of(finding, SCOPE_JOB) && streq(finding->cause, CAUSE_ODD_TRANSPORT));
+}
+
+static bool avoids_affected(const struct finding *finding)
+{
+    return (is_failure_of(finding, SCOPE_FABRIC) && !blames_only_rails(finding)) ||
+           finding->kind == FINDING_CONFIG;
+}
+
+bool verdict_finding_avoids(const struct finding *finding, const char *host)
+{
+    return (avoids_accused(finding) && strings_contain(&finding->hosts, host)) ||
+           (avoids_affected(finding) && strings_contain(&finding->affected, host));
+}
+
 static void decide_host_lists(struct result *result)
 {
     struct map exclude = {0}, avoid = {0};
@@ -105,11 +123,9 @@ static void decide_host_lists(struct result *result)
         const struct finding *finding = &result->findings.at[i];
         if (excludes(finding))
             add_all(&exclude, &finding->hosts);
-        if (is_failure_of(finding, SCOPE_HOST) || streq(finding->cause, CAUSE_TRANSPORT) ||
-            (is_failure_of(finding, SCOPE_JOB) && streq(finding->cause, CAUSE_ODD_TRANSPORT)))
+        if (avoids_accused(finding))
             add_all(&avoid, &finding->hosts);
-        if ((is_failure_of(finding, SCOPE_FABRIC) && !blames_only_rails(finding)) ||
-            finding->kind == FINDING_CONFIG)
+        if (avoids_affected(finding))
             add_all(&avoid, &finding->affected);
     }
     avoid_unavailable(result, &avoid);

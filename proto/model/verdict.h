@@ -6,4 +6,6 @@
 /* Sets `exclude`, `avoid`, the verdicts of the steps that are done, and once the run is, its own.
  * `shortfall` says why the plan was not carried out whole, or is NULL. */
 void verdict_decide(struct result *result, const char *shortfall);
+/* Whether a finding by itself puts the host, which it accuses or affects, in `avoid`. */
+bool verdict_finding_avoids(const struct finding *finding, const char *host);
 int verdict_exit_status(const struct result *result, bool strict);

@@ -2,9 +2,9 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "proto/plan/hostlist.h"
+#include "proto/util/clock.h"
 
 enum tone describe_tone(const char *word)
 {
@@ -12,26 +12,14 @@ enum tone describe_tone(const char *word)
         const char *word;
         enum tone tone;
     } tones[] = {
-        {"pass", TONE_GOOD},
-        {"faster", TONE_GOOD},
-        {"warn", TONE_DOUBTFUL},
-        {"skipped", TONE_DOUBTFUL},
-        {"inconclusive", TONE_DOUBTFUL},
-        {"unjudged", TONE_DOUBTFUL},
-        {"untested", TONE_DOUBTFUL},
-        {"awaited", TONE_DOUBTFUL},
-        {"unwatched", TONE_DOUBTFUL},
-        {"stopped", TONE_BAD},
-        {"killed", TONE_BAD},
-        {"fail", TONE_BAD},
-        {"slow", TONE_BAD},
-        {"wrong", TONE_BAD},
-        {"silent", TONE_BAD},
-        {"lost", TONE_BAD},
-        {"unusable", TONE_BAD},
-        {"slower", TONE_BAD},
-        {"running", TONE_ACTIVE},
-        {"waiting", TONE_ACTIVE},
+        {"pass", TONE_GOOD},          {"faster", TONE_GOOD},       {"healthy", TONE_GOOD},
+        {"suspect", TONE_DOUBTFUL},   {"drifting", TONE_DOUBTFUL}, {"failed", TONE_BAD},
+        {"warn", TONE_DOUBTFUL},      {"skipped", TONE_DOUBTFUL},  {"inconclusive", TONE_DOUBTFUL},
+        {"unjudged", TONE_DOUBTFUL},  {"untested", TONE_DOUBTFUL}, {"awaited", TONE_DOUBTFUL},
+        {"unwatched", TONE_DOUBTFUL}, {"stopped", TONE_BAD},       {"killed", TONE_BAD},
+        {"fail", TONE_BAD},           {"slow", TONE_BAD},          {"wrong", TONE_BAD},
+        {"silent", TONE_BAD},         {"lost", TONE_BAD},          {"unusable", TONE_BAD},
+        {"slower", TONE_BAD},         {"running", TONE_ACTIVE},    {"waiting", TONE_ACTIVE},
     };
     for (size_t i = 0; i < COUNT_OF(tones); i++)
         if (streq(word, tones[i].word))
@@ -196,14 +184,13 @@ void describe_progress(struct buf *out, const struct result *result)
 /* Seconds since the epoch, or NaN. */
 static double parse_time(const char *text)
 {
-    struct tm fields = {0};
-    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &fields);
-    return rest ? (double)timegm(&fields) + (*rest == '.' ? strtod(rest, NULL) : 0) : NAN;
+    int64_t wall = clock_parse(text);
+    return wall ? to_seconds(wall) : NAN;
 }
 
 double describe_end_time(const struct result *result)
 {
-    return parse_time(known_or(result->ended, ""));
+    return parse_time(result->ended);
 }
 
 double describe_seconds_taken(const struct result *result)
@@ -211,7 +198,7 @@ double describe_seconds_taken(const struct result *result)
     double so_far = result->progress.step ? result->progress.elapsed : -1;
     if (result->watch)
         so_far = result->watch->seconds;
-    double taken = describe_end_time(result) - parse_time(known_or(result->started, ""));
+    double taken = describe_end_time(result) - parse_time(result->started);
     return isnan(taken) ? so_far : taken;
 }
 

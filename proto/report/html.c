@@ -3,6 +3,9 @@
 #include <stdlib.h>
 
 #include "proto/report/describe.h"
+#include "proto/report/page.h"
+
+extern const unsigned char embedded_page_css[];
 
 void html_text(struct buf *out, const char *text)
 {
@@ -88,4 +91,40 @@ void html_grid(struct buf *out, const struct grid *grid)
     buf_puts(out, "</table></div>\n");
     if (grid->omitted > 0)
         buf_printf(out, "<p class=note>And %zu more, in the run's files.</p>\n", grid->omitted);
+}
+
+void html_begin_page(struct buf *out, const char *title, int refresh_seconds)
+{
+    buf_puts(out, "<!DOCTYPE html>\n<html lang=en>\n<head>\n<meta charset=utf-8>\n"
+                  "<meta name=viewport content='width=device-width, initial-scale=1'>\n"
+                  "<meta http-equiv=Content-Security-Policy "
+                  "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n");
+    if (refresh_seconds > 0)
+        buf_printf(out, "<meta http-equiv=refresh content=%d>\n", refresh_seconds);
+    buf_puts(out, "<title>");
+    html_text(out, title);
+    buf_printf(out, PAGE_MARK "\n<style>\n%s</style>\n</head>\n<body>\n",
+               (const char *)embedded_page_css);
+}
+
+void html_badge(struct buf *out, const char *word)
+{
+    buf_printf(out, "<span class='badge %s'>", html_class_of(word));
+    html_text(out, word);
+    buf_puts(out, "</span> ");
+}
+
+void html_term(struct buf *out, const char *name, const char *text)
+{
+    if (!*text)
+        return;
+    buf_printf(out, "<dt>%s</dt><dd>", name);
+    html_text(out, text);
+    buf_puts(out, "</dd>\n");
+}
+
+void html_navigation(struct buf *out)
+{
+    buf_puts(out, "<nav><a href=fleet>Fleet</a> <a href='fleet#runs'>Runs</a> <a href=./>Latest "
+                  "run</a></nav>\n");
 }

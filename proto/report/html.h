@@ -10,6 +10,13 @@
 void html_text(struct buf *out, const char *text);
 /* The same, and empties `text`. */
 void html_take(struct buf *out, struct buf *text);
+/* Everything up to the body. A browser loads it again every `refresh_seconds`, unless that is 0. */
+void html_begin_page(struct buf *out, const char *title, int refresh_seconds);
+/* The links between the pages that a daemon serves. */
+void html_navigation(struct buf *out);
+void html_badge(struct buf *out, const char *word);
+/* An entry of a <dl>, or nothing if `text` is empty. */
+void html_term(struct buf *out, const char *name, const char *text);
 /* A title, with its detail in small print. */
 void html_caption(struct buf *out, const char *title, const char *detail);
 /* A paragraph of small print, or nothing for NULL. Frees the sentence. */

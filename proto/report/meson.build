@@ -2,9 +2,12 @@ proto_sources += embed.process('page.css')
 proto_sources += files(
   'compare.c',
   'describe.c',
+  'fleet_overview.c',
+  'fleet_page.c',
   'gauges.c',
   'gpu_figures.c',
   'grid.c',
+  'host_metrics.c',
   'html.c',
   'html_burn.c',
   'html_chart.c',

@@ -1,4 +1,4 @@
-/* Everything is a gauge of the latest run or of the workers. A run's id is a label of
+/* The gauges of the latest run and of the workers. A run's id is a label of
  * pgstore_run_info alone, so the other series go on from run to run. */
 #include "proto/report/metrics.h"
 
@@ -7,6 +7,7 @@
 
 #include "proto/report/describe.h"
 #include "proto/report/gpu_figures.h"
+#include "proto/report/host_metrics.h"
 #include "proto/report/job_metrics.h"
 #include "proto/report/overview.h"
 
@@ -48,6 +49,8 @@ static void add_run(struct map *families, const struct result *status)
            LABELS({"run", status->run}, {"pool", known_or(status->pool, "")},
                   {"plan", json_text(status->plan, "name", "")},
                   {"backend", known_or(status->backend, "")})) = 1;
+    *gauge(families, "run_drill", "1 if faults were injected into the run.", NULL) =
+        status->injected_count > 0;
     *gauge(families, "run_ranks", "Ranks in the run.", NULL) = status->world_size;
     bool done = status->state == RESULT_DONE;
     *gauge(families, "run_progress_ratio", "How much of the run is done.", NULL) =
@@ -64,28 +67,10 @@ static void add_findings(struct map *families, const struct result *status)
 {
     for (size_t i = 0; i < status->findings.count; i++) {
         const struct finding *finding = &status->findings.at[i];
-        struct label kind = {"kind", finding_kind_name(finding)};
-        struct label severity = {"severity", severity_names[finding->severity]};
-        *gauge(families, "findings", "The run's findings.", LABELS(kind, severity)) += 1;
-        for (size_t j = 0; j < finding->hosts.count; j++)
-            *gauge(families, "host_findings", "The findings that accuse a host.",
-                   LABELS({"host", finding->hosts.at[j]}, kind, severity)) += 1;
-        for (size_t j = 0; j < finding->part_count; j++) {
-            const struct part_name *part = &finding->parts[j];
-            if (part->kind != PART_HOST)
-                *gauge(families, "part_findings",
-                       "The findings that accuse a GPU, NIC, rail, switch or NVLink domain.",
-                       LABELS({"part_kind", part_kind_names[part->kind]}, {"part", part->name},
-                              kind, severity)) += 1;
-        }
+        *gauge(families, "findings", "The run's findings.",
+               LABELS({"kind", finding_kind_name(finding)},
+                      {"severity", severity_names[finding->severity]})) += 1;
     }
-
-    for (size_t i = 0; i < status->exclude.count; i++)
-        *gauge(families, "host_excluded", "1 for a host with a confirmed failure, to be drained.",
-               LABELS({"host", status->exclude.at[i]})) = 1;
-    for (size_t i = 0; i < status->avoid.count; i++)
-        *gauge(families, "host_avoided", "1 for a host that the next job should start without.",
-               LABELS({"host", status->avoid.at[i]})) = 1;
 }
 
 /* A column's unit may be part of its name, as in "mean (us)". */
@@ -189,19 +174,23 @@ static void add_check(struct map *families, const struct result *status)
 void metrics_render(struct buf *out, const struct result *status)
 {
     struct map families = {0};
-    if (status->job)
+    if (status->job) {
         job_metrics_add(&families, status);
-    else
+    } else {
         add_check(&families, status);
+        host_metrics_of_run(&families, status);
+    }
     gauges_finish(out, &families);
 }
 
-void metrics_render_with_jobs(struct buf *out, const struct result *latest, const cJSON *jobs)
+void metrics_render_daemon(struct buf *out, const struct result *latest, const cJSON *jobs,
+                           const struct fleet_status *fleet)
 {
     struct map families = {0};
     /* The latest run is a job only where there has been no check. */
     const struct result idle = {.workers = latest->workers};
     add_check(&families, latest->job ? &idle : latest);
+    host_metrics_of_fleet(&families, fleet);
     const cJSON *json;
     cJSON_ArrayForEach(json, jobs) {
         struct result job = result_from_json(json);

@@ -8,8 +8,6 @@
 #include "proto/report/overview.h"
 #include "proto/util/mask.h"
 
-extern const unsigned char embedded_page_css[];
-
 enum {
     MOST_FINDINGS = 200,
     MOST_ENDPOINTS = 16,
@@ -29,40 +27,17 @@ static void append_described(struct buf *out, void (*describe)(struct buf *, con
 
 static void append_head(struct buf *out, const struct result *result, int refresh_seconds)
 {
-    buf_puts(out, "<!DOCTYPE html>\n<html lang=en>\n<head>\n<meta charset=utf-8>\n"
-                  "<meta name=viewport content='width=device-width, initial-scale=1'>\n"
-                  "<meta http-equiv=Content-Security-Policy "
-                  "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n");
-    if (refresh_seconds > 0)
-        buf_printf(out, "<meta http-equiv=refresh content=%d>\n", refresh_seconds);
-    buf_puts(out, "<title>");
-    html_text(out, describe_outcome(result));
-    buf_puts(out, ": ");
-    append_described(out, describe_run, result);
-    buf_printf(out, PAGE_MARK "\n<style>\n%s</style>\n</head>\n<body>\n",
-               (const char *)embedded_page_css);
-}
-
-static void append_badge(struct buf *out, const char *word)
-{
-    buf_printf(out, "<span class='badge %s'>", html_class_of(word));
-    html_text(out, word);
-    buf_puts(out, "</span> ");
-}
-
-static void append_term(struct buf *out, const char *name, const char *text)
-{
-    if (!*text)
-        return;
-    buf_printf(out, "<dt>%s</dt><dd>", name);
-    html_text(out, text);
-    buf_puts(out, "</dd>\n");
+    struct buf title = {0};
+    buf_printf(&title, "%s: ", describe_outcome(result));
+    describe_run(&title, result);
+    html_begin_page(out, title.data, refresh_seconds);
+    buf_free(&title);
 }
 
 static void append_verdict(struct buf *out, const struct result *result)
 {
     buf_puts(out, "<header>");
-    append_badge(out, describe_outcome(result));
+    html_badge(out, describe_outcome(result));
     buf_puts(out, "<div><h1>");
     append_described(out, describe_run, result);
     buf_puts(out, "</h1><p>");
@@ -86,7 +61,7 @@ static void append_verdict(struct buf *out, const struct result *result)
     buf_puts(out, "<dl class=facts>\n");
     for (size_t row = 0; row < grid_row_count(&facts); row++) {
         buf_puts(out, "<div>");
-        append_term(out, grid_cell(&facts, row, 0), grid_cell(&facts, row, 1));
+        html_term(out, grid_cell(&facts, row, 0), grid_cell(&facts, row, 1));
         buf_puts(out, "</div>");
     }
     buf_puts(out, "</dl>\n");
@@ -127,7 +102,7 @@ static void append_finding(struct buf *out, const struct finding *finding, bool 
 {
     const char *severity = severity_names[finding->severity];
     buf_printf(out, "<article class='finding %s'><h3>", html_class_of(severity));
-    append_badge(out, severity);
+    html_badge(out, severity);
     html_text(out, finding_kind_name(finding));
     struct buf accused = {0};
     describe_accused(&accused, finding);
@@ -137,12 +112,12 @@ static void append_finding(struct buf *out, const struct finding *finding, bool 
     html_text(out, finding->evidence);
     buf_puts(out, "</p>\n<dl>");
     if (has_steps)
-        append_term(out, "Step", known_or(finding->step, ""));
+        html_term(out, "Step", known_or(finding->step, ""));
     append_endpoints(out, finding);
     struct grid rest = {0};
     overview_consequences(&rest, finding);
     for (size_t row = 0; row < grid_row_count(&rest); row++)
-        append_term(out, grid_cell(&rest, row, 0), grid_cell(&rest, row, 1));
+        html_term(out, grid_cell(&rest, row, 0), grid_cell(&rest, row, 1));
     grid_free(&rest);
     append_stack(out, finding);
     buf_puts(out, "</dl></article>\n");
@@ -352,6 +327,8 @@ void page_render(struct buf *out, const struct result *result, const struct page
     static const struct page_options defaults;
     options = options ? options : &defaults;
     append_head(out, result, options->refresh_seconds);
+    if (options->served)
+        html_navigation(out);
     append_verdict(out, result);
     append_findings(out, result);
     append_other_jobs(out, result, options->jobs);

@@ -14,6 +14,7 @@ struct page_options {
     const cJSON *trace;  /* the `data` of rows of the table "trace", for the timeline; or NULL */
     const cJSON *jobs;   /* that array of a pool's status; or NULL */
     int refresh_seconds; /* how often a browser loads the page again; 0 for never */
+    bool served;         /* by a daemon, whose other pages it then links to */
 };
 
 /* `options` may be NULL. */

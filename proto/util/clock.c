@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
 static int64_t read_clock(clockid_t clock)
@@ -47,4 +48,12 @@ const char *clock_format(int64_t wall, char text[CLOCK_TEXT_SIZE])
     snprintf(text + length, CLOCK_TEXT_SIZE - length, ".%03dZ",
              (int)(wall % SECONDS(1) / MILLISECONDS(1)));
     return text;
+}
+
+int64_t clock_parse(const char *text)
+{
+    struct tm utc = {0};
+    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &utc) : NULL;
+    double seconds = rest ? (double)timegm(&utc) + (*rest == '.' ? strtod(rest, NULL) : 0) : 0;
+    return seconds > 0 && seconds < to_seconds(INT64_MAX) - 1 ? from_seconds(seconds) : 0;
 }

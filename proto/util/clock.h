@@ -6,6 +6,7 @@
 #define MICROSECONDS(n) ((int64_t)(n)*1000)
 #define MILLISECONDS(n) ((int64_t)(n)*1000000)
 #define SECONDS(n) ((int64_t)(n)*1000000000)
+#define DAYS(n) (SECONDS(n) * 86400)
 
 enum {
     CLOCK_TEXT_SIZE = 32
@@ -19,6 +20,8 @@ void clock_sleep(int64_t duration);
 int clock_poll_timeout(int64_t deadline);
 /* "2027-01-04T10:15:00.123Z" */
 const char *clock_format(int64_t wall, char text[CLOCK_TEXT_SIZE]);
+/* The reverse; 0 for any other text, or NULL. */
+int64_t clock_parse(const char *text);
 
 static inline double to_seconds(int64_t duration)
 {

@@ -84,6 +84,12 @@ const char *json_text(const cJSON *object, const char *key, const char *fallback
     return cJSON_IsString(field) ? field->valuestring : fallback;
 }
 
+char *json_dup_text(const cJSON *object, const char *key)
+{
+    const char *text = json_text(object, key, NULL);
+    return text ? xstrdup(text) : NULL;
+}
+
 double json_number(const cJSON *object, const char *key, double fallback)
 {
     const cJSON *field = json_get(object, key);

@@ -32,6 +32,8 @@ size_t json_size(const cJSON *value);
 /* Readers take a NULL object, match case, and give the fallback for a missing or mistyped field. */
 cJSON *json_get(const cJSON *object, const char *key);
 const char *json_text(const cJSON *object, const char *key, const char *fallback);
+/* A copy for the caller to free, or NULL. */
+char *json_dup_text(const cJSON *object, const char *key);
 double json_number(const cJSON *object, const char *key, double fallback);
 int64_t json_integer(const cJSON *object, const char *key, int64_t fallback);
 /* Also the fallback when the value does not fit an int. */

@@ -4,13 +4,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void speed_add_rounded(cJSON *object, const char *key, double value)
+double speed_round(double value)
 {
-    if (!isfinite(value))
-        return;
     char text[32];
     snprintf(text, sizeof text, "%.6g", value);
-    json_add_number(object, key, strtod(text, NULL));
+    return strtod(text, NULL);
+}
+
+void speed_add_rounded(cJSON *object, const char *key, double value)
+{
+    if (isfinite(value))
+        json_add_number(object, key, speed_round(value));
 }
 
 void speed_add(cJSON *object, bool in_place, double time, double bytes, double bus_factor)

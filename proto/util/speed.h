@@ -9,7 +9,9 @@ static inline double speed_of(double bytes, double time)
     return bytes / time / 1e3;
 }
 
-/* Keeps six significant digits, and leaves out a value that is not finite. */
+/* To six significant digits. */
+double speed_round(double value);
+/* Rounds so, and leaves out a value that is not finite. */
 void speed_add_rounded(cJSON *object, const char *key, double value);
 /* Adds "time", "algbw" and "busbw", or their namesakes that begin with "in_place_". */
 void speed_add(cJSON *object, bool in_place, double time, double bytes, double bus_factor);

@@ -31,8 +31,9 @@ LAYERS = {
         "rules": "analysis",
         "strategy": "analysis rules",
         "watch": "analysis",
+        "fleet": "",
         "run": "analysis rules strategy watch",
-        "db": "run",
+        "db": "fleet run",
         "store": "",
         "serve": "store",
         ".": "analysis rules strategy run db store serve",
@@ -79,6 +80,7 @@ SUBFOLDERS = {
 WITHOUT_IO = (
     "proto/model",
     "daemon/watch",
+    "daemon/fleet",
     "daemon/analysis",
     "daemon/rules",
     "daemon/strategy",
@@ -91,12 +93,12 @@ COMPUTES_ONLY = re.compile(
     r"|sscanf|[mc]alloc|realloc(array)?|free|qsort(_r)?|bsearch|fnmatch|ctype_\w+|to(lower|upper)"
     r"|errno_location|assert_fail|abort|xpg_strerror_r|l*abs|l*roundf?|ceil|floor|trunc|f(abs|max|min)"
     r"|copysign|fmod|sqrt|cbrt|hypot|pow|exp(2|m1)?|log(2|10|1p)?|erfc?|[lt]gamma"
-    r"|inet_(pton|ntop)|sodium_(base64\w+|bin2base64))(_chk)?"
+    r"|inet_(pton|ntop)|crypto_generichash|sodium_(base64\w+|bin2base64))(_chk)?"
 )
 # Out of memory, the first says so; the second seeds its hash.
 TRUSTED_FILES = {"proto/util/base.c", "proto/util/map.c"}
 # These only compute, though other functions in their files do not.
-TRUSTED_FUNCTIONS = {"address_format"}
+TRUSTED_FUNCTIONS = {"address_format", "clock_parse"}
 
 FROM_THE_COMPILER = re.compile(r"__(a|ub|t)san_|__(sanitizer|gcov|stack_chk)_|_GLOBAL_OFFSET_|\.")
 

@@ -92,6 +92,19 @@ def test_a_hang_names_the_end_of_the_chain(cluster, shape, interface, fault, kin
     assert (result["exclude"], result["avoid"]) == ("", "")
 
 
+def test_a_hung_job_makes_its_host_suspect_until_a_check_passes(cluster):
+    def states():
+        return [(h["host"], h["state"]) for h in cluster.pgctl("hosts", "--json").json["hosts"]]
+
+    job = Job(cluster, hosts=2, faults=[Fault(2, "stuck")])
+    job.strike(*start(cluster, job, *SOON, "--on-hang", "stop"))
+    done(cluster)
+    assert states() == [("node1", "unknown"), ("node2", "suspect")]
+    cluster.start(2)
+    assert cluster.run("mapping").status == 0
+    assert states() == [("node1", "healthy"), ("node2", "healthy")]
+
+
 @pytest.mark.parametrize(
     ("fault", "kind", "says"),
     [

@@ -66,6 +66,16 @@ static int64_t no_rows(void *arg, const char *run, const char *step, int64_t aft
     return 0;
 }
 
+static void no_hosts(void *arg, const struct hostlist *wanted, cJSON *reply)
+{
+}
+
+static int clear_nothing(void *arg, const struct hostlist *names, const struct clearance *word,
+                         bool forget, struct strings *closed, struct error *err)
+{
+    return 0;
+}
+
 static const struct storage forgetful_storage = {
     .save_run = forget_run,
     .add_task = forget_task,
@@ -78,5 +88,7 @@ static const struct storage forgetful_storage = {
     .find_run = no_run,
     .read_result = no_result,
     .list_runs = no_runs,
+    .list_hosts = no_hosts,
+    .clear_hosts = clear_nothing,
     .read_rows = no_rows,
 };

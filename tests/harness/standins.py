@@ -38,7 +38,7 @@ def counting_from(cluster, path):
 def crashing_in(cluster, name):
     """Variables for a program that dies before its CRASH_AT-th change to a path with that name."""
     return {
-        "LD_PRELOAD": _build("crash.c", cluster.folder / "libcrash.so"),
+        "LD_PRELOAD": _build("crash.c", cluster.folder / "libcrash.so", "-D_GNU_SOURCE"),
         "ASAN_OPTIONS": cluster.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
         "CRASH_IN": name,
     }

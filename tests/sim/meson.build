@@ -11,6 +11,7 @@ sim = declare_dependency(
     'job_timeline.c',
     'job_trials.c',
     'job_watchers.c',
+    'nights.c',
     'sim.c',
     'trials.c',
     dependencies: daemon,

@@ -14,6 +14,8 @@ unit_tests = {
   'hang': sim,
   'watch': daemon,
   'job_trials': sim,
+  'fleet': sim,
+  'drift': sim,
   'proof': sim,
   'slow_fabric': sim,
   'bottleneck': sim,

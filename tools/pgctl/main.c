@@ -20,6 +20,7 @@ static const struct command {
     {"results", results_command, "print a run's tables"},
     {"report", report_command, "write a run as one HTML page"},
     {"compare", compare_command, "compare a run with an earlier one"},
+    {"hosts", hosts_command, "say which hosts are bad now, why, and since when"},
     {"runs", runs_command, "list runs, or the record of one host or GPU"},
     {"cancel", cancel_command, "stop a run"},
     {"recover", recover_command, "save a launched run that its pgctl could not"},

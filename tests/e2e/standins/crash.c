@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 static void count_change(const char *path)
@@ -38,4 +39,14 @@ int rmdir(const char *path)
 {
     count_change(path);
     return unlinkat(AT_FDCWD, path, AT_REMOVEDIR);
+}
+
+/* As SQLite writes. */
+ssize_t pwrite64(int fd, const void *bytes, size_t length, off64_t offset)
+{
+    char link[64], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (readlink(link, path, sizeof path - 1) > 0)
+        count_change(path);
+    return pwritev(fd, &(struct iovec){(void *)bytes, length}, 1, offset);
 }

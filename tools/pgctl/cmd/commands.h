@@ -12,6 +12,7 @@ int recover_command(int argc, char **argv);
 int report_command(int argc, char **argv);
 int results_command(int argc, char **argv);
 int run_command(int argc, char **argv);
+int hosts_command(int argc, char **argv);
 int runs_command(int argc, char **argv);
 int status_command(int argc, char **argv);
 int store_command(int argc, char **argv);

@@ -34,7 +34,10 @@ static void add_run(struct grid *grid, const cJSON *summary)
     grid_add(grid, run);
     grid_add(grid, streq(result.pool, "default") ? "" : known_or(result.pool, ""));
     grid_add(grid, known_or(result.job, json_text(summary, "plan", "")));
-    grid_add(grid, describe_outcome(&result));
+    struct buf verdict = {0};
+    buf_printf(&verdict, "%s%s", describe_outcome(&result),
+               json_flag(summary, "drill") ? " (drill)" : "");
+    grid_take(grid, &verdict);
     grid_add(grid, known_or(result.backend, ""));
     grid_add_count(grid, result.world_size);
     grid_add(grid, strstr(folder, run) ? "" : folder);

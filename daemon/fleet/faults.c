@@ -1,0 +1,323 @@
+#include "daemon/fleet/faults.h"
+
+#include <stdlib.h>
+
+#include "daemon/fleet/retest.h"
+#include "proto/model/verdict.h"
+#include "proto/plan/backends.h"
+#include "proto/util/clock.h"
+
+#define JOBS_REMEMBERED_FOR DAYS(14)
+
+enum {
+    MAX_FAULTS_OF_HOST = 32,
+    MAX_SHARED_FAULTS = 1024,
+};
+
+/* Ranks die, disagree and deadlock in programs every day. These may be the host's doing. */
+static bool casts_suspicion(const struct run_facts *run, const struct finding *finding)
+{
+    bool on_all = run->tested_count > 1 && finding->hosts.count >= run->tested_count;
+    return !on_all && (finding->kind == FINDING_BEHIND || finding->kind == FINDING_FROZEN ||
+                       finding->kind == FINDING_SILENT || finding->kind == FINDING_STUCK ||
+                       finding->kind == FINDING_STRAGGLER);
+}
+
+static bool is_shared(const struct finding *finding)
+{
+    return finding->severity > SEVERITY_NOTE &&
+           (finding->scope == SCOPE_FABRIC ||
+            (finding->scope == SCOPE_PATH && finding->hosts.count != 1));
+}
+
+bool faults_is_hosts_own(const struct run_facts *run, const struct finding *finding,
+                         const struct host_facts *facts)
+{
+    if (is_shared(finding) || finding->kind == FINDING_BUSY)
+        return false;
+    if (finding->scope != SCOPE_JOB)
+        return strings_contain(&finding->hosts, facts->name);
+    if (run->result->job)
+        return casts_suspicion(run, finding);
+    return finding->kind == FINDING_CONFIG && verdict_finding_avoids(finding, facts->name);
+}
+
+static bool is_part_of(const struct part_name *part, const char *host)
+{
+    size_t length = strlen(host);
+    return starts_with(part->name, host) && (!part->name[length] || part->name[length] == '/');
+}
+
+/* Without ranks and long details and, given a `host`, without what it says of the others. */
+static struct finding trim_finding(const struct finding *finding, const char *host)
+{
+    static const char *const kept_details[] = {"baseline", "slowdown"};
+    struct finding bare = *finding;
+    bare.ranks = bare.waiting = (struct ranks){0};
+    bare.part_count = bare.endpoint_count = 0;
+    bare.details = NULL;
+    if (host)
+        bare.hosts = bare.affected = (struct strings){0};
+    struct finding copy = finding_copy(&bare);
+    if (host)
+        strings_add(&copy.hosts, host);
+    for (size_t i = 0; i < finding->part_count; i++)
+        if (!host || is_part_of(&finding->parts[i], host))
+            *ARRAY_PUSH(copy.parts, copy.part_count) =
+                (struct part_name){finding->parts[i].kind, xstrdup(finding->parts[i].name)};
+    for (size_t i = 0; host && i < finding->endpoint_count; i++)
+        if (streq(finding->endpoints[i].host, host))
+            *ARRAY_PUSH(copy.endpoints, copy.endpoint_count) =
+                endpoint_copy(&finding->endpoints[i]);
+    copy.details = json_object();
+    for (size_t i = 0; i < COUNT_OF(kept_details); i++)
+        if (json_get(finding->details, kept_details[i]))
+            json_add(copy.details, kept_details[i],
+                     json_copy(json_get(finding->details, kept_details[i])));
+    return copy;
+}
+
+static struct open_fault begin_fault(const struct run_facts *run, const struct finding *finding,
+                                     const struct host_facts *facts)
+{
+    const struct result *result = run->result;
+    return (struct open_fault){
+        .finding = trim_finding(finding, facts ? facts->name : NULL),
+        .since = xstrdup(result->ended),
+        .seen = xstrdup(result->ended),
+        .run = xstrdup(result->run),
+        .plan = json_dup_text(result->plan, "name"),
+        .job = text_dup(result->job),
+        .times = 1,
+        .retest = retest_for(run, finding, facts),
+    };
+}
+
+static bool same_text(const char *a, const char *b)
+{
+    return a == b || streq(a, b);
+}
+
+static bool same_names(const struct strings *a, const struct strings *b)
+{
+    for (size_t i = 0; i < a->count; i++)
+        if (!strings_contain(b, a->at[i]))
+            return false;
+    return a->count == b->count;
+}
+
+static bool same_parts(const struct finding *a, const struct finding *b)
+{
+    for (size_t i = 0; i < a->part_count && i < b->part_count; i++)
+        if (a->parts[i].kind != b->parts[i].kind || !streq(a->parts[i].name, b->parts[i].name))
+            return false;
+    return a->part_count == b->part_count;
+}
+
+static bool is_suspicion(const struct open_fault *fault)
+{
+    return fault->job && fault->finding.scope == SCOPE_JOB;
+}
+
+static bool is_repeat(const struct open_fault *old, const struct open_fault *fault)
+{
+    if (is_suspicion(old) || is_suspicion(fault))
+        return is_suspicion(old) && is_suspicion(fault);
+    const struct finding *a = &old->finding, *b = &fault->finding;
+    if (!finding_same_fault(a, b) || a->scope != b->scope ||
+        !same_text(old->retest.backend, fault->retest.backend) ||
+        !same_text(old->retest.probe, fault->retest.probe))
+        return false;
+    if (!is_shared(a))
+        return old->retest.gpus.count > 0 ? same_names(&old->retest.gpus, &fault->retest.gpus)
+                                          : same_parts(a, b);
+    if (finding_is_of_one_path(a))
+        return same_names(&a->hosts, &b->hosts);
+    return same_parts(a, b) && (a->part_count > 0 || same_names(&a->affected, &b->affected));
+}
+
+static int gravity_of(const struct open_fault *fault)
+{
+    return (int)fault->finding.severity + fault->excludes;
+}
+
+/* Takes `fault` over. A milder sight of a fault does not make it milder. */
+static void renew(struct open_fault *old, struct open_fault *fault, bool adds_weight)
+{
+    int times = old->times + (adds_weight && !streq(old->run, fault->run));
+    if (gravity_of(fault) >= gravity_of(old)) {
+        text_replace(&fault->since, open_fault_counts(old) ? old->since : fault->seen);
+        open_fault_free(old);
+        *old = *fault;
+    } else {
+        text_replace(&old->seen, fault->seen);
+        text_replace(&old->run, fault->run);
+        text_replace(&old->job, fault->job);
+        old->retested = false;
+        open_fault_free(fault);
+    }
+    old->times = times;
+}
+
+/* Takes `fault` over. In a full list, the oldest of the mildest makes room. */
+static void add_fault(struct open_faults *faults, size_t most, struct open_fault fault,
+                      const struct run_facts *run)
+{
+    size_t mildest = 0;
+    for (size_t i = 0; i < faults->count; i++) {
+        struct open_fault *old = &faults->at[i];
+        if (is_repeat(old, &fault)) {
+            /* One program that is restarted, or that had no other host, says nothing new. */
+            renew(old, &fault,
+                  !fault.job || (!streq(old->job, fault.job) && run->tested_count > 1));
+            return;
+        }
+        mildest = gravity_of(old) < gravity_of(&faults->at[mildest]) ? i : mildest;
+    }
+    if (faults->count >= most && gravity_of(&faults->at[mildest]) > gravity_of(&fault)) {
+        open_fault_free(&fault);
+        return;
+    }
+    if (faults->count >= most)
+        open_faults_remove(faults, mildest);
+    *ARRAY_PUSH(faults->at, faults->count) = fault;
+}
+
+static bool close_own(struct fleet_host *host, const struct run_facts *run,
+                      const struct host_facts *facts)
+{
+    const struct result *result = run->result;
+    bool closed = false,
+         stands_for_gpus = result->backend && (!host->on_gpus || backend_on_gpus(result->backend));
+    for (size_t i = host->faults.count; i-- > 0;) {
+        struct open_fault *fault = &host->faults.at[i];
+        bool counted = open_fault_counts(fault), passed = retest_passed(fault, run, facts);
+        if (is_suspicion(fault) &&
+            (!fault->retested ||
+             clock_parse(result->ended) - clock_parse(fault->seen) < JOBS_REMEMBERED_FOR)) {
+            fault->retested |= passed && stands_for_gpus;
+            closed |= counted && !open_fault_counts(fault);
+        } else if (passed || is_suspicion(fault)) {
+            open_faults_remove(&host->faults, i);
+            closed |= counted;
+        }
+    }
+    return closed;
+}
+
+bool faults_update_host(struct fleet_host *host, const struct run_facts *run,
+                        const struct host_facts *facts)
+{
+    bool closed = close_own(host, run, facts);
+    for (size_t i = 0; i < facts->finding_count; i++) {
+        const struct finding *finding = facts->findings[i];
+        if (!faults_is_hosts_own(run, finding, facts))
+            continue;
+        struct open_fault fault = begin_fault(run, finding, facts);
+        /* The first release's results have neither `confirmed` nor `tested_ranks`. */
+        fault.excludes =
+            facts->excluded && finding->severity == SEVERITY_FAIL && finding->scope == SCOPE_HOST &&
+            finding_kinds[finding->kind].may_exclude &&
+            (finding->confirmed || (!run->result->job && run->result->tested_ranks < 0));
+        if (facts->avoided && (fault.excludes || verdict_finding_avoids(finding, facts->name)))
+            strings_add(&fault.avoid, facts->name);
+        add_fault(&host->faults, MAX_FAULTS_OF_HOST, fault, run);
+    }
+    return closed;
+}
+
+static const struct strings *hosts_involved(const struct finding *finding)
+{
+    return finding->affected.count > 0 ? &finding->affected : &finding->hosts;
+}
+
+/* `by_host` has the run's hosts, by the addresses of the fleet's. */
+static const struct host_facts *facts_of(const struct fleet *fleet, const struct map *by_host,
+                                         const char *name)
+{
+    const struct fleet_host *host = fleet_find_host(fleet, name);
+    return map_get(by_host, (const void *)&host, sizeof(void *));
+}
+
+static bool path_passed(const struct fleet *fleet, const struct open_fault *fault,
+                        const struct run_facts *run, const struct map *by_host)
+{
+    const struct host_facts *a = facts_of(fleet, by_host, fault->finding.hosts.at[0]);
+    const struct host_facts *b = facts_of(fleet, by_host, fault->finding.hosts.at[1]);
+    return a && b && retest_passed(fault, run, a) && retest_passed(fault, run, b) &&
+           (run->tested_count == 2 || run_facts_pair_passed(run, a->name, b->name));
+}
+
+/* Some hosts are always out of service. */
+static bool is_most(size_t some, size_t all)
+{
+    return 4 * some >= 3 * all;
+}
+
+/* Uplinks are slow only under the load of the hosts on both their sides. */
+static bool fabric_passed(const struct fleet *fleet, const struct open_fault *fault,
+                          const struct run_facts *run, const struct map *by_host)
+{
+    const struct strings *involved = hosts_involved(&fault->finding);
+    size_t present = 0, passed = 0;
+    for (size_t i = 0; i < involved->count; i++) {
+        const struct host_facts *facts = facts_of(fleet, by_host, involved->at[i]);
+        present += facts && facts->tested;
+        passed += facts && retest_passed(fault, run, facts);
+    }
+    for (size_t i = 0; i < run->result->findings.count; i++) {
+        const struct finding *finding = &run->result->findings.at[i];
+        if (is_shared(finding) && finding->kind == fault->finding.kind &&
+            finding->affected.count == 0 && same_parts(finding, &fault->finding))
+            return false;
+    }
+    return passed > 0 && is_most(passed, involved->count) &&
+           is_most(run->tested_count - present, (size_t)fault->retest.other_hosts);
+}
+
+static void close_shared(struct fleet *fleet, const struct run_facts *run)
+{
+    struct map by_host = {0};
+    MAP_FOREACH(entry, &run->hosts) {
+        const struct fleet_host *host = fleet_find_host(fleet, map_key(entry, NULL));
+        if (host)
+            map_put(&by_host, (const void *)&host, sizeof(void *), map_value(entry));
+    }
+    for (size_t i = fleet->shared.count; i-- > 0;) {
+        const struct open_fault *fault = &fleet->shared.at[i];
+        bool path = finding_is_of_one_path(&fault->finding);
+        if (!(path ? path_passed : fabric_passed)(fleet, fault, run, &by_host))
+            continue;
+        for (size_t j = 0; path && j < fault->finding.hosts.count; j++) {
+            struct fleet_host *end = fleet_find_host(fleet, fault->finding.hosts.at[j]);
+            text_replace(&end->changed, run->result->ended);
+            end->passed = true;
+        }
+        open_faults_remove(&fleet->shared, i);
+        fleet->shared_unsaved = true;
+    }
+    map_clear(&by_host, NULL);
+}
+
+void faults_update_shared(struct fleet *fleet, const struct run_facts *run)
+{
+    if (fleet->shared.count > 0)
+        close_shared(fleet, run);
+    for (size_t i = 0; i < run->result->findings.count; i++) {
+        const struct finding *finding = &run->result->findings.at[i];
+        if (!is_shared(finding))
+            continue;
+        struct open_fault fault = begin_fault(run, finding, NULL);
+        const struct strings *involved = hosts_involved(finding);
+        for (size_t j = 0; finding->severity == SEVERITY_FAIL && j < involved->count; j++) {
+            const struct host_facts *facts = map_get_text(&run->hosts, involved->at[j]);
+            if (facts->avoided &&
+                (finding_is_of_one_path(finding) || verdict_finding_avoids(finding, facts->name)))
+                strings_add(&fault.avoid, facts->name);
+        }
+        if (involved->count == 0)
+            strings_add_all(&fault.finding.affected, &run->result->tested);
+        add_fault(&fleet->shared, MAX_SHARED_FAULTS, fault, run);
+        fleet->shared_unsaved = true;
+    }
+}

@@ -1,0 +1,37 @@
+/* A finished run, indexed by host for the fleet. */
+#pragma once
+
+#include "proto/model/part_speeds.h"
+#include "proto/util/map.h"
+
+/* A host's part in the run. */
+struct host_facts {
+    const char *name; /* as the run spells it */
+    bool tested, excluded, avoided;
+    int ranks;
+    struct strings gpus;             /* their PCI addresses, where known */
+    const struct finding **findings; /* the warnings and failures that accuse or affect it */
+    size_t finding_count;
+    const struct part_speed **speeds;
+    size_t speed_count;
+    bool troubled; /* for the fleet to set: it came with a fault that makes it a poor yardstick */
+};
+
+struct run_facts {
+    const struct result *result; /* borrowed */
+    struct part_speeds speeds;
+    struct map hosts; /* by name */
+    size_t tested_count, untroubled_count;
+};
+
+struct run_facts run_facts_of(const struct result *result);
+void run_facts_free(struct run_facts *run);
+
+/* Whether the step ran to its end on this host, and nothing that the run found casts doubt on
+ * that. */
+bool run_facts_step_passed(const struct run_facts *run, const struct host_facts *host,
+                           const struct step_result *step);
+/* Whether some step passed on it, and every other was skipped. */
+bool run_facts_host_passed(const struct run_facts *run, const struct host_facts *host);
+/* Whether the two were timed with each other, and never failed. */
+bool run_facts_pair_passed(const struct run_facts *run, const char *a, const char *b);

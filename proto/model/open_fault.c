@@ -1,0 +1,127 @@
+#include "proto/model/open_fault.h"
+
+#include <stdlib.h>
+
+#include "proto/plan/hostlist.h"
+
+static void write_retest(cJSON *json, const struct retest *retest)
+{
+    json_add_text(json, "backend", retest->backend);
+    json_add_text(json, "probe", retest->probe);
+    if (retest->params)
+        json_add(json, "params", json_copy(retest->params));
+    if (retest->env)
+        json_add(json, "env", json_copy(retest->env));
+    cJSON *gpus = json_add_array(json, "gpus");
+    for (size_t i = 0; i < retest->gpus.count; i++)
+        json_add_text(gpus, NULL, retest->gpus.at[i]);
+    json_add_integer(json, "ranks", retest->ranks);
+    json_add_integer(json, "other_hosts", retest->other_hosts);
+    json_add_flag(json, "baseline", retest->baseline);
+}
+
+static struct retest read_retest(const cJSON *json)
+{
+    const cJSON *params = json_get(json, "params"), *env = json_get(json, "env"), *gpu;
+    struct retest retest = {
+        .backend = json_dup_text(json, "backend"),
+        .probe = json_dup_text(json, "probe"),
+        .params = params ? json_copy(params) : NULL,
+        .env = env ? json_copy(env) : NULL,
+        .ranks = json_int(json, "ranks", 0),
+        .other_hosts = json_int(json, "other_hosts", 0),
+        .baseline = json_flag(json, "baseline"),
+    };
+    cJSON_ArrayForEach(gpu, json_get(json, "gpus"))
+        if (cJSON_IsString(gpu))
+            strings_add(&retest.gpus, gpu->valuestring);
+    return retest;
+}
+
+static cJSON *fault_to_json(const struct open_fault *fault)
+{
+    cJSON *json = json_object();
+    json_add(json, "finding", finding_to_json(&fault->finding));
+    json_add_text(json, "since", fault->since);
+    json_add_text(json, "seen", fault->seen);
+    json_add_text(json, "run", fault->run);
+    json_add_known_text(json, "plan", fault->plan);
+    json_add_known_text(json, "job", fault->job);
+    json_add_integer(json, "times", fault->times);
+    json_add_flag(json, "excludes", fault->excludes);
+    hostlist_to_json(json, "avoid", &fault->avoid);
+    if (fault->retested)
+        json_add_flag(json, "retested", true);
+    write_retest(json_add_object(json, "retest"), &fault->retest);
+    return json;
+}
+
+static struct open_fault fault_from_json(const cJSON *json)
+{
+    struct open_fault fault = {
+        .finding = finding_from_json(json_get(json, "finding")),
+        .since = xstrdup(json_text(json, "since", "")),
+        .seen = xstrdup(json_text(json, "seen", "")),
+        .run = xstrdup(json_text(json, "run", "")),
+        .plan = json_dup_text(json, "plan"),
+        .job = json_dup_text(json, "job"),
+        .times = json_int(json, "times", 1),
+        .excludes = json_flag(json, "excludes"),
+        .retested = json_flag(json, "retested"),
+        .retest = read_retest(json_get(json, "retest")),
+    };
+    hostlist_from_json(json, "avoid", &fault.avoid);
+    return fault;
+}
+
+void open_fault_free(struct open_fault *fault)
+{
+    char *texts[] = {fault->since, fault->seen,         fault->run,           fault->plan,
+                     fault->job,   fault->retest.probe, fault->retest.backend};
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        free(texts[i]);
+    finding_free(&fault->finding);
+    strings_free(&fault->avoid);
+    strings_free(&fault->retest.gpus);
+    cJSON_Delete(fault->retest.params);
+    cJSON_Delete(fault->retest.env);
+}
+
+void open_faults_add_copy(struct open_faults *faults, const struct open_fault *fault)
+{
+    cJSON *json = fault_to_json(fault);
+    *ARRAY_PUSH(faults->at, faults->count) = fault_from_json(json);
+    cJSON_Delete(json);
+}
+
+void open_faults_remove(struct open_faults *faults, size_t index)
+{
+    open_fault_free(&faults->at[index]);
+    memmove(&faults->at[index], &faults->at[index + 1],
+            (--faults->count - index) * sizeof *faults->at);
+}
+
+void open_faults_free(struct open_faults *faults)
+{
+    for (size_t i = 0; i < faults->count; i++)
+        open_fault_free(&faults->at[i]);
+    free(faults->at);
+    *faults = (struct open_faults){0};
+}
+
+cJSON *open_faults_to_json(const struct open_faults *faults)
+{
+    cJSON *array = json_array();
+    for (size_t i = 0; i < faults->count; i++)
+        json_add(array, NULL, fault_to_json(&faults->at[i]));
+    return array;
+}
+
+struct open_faults open_faults_from_json(const cJSON *array)
+{
+    struct open_faults faults = {0};
+    const cJSON *json;
+    cJSON_ArrayForEach(json, array)
+        *ARRAY_PUSH(faults.at, faults.count) = fault_from_json(json);
+    return faults;
+}

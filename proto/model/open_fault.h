@@ -1,0 +1,42 @@
+/* A finding that has outlived its run, and stands until a test like that run's passes. */
+#pragma once
+
+#include "proto/model/finding.h"
+
+/* The test that found a fault, and so what a run must repeat to clear it. Owns all. */
+struct retest {
+    char *backend;       /* NULL for a watched job */
+    char *probe;         /* NULL if no step found it */
+    cJSON *params, *env; /* as in struct step_terms; may be NULL */
+    struct strings gpus; /* by PCI address */
+    int ranks;           /* on the host, where the GPUs have no address */
+    int other_hosts;     /* that it took to see the fault */
+    bool baseline;       /* it took one */
+};
+
+/* Owns all. Times are as clock_format writes them. */
+struct open_fault {
+    struct finding finding; /* without ranks, which meant something only in its run */
+    char *since;
+    char *seen, *run, *plan, *job; /* the last time; `job` in place of `plan` */
+    int times;
+    bool excludes;
+    struct strings avoid;
+    bool retested; /* a job's suspicion, which a check has since failed to bear out */
+    struct retest retest;
+};
+
+/* Zeroed is empty. */
+struct open_faults {
+    struct open_fault *at;
+    size_t count;
+};
+
+void open_fault_free(struct open_fault *fault);
+void open_faults_add_copy(struct open_faults *faults, const struct open_fault *fault);
+void open_faults_remove(struct open_faults *faults, size_t index);
+void open_faults_free(struct open_faults *faults);
+
+cJSON *open_faults_to_json(const struct open_faults *faults);
+/* Takes any JSON at all. */
+struct open_faults open_faults_from_json(const cJSON *array);
