@@ -35,8 +35,12 @@ static char *explain_fault(const struct open_fault *fault, size_t others)
     return buf_take(&reason);
 }
 
-static char *explain_drift(const struct speed_series *series)
+static char *explain_drift(const struct host_trends *trends)
 {
+    const struct speed_series *series = trends_worst_drift(trends);
+    size_t drifting = 0;
+    for (size_t i = 0; i < trends->count; i++)
+        drifting += trends->at[i].drift.drifting;
     struct buf reason = {0};
     if (series->position < 0)
         buf_puts(&reason, "drift: its network");
@@ -44,6 +48,8 @@ static char *explain_drift(const struct speed_series *series)
         buf_printf(&reason, "drift: GPU %d in %s", series->position, series->test);
     buf_printf(&reason, " has lost %.0f%% in %d days, %.1f%% a week", 100 * series->drift.loss,
                series->drift.days, -100 * series->drift.weekly);
+    if (drifting > 1)
+        buf_printf(&reason, "; %zu more of its speeds fall too", drifting - 1);
     return buf_take(&reason);
 }
 
@@ -64,7 +70,6 @@ static const char *earlier(const char *time, const char *other)
 static void decide_state(const struct fleet_host *host, struct host_status *status)
 {
     const struct open_faults *faults = &status->faults;
-    const struct speed_series *drift = trends_worst_drift(&host->trends);
     const char *since = NULL;
     sort_faults(&status->faults);
     if (faults->count > 0) {
@@ -75,9 +80,9 @@ static void decide_state(const struct fleet_host *host, struct host_status *stat
         status->reason = explain_fault(faults->at, faults->count - 1);
         for (size_t i = 0; i < faults->count && faults->at[i].excludes == faults->at->excludes; i++)
             since = earlier(since, faults->at[i].since);
-    } else if (drift) {
+    } else if (trends_worst_drift(&host->trends)) {
         status->state = HOST_SUSPECT;
-        status->reason = explain_drift(drift);
+        status->reason = explain_drift(&host->trends);
     } else {
         status->state = host->passed ? HOST_HEALTHY : HOST_UNKNOWN;
         status->reason =

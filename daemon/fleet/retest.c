@@ -33,12 +33,9 @@ static bool took_other_hosts(const struct finding *finding, const struct probe_s
 static void add_gpus(struct retest *retest, const struct finding *finding,
                      const struct host_facts *host)
 {
-    for (size_t i = 0; i < finding->endpoint_count; i++) {
-        const struct endpoint *endpoint = &finding->endpoints[i];
-        if (streq(endpoint->host, host->name) && endpoint->pci &&
-            !strings_contain(&retest->gpus, endpoint->pci))
-            strings_add(&retest->gpus, endpoint->pci);
-    }
+    for (size_t i = 0; i < finding->endpoint_count; i++)
+        if (streq(finding->endpoints[i].host, host->name))
+            run_facts_add_gpu(&retest->gpus, finding->endpoints[i].pci);
     if (retest->gpus.count == 0)
         strings_add_all(&retest->gpus, &host->gpus);
     retest->ranks = retest->gpus.count > 0 ? 0 : host->ranks;
@@ -67,12 +64,12 @@ struct retest retest_for(const struct run_facts *run, const struct finding *find
     return retest;
 }
 
-static bool had_gpus(const struct retest *retest, const struct host_facts *host)
+static bool has_gpus(const struct strings *gpus, const struct retest *retest)
 {
     for (size_t i = 0; i < retest->gpus.count; i++)
-        if (!strings_contain(&host->gpus, retest->gpus.at[i]))
+        if (!strings_contain(gpus, retest->gpus.at[i]))
             return false;
-    return host->ranks >= retest->ranks;
+    return true;
 }
 
 static bool had_yardstick(const struct open_fault *fault, const struct probe_spec *probe,
@@ -91,20 +88,21 @@ static bool had_yardstick(const struct open_fault *fault, const struct probe_spe
 }
 
 /* A step may pass on the host although some GPU of it could not be measured. */
-static bool measured_gpus(const struct open_fault *fault, const struct host_facts *host, size_t step)
+static bool measured_gpus(const struct open_fault *fault, const struct host_facts *host,
+                          size_t step)
 {
-    const struct strings *gpus = &fault->retest.gpus;
-    for (size_t i = 0; i < MAX_OF(gpus->count, 1); i++) {
-        bool measured = false;
-        for (size_t j = 0; j < host->speed_count; j++) {
-            const struct part_speed *speed = host->speeds[j];
-            measured |= speed->step == step && (!gpus->count || streq(speed->pci, gpus->at[i])) &&
-                        !(speed->shared && is_about_speed(&fault->finding));
-        }
-        if (!measured)
-            return false;
+    struct strings measured = {0};
+    bool any = false;
+    for (size_t i = 0; i < host->speed_count; i++) {
+        const struct part_speed *speed = host->speeds[i];
+        if (speed->step != step || (speed->shared && is_about_speed(&fault->finding)))
+            continue;
+        any = true;
+        run_facts_add_gpu(&measured, speed->pci);
     }
-    return true;
+    bool all = any && has_gpus(&measured, &fault->retest);
+    strings_free(&measured);
+    return all;
 }
 
 static bool judged_speed(const struct open_fault *fault, const struct result *result,
@@ -119,6 +117,14 @@ static bool judged_speed(const struct open_fault *fault, const struct result *re
     return step->sensitivity <= json_number(fault->finding.details, "slowdown", 1);
 }
 
+/* The step that found the fault may have gone on with a setting that cures it. */
+static bool covers(const struct step_terms *later, const struct retest *retest)
+{
+    const struct step_terms ran = {catalog_find(retest->probe), retest->params, retest->env};
+    const struct step_terms planned = {ran.probe, ran.params, json_get(ran.params, "env")};
+    return step_covers(later, &planned) || step_covers(later, &ran);
+}
+
 static bool step_repeats(const struct open_fault *fault, const struct run_facts *run,
                          const struct host_facts *host, const struct step_result *step)
 {
@@ -130,8 +136,7 @@ static bool step_repeats(const struct open_fault *fault, const struct run_facts 
     if (!retest->probe)
         return !terms.probe->without_device ||
                (!fault->job && !finding_kinds[fault->finding.kind].may_exclude);
-    const struct step_terms earlier = {catalog_find(retest->probe), retest->params, retest->env};
-    return step_covers(&terms, &earlier) && had_yardstick(fault, terms.probe, run, host) &&
+    return covers(&terms, retest) && had_yardstick(fault, terms.probe, run, host) &&
            (terms.probe->strategy != STRATEGY_EACH ||
             measured_gpus(fault, host, (size_t)(step - run->result->steps))) &&
            (!is_about_speed(&fault->finding) || judged_speed(fault, run->result, step));
@@ -143,7 +148,8 @@ bool retest_passed(const struct open_fault *fault, const struct run_facts *run,
     const struct retest *retest = &fault->retest;
     const char *backend = run->result->backend;
     if (!backend || (retest->backend && !streq(retest->backend, backend)) ||
-        (fault->job && fault->excludes && !backend_on_gpus(backend)) || !had_gpus(retest, host))
+        (fault->job && fault->excludes && !backend_on_gpus(backend)) ||
+        !has_gpus(&host->gpus, retest) || host->ranks < retest->ranks)
         return false;
     for (size_t i = 0; i < host->finding_count; i++)
         if (finding_same_fault(host->findings[i], &fault->finding))

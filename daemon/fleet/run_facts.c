@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proto/model/gpu_state.h"
+
 static struct host_facts *host_named(struct run_facts *run, const char *name)
 {
     struct host_facts *host = map_get_text(&run->hosts, name);
@@ -13,6 +15,13 @@ static struct host_facts *host_named(struct run_facts *run, const char *name)
     return host;
 }
 
+void run_facts_add_gpu(struct strings *gpus, const char *pci)
+{
+    char address[GPU_ADDRESS_SIZE];
+    if (gpu_address_parse(pci, address) && !strings_contain(gpus, address))
+        strings_add(gpus, address);
+}
+
 static void read_worker(void *arg, const cJSON *worker)
 {
     const struct run_facts *run = arg;
@@ -21,11 +30,8 @@ static void read_worker(void *arg, const cJSON *worker)
         return;
     host->ranks += cJSON_GetArraySize(json_get(worker, "ranks"));
     const cJSON *device;
-    cJSON_ArrayForEach(device, json_get(worker, "devices")) {
-        const char *pci = json_text(device, "pci", NULL);
-        if (pci && !strings_contain(&host->gpus, pci))
-            strings_add(&host->gpus, pci);
-    }
+    cJSON_ArrayForEach(device, json_get(worker, "devices"))
+        run_facts_add_gpu(&host->gpus, json_text(device, "pci", NULL));
 }
 
 static void add_finding(struct run_facts *run, const struct finding *finding,

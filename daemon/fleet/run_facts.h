@@ -27,6 +27,10 @@ struct run_facts {
 struct run_facts run_facts_of(const struct result *result);
 void run_facts_free(struct run_facts *run);
 
+/* Adds the address, if it is one, in one spelling: CUDA, NVML and the kernel each have their own.
+ */
+void run_facts_add_gpu(struct strings *gpus, const char *pci);
+
 /* Whether the step ran to its end on this host, and nothing that the run found casts doubt on
  * that. */
 bool run_facts_step_passed(const struct run_facts *run, const struct host_facts *host,

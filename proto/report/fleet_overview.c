@@ -186,7 +186,7 @@ void open_fault_facts(struct grid *grid, const struct open_fault *fault)
         buf_printf(&text, " (job %s)", fault->job);
     add_fact(grid, "Found", &text);
     describe_retest(&text, fault);
-    add_fact(grid, "Cleared by", &text);
+    add_fact(grid, "To clear", &text);
 }
 
 void fleet_describe_clearance(struct buf *out, const struct clearance *cleared)

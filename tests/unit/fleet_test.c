@@ -45,7 +45,8 @@ static void add_gpus(cJSON *json, cJSON *figures, const struct story_run *run)
               *devices = json_add_array(worker, "devices");
         for (int gpu = 0; gpu < (run->gpus ? run->gpus : 2); gpu++, rank++) {
             json_add_integer(ranks, NULL, rank);
-            json_add_textf(json_add_object(devices, NULL), "pci", "pci%d", run->first_gpu + gpu);
+            json_add_textf(json_add_object(devices, NULL), "pci", "00000000:A%d:00.0",
+                           run->first_gpu + gpu);
             cJSON *figure = json_add(figures, NULL, parse("{", "'test':'bf16','speed':600"));
             json_add_text(figure, "host", hosts.at[i]);
             json_add_integer(figure, "rank", rank);
@@ -83,6 +84,8 @@ static void record(struct story_run run)
         json_add(json_add_array(json, "steps"), NULL, parse("{", "'name':'s','state':'done'"));
     json_add_text(step, "verdict", json_text(json, "step_verdict", "pass"));
     json_add_text(step, "probe", json_text(planned, "probe", ""));
+    if (json_get(json, "step_env"))
+        json_add(step, "env", json_copy(json_get(json, "step_env")));
     json_add_number(step, "sensitivity", json_number(json, "sensitivity", 0.1));
     json_add(json_add_array(json_add_object(json, "plan"), "steps"), NULL, planned);
     json_add_textf(json, "run", "run%d", ++day);
@@ -140,7 +143,7 @@ static int clear(const char *hosts, bool forget)
     "'kind':'" kind "','severity':'fail','step':'s','scope':'" scope "','hosts':[" hosts "]"
 #define CONFIRMED(kind, hosts) FAULT(kind, "host", hosts) ",'confirmed':true"
 #define SECOND_GPU \
-    ",'parts':[{'kind':'gpu','name':'n2/gpu1'}],'endpoints':[{'host':'n2','pci':'pci1'}]"
+    ",'parts':[{'kind':'gpu','name':'n2/gpu1'}],'endpoints':[{'host':'n2','pci':'0000:a1:00'}]"
 #define UNJUDGED "{'kind':'unjudged','severity':'warn','step':'s'}"
 #define DRILL "'injected':[{'host':'n2','fault':'crash'}]"
 
@@ -181,6 +184,15 @@ static void wrong_data_needs_the_same_gpu_under_as_hard_a_test(void **state)
     RECORD("n2", COMPUTE ",'duration':10", .first_gpu = 2);
     EXPECT("hFh");
     RECORD("n2", COMPUTE ",'duration':20", .first_gpu = 1, .gpus = 1);
+    EXPECT("hhh");
+}
+
+static void a_host_that_needed_a_cure_is_cleared_by_a_run_that_needs_none(void **state)
+{
+    static const char cure[] = "'step_env':{'NCCL_P2P_DISABLE':'1'}";
+    RECORD("n[1-3]", PAIRS, "{" FAULT("config", "job", "'n2'") ",'cause':'transport'}", cure);
+    EXPECT("hSh");
+    RECORD("n[1-3]", PAIRS);
     EXPECT("hhh");
 }
 
@@ -323,6 +335,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_slow_network_stays_until_it_is_timed_and_judged_again),
         TEST(wrong_data_needs_the_same_gpu_under_as_hard_a_test),
+        TEST(a_host_that_needed_a_cure_is_cleared_by_a_run_that_needs_none),
         TEST(slow_hosts_do_not_clear_each_other),
         TEST(what_a_baseline_showed_takes_a_baseline_to_clear),
         TEST(only_a_confirmed_fault_fails_a_host_and_no_drill_does),
