@@ -45,6 +45,9 @@ static const struct known_error known_errors[] = {
      "Give the container more shared memory: --shm-size=1g, or --ipc=host."},
     {"no algorithm/protocol available", BLAME_REQUEST, "algorithm",
      "NCCL_ALGO or NCCL_PROTO is too narrow", "Unset NCCL_ALGO and NCCL_PROTO, or allow more."},
+    {"Unrecognized element token|Unrecognized prefix token|except the first must have a prefix",
+     BLAME_REQUEST, "algorithm", "NCCL_ALGO or NCCL_PROTO is misspelt",
+     "Correct NCCL_ALGO and NCCL_PROTO, or unset them."},
 
     {VERBS_ALLOCATIONS, BLAME_SETTINGS, "locked_memory", "a low locked-memory limit",
      "Raise the limit: ulimit -l unlimited, or LimitMEMLOCK=infinity in the service.",
