@@ -237,8 +237,10 @@ static enum setting_failure judge_trial(struct vary_strategy *vary,
         return SETTING_FAILED;
     }
     /* NCCL reads its settings as it connects, so an unknown error then is a refusal too. */
-    bool refused = result->found.count > 0 ? result->found.at->kind == FINDING_CONFIG
-                   : result->end == TASK_SKIPPED || (result->symptom.in_setup && !result->symptom.waited);
+    bool refused =
+        result->found.count > 0
+            ? result->found.at->kind == FINDING_CONFIG
+            : result->end == TASK_SKIPPED || (result->symptom.in_setup && !result->symptom.waited);
     if (result->symptom.waited && !refused) {
         buf_printf(reason, "no progress for %s%s",
                    units_format_duration(result->symptom.waited, waited),

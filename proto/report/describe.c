@@ -20,6 +20,8 @@ enum tone describe_tone(const char *word)
         {"fail", TONE_BAD},           {"slow", TONE_BAD},          {"wrong", TONE_BAD},
         {"silent", TONE_BAD},         {"lost", TONE_BAD},          {"unusable", TONE_BAD},
         {"slower", TONE_BAD},         {"running", TONE_ACTIVE},    {"waiting", TONE_ACTIVE},
+        {"winner", TONE_GOOD},        {"refused", TONE_DOUBTFUL},  {"hung", TONE_BAD},
+        {"corrupt", TONE_BAD},
     };
     for (size_t i = 0; i < COUNT_OF(tones); i++)
         if (streq(word, tones[i].word))

@@ -128,10 +128,16 @@ static void draw_legend(struct buf *out, const struct vary_overview *overview)
     buf_printf(out, "%s</p>\n", others ? "<span><i class=other></i>the others</span>" : "");
 }
 
+static void add_note(struct buf *out, const char *text)
+{
+    size_t length = strlen(text);
+    html_note(out, xstrndup(text, length - (length > 0 && text[length - 1] == '.')));
+}
+
 static void add_notes(struct buf *out, const struct strings *notes)
 {
     for (size_t i = 0; i < notes->count; i++)
-        html_note(out, xstrdup(notes->at[i]));
+        add_note(out, notes->at[i]);
 }
 
 static void draw_outcome(struct buf *out, const struct vary_overview *overview)
@@ -177,7 +183,8 @@ bool html_vary(struct buf *out, const struct step_result *step)
         buf_puts(out, "</div>\n");
         grid_free(&grid);
     }
-    html_note(out, any ? xstrdup(vary_legend) : NULL);
+    if (any)
+        add_note(out, vary_legend);
     vary_overview_destroy(overview);
     return true;
 }

@@ -112,6 +112,7 @@ static void the_warnings_of_nccl_2_30(void **unused)
         {"Multiple Ranks are using the same GPU/Partition.", "shared_gpu", BLAME_SETTINGS},
         {"No algorithm/protocol available for function AllReduce with datatype ncclInt8.",
          "algorithm", BLAME_REQUEST},
+        {"Unrecognized element token \"Rnig\" when parsing \"Rnig\"", "algorithm", BLAME_REQUEST},
         {"Detected mixed local Net device counts across ranks (min 7, max 8).", "nic_count",
          BLAME_NETWORK},
         {BARE_CQE, "rdma_transfer", BLAME_NETWORK},
