@@ -16,6 +16,10 @@ static const struct launch_cause not_installed = {
     "PATH of a shell that is not interactive."};
 static const struct launch_cause exited = {
     "exited", false, "Read what was printed for that host in logs/launch.log."};
+static const struct launch_cause setup_failed = {
+    "setup", false,
+    "Make the command of --setup succeed there, in bash and without input. Its output is in "
+    "logs/launch.log. If it is only slow, give a longer --wait."};
 static const struct launch_cause no_join = {
     "no_join", true,
     "Check that the host can reach the daemon's address, which --listen sets. If it is only slow "
@@ -48,6 +52,8 @@ static const struct {
 
 const struct launch_cause *launch_error_cause(const struct launch_error *error)
 {
+    if (error->in_setup)
+        return &setup_failed;
     for (size_t i = 0; i < COUNT_OF(endings); i++)
         if (endings[i].status == error->status &&
             (!endings[i].words || strcasestr(error->reason, endings[i].words)))

@@ -5,7 +5,8 @@
 
 struct launch_error {
     const char *host, *reason;
-    int status; /* the exit status, or -1 if it had not ended */
+    int status;    /* the exit status, or -1 if it had not ended */
+    bool in_setup; /* the user's --setup failed or hung */
 };
 
 struct launch_cause {

@@ -44,6 +44,7 @@ void run_tasks_start(struct run *run)
             .run = run->name,
             .mask_key = json_text(run->submission.request, "mask_key", NULL),
             .record = task_record(run, i),
+            .step = run_step(run),
             .order = &run->round->tasks[i],
             .flat_timeout = step_flat_timeout(run_step(run)),
         });

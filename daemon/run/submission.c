@@ -68,7 +68,7 @@ static int parse_wait(struct submission *submission, struct error *err)
 static int parse_launch_error(struct submission *submission, const cJSON *entry, struct error *err)
 {
     struct launch_error parsed = {entry->string, json_text(entry, "reason", NULL),
-                                  json_int(entry, "status", -1)};
+                                  json_int(entry, "status", -1), json_flag(entry, "setup")};
     if (hostlist_check_name(parsed.host, err) < 0)
         return -1;
     if (!parsed.reason || strlen(parsed.reason) > MAX_REASON_LENGTH)

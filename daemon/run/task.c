@@ -103,7 +103,7 @@ static cJSON *common_message(const struct task *task, size_t host_count)
     json_add_text(message, "mask_key", task->setup.mask_key);
     json_add_text(message, "probe", order->probe->name);
     json_add(message, "params", order->params ? json_copy(order->params) : json_object());
-    json_add(message, "env", order->env ? json_copy(order->env) : json_object());
+    json_add(message, "env", step_whole_env(task->setup.step, order->env));
     json_add_flag(message, "clean_env", order->clean_env);
     json_add_number(message, "timeout", to_seconds(task->setup.flat_timeout));
     json_add_number(message, "patience", to_seconds(2 * task->setup.flat_timeout + RANK_PATIENCE));

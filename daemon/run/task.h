@@ -12,6 +12,7 @@ struct task_setup {
     const struct members *members;
     const char *run, *mask_key;
     struct task_record record;
+    const struct step *step;
     const struct task_order *order;
     int64_t flat_timeout; /* its step's */
 };

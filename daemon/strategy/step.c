@@ -450,9 +450,11 @@ static void note_env(struct step_run *step)
     step->env = env->child ? json_copy(env) : NULL;
     cJSON *params = json_copy(step->step->params);
     json_add_flag(params, "clean_env", step->step->clean_env);
+    cJSON *whole = step_whole_env(step->step, env);
     step->rule_context.accepted =
         baseline_find_step(step->run->baseline, step->step->name,
-                           &(struct step_terms){step->step->probe, params, env});
+                           &(struct step_terms){step->step->probe, params, whole});
+    cJSON_Delete(whole);
     cJSON_Delete(params);
 }
 
@@ -526,7 +528,8 @@ struct step_result step_describe(const struct step_run *step)
     result.reason = text_dup(step->skipped ? step->skipped : step->unmeasured);
     if (!result.reason)
         result.reason = text_dup(step->diagnosis);
-    result.env = step->env ? json_copy(step->env) : NULL;
+    if (step->env || cJSON_GetArraySize(step->step->plan_env) > 0)
+        result.env = step_whole_env(step->step, step->env);
     result.rows = step->rows;
     result.figures = json_array();
     if (step->describer.strategy)

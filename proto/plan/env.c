@@ -32,3 +32,9 @@ bool env_survives_cleaning(const char *name)
     return !starts_with(name, "NCCL_") || name_index(network_selectors, name) >= 0 ||
            starts_with(name, "NCCL_FASTRAK_") || starts_with(name, "NCCL_GPUDIRECTTCPX_");
 }
+
+bool env_names_own_plugin(const char *value)
+{
+    const char *slash = value ? strrchr(value, '/') : NULL;
+    return streq(slash ? slash + 1 : value, PLUGIN_FILE) || streq(value, "pgstore");
+}

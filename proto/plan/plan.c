@@ -14,7 +14,7 @@ enum {
     LONGEST_NAME = 64
 };
 
-static const char *const plan_fields[] = {"name", "description", "timeout", "steps", NULL};
+static const char *const plan_fields[] = {"name", "description", "timeout", "env", "steps", NULL};
 static const char *const step_fields[] = {
     "name", "probe", "env", "clean_env", "prefix_files", "timeout", NULL,
 };
@@ -107,12 +107,12 @@ static int read_step_name(struct reader *reader, const cJSON *source, const stru
     return 0;
 }
 
-static int read_env(struct reader *reader, const cJSON *source, struct step *step)
+static int read_env(struct reader *reader, const cJSON *source, cJSON **out)
 {
     const cJSON *env = reader->at = json_get(source, "env"), *variable;
     if (env && !cJSON_IsObject(env))
         return error_set(reader->err, "env must be an object such as {\"NCCL_ALGO\": \"Ring\"}");
-    step->env = json_object();
+    *out = json_object();
     cJSON_ArrayForEach(variable, env) {
         reader->at = variable;
         /* NCCL would read "true" as an invalid number, and silently keep its default. */
@@ -121,7 +121,7 @@ static int read_env(struct reader *reader, const cJSON *source, struct step *ste
                            : param_resolve(&text_field, variable, reader->err);
         if (!value)
             return error_wrap(reader->err, "env: %s", variable->string);
-        json_set(step->env, variable->string, value);
+        json_set(*out, variable->string, value);
         if (env_check(variable->string, value->valuestring, reader->err) < 0)
             return error_wrap(reader->err, "env");
     }
@@ -131,6 +131,7 @@ static int read_env(struct reader *reader, const cJSON *source, struct step *ste
 static int read_step(struct reader *reader, const cJSON *source, struct plan *plan)
 {
     struct step *step = ARRAY_PUSH(plan->steps, plan->step_count);
+    step->plan_env = plan->env;
     reader->at = source;
     if (!cJSON_IsObject(source))
         return error_set(reader->err, "must be an object such as {\"probe\": \"mapping\"}");
@@ -138,7 +139,7 @@ static int read_step(struct reader *reader, const cJSON *source, struct plan *pl
         read_timeout(reader, source, plan->timeout, &step->timeout) < 0 ||
         read_flag(reader, source, "clean_env", &step->clean_env) < 0 ||
         read_flag(reader, source, "prefix_files", &step->prefix_files) < 0 ||
-        read_env(reader, source, step) < 0)
+        read_env(reader, source, &step->env) < 0)
         return -1;
     step->params = params_resolve(step->probe, source, step_fields, &reader->at, reader->err);
     if (!reader->at)
@@ -161,7 +162,8 @@ static int read_plan(struct reader *reader, const cJSON *source, struct plan *pl
     }
     if (read_text(reader, source, "name", PLAN_UNNAMED, &plan->name) < 0 ||
         read_text(reader, source, "description", "", &plan->description) < 0 ||
-        read_timeout(reader, source, 0, &plan->timeout) < 0)
+        read_timeout(reader, source, 0, &plan->timeout) < 0 ||
+        read_env(reader, source, &plan->env) < 0)
         return -1;
 
     reader->at = steps ? steps : source;
@@ -214,6 +216,15 @@ int64_t step_flat_timeout(const struct step *step)
     return step->timeout ? step->timeout : SECONDS(PLAN_DEFAULT_TIMEOUT_S);
 }
 
+cJSON *step_whole_env(const struct step *step, const cJSON *own)
+{
+    cJSON *env = step->plan_env ? json_copy(step->plan_env) : json_object();
+    const cJSON *variable;
+    cJSON_ArrayForEach(variable, own)
+        json_set(env, variable->string, json_copy(variable));
+    return env;
+}
+
 cJSON *plan_to_json(const struct plan *plan)
 {
     cJSON *json = json_object();
@@ -221,6 +232,8 @@ cJSON *plan_to_json(const struct plan *plan)
     if (*plan->description)
         json_add_text(json, "description", plan->description);
     add_timeout(json, plan->timeout);
+    if (cJSON_GetArraySize(plan->env) > 0)
+        json_add(json, "env", json_copy(plan->env));
 
     cJSON *steps = json_add_array(json, "steps");
     for (size_t i = 0; i < plan->step_count; i++) {
@@ -248,6 +261,7 @@ void plan_destroy(struct plan *plan)
         cJSON_Delete(plan->steps[i].params);
         cJSON_Delete(plan->steps[i].env);
     }
+    cJSON_Delete(plan->env);
     free(plan->steps);
     free(plan->name);
     free(plan->description);

@@ -20,12 +20,16 @@ struct step {
     bool clean_env;    /* drop the worker's own NCCL tuning first */
     bool prefix_files; /* its CSV files bear its name, and leave the plain names to another step */
     int64_t timeout;   /* the step's own, else the plan's; 0 for PLAN_AUTO_TIMEOUT */
+    const cJSON *plan_env; /* borrowed from its plan */
 };
 
 struct plan {
     char *name;
     char *description;
     int64_t timeout;
+    /* For every step, as from --env. It stands in for the workers' own environment, so it gives way
+     * to a step's `env` and to a diagnosis, and excuses nothing that they would. */
+    cJSON *env;
     struct step *steps;
     size_t step_count;
 };
@@ -53,6 +57,9 @@ void plan_destroy(struct plan *plan);
 
 /* Its timeout, or the default for a wait that is not derived. */
 int64_t step_flat_timeout(const struct step *step);
+
+/* The plan's env with `own`, which may be NULL, laid over it. The caller deletes it. */
+cJSON *step_whole_env(const struct step *step, const cJSON *own);
 
 /* Checks the parameters in `given` (which may be NULL) and fills in the rest. */
 cJSON *plan_resolve_params(const struct probe_spec *probe, const cJSON *given, struct error *err);

@@ -136,11 +136,13 @@ void mask_message(const char *text, struct buf *out)
 
 static enum mask_source source_of_argument(char *const *arguments, size_t index)
 {
-    const char *previous = index > 0 ? arguments[index - 1] : "";
-    bool for_shell = streq(previous, "--launcher") || streq(previous, "--ssh") ||
-                     starts_with(arguments[index], "--launcher=") ||
-                     starts_with(arguments[index], "--ssh=");
-    return for_shell ? MASK_SHELL : MASK_OWN;
+    static const char *const for_shell[] = {"--launcher", "--ssh", "--setup"};
+    const char *previous = index > 0 ? arguments[index - 1] : "", *word = arguments[index];
+    for (size_t i = 0; i < COUNT_OF(for_shell); i++)
+        if (streq(previous, for_shell[i]) ||
+            (starts_with(word, for_shell[i]) && word[strlen(for_shell[i])] == '='))
+            return MASK_SHELL;
+    return MASK_OWN;
 }
 
 /* As in a watched job's `--api-key X`. */
@@ -151,15 +153,34 @@ static bool is_credential_value(char *const *arguments, size_t index)
            *arguments[index] != '-';
 }
 
+/* The value of --env NAME=VALUE is the rest of the argument, whatever it looks like. */
+static void hide_variable(struct marks *marks, char *const *arguments, size_t index)
+{
+    const char *word = arguments[index];
+    if (starts_with(word, "--env="))
+        word += strlen("--env=");
+    else if (index == 0 || !streq(arguments[index - 1], "--env"))
+        return;
+    const char *value = strchr(word, '='), *end = strchr(word, '\0');
+    if (!value++)
+        return;
+    char *name = xstrndup(word, (size_t)(value - 1 - word));
+    if (!variable_is_harmless(name) && !looks_trivial(value, end))
+        marks_hide(marks, value, end, variable_names_credential(name));
+    free(name);
+}
+
 void mask_command(struct mask *mask, const char *program, char *const *arguments, struct buf *out)
 {
     struct marks *marks = NULL;
     size_t count = 0;
     for (size_t i = 0; arguments[i]; i++)
         *ARRAY_PUSH(marks, count) = mark_line(mask, arguments[i], source_of_argument(arguments, i));
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         if (is_credential_value(arguments, i))
             marks_hide(&marks[i], arguments[i], strchr(arguments[i], '\0'), true);
+        hide_variable(&marks[i], arguments, i);
+    }
     buf_puts(out, program);
     for (size_t i = 0; i < count; i++) {
         struct buf word = {0};

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/plan/env.h"
 #include "tests/unit/unit.h"
 #include "worker/agent/environment.h"
 #include "worker/watch/site.h"

@@ -35,6 +35,7 @@ pgctl_sources = files(
   'launch/log.c',
   'launch/options.c',
   'launch/scontrol.c',
+  'launch/settings.c',
   'launch/shared_daemon.c',
   'launch/state.c',
   'launch/worker_command.c',
@@ -53,6 +54,7 @@ pgctl_sources = files(
   'output/terminal.c',
   'output/trace.c',
   'output/vary_table.c',
+  'plan_env.c',
   'recovery.c',
   'run_client.c',
   'run_client_options.c',
@@ -65,6 +67,7 @@ pgctl_sources = files(
   'save/save.c',
   'save/swap.c',
 )
+pgctl_sources += embed.process('launch/setup.bash')
 pgctl_needs = [proto]
 
 pgctl = declare_dependency(

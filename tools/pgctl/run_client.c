@@ -15,6 +15,7 @@
 #include "tools/pgctl/launch/scontrol.h"
 #include "tools/pgctl/output/progress.h"
 #include "tools/pgctl/output/summary.h"
+#include "tools/pgctl/plan_env.h"
 #include "tools/pgctl/recovery.h"
 #include "tools/pgctl/run_folder.h"
 
@@ -110,7 +111,9 @@ static int prepare(struct run_client *self, const struct plan *plan, char **argv
     key_generate_text(token);
     json_add_text(request, "type", "submit");
     json_add_text(request, "token", token);
-    json_add(request, "plan", plan_to_json(plan));
+    if (plan_env_add(json_add(request, "plan", plan_to_json(plan)), &options->launch, &self->err) <
+        0)
+        return EXIT_USAGE;
     json_add_flag(request, "strict", options->strict);
     json_add_flag(request, "allow_busy", options->allow_busy);
     add_command(self, argv);
@@ -138,6 +141,7 @@ static int start_workers(struct run_client *self)
         .token = json_text(self->request, "token", NULL),
         .mask = &self->mask,
         .disposable = options->no_save,
+        .quiet = options->quiet,
     };
     recovery_save_abandoned();
     self->launch = launch_start(&order, client, &self->err);
@@ -157,6 +161,8 @@ static int connect_to_daemon(struct run_client *self)
     cJSON *status = client_status(client, NULL, 0, &self->err);
     int failure = status ? 0 : client->failure;
     cJSON_Delete(status);
+    if (failure == 0)
+        plan_env_warn_of_shell(json_get(self->request, "plan"));
     return failure;
 }
 

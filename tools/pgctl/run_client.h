@@ -21,6 +21,7 @@ extern const struct option_spec run_client_option_specs[];
 #define RUN_CLIENT_OPTION_GROUPS(options)                                            \
     {"The run", run_client_option_specs, (options)},                                 \
         {"Starting workers", launch_option_specs, &(options)->launch},               \
+        {"The site's settings", launch_setting_option_specs, &(options)->launch},    \
         {"For the workers started", launch_worker_option_specs, &(options)->launch}, \
     {                                                                                \
         "The daemon", client_option_specs, &(options)->client                        \

@@ -38,6 +38,7 @@ struct run_client_options run_client_options_default(void)
 void run_client_options_free(struct run_client_options *options)
 {
     strings_free(&options->assignments);
+    strings_free(&options->launch.variables);
 }
 
 struct plan_overrides run_client_overrides(const struct run_client_options *options)

@@ -30,12 +30,21 @@ static int take_task_variables(const cJSON *variables, struct strings *out, stru
     return 0;
 }
 
+static bool is_from_env_option(const char *name)
+{
+    const char *names = getenv(ENV_GIVEN_VARIABLE);
+    char *word = xasprintf(" %s ", name);
+    bool given = names && strstr(names, word);
+    free(word);
+    return given;
+}
+
 static bool is_inherited(const char *name, bool clean)
 {
     /* It makes every communicator's id the same, which breaks subgroups. */
     if (streq(name, "NCCL_COMM_ID"))
         return false;
-    return !clean || env_survives_cleaning(name);
+    return !clean || env_survives_cleaning(name) || is_from_env_option(name);
 }
 
 static void inherit(bool clean, struct strings *out)
@@ -60,17 +69,11 @@ static void bypass_configuration_file(struct strings *out)
     offer(out, "NCCL_CONF_FILE", "/dev/null");
 }
 
-bool environment_names_own_plugin(const char *value)
-{
-    const char *slash = value ? strrchr(value, '/') : NULL;
-    return streq(slash ? slash + 1 : value, PLUGIN_FILE) || streq(value, "pgstore");
-}
-
 static void drop_own_plugin(struct strings *out)
 {
     struct strings unwanted = {0};
     const char *plugin = getenv(PLUGIN_VARIABLE);
-    if (environment_names_own_plugin(plugin))
+    if (env_names_own_plugin(plugin))
         strings_addf(&unwanted, "%s=%s", PLUGIN_VARIABLE, plugin);
     strings_remove_all(out, &unwanted);
     strings_free(&unwanted);

@@ -4,9 +4,6 @@
 #include "proto/util/json.h"
 #include "proto/util/text.h"
 
-#define PLUGIN_VARIABLE "NCCL_PROFILER_PLUGIN"
-#define PLUGIN_FILE "libnccl-profiler-pgstore.so"
-
 struct env_request {
     const cJSON *variables; /* the task's; may be NULL */
     bool clean;             /* without the worker's own NCCL tuning */
@@ -17,5 +14,3 @@ struct env_request {
 /* Fills `out` with NAME=VALUE. Fails if the task sets a variable that plans may not. */
 int environment_build(const struct env_request *request, struct strings *out, struct error *err);
 bool environment_equal(const struct strings *a, const struct strings *b);
-/* Whether that value of PLUGIN_VARIABLE, which may be NULL, means our plug-in. */
-bool environment_names_own_plugin(const char *value);

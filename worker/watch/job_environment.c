@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "proto/board/handover.h"
+#include "proto/plan/env.h"
 #include "proto/util/file.h"
-#include "worker/agent/environment.h"
 #include "worker/agent/proc.h"
 #include "worker/host/settings.h"
 
@@ -111,7 +111,7 @@ static char *find_other_plugin(const cJSON *settings)
     const char *given = json_text(settings, PLUGIN_VARIABLE, "");
     char *name = *given ? xstrdup(given) : find_library(DEFAULT_PLUGIN);
     name = name ? name : find_profiling_network(settings);
-    if (!environment_names_own_plugin(name))
+    if (!env_names_own_plugin(name))
         return name;
     free(name);
     return NULL;

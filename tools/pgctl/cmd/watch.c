@@ -71,6 +71,9 @@ static int check_options(const struct watch_options *options, struct error *err)
 {
     if (launch_check(&options->launch, &options->client, err) < 0)
         return -1;
+    if (!options->launch.hosts && (options->launch.setup || options->launch.variables.count > 0))
+        return error_set(err, "--env and --setup are for a job on --hosts; any other has this "
+                              "shell's environment, so set that up first");
     if (options->job.name && job_check_name(options->job.name, err) < 0)
         return error_wrap(err, "--job");
     return options->topology ? check_topology(options, err) : 0;
@@ -100,8 +103,13 @@ static int prepare(struct watch_client *self, char **argv, struct error *err)
         return -1;
     char token[KEY_TEXT_SIZE];
     key_generate_text(token);
-    const struct launch_order order = {&options->launch, &options->client, .token = token,
-                                       .mask = &self->mask, .topology = options->topology};
+    const struct launch_order order = {&options->launch,
+                                       &options->client,
+                                       .token = token,
+                                       .mask = &self->mask,
+                                       .topology = options->topology,
+                                       .for_job = true,
+                                       .quiet = options->quiet};
     self->launch = launch_create(&order, err);
     if (!self->launch)
         return -1;
@@ -216,6 +224,7 @@ int watch_command(int argc, char **argv)
             (const struct option_group[]){
                 {"The job", specs, &self.options},
                 {"Where it runs", launch_option_specs, &self.options.launch},
+                {"With --hosts", launch_setting_option_specs, &self.options.launch},
                 {"The daemon", client_option_specs, &self.options.client},
                 {0}},
         .epilogue = "Exit status: the job's; not 0 after --on-hang stop; 2 bad usage or input.",
@@ -225,8 +234,10 @@ int watch_command(int argc, char **argv)
     while (ours < argc && !streq(argv[ours], "--"))
         ours++;
     int status;
-    if (!cli_parse(&line, ours, argv, NULL, &status))
+    if (!cli_parse(&line, ours, argv, NULL, &status)) {
+        strings_free(&self.options.launch.variables);
         return status;
+    }
     for (int i = ours + 1; i < argc; i++)
         strings_add(&command, argv[i]);
     if (command.count > 0) {
@@ -235,6 +246,7 @@ int watch_command(int argc, char **argv)
         log_error("the command is missing; usage: %s", line.usage);
         status = EXIT_USAGE;
     }
+    strings_free(&self.options.launch.variables);
     strings_free(&command);
     return status;
 }

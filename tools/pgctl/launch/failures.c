@@ -1,4 +1,6 @@
 /* The hosts that could not be started. What that means for the run is the daemon's to say. */
+#include <stdlib.h>
+
 #include "proto/util/log.h"
 #include "tools/pgctl/launch/internal.h"
 
@@ -23,6 +25,33 @@ void launch_note_failure(struct launch *launch, const char *host, int status, co
     map_put_text(&launch->failures, host, failure);
     mask_add_host(launch->mask, host);
     buf_free(&text);
+}
+
+bool launch_note_setup_failure(struct launch *launch, const char *line)
+{
+    const char *host = launch->options->setup ? strstr(line, SETUP_FAILED) : NULL;
+    const char *reason = host ? strstr(host += strlen(SETUP_FAILED), ": ") : NULL;
+    if (!reason)
+        return false;
+    char *name = xstrndup(host, (size_t)(reason - host));
+    launch_note_failure(launch, name, -1, reason + 2);
+    cJSON *failure = map_get_text(&launch->failures, name);
+    if (failure)
+        json_set(failure, "setup", cJSON_CreateTrue());
+    free(name);
+    return true;
+}
+
+cJSON *launch_hosts_not_set_up(const struct launch *launch)
+{
+    cJSON *hosts = NULL;
+    MAP_FOREACH(entry, &launch->failures) {
+        if (!json_flag(map_value(entry), "setup"))
+            continue;
+        hosts = hosts ? hosts : json_array();
+        json_add_text(hosts, NULL, map_key(entry, NULL));
+    }
+    return hosts;
 }
 
 struct map launch_index_by_host(const cJSON *workers)

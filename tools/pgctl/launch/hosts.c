@@ -1,13 +1,13 @@
 /* --hosts: a worker on each host, over ssh.
  *
  * pdsh passes nothing to a remote command's standard input, which is where the key must go. So its
- * exec module runs the relay below once for each host; without pdsh, we do. After the key, that
- * input stays open as a lifeline: when it ends, the remote shell ends its worker. */
+ * exec module runs the relay below once for each host; without pdsh, we do. After the key and any
+ * settings, that input stays open as a lifeline: when it ends, the remote shell ends its worker. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tools/pgctl/launch/internal.h"
+#include "tools/pgctl/launch/settings.h"
 
 #define SSH_VARIABLE "PGSTORE_LAUNCH_SSH"
 #define REMOTE_VARIABLE "PGSTORE_LAUNCH_REMOTE"
@@ -15,16 +15,24 @@
 
 /* Takes the host as $1, and labels its output. Runs in a session of its own, also under pdsh, so
  * `kill 0` reaches only this relay. pdsh reads %% as %. */
-#define RELAY(percent)                                                                      \
-    "key=$" KEY_VARIABLE "; unset " KEY_VARIABLE "\n"                                       \
-    "{ printf '" percent "s\\n' \"$key\"; read -r _; kill 0; } |\n"                         \
-    "{ eval \"$" SSH_VARIABLE "\" '\"$1\" \"$" REMOTE_VARIABLE " $1\"' 2>&1; echo \"" ENDED \
-    "$?\"; } |\n"                                                                           \
+#define RELAY(percent)                                                                         \
+    "key=$" KEY_VARIABLE "; settings=$" SETTINGS_VARIABLE "\n"                                 \
+    "unset " KEY_VARIABLE " " SETTINGS_VARIABLE "\n"                                           \
+    "{ printf '" percent "s\\n' \"$key\" ${settings:+\"$settings\"}; read -r _; kill 0; } |\n" \
+    "{ eval \"$" SSH_VARIABLE "\" '\"$1\" \"$" REMOTE_VARIABLE " $1\"' 2>&1; echo \"" ENDED    \
+    "$?\"; } |\n"                                                                              \
     "while IFS= read -r line; do printf '" percent "s: " percent "s\\n' \"$1\" \"$line\"; done"
 
+/* pgworker is looked for after the settings, which may be what puts it on PATH. */
 static void append_worker_command(struct buf *script, const struct launch *launch, int ranks)
 {
-    buf_puts(script, "\"$worker\" --name=\"$1\" ");
+    struct buf finder = {0};
+    launch_script_find_worker(&finder, "worker");
+    buf_puts(&finder, "exec \"$worker\" \"$@\"");
+    buf_puts(script, "/bin/sh -c ");
+    text_append_shell_word(script, buf_text(&finder));
+    buf_free(&finder);
+    buf_puts(script, " pgworker --name=\"$1\" ");
     launch_script_server_flag(script, launch);
     struct strings flags = {0};
     launch_add_worker_flags(launch, ranks, &flags);
@@ -39,9 +47,12 @@ static void append_worker_command(struct buf *script, const struct launch *launc
 static char *remote_command(const struct launch *launch, int ranks)
 {
     struct buf script = {0}, command = {0};
-    launch_script_find_worker(&script, "worker");
-    buf_puts(&script, "IFS= read -r key; exec 3<&0; printf \"%s\\n\" \"$key\" | ");
+    buf_puts(&script, "IFS= read -r key; pgstore_host=$1; set -- ");
     append_worker_command(&script, launch, ranks);
+    if (launch->settings)
+        buf_puts(&script, "; IFS= read -r pgstore_settings");
+    buf_printf(&script, "; exec 3<&0; printf \"%%s\\n\" \"$key\" | %s",
+               launch->settings ? APPLY_SETTINGS : "\"$@\"");
     buf_puts(&script, " 3<&- & pid=$! ; { read -r _ <&3; kill $pid; } >/dev/null 2>&1 & "
                       "wait $pid; status=$?; kill $! 2>/dev/null; exit $status");
     buf_puts(&command, "exec /bin/sh -c ");
@@ -98,6 +109,7 @@ static void add_variables(struct strings *variables, const struct launch *launch
 {
     char *remote = remote_command(launch, group->ranks);
     strings_addf(variables, KEY_VARIABLE "=%s", launch->key);
+    strings_addf(variables, SETTINGS_VARIABLE "=%s", launch->settings ? launch->settings : "");
     strings_addf(variables, REMOTE_VARIABLE "=%s", remote);
     strings_addf(variables, SSH_VARIABLE "=%s", group->ssh);
     free(remote);
@@ -203,7 +215,7 @@ static void note_failures(struct launch *launch)
     char *rest = log.data;
     for (char *line; (line = strsep(&rest, "\n")) && rest;) {
         char *text = strstr(line, ": ");
-        if (!text)
+        if (!text || launch_note_setup_failure(launch, line))
             continue;
         *text = '\0';
         text = text_trim(text + 1);

@@ -13,6 +13,9 @@
 /* Open MPI forwards only the variables that begin with its name. */
 #define MPI_KEY_VARIABLE "OMPI_" KEY_VARIABLE
 
+/* A host's word that --setup failed or hung. "HOST: REASON" follows. */
+#define SETUP_FAILED "pgctl: cannot set up "
+
 #define DAEMON_START_TIMEOUT SECONDS(30)
 
 /* Without --wait, waiting ends this long after the latest arrival, and in any case at
@@ -41,6 +44,7 @@ struct launch {
     struct mask *mask;
     char *key; /* the workers' */
     char *pool;
+    char *settings;        /* see settings.h; NULL if there are none */
     struct address server; /* no host: wherever each worker sees this machine */
 
     /* Of the private daemon, if there is one. */
@@ -95,6 +99,10 @@ char *launch_ssh_command(const struct launch *launch, const struct hostlist_entr
 /* Notes why a host could not be started, unless that is known. `status` is -1 if it has
  * not ended. */
 void launch_note_failure(struct launch *launch, const char *host, int status, const char *reason);
+/* Does that if a line of the log says that --setup failed, and returns whether it does. */
+bool launch_note_setup_failure(struct launch *launch, const char *line);
+/* What to expect if no worker came: the hosts where --setup failed, or NULL if there are none. */
+cJSON *launch_hosts_not_set_up(const struct launch *launch);
 /* From a host's name to one of its workers in a status document's. */
 struct map launch_index_by_host(const cJSON *workers);
 /* Adds `launch_errors` for the hosts that failed and have no worker, and returns how many. */

@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "proto/util/log.h"
-#include "tools/pgctl/launch/internal.h"
 #include "tools/pgctl/launch/job_signals.h"
+#include "tools/pgctl/launch/settings.h"
 
 #define WORKER "pgstore_worker"
 #define NEWLINE "pgstore_newline"
@@ -175,12 +175,45 @@ static int start_by_launcher(struct launch *launch, const struct launch_job *job
     "{ trap '' INT QUIT HUP TERM; while read -r name; do case $name in USR*) false;; " \
     "*) kill -s \"$name\" -- -$PPID;; esac || kill -s \"$name\" $$; done; }"
 
+/* The command is in "$@", and the host's name in $pgstore_host. */
+static void append_start(struct buf *script, const struct launch *launch,
+                         const struct launch_job *job, bool one_line)
+{
+    if (launch->key) {
+        struct strings flags = {0};
+        struct buf words = {0};
+        add_wrapper_flags(launch, job, &flags);
+        buf_puts(&words, "--name=\"$pgstore_host\" ");
+        launch_script_server_flag(&words, launch);
+        append_words(&words, &flags, one_line);
+        buf_puts(script, DEFINE_EXEC);
+        append_wrapping(script, "$pgstore_host", buf_text(&words));
+        strings_free(&flags);
+        buf_free(&words);
+    }
+    buf_puts(script, "exec \"$@\"");
+}
+
+/* The wrapper comes after them, since it must see the job's NCCL variables. */
+static void append_start_after_settings(struct buf *script, const struct launch *launch,
+                                        const struct launch_job *job)
+{
+    struct buf start = {0};
+    buf_puts(&start, "pgstore_host=$1; shift; ");
+    append_start(&start, launch, job, false);
+    buf_puts(script, "set -- /bin/sh -c");
+    append_word(script, buf_text(&start), true);
+    buf_puts(script, " pgctl \"$pgstore_host\" \"$@\"; pgstore_settings=");
+    text_append_shell_word(script, launch->settings);
+    buf_puts(script, "; " APPLY_SETTINGS);
+    buf_free(&start);
+}
+
 /* The command stays in the foreground, since a shell has one in the background ignore SIGINT. */
 static void append_remote_script(struct buf *script, const struct launch *launch,
                                  const struct launch_job *job, const char *host)
 {
-    buf_puts(script, NEWLINE "=$(printf '\\n.'); " NEWLINE "=${" NEWLINE "%.}; " DEFINE_EXEC
-                             "pgstore_host=");
+    buf_puts(script, NEWLINE "=$(printf '\\n.'); " NEWLINE "=${" NEWLINE "%.}; pgstore_host=");
     text_append_shell_word(script, host);
     char *working = get_current_dir_name();
     if (working) {
@@ -193,19 +226,13 @@ static void append_remote_script(struct buf *script, const struct launch *launch
              "; exec 3<&0 </dev/null; (" PASS_SIGNALS " <&3 &) >/dev/null 2>&1; exec 3<&-; set --");
     append_words(script, job->command, true);
     buf_puts(script, "; ");
-    if (launch->key) {
-        struct strings flags = {0};
-        struct buf words = {0};
-        add_wrapper_flags(launch, job, &flags);
-        buf_puts(&words, "--name=\"$pgstore_host\" ");
-        launch_script_server_flag(&words, launch);
-        append_words(&words, &flags, true);
+    if (launch->key)
         buf_printf(script, "export " KEY_VARIABLE "=%s; ", launch->key);
-        append_wrapping(script, "$pgstore_host", buf_text(&words));
-        strings_free(&flags);
-        buf_free(&words);
-    }
-    buf_puts(script, "exec \"$@\"\n");
+    if (launch->settings)
+        append_start_after_settings(script, launch, job);
+    else
+        append_start(script, launch, job, true);
+    buf_puts(script, "\n");
 }
 
 /* A socket that holds that host's script. Returns the end that ssh reads. */
@@ -225,7 +252,7 @@ static int open_channel(struct launch *launch, const struct launch_job *job, con
     }
     close(ends[0]);
     close(ends[1]);
-    return error_set(err, "the command is too long for --hosts");
+    return error_set(err, "the command and its settings are too long for --hosts");
 }
 
 static int start_on_host(struct launch *launch, const struct launch_job *job,

@@ -9,7 +9,7 @@
 
 #include "proto/util/clock.h"
 #include "tools/pgctl/interrupt.h"
-#include "tools/pgctl/launch/internal.h"
+#include "tools/pgctl/launch/settings.h"
 
 static const int64_t GRACE = SECONDS(5);
 
@@ -64,7 +64,8 @@ struct launch *launch_create(const struct launch_order *order, struct error *err
         launch->method = &launch_locally;
     else
         launch->method = options->hosts ? &launch_on_hosts : &launch_by_launcher;
-    if (read_options(launch, err) == 0 && open_channels(launch, err) == 0)
+    if (read_options(launch, err) == 0 && launch_prepare_settings(launch, order, err) == 0 &&
+        open_channels(launch, err) == 0)
         return launch;
     launch_stop(launch, LAUNCH_NO_RUN);
     return NULL;
@@ -278,5 +279,6 @@ void launch_stop(struct launch *launch, enum launch_outcome outcome)
     map_clear(&launch->failures, delete_json);
     free(launch->key);
     free(launch->pool);
+    free(launch->settings);
     free(launch);
 }

@@ -10,6 +10,8 @@ struct launch_options {
     bool local;
     const char *hosts, *launcher;
     const char *ssh, *listen;
+    struct strings variables; /* --env, as typed */
+    const char *setup;
 
     /* Passed on to pgworker. */
     int ranks;
@@ -17,9 +19,10 @@ struct launch_options {
     bool share_gpu;
 };
 
-/* Both are for a group whose target is a struct launch_options. */
+/* All are for a group whose target is a struct launch_options. */
 extern const struct option_spec launch_option_specs[];
 extern const struct option_spec launch_worker_option_specs[];
+extern const struct option_spec launch_setting_option_specs[];
 
 /* In place of a wait: for as long as workers keep arriving. */
 #define LAUNCH_NO_WAIT_GIVEN (-1)
@@ -31,6 +34,9 @@ bool launch_wanted(const struct launch_options *options);
 int launch_check(const struct launch_options *options, const struct client_options *connection,
                  struct error *err);
 
+/* --env, as an object from name to value, for the caller to delete. */
+cJSON *launch_given_variables(const struct launch_options *options, struct error *err);
+
 /* The launch borrows all of this. */
 struct launch_order {
     const struct launch_options *options;
@@ -40,6 +46,8 @@ struct launch_order {
     struct mask *mask;    /* for what the processes print; it learns the workers' key */
     const char *topology; /* a file for the private daemon; may be NULL */
     bool disposable;      /* the run is not to be saved, so that daemon's state is never kept */
+    bool for_job;         /* the user's own job will take the workers' place */
+    bool quiet;
 };
 
 /* Checks the order, and starts nothing. */

@@ -6,7 +6,7 @@
 
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
-#include "tools/pgctl/launch/internal.h"
+#include "tools/pgctl/launch/settings.h"
 
 /* Our shell's word that there is no pgworker to become. The status, host and reason follow. */
 #define CANNOT_RUN "cannot run pgworker, status "
@@ -41,11 +41,14 @@ static int start(struct launch *launch, struct error *err)
     strings_add(&argv, "/bin/sh");
     strings_add(&argv, "-c");
     /* When the lifeline ends, so does the whole process group: a launcher may be a script that
-     * passes no signal on. Through env, the prefix may begin with NAME=VALUE. */
+     * passes no signal on. Through env, the prefix may begin with NAME=VALUE. srun would give
+     * every host this one's identity. */
     strings_addf(&argv,
-                 "exec 3<&0 </dev/null; ({ read -r _ <&3; kill 0; } &)\nexec env %s \"$@\" 3<&-",
+                 "unset NCCL_HOSTID; exec 3<&0 </dev/null; ({ read -r _ <&3; kill 0; } &)\nexec "
+                 "env %s \"$@\" 3<&-",
                  launch->options->launcher);
     strings_add(&argv, "--launcher");
+    launch_add_settings(launch, &argv, &variables);
     add_worker_shell(&argv);
     int status = launch_add_server_flag(launch, &argv, err);
     launch_add_worker_flags(launch, launch->options->ranks, &argv);
@@ -106,6 +109,8 @@ static int note_failures(struct launch *launch, const cJSON *workers)
     launch_peek_log(launch, &log);
     char *rest = log.data;
     for (char *line; (line = strsep(&rest, "\n")) && rest;) {
+        if (launch_note_setup_failure(launch, line))
+            continue;
         char *ours = strstr(line, CANNOT_RUN); /* a launcher may label its tasks' lines */
         if (ours)
             note_our_failure(launch, ours + strlen(CANNOT_RUN));
@@ -143,8 +148,10 @@ static cJSON *expectation(struct launch *launch, const cJSON *workers, struct er
 {
     int joined = cJSON_GetArraySize(workers);
     if (joined == 0) {
-        launch_blame(launch, "the launcher", &launch->children.at[launch->first_worker], err);
-        return NULL;
+        cJSON *hosts = launch_hosts_not_set_up(launch);
+        if (!hosts)
+            launch_blame(launch, "the launcher", &launch->children.at[launch->first_worker], err);
+        return hosts;
     }
     double ranks = 0;
     int most = 1, without = 0;

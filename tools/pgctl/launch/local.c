@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tools/pgctl/launch/internal.h"
+#include "tools/pgctl/launch/settings.h"
 
 /* pgctl may itself be one of a launcher's tasks, as under `srun pgctl run --local`. Its worker is
  * not, and must not wait for the others. */
@@ -23,6 +23,7 @@ static int start(struct launch *launch, struct error *err)
     char *program = child_find_sibling("pgworker");
     struct strings argv = {0}, variables = {0};
     hide_launcher(&variables);
+    launch_add_settings(launch, &argv, &variables);
     strings_add(&argv, program);
     int status = launch_add_server_flag(launch, &argv, err);
     launch_add_worker_flags(launch, launch->options->ranks, &argv);
@@ -41,13 +42,24 @@ static bool is_complete(struct launch *launch, const cJSON *workers)
     return cJSON_GetArraySize(workers) > 0 || launch->children.at[launch->first_worker].ended;
 }
 
+static cJSON *explain_absence(struct launch *launch, struct error *err)
+{
+    struct buf log = {0};
+    launch_peek_log(launch, &log);
+    for (char *rest = log.data, *line; (line = strsep(&rest, "\n"));)
+        launch_note_setup_failure(launch, line);
+    buf_free(&log);
+    cJSON *hosts = launch_hosts_not_set_up(launch);
+    if (!hosts)
+        launch_blame(launch, "the worker", &launch->children.at[launch->first_worker], err);
+    return hosts;
+}
+
 static cJSON *expectation(struct launch *launch, const cJSON *workers, struct error *err)
 {
     const char *host = json_text(cJSON_GetArrayItem(workers, 0), "host", NULL);
-    if (!host) {
-        launch_blame(launch, "the worker", &launch->children.at[launch->first_worker], err);
-        return NULL;
-    }
+    if (!host)
+        return explain_absence(launch, err);
     cJSON *hosts = json_array();
     json_add_text(hosts, NULL, host);
     return hosts;

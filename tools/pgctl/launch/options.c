@@ -1,3 +1,6 @@
+#include <ctype.h>
+#include <stdlib.h>
+
 #include "tools/pgctl/launch/launch.h"
 
 #define FIELD(name) .offset = offsetof(struct launch_options, name)
@@ -29,6 +32,14 @@ const struct option_spec launch_worker_option_specs[] = {
     {0},
 };
 
+const struct option_spec launch_setting_option_specs[] = {
+    {"env", .kind = OPTION_TEXTS, FIELD(variables), .argument = "NAME[=VALUE]",
+     .help = "set a variable throughout; a name alone takes this shell's value"},
+    {"setup", .kind = OPTION_TEXT, FIELD(setup), .argument = "COMMAND",
+     .help = "run this in bash on each host first, such as 'module load nccl'"},
+    {0},
+};
+
 bool launch_wanted(const struct launch_options *options)
 {
     return options->local || options->hosts || options->launcher;
@@ -41,6 +52,10 @@ int launch_check(const struct launch_options *options, const struct client_optio
         return error_set(err, "give only one of --local, --hosts and --launcher");
     if (options->listen && client_server_was_typed(connection))
         return error_set(err, "--listen is for a private daemon, and with --server there is none");
+    if (options->setup && !launch_wanted(options))
+        return error_set(err, "--setup is for the workers that pgctl starts, since standing ones "
+                              "run no command for anybody: add --local, --hosts or --launcher, or "
+                              "run it where pgworker is started");
     const struct {
         const char *name;
         bool given;
@@ -56,4 +71,40 @@ int launch_check(const struct launch_options *options, const struct client_optio
                              "--launcher",
                              dependent[i].name);
     return 0;
+}
+
+/* No message quotes what may be a value. */
+static int add_variable(cJSON *variables, const char *word, bool local, struct error *err)
+{
+    size_t length = 0;
+    while (isalnum((unsigned char)word[length]) || word[length] == '_')
+        length++;
+    if (length == 0 || isdigit((unsigned char)*word) || (word[length] && word[length] != '='))
+        return error_set(err,
+                         "--env takes one NAME=VALUE or NAME, where a name has letters, digits "
+                         "and _, and starts with no digit");
+    char *name = xstrndup(word, length);
+    const char *value = word[length] ? word + length + 1 : getenv(name);
+    int status = 0;
+    if (!value)
+        status = error_set(err, "--env %s: this shell exports no such variable", name);
+    else if (streq(name, "NCCL_HOSTID") && !local)
+        status = error_set(err, "--env NCCL_HOSTID would make NCCL take all hosts for one; give "
+                                "each its own, with --setup");
+    else
+        json_set(variables, name, cJSON_CreateString(value));
+    free(name);
+    return status;
+}
+
+cJSON *launch_given_variables(const struct launch_options *options, struct error *err)
+{
+    cJSON *variables = json_object();
+    for (size_t i = 0; i < options->variables.count; i++) {
+        if (add_variable(variables, options->variables.at[i], options->local, err) < 0) {
+            cJSON_Delete(variables);
+            return NULL;
+        }
+    }
+    return variables;
 }

@@ -86,6 +86,7 @@ static void append_steps(struct buf *out, const struct result *result)
         if (step->sensitivity > 0)
             buf_printf(out, "sensitivity=%.3g\n", step->sensitivity);
         append_fields(out, planned, (const char *const[]){"clean_env", NULL});
+        append_members(out, "plan_env.", json_get(result->plan, "env"));
         append_members(out, "env.", json_get(planned, "env"));
         planned = planned ? planned->next : NULL;
     }
