@@ -26,6 +26,17 @@ void cli_print_json(const cJSON *document)
     cli_print(&text);
 }
 
+void cli_append_follow_command(struct buf *out, const char *name, const struct strings *flags)
+{
+    buf_puts(out, "pgctl status ");
+    text_append_shell_word(out, name);
+    buf_puts(out, " --watch");
+    for (size_t i = 0; i < flags->count; i++) {
+        buf_puts(out, " ");
+        text_append_shell_word(out, flags->at[i]);
+    }
+}
+
 void cli_warn_of_omissions(const struct result *result)
 {
     struct strings omissions = {0};

@@ -14,6 +14,8 @@ int cli_fail(int status, const struct error *err);
 /* Both write to standard output. The first also empties the buffer. */
 void cli_print(struct buf *text);
 void cli_print_json(const cJSON *document);
+/* `pgctl status NAME --watch FLAG...`, quoted for a shell. */
+void cli_append_follow_command(struct buf *out, const char *name, const struct strings *flags);
 /* For output that has no room to say that a table is not whole. */
 void cli_warn_of_omissions(const struct result *result);
 

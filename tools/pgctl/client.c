@@ -37,6 +37,15 @@ bool client_pool_was_typed(const struct client_options *options)
     return options->pool && options->pool != getenv(POOL_VARIABLE);
 }
 
+void client_add_flags(const struct client_options *options, struct strings *flags)
+{
+    strings_addf(flags, "--server=%s", options->server);
+    if (options->pool)
+        strings_addf(flags, "--pool=%s", options->pool);
+    if (options->key_file && options->key_file != getenv("PGSTORE_KEY_FILE"))
+        strings_addf(flags, "--key-file=%s", options->key_file);
+}
+
 int client_init(struct client *client, const struct client_options *options, struct error *err)
 {
     *client = (struct client){.pool = options->pool, .failure = EXIT_USAGE};

@@ -96,15 +96,6 @@ static enum registration register_first(struct job_run *run, struct error *err)
     return outcome;
 }
 
-static void add_shared_flags(struct job_run *run, const struct client_options *options)
-{
-    strings_addf(&run->flags, "--server=%s", options->server);
-    if (options->pool)
-        strings_addf(&run->flags, "--pool=%s", options->pool);
-    if (options->key_file && options->key_file != getenv("PGSTORE_KEY_FILE"))
-        strings_addf(&run->flags, "--key-file=%s", options->key_file);
-}
-
 static int go_unwatched(struct job_run *run, struct launch *launch, const struct error *why)
 {
     log_warn("%s; the job runs unwatched", why->text);
@@ -149,7 +140,7 @@ int job_run_begin(struct job_run *run, struct launch *launch, const struct launc
         log_warn("%s; the job runs unwatched until the daemon answers", err->text);
     run->published = !run->shared;
     if (run->shared)
-        add_shared_flags(run, options);
+        client_add_flags(options, &run->flags);
     else
         private_job_publish(run->name, launch_state_path(launch), client, launch_key(launch),
                             &run->flags);

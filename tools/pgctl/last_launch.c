@@ -9,7 +9,12 @@
 #include "proto/report/describe.h"
 #include "proto/util/file.h"
 #include "proto/util/log.h"
+#include "tools/pgctl/live_run.h"
 #include "tools/pgctl/lookup/cache_link.h"
+
+enum {
+    RUNS_REMEMBERED = 200
+};
 
 void last_launch_note(const struct run_source *source)
 {
@@ -19,6 +24,8 @@ void last_launch_note(const struct run_source *source)
         log_warn("`pgctl report` will need the folder's name: %s", err.text);
     if (source->result.job)
         cache_link_set(LINKS_SAVED_JOBS, source->result.job, source->folder, &err);
+    cache_link_set(LINKS_SAVED_RUNS, source->result.run, source->folder, &err);
+    cache_link_trim(LINKS_SAVED_RUNS, RUNS_REMEMBERED);
     free(working);
 }
 
@@ -80,10 +87,16 @@ int last_launch_or_run(struct run_source *source, const char *name,
                        const struct client_options *options, struct client *client,
                        struct error *err)
 {
+    *source = (struct run_source){0};
+    if (name && live_run_open(source, name, options, client))
+        return 0;
     int status = run_source_open_run(source, name, options, client, err);
-    struct run_source launched;
-    if (name || !last_launch_open(&launched, options))
+    if (name)
         return status;
-    keep_later(source, &launched);
-    return 0;
+    struct run_source launched;
+    if (last_launch_open(&launched, options)) {
+        keep_later(source, &launched);
+        status = 0;
+    }
+    return live_run_open_if_later(source, options, client) ? 0 : status;
 }

@@ -6,6 +6,7 @@
 #include "proto/util/log.h"
 #include "tools/pgctl/last_launch.h"
 #include "tools/pgctl/launch/launch.h"
+#include "tools/pgctl/lookup/private_run.h"
 #include "tools/pgctl/save/save.h"
 
 static const int64_t CANCEL_TIMEOUT = SECONDS(15);
@@ -41,10 +42,8 @@ static int save_only_run(struct client *client, const struct out_dir *out, struc
     return status;
 }
 
-int recovery_save(const char *state, const struct out_dir *out, struct error *err)
+static int resume_and_save(const char *state, const struct out_dir *out, struct error *err)
 {
-    if (!out && state_dispose(state))
-        return 0;
     struct client client = {0};
     struct mask mask;
     mask_init(&mask, NULL);
@@ -55,6 +54,13 @@ int recovery_save(const char *state, const struct out_dir *out, struct error *er
     client_close(&client);
     launch_stop(launch, status == 0 ? LAUNCH_SAVED : LAUNCH_UNSAVED);
     mask_free(&mask);
+    return status;
+}
+
+int recovery_save(const char *state, const struct out_dir *out, struct error *err)
+{
+    int status = !out && state_dispose(state) ? 0 : resume_and_save(state, out, err);
+    private_run_forget_ended();
     return status;
 }
 

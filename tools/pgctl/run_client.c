@@ -13,6 +13,8 @@
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/launch/scontrol.h"
+#include "tools/pgctl/live_run.h"
+#include "tools/pgctl/lookup/private_run.h"
 #include "tools/pgctl/output/progress.h"
 #include "tools/pgctl/output/summary.h"
 #include "tools/pgctl/plan_env.h"
@@ -183,6 +185,9 @@ static int submit(struct run_client *self)
     cJSON_Delete(reply);
     if (!options->quiet)
         log_info("run %s", self->run);
+    if (self->launch)
+        live_run_publish(self->launch, client, &options->client, self->run, options->out,
+                         options->quiet);
     return 0;
 }
 
@@ -261,7 +266,10 @@ static void stop_workers(struct run_client *self)
     client_close(&self->client);
     enum launch_outcome outcome = self->run ? LAUNCH_UNSAVED : LAUNCH_NO_RUN;
     bool finished = self->source.folder || (self->options->no_save && self->source.document);
+    if (finished && launch_state_path(self->launch))
+        private_run_await_readers(launch_state_path(self->launch));
     launch_stop(self->launch, finished ? LAUNCH_SAVED : outcome);
+    private_run_forget_ended();
     self->launch = NULL;
     self->client.pool = NULL;
 }

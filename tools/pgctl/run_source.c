@@ -196,12 +196,12 @@ static bool ask_private_daemon(struct run_source *source, const char *job, struc
 }
 
 /* Another run may have been saved there since. */
-static bool open_saved_job(struct run_source *source, const char *job)
+static bool open_by_link(struct run_source *source, const char *kind, const char *name)
 {
-    char *folder = cache_link_follow(LINKS_SAVED_JOBS, job);
+    char *folder = cache_link_follow(kind, name);
     struct error ignored;
     bool found = folder && run_source_open_folder(source, folder, &ignored) == 0 &&
-                 streq(source->result.job, job);
+                 (streq(source->result.job, name) || streq(source->result.run, name));
     if (!found)
         run_source_close(source);
     free(folder);
@@ -227,7 +227,8 @@ static int open_by_name(struct run_source *source, const char *name,
     free(saved);
     if (is_saved || status == 0)
         return status;
-    if (own_daemons && open_saved_job(source, name))
+    if (own_daemons && (open_by_link(source, LINKS_SAVED_JOBS, name) ||
+                        open_by_link(source, LINKS_SAVED_RUNS, name)))
         return 0;
     if (exists || looks_like_path(name))
         return open_saved(source, name, err) < 0 ? EXIT_USAGE : 0;
@@ -271,6 +272,8 @@ void run_source_close(struct run_source *source)
     free(source->folder);
     if (source->rows)
         fclose(source->rows);
+    if (source->reading)
+        fclose(source->reading);
     *source = (struct run_source){0};
 }
 

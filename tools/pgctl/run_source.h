@@ -22,15 +22,16 @@ struct run_source {
     char *file;            /* that it was read from, if any */
     char *folder;          /* where the rows are; if NULL, they are with */
     struct client *client; /* borrowed */
-    bool private_daemon;   /* whether that is a `pgctl watch`'s, which ends with its job */
+    bool private_daemon;   /* whether that is another pgctl's, which ends with its run */
+    FILE *reading;         /* see struct private_run */
     FILE *rows;            /* the folder's, held open so that a later run cannot take their place */
     int rows_errno;        /* or why they are not */
 };
 
-/* `name` is a folder, its result.json, a run's id (in the default folder, else with the daemon), a
- * watched job's name (with its private daemon, else with the daemon, else where it was saved),
- * or NULL for the pool's latest run. Sets up `client`, which must start zeroed, only if it is
- * needed. Gives 0 or an exit status. */
+/* `name` is a folder, its result.json, a run's id (in the default folder, else with the daemon,
+ * else where it was saved), a watched job's name (with its private daemon, else with the daemon,
+ * else where it was saved), or NULL for the pool's latest run. Sets up `client`, which must start
+ * zeroed, only if it is needed. Gives 0 or an exit status. */
 int run_source_open(struct run_source *source, const char *name,
                     const struct client_options *options, struct client *client, struct error *err);
 /* The same, but fails if there has been no run. */

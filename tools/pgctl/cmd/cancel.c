@@ -1,7 +1,8 @@
+#include "proto/report/describe.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
-#include "tools/pgctl/client.h"
 #include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/last_launch.h"
 
 static int cancel(struct client *client, const char *name, struct error *err)
 {
@@ -22,11 +23,32 @@ static int cancel(struct client *client, const char *name, struct error *err)
     return outcome;
 }
 
+/* A folder of that name may hold an earlier run, so the daemon comes before what was saved. */
+static int find_and_cancel(const char *name, const struct client_options *options,
+                           struct client *client, struct error *err)
+{
+    struct run_source source = {0};
+    struct error ignored;
+    if (!client_server_was_typed(options))
+        last_launch_or_run(&source, name, options, client, &ignored);
+    bool ready =
+        source.client || client->server.port != 0 || client_init(client, options, err) == 0;
+    int outcome = ready ? cancel(client, source.client ? source.result.run : name, err) : -1;
+    if (outcome < 0 && source.folder && source.result.state == RESULT_DONE &&
+        streq(source.result.run, name)) {
+        log_info("run %s had already ended: %s", source.result.run,
+                 describe_outcome(&source.result));
+        outcome = 0;
+    }
+    run_source_close(&source);
+    return outcome;
+}
+
 int cancel_command(int argc, char **argv)
 {
     struct client_options options = {0};
     const struct command_line line = {
-        .usage = "pgctl cancel RUN|JOB [OPTION]...",
+        .usage = "pgctl cancel RUN|JOB|DIR [OPTION]...",
         .summary = "Stops a run. Its rows are kept, and its workers are free for the next. A "
                    "watched job goes on, unwatched.",
         .groups = (const struct option_group[]){{NULL, client_option_specs, &options}, {0}},
@@ -37,10 +59,10 @@ int cancel_command(int argc, char **argv)
     int status;
     if (!cli_parse(&line, argc, argv, &operands, &status))
         return status;
-    struct client client;
+    struct client client = {0};
     struct error err;
     status = EXIT_PASS;
-    if (client_init(&client, &options, &err) < 0 || cancel(&client, operands.at[0], &err) < 0)
+    if (find_and_cancel(operands.at[0], &options, &client, &err) < 0)
         status = cli_fail(client.failure, &err);
     client_close(&client);
     strings_free(&operands);

@@ -2,18 +2,21 @@
 #include <unistd.h>
 
 #include "proto/model/verdict.h"
+#include "proto/report/describe.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/last_launch.h"
+#include "tools/pgctl/live_run.h"
 #include "tools/pgctl/output/progress.h"
 #include "tools/pgctl/output/summary.h"
 
 static const int64_t WATCH_INTERVAL = MILLISECONDS(500);
 static const int64_t WATCH_PATIENCE = SECONDS(120);
 static const int64_t PRIVATE_PATIENCE = SECONDS(30);
+static const int64_t LONGEST_WAIT_FOR_RUN = SECONDS(600);
 
 struct status_options {
     bool json, watch, check, strict;
@@ -24,7 +27,7 @@ struct status_options {
 static const struct option_spec specs[] = {
     {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print the result as JSON"},
     {"watch", .kind = OPTION_FLAG, FIELD(watch),
-     .help = "keep it up to date until the run is done"},
+     .help = "keep it up to date until the run is done; on a terminal, wait for one"},
     {"check", .kind = OPTION_FLAG, FIELD(check), .help = "exit as `pgctl run` would"},
     {"strict", .kind = OPTION_FLAG, FIELD(strict),
      .help = "with --check, exit with 1 on a warning or a skip"},
@@ -58,18 +61,19 @@ static size_t draw_frame(const struct run_source *source, size_t lines)
     return lines;
 }
 
-/* A private daemon that is gone is either being replaced, or has ended with its job, which is then
+/* A private daemon that is gone is either being replaced, or has ended with its run, which is then
  * saved. Leaves `source` as it is if neither comes true. */
-static bool find_job_again(struct run_source *source, const struct client_options *options)
+static bool find_again(struct run_source *source, const struct client_options *options)
 {
     struct client *client = source->client;
     int64_t deadline = clock_now() + PRIVATE_PATIENCE;
-    while (source->result.job && clock_now() < deadline && !interrupted()) {
+    const char *name = source->result.job ? source->result.job : source->result.run;
+    while (clock_now() < deadline && !interrupted()) {
         client_close(client);
         *client = (struct client){0};
         struct run_source again;
         struct error ignored;
-        if (run_source_open(&again, source->result.job, options, client, &ignored) == 0 &&
+        if (last_launch_or_run(&again, name, options, client, &ignored) == 0 &&
             streq(again.result.run, source->result.run)) {
             run_source_close(source);
             *source = again;
@@ -103,7 +107,7 @@ static int watch(struct run_source *source, const char *run, const struct client
             run_source_take(source, next);
         else if (!source->private_daemon)
             status = source->client->failure;
-        else if (!find_job_again(source, options))
+        else if (!find_again(source, options))
             status = EXIT_INCONCLUSIVE;
     }
     progress_finish(&progress);
@@ -129,30 +133,74 @@ static void print_summary(struct terminal *terminal, const struct run_source *so
 /* A script asks about the daemon, and must not get an old pass for an answer when that is down. */
 static bool is_asked_by_eye(const struct status_options *options)
 {
-    return !options->json && !options->watch && !options->check && !options->strict;
+    return !options->json && !options->check && !options->strict;
 }
 
-/* With no daemon, the run that a person means was launched here. */
+/* The run that a person means is one that they launched: under way, or else, with no daemon, saved.
+ */
 static int open_source(struct run_source *source, const struct status_options *options,
                        const char *run, struct client *client, struct error *err)
 {
+    bool by_eye = is_asked_by_eye(options);
+    if ((run || by_eye) && live_run_open(source, run, &options->client, client))
+        return 0;
     int status = run_source_open(source, run, &options->client, client, err);
+    if (status != EXIT_INCONCLUSIVE || run)
+        return status;
+    if (!by_eye)
+        return live_run_open(source, NULL, &options->client, client) ? 0 : status;
     struct run_source launched;
-    if (status != EXIT_INCONCLUSIVE || run || !is_asked_by_eye(options) ||
-        !last_launch_open(&launched, &options->client))
+    if (options->watch || !last_launch_open(&launched, &options->client))
         return status;
     log_info("%s; showing the run saved in %s", err->text, launched.folder);
     *source = launched;
     return 0;
 }
 
+static bool is_under_way(const struct result *result)
+{
+    return result->run && result->state != RESULT_DONE;
+}
+
+/* As open_source with no run, but waits for one. The daemon that is not there may be a launched
+ * run's, yet to start, unless --server names it. */
+static int await_run(struct run_source *source, const struct status_options *options,
+                     struct client *client, struct error *err)
+{
+    int status = open_source(source, options, NULL, client, err);
+    bool may_come = status == EXIT_INCONCLUSIVE && !client_server_was_typed(&options->client);
+    if (is_under_way(&source->result) || (status != 0 && !may_come))
+        return status;
+    char *ended = text_dup(source->result.run);
+    if (ended)
+        log_info("the latest run, %s, has ended: %s", ended, describe_outcome(&source->result));
+    else if (status != 0)
+        log_info("%s", err->text);
+    log_info("waiting up to %.0f min for a run; Ctrl-C ends that",
+             to_seconds(LONGEST_WAIT_FOR_RUN) / 60);
+    interrupt_catch();
+    for (int64_t deadline = clock_now() + LONGEST_WAIT_FOR_RUN; clock_now() < deadline;) {
+        interrupt_pause(WATCH_INTERVAL);
+        if (interrupted())
+            break;
+        run_source_close(source);
+        status = open_source(source, options, NULL, client, err);
+        if (status == EXIT_USAGE || (source->result.run && !streq(source->result.run, ended)))
+            break;
+    }
+    free(ended);
+    return status;
+}
+
 static int show(const struct status_options *options, const char *run)
 {
     struct terminal terminal = terminal_open(STDOUT_FILENO);
     struct client client = {0};
-    struct run_source source;
+    struct run_source source = {0};
     struct error err;
-    int status = open_source(&source, options, run, &client, &err);
+    bool waits = options->watch && !run && terminal.live && is_asked_by_eye(options);
+    int status = waits ? await_run(&source, options, &client, &err)
+                       : open_source(&source, options, run, &client, &err);
     /* A gate asks about the hosts, which a job that happens to be the latest run has not tested. */
     if (status == 0 && !run && source.result.job && (options->check || options->strict)) {
         error_set(&err, "the pool has had only watched jobs; give a job's name to check that");
@@ -179,7 +227,8 @@ int status_command(int argc, char **argv)
     struct status_options options = {0};
     const struct command_line line = {
         .usage = "pgctl status [RUN|JOB|DIR] [OPTION]...",
-        .summary = "Shows a run, by default the pool's latest: its findings, the workers, the step "
+        .summary = "Shows a run, by default one that you launched here and is under way, "
+                   "or else the pool's latest: its findings, the workers, the step "
                    "under way and the figures so far. For a watched job, also who waits for whom.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},

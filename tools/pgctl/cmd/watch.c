@@ -120,13 +120,8 @@ static int prepare(struct watch_client *self, char **argv, struct error *err)
 static void announce(const struct job_run *run)
 {
     struct buf command = {0};
-    text_append_shell_word(&command, run->name);
-    buf_puts(&command, " --watch");
-    for (size_t i = 0; i < run->flags.count; i++) {
-        buf_puts(&command, " ");
-        text_append_shell_word(&command, run->flags.at[i]);
-    }
-    log_info("watching job %s; to follow it: pgctl status %s", run->name, buf_text(&command));
+    cli_append_follow_command(&command, run->name, &run->flags);
+    log_info("watching job %s; to follow it: %s", run->name, buf_text(&command));
     buf_free(&command);
 }
 

@@ -1,10 +1,10 @@
-/* Finding the private daemon of a `pgctl watch` by its job's name, for the same user on the same
- * machine. Its address and key are in its state folder, which others cannot enter. */
+/* Finding the private daemon of a `pgctl watch` by its job's name. */
 #pragma once
 
 #include "tools/pgctl/client.h"
 
-/* `client` is that daemon's. Appends the flags, if any, that another pgctl needs to find it. */
+/* `client` is that daemon's. Fills `flags` with those, if any, that another pgctl needs to find it.
+ */
 void private_job_publish(const char *job, const char *state, const struct client *client,
                          const char *key, struct strings *flags);
 void private_job_withdraw(const char *job);

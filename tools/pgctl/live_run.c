@@ -1,0 +1,70 @@
+#include "tools/pgctl/live_run.h"
+
+#include "proto/report/describe.h"
+#include "proto/util/log.h"
+#include "tools/pgctl/cli.h"
+#include "tools/pgctl/lookup/private_run.h"
+
+void live_run_publish(const struct launch *launch, const struct client *client,
+                      const struct client_options *options, const char *id, const char *out,
+                      bool quiet)
+{
+    struct strings flags = {0};
+    const char *state = launch_state_path(launch);
+    if (state)
+        private_run_publish(id, out, state, client, launch_key(launch), &flags);
+    else
+        client_add_flags(options, &flags);
+    struct buf command = {0};
+    cli_append_follow_command(&command, id, &flags);
+    if (!quiet)
+        log_info("to follow it from another terminal: %s", buf_text(&command));
+    buf_free(&command);
+    strings_free(&flags);
+}
+
+static bool is_later(const cJSON *document, const struct result *other)
+{
+    return strcmp(json_text(document, "started", ""), known_or(other->started, "")) > 0;
+}
+
+/* If there is a `rival`, the run has to win over it. */
+static bool open_run(struct run_source *source, const char *name, const struct result *rival,
+                     const struct client_options *options, struct client *client)
+{
+    struct private_run run;
+    if (client_server_was_typed(options) || (!name && client_pool_was_typed(options)) ||
+        !private_run_find(name, &run))
+        return false;
+    struct error ignored;
+    cJSON *document =
+        !rival || run.launched_here ? client_status(&run.client, run.id, 0, &ignored) : NULL;
+    bool wanted = document && (!rival || is_later(document, rival));
+    if (wanted) {
+        run_source_close(source);
+        client_close(client);
+        *client = run.client;
+        *source =
+            (struct run_source){.client = client, .private_daemon = true, .reading = run.reading};
+        run_source_take(source, document);
+        run = (struct private_run){.id = run.id};
+    } else {
+        cJSON_Delete(document);
+    }
+    if (wanted && !name)
+        log_info("showing run %s, which was launched on this machine", run.id);
+    private_run_close(&run);
+    return wanted;
+}
+
+bool live_run_open(struct run_source *source, const char *name,
+                   const struct client_options *options, struct client *client)
+{
+    return open_run(source, name, NULL, options, client);
+}
+
+bool live_run_open_if_later(struct run_source *source, const struct client_options *options,
+                            struct client *client)
+{
+    return open_run(source, NULL, source->result.run ? &source->result : NULL, options, client);
+}
