@@ -28,6 +28,7 @@ _pgstore() {
 
     if [[ -n $argument ]]; then
         [[ $argument != *'|'* ]] || words=${argument//|/ }
+        [[ $previous != --env ]] || words=$(compgen -e)
     elif [[ $word == -* ]]; then
         words="--help $(sed -n 's/^  \(-., \)\?\(--[a-z_-]*\).*/\2/p' <<<"$help")"
     else
