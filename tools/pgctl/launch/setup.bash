@@ -40,6 +40,7 @@ pgstore_watchdog() {
         fi
         [[ -z $line ]] || printf '%s\n' "$line"
         [[ $line != *[![:space:]]* ]] || last=$line
+        [[ $error != *: ]] || error+=" $line" # Lmod wraps its messages
         [[ -n $error || $line != *[Ee][Rr][Rr][Oo][Rr]* ]] || error=$line
         line=''
     done
