@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, alive, findings, step, wait_until
+from harness.slurm import has_slurm, start_slurm
 from harness.sshd import SSHD, start_sshd
 
 ENDLESS = {"probe": "soak", "duration": "1h", "bytes": "4K"}
@@ -145,6 +146,21 @@ def test_so_it_is_where_no_worker_comes(cluster, way):
     [absent] = findings(outcome.json)
     assert absent["cause"] == "setup" and "status 1: no such module" in absent["evidence"], outcome
     assert (outcome.status, outcome.json["avoid"]) == (1, "")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not has_slurm(), reason="no Slurm")
+def test_so_it_is_on_one_node_of_srun_s(net_cluster):
+    start_slurm(net_cluster, net_cluster.use_network(2))
+    setup = "export NCCL_ALGO=Tree; [ $SLURMD_NODENAME = node1 ] || { echo not mounted; false; }"
+    flags = ["--launcher", "srun -N2 --label", "--setup", setup, "--backend", "cpu"]
+    flags += ["--listen", net_cluster.network.head.address]
+    result = net_cluster.run("mapping", *flags, env={"NCCL_HOSTID": "head"}).json
+    [absent] = findings(result, "absent")
+    assert absent["launch_errors"] == {"node2": "--setup exited with status 1: not mounted"}
+    assert (absent["cause"], result["tested"], result["avoid"]) == ("setup", "node1", "node2")
+    settings = result["inventory"][0]["settings"]
+    assert settings["NCCL_ALGO"] == "Tree" and "NCCL_HOSTID" not in settings
 
 
 def test_a_setup_ends_with_pgctl(cluster):

@@ -34,6 +34,9 @@ bool launch_note_setup_failure(struct launch *launch, const char *line)
     if (!reason)
         return false;
     char *name = xstrndup(host, (size_t)(reason - host));
+    /* A launcher's word that the task has exited may have overtaken this one. */
+    if (!json_flag(map_get_text(&launch->failures, name), "setup"))
+        cJSON_Delete(map_remove_text(&launch->failures, name));
     launch_note_failure(launch, name, -1, reason + 2);
     cJSON *failure = map_get_text(&launch->failures, name);
     if (failure)
