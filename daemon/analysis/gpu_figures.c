@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "daemon/analysis/gpu_suspects.h"
+#include "daemon/analysis/gpu_baseline.h"
 #include "proto/util/speed.h"
 #include "proto/util/stats.h"
 
@@ -24,7 +24,7 @@ static const char *state_of(const struct gpu_log *log, const struct gpu_entry *e
         return "wrong";
     if (!entry->class)
         return "untested";
-    if (gpu_entry_is_slow(log, entry))
+    if (gpu_entry_is_slow(log, entry) || entry->accepted.regressed)
         return "slow";
     return gpu_entry_sensitivity(log, entry) < 1 ? "ok" : "unjudged";
 }
@@ -110,7 +110,7 @@ static void add_speed(cJSON *figure, const struct gpu_log *log, const struct gpu
     if (entry->class)
         speed_add_rounded(figure, "speed", entry->measurement.speed);
     if (entry->peer_speed > 0)
-        speed_add_rounded(figure, "relative", 1 - gpu_entry_loss(entry));
+        speed_add_rounded(figure, "relative", 1 - gpu_entry_peer_loss(entry));
     json_add_text(figure, "state", state_of(log, entry));
 }
 
@@ -122,6 +122,8 @@ static void add_gpu(const struct gpu_log *log, const struct gpu_entry *entry, co
     json_add_integer(figure, "peers", (int64_t)gpu_entry_peers(entry));
     if (entry->peer_speed > 0)
         speed_add_rounded(figure, "peer_speed", entry->peer_speed);
+    if (entry->accepted.class)
+        speed_add_rounded(figure, "accepted", entry->accepted.speed);
     add_load(figure, &entry->measurement);
 }
 
@@ -202,4 +204,5 @@ void gpu_figures_add(const struct gpu_log *log, const char *probe, cJSON *figure
                 add_gpu(log, entry, probe, figures);
     add_peers(log, probe, figures);
     add_absent(log, probe, figures);
+    gpu_baseline_add_classes(log, probe, figures);
 }

@@ -37,6 +37,7 @@ static void destroy_entry(void *arg)
     gpu_measurement_free(&entry->measurement);
     drop_retest(entry);
     ranks_free(&entry->ranks);
+    free(entry->accepted.new_setup);
     free(entry);
 }
 
@@ -84,16 +85,21 @@ void gpu_log_free(struct gpu_log *log)
     map_clear(&log->classes, destroy_class);
 }
 
-/* `first` is the entry's first rank. */
-static void describe_place(struct buf *key, const struct cluster *cluster, int rank, int first)
+void gpu_entry_describe_links(struct buf *out, const struct cluster *cluster,
+                              const struct gpu_entry *entry)
 {
-    const struct cluster_rank *own = &cluster->ranks[rank];
-    const struct wiring *wiring = &own->wiring, *other = &cluster->ranks[first].wiring;
-    bool switched = wiring->nvlink_group > 0 && wiring->nvlink_peers == 0;
-    buf_printf(key, "%s %d\n", wiring->model ? wiring->model : "", wiring->nvlink_group);
-    if (!switched && !own->shares_gpu && cluster->on_gpus)
-        buf_printf(key, "%d %g %d %d\n", own->rail, wiring->pcie_rate,
-                   wiring->pci_switch == other->pci_switch, wiring->socket == other->socket);
+    const struct wiring *first = &cluster->ranks[entry->ranks.at[0]].wiring;
+    for (size_t i = 0; i < entry->ranks.count; i++) {
+        const struct cluster_rank *own = &cluster->ranks[entry->ranks.at[i]];
+        const struct wiring *wiring = &own->wiring;
+        bool switched = wiring->nvlink_group > 0 && wiring->nvlink_peers == 0;
+        buf_printf(out, "; %s, NVLink group %d", wiring->model ? wiring->model : "GPU",
+                   wiring->nvlink_group);
+        if (!switched && !own->shares_gpu && cluster->on_gpus)
+            buf_printf(out, ", slot %d at %g GB/s%s%s", own->rail, wiring->pcie_rate,
+                       wiring->pci_switch == first->pci_switch ? "" : ", other switch",
+                       wiring->socket == first->socket ? "" : ", other socket");
+    }
 }
 
 static void describe_class(struct buf *key, const struct cluster *cluster,
@@ -113,8 +119,7 @@ static void describe_class(struct buf *key, const struct cluster *cluster,
     else if (gpu_test_copies_to_host(measurement->test))
         buf_printf(key, "%d %d", load->max_link.generation, load->max_link.width);
     else
-        for (size_t i = 0; i < entry->ranks.count; i++)
-            describe_place(key, cluster, entry->ranks.at[i], entry->ranks.at[0]);
+        gpu_entry_describe_links(key, cluster, entry);
 }
 
 static void join_class(struct gpu_log *log, struct gpu_entry *entry)

@@ -1,9 +1,21 @@
 /* What a step has measured of the GPUs themselves, with each measurement beside its like. */
 #pragma once
 
+#include "proto/model/class_speed.h"
 #include "proto/model/cluster.h"
 #include "proto/model/gpu_measurement.h"
 #include "proto/util/map.h"
+
+/* What an entry is held against in the baseline. Zeroed is nothing. */
+struct gpu_reference {
+    const struct class_speed *class;
+    double speed, tolerance;
+    char *new_setup; /* the entry's, if the class had another */
+    double expected; /* that speed, less what all hosts have lost */
+    bool fell;       /* it is slower than that, and its like in this run do not show as much */
+    bool regressed;  /* it is slower along with most hosts */
+    int retests;     /* for that alone */
+};
 
 /* One test of one GPU, of one pair of them, or of one host's. */
 struct gpu_entry {
@@ -15,6 +27,7 @@ struct gpu_entry {
     int retests;                        /* as a suspect */
     bool wrong_again;
     bool slot_is_wide; /* most hosts have all the lanes of this GPU's slot */
+    struct gpu_reference accepted;
 };
 
 /* Entries that should be equally fast. */
@@ -31,7 +44,10 @@ struct gpu_class {
 struct gpu_log {
     const struct cluster *cluster;
     bool disturbed; /* ranks ran on one GPU or core at once, so the speeds say nothing */
+    bool all_reduce_spans_run; /* so that its speed is no single host's */
     struct map entries, classes;
+    const char *baseline;               /* borrowed: the run that entries are held against */
+    double common_loss[GPU_TEST_COUNT]; /* against that, of most hosts */
 };
 
 #define GPU_LOG_FOREACH(entry, log)                                      \
@@ -48,6 +64,10 @@ void gpu_log_free(struct gpu_log *log);
 void gpu_log_compare(struct gpu_log *log);
 /* Again, after speeds have changed. Those that were retested keep their controls' speed. */
 void gpu_class_compare(const struct gpu_log *log, struct gpu_class *class);
+
+/* Appends how the GPUs of an entry of several are joined. */
+void gpu_entry_describe_links(struct buf *out, const struct cluster *cluster,
+                              const struct gpu_entry *entry);
 
 static inline size_t gpu_entry_peers(const struct gpu_entry *entry)
 {

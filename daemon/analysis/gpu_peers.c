@@ -41,6 +41,21 @@ static bool is_culprit(const struct bad_cells *cells, int rank)
     return bad >= 2 && 2 * bad > cells->partners[rank].count;
 }
 
+/* Where only the baseline shows the loss. ACS and the IOMMU, which slow PCIe, may be set anew at
+ * any boot. */
+static void doubt_if_set_up_anew(const struct gpu_log *log, const struct gpu_entry *entry,
+                                 struct finding_draft *draft, struct buf *evidence)
+{
+    if (!entry->accepted.fell)
+        return;
+    gpu_speeds_state_new_setup(evidence, entry);
+    if (entry->accepted.new_setup)
+        draft->advice = ADVICE_NEW_SETUP;
+    if (entry->accepted.new_setup ||
+        log->cluster->ranks[entry->measurement.rank].wiring.nvlink_group == 0)
+        draft->confirmed = false;
+}
+
 /* `part` is PART_HOST for all of a host's GPUs. A path is two of them. */
 static void accuse(const struct bad_cells *cells, const struct gpu_entry *example,
                    const struct ranks *ranks, enum part_kind part, struct findings *findings)
@@ -64,6 +79,7 @@ static void accuse(const struct bad_cells *cells, const struct gpu_entry *exampl
     enum finding_kind slow = path                ? FINDING_SLOW_PATH
                              : part == PART_HOST ? FINDING_SLOW_HOST
                                                  : FINDING_SLOW_GPU;
+    cJSON *details = cells->wrong ? NULL : gpu_speeds_details(cells->log, example);
     struct finding_draft draft = {
         cells->wrong ? FINDING_CORRUPT : slow,
         cells->wrong ? SEVERITY_FAIL : gpu_speeds_severity(cells->log, cells->occasion, example),
@@ -72,12 +88,16 @@ static void accuse(const struct bad_cells *cells, const struct gpu_entry *exampl
         .part = part,
         .cause = "peer_copies",
         .advice = SEE_LINKS,
+        .details = details,
     };
     /* Where all of a host's copies arrive wrong, a setting of its PCIe bridges is the usual cause.
      */
     draft.confirmed = !path && draft.severity == SEVERITY_FAIL &&
                       (!cells->wrong || (example->wrong_again && part == PART_GPU));
+    if (!cells->wrong)
+        doubt_if_set_up_anew(cells->log, example, &draft, &evidence);
     findings_add(findings, &draft, "%s", buf_text(&evidence));
+    cJSON_Delete(details);
     buf_free(&evidence);
 }
 
@@ -145,12 +165,14 @@ static void accuse_all_reduce(const struct gpu_log *log, const struct gpu_occasi
                               const struct gpu_entry *entry, struct findings *findings)
 {
     struct buf evidence = {0};
-    cJSON *details = gpu_speeds_details(entry);
+    cJSON *details = gpu_speeds_details(log, entry);
     enum severity severity = gpu_speeds_severity(log, occasion, entry);
     cluster_name_briefly(&evidence, log->cluster, &entry->ranks);
     buf_puts(&evidence, " reached ");
     gpu_speeds_describe(&evidence, log, entry);
-    const struct finding_draft draft = {
+    if (entry->retests > 0)
+        buf_puts(&evidence, ", again in fresh processes");
+    struct finding_draft draft = {
         FINDING_SLOW_HOST,
         severity,
         SCOPE_HOST,
@@ -159,8 +181,8 @@ static void accuse_all_reduce(const struct gpu_log *log, const struct gpu_occasi
         .confirmed = severity == SEVERITY_FAIL,
         .advice = "NCCL_DEBUG=INFO shows whether NCCL gave up NVLS or P2P there. " SEE_LINKS,
         .details = details};
-    findings_add(findings, &draft, "%s%s", buf_text(&evidence),
-                 entry->retests > 0 ? ", again in fresh processes" : "");
+    doubt_if_set_up_anew(log, entry, &draft, &evidence);
+    findings_add(findings, &draft, "%s", buf_text(&evidence));
     cJSON_Delete(details);
     buf_free(&evidence);
 }

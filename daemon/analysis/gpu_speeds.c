@@ -44,6 +44,8 @@ static struct slowness explain(const struct gpu_occasion *occasion, const struct
         load->sm_clock < LOWER_CLOCK * load->max_sm_clock)
         return (struct slowness){"clock_setting", "Reset its clocks with nvidia-smi -rac and -rgc.",
                                  SLOW_BY_SETTING, xstrdup("A setting holds its clock down")};
+    if (entry->accepted.fell && entry->accepted.new_setup)
+        return (struct slowness){"new_setup", ADVICE_NEW_SETUP, SLOW_BY_SETTING};
     if (gpu_test_copies_to_host(entry->measurement.test))
         return (struct slowness){"copies", "See that its rank has CPUs and memory on its socket, "
                                            "then reseat the GPU or its riser."};
@@ -51,14 +53,33 @@ static struct slowness explain(const struct gpu_occasion *occasion, const struct
                              "Reset the GPU, and have it replaced if it stays slow."};
 }
 
-void gpu_speeds_describe(struct buf *out, const struct gpu_log *log, const struct gpu_entry *entry)
+void gpu_speeds_state(struct buf *out, const struct gpu_measurement *measurement)
 {
     static const char *const work[GPU_TEST_COUNT] = {
         "bf16 products",        "fp32 products",      "fp8 products",        "its memory",
         "copies from the host", "copies to the host", "copies between GPUs", "its own all-reduce"};
-    const struct gpu_measurement *measurement = &entry->measurement;
-    buf_printf(out, "%.4g %s in %s, ", measurement->speed, gpu_test_unit(measurement->test),
+    buf_printf(out, "%.4g %s in %s", measurement->speed, gpu_test_unit(measurement->test),
                work[measurement->test]);
+}
+
+void gpu_speeds_state_new_setup(struct buf *out, const struct gpu_entry *entry)
+{
+    if (entry->accepted.new_setup)
+        buf_printf(out, ". A change may explain it: the baseline had %s; now it is %s",
+                   entry->accepted.class->setup, entry->accepted.new_setup);
+}
+
+void gpu_speeds_describe(struct buf *out, const struct gpu_log *log, const struct gpu_entry *entry)
+{
+    const struct gpu_measurement *measurement = &entry->measurement;
+    gpu_speeds_state(out, measurement);
+    buf_puts(out, ", ");
+    if (entry->accepted.fell) {
+        buf_printf(out, "%.0f%% of what was accepted in run %s (%.4g)",
+                   100 * measurement->speed / entry->accepted.speed, log->baseline,
+                   entry->accepted.speed);
+        return;
+    }
     if (gpu_entry_lags(log, entry)) {
         buf_printf(out, "%.0f%% of its peers' speed (%.4g, the median of %zu)",
                    100 * (1 - gpu_entry_loss(entry)), entry->peer_speed, gpu_entry_peers(entry));
@@ -69,19 +90,24 @@ void gpu_speeds_describe(struct buf *out, const struct gpu_log *log, const struc
                100 * measurement->speed / peak.peak, peak.least);
 }
 
-cJSON *gpu_speeds_details(const struct gpu_entry *entry)
+cJSON *gpu_speeds_details(const struct gpu_log *log, const struct gpu_entry *entry)
 {
     cJSON *details = json_object();
     json_add_text(details, "test", gpu_test_names[entry->measurement.test]);
     speed_add_rounded(details, "speed", entry->measurement.speed);
     json_add_text(details, "unit", gpu_test_unit(entry->measurement.test));
     if (entry->peer_speed > 0)
-        speed_add_rounded(details, "relative_speed", 1 - gpu_entry_loss(entry));
+        speed_add_rounded(details, "relative_speed", 1 - gpu_entry_peer_loss(entry));
+    /* Against the hardware, all that is known is how far it is from the least that would pass. */
+    double loss = gpu_entry_lags(log, entry)
+                      ? gpu_entry_loss(entry)
+                      : 1 - entry->measurement.speed / gpu_entry_peak(log, entry).least;
+    finding_details_add_slowdown(details, loss, entry->accepted.fell ? log->baseline : NULL);
     return details;
 }
 
 /* Other jobs may have the rest of a GPU, or the host's other GPUs and so part of its PCIe links. */
-static bool may_have_been_disturbed(const struct gpu_log *log, const struct gpu_occasion *occasion,
+bool gpu_speeds_may_be_disturbed(const struct gpu_log *log, const struct gpu_occasion *occasion,
                                     const struct gpu_entry *entry)
 {
     const struct gpu_measurement *measurement = &entry->measurement;
@@ -98,7 +124,8 @@ enum severity gpu_speeds_severity(const struct gpu_log *log, const struct gpu_oc
 {
     bool grave = gpu_entry_loss(entry) >= gpu_entry_failing_loss(log, entry) ||
                  gpu_entry_is_below_hardware(log, entry);
-    if (may_have_been_disturbed(log, occasion, entry))
+    if (gpu_speeds_may_be_disturbed(log, occasion, entry) ||
+(entry->accepted.fell && !gpu_fall_is_grave(log, gpu_entry_loss(entry))))
         return SEVERITY_WARN;
     return grave && (gpu_entry_is_confirmed(log, entry) || !occasion->retested) ? SEVERITY_FAIL
                                                                                 : SEVERITY_WARN;
@@ -132,6 +159,8 @@ static void accuse(const struct gpu_log *log, const struct gpu_occasion *occasio
         buf_puts(&evidence, ", again in a fresh process");
     if (why.account)
         buf_printf(&evidence, ". %s", why.account);
+    if (entry->accepted.fell)
+        gpu_speeds_state_new_setup(&evidence, entry);
     gpu_load_describe(&load, &entry->measurement.load);
     if (load.length > 0 && !gpu_test_copies_to_host(entry->measurement.test))
         buf_printf(&evidence, ". Under load: %s", load.data);
@@ -140,7 +169,7 @@ static void accuse(const struct gpu_log *log, const struct gpu_occasion *occasio
         (why.proof == SLOW_BY_SETTING && shared_cause) ||
         (gpu_test_copies_to_host(entry->measurement.test) && !neighbour_is_fast(log, entry));
     bool several_hosts = cluster_count_hosts(log->cluster, ranks) > 1;
-    cJSON *details = gpu_speeds_details(entry);
+    cJSON *details = gpu_speeds_details(log, entry);
     struct finding_draft draft = {
         shared_cause       ? FINDING_UNDERSPEED
         : ranks->count > 1 ? FINDING_SLOW_HOST

@@ -4,6 +4,8 @@
 #include "daemon/analysis/gpu_suspects.h"
 #include "proto/model/findings.h"
 
+#define ADVICE_NEW_SETUP "Undo that change, or accept a run that was made after it."
+
 /* What a log's speeds are worth. */
 struct gpu_occasion {
     bool retested;      /* its suspects were to run again, in fresh processes */
@@ -20,4 +22,11 @@ enum severity gpu_speeds_severity(const struct gpu_log *log, const struct gpu_oc
                                   const struct gpu_entry *entry);
 void gpu_speeds_describe(struct buf *out, const struct gpu_log *log, const struct gpu_entry *entry);
 /* The caller deletes them. */
-cJSON *gpu_speeds_details(const struct gpu_entry *entry);
+cJSON *gpu_speeds_details(const struct gpu_log *log, const struct gpu_entry *entry);
+/* Appends "540 TFLOP/s in bf16 products". */
+void gpu_speeds_state(struct buf *out, const struct gpu_measurement *measurement);
+/* Appends a sentence if its driver, library or limits are not those of the baseline. */
+void gpu_speeds_state_new_setup(struct buf *out, const struct gpu_entry *entry);
+/* Whether other jobs may have slowed it. */
+bool gpu_speeds_may_be_disturbed(const struct gpu_log *log, const struct gpu_occasion *occasion,
+                                 const struct gpu_entry *entry);

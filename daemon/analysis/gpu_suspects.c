@@ -19,6 +19,8 @@ static const struct {
 static const double SHORT_SECONDS = 0.9, SHORT_PRODUCT_LOSS = 0.14;
 /* A busy neighbour on the same core takes nearly this much from a thread. */
 static const double CPU_LOSS = 0.45;
+/* Against a baseline no control runs beside it, and a busy machine may take more. */
+static const double CPU_FAILING_FALL = 0.67;
 /* Among thousands of GPUs, some are this many deviations slow by chance. */
 static const double DEVIATIONS = 4.5;
 
@@ -30,9 +32,15 @@ enum {
     CPU_RETESTS = 4,
 };
 
-double gpu_entry_loss(const struct gpu_entry *entry)
+double gpu_entry_peer_loss(const struct gpu_entry *entry)
 {
     return entry->peer_speed > 0 ? 1 - entry->measurement.speed / entry->peer_speed : 0;
+}
+
+double gpu_entry_loss(const struct gpu_entry *entry)
+{
+    return entry->accepted.fell ? 1 - entry->measurement.speed / entry->accepted.expected
+                                : gpu_entry_peer_loss(entry);
 }
 
 double gpu_entry_tolerance(const struct gpu_log *log, const struct gpu_entry *entry)
@@ -52,6 +60,11 @@ double gpu_entry_failing_loss(const struct gpu_log *log, const struct gpu_entry 
     return fmax(losses[entry->measurement.test].fail, gpu_entry_tolerance(log, entry));
 }
 
+bool gpu_fall_is_grave(const struct gpu_log *log, double loss)
+{
+    return log->cluster->on_gpus || loss >= CPU_FAILING_FALL;
+}
+
 struct gpu_peak gpu_entry_peak(const struct gpu_log *log, const struct gpu_entry *entry)
 {
     return log->cluster->on_gpus && !log->disturbed && entry->class ? gpu_peak_of(
@@ -61,7 +74,7 @@ struct gpu_peak gpu_entry_peak(const struct gpu_log *log, const struct gpu_entry
 
 bool gpu_entry_lags(const struct gpu_log *log, const struct gpu_entry *entry)
 {
-    return gpu_entry_loss(entry) >= gpu_entry_tolerance(log, entry);
+    return entry->accepted.fell || gpu_entry_peer_loss(entry) >= gpu_entry_tolerance(log, entry);
 }
 
 /* Copies that are alike and slow may cross a narrower link further up, by design. */
@@ -93,18 +106,31 @@ double gpu_entry_sensitivity(const struct gpu_log *log, const struct gpu_entry *
     if (entry->peer_speed > 0)
         return gpu_entry_tolerance(log, entry);
     double least = gpu_entry_peak(log, entry).least;
-    return least > 0 ? fmax(1 - least / entry->measurement.speed, 0) : 1;
+    double seen = least > 0 ? fmax(1 - least / entry->measurement.speed, 0) : 1;
+    return entry->accepted.class ? fmin(seen, entry->accepted.tolerance) : seen;
+}
+
+static int retests_needed(const struct gpu_log *log)
+{
+    return log->cluster->on_gpus ? GPU_RETESTS : CPU_RETESTS;
 }
 
 bool gpu_entry_is_confirmed(const struct gpu_log *log, const struct gpu_entry *entry)
 {
-    return entry->retests >= (log->cluster->on_gpus ? GPU_RETESTS : CPU_RETESTS);
+    return entry->retests >= retests_needed(log);
 }
 
 static bool is_suspect(const struct gpu_log *log, const struct gpu_entry *entry)
 {
     return (gpu_entry_is_slow(log, entry) && !gpu_entry_is_confirmed(log, entry)) ||
            (entry->measurement.wrong.count > 0 && entry->retests == 0);
+}
+
+/* What slowed all hosts may have passed. */
+static bool may_recover(const struct gpu_log *log, const struct gpu_entry *entry)
+{
+    return entry->accepted.regressed && entry->accepted.retests < retests_needed(log) &&
+           !gpu_entry_is_slow(log, entry);
 }
 
 /* Those that are tested again anyway come first, and then the nearest above the median. */
@@ -127,7 +153,7 @@ static void add_controls(const struct gpu_log *log, const struct gpu_class *clas
 void gpu_suspects_list(const struct gpu_log *log, struct ranks *alone, struct ranks *together)
 {
     GPU_LOG_FOREACH(entry, log)
-        if (is_suspect(log, entry))
+        if (is_suspect(log, entry) || may_recover(log, entry))
             ranks_add_all(entry->ranks.count > 1 ? together : alone, &entry->ranks);
     MAP_FOREACH(at, &log->classes) {
         const struct gpu_class *class = map_value(at);
@@ -158,11 +184,14 @@ static void take_retest(const struct gpu_log *log, struct gpu_entry *entry, doub
     bool same_odd_digest = wrong.check == GPU_CHECK_PEERS && streq(first->digest, retest->digest);
     entry->wrong_again |= first->wrong.count > 0 && (retest->wrong.count > 0 || same_odd_digest);
     entry->retests += is_suspect(log, entry);
-    if (gpu_entry_is_slow(log, entry)) {
+    bool slow = gpu_entry_is_slow(log, entry), recovering = may_recover(log, entry);
+    entry->accepted.retests += recovering;
+    if (slow || (recovering && retest->speed > first->speed)) {
         retest->load.max_link = first->load.max_link; /* which the slot may have lowered */
         gpu_measurement_free(first);
         *first = *retest;
-        entry->peer_speed = entry->peer_speed > 0 && controls > 0 ? controls : entry->peer_speed;
+        if (slow && entry->peer_speed > 0 && controls > 0)
+            entry->peer_speed = controls;
     } else {
         gpu_measurement_free(retest);
     }

@@ -5,13 +5,18 @@
 #include "daemon/analysis/gpu_peaks.h"
 
 /* How much slower it is than its like, as a share of their speed. 0 without any. */
+double gpu_entry_peer_loss(const struct gpu_entry *entry);
+/* The same, or for one that fell, against the baseline. */
 double gpu_entry_loss(const struct gpu_entry *entry);
 /* The least such loss that stands out, and the least that is a failure. */
 double gpu_entry_tolerance(const struct gpu_log *log, const struct gpu_entry *entry);
 double gpu_entry_failing_loss(const struct gpu_log *log, const struct gpu_entry *entry);
+/* Whether a loss against the baseline, beyond the tolerance, is a failure. */
+bool gpu_fall_is_grave(const struct gpu_log *log, double loss);
 /* None on the cpu backend. */
 struct gpu_peak gpu_entry_peak(const struct gpu_log *log, const struct gpu_entry *entry);
 
+/* Behind its like, or the baseline. */
 bool gpu_entry_lags(const struct gpu_log *log, const struct gpu_entry *entry);
 bool gpu_entry_is_below_hardware(const struct gpu_log *log, const struct gpu_entry *entry);
 bool gpu_entry_has_low_link(const struct gpu_log *log, const struct gpu_entry *entry);

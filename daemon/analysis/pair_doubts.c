@@ -5,6 +5,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+static bool is_judged(const struct unit *unit)
+{
+    return unit->speed.judged || unit->accepted_within > 0;
+}
+
 /* Adds the ranks of hosts that were timed, and never held against their like. */
 static void list_unjudged(const struct pair_evidence *evidence, struct ranks *ranks)
 {
@@ -14,10 +19,10 @@ static void list_unjudged(const struct pair_evidence *evidence, struct ranks *ra
          rail < evidence->rails + evidence->rail_count; rail++)
         for (int i = 0; i < rail->record.unit_count; i++)
             judged[pair_table_host(evidence->cluster, rail, i)] |=
-                rail->record.units[i].speed.judged;
+                is_judged(&rail->record.units[i]);
     for (int i = 0; i < whole->record.unit_count; i++) {
         const struct unit *unit = &whole->record.units[i];
-        if (unit_active(unit) && unit->last_pass > 0 && !unit->speed.judged && !unit->excused &&
+        if (unit_active(unit) && unit->last_pass > 0 && !is_judged(unit) && !unit->excused &&
             !judged[pair_table_host(evidence->cluster, whole, i)])
             ranks_add_all(ranks, &whole->units[i]);
     }
@@ -29,15 +34,15 @@ static double smallest_deficit_seen(const struct pair_table *table)
 {
     const struct pair_log *record = &table->record;
     double deficit = 0;
+    double among_peers = speed_detectable(pair_table_loaded_level(table), pair_log_candidates(record));
     for (const struct unit *unit = record->units; unit < record->units + record->unit_count;
          unit++) {
-        if (!unit_active(unit) || !unit->speed.judged)
+        if (!unit_active(unit) || !is_judged(unit))
             continue;
-        deficit = deficit > 0 ? deficit
-                              : speed_detectable(pair_table_loaded_level(table),
-                                                 pair_log_candidates(record));
+        double seen = unit->speed.judged ? among_peers : INFINITY;
         if (unit->speed.proofs == 0 && unit->health != HEALTH_SLOW && !unit_is_reported_slow(unit))
-            deficit = fmax(deficit, unit->speed.best);
+            seen = fmax(seen, unit->speed.best);
+        deficit = fmax(deficit, unit->accepted_within > 0 ? fmin(seen, unit->accepted_within) : seen);
     }
     return deficit;
 }
@@ -84,6 +89,10 @@ static bool any_fails_or_warns(const struct findings *findings)
 double pair_doubts_sensitivity(const struct pair_evidence *evidence)
 {
     double deficit = smallest_deficit_seen(&evidence->whole);
+    /* Two hosts may be far apart, where their flows collide. Their rails say more. */
+    if (evidence->whole.record.unit_count == 2 && evidence->rail_count > 0 &&
+        evidence->rails->record.accepted_speed > 0)
+        deficit = 0;
     /* Without GPUs, a rail is only a set of processes, and has no hardware to be slow. */
     bool by_rails = evidence->cluster->on_gpus || deficit == 0;
     for (size_t i = 0; by_rails && i < evidence->rail_count; i++)
@@ -124,8 +133,10 @@ static void describe_lack_of_peers(struct buf *out, const struct pair_evidence *
 static double highest_noise(const struct pair_evidence *evidence)
 {
     double noise = 0;
-    for (size_t i = 0; i <= evidence->rail_count; i++)
-        noise = fmax(noise, pair_table_loaded_level(pair_evidence_table(evidence, i))->noise);
+    for (size_t i = 0; i <= evidence->rail_count; i++) {
+        const struct pair_table *table = pair_evidence_table(evidence, i);
+        noise = fmax(noise, fmax(pair_table_loaded_level(table)->noise, table->record.accepted_noise));
+    }
     return noise;
 }
 
@@ -147,7 +158,8 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
                               (unjudged.count > 0 && evidence->whole.record.unit_count <= 3))) {
         draft.cause = CAUSE_NO_PEERS;
         draft.advice =
-            "Run again with --baseline, or with more to compare: it takes at least three.";
+            "Run again with a --baseline that has like pairs, or with more to compare: it takes "
+"at least three.";
         describe_lack_of_peers(&text, evidence);
     } else if (unproved.count > 0 && !any_fails_or_warns(findings)) {
         draft.cause = "unproved";
@@ -167,7 +179,7 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
                    100 * highest_noise(evidence), 100 * sensitivity);
     } else if (sensitivity > 0 && unjudged.count > 0) {
         draft.cause = CAUSE_NO_PEERS;
-        draft.advice = "Run again with --baseline, or with three of each kind.";
+        draft.advice = "Run again with a --baseline that has like pairs, or with three of each kind.";
         buf_puts(&text, "too few others are built like ");
         cluster_name_briefly(&text, evidence->cluster, &unjudged);
         buf_puts(&text, " to judge the speed");

@@ -64,6 +64,8 @@ static void add_speed(cJSON *figure, const struct pair_table *table)
         speed_add_rounded(figure, "busbw", exp(fit.normal));
     if (fit.freedom > 0)
         speed_add_rounded(figure, "noise", fit.noise);
+    if (table->record.accepted_speed > 0)
+        speed_add_rounded(figure, "accepted", table->record.accepted_speed);
 }
 
 static void add_path(const struct pair_evidence *evidence, const struct path *path, cJSON *figures)

@@ -103,6 +103,7 @@ struct unit {
     enum health health;
     int tests, partners; /* that showed it to be broken */
     struct unit_speed speed;
+    double accepted_within; /* unless 0: the baseline would have shown this deficit in it */
 };
 
 struct timing {
@@ -139,6 +140,7 @@ struct pair_log {
     int side_count;    /* after the latest round; 0 while no failure is open */
     int alone_after;  /* unless 0: after this round pairs run one at a time, and only those count */
     bool inside_only; /* its pairs have so many flows that across leaves they collide even alone */
+    double accepted_speed, accepted_noise; /* 0 unless units were held against a baseline */
 };
 
 struct pair {

@@ -53,6 +53,7 @@ cJSON *pair_speeds_details(double deficit)
 {
     cJSON *details = json_object();
     json_add_number(details, "relative_speed", round(1000 * exp(-deficit)) / 1000);
+    finding_details_add_slowdown(details, -expm1(-deficit), NULL);
     return details;
 }
 

@@ -122,6 +122,8 @@ static bool slows_a_ring(const struct finding *finding)
     case FINDING_SLOW_PATH:
     case FINDING_SLOW_RAIL:
         return finding->severity == SEVERITY_FAIL;
+    case FINDING_REGRESSION:
+        return finding->severity == SEVERITY_FAIL && finding->scope == SCOPE_PATH;
     case FINDING_CONFIG:
         return finding->severity != SEVERITY_NOTE &&
                (streq(finding->cause, CAUSE_TRANSPORT) ||

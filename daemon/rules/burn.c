@@ -2,6 +2,7 @@
  * retested, since that would find it cold, so a slow GPU is drained only on the driver's word. */
 #include <stdlib.h>
 
+#include "daemon/analysis/gpu_baseline.h"
 #include "daemon/analysis/gpu_doubts.h"
 #include "daemon/analysis/gpu_figures.h"
 #include "daemon/analysis/gpu_results.h"
@@ -90,11 +91,13 @@ static struct gpu_log make_log(const struct burn_state *burn, const struct rule_
 {
     struct gpu_log log = {context->cluster,
                           .disturbed = !context->cluster->on_gpus ||
-                                       cluster_time_slices(context->cluster, context->ranks)};
+                                       cluster_time_slices(context->cluster, context->ranks),
+ .all_reduce_spans_run = true};
     MAP_FOREACH(at, &burn->totals)
         gpu_log_add(&log, gpu_measurement_copy(&((struct burn_total *)map_value(at))->sum),
                     context->ranks);
     gpu_log_compare(&log);
+    gpu_baseline_attach(&log, context->accepted);
     return log;
 }
 
@@ -122,7 +125,9 @@ static void conclude(void *state, const struct rule_context *context, struct fin
         if (entry->measurement.wrong.count > 0 && entry->measurement.wrong.check == GPU_CHECK_PEERS)
             gpu_results_report(&entry->measurement, "Every repeat gave the same",
                                context->step->name, findings);
-    gpu_speeds_report(&log, &(struct gpu_occasion){.allow_busy = context->allow_busy}, findings);
+    const struct gpu_occasion occasion = {.allow_busy = context->allow_busy};
+    gpu_speeds_report(&log, &occasion, findings);
+    gpu_baseline_report(&log, &occasion, findings);
     gpu_doubts_report(&log, "compute", findings);
     GPU_LOG_FOREACH(entry, &log)
         if (entry->measurement.test == GPU_TEST_ALL_REDUCE && !context->allow_busy)

@@ -10,7 +10,8 @@
 
 enum {
     /* A larger run's result leaves the wiring out, which would triple its inventory. */
-    MOST_RANKS_WITH_WIRING = 4096
+    MOST_RANKS_WITH_WIRING = 4096,
+    MOST_SOFTWARE_TEXT = 1024,
 };
 
 static void add_member(struct members *members, struct worker *worker, bool has_ranks)
@@ -319,6 +320,27 @@ static void learn_device(struct cluster *cluster, int rank, const cJSON *device)
     cluster_learn_wiring(cluster, rank, &wiring);
 }
 
+static void learn_software(struct part *host, const cJSON *data)
+{
+    struct strings settings = {0};
+    const cJSON *setting;
+    cJSON_ArrayForEach(setting, json_get(data, "settings"))
+        if (setting->string && cJSON_IsString(setting))
+            strings_addf(&settings, "%s=%s", setting->string, setting->valuestring);
+    strings_sort(&settings);
+    struct buf nccl = {0};
+    buf_printf(&nccl, "NCCL %s", json_text(json_get(data, "nccl"), "version", "unknown"));
+    for (size_t i = 0; i < settings.count; i++)
+        buf_printf(&nccl, " %s", settings.at[i]);
+    const char *driver = json_text(data, "driver", NULL);
+    free(host->driver);
+    free(host->nccl);
+    host->driver = driver ? xstrndup(driver, MOST_SOFTWARE_TEXT) : NULL;
+    host->nccl = json_get(data, "nccl") ? xstrndup(nccl.data, MOST_SOFTWARE_TEXT) : NULL;
+    buf_free(&nccl);
+    strings_free(&settings);
+}
+
 void members_take_inventory(struct members *members, struct member *member, const char *line,
                             size_t length)
 {
@@ -331,6 +353,9 @@ void members_take_inventory(struct members *members, struct member *member, cons
         if (members->cluster.size > MOST_RANKS_WITH_WIRING)
             cJSON_DeleteItemFromObjectCaseSensitive(device, "wiring");
     }
+    if (member->rank_count > 0)
+        learn_software(&members->cluster.parts[members->cluster.ranks[member->first_rank].host],
+                       json_get(message, "data"));
     free(member->inventory);
     member->inventory = message_to_text(describe_inventory(member, json_get(message, "data")));
     cJSON_Delete(message);

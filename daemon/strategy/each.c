@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "daemon/analysis/gpu_baseline.h"
 #include "daemon/analysis/gpu_doubts.h"
 #include "daemon/analysis/gpu_figures.h"
 #include "daemon/analysis/gpu_peers.h"
@@ -106,8 +107,10 @@ static void begin_next_stage(struct each_strategy *each, struct step_run *step)
     }
     if (each->stage == EACH_RETESTING) {
         gpu_suspects_review(&each->log);
+        gpu_baseline_review(&each->log);
     } else {
         gpu_log_compare(&each->log);
+        gpu_baseline_attach(&each->log, step->rule_context.accepted);
         gpu_results_compare(&each->log, step->step->name, &step->run->findings);
     }
     report_wrong_results(each, step);
@@ -200,6 +203,7 @@ static void conclude(struct each_strategy *each, struct step_run *step)
         report_stall(each, &each->stalls[i], &found);
     gpu_speeds_report(&each->log, &occasion, &found);
     gpu_peers_report(&each->log, &occasion, step->env, &found);
+    gpu_baseline_report(&each->log, &occasion, &found);
     each->sensitivity = gpu_doubts_report(&each->log, step->step->probe->name, &found);
     step_report(step, &found);
     proof_review(&step->run->findings);

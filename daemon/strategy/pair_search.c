@@ -306,6 +306,16 @@ static void begin_rails(struct pair_search *search)
                            search->rails, SPEED_FABRIC);
 }
 
+void pair_search_use_nics(const struct pair_search *search, struct round *round)
+{
+    const struct pair_evidence *evidence = &search->evidence;
+    /* Inside an NVLink domain, NCCL would leave the NICs idle. */
+    if (pair_units_share_nvlink(evidence->cluster, &evidence->whole) &&
+        !json_get(round->terms.env, "NCCL_MNNVL_ENABLE"))
+        for (size_t i = 0; i < round->task_count; i++)
+            round_set_task_variable(round, &round->tasks[i], "NCCL_MNNVL_ENABLE", "0");
+}
+
 static bool plan_rails(struct pair_search *search, struct round *round)
 {
     struct pair_evidence *evidence = &search->evidence;
@@ -313,11 +323,7 @@ static bool plan_rails(struct pair_search *search, struct round *round)
         return false;
     for (size_t i = 0; i < evidence->rail_count; i++)
         add_tasks(search, &search->rails[i], &evidence->rails[i], round);
-    /* Inside an NVLink domain, NCCL would leave the NICs idle. */
-    if (pair_units_share_nvlink(evidence->cluster, &evidence->whole) &&
-        !json_get(round->terms.env, "NCCL_MNNVL_ENABLE"))
-        for (size_t i = 0; i < round->task_count; i++)
-            round_set_task_variable(round, &round->tasks[i], "NCCL_MNNVL_ENABLE", "0");
+    pair_search_use_nics(search, round);
     explain_round(search, round);
     return true;
 }

@@ -54,6 +54,8 @@ void pair_search_use_pair_test(struct step_run *step);
 /* Makes it a short test of whether ranks work at all: a pair test, or the step's own probe for
  * about as long as it took the step to go wrong. */
 void pair_search_use_retest(struct step_run *step, bool own_probe);
+/* Sends the tasks of the round, which are pairs on rails, over the network. */
+void pair_search_use_nics(const struct pair_search *search, struct round *round);
 /* Counts a failure from before the search, if these ranks are one of its pairs. */
 void pair_search_recall_failure(struct pair_search *search, const struct ranks *ranks);
 /* Adds the next round's tasks, with the round's terms as they are; false if there are none. */

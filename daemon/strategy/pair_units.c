@@ -2,9 +2,10 @@
 
 #include <stdlib.h>
 
+#include "daemon/analysis/pair_builds.h"
 #include "proto/util/map.h"
 
-/* Takes the text over. A port's rate is no part of it, since a port that trained low is a fault. */
+/* Takes the text over. */
 static int find_likeness(struct map *known, struct buf *text)
 {
     int *likeness = map_get_text(known, buf_text(text));
@@ -15,14 +16,6 @@ static int find_likeness(struct map *known, struct buf *text)
     }
     buf_free(text);
     return *likeness;
-}
-
-static void describe_build(struct buf *text, const struct wiring *wiring, bool with_nic)
-{
-    buf_printf(text, "%s\n", wiring->model ? wiring->model : "");
-    if (with_nic)
-        buf_printf(text, "%s\n%d\n", wiring->nic_model ? wiring->nic_model : "",
-                   wiring->nic_distance);
 }
 
 /* The leaf of every rank that has one, or NO_PART if there are several. */
@@ -48,17 +41,6 @@ static void note_leaves(const struct cluster *cluster, struct pair_log *record)
     record->wired = 2 * known > record->unit_count;
 }
 
-/* The rank's NVLink domain if that has other hosts too, or NO_PART. */
-static int shared_domain(const struct cluster *cluster, int rank)
-{
-    int domain = cluster->ranks[rank].domain;
-    const struct ranks *ranks = domain == NO_PART ? NULL : &cluster->parts[domain].ranks;
-    for (size_t i = ranks ? ranks->count : 0; i-- > 0;)
-        if (cluster->ranks[ranks->at[i]].host != cluster->ranks[rank].host)
-            return domain;
-    return NO_PART;
-}
-
 void pair_units_from_hosts(const struct cluster *cluster, const struct ranks *ranks,
                            struct pair_table *table)
 {
@@ -76,13 +58,9 @@ void pair_units_from_hosts(const struct cluster *cluster, const struct ranks *ra
     pair_log_init(&table->record, (int)count);
     for (size_t i = 0; i < count; i++) {
         const struct ranks *own = &table->units[i];
-        int domain = shared_domain(cluster, own->at[0]);
+        int domain = pair_build_shared_domain(cluster, own->at[0]);
         struct buf text = {0};
-        buf_puts(&text, domain == NO_PART ? "" : "in a domain\n");
-        for (size_t j = 0; j < own->count; j++) {
-            buf_printf(&text, "%d\n", cluster->ranks[own->at[j]].rail);
-            describe_build(&text, &cluster->ranks[own->at[j]].wiring, true);
-        }
+        pair_build_of_host(&text, cluster, own);
         table->record.units[i].likeness = find_likeness(&likenesses, &text);
         table->record.units[i].leaf = domain == NO_PART ? cluster->ranks[own->at[0]].leaf : domain;
     }
@@ -99,7 +77,7 @@ static void add_ranks(const struct cluster *cluster, const struct ranks *ranks,
     for (size_t i = 0; i < ranks->count; i++) {
         const struct cluster_rank *rank = &cluster->ranks[ranks->at[i]];
         struct buf text = {0};
-        describe_build(&text, &rank->wiring, over_network);
+        pair_build_of_rank(&text, cluster, ranks->at[i], over_network);
         ranks_add(&table->units[i], ranks->at[i]);
         table->record.units[i].likeness = find_likeness(likenesses, &text);
         table->record.units[i].leaf = over_network ? rank->leaf : NO_PART;
@@ -159,7 +137,7 @@ void pair_units_from_rails(const struct participants *participants, struct pair_
 bool pair_units_share_nvlink(const struct cluster *cluster, const struct pair_table *hosts)
 {
     for (int i = 0; i < hosts->record.unit_count; i++)
-        if (shared_domain(cluster, hosts->units[i].at[0]) != NO_PART)
+        if (pair_build_shared_domain(cluster, hosts->units[i].at[0]) != NO_PART)
             return true;
     return false;
 }

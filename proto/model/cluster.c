@@ -61,6 +61,8 @@ void cluster_free(struct cluster *cluster)
     for (size_t i = 0; i < cluster->part_count; i++) {
         free(cluster->parts[i].name);
         free(cluster->parts[i].address);
+        free(cluster->parts[i].driver);
+        free(cluster->parts[i].nccl);
         ranks_free(&cluster->parts[i].ranks);
     }
     for (size_t rank = 0; rank < cluster->size; rank++) {

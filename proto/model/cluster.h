@@ -28,6 +28,8 @@ struct part {
     int parent;         /* the part that it is in or hangs from, or NO_PART */
     struct ranks ranks; /* whose data crosses it */
     char *address;      /* of a host: where the daemon sees it connect from */
+    char *driver;       /* of a host, if known: the version */
+    char *nccl;         /* likewise: its version and settings, in words */
 };
 
 /* What people need to find a rank's devices. Each text is NULL until it is known. */

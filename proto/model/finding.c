@@ -1,5 +1,6 @@
 #include "proto/model/finding.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -63,6 +64,12 @@ void finding_add_evidence(struct finding *finding, const char *sentence)
     char *evidence = xasprintf("%s. %s", finding->evidence, sentence);
     free(finding->evidence);
     finding->evidence = evidence;
+}
+
+void finding_details_add_slowdown(cJSON *details, double slowdown, const char *baseline)
+{
+    json_add_number(details, "slowdown", round(1000 * slowdown) / 1000);
+    json_add_known_text(details, "baseline", baseline);
 }
 
 bool finding_accuses(const struct finding *finding, const char *host, const char *uuid)

@@ -126,6 +126,9 @@ const char *finding_kind_name(const struct finding *finding);
 bool finding_same_fault(const struct finding *a, const struct finding *b);
 /* Appends a sentence to its evidence. */
 void finding_add_evidence(struct finding *finding, const char *sentence);
+/* Adds to a finding's details the share of speed that was lost, and the run that shows it, unless
+ * that is NULL. The fleet decides by both what clears the finding. */
+void finding_details_add_slowdown(cJSON *details, double slowdown, const char *baseline);
 /* Whether it accuses this host or, given a `uuid`, that GPU of it. */
 bool finding_accuses(const struct finding *finding, const char *host, const char *uuid);
 

@@ -29,7 +29,7 @@ const struct column_spec gpu_summary_columns[] = {
     {NULL},
 };
 
-/* Single GPUs are judged against their peers within the run, and not between runs. */
+/* Single GPUs are judged by the daemon, which can retest them, and not by `compare`. */
 const struct column_spec gpu_figure_columns[] = {
     {"test", NULL, COLUMN_KEY},
     {"rank", NULL, COLUMN_KEY},
@@ -46,5 +46,11 @@ const struct column_spec gpu_figure_columns[] = {
     {"temperature", "C"},
     {"throttling"},
     {"pcie"},
+    {"accepted"},
     {NULL},
+};
+
+const struct column_spec class_speed_columns[] = {
+    {"test", NULL, COLUMN_KEY}, {"build", NULL, COLUMN_KEY}, {"setup", NULL, COLUMN_KEY},
+    {"speed"}, {"spread"}, {"count"}, {NULL},
 };

@@ -14,3 +14,5 @@ extern const struct column_spec gpu_measurement_columns[];
 /* Figures: one for each test and model, and one for each test and GPU. */
 extern const struct column_spec gpu_summary_columns[];
 extern const struct column_spec gpu_figure_columns[];
+/* And a `struct class_speed`, which pairs have too. */
+extern const struct column_spec class_speed_columns[];

@@ -1,3 +1,4 @@
+#include "proto/plan/probes/gpu_tables.h"
 #include "proto/plan/probes/specs.h"
 
 static const char *const coverages[] = {"round", "all", NULL};
@@ -25,6 +26,7 @@ static const struct column_spec coverage_columns[] = {
     {"rounds", NULL, COLUMN_SHOWN},
     {"busbw", "GB/s", COLUMN_SHOWN | COLUMN_HIGHER_BETTER},
     {"noise", NULL, COLUMN_SHOWN | COLUMN_SPREAD},
+    {"accepted", "GB/s"},
     {NULL},
 };
 
@@ -52,6 +54,7 @@ static const struct column_spec rail_columns[] = {
     {"pairs_tested", NULL, COLUMN_SHOWN},
     {"busbw", "GB/s", COLUMN_SHOWN | COLUMN_HIGHER_BETTER},
     {"noise", NULL, COLUMN_SHOWN | COLUMN_SPREAD},
+    {"accepted", "GB/s"},
     {NULL},
 };
 
@@ -79,6 +82,7 @@ static const struct table_spec tables[] = {
     {"rail_bandwidth", TABLE_FIGURES, rail_columns},
     {"tier_bandwidth", TABLE_FIGURES, tier_columns},
     {"switch_bandwidth", TABLE_FIGURES, switch_columns},
+    {"pairs_classes", TABLE_FIGURES, class_speed_columns},
     {NULL},
 };
 
