@@ -75,8 +75,8 @@ static void attach(const struct gpu_log *log, struct gpu_entry *entry,
         free(setup);
         return;
     }
-    double own =
-        baseline_gpu_speed(accepted, test, measurement->model, &log->cluster->ranks[measurement->rank]);
+    double own = baseline_gpu_speed(accepted, test, measurement->model,
+                                    &log->cluster->ranks[measurement->rank]);
     double chance = own > 0 ? 0 : fmin(DEVIATIONS * class->spread, MOST_TOLERANCE);
     entry->accepted = (struct gpu_reference){
         .class = class,
@@ -140,8 +140,9 @@ void gpu_baseline_review(struct gpu_log *log)
         accepted->regressed = fmin(common, whole_loss(entry)) >=
                               fmax(LEAST_COMMON_LOSS, gpu_entry_tolerance(log, entry));
         /* What its like show in this very run is the better proof. */
-        accepted->fell = entry->measurement.speed <= accepted->expected * (1 - accepted->tolerance) &&
-                         gpu_entry_peer_loss(entry) < gpu_entry_failing_loss(log, entry);
+        accepted->fell =
+            entry->measurement.speed <= accepted->expected * (1 - accepted->tolerance) &&
+            gpu_entry_peer_loss(entry) < gpu_entry_failing_loss(log, entry);
     }
 }
 
@@ -163,7 +164,8 @@ static const struct gpu_entry *find_typical(const struct gpu_log *log)
         double common = log->common_loss[entry->measurement.test];
         double most = typical ? log->common_loss[typical->measurement.test] : 0;
         if (!typical || common > most ||
-            (common == most && fabs(whole_loss(entry) - common) < fabs(whole_loss(typical) - common)))
+            (common == most &&
+             fabs(whole_loss(entry) - common) < fabs(whole_loss(typical) - common)))
             typical = entry;
     }
     return typical;

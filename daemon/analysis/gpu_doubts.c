@@ -40,7 +40,8 @@ static bool all_reduce_is_unjudged(const struct gpu_log *log, const struct gpu_e
     const struct ring_speed speed = {"", &entry->ranks, (double)entry->measurement.bytes,
                                      entry->measurement.speed};
     return entry->measurement.test == GPU_TEST_ALL_REDUCE && log->cluster->on_gpus &&
-           gpu_entry_peers(entry) == 0 && !entry->accepted.class && cluster_count_hosts(log->cluster, &entry->ranks) == 1 &&
+           gpu_entry_peers(entry) == 0 && !entry->accepted.class &&
+           cluster_count_hosts(log->cluster, &entry->ranks) == 1 &&
            !cluster_time_slices(log->cluster, &entry->ranks) &&
            isnan(underspeed_fraction(log->cluster, &speed));
 }
@@ -54,9 +55,8 @@ static void report_unjudged(const struct ranks *ranks, const char *work, struct 
     const struct finding_draft draft = {
         FINDING_UNJUDGED, pair_doubts_severity(findings->cluster, ranks), SCOPE_JOB,
         .cause = CAUSE_NO_PEERS,
-        .advice =
-            "Run again with a --baseline that has this step and model, or beside another of "
-"the same model and power limit."};
+        .advice = "Run again with a --baseline that has this step and model, or beside another of "
+                  "the same model and power limit."};
     findings_add(findings, &draft,
                  "nothing else is like %s, and no figure of the hardware would show its %s at half "
                  "the speed",

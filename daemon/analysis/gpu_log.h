@@ -43,7 +43,7 @@ struct gpu_class {
 /* Zeroed, with its cluster, is empty. */
 struct gpu_log {
     const struct cluster *cluster;
-    bool disturbed; /* ranks ran on one GPU or core at once, so the speeds say nothing */
+    bool disturbed;            /* ranks ran on one GPU or core at once, so the speeds say nothing */
     bool all_reduce_spans_run; /* so that its speed is no single host's */
     struct map entries, classes;
     const char *baseline;               /* borrowed: the run that entries are held against */

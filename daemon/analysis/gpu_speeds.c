@@ -108,7 +108,7 @@ cJSON *gpu_speeds_details(const struct gpu_log *log, const struct gpu_entry *ent
 
 /* Other jobs may have the rest of a GPU, or the host's other GPUs and so part of its PCIe links. */
 bool gpu_speeds_may_be_disturbed(const struct gpu_log *log, const struct gpu_occasion *occasion,
-                                    const struct gpu_entry *entry)
+                                 const struct gpu_entry *entry)
 {
     const struct gpu_measurement *measurement = &entry->measurement;
     const struct wiring *wiring = &log->cluster->ranks[measurement->rank].wiring;
@@ -125,7 +125,7 @@ enum severity gpu_speeds_severity(const struct gpu_log *log, const struct gpu_oc
     bool grave = gpu_entry_loss(entry) >= gpu_entry_failing_loss(log, entry) ||
                  gpu_entry_is_below_hardware(log, entry);
     if (gpu_speeds_may_be_disturbed(log, occasion, entry) ||
-(entry->accepted.fell && !gpu_fall_is_grave(log, gpu_entry_loss(entry))))
+        (entry->accepted.fell && !gpu_fall_is_grave(log, gpu_entry_loss(entry))))
         return SEVERITY_WARN;
     return grave && (gpu_entry_is_confirmed(log, entry) || !occasion->retested) ? SEVERITY_FAIL
                                                                                 : SEVERITY_WARN;

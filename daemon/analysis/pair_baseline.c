@@ -58,7 +58,7 @@ static bool is_of(const struct pair_class *class, const struct timing *timing)
     return speed_fit_class(&class->table->fit, &class->table->record, timing) == class->fit;
 }
 
-#define PAIR_CLASS_FOREACH_TIMING(timing, class)              \
+#define PAIR_CLASS_FOREACH_TIMING(timing, class)             \
     PAIR_LOG_FOREACH_TIMING(timing, &(class)->table->record) \
         if (is_of(class, timing))
 
@@ -67,7 +67,7 @@ static const struct path *path_of(const struct pair_class *class, const struct t
     return &class->table->record.paths[timing->path];
 }
 
-static void list_classes(struct pair_baseline *baseline, struct pair_table *table)
+static void list_classes(struct pair_baseline *baseline, struct pair_table *table, bool slow_rail)
 {
     bool *listed = xcalloc(table->fit.class_count, sizeof *listed);
     PAIR_LOG_FOREACH_TIMING(timing, &table->record) {
@@ -80,7 +80,7 @@ static void list_classes(struct pair_baseline *baseline, struct pair_table *tabl
         if (timing->link != LINK_UPLINKS ||
             speed_fit_inside(&table->fit, &table->record.units[unit])->timings == 0)
             *ARRAY_PUSH(baseline->classes, baseline->count) =
-                (struct pair_class){table, fit, unit, timing->link};
+                (struct pair_class){table, fit, unit, timing->link, slow_rail};
     }
     free(listed);
 }
@@ -129,7 +129,7 @@ static void hold_against(struct pair_class *class, const struct pair_evidence *e
         pair_build_shared_domain(evidence->cluster, rank) == NO_PART)
         class->tolerance += MOST_BY_COLLISION;
     class->deficit = log(found->speed) - class->fit->normal;
-    class->health = class->deficit > class->tolerance ? HEALTH_SUSPECT : HEALTH_CLEAR;
+    class->health = class->deficit > class->tolerance || class->slow_rail ? HEALTH_SUSPECT : HEALTH_CLEAR;
 }
 
 static void mark_judged(const struct pair_class *class, const struct path *path)
@@ -148,11 +148,15 @@ void pair_baseline_start(struct pair_baseline *baseline, struct pair_evidence *e
     pair_baseline_free(baseline);
     if (!evidence->timed || (!cluster->on_gpus && !evidence->by_host))
         return;
-    /* Without GPUs, a rail is only a set of processes. A slow one has a finding of its own. */
-    for (size_t i = 0; cluster->on_gpus && i < evidence->rail_count; i++)
-        if (rail_speed_weigh(evidence, &evidence->rails[i]).health != HEALTH_SLOW)
-            list_classes(baseline, &evidence->rails[i]);
-    list_classes(baseline, &evidence->whole);
+    /* Without GPUs, a rail is only a set of processes. A slow one has a finding of its own, but
+     * between two hosts it may only have collided with the others, which a retest alone shows. */
+    for (size_t i = 0; cluster->on_gpus && i < evidence->rail_count; i++) {
+        struct pair_table *rail = &evidence->rails[i];
+        bool slow = rail_speed_weigh(evidence, rail).health == HEALTH_SLOW;
+        if (!slow || rail->record.unit_count == 2)
+            list_classes(baseline, rail, slow);
+    }
+    list_classes(baseline, &evidence->whole, false);
     baseline->run = accepted ? accepted->run : NULL;
     for (size_t i = 0; accepted && i < baseline->count; i++) {
         struct pair_class *class = &baseline->classes[i];
@@ -160,8 +164,8 @@ void pair_baseline_start(struct pair_baseline *baseline, struct pair_evidence *e
         if (!class->accepted || class->health != HEALTH_CLEAR)
             continue;
         PAIR_CLASS_FOREACH_TIMING(timing, class)
-            if (log(class->accepted->speed) - timing->speed <= class->tolerance)
-                mark_judged(class, path_of(class, timing));
+        if (log(class->accepted->speed) - timing->speed <= class->tolerance)
+            mark_judged(class, path_of(class, timing));
     }
 }
 
@@ -184,8 +188,8 @@ static const struct path *choose_path(const struct pair_class *class)
     for (int turn = 0; turn <= class->retests; turn++) {
         const struct timing *best = NULL;
         PAIR_CLASS_FOREACH_TIMING(timing, class)
-            if (!ranks_contain(&used, timing->path) && (!best || timing->speed > best->speed))
-                best = timing;
+        if (!ranks_contain(&used, timing->path) && (!best || timing->speed > best->speed))
+            best = timing;
         if (!best)
             break;
         ranks_add(&used, best->path);
@@ -206,7 +210,8 @@ struct pair_class *pair_baseline_next_retest(struct pair_baseline *baseline,
             return NULL;
         rounds += class->retests;
     }
-    for (struct pair_class *class = baseline->classes; class < end && rounds < MOST_ROUNDS; class ++)
+    for (struct pair_class *class = baseline->classes; class < end && rounds < MOST_ROUNDS;
+         class ++)
         if (class->health == HEALTH_SUSPECT && class->retests == class->timed_retests &&
             (*path = choose_path(class)))
             return class;
@@ -222,11 +227,12 @@ void pair_baseline_take_retest(struct pair_class *class, const struct path *path
     class->deficit = class->timed_retests++ ? fmin(class->deficit, deficit) : deficit;
     if (class->deficit <= class->tolerance) {
         class->health = HEALTH_CLEAR;
+        class->table->record.fast_alone = true;
         mark_judged(class, path);
     } else if (class->timed_retests == retests_needed(class)) {
         class->health = HEALTH_SLOW;
         PAIR_CLASS_FOREACH_TIMING(timing, class)
-            mark_judged(class, path_of(class, timing));
+        mark_judged(class, path_of(class, timing));
     }
 }
 
@@ -242,7 +248,8 @@ static void state_rails(struct buf *out, const struct pair_baseline *baseline)
 {
     struct ranks rails = {0};
     for (size_t i = 0; i < baseline->count; i++)
-        if (baseline->classes[i].health != HEALTH_CLEAR && baseline->classes[i].table->rail != NO_RAIL)
+        if (baseline->classes[i].health != HEALTH_CLEAR &&
+            baseline->classes[i].table->rail != NO_RAIL)
             ranks_add(&rails, baseline->classes[i].table->rail);
     if (rails.count > 1) {
         buf_puts(out, ". Rails ");
@@ -258,7 +265,8 @@ static void report_class(const struct pair_baseline *baseline, const struct pair
 {
     const struct cluster *cluster = evidence->cluster;
     struct ranks hosts = {0}, ends = {0};
-    PAIR_CLASS_FOREACH_TIMING(timing, class) {
+    PAIR_CLASS_FOREACH_TIMING(timing, class)
+    {
         ranks_add(&hosts, pair_table_host(cluster, class->table, path_of(class, timing)->a));
         ranks_add(&hosts, pair_table_host(cluster, class->table, path_of(class, timing)->b));
     }
@@ -277,15 +285,15 @@ static void report_class(const struct pair_baseline *baseline, const struct pair
     if (class->table->rail != NO_RAIL)
         buf_printf(&text, ", on rail %d,", class->table->rail);
     double ratio = exp(-class->deficit), accepted = class->accepted->speed;
-    buf_printf(&text, " ran at %.2g%% of what their like reached in run %s (%.3g against %.3g GB/s)",
+    buf_printf(&text,
+               " ran at %.2g%% of what their like reached in run %s (%.3g against %.3g GB/s)",
                100 * ratio, baseline->run, accepted * ratio, accepted);
-    buf_printf(&text, class->health == HEALTH_SLOW
-                          ? ", at best, in %d tests alone with fresh processes"
-                          : "; only %d retests finished, which is not proof of a fault",
+    buf_printf(&text,
+               class->health == HEALTH_SLOW
+                   ? ", at best, in %d tests alone with fresh processes"
+                   : "; only %d retests finished, which is not proof of a fault",
                class->timed_retests);
     state_rails(&text, baseline);
-    if (one_pair)
-        buf_puts(&text, ". Two hosts cannot tell which end is at fault");
 
     cJSON *details = json_object();
     finding_details_add_slowdown(details, 1 - ratio, baseline->run);
@@ -296,8 +304,8 @@ static void report_class(const struct pair_baseline *baseline, const struct pair
         doubted ? SEVERITY_WARN : SEVERITY_FAIL,
         one_pair ? SCOPE_PATH : SCOPE_JOB,
         &ends,
-        .advice = one_pair ? "Run again with a third host like them, which names the slow end or "
-                             "the path between them."
+        .advice = one_pair ? "Two hosts cannot tell which end it is. Run again with a third like "
+                             "them, which names the slow host or the path."
                            : "Look for what the hosts share: NCCL and its settings, the drivers or "
                              "the switches. If it is as it should be, accept a new run.",
         .details = details,
@@ -316,9 +324,9 @@ void pair_baseline_report(const struct pair_baseline *baseline,
 {
     const struct pair_class *worst = NULL;
     for (size_t i = 0; i < baseline->count; i++)
-        if (baseline->classes[i].health > (worst ? worst->health : HEALTH_CLEAR))
+        if (!baseline->classes[i].slow_rail && baseline->classes[i].health > (worst ? worst->health : HEALTH_CLEAR))
             worst = &baseline->classes[i];
-    if (worst && !(worst->link == LINK_UPLINKS && has_failure(findings, FINDING_SLOW_FABRIC)))
+    if (worst && !has_failure(findings, FINDING_SLOW_RAIL) && !(worst->link == LINK_UPLINKS && has_failure(findings, FINDING_SLOW_FABRIC)))
         report_class(baseline, worst, evidence, allow_busy, findings);
 }
 
@@ -351,12 +359,9 @@ static double crossing_deficit(const struct fabric_fit *fabric)
 static void keep_slowest(struct map *slowest, const struct pair_evidence *evidence,
                          const struct pair_class *class, const char *place, double normal)
 {
-    struct class_speed own = {PART_TEST_NETWORK,
-                              describe_build(evidence, class, place),
-                              "",
-                              exp(normal),
-                              pair_table_loaded_level(class->table)->noise,
-                              class->fit->count};
+    struct class_speed own = {
+        PART_TEST_NETWORK, describe_build(evidence, class, place),       "",
+        exp(normal),       pair_table_loaded_level(class->table)->noise, class->fit->count};
     struct class_speed *kept = map_get_text(slowest, own.build);
     if (!kept) {
         kept = xcalloc(1, sizeof *kept);
@@ -379,7 +384,7 @@ void pair_baseline_add_classes(const struct pair_baseline *baseline,
         const struct pair_class *class = &baseline->classes[i];
         const struct pair_log *record = &class->table->record;
         bool across = class->link == LINK_UPLINKS;
-        if (class->fit->count == 0 || (across && baseline->tiers_faulty))
+        if (class->fit->count == 0 || class->slow_rail || (across && baseline->tiers_faulty))
             continue;
         const char *place = across ? ACROSS : record->wired ? INSIDE : ANYWHERE;
         keep_slowest(&slowest, evidence, class, place, class->fit->normal);

@@ -10,6 +10,7 @@ struct pair_class {
     const struct speed_class *fit;
     int unit; /* one of its units */
     enum link_kind link;
+    bool slow_rail; /* beside the other rails */
 
     /* Where the baseline has its like. */
     const struct class_speed *accepted;

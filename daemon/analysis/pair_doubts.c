@@ -34,7 +34,8 @@ static double smallest_deficit_seen(const struct pair_table *table)
 {
     const struct pair_log *record = &table->record;
     double deficit = 0;
-    double among_peers = speed_detectable(pair_table_loaded_level(table), pair_log_candidates(record));
+    double among_peers =
+        speed_detectable(pair_table_loaded_level(table), pair_log_candidates(record));
     for (const struct unit *unit = record->units; unit < record->units + record->unit_count;
          unit++) {
         if (!unit_active(unit) || !is_judged(unit))
@@ -42,7 +43,8 @@ static double smallest_deficit_seen(const struct pair_table *table)
         double seen = unit->speed.judged ? among_peers : INFINITY;
         if (unit->speed.proofs == 0 && unit->health != HEALTH_SLOW && !unit_is_reported_slow(unit))
             seen = fmax(seen, unit->speed.best);
-        deficit = fmax(deficit, unit->accepted_within > 0 ? fmin(seen, unit->accepted_within) : seen);
+        deficit =
+            fmax(deficit, unit->accepted_within > 0 ? fmin(seen, unit->accepted_within) : seen);
     }
     return deficit;
 }
@@ -135,7 +137,8 @@ static double highest_noise(const struct pair_evidence *evidence)
     double noise = 0;
     for (size_t i = 0; i <= evidence->rail_count; i++) {
         const struct pair_table *table = pair_evidence_table(evidence, i);
-        noise = fmax(noise, fmax(pair_table_loaded_level(table)->noise, table->record.accepted_noise));
+        noise =
+            fmax(noise, fmax(pair_table_loaded_level(table)->noise, table->record.accepted_noise));
     }
     return noise;
 }
@@ -159,7 +162,7 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
         draft.cause = CAUSE_NO_PEERS;
         draft.advice =
             "Run again with a --baseline that has like pairs, or with more to compare: it takes "
-"at least three.";
+            "at least three.";
         describe_lack_of_peers(&text, evidence);
     } else if (unproved.count > 0 && !any_fails_or_warns(findings)) {
         draft.cause = "unproved";
@@ -179,7 +182,8 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
                    100 * highest_noise(evidence), 100 * sensitivity);
     } else if (sensitivity > 0 && unjudged.count > 0) {
         draft.cause = CAUSE_NO_PEERS;
-        draft.advice = "Run again with a --baseline that has like pairs, or with three of each kind.";
+        draft.advice =
+            "Run again with a --baseline that has like pairs, or with three of each kind.";
         buf_puts(&text, "too few others are built like ");
         cluster_name_briefly(&text, evidence->cluster, &unjudged);
         buf_puts(&text, " to judge the speed");

@@ -141,6 +141,7 @@ struct pair_log {
     int alone_after;  /* unless 0: after this round pairs run one at a time, and only those count */
     bool inside_only; /* its pairs have so many flows that across leaves they collide even alone */
     double accepted_speed, accepted_noise; /* 0 unless units were held against a baseline */
+    bool fast_alone; /* a pair has reached the accepted speed with no other running */
 };
 
 struct pair {

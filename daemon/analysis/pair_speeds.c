@@ -344,7 +344,7 @@ static void review_rail(struct findings *findings, const struct pair_evidence *e
                         const struct pair_table *rail)
 {
     const struct rail_speed speed = rail_speed_weigh(evidence, rail);
-    if (!is_reportable(speed.health, speed.deficit, speed.tests))
+    if (rail->record.fast_alone || !is_reportable(speed.health, speed.deficit, speed.tests))
         return;
     struct ranks ranks = {0};
     for (int i = 0; i < rail->record.unit_count; i++)

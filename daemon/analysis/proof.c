@@ -110,13 +110,23 @@ static bool sets_hosts_apart(const struct finding *finding, const struct cluster
            (cluster->host_count == 1 || finding->hosts.count < cluster->host_count);
 }
 
+/* A lone host's settings set it apart from no other, and may still not be those of the baseline. */
+static bool may_explain(const struct finding *setting, const struct finding *finding,
+                        const struct cluster *cluster)
+{
+    if (sets_hosts_apart(setting, cluster))
+        return ranks_overlap(&finding->ranks, &setting->ranks);
+    return json_get(finding->details, "baseline") &&
+           ranks_overlap(&finding->ranks, &setting->ranks);
+}
+
 /* No setting makes hardware report a fault of its own, or compute wrongly alone. */
 static void doubt_where_settings_differ(struct findings *findings, const struct finding *setting)
 {
     for (struct finding *finding = findings->at; finding < findings->at + findings->count;
          finding++) {
         if (!finding->confirmed || finding->kind == FINDING_HARDWARE ||
-            finding->kind == FINDING_CORRUPT || !ranks_overlap(&finding->ranks, &setting->ranks))
+            finding->kind == FINDING_CORRUPT || !may_explain(setting, finding, findings->cluster))
             continue;
         char *why = xasprintf("It is not excluded, because a setting or limit may explain it: %s",
                               setting->evidence);
@@ -161,6 +171,66 @@ static bool absorb_slow_host(struct findings *findings, const struct finding *sl
         return true;
     }
     return false;
+}
+
+static bool slows_its_network(const struct finding *finding, const struct cluster *cluster)
+{
+    static const char *const causes[] = {CAUSE_RDMA_PORT, "nic_pcie", "pcie_link", "pcie_width",
+                                         NULL};
+    bool of_a_link = finding->kind == FINDING_LINK_ERRORS ||
+                     (finding->cause && name_index(causes, finding->cause) >= 0);
+    return (of_a_link && finding->scope == SCOPE_HOST && finding->severity != SEVERITY_NOTE) ||
+           slows_some_hosts(finding, cluster);
+}
+
+/* The gravest finding that tells which end of a slow pair it is; NULL if none does, or both have
+ * one. */
+static struct finding *find_slow_end(struct findings *findings, const struct finding *pair)
+{
+    struct finding *found = NULL;
+    int found_end = -1;
+    for (struct finding *cause = findings->at; cause < findings->at + findings->count; cause++)
+        for (int end = 0; end < 2 && slows_its_network(cause, findings->cluster); end++) {
+            if (!strings_contain(&cause->hosts, pair->hosts.at[end]))
+                continue;
+            if (found && end != found_end)
+                return NULL;
+            found_end = end;
+            found = !found || cause->severity > found->severity ? cause : found;
+        }
+    return found;
+}
+
+/* The pair's finding stays where that end's is only a warning, or the run would pass. */
+static void narrow_slow_pair(struct findings *findings, size_t index)
+{
+    struct finding *cause = find_slow_end(findings, &findings->at[index]);
+    if (!cause)
+        return;
+    struct finding pair = finding_copy(&findings->at[index]);
+    const char *host = pair.hosts.at[strings_contain(&cause->hosts, pair.hosts.at[1])];
+    char *sentence = xasprintf("The likely end is %s: %s", host, cause->evidence);
+    bool absorbed = cause->severity == SEVERITY_FAIL && cause->scope == SCOPE_HOST;
+    text_replace(&pair.advice, cause->advice);
+    if (absorbed)
+        finding_add_evidence(cause, pair.evidence);
+    findings_remove(findings, index);
+    struct ranks ranks = {0};
+    for (size_t i = 0; i < pair.ranks.count; i++)
+        if (streq(cluster_host_of(findings->cluster, pair.ranks.at[i])->name, host))
+            ranks_add(&ranks, pair.ranks.at[i]);
+    const struct finding_draft draft = {pair.kind,
+                                        pair.severity,
+                                        SCOPE_PATH,
+                                        &ranks,
+                                        .step = pair.step,
+                                        .advice = pair.advice,
+                                        .details = pair.details};
+    if (!absorbed)
+        finding_add_evidence(findings_add(findings, &draft, "%s", pair.evidence), sentence);
+    ranks_free(&ranks);
+    free(sentence);
+    finding_free(&pair);
 }
 
 /* Whether preflight saw why NCCL made the choice that `choice` reports, on some of its hosts. */
@@ -232,9 +302,13 @@ void proof_review(struct findings *findings)
         if (findings->at[i].kind == FINDING_SLOW_HOST &&
             absorb_slow_host(findings, &findings->at[i]))
             findings_remove(findings, i);
+    for (size_t i = findings->count; i-- > 0;)
+        if (findings->at[i].kind == FINDING_REGRESSION && findings->at[i].scope == SCOPE_PATH &&
+            findings->at[i].hosts.count == 2)
+            narrow_slow_pair(findings, i);
     merge_common_causes(findings);
     for (size_t i = 0; i < findings->count; i++)
-        if (sets_hosts_apart(&findings->at[i], findings->cluster))
+        if (findings->at[i].kind == FINDING_CONFIG && findings->at[i].severity != SEVERITY_NOTE)
             doubt_where_settings_differ(findings, &findings->at[i]);
     for (size_t i = findings->count; i-- > 0;)
         if (absorb_transport(findings, &findings->at[i]))

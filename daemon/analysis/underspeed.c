@@ -113,7 +113,7 @@ bool underspeed_report(const struct ring_speed *speed, struct findings *findings
 }
 
 /* One slow part slows every ring through it. */
-static bool slows_a_ring(const struct finding *finding)
+bool underspeed_is_explained_by(const struct finding *finding)
 {
     switch (finding->kind) {
     case FINDING_SLOW_FABRIC:
@@ -170,8 +170,9 @@ void underspeed_review(struct findings *findings)
             kept = finding;
     }
     for (const struct finding *other = findings->at; kept && other < end; other++)
-        if (slows_a_ring(other) || (names_idle_nics(other) &&
-                                    json_number(kept->details, "fraction_in_use", 0) >= WARN_BELOW))
+        if (underspeed_is_explained_by(other) ||
+            (names_idle_nics(other) &&
+             json_number(kept->details, "fraction_in_use", 0) >= WARN_BELOW))
             kept = NULL;
     for (size_t i = findings->count; i-- > 0;)
         if (is_about_a_ring(&findings->at[i]) && &findings->at[i] != kept)

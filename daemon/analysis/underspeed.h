@@ -25,3 +25,5 @@ double underspeed_fraction(const struct cluster *cluster, const struct ring_spee
 bool underspeed_report(const struct ring_speed *speed, struct findings *findings);
 /* Keeps one such finding at most, and none that another finding explains. */
 void underspeed_review(struct findings *findings);
+/* Whether it names something that slows any ring of all ranks. */
+bool underspeed_is_explained_by(const struct finding *finding);

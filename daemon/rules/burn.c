@@ -92,7 +92,7 @@ static struct gpu_log make_log(const struct burn_state *burn, const struct rule_
     struct gpu_log log = {context->cluster,
                           .disturbed = !context->cluster->on_gpus ||
                                        cluster_time_slices(context->cluster, context->ranks),
- .all_reduce_spans_run = true};
+                          .all_reduce_spans_run = true};
     MAP_FOREACH(at, &burn->totals)
         gpu_log_add(&log, gpu_measurement_copy(&((struct burn_total *)map_value(at))->sum),
                     context->ranks);

@@ -7,6 +7,7 @@ daemon_sources += files(
   'queue.c',
   'requests.c',
   'run.c',
+  'run_baseline.c',
   'run_result.c',
   'run_save.c',
   'run_tasks.c',

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/topology_gaps.h"
+#include "daemon/run/run_baseline.h"
 #include "daemon/run/run_tasks.h"
 #include "proto/model/verdict.h"
-#include "proto/report/compare.h"
 
 static char *format_time(int64_t wall)
 {
@@ -72,20 +72,6 @@ char *run_summarise(const struct run *run)
     return summary;
 }
 
-static int compare_with_baseline(struct result *result, const struct result *baseline,
-                                 struct error *err)
-{
-    struct comparison comparison;
-    result->baseline = text_dup(baseline->run);
-    int status = compare_results(baseline, result, &comparison, err);
-    if (status == 0) {
-        compare_add_regressions(&comparison, baseline->run, &result->findings);
-        compare_settle_unjudged(&comparison, &result->findings);
-    }
-    comparison_free(&comparison);
-    return status < 0 ? error_wrap(err, "the baseline could not be used") : 0;
-}
-
 static void close_open_step(struct result *result)
 {
     for (struct step_result *step = result->steps; step < result->steps + result->step_count;
@@ -115,7 +101,7 @@ struct result run_final_result(const struct run *run)
     struct error err;
     const char *shortfall = run->reason;
     if (!shortfall && run->submission.baseline &&
-        compare_with_baseline(&result, &run->submission.baseline->result, &err) < 0)
+        run_baseline_compare(&result, run->submission.baseline, &err) < 0)
         shortfall = err.text;
     if (!shortfall && run->members)
         shortfall = run->members->shortfall;

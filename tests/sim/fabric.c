@@ -108,8 +108,10 @@ static void add_racks(struct fabric *fabric)
         int share = design->partial ? sim_below(&fabric->sim, size + 1) : size;
         for (int i = 0; i < size; i++) {
             bool ours = i < share && taken < wanted;
-            add_host(fabric, taken < older ? design->older : design->model, rack,
-                     ours ? draw_slots(fabric) : 0);
+            unsigned slots = ours ? draw_slots(fabric) : 0;
+            if (fabric->what.subset && (taken >= 64 || !(fabric->what.subset >> taken & 1)))
+                slots = 0;
+            add_host(fabric, taken < older ? design->older : design->model, rack, slots);
             taken += ours;
         }
     }

@@ -70,6 +70,7 @@ struct fabric_case {
     enum fabric_topology topology;
     bool names_in_order; /* of racks; otherwise they say nothing of the wiring */
     bool noiseless;      /* tasks and NICs do not vary */
+    uint64_t subset;     /* unless 0: a bit for each host that the run has, in the order of racks */
 };
 
 /* A leaf, or all the spines of a pod. */

@@ -60,16 +60,23 @@ static void play_round(struct fabric *fabric, struct planner *planner, const str
     free(busbw);
 }
 
-static struct result run_plan(struct fabric *fabric, const struct plan *plan, struct buf *log)
+cJSON *fabric_run(struct fabric *fabric, const struct plan *plan, struct buf *log)
 {
     struct planner *planner = planner_create(&fabric->sim.cluster, plan, false, NULL);
+    planner_use_baseline(planner, fabric->sim.baseline);
     for (const struct round *round;
          fabric->sim.rounds < MAX_ROUNDS && (round = planner_next_round(planner));)
         play_round(fabric, planner, round, log);
     cJSON *json = sim_result(planner);
+    planner_destroy(planner);
+    return json;
+}
+
+static struct result run_plan(struct fabric *fabric, const struct plan *plan, struct buf *log)
+{
+    cJSON *json = fabric_run(fabric, plan, log);
     struct result result = result_from_json(json);
     cJSON_Delete(json);
-    planner_destroy(planner);
     return result;
 }
 

@@ -21,6 +21,9 @@ struct fabric_score {
     int rounds, most_rounds;
 };
 
+/* Returns the plan's result, and appends a line for each round to `log`. */
+cJSON *fabric_run(struct fabric *fabric, const struct plan *plan, struct buf *log);
+
 /* Not so a bad leaf without a topology, which looks like its hosts. */
 bool fabric_can_be_named(const struct fabric_case *what);
 /* Whether the result says just what is wrong with the fabric. */

@@ -165,6 +165,7 @@ cJSON *sim_gpus_run(struct sim_gpus *gpus, const struct plan *plan)
 {
     struct sim *sim = gpus->sim;
     struct planner *planner = planner_create(&sim->cluster, plan, gpus->allow_busy, NULL);
+    planner_use_baseline(planner, sim->baseline);
     memset(gpus->tasks, 0, sim->cluster.size * sizeof(int));
     gpus->most_busy = 0;
     sim->rounds = 0;

@@ -306,9 +306,57 @@ cJSON *sim_result(const struct planner *planner)
     return json;
 }
 
+static cJSON *list_workers(const struct cluster *cluster)
+{
+    cJSON *inventory = json_array();
+    for (const struct part *host = cluster->parts; host < cluster->parts + cluster->host_count;
+         host++) {
+        cJSON *worker = json_add_object(inventory, NULL), *ranks = json_add_array(worker, "ranks");
+        cJSON *devices = json_add_array(worker, "devices");
+        json_add_text(worker, "host", host->name);
+        for (size_t i = 0; i < host->ranks.count; i++) {
+            json_add_integer(ranks, NULL, host->ranks.at[i]);
+            json_add(devices, NULL, endpoint_to_json(&cluster->ranks[host->ranks.at[i]].endpoint));
+        }
+    }
+    return inventory;
+}
+
+/* Long tables are kept as text until they are printed. */
+static cJSON *print_and_parse(const cJSON *json)
+{
+    struct error err;
+    struct buf text = {0};
+    json_print(&text, json);
+    cJSON *parsed = json_parse(text.data, text.length, &err);
+    buf_free(&text);
+    return parsed;
+}
+
+struct baseline *sim_accept(const struct sim *sim, const struct plan *plan, const cJSON *result)
+{
+    struct error err;
+    cJSON *json = print_and_parse(result);
+    json_set(json, "run", cJSON_CreateString("accepted"));
+    json_set(json, "plan", plan_to_json(plan));
+    json_set(json, "inventory", list_workers(&sim->cluster));
+    struct result accepted = result_from_json(json);
+    struct baseline *made = baseline_create(&accepted, &err);
+    if (!made)
+        abort();
+    cJSON *sent = baseline_to_json(made);
+    struct baseline *baseline = baseline_from_json(sent);
+    cJSON_Delete(sent);
+    cJSON_Delete(json);
+    baseline_destroy(made);
+    result_free(&accepted);
+    return baseline;
+}
+
 cJSON *sim_run(struct sim *sim, const struct plan *plan)
 {
     struct planner *planner = planner_create(&sim->cluster, plan, false, NULL);
+    planner_use_baseline(planner, sim->baseline);
     sim->waited = sim->rounds = sim->timeouts = 0;
     for (const struct round *round; (round = planner_next_round(planner));)
         sim_play(sim, planner, round);

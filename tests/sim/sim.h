@@ -48,6 +48,7 @@ struct sim {
     bool sides_corrupt;            /* data does get to another side, but wrong */
     bool first_crashes;            /* the first rank of any task of several does */
     bool mute;                     /* tasks send no rows */
+    const struct baseline *baseline; /* borrowed, or NULL */
     uint64_t random;
 
     int rounds, timeouts; /* of the last run; `timeouts` counts rounds that held a hang */
@@ -70,5 +71,7 @@ void sim_check_disjoint(const struct sim *sim, const struct round *round);
 void sim_play(struct sim *sim, struct planner *planner, const struct round *round);
 /* The result, were the run to end now. */
 cJSON *sim_result(const struct planner *planner);
+/* Such a result of this cluster as a baseline, after its way through `submit`. */
+struct baseline *sim_accept(const struct sim *sim, const struct plan *plan, const cJSON *result);
 /* Runs the whole plan, and returns its result. */
 cJSON *sim_run(struct sim *sim, const struct plan *plan);

@@ -51,6 +51,11 @@ const struct column_spec gpu_figure_columns[] = {
 };
 
 const struct column_spec class_speed_columns[] = {
-    {"test", NULL, COLUMN_KEY}, {"build", NULL, COLUMN_KEY}, {"setup", NULL, COLUMN_KEY},
-    {"speed"}, {"spread"}, {"count"}, {NULL},
+    {"test", NULL, COLUMN_KEY},
+    {"build", NULL, COLUMN_KEY},
+    {"setup", NULL, COLUMN_KEY},
+    {"speed"},
+    {"spread"},
+    {"count"},
+    {NULL},
 };
