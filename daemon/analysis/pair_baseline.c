@@ -129,7 +129,8 @@ static void hold_against(struct pair_class *class, const struct pair_evidence *e
         pair_build_shared_domain(evidence->cluster, rank) == NO_PART)
         class->tolerance += MOST_BY_COLLISION;
     class->deficit = log(found->speed) - class->fit->normal;
-    class->health = class->deficit > class->tolerance || class->slow_rail ? HEALTH_SUSPECT : HEALTH_CLEAR;
+    class->health =
+        class->deficit > class->tolerance || class->slow_rail ? HEALTH_SUSPECT : HEALTH_CLEAR;
 }
 
 static void mark_judged(const struct pair_class *class, const struct path *path)
@@ -324,9 +325,11 @@ void pair_baseline_report(const struct pair_baseline *baseline,
 {
     const struct pair_class *worst = NULL;
     for (size_t i = 0; i < baseline->count; i++)
-        if (!baseline->classes[i].slow_rail && baseline->classes[i].health > (worst ? worst->health : HEALTH_CLEAR))
+        if (!baseline->classes[i].slow_rail &&
+            baseline->classes[i].health > (worst ? worst->health : HEALTH_CLEAR))
             worst = &baseline->classes[i];
-    if (worst && !has_failure(findings, FINDING_SLOW_RAIL) && !(worst->link == LINK_UPLINKS && has_failure(findings, FINDING_SLOW_FABRIC)))
+    if (worst && !has_failure(findings, FINDING_SLOW_RAIL) &&
+        !(worst->link == LINK_UPLINKS && has_failure(findings, FINDING_SLOW_FABRIC)))
         report_class(baseline, worst, evidence, allow_busy, findings);
 }
 

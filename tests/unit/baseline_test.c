@@ -11,7 +11,7 @@
 #define COMPUTE(verdict)                                                                           \
     "{'name':'compute','probe':'compute','state':'done','verdict':'" verdict "','figures':[" CLASS \
     "]}"
-#define SOAK(busbw)                                                                       \
+#define SOAK(busbw)                                                                      \
     "{'name':'soak','probe':'soak','state':'done','verdict':'pass','figures':[{'table':" \
     "'soak_summary','op':'all_reduce','bytes':4096,'iterations':1000,'busbw':" busbw "}]}"
 #define RESULT(fields) "{'run':'r','state':'done','backend':'cuda','world_size':8," fields "}"
@@ -142,9 +142,9 @@ static size_t count_findings_after_comparison(const char *text)
 
 static void a_slow_host_is_not_also_a_regression_of_the_collectives(void **unused)
 {
-#define SLOW_SOAK(severity)                                                                 \
+#define SLOW_SOAK(severity)                                                                \
     RESULT("'steps':[" SOAK("1") "],'findings':[{'kind':'slow_host','severity':'" severity \
-                                  "','scope':'host','step':'pairs'}]")
+                                 "','scope':'host','step':'pairs'}]")
     accept(RESULT("'steps':[" SOAK("9") "]"));
     assert_int_equal(count_findings_after_comparison(SLOW_SOAK("fail")), 1);
     assert_int_equal(count_findings_after_comparison(SLOW_SOAK("warn")), 2);
