@@ -119,7 +119,8 @@ static void hold_against(struct pair_class *class, const struct pair_evidence *e
     if (!found && !(found = find_accepted(evidence, class, accepted, ANYWHERE)))
         return;
     class->accepted = found;
-    class->noise = fmax(found->spread, class->table->fit.level.noise);
+    /* Between GPUs, what else varies is collisions, which make nothing faster. */
+    class->noise = fmax(found->spread, record->noisy ? class->table->fit.level.noise : 0);
     if (found->count < LEAST_TESTS)
         class->noise = fmax(class->noise, record->noisy ? USUAL_NOISE_WITHOUT_GPUS : USUAL_NOISE);
     class->tolerance = fmax(record->noisy ? LEAST_NOISY_TOLERANCE : LEAST_TOLERANCE,

@@ -191,6 +191,24 @@ static void run_fabric(const struct fabric_case *what, uint64_t seed)
     fabric_destroy(fabric);
 }
 
+/* Flows that collide make a fabric `uneven`, which is true of it, and no failure. */
+static void expect_faults(const struct fabric_case *what, uint64_t seed, int expected)
+{
+    run_fabric(what, seed);
+    int count = 0;
+    const cJSON *finding;
+    cJSON_ArrayForEach(finding, json_get(result, "findings"))
+        count += !streq(json_text(finding, "kind", ""), "uneven");
+    bool failed = streq(json_text(result, "verdict", ""), "fail");
+    if (count == expected && failed == (expected > 0) && !*json_text(result, "exclude", ""))
+        return;
+    cJSON_ArrayForEach(finding, json_get(result, "findings"))
+        print_error("%s: %s\n", json_text(finding, "kind", ""), json_text(finding, "evidence", ""));
+    fail_msg("%s, %s, topology %s, seed %d: %d faults, not %d", what->design->name,
+             fabric_routing_names[what->routing], fabric_topology_names[what->topology], (int)seed,
+             count, expected);
+}
+
 /* With a neighbour, and with a host of another rack. */
 static void requalify(struct fabric_case what)
 {
@@ -199,18 +217,9 @@ static void requalify(struct fabric_case what)
     for (uint64_t seed = 2; seed < 8; seed++) {
         what.subset = 1 | (uint64_t)1 << (seed % 2 ? 1 : 20);
         what.fault = FABRIC_HEALTHY;
-        run_fabric(&what, seed);
-        if (first_finding())
-            fail_msg("%s, %s, topology %s, seed %d: %s", what.design->name,
-                     fabric_routing_names[what.routing], fabric_topology_names[what.topology],
-                     (int)seed, finding_text(result, 0, "evidence"));
+        expect_faults(&what, seed, 0);
         what.fault = FABRIC_BAD_HOST;
-        run_fabric(&what, seed);
-        if (!streq(json_text(result, "verdict", ""), "fail") || *json_text(result, "exclude", "") ||
-            first_finding()->next)
-            fail_msg("%s, %s, topology %s, seed %d: a slow host gave %s", what.design->name,
-                     fabric_routing_names[what.routing], fabric_topology_names[what.topology],
-                     (int)seed, json_text(result, "verdict", ""));
+        expect_faults(&what, seed, 1);
     }
 }
 
