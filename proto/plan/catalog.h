@@ -42,6 +42,8 @@ enum column_flags {
     COLUMN_HIGHER_BETTER = 1 << 2, /* compared between runs */
     COLUMN_LOWER_BETTER = 1 << 3,
     COLUMN_SPREAD = 1 << 4, /* the figure's own noise, as a fraction of its value */
+    COLUMN_HEADLINE =
+        1 << 5, /* a pass gives its best, under the name in the table's first column */
 };
 
 struct column_spec {
@@ -59,7 +61,13 @@ struct table_spec {
     const char *name; /* also its file: NAME.csv */
     enum table_source source;
     const struct column_spec *columns;
+    const char *title; /* for people; needed by figures that have a shown column */
 };
+
+static inline const char *table_title(const struct table_spec *table)
+{
+    return table->title ? table->title : table->name;
+}
 
 /* The daemon's strategy for a step of the probe. */
 enum probe_strategy {

@@ -89,6 +89,8 @@ void describe_conclusion(struct buf *out, const struct result *result)
     if (out->length == start && result->verdict != VERDICT_NONE)
         buf_puts(out, "no findings");
     add_tally(out, start, skipped, "skipped step");
+    if (result->injected_count > 0)
+        buf_puts(out, out->length > start ? ", in a drill" : "a drill");
 }
 
 void describe_seconds(struct buf *out, double seconds)
@@ -108,6 +110,12 @@ void describe_share(struct buf *out, double share)
 {
     if (!isnan(share))
         buf_printf(out, "%.*f%%", share > 0 && share < 0.0995, 100 * share);
+}
+
+void describe_sensitivity(struct buf *out, double sensitivity)
+{
+    if (sensitivity > 0)
+        buf_printf(out, "%.0f%% slower", fmax(ceil(100 * fmin(sensitivity, 1) - 1e-6), 1));
 }
 
 static double clamp_fraction(double fraction)

@@ -24,7 +24,7 @@ const char *describe_outcome(const struct result *result);
 const char *describe_step_outcome(const struct step_result *step);
 /* "check on 32 cuda ranks", "job train on 32 ranks" */
 void describe_run(struct buf *out, const struct result *result);
-/* "2 failures, 1 warning", "no findings", or why there is no verdict. */
+/* "2 failures, 1 warning", "no findings, in a drill", or why there is no verdict. */
 void describe_conclusion(struct buf *out, const struct result *result);
 /* "collective (step 3 of 4), 40%, about 12 s left", or what is hung and what is being tried. */
 void describe_progress(struct buf *out, const struct result *result);
@@ -38,6 +38,8 @@ double describe_end_time(const struct result *result);
 void describe_seconds(struct buf *out, double seconds);
 /* "31%", "2.5%"; nothing for NaN. */
 void describe_share(struct buf *out, double share);
+/* "7% slower", rounded up so that it never claims more than a step could see; nothing for 0. */
+void describe_sensitivity(struct buf *out, double sensitivity);
 /* "1 rank", "2 ranks" */
 void describe_count(struct buf *out, int64_t count, const char *noun);
 

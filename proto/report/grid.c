@@ -26,6 +26,26 @@ void grid_take(struct grid *grid, struct buf *text)
     buf_free(text);
 }
 
+void grid_begin_facts(struct grid *grid)
+{
+    grid_add_column(grid, "", NULL, false);
+    grid_add_column(grid, "", NULL, false);
+}
+
+void grid_add_fact(struct grid *grid, const char *name, const char *value)
+{
+    if (!*value)
+        return;
+    grid_add(grid, name);
+    grid_add(grid, value);
+}
+
+void grid_take_fact(struct grid *grid, const char *name, struct buf *value)
+{
+    grid_add_fact(grid, name, buf_text(value));
+    buf_free(value);
+}
+
 const char *grid_unit(const struct grid_column *column)
 {
     const char *suffix = strrchr(column->name, '_');
@@ -90,9 +110,12 @@ void grid_free(struct grid *grid)
 
 void grid_add_table_columns(struct grid *grid, const struct table_spec *table, unsigned flags)
 {
-    for (const struct column_spec *column = table->columns; column->name; column++)
-        if ((column->flags & flags) == flags)
-            grid_add_column(grid, column->name, column->unit, false);
+    for (const struct column_spec *column = table->columns; column->name; column++) {
+        if ((column->flags & flags) != flags)
+            continue;
+        grid_add_column(grid, column->name, column->unit, false);
+        grid->columns[grid->column_count - 1].percent = column->flags & COLUMN_SPREAD;
+    }
 }
 
 void grid_add_table_row(struct grid *grid, const cJSON *data, const cJSON *context)
@@ -105,7 +128,10 @@ void grid_add_table_row(struct grid *grid, const cJSON *data, const cJSON *conte
         if (cJSON_IsNumber(value))
             column->numeric = true;
         struct buf text = {0};
-        grid_format_value(&text, value, column->unit);
+        if (column->percent && cJSON_IsNumber(value))
+            buf_printf(&text, "%.1f%%", 100 * value->valuedouble);
+        else
+            grid_format_value(&text, value, column->unit);
         grid_take(grid, &text);
     }
 }

@@ -8,6 +8,7 @@
 struct grid_column {
     const char *name, *unit; /* borrowed; `unit` may be NULL */
     bool numeric;
+    bool percent; /* its values are fractions */
 };
 
 /* Zeroed is empty. Add the columns first, then the cells row by row. */
@@ -23,6 +24,11 @@ void grid_add(struct grid *grid, const char *text);
 void grid_add_count(struct grid *grid, int64_t count);
 /* Adds the buffer's text, and empties it. */
 void grid_take(struct grid *grid, struct buf *text);
+/* Makes an empty grid one of names and values, to which the next two add a row unless the value
+ * is empty. The second empties the buffer. */
+void grid_begin_facts(struct grid *grid);
+void grid_add_fact(struct grid *grid, const char *name, const char *value);
+void grid_take_fact(struct grid *grid, const char *name, struct buf *value);
 /* The unit to print in its heading; "" if it has none, or its name or its cells carry it. */
 const char *grid_unit(const struct grid_column *column);
 size_t grid_row_count(const struct grid *grid);

@@ -9,19 +9,11 @@
 #include "proto/report/rehearsal.h"
 #include "proto/util/map.h"
 
-static void add_fact(struct grid *grid, const char *name, const char *value)
-{
-    if (!*value)
-        return;
-    grid_add(grid, name);
-    grid_add(grid, value);
-}
-
 static void add_hosts_fact(struct grid *grid, const char *name, const struct strings *hosts)
 {
     struct buf text = {0};
     describe_hosts(&text, hosts);
-    add_fact(grid, name, buf_text(&text));
+    grid_add_fact(grid, name, buf_text(&text));
     buf_free(&text);
 }
 
@@ -31,17 +23,20 @@ static void add_what_to_do(struct grid *grid, const struct result *result)
     describe_hosts(&exclude, &result->exclude);
     describe_hosts(&avoid, &result->avoid);
     /* The first release excluded hosts without proof. */
-    bool proved = false;
+    bool proved = false, drill = result->injected_count > 0;
     for (size_t i = 0; i < result->findings.count; i++)
         proved |= result->findings.at[i].confirmed;
     if (exclude.length > 0) {
         const char *advice = result->exclude.count == 1 ? " (drain it)" : " (drain them)";
+        if (drill)
+            advice = " (if this were no drill)";
         grid_add(grid, "Exclude");
         strings_addf(&grid->cells, "%s%s", buf_text(&exclude), proved ? advice : "");
     }
     if (avoid.length > 0 && !streq(buf_text(&avoid), buf_text(&exclude))) {
         grid_add(grid, "Avoid");
-        strings_addf(&grid->cells, "%s (start the next job elsewhere)", buf_text(&avoid));
+        strings_addf(&grid->cells, "%s (%s)", buf_text(&avoid),
+                     drill ? "if this were no drill" : "start the next job elsewhere");
     }
     buf_free(&exclude);
     buf_free(&avoid);
@@ -58,7 +53,7 @@ static void add_injected(struct grid *grid, const struct result *result)
             buf_puts(&text, rehearsal->hosts.count > 0 ? " on " : " on no host");
         describe_hosts(&text, &rehearsal->hosts);
     }
-    add_fact(grid, "Injected", buf_text(&text));
+    grid_add_fact(grid, "Injected", buf_text(&text));
     buf_free(&text);
     rehearsals_free(&rehearsals);
 }
@@ -68,37 +63,41 @@ static void add_omissions(struct grid *grid, const struct result *result)
     struct strings omissions = {0};
     omissions_list(result, &omissions);
     for (size_t i = 0; i < omissions.count; i++)
-        add_fact(grid, "Left out", omissions.at[i]);
+        grid_add_fact(grid, "Left out", omissions.at[i]);
     strings_free(&omissions);
 }
 
 static void add_job_facts(struct grid *grid, const struct job_figures *watch)
 {
-    add_fact(grid, "User", known_or(watch->user, ""));
+    grid_add_fact(grid, "User", known_or(watch->user, ""));
     if (watch->exit_status >= 0) {
         grid_add(grid, "Exit status");
         grid_add_count(grid, watch->exit_status);
     }
 }
 
+void overview_exceptions(struct grid *grid, const struct result *result)
+{
+    add_what_to_do(grid, result);
+    add_hosts_fact(grid, result->job ? "Not seen" : "Untested", &result->untested);
+    add_injected(grid, result);
+    add_omissions(grid, result);
+}
+
 void overview_facts(struct grid *grid, const struct result *result)
 {
-    grid_add_column(grid, "", NULL, false);
-    grid_add_column(grid, "", NULL, false);
-    add_fact(grid, "Run", known_or(result->run, ""));
-    add_fact(grid, "Started", known_or(result->started, ""));
+    grid_begin_facts(grid);
+    grid_add_fact(grid, "Run", known_or(result->run, ""));
+    grid_add_fact(grid, "Started", known_or(result->started, ""));
     struct buf text = {0};
     if (describe_seconds_taken(result) >= 0)
         describe_seconds(&text, describe_seconds_taken(result));
-    add_fact(grid, result->ended ? "Took" : "Elapsed", buf_text(&text));
+    grid_add_fact(grid, result->ended ? "Took" : "Elapsed", buf_text(&text));
     buf_free(&text);
     add_hosts_fact(grid, result->job ? "Hosts" : "Tested", &result->tested);
-    add_hosts_fact(grid, result->job ? "Not seen" : "Untested", &result->untested);
     if (result->watch)
         add_job_facts(grid, result->watch);
-    add_what_to_do(grid, result);
-    add_injected(grid, result);
-    add_omissions(grid, result);
+    overview_exceptions(grid, result);
 }
 
 /* What a watched job's finding may have attached. */
@@ -113,44 +112,32 @@ static void add_details(struct grid *grid, const struct finding *finding)
         {"counters", "Counters"},
     };
     if (finding->kind == FINDING_STRAGGLER)
-        add_fact(grid, "Cause", known_or(finding->cause, ""));
+        grid_add_fact(grid, "Cause", known_or(finding->cause, ""));
     struct buf cost = {0};
     describe_share(&cost, json_number(finding->details, "cost", NAN));
     buf_puts(&cost, cost.length ? " of the job's time" : "");
-    add_fact(grid, "Cost", buf_text(&cost));
+    grid_add_fact(grid, "Cost", buf_text(&cost));
     buf_free(&cost);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        add_fact(grid, texts[i].name, json_text(finding->details, texts[i].key, ""));
+        grid_add_fact(grid, texts[i].name, json_text(finding->details, texts[i].key, ""));
 }
 
 void overview_consequences(struct grid *grid, const struct finding *finding)
 {
-    grid_add_column(grid, "", NULL, false);
-    grid_add_column(grid, "", NULL, false);
+    grid_begin_facts(grid);
     add_details(grid, finding);
     add_hosts_fact(grid, "Hosts affected", &finding->affected);
     struct buf waiting = {0};
     ranks_format(&waiting, &finding->waiting);
-    add_fact(grid, "Ranks kept waiting", buf_text(&waiting));
+    grid_add_fact(grid, "Ranks kept waiting", buf_text(&waiting));
     buf_free(&waiting);
-    add_fact(grid, "Advice", finding->advice);
-}
-
-/* Rounded up, so that it never claims more than the step could see. */
-static void add_sensitivity(struct grid *grid, double sensitivity)
-{
-    if (sensitivity > 0)
-        strings_addf(&grid->cells, "%.0f%% slower",
-                     fmax(ceil(100 * fmin(sensitivity, 1) - 1e-6), 1));
-    else
-        grid_add(grid, "");
+    grid_add_fact(grid, "Advice", finding->advice);
 }
 
 void overview_steps(struct grid *grid, const struct result *result)
 {
     grid_add_column(grid, "step", NULL, false);
     grid_add_column(grid, "outcome", NULL, false);
-    grid_add_column(grid, "rows", NULL, true);
     grid_add_column(grid, "sensitivity", NULL, true);
     grid_add_column(grid, "reason", NULL, false);
     RESULT_FOREACH_STEP(step, result) {
@@ -158,8 +145,9 @@ void overview_steps(struct grid *grid, const struct result *result)
         bool unreached = result->verdict != VERDICT_NONE && step->verdict == VERDICT_NONE &&
                          step->state == STEP_PENDING;
         grid_add(grid, unreached ? "not run" : describe_step_outcome(step));
-        grid_add_count(grid, step->rows);
-        add_sensitivity(grid, step->sensitivity);
+        struct buf sensitivity = {0};
+        describe_sensitivity(&sensitivity, step->sensitivity);
+        grid_take(grid, &sensitivity);
         grid_add(grid, known_or(step->reason, ""));
     }
     grid_drop_empty_columns(grid);

@@ -8,7 +8,10 @@
 
 /* The run's id, times, hosts and so on: one name and one value a row. */
 void overview_facts(struct grid *grid, const struct result *result);
-/* Likewise for a finding: its details, who else suffers from it, and what to do. */
+/* The last of those, added to a grid of facts: the hosts to drain or avoid, those untested, the
+ * faults injected and the figures left out. Nothing for a plain pass. */
+void overview_exceptions(struct grid *grid, const struct result *result);
+/* As overview_facts, for a finding: its details, who else suffers from it, and what to do. */
 void overview_consequences(struct grid *grid, const struct finding *finding);
 void overview_steps(struct grid *grid, const struct result *result);
 /* Worst first. */

@@ -174,7 +174,8 @@ static void append_tables(struct buf *out, const struct step_result *step, bool 
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         struct grid grid = {0};
         overview_figures(&grid, step, table, MOST_ROWS);
-        append_folded(out, table->name, &grid, open && grid_row_count(&grid) <= MOST_ROWS_OPEN);
+        append_folded(out, table_title(table), &grid,
+                      open && grid_row_count(&grid) <= MOST_ROWS_OPEN);
     }
 }
 

@@ -147,7 +147,7 @@ def test_a_link_under_the_data_s_interface_is_named_and_a_container_bridge_is_no
     out = net_cluster.folder / "out"
     steps = [{"probe": "preflight"}, {**ENDLESS, "duration": "5s"}]
     plan = net_cluster.plan([{**step, "env": {"NCCL_SOCKET_IFNAME": "eth0"}} for step in steps])
-    pgctl = net_cluster.start_pgctl("run", plan, "--json", "--out", out)
+    pgctl = net_cluster.start_pgctl("run", plan, "--json", "--verbose", "--out", out)
     pgctl.expect("soak")
     other.run("bash", "-c", "dd if=/dev/zero bs=1400 count=1000 status=none >/dev/udp/172.17.0.2/9")
     for place, link in ((other, "container"), (net_cluster.network.head, stacked.port)):

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shlex
 import signal
 
 import pytest
@@ -55,6 +56,18 @@ def test_one_run_seen_through_every_command(cluster):
     ]:
         refused = cluster.pgctl(*arguments)
         assert refused.status == 2 and complaint in refused.stderr, refused
+
+
+def test_a_pass_is_brief_and_its_last_line_leads_to_the_tables(cluster):
+    cluster.start(1, ranks=2)
+    plan = cluster.plan([{"probe": "mapping"}, *SWEEP])
+    for flags in ([], ["--out", "my out"]):
+        lines = cluster.pgctl("run", plan, *flags).stdout.splitlines()
+        assert lines[0].startswith("PASS  ") and len(lines) <= 5, lines
+        label, program, *arguments = shlex.split(lines[-1])
+        assert (label, program) == ("Details", "pgctl")
+        assert "collective: speed by size" in cluster.pgctl(*arguments).stdout
+    assert "collective: speed by size" in cluster.pgctl("run", plan, "-v").stdout
 
 
 def test_history_of_a_host_and_pruning(cluster):

@@ -212,7 +212,7 @@ def test_a_step_says_what_it_would_have_seen(cluster):
     for sensitivity, words in ((0.07, "7% slower"), (0.071, "8% slower"), (0.001, "1% slower")):
         result["steps"][1]["sensitivity"] = sensitivity
         for text in shown(cluster, result):
-            assert f"sensitivity collective pass 0 pairs pass 0 {words}" in text
+            assert f"sensitivity collective pass pairs pass {words}" in text
 
 
 def test_parts_of_the_fabric_are_named_with_the_hosts_behind_them(cluster):

@@ -38,6 +38,7 @@ unit_tests = {
   'mask': proto,
   'output': pgctl,
   'job_output': pgctl,
+  'brief': pgctl,
   'cpu_backend': worker,
   'pattern': worker,
   'pg': [worker, daemon],

@@ -9,6 +9,7 @@
 #include "proto/report/metrics.h"
 #include "proto/report/page.h"
 #include "proto/util/log.h"
+#include "tests/unit/quoted_json.h"
 #include "tools/pgctl/output/csv.h"
 #include "tools/pgctl/output/manifest.h"
 #include "tools/pgctl/output/markdown.h"
@@ -17,24 +18,10 @@
 #include "tools/pgctl/output/table.h"
 #include "tools/pgctl/output/trace.h"
 
-/* JSON with ' for ". */
-static cJSON *parse(const char *source)
-{
-    struct buf text = {0};
-    for (; *source; source++)
-        buf_append(&text, *source == '\'' ? "\"" : source, 1);
-    struct error err;
-    cJSON *value = json_parse(text.data, text.length, &err);
-    if (!value)
-        fail_msg("%s", err.text);
-    buf_free(&text);
-    return value;
-}
-
 static void expect_part(void (*render)(struct buf *, const cJSON *), const char *source,
                         const char *part)
 {
-    cJSON *document = parse(source);
+    cJSON *document = parse_quoted(source);
     struct buf out = {0};
     render(&out, document);
     assert_contains(buf_text(&out), part);
@@ -45,7 +32,7 @@ static void expect_part(void (*render)(struct buf *, const cJSON *), const char 
 static void expect_shown(void (*render)(struct buf *, const struct result *), const char *source,
                          const char *part)
 {
-    cJSON *document = parse(source);
+    cJSON *document = parse_quoted(source);
     struct result result = result_from_json(document);
     struct buf out = {0};
     render(&out, &result);
@@ -123,7 +110,7 @@ static struct result lone_pair(const char *backend, double busbw, const char *no
         " 'steps': [{'name': 'p', 'probe': 'pairs', 'figures': [{'table': 'pair_coverage',"
         " 'between': 'hosts', 'busbw': %f, 'noise': %s}]}]}",
         backend, busbw, noise);
-    cJSON *json = parse(text);
+    cJSON *json = parse_quoted(text);
     struct result result = result_from_json(json);
     cJSON_Delete(json);
     free(text);
@@ -182,7 +169,7 @@ static void a_finding_that_accuses_nobody_has_a_bare_heading(void **state)
 
 static struct result parse_result(const char *source)
 {
-    cJSON *document = parse(source);
+    cJSON *document = parse_quoted(source);
     struct result result = result_from_json(document);
     cJSON_Delete(document);
     return result;
@@ -280,6 +267,22 @@ static void a_diagnosis_shows_its_purpose_and_no_estimate(void **state)
     progress_finish(&progress);
 }
 
+#define IN_STEP(name) \
+    "{'state': 'running', 'progress': {'step': '" name "', 'step_count': 2, 'round_count': 1}}"
+
+static void a_log_gets_each_step_only_when_asked(void **state)
+{
+    for (int each_step = 0; each_step <= 1; each_step++) {
+        struct progress progress = {.each_step = each_step};
+        expect_logged(&progress, IN_STEP("a"), "pgctl: ", "a (step 1 of 2)\n");
+        expect_logged(&progress, "{'state': 'running'}", "pgctl: ", "");
+        progress.interval = INT64_MAX; /* however long this machine pauses */
+        expect_logged(&progress, IN_STEP("b"), "pgctl: ", each_step ? "b (step 1 of 2)\n" : "");
+        expect_logged(&progress, DIAGNOSING("b hung"), "pgctl: ", "b hung\n");
+        progress_finish(&progress);
+    }
+}
+
 static void the_manifest_has_a_fault_where_it_can_strike(void **state)
 {
     expect_shown(manifest_render,
@@ -366,6 +369,7 @@ int main(void)
         cmocka_unit_test(a_finding_that_accuses_nobody_has_a_bare_heading),
         cmocka_unit_test(each_finding_is_announced_once),
         cmocka_unit_test(a_diagnosis_shows_its_purpose_and_no_estimate),
+        cmocka_unit_test(a_log_gets_each_step_only_when_asked),
         cmocka_unit_test(the_manifest_has_a_fault_where_it_can_strike),
         cmocka_unit_test(a_narrow_terminal_wraps_text_and_never_a_number),
         cmocka_unit_test(a_trace_gives_each_rank_and_lane_a_track),

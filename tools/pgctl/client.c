@@ -14,6 +14,7 @@ static const int64_t REPLY_TIMEOUT = SECONDS(30);
 static const int64_t INTERRUPTED_TIMEOUT = SECONDS(5);
 static const int64_t RETRY_INTERVAL = MILLISECONDS(200);
 static const char SERVER_VARIABLE[] = "PGSTORE_SERVER";
+static const char KEY_FILE_VARIABLE[] = "PGSTORE_KEY_FILE";
 static const char POOL_VARIABLE[] = "PGSTORE_POOL";
 
 #define FIELD(name) .offset = offsetof(struct client_options, name)
@@ -21,7 +22,7 @@ const struct option_spec client_option_specs[] = {
     {"server", .kind = OPTION_TEXT, FIELD(server), .argument = "HOST[:PORT]",
      .variable = SERVER_VARIABLE, .help = "where pgstored listens (default: this machine)"},
     {"key-file", .kind = OPTION_TEXT, FIELD(key_file), .argument = "PATH",
-     .variable = "PGSTORE_KEY_FILE", .help = "the key shared with pgstored"},
+     .variable = KEY_FILE_VARIABLE, .help = "the key shared with pgstored"},
     {"pool", .kind = OPTION_TEXT, FIELD(pool), .argument = "NAME", .variable = POOL_VARIABLE,
      .help = "the pool of workers"},
     {0},
@@ -30,6 +31,11 @@ const struct option_spec client_option_specs[] = {
 bool client_server_was_typed(const struct client_options *options)
 {
     return options->server && options->server != getenv(SERVER_VARIABLE);
+}
+
+bool client_key_file_was_typed(const struct client_options *options)
+{
+    return options->key_file && options->key_file != getenv(KEY_FILE_VARIABLE);
 }
 
 bool client_pool_was_typed(const struct client_options *options)
@@ -42,7 +48,7 @@ void client_add_flags(const struct client_options *options, struct strings *flag
     strings_addf(flags, "--server=%s", options->server);
     if (options->pool)
         strings_addf(flags, "--pool=%s", options->pool);
-    if (options->key_file && options->key_file != getenv("PGSTORE_KEY_FILE"))
+    if (client_key_file_was_typed(options))
         strings_addf(flags, "--key-file=%s", options->key_file);
 }
 

@@ -36,6 +36,7 @@ struct client {
 
 /* Whether the option is on the command line, rather than in the environment. */
 bool client_server_was_typed(const struct client_options *options);
+bool client_key_file_was_typed(const struct client_options *options);
 bool client_pool_was_typed(const struct client_options *options);
 /* Appends the flags with which another pgctl reaches the daemon of a typed --server. */
 void client_add_flags(const struct client_options *options, struct strings *flags);

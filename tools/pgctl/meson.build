@@ -46,6 +46,7 @@ pgctl_sources = files(
   'lookup/private_run.c',
   'output/bench_json.c',
   'output/bench_table.c',
+  'output/brief.c',
   'output/csv.c',
   'output/fleet.c',
     'output/lines.c',

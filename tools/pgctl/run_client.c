@@ -15,8 +15,8 @@
 #include "tools/pgctl/launch/scontrol.h"
 #include "tools/pgctl/live_run.h"
 #include "tools/pgctl/lookup/private_run.h"
+#include "tools/pgctl/output/brief.h"
 #include "tools/pgctl/output/progress.h"
-#include "tools/pgctl/output/summary.h"
 #include "tools/pgctl/plan_env.h"
 #include "tools/pgctl/recovery.h"
 #include "tools/pgctl/run_folder.h"
@@ -254,7 +254,10 @@ static int print(struct run_client *self)
         return 0;
     }
     struct terminal terminal = terminal_open(STDOUT_FILENO);
-    summary_draw(&terminal, &self->source.result, SUMMARY_VERDICT_LAST);
+    const struct run_client_options *options = self->options;
+    bool kept = !launch_wanted(&options->launch) || client_server_was_typed(&options->client);
+    brief_draw(&terminal, &self->source, kept ? &options->client : NULL,
+               brief_detail_of(options->verbose, options->quiet));
     cli_print(&terminal.text);
     return 0;
 }
@@ -290,9 +293,13 @@ static int conclude(struct run_client *self)
      * A command's own view may need rows, though, which only the daemon has of an unsaved run. */
     if (self->source.folder || (self->options->no_save && !self->view->print))
         stop_workers(self);
+    /* A command's own table may be half printed, and a brief verdict has a last line of its own. */
+    bool folder_last = self->view->print || self->options->json || self->options->verbose;
+    if (self->source.folder && !folder_last)
+        log_info("saved in %s", self->source.folder);
     if (print(self) < 0)
         status = cli_fail(undelivered, &self->err);
-    if (self->source.folder)
+    if (self->source.folder && folder_last)
         log_info("saved in %s", self->source.folder);
     return status;
 }
@@ -321,6 +328,7 @@ int run_client_execute(const struct run_client_options *options, const struct pl
     struct run_client self = {
         .options = options,
         .view = view ? view : &plain_view,
+        .progress.each_step = options->verbose,
     };
     mask_init(&self.mask, NULL);
     key_add_to_mask(options->client.key_file, &self.mask);

@@ -10,7 +10,7 @@ struct run_client_options {
     int64_t timeout;
     const char *expect, *out, *baseline, *topology;
     int64_t wait, reconnect;
-    bool json, strict, allow_busy, quiet, no_save;
+    bool json, strict, allow_busy, quiet, verbose, no_save;
     struct client_options client;
     struct launch_options launch;
 };
@@ -37,7 +37,7 @@ struct run_client_view {
     void *arg;
     /* Optional: gets each status while the run goes on, in place of the progress line. */
     void (*progress)(void *arg, const struct result *status);
-    /* Prints the run, once it is over, to standard output. NULL prints what `status` would. */
+    /* Prints the run, once it is over, to standard output. NULL prints the verdict. */
     int (*print)(void *arg, const struct run_source *source, struct error *err);
     /* May refuse the run before it starts. The --out folder exists by then. */
     int (*check)(void *arg, struct error *err);

@@ -26,7 +26,9 @@ const struct option_spec run_client_option_specs[] = {
      .help = "save the result, the report, CSV files and logs there"},
     {"no-save", .kind = OPTION_FLAG, FIELD(no_save), .help = "leave no files of a launched run"},
     {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print the result as JSON"},
-    {"quiet", .kind = OPTION_FLAG, FIELD(quiet), .help = "show no progress"},
+    {"quiet", .kind = OPTION_FLAG, FIELD(quiet), .help = "show no progress, and no tables"},
+    {"verbose", 'v', OPTION_FLAG, FIELD(verbose),
+     .help = "print every table and finding, and log each step"},
     {0},
 };
 

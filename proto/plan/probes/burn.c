@@ -30,7 +30,7 @@ static const struct column_spec series_columns[] = {
 
 static const struct table_spec tables[] = {
     {"burn", TABLE_ROWS, gpu_measurement_columns},
-    {"burn_summary", TABLE_FIGURES, gpu_summary_columns},
+    {"burn_summary", TABLE_FIGURES, gpu_summary_columns, "speed by test"},
     {"burn_gpus", TABLE_FIGURES, gpu_figure_columns},
     {"burn_classes", TABLE_FIGURES, class_speed_columns},
     {"burn_series", TABLE_FIGURES, series_columns},

@@ -47,7 +47,7 @@ static const struct column_spec summary_columns[] = {
 
 static const struct table_spec tables[] = {
     {"communicator_cache_runtime", TABLE_ROWS, runtime_columns},
-    {"communicator_cache_summary", TABLE_FIGURES, summary_columns},
+    {"communicator_cache_summary", TABLE_FIGURES, summary_columns, "communicators made"},
     {NULL},
 };
 

@@ -21,7 +21,7 @@ static const struct param_spec params[] = {
 
 static const struct table_spec tables[] = {
     {"compute", TABLE_ROWS, gpu_measurement_columns},
-    {"compute_summary", TABLE_FIGURES, gpu_summary_columns},
+    {"compute_summary", TABLE_FIGURES, gpu_summary_columns, "speed by test"},
     {"compute_gpus", TABLE_FIGURES, gpu_figure_columns},
     {"compute_classes", TABLE_FIGURES, class_speed_columns},
     {NULL},

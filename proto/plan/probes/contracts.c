@@ -60,7 +60,7 @@ static const struct column_spec contract_columns[] = {
 
 static const struct table_spec tables[] = {
     {"contract_observations", TABLE_ROWS, observation_columns},
-    {"contracts", TABLE_FIGURES, contract_columns},
+    {"contracts", TABLE_FIGURES, contract_columns, "each contract"},
     {NULL},
 };
 

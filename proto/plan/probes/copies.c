@@ -27,7 +27,7 @@ static const struct column_spec peer_columns[] = {
 
 static const struct table_spec tables[] = {
     {"copies", TABLE_ROWS, gpu_measurement_columns},
-    {"copies_summary", TABLE_FIGURES, gpu_summary_columns},
+    {"copies_summary", TABLE_FIGURES, gpu_summary_columns, "speed by test"},
     {"copies_gpus", TABLE_FIGURES, gpu_figure_columns},
     {"copies_classes", TABLE_FIGURES, class_speed_columns},
     {"peer_bandwidth", TABLE_FIGURES, peer_columns},

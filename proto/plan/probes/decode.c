@@ -65,7 +65,7 @@ static const struct column_spec shape_columns[] = {
 };
 
 static const struct table_spec tables[] = {
-    {"allreduce_shapes", TABLE_FIGURES, shape_columns},
+    {"allreduce_shapes", TABLE_FIGURES, shape_columns, "latency by shape"},
     {"decode", TABLE_ROWS, row_columns},
     {NULL},
 };

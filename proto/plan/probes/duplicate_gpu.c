@@ -19,7 +19,7 @@ static const struct column_spec summary_columns[] = {
 
 static const struct table_spec tables[] = {
     {"duplicate_gpu", TABLE_ROWS, rank_columns},
-    {"duplicate_gpu_summary", TABLE_FIGURES, summary_columns},
+    {"duplicate_gpu_summary", TABLE_FIGURES, summary_columns, "what NCCL did"},
     {NULL},
 };
 

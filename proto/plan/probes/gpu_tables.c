@@ -20,7 +20,7 @@ const struct column_spec gpu_summary_columns[] = {
     {"test", NULL, COLUMN_SHOWN | COLUMN_KEY},
     {"model", NULL, COLUMN_SHOWN | COLUMN_KEY},
     {"tested", NULL, COLUMN_SHOWN},
-    {"speed", NULL, COLUMN_SHOWN | COLUMN_HIGHER_BETTER},
+    {"speed", NULL, COLUMN_SHOWN | COLUMN_HIGHER_BETTER | COLUMN_HEADLINE},
     {"slowest", NULL, COLUMN_SHOWN},
     {"unit", NULL, COLUMN_SHOWN},
     {"of_peak", NULL, COLUMN_SHOWN},

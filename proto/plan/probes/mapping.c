@@ -36,7 +36,7 @@ static const struct column_spec summary_columns[] = {
 
 static const struct table_spec tables[] = {
     {"mapping", TABLE_ROWS, rank_columns},
-    {"mapping_summary", TABLE_FIGURES, summary_columns},
+    {"mapping_summary", TABLE_FIGURES, summary_columns, "sums of rank + 1, by group"},
     {NULL},
 };
 

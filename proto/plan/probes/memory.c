@@ -17,7 +17,7 @@ static const struct param_spec params[] = {
 
 static const struct table_spec tables[] = {
     {"memory", TABLE_ROWS, gpu_measurement_columns},
-    {"memory_summary", TABLE_FIGURES, gpu_summary_columns},
+    {"memory_summary", TABLE_FIGURES, gpu_summary_columns, "speed by test"},
     {"memory_gpus", TABLE_FIGURES, gpu_figure_columns},
     {"memory_classes", TABLE_FIGURES, class_speed_columns},
     {NULL},

@@ -76,11 +76,11 @@ static const struct column_spec switch_columns[] = {
 
 static const struct table_spec tables[] = {
     {"pair", TABLE_ROWS, row_columns},
-    {"pair_coverage", TABLE_FIGURES, coverage_columns},
+    {"pair_coverage", TABLE_FIGURES, coverage_columns, "pairs tested"},
     {"pair_bandwidth", TABLE_FIGURES, host_pair_columns},
     {"rank_pair_bandwidth", TABLE_FIGURES, rank_pair_columns},
-    {"rail_bandwidth", TABLE_FIGURES, rail_columns},
-    {"tier_bandwidth", TABLE_FIGURES, tier_columns},
+    {"rail_bandwidth", TABLE_FIGURES, rail_columns, "speed by rail"},
+    {"tier_bandwidth", TABLE_FIGURES, tier_columns, "speed by tier of switches"},
     {"switch_bandwidth", TABLE_FIGURES, switch_columns},
     {"pairs_classes", TABLE_FIGURES, class_speed_columns},
     {NULL},

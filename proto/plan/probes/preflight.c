@@ -68,7 +68,7 @@ static const struct table_spec tables[] = {
     {"preflight_gpus", TABLE_ROWS, gpu_columns},
     {"preflight_paths", TABLE_ROWS, path_columns},
     {"preflight_ports", TABLE_ROWS, port_columns},
-    {"preflight_summary", TABLE_FIGURES, summary_columns},
+    {"preflight_summary", TABLE_FIGURES, summary_columns, "what the hosts have"},
     {NULL},
 };
 

@@ -62,7 +62,7 @@ static const struct column_spec summary_columns[] = {
 
 static const struct table_spec tables[] = {
     {"soak", TABLE_ROWS, row_columns},
-    {"soak_summary", TABLE_FIGURES, summary_columns},
+    {"soak_summary", TABLE_FIGURES, summary_columns, "calls verified"},
     {NULL},
 };
 

@@ -61,8 +61,8 @@ static const struct table_spec tables[] = {
     {"stream_summary", TABLE_ROWS, stream_columns},
     {"cuda_api_calls", TABLE_ROWS, call_columns},
     {"trace", TABLE_ROWS, trace_columns},
-    {"stream_separation", TABLE_FIGURES, separation_columns},
-    {"cuda_api_summary", TABLE_FIGURES, api_columns},
+    {"stream_separation", TABLE_FIGURES, separation_columns, "kernels by stream"},
+    {"cuda_api_summary", TABLE_FIGURES, api_columns, "CUDA calls"},
     {NULL},
 };
 

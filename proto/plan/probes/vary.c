@@ -68,11 +68,11 @@ static const struct column_spec timing_columns[] = {
 
 /* No column is compared between runs: these figures only stand against each other. */
 static const struct table_spec tables[] = {
-    {"vary_settings", TABLE_FIGURES, setting_columns},
+    {"vary_settings", TABLE_FIGURES, setting_columns, "settings compared"},
     {"vary_sizes", TABLE_FIGURES, size_columns},
-    {"vary_outcome", TABLE_FIGURES, outcome_columns},
-    {"vary_conf", TABLE_FIGURES, conf_columns},
-    {"vary_notes", TABLE_FIGURES, note_columns},
+    {"vary_outcome", TABLE_FIGURES, outcome_columns, "outcome"},
+    {"vary_conf", TABLE_FIGURES, conf_columns, "lines for nccl.conf"},
+    {"vary_notes", TABLE_FIGURES, note_columns, "notes"},
     {"vary_trials", TABLE_FIGURES, trial_columns},
     {"collective", TABLE_ROWS, timing_columns},
     {NULL},

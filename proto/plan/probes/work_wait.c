@@ -69,7 +69,7 @@ static const struct column_spec summary_columns[] = {
 
 static const struct table_spec tables[] = {
     {"work_semantics_measurements", TABLE_ROWS, measurement_columns},
-    {"work_semantics_summary", TABLE_FIGURES, summary_columns},
+    {"work_semantics_summary", TABLE_FIGURES, summary_columns, "what each wait blocks"},
     {NULL},
 };
 

@@ -13,7 +13,7 @@
 #include "tools/pgctl/job_run.h"
 #include "tools/pgctl/launch/job.h"
 #include "tools/pgctl/launch/job_signals.h"
-#include "tools/pgctl/output/summary.h"
+#include "tools/pgctl/output/brief.h"
 #include "tools/pgctl/run_folder.h"
 
 static const int64_t STATUS_INTERVAL = SECONDS(1);
@@ -21,7 +21,7 @@ static const int64_t STATUS_INTERVAL = SECONDS(1);
 struct watch_options {
     struct launch_job job;
     const char *out, *topology;
-    bool quiet;
+    bool quiet, verbose;
     struct client_options client;
     struct launch_options launch;
 };
@@ -41,6 +41,7 @@ static const struct option_spec specs[] = {
      .help = "save the result, the report and CSV files there"},
     {"quiet", .kind = OPTION_FLAG, FIELD(quiet),
      .help = "print only warnings until the job has ended"},
+    {"verbose", 'v', OPTION_FLAG, FIELD(verbose), .help = "end with every table and finding"},
     {0},
 };
 
@@ -161,15 +162,17 @@ static int conclude(struct watch_client *self, bool started, int status)
     struct error err;
     if (run_folder_save(&self->out, self->launch, &self->source, &err) < 0)
         log_error("%s", err.text);
+    bool kept = self->run.shared;
     stop_daemon(self);
+    if (self->source.folder)
+        log_info("saved in %s", self->source.folder);
 
     const struct result *result = &self->source.result;
     struct terminal terminal = terminal_open(STDERR_FILENO);
-    summary_draw(&terminal, result, SUMMARY_VERDICT_LAST);
+    brief_draw(&terminal, &self->source, kept ? &self->options.client : NULL,
+               brief_detail_of(self->options.verbose, self->options.quiet));
     fputs(buf_text(&terminal.text), stderr);
     buf_free(&terminal.text);
-    if (self->source.folder)
-        log_info("saved in %s", self->source.folder);
     /* A launcher may be a script that loses its tasks' statuses. */
     bool stopped = result->watch && result->watch->stopped;
     return status == 0 && stopped ? EXIT_FAIL : status;

@@ -191,7 +191,7 @@ void markdown_render(struct buf *out, const struct result *result)
     append_section(out, "Steps", &grid);
     RESULT_FOREACH_STEP(step, result) {
         for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
-            char *heading = xasprintf("%s: %s", known_or(step->name, "?"), table->name);
+            char *heading = xasprintf("%s: %s", known_or(step->name, "?"), table_title(table));
             overview_figures(&grid, step, table, MOST_FIGURES);
             append_section(out, heading, &grid);
             free(heading);

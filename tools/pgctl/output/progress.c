@@ -11,7 +11,8 @@
 #include "proto/util/log.h"
 #include "tools/pgctl/output/summary.h"
 
-static const int64_t LOG_INTERVAL = SECONDS(10);
+static const int64_t SHORTEST_INTERVAL = SECONDS(10);
+static const int64_t LONGEST_INTERVAL = SECONDS(600);
 
 void progress_clear(struct progress *progress)
 {
@@ -87,16 +88,25 @@ static void tell_findings(struct progress *progress, const struct findings *find
     }
 }
 
+/* A change of state and each turn of a diagnosis are logged at once. While all goes well the
+ * lines come ever more seldom, so a check of seconds takes one, and a soak of an hour a dozen. */
 static void log_progress(struct progress *progress, const struct result *status)
 {
     const struct run_progress *now = &status->progress;
-    char *stage = xasprintf("%d %d %s %s", status->state, now->diagnosing, known_or(now->step, ""),
-                            known_or(now->purpose, ""));
+    if (status->state == RESULT_RUNNING && !now->step && !status->reason)
+        return; /* between two rounds */
+    bool detailed = progress->each_step || now->diagnosing;
+    char *stage = xasprintf("%d %d %d %s %s", status->state, now->diagnosing, !now->step,
+                            detailed ? known_or(now->step, "") : "",
+                            detailed ? known_or(now->purpose, "") : "");
     bool changed = !streq(stage, progress->stage);
     free(progress->stage);
     progress->stage = stage;
-    if (!changed && clock_now() - progress->logged_at < LOG_INTERVAL)
+    if (!changed && clock_now() - progress->logged_at < progress->interval)
         return;
+    progress->interval = changed || progress->each_step
+                             ? SHORTEST_INTERVAL
+                             : MIN_OF(2 * progress->interval, LONGEST_INTERVAL);
     progress->logged_at = clock_now();
     struct buf text = {0};
     describe_progress(&text, status);

@@ -7,9 +7,10 @@
 
 /* Zeroed is fresh. */
 struct progress {
+    bool each_step; /* a log gets every step, and a line every few seconds */
     bool drawn;
     char *stage; /* what was last logged, less its figures */
-    int64_t logged_at;
+    int64_t logged_at, interval;
     struct map told;    /* the kinds of finding announced, each with one of its subjects */
     struct map remarks; /* those of a job that were logged, less their figures */
 };

@@ -58,7 +58,7 @@ void summary_draw_progress(struct terminal *terminal, const struct result *statu
     buf_free(&text);
 }
 
-static void draw_verdict(struct terminal *terminal, const struct result *result)
+void summary_draw_verdict_line(struct terminal *terminal, const struct result *result)
 {
     struct buf line = {0}, conclusion = {0};
     describe_run(&line, result);
@@ -71,7 +71,11 @@ static void draw_verdict(struct terminal *terminal, const struct result *result)
     terminal_wrap(terminal, 2, buf_text(&line));
     buf_free(&line);
     buf_free(&conclusion);
+}
 
+static void draw_verdict(struct terminal *terminal, const struct result *result)
+{
+    summary_draw_verdict_line(terminal, result);
     if (result->watch && result->watch->waiting) {
         terminal_pad(terminal, 2);
         terminal_wrap(terminal, 2, result->watch->waiting);
@@ -127,7 +131,7 @@ static void draw_stack(struct terminal *terminal, const struct finding *finding)
     strings_free(&lines);
 }
 
-static void draw_finding(struct terminal *terminal, const struct finding *finding, bool has_steps)
+void summary_draw_finding(struct terminal *terminal, const struct finding *finding, bool has_steps)
 {
     terminal_pad(terminal, 2);
     draw_badge(terminal, severity_names[finding->severity]);
@@ -159,7 +163,7 @@ static void draw_finding_list(struct terminal *terminal, const struct findings *
     size_t count = 0;
     for (; findings[count]; count++)
         if (count < MOST_FINDINGS)
-            draw_finding(terminal, findings[count], has_steps);
+            summary_draw_finding(terminal, findings[count], has_steps);
     if (count > MOST_FINDINGS)
         buf_printf(&terminal->text, "  and %zu more: see --json or `pgctl report`\n",
                    count - MOST_FINDINGS);
@@ -212,7 +216,7 @@ static void draw_step_figures(struct terminal *terminal, const struct step_resul
             continue;
         struct grid grid = {0};
         overview_figures(&grid, step, table, MOST_FIGURES);
-        char *heading = xasprintf("%s: %s", known_or(step->name, "?"), table->name);
+        char *heading = xasprintf("%s: %s", known_or(step->name, "?"), table_title(table));
         draw_section(terminal, heading, &grid);
         free(heading);
     }
@@ -237,7 +241,7 @@ static void draw_gpus(struct terminal *terminal, const struct result *result)
 }
 
 /* The step under way comes first, where a screen has room for it. */
-static void draw_figures(struct terminal *terminal, const struct result *result)
+void summary_draw_figures(struct terminal *terminal, const struct result *result)
 {
     const struct step_result *current = result_find_step(result, result->progress.step);
     if (current)
@@ -291,8 +295,8 @@ void summary_draw(struct terminal *terminal, const struct result *result, enum s
     typedef void section(struct terminal *, const struct result *);
     static section *const of_check[][6] = {
         [SUMMARY_VERDICT_FIRST] = {draw_verdict, draw_findings, draw_workers, draw_steps,
-                                   draw_figures},
-        [SUMMARY_VERDICT_LAST] = {draw_figures, draw_steps, draw_workers, draw_findings,
+                                   summary_draw_figures},
+        [SUMMARY_VERDICT_LAST] = {summary_draw_figures, draw_steps, draw_workers, draw_findings,
                                   draw_verdict},
     };
     static section *const of_job[][5] = {

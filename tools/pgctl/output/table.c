@@ -197,7 +197,8 @@ void table_draw(struct terminal *terminal, const struct grid *grid, enum grid_fi
     free(layout.at);
 }
 
-void table_draw_facts(struct terminal *terminal, const struct grid *grid, size_t indent)
+static void draw_facts(struct terminal *terminal, const struct grid *grid, size_t indent,
+                       size_t wrapped_rows)
 {
     size_t width = 0;
     for (size_t row = 0; row < grid_row_count(grid); row++)
@@ -207,6 +208,21 @@ void table_draw_facts(struct terminal *terminal, const struct grid *grid, size_t
         terminal_pad(terminal, indent);
         terminal_write(terminal, STYLE_DIM, name);
         terminal_pad(terminal, width - strlen(name) + GAP);
-        terminal_wrap(terminal, indent + width + GAP, grid_cell(grid, row, 1));
+        if (row < wrapped_rows) {
+            terminal_wrap(terminal, indent + width + GAP, grid_cell(grid, row, 1));
+        } else {
+            terminal_write(terminal, STYLE_PLAIN, grid_cell(grid, row, 1));
+            terminal_newline(terminal);
+        }
     }
+}
+
+void table_draw_facts(struct terminal *terminal, const struct grid *grid, size_t indent)
+{
+    draw_facts(terminal, grid, indent, grid_row_count(grid));
+}
+
+void table_draw_facts_and_command(struct terminal *terminal, const struct grid *grid, size_t indent)
+{
+    draw_facts(terminal, grid, indent, grid_row_count(grid) - 1);
 }

@@ -12,3 +12,6 @@ enum grid_fit {
 void table_draw(struct terminal *terminal, const struct grid *grid, enum grid_fit fit);
 /* For a grid of names and values: no headings, and long values are wrapped. */
 void table_draw_facts(struct terminal *terminal, const struct grid *grid, size_t indent);
+/* The same, but the last value is a command: it stays on one line, so that it can be copied. */
+void table_draw_facts_and_command(struct terminal *terminal, const struct grid *grid,
+                                  size_t indent);
