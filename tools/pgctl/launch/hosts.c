@@ -63,7 +63,7 @@ static char *remote_command(const struct launch *launch, int ranks)
 }
 
 /* Hosts that are started with the same commands. */
-struct host_group {
+struct login_group {
     int ranks;
     char *ssh;
     struct strings hosts;
@@ -105,7 +105,7 @@ char *launch_ssh_command(const struct launch *launch, const struct hostlist_entr
 }
 
 static void add_variables(struct strings *variables, const struct launch *launch,
-                          const struct host_group *group)
+                          const struct login_group *group)
 {
     char *remote = remote_command(launch, group->ranks);
     strings_addf(variables, KEY_VARIABLE "=%s", launch->key);
@@ -160,7 +160,7 @@ static int start_without_pdsh(struct launch *launch, const struct strings *hosts
     return 0;
 }
 
-static int start_group(struct launch *launch, const struct host_group *group, struct error *err)
+static int start_group(struct launch *launch, const struct login_group *group, struct error *err)
 {
     const struct strings *hosts = &group->hosts;
     struct strings variables = {0};
@@ -179,10 +179,10 @@ static void add_to_group(struct map *groups, const struct launch *launch,
 {
     int ranks = launch->options->ranks ? launch->options->ranks : host->slots;
     char *key = xasprintf("%d %d %s", ranks, host->port, host->user ? host->user : "");
-    struct host_group *group = map_get_text(groups, key);
+    struct login_group *group = map_get_text(groups, key);
     if (!group) {
         group = xcalloc(1, sizeof *group);
-        *group = (struct host_group){ranks, launch_ssh_command(launch, host)};
+        *group = (struct login_group){ranks, launch_ssh_command(launch, host)};
         map_put_text(groups, key, group);
     }
     strings_add(&group->hosts, host->name);
@@ -196,7 +196,7 @@ static int start(struct launch *launch, struct error *err)
         add_to_group(&groups, launch, &launch->hosts.at[i]);
     int status = 0;
     MAP_FOREACH(entry, &groups) {
-        struct host_group *group = map_value(entry);
+        struct login_group *group = map_value(entry);
         if (status == 0)
             status = start_group(launch, group, err);
         free(group->ssh);
