@@ -147,7 +147,6 @@ void pair_baseline_start(struct pair_baseline *baseline, struct pair_evidence *e
                          const struct baseline_step *accepted)
 {
     const struct cluster *cluster = evidence->cluster;
-    pair_baseline_free(baseline);
     if (!evidence->timed || (!cluster->on_gpus && !evidence->by_host))
         return;
     /* Without GPUs, a rail is only a set of processes. A slow one has a finding of its own, but

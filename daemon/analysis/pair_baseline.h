@@ -28,7 +28,7 @@ struct pair_baseline {
     bool tiers_faulty;
 };
 
-/* Once the search is over. `accepted` may be NULL. */
+/* Once, when the search is over. `accepted` may be NULL. */
 void pair_baseline_start(struct pair_baseline *baseline, struct pair_evidence *evidence,
                          const struct baseline_step *accepted);
 void pair_baseline_free(struct pair_baseline *baseline);
