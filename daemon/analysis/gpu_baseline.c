@@ -45,7 +45,7 @@ static char *describe_setup(const struct gpu_log *log, const struct gpu_entry *e
         buf_puts(&text, "pgstore " PGSTORE_VERSION);
     if (measurement->test == GPU_TEST_ALL_REDUCE && host->nccl)
         buf_printf(&text, ", %s", host->nccl);
-    if (measurement->library)
+    if (log->cluster->on_gpus && measurement->library)
         buf_printf(&text, ", %s", measurement->library);
     if (measurement->test <= GPU_TEST_MEMORY && measurement->load.power_limit > 0)
         buf_printf(&text, ", power limit %.0f W", measurement->load.power_limit);
@@ -57,10 +57,12 @@ static char *describe_setup(const struct gpu_log *log, const struct gpu_entry *e
     return buf_take(&text);
 }
 
+/* An all-reduce of threads goes as fast as they get their cores, on any day. */
 static bool has_own_speed(const struct gpu_log *log, const struct gpu_entry *entry)
 {
     return entry->class && !log->disturbed &&
-           (entry->measurement.test != GPU_TEST_ALL_REDUCE || !log->all_reduce_spans_run);
+           (entry->measurement.test != GPU_TEST_ALL_REDUCE ||
+            (log->cluster->on_gpus && !log->all_reduce_spans_run));
 }
 
 static void attach(const struct gpu_log *log, struct gpu_entry *entry,
