@@ -31,6 +31,8 @@ static char *describe_build(const struct gpu_log *log, const struct gpu_entry *e
         buf_printf(&text, ", slot %d", rank->rail);
     if (measurement->test >= GPU_TEST_PEER)
         gpu_entry_describe_links(&text, log->cluster, entry);
+    if (measurement->test == GPU_TEST_ALL_REDUCE)
+        json_append_settings(&text, log->env);
     return buf_take(&text);
 }
 

@@ -45,6 +45,7 @@ struct gpu_log {
     const struct cluster *cluster;
     bool disturbed;            /* ranks ran on one GPU or core at once, so the speeds say nothing */
     bool all_reduce_spans_run; /* so that its speed is no single host's */
+    const cJSON *env;          /* borrowed, or NULL: the variables that the step ran with */
     struct map entries, classes;
     const char *baseline;               /* borrowed: the run that entries are held against */
     double common_loss[GPU_TEST_COUNT]; /* against that, of most hosts */

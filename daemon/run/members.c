@@ -322,23 +322,15 @@ static void learn_device(struct cluster *cluster, int rank, const cJSON *device)
 
 static void learn_software(struct part *host, const cJSON *data)
 {
-    struct strings settings = {0};
-    const cJSON *setting;
-    cJSON_ArrayForEach(setting, json_get(data, "settings"))
-        if (setting->string && cJSON_IsString(setting))
-            strings_addf(&settings, "%s=%s", setting->string, setting->valuestring);
-    strings_sort(&settings);
     struct buf nccl = {0};
     buf_printf(&nccl, "NCCL %s", json_text(json_get(data, "nccl"), "version", "unknown"));
-    for (size_t i = 0; i < settings.count; i++)
-        buf_printf(&nccl, " %s", settings.at[i]);
+    json_append_settings(&nccl, json_get(data, "settings"));
     const char *driver = json_text(data, "driver", NULL);
     free(host->driver);
     free(host->nccl);
     host->driver = driver ? xstrndup(driver, MOST_SOFTWARE_TEXT) : NULL;
     host->nccl = json_get(data, "nccl") ? xstrndup(nccl.data, MOST_SOFTWARE_TEXT) : NULL;
     buf_free(&nccl);
-    strings_free(&settings);
 }
 
 void members_take_inventory(struct members *members, struct member *member, const char *line,

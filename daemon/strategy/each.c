@@ -38,6 +38,7 @@ struct each_strategy {
         EACH_OVER,
     } stage;
     struct turns turns;
+    cJSON *env; /* of the first measurements */
     struct gpu_log log;
     int retests;
     bool any_finished[2];        /* a task of one rank, and one of several */
@@ -109,6 +110,7 @@ static void begin_next_stage(struct each_strategy *each, struct step_run *step)
         gpu_suspects_review(&each->log);
         gpu_baseline_review(&each->log);
     } else {
+        each->log.env = each->env = json_copy(step->env);
         gpu_log_compare(&each->log);
         gpu_baseline_attach(&each->log, step->rule_context.accepted);
         gpu_results_compare(&each->log, step->step->name, &step->run->findings);
@@ -311,6 +313,7 @@ static void each_destroy(void *state)
     struct each_strategy *each = state;
     turns_free(&each->turns);
     gpu_log_free(&each->log);
+    cJSON_Delete(each->env);
     for (size_t i = 0; i < each->stall_count; i++) {
         ranks_free(&each->stalls[i].ranks);
         free(each->stalls[i].account);

@@ -256,7 +256,11 @@ const struct baseline_step *baseline_find_step(const struct baseline *baseline, 
         const struct step_result *step = &baseline->result.steps[i];
         if (map_count(&baseline->steps[i].classes) == 0 || (found && !streq(step->name, name)))
             continue;
-        const struct step_terms accepted = result_step_terms(&baseline->result, step);
+        struct step_terms accepted = result_step_terms(&baseline->result, step);
+        /* A plan's variables tune NCCL, so among a GPU's own tests they are part of the build of
+         * the one that uses it. */
+        if (accepted.probe && accepted.probe->strategy == STRATEGY_EACH)
+            accepted.env = terms->env;
         if (steps_alike(&accepted, terms, NULL))
             found = &baseline->steps[i];
     }

@@ -5,7 +5,6 @@
 #define STEP(probe) "{\"probe\": \"" probe "\"}"
 #define PLAN(steps) "{\"steps\": [" steps "]}"
 #define COMPUTE PLAN(STEP("compute"))
-#define COPIES PLAN(STEP("copies"))
 #define NODE PLAN(STEP("compute") "," STEP("memory") "," STEP("copies"))
 #define ALL_OF_N0 "0,1,2,3,4,5,6,7"
 
@@ -231,6 +230,19 @@ static void only_like_is_held_against_like(void **unused)
     expect_of(COMPUTE, "unjudged warn job", "");
 }
 
+static void a_variable_of_nccl_matters_only_to_the_all_reduce(void **unused)
+{
+    const char *tuned = PLAN("{\"probe\": \"copies\", \"env\": {\"NCCL_ALGO\": \"Tree\"}}");
+    accept_hosts(2);
+    hosts_of(1, 8);
+    scale(GPU_TEST_ALL_REDUCE, 0, 8, 0.7);
+    expect_of(tuned, "", "");
+    scale(GPU_TEST_PEER, 0, 8, 0.7);
+    run_gpus(tuned);
+    assert_string_equal(finding_text(result, 0, "cause"), "peer_copies");
+    assert_rests_on_baseline(0.3);
+}
+
 static void threads_on_shared_cores_must_be_far_slower(void **unused)
 {
     hosts_of(2, 2);
@@ -304,6 +316,7 @@ int main(void)
         TEST(a_faulty_gpu_is_no_reference),
         TEST(a_gpu_is_not_held_to_its_luck_nor_to_faster_chips),
         TEST(only_like_is_held_against_like),
+        TEST(a_variable_of_nccl_matters_only_to_the_all_reduce),
         TEST(threads_on_shared_cores_must_be_far_slower),
         TEST(a_burn_is_judged_and_excludes_nobody),
         TEST(many_node_checks_accuse_the_slow_and_no_other),
