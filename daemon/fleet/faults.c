@@ -299,6 +299,19 @@ static void close_shared(struct fleet *fleet, const struct run_facts *run)
     map_clear(&by_host, NULL);
 }
 
+/* A host that is retested with one partner, and is still slow, tells nothing about the partner. */
+static bool has_known_bad_end(const struct fleet *fleet, const struct open_fault *path)
+{
+    for (size_t end = 0; end < path->finding.hosts.count; end++) {
+        const struct fleet_host *host = fleet_find_host(fleet, path->finding.hosts.at[end]);
+        for (size_t i = 0; host && i < host->faults.count; i++)
+            if (host->faults.at[i].excludes &&
+                streq(host->faults.at[i].retest.probe, path->retest.probe))
+                return true;
+    }
+    return false;
+}
+
 void faults_update_shared(struct fleet *fleet, const struct run_facts *run)
 {
     if (fleet->shared.count > 0)
@@ -308,6 +321,11 @@ void faults_update_shared(struct fleet *fleet, const struct run_facts *run)
         if (!is_shared(finding))
             continue;
         struct open_fault fault = begin_fault(run, finding, NULL);
+        if (finding_is_of_one_path(finding) && run->tested_count == 2 &&
+            has_known_bad_end(fleet, &fault)) {
+            open_fault_free(&fault);
+            continue;
+        }
         const struct strings *involved = hosts_involved(finding);
         for (size_t j = 0; finding->severity == SEVERITY_FAIL && j < involved->count; j++) {
             const struct host_facts *facts = map_get_text(&run->hosts, involved->at[j]);

@@ -41,6 +41,19 @@ static void add_gpus(struct retest *retest, const struct finding *finding,
     retest->ranks = retest->gpus.count > 0 ? 0 : host->ranks;
 }
 
+/* The step's entry, with the plan's variables among its own. */
+static cJSON *copy_as_planned(const cJSON *entry, const cJSON *plan)
+{
+    cJSON *copy = entry ? json_copy(entry) : json_object(), *env = json_object();
+    const cJSON *sources[] = {json_get(plan, "env"), json_get(entry, "env")}, *variable;
+    for (size_t i = 0; i < COUNT_OF(sources); i++)
+        cJSON_ArrayForEach(variable, sources[i])
+            if (variable->string)
+                json_set(env, variable->string, json_copy(variable));
+    json_set(copy, "env", env);
+    return copy;
+}
+
 struct retest retest_for(const struct run_facts *run, const struct finding *finding,
                          const struct host_facts *host)
 {
@@ -54,7 +67,7 @@ struct retest retest_for(const struct run_facts *run, const struct finding *find
     if (!terms.probe)
         return retest;
     retest.probe = xstrdup(terms.probe->name);
-    retest.params = terms.params ? json_copy(terms.params) : NULL;
+    retest.params = copy_as_planned(terms.params, result->plan);
     retest.env = terms.env ? json_copy(terms.env) : NULL;
     if (host)
         retest.other_hosts = run->tested_count > 1 && took_other_hosts(finding, terms.probe, host);
@@ -72,18 +85,21 @@ static bool has_gpus(const struct strings *gpus, const struct retest *retest)
     return true;
 }
 
-static bool had_yardstick(const struct open_fault *fault, const struct probe_spec *probe,
-                          const struct run_facts *run, const struct host_facts *host)
+static bool had_yardstick(const struct open_fault *fault, const struct step_result *step,
+                          const struct probe_spec *probe, const struct run_facts *run,
+                          const struct host_facts *host)
 {
     const struct retest *retest = &fault->retest;
-    if (retest->baseline && !run->result->baseline)
+    bool by_baseline =
+        is_about_speed(&fault->finding) ? step->by_baseline : run->result->baseline != NULL;
+    if (retest->baseline && !by_baseline)
         return false;
     if (retest->other_hosts == 0 || fault->finding.scope == SCOPE_FABRIC)
         return true;
     if (probe_needs_peers(probe) && run->tested_count < 2)
         return false;
     /* Hosts that are all slow pass among themselves. */
-    return run->result->baseline || run->untroubled_count > (size_t)!host->troubled ||
+    return by_baseline || run->untroubled_count > (size_t)!host->troubled ||
            (probe_needs_peers(probe) && !is_about_speed(&fault->finding));
 }
 
@@ -136,7 +152,7 @@ static bool step_repeats(const struct open_fault *fault, const struct run_facts 
     if (!retest->probe)
         return !terms.probe->without_device ||
                (!fault->job && !finding_kinds[fault->finding.kind].may_exclude);
-    return covers(&terms, retest) && had_yardstick(fault, terms.probe, run, host) &&
+    return covers(&terms, retest) && had_yardstick(fault, step, terms.probe, run, host) &&
            (terms.probe->strategy != STRATEGY_EACH ||
             measured_gpus(fault, host, (size_t)(step - run->result->steps))) &&
            (!is_about_speed(&fault->finding) || judged_speed(fault, run->result, step));

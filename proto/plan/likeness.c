@@ -61,6 +61,9 @@ static cJSON *conditions_of(const struct step_terms *terms)
                            SECONDS_TO_HEAT);
         }
     }
+    /* The variables are NCCL's, which a GPU's tests by itself do not use. */
+    if (terms->probe && terms->probe->strategy == STRATEGY_EACH && !terms->probe->tests_links)
+        return conditions;
     json_add_text(conditions, "clean_env",
                   json_flag(terms->params, "clean_env") ? "true" : "false");
 

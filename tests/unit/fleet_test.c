@@ -86,6 +86,7 @@ static void record(struct story_run run)
     json_add_text(step, "probe", json_text(planned, "probe", ""));
     if (json_get(json, "step_env"))
         json_add(step, "env", json_copy(json_get(json, "step_env")));
+    json_add_flag(step, "by_baseline", json_get(json, "baseline") && !json_flag(json, "unlike"));
     json_add_number(step, "sensitivity", json_number(json, "sensitivity", 0.1));
     json_add(json_add_array(json_add_object(json, "plan"), "steps"), NULL, planned);
     json_add_textf(json, "run", "run%d", ++day);
@@ -163,11 +164,12 @@ static void a_slow_network_stays_until_it_is_timed_and_judged_again(void **state
     RECORD("n[1-4]", PAIRS, "{" FAULT("stalled", "job", "") "}");
     RECORD("n[1-4]", PAIRS ",'env':{'NCCL_IB_DISABLE':'1'}");
     RECORD("n[1-4]", PAIRS, .gpus = 1);
+    RECORD("n[1-2]", PAIRS, "{" FAULT("regression", "path", "'n1','n2'") "}");
     RECORD("n[1-4]", PAIRS, "{" FAULT("slow_host", "host", "'n2'") "}");
     EXPECT("hFhh");
     struct fleet_status status = fleet_describe(fleet, NULL);
     assert_string_equal(status.hosts[1].since, "2027-01-01T00:00:00.000Z");
-    assert_string_equal(status.hosts[1].tested, "2027-01-14T00:00:00.000Z");
+    assert_string_equal(status.hosts[1].tested, "2027-01-15T00:00:00.000Z");
     assert_int_equal(status.hosts[1].faults.at->times, 2);
     fleet_status_free(&status);
 
@@ -212,6 +214,7 @@ static void what_a_baseline_showed_takes_a_baseline_to_clear(void **state)
 {
     RECORD("n2", COMPUTE, "{" CONFIRMED("slow_host", "'n2'") ",'baseline':'accepted'}");
     RECORD("n2", COMPUTE);
+    RECORD("n2", COMPUTE, .more = "'baseline':'of other GPUs','unlike':true");
     EXPECT("F");
     RECORD("n2", COMPUTE, .more = "'baseline':'accepted'");
     EXPECT("h");
