@@ -3,6 +3,7 @@
 
 #include "daemon/rules/preflight/facts.h"
 #include "daemon/rules/rules.h"
+#include "proto/model/host_specs.h"
 
 enum {
     MAX_PATHS = 1 << 18,
@@ -88,7 +89,7 @@ static void add_figures(void *state, const struct rule_context *context, cJSON *
     summarise(facts, "GPU model", facts->gpus, "name", figures);
     summarise(facts, "GPU count", facts->ranks, "gpu_count", figures);
     summarise(facts, "interface", facts->ranks, "interface", figures);
-    summarise(facts, "RDMA ports", facts->ranks, "rdma_rates", figures);
+    summarise(facts, PROPERTY_RDMA_PORTS, facts->ranks, "rdma_rates", figures);
 }
 
 static void note_unjudged_paths(struct preflight_rows *state)

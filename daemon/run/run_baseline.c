@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/underspeed.h"
-#include "proto/report/compare.h"
+#include "proto/report/compare_findings.h"
 
 /* Medians mix classes, and are never retested. Those of pairs still show what a fabric has lost
  * under the same load, which no retest of one pair does. */
@@ -50,30 +50,39 @@ static void drop_repeats(struct result *result, size_t first)
     }
 }
 
-int run_baseline_compare(struct result *result, const struct baseline *baseline, struct error *err)
+int run_baseline_compare(struct result *result, const struct baseline *baseline, bool judged,
+                         struct error *err)
 {
     result->baseline = text_dup(baseline->result.run);
     struct result rest = *result; /* borrows all but its list of steps */
     rest.steps = xcalloc(result->step_count, sizeof *rest.steps);
     rest.step_count = 0;
-    bool by_part = false;
     RESULT_FOREACH_STEP(step, result) {
-        by_part |= step->by_baseline;
+        judged |= step->by_baseline;
         if (!is_left_to_its_parts(result, step, baseline))
             rest.steps[rest.step_count++] = *step;
     }
     struct comparison comparison;
     int status = compare_results(&baseline->result, &rest, &comparison, err);
+    if (status == 0 && comparison.count == 0 && !judged) {
+        char *lack = compare_explain_lack(&comparison);
+        status = error_set(err, "%s",
+                           rest.step_count < result->step_count
+                               ? "it has no GPU or pair of hosts like those of this run"
+                               : lack);
+        free(lack);
+    }
     if (status == 0) {
+        struct findings found = {0};
+        status = compare_judge_run(&comparison, &result->findings, &found, err);
         size_t first = result->findings.count;
-        compare_add_regressions(&comparison, baseline->result.run, &result->findings);
+        findings_append(&result->findings, &found);
+        findings_free(&found);
         drop_repeats(result, first);
-        compare_settle_unjudged(&comparison, &result->findings);
-    } else if (rest.step_count < result->step_count &&
-               streq(result->backend, baseline->result.backend)) {
-        error_set(err, "it has no GPU or pair of hosts like those of this run");
+    } else {
+        error_wrap(err, "the baseline could not be used");
     }
     comparison_free(&comparison);
     free(rest.steps);
-    return status < 0 && !by_part ? error_wrap(err, "the baseline could not be used") : 0;
+    return status;
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/analysis/inventory_report.h"
 #include "daemon/analysis/topology_gaps.h"
 #include "daemon/run/run_baseline.h"
 #include "daemon/run/run_tasks.h"
@@ -98,10 +99,13 @@ struct result run_final_result(const struct run *run)
         topology_gaps_report(&run->members->cluster, run->members->topology_given,
                              &result.findings);
     close_open_step(&result);
+    /* What the hardware says holds even if the run was cut short. */
+    const struct baseline *baseline = run->submission.baseline;
+    bool judged = baseline && run->members &&
+                  inventory_report(&baseline->result, &run->members->cluster, &result);
     struct error err;
     const char *shortfall = run->reason;
-    if (!shortfall && run->submission.baseline &&
-        run_baseline_compare(&result, run->submission.baseline, &err) < 0)
+    if (!shortfall && baseline && run_baseline_compare(&result, baseline, judged, &err) < 0)
         shortfall = err.text;
     if (!shortfall && run->members)
         shortfall = run->members->shortfall;

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "proto/model/gpu_measurement.h"
+#include "proto/model/host_specs.h"
 #include "proto/model/part_speeds.h"
 
 enum {
@@ -77,9 +78,17 @@ static void copy_compared_columns(cJSON *copy, const struct table_spec *table, c
     json_add_text(copy, "table", table->name);
     for (const struct column_spec *column = table->columns; column->name; column++) {
         const cJSON *value = json_get(figure, column->name);
-        if (value && (column_is_compared(column) || column->flags & (COLUMN_KEY | COLUMN_SPREAD)))
+        if (value && column->flags & ~(unsigned)COLUMN_SHOWN)
             json_add(copy, column->name, json_copy(value));
     }
+}
+
+static bool is_needed(const struct table_spec *table)
+{
+    for (const struct column_spec *column = table->columns; column->name; column++)
+        if (column->flags & COLUMN_CONDITION)
+            return true;
+    return table_is_compared(table);
 }
 
 static cJSON *trim_figures(const struct step_result *step, size_t *class_room)
@@ -96,7 +105,7 @@ static cJSON *trim_figures(const struct step_result *step, size_t *class_room)
             --*class_room;
         }
         for (const struct table_spec *table = probe->tables; table && table->name; table++)
-            if (streq(json_text(figure, "table", NULL), table->name) && table_is_compared(table))
+            if (streq(json_text(figure, "table", NULL), table->name) && is_needed(table))
                 copy_compared_columns(json_add_object(figures, NULL), table, figure);
     }
     return figures;
@@ -104,14 +113,17 @@ static cJSON *trim_figures(const struct step_result *step, size_t *class_room)
 
 static struct result trim_result(const struct result *accepted)
 {
+    struct host_specs hosts = host_specs_of(accepted);
     struct result result = {
         .run = text_dup(accepted->run),
+        .inventory = host_specs_to_json(&hosts),
         .state = RESULT_DONE,
         .backend = text_dup(accepted->backend),
         .world_size = accepted->world_size,
         .tested_ranks = accepted->tested_ranks,
         .plan = accepted->plan ? json_copy(accepted->plan) : NULL,
     };
+    host_specs_free(&hosts);
     /* A rehearsed fault slows the parts that work with the faulty one too. */
     size_t class_room = accepted->injected_count > 0 ? 0 : MOST_CLASSES;
     strings_add_all(&result.tested, &accepted->tested);

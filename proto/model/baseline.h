@@ -15,8 +15,9 @@ struct baseline_step {
 };
 
 struct baseline {
-    /* Only its id, backend, size, tested hosts and plan, and of each step the name, probe, state,
-     * verdict, env and the figures that are compared. A step that was cut short has none. */
+    /* Only its id, backend, size, tested hosts, their specs and the plan, and of each step the
+     * name, probe, state, verdict, env and the figures that are compared. A step that was cut short
+     * has none. */
     struct result result;
     struct baseline_step *steps; /* one for each of the result's */
 };

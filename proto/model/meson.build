@@ -11,6 +11,7 @@ proto_sources += files(
   'gpu_load.c',
   'gpu_measurement.c',
   'gpu_state.c',
+  'host_specs.c',
   'job_figures.c',
   'job_report.c',
   'open_fault.c',

@@ -1,7 +1,13 @@
-/* Figures are matched by step, table and key columns. Among dozens of them one or two will be off
- * by chance, so a regression needs a pattern: half of a series, or a stretch of neighbours, which
- * is how a change in one protocol or size range shows. The tests of the GPUs themselves are few
- * and unrelated, and each is a median of all GPUs, so there one figure is enough. */
+/* Holds each figure against the one with the same key in the like step of the other run.
+ *
+ * A figure's error is the standard error of the logarithm of its change. Where the figure stands
+ * for many measurements, most of their spread averages out, but some is that of the whole run: a
+ * busy machine or fabric slows all of them. A figure is slower if it lost three errors. It is
+ * cleared if its loss and two errors come to less than a quarter of the speed.
+ *
+ * Among dozens of figures one or two will be off by chance, so either takes a pattern: half of a
+ * series, or a stretch of neighbours, which is how a change in one protocol or size range shows.
+ * The tests of the GPUs themselves are few and unrelated, so there one figure is enough. */
 #include "proto/report/compare.h"
 
 #include <math.h>
@@ -11,29 +17,44 @@
 #include "proto/report/describe.h"
 #include "proto/report/gpu_figures.h"
 #include "proto/report/overview.h"
-#include "proto/util/map.h"
 #include "proto/util/stats.h"
 
 /* Runs differ by this much even when each is steady in itself. */
 static const double LEAST_NOISE = 0.10;
 /* And single timings by this much, where ranks share cores with whatever else runs. */
 static const double UNMEASURED_NOISE_WITHOUT_GPUS = 0.75;
-static const double SPREADS_OF_NOISE = 3;
+/* The share of a spread that more measurements do not average out. */
+static const double LASTING_ON_GPUS = 0.25, LASTING_WITHOUT_GPUS = 0.5;
+/* A spread that is known from few measurements may be small by luck. */
+static const double FEW_SAMPLES = 2.5;
+static const double ERRORS_TO_CLEAR = 2;
+/* A loss beyond the noise by so many errors shows in nine comparisons of ten. */
+static const double ERRORS_TO_DETECT = 1.28;
+/* Shares of the speed: what a pass rules out, and what looks like it. */
+static const double LOSS_RULED_OUT = 0.25, APPARENT_LOSS = 0.2;
 
 enum {
     STRETCH = 3,
     FINAL_STRETCH = 2,
     NEIGHBOURS = 2, /* on each side */
+    BISECTIONS = 16,
 };
+
+const char *const series_outcome_names[] = {"no_slower", "noisy", "seems_slower", "slower", NULL};
+
+double change_noise(const struct change *change)
+{
+    return expm1(ERRORS_OF_NOISE * change->error);
+}
 
 bool change_is_slower(const struct change *change)
 {
-    return change->slowdown > 1 + change->noise;
+    return change->slowdown > 1 + change_noise(change);
 }
 
 bool change_is_faster(const struct change *change)
 {
-    return 1 / change->slowdown > 1 + change->noise;
+    return 1 / change->slowdown > 1 + change_noise(change);
 }
 
 static void append_key(struct buf *out, const struct table_spec *table, const cJSON *figure)
@@ -59,52 +80,94 @@ static char *label_of(const struct table_spec *table, const cJSON *figure)
     return buf_take(&label);
 }
 
-static double spread_of(const struct table_spec *table, const cJSON *figure)
+static double flagged_value(const struct table_spec *table, const cJSON *figure, unsigned flag)
 {
     for (const struct column_spec *column = table->columns; column->name; column++)
-        if (column->flags & COLUMN_SPREAD)
+        if (column->flags & flag)
             return json_number(figure, column->name, NAN);
     return NAN;
 }
 
-static void add_change(struct series *series, const cJSON *old, const cJSON *figure)
+/* Where only one run measured a spread, it stands for both. So does the larger of two that come
+ * from many measurements: a noisy run may take its fastest timings for the normal ones, and then
+ * states too high a speed and too little spread. */
+static void measure_spreads(struct change *change, const struct table_spec *table,
+                            const cJSON *const figures[2], bool on_gpus)
+{
+    double lasting = pow(on_gpus ? LASTING_ON_GPUS : LASTING_WITHOUT_GPUS, 2);
+    double single = 0, variance = 0, samples = 0;
+    for (int i = 0; i < 2; i++) {
+        double spread = flagged_value(table, figures[i], COLUMN_SPREAD);
+        double count = fmax(flagged_value(table, figures[i], COLUMN_SAMPLES), 1);
+        if (isnan(spread) || count > 1)
+            spread = fmax(spread, flagged_value(table, figures[!i], COLUMN_SPREAD));
+        single += spread * spread;
+        variance += spread * spread * (lasting + (1 - lasting) / count);
+        samples += count;
+    }
+    change->single_spread = sqrt(single);
+    change->spread = sqrt(variance) * (1 + FEW_SAMPLES / samples);
+    if (change->spread > change->single_spread)
+        change->spread = change->single_spread;
+}
+
+static void add_change(struct series *series, const cJSON *old, const cJSON *figure, bool on_gpus)
 {
     double before = json_number(old, series->column->name, 0);
     double after = json_number(figure, series->column->name, 0);
     if (before <= 0 || after <= 0)
         return;
-    double first = spread_of(series->table, old), second = spread_of(series->table, figure);
-    *ARRAY_PUSH(series->changes, series->count) = (struct change){
+    struct change *change = ARRAY_PUSH(series->changes, series->count);
+    *change = (struct change){
         .label = label_of(series->table, figure),
+        .figure = figure,
         .unit = overview_unit_of(figure, series->column),
         .before = before,
         .after = after,
         .slowdown = series->column->flags & COLUMN_LOWER_BETTER ? after / before : before / after,
-        .spread = hypot(isnan(first) ? second : first, isnan(second) ? first : second),
     };
+    measure_spreads(change, series->table, (const cJSON *const[]){old, figure}, on_gpus);
 }
 
-static void match_figures(struct series *series, const struct step_result *old_step,
-                          const struct step_result *step)
+static const char *obstacle_to(const struct comparison *comparison, const struct series *series,
+                               const cJSON *figure)
+{
+    enum figure_reach reach =
+        figure_reach_of(series->steps->probe, json_text(figure, "test", NULL));
+    return comparison->steps.obstacles[reach];
+}
+
+/* Returns why some figures cannot be compared, or NULL. */
+static const char *match_figures(struct comparison *comparison, struct series *series)
 {
     struct map old_figures = {0};
     struct buf key = {0};
+    const char *obstacle = NULL;
     cJSON *figure;
-    cJSON_ArrayForEach(figure, old_step->figures) {
-        if (!overview_is_figure_of(figure, series->table->name))
+    cJSON_ArrayForEach(figure, series->steps->before->figures) {
+        if (!overview_is_figure_of(figure, series->table->name) ||
+            json_number(figure, series->column->name, 0) <= 0)
             continue;
+        if (obstacle_to(comparison, series, figure)) {
+            obstacle = obstacle_to(comparison, series, figure);
+            continue;
+        }
         append_key(&key, series->table, figure);
         map_put(&old_figures, key.data, key.length, figure);
         buf_free(&key);
     }
-    cJSON_ArrayForEach(figure, step->figures) {
+    cJSON_ArrayForEach(figure, series->steps->after->figures) {
         if (!overview_is_figure_of(figure, series->table->name))
             continue;
         append_key(&key, series->table, figure);
-        add_change(series, map_get(&old_figures, key.data, key.length), figure);
+        add_change(series, map_get(&old_figures, key.data, key.length), figure,
+                   comparison->on_gpus);
         buf_free(&key);
     }
+    comparison->figures += series->count;
+    comparison->earlier_figures += map_count(&old_figures);
     map_clear(&old_figures, NULL);
+    return obstacle;
 }
 
 /* A lone rank uses no bus, so its busbw is 0, and its algbw is what it measured. NULL if the
@@ -118,21 +181,30 @@ static const struct column_spec *substitute_for(const struct table_spec *table,
     return NULL;
 }
 
-static void compare_step(struct comparison *comparison, const struct step_result *old_step,
-                         const struct step_result *step)
+static void compare_step(struct comparison *comparison, const struct step_pair *steps)
 {
-    for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
+    const char *name = known_or(steps->after->name, ""), *obstacle = NULL;
+    size_t figures = comparison->figures;
+    for (const struct table_spec *table = steps->probe->tables; table->name; table++) {
         for (const struct column_spec *column = table->columns; column->name; column++) {
             if (!column_is_compared(column))
                 continue;
-            struct series series = {known_or(step->name, ""), table, column};
-            match_figures(&series, old_step, step);
-            if (series.count == 0 && (series.column = substitute_for(table, column)))
-                match_figures(&series, old_step, step);
+            struct series series = {name, steps, table, column};
+            size_t earlier = comparison->earlier_figures;
+            obstacle = known_or(match_figures(comparison, &series), obstacle);
+            if (earlier == comparison->earlier_figures &&
+                (series.column = substitute_for(table, column)))
+                obstacle = known_or(match_figures(comparison, &series), obstacle);
             if (series.count > 0)
                 *ARRAY_PUSH(comparison->series, comparison->count) = series;
         }
     }
+    if (figures == comparison->figures)
+        step_matching_leave_out(&comparison->steps, steps->after, "%s",
+                                known_or(obstacle, "the runs share none of its figures"));
+    else if (obstacle)
+        step_matching_leave_out(&comparison->steps, steps->after, "its tests between GPUs: %s",
+                                obstacle);
 }
 
 /* A spread comes from as few as three samples, which may agree by luck; its neighbours' tell. */
@@ -149,35 +221,110 @@ static double pooled_spread(const struct series *series, size_t index)
     return fmax(series->changes[index].spread, pooled);
 }
 
-/* Compounded, because a disturbance multiplies a time. */
-static double noise_of(double spread)
+double compare_error_of(double spread)
 {
-    return fmax(LEAST_NOISE, pow(1 + spread, SPREADS_OF_NOISE) - 1);
+    return fmax(log1p(LEAST_NOISE) / ERRORS_OF_NOISE, log1p(spread));
 }
 
 /* A figure whose spread was not measured is as unsteady as the others of its run. */
-static void estimate_noise(struct comparison *comparison, bool on_gpus)
+static void estimate_errors(struct comparison *comparison)
 {
     struct samples spreads = {0};
-    for (size_t i = 0; i < comparison->count; i++) {
-        comparison->figures += comparison->series[i].count;
+    for (size_t i = 0; i < comparison->count; i++)
         for (size_t j = 0; j < comparison->series[i].count; j++)
             samples_add(&spreads, pooled_spread(&comparison->series[i], j));
-    }
-    comparison->typical_noise = noise_of(samples_median(&spreads));
-    if (spreads.count == 0 && !on_gpus)
-        comparison->typical_noise = UNMEASURED_NOISE_WITHOUT_GPUS;
+    double typical = compare_error_of(samples_median(&spreads));
+    if (spreads.count == 0 && !comparison->on_gpus)
+        typical = log1p(UNMEASURED_NOISE_WITHOUT_GPUS) / ERRORS_OF_NOISE;
     samples_free(&spreads);
     for (size_t i = 0; i < comparison->count; i++) {
         const struct series *series = &comparison->series[i];
         for (size_t j = 0; j < series->count; j++) {
             double spread = pooled_spread(series, j);
-            series->changes[j].noise = isnan(spread) ? comparison->typical_noise : noise_of(spread);
+            series->changes[j].error = isnan(spread) ? typical : compare_error_of(spread);
         }
     }
 }
 
-int compare_check_run(const struct result *result, struct error *err)
+/* A test of one figure against the logarithm of a slowdown. */
+typedef bool figure_test(const struct change *change, double bound);
+
+static bool is_beyond_noise(const struct change *change, double bound)
+{
+    return change_is_slower(change);
+}
+
+static bool may_have_lost(const struct change *change, double bound)
+{
+    return log(change->slowdown) + ERRORS_TO_CLEAR * change->error > bound;
+}
+
+static bool seems_to_have_lost(const struct change *change, double bound)
+{
+    return log(change->slowdown) > fmax(bound, change->error);
+}
+
+static bool would_show(const struct change *change, double bound)
+{
+    return (ERRORS_OF_NOISE + ERRORS_TO_DETECT) * change->error <= bound;
+}
+
+static bool has_pattern(const struct series *series, figure_test *test, double loss)
+{
+    size_t count = 0, stretch = 0;
+    for (size_t i = 0; i < series->count; i++) {
+        bool holds = test(&series->changes[i], -log1p(-loss));
+        count += holds;
+        stretch = holds ? stretch + 1 : 0;
+        if (stretch >= (gpu_figures_is_summary(series->table) ? 1 : STRETCH))
+            return true;
+    }
+    /* A sweep ends with its largest sizes, and in a coarse one only those show bandwidth. */
+    return stretch >= FINAL_STRETCH || 2 * count >= series->count;
+}
+
+/* Each of the GPUs' own tests must show it, since they are unrelated. */
+static bool would_be_seen(const struct series *series, double loss)
+{
+    for (size_t i = 0; gpu_figures_is_summary(series->table) && i < series->count; i++)
+        if (!would_show(&series->changes[i], -log1p(-loss)))
+            return false;
+    return has_pattern(series, would_show, loss);
+}
+
+static double find_sensitivity(const struct series *series)
+{
+    double missed = 0, seen = 1;
+    for (int i = 0; i < BISECTIONS; i++) {
+        double loss = (missed + seen) / 2;
+        *(would_be_seen(series, loss) ? &seen : &missed) = loss;
+    }
+    return seen;
+}
+
+/* No noise lies between a run and itself. */
+static bool is_one_measurement(const struct comparison *comparison, const struct series *series)
+{
+    for (size_t i = 0; i < series->count; i++)
+        if (islessgreater(series->changes[i].before, series->changes[i].after))
+            return false;
+    return streq(comparison->before.result->run, comparison->after.result->run);
+}
+
+static void judge(const struct comparison *comparison, struct series *series)
+{
+    series->sensitivity = find_sensitivity(series);
+    series->stands_in = !comparison->on_gpus && series->steps->probe->tests_gpus;
+    if (has_pattern(series, is_beyond_noise, 0))
+        series->outcome = SERIES_SLOWER;
+    else if (has_pattern(series, seems_to_have_lost, APPARENT_LOSS))
+        series->outcome = SERIES_SEEMS_SLOWER;
+    else if (has_pattern(series, may_have_lost, LOSS_RULED_OUT) &&
+             !is_one_measurement(comparison, series))
+        series->outcome = SERIES_NOISY;
+}
+
+static int check_run(const struct result *result, struct error *err)
 {
     if (!result->job)
         return 0;
@@ -191,23 +338,24 @@ int compare_results(const struct result *baseline, const struct result *result,
                     struct comparison *comparison, struct error *err)
 {
     *comparison = (struct comparison){0};
-    if (compare_check_run(baseline, err) < 0 || compare_check_run(result, err) < 0)
+    if (check_run(baseline, err) < 0 || check_run(result, err) < 0)
         return -1;
     const char *old_backend = known_or(baseline->backend, "no");
     const char *backend = known_or(result->backend, "no");
-    int old_size = baseline->world_size, size = result->world_size;
-    if (!streq(old_backend, backend) || old_size != size)
+    if (!streq(old_backend, backend))
         return error_set(err, "a run on %d %s ranks cannot be compared with one on %d %s ranks",
-                         size, backend, old_size, old_backend);
-    RESULT_FOREACH_STEP(step, result) {
-        const struct step_result *old_step = result_find_step(baseline, step->name);
-        if (old_step && streq(old_step->probe, step->probe))
-            compare_step(comparison, old_step, step);
-    }
-    if (comparison->count == 0)
-        return error_set(err, "the runs share no measurement: steps are matched by name, and "
-                              "figures by operation and size");
-    estimate_noise(comparison, backend_on_gpus(backend));
+                         result->world_size, backend, baseline->world_size, old_backend);
+    comparison->on_gpus = backend_on_gpus(backend);
+    comparison->before = compared_run_open(baseline);
+    comparison->after = compared_run_open(result);
+    comparison->steps = step_matching_make(&comparison->before, &comparison->after);
+    comparison->settings =
+        setting_changes_find(&comparison->before, &comparison->after, &comparison->steps);
+    for (size_t i = 0; i < comparison->steps.pair_count; i++)
+        compare_step(comparison, &comparison->steps.pairs[i]);
+    estimate_errors(comparison);
+    for (size_t i = 0; i < comparison->count; i++)
+        judge(comparison, &comparison->series[i]);
     return 0;
 }
 
@@ -219,110 +367,9 @@ void comparison_free(struct comparison *comparison)
         free(comparison->series[i].changes);
     }
     free(comparison->series);
+    setting_changes_free(&comparison->settings);
+    step_matching_free(&comparison->steps);
+    compared_run_close(&comparison->before);
+    compared_run_close(&comparison->after);
     *comparison = (struct comparison){0};
-}
-
-static bool has_regressed(const struct series *series)
-{
-    size_t slower = 0, stretch = 0;
-    for (size_t i = 0; i < series->count; i++) {
-        bool is_slower = change_is_slower(&series->changes[i]);
-        slower += is_slower;
-        stretch = is_slower ? stretch + 1 : 0;
-        if (stretch >= (gpu_figures_is_summary(series->table) ? 1 : STRETCH))
-            return true;
-    }
-    /* A sweep ends with its largest sizes, and in a coarse one only those show bandwidth. */
-    return stretch >= FINAL_STRETCH || 2 * slower >= series->count;
-}
-
-static void describe_regression(struct buf *out, const struct series *series, const char *baseline)
-{
-    const struct change *worst = &series->changes[0];
-    struct samples slowdowns = {0};
-    for (size_t i = 0; i < series->count; i++) {
-        const struct change *change = &series->changes[i];
-        if (!change_is_slower(change))
-            continue;
-        if (slowdowns.count == 0 || change->slowdown > worst->slowdown)
-            worst = change;
-        samples_add(&slowdowns, change->slowdown);
-    }
-    const char *unit = worst->unit;
-    buf_printf(out, "slower than run %s in %zu of %zu figures, typically %.2f times; ", baseline,
-               slowdowns.count, series->count, samples_median(&slowdowns));
-    buf_printf(out, "at worst, %s of %s went from %.4g to %.4g", series->column->name, worst->label,
-               worst->before, worst->after);
-    buf_printf(out, "%s%s", unit ? " " : "", unit ? unit : "");
-    samples_free(&slowdowns);
-}
-
-/* A whole run that is slower accuses no host. */
-void compare_add_regressions(const struct comparison *comparison, const char *baseline_run,
-                             struct findings *findings)
-{
-    baseline_run = known_or(baseline_run, "?");
-    cJSON *details = json_object();
-    json_add_text(details, "baseline", baseline_run);
-    for (size_t i = 0; i < comparison->count; i++) {
-        const struct series *series = &comparison->series[i];
-        if (!has_regressed(series))
-            continue;
-        const struct finding_draft draft = {
-            FINDING_REGRESSION,
-            SEVERITY_FAIL,
-            SCOPE_JOB,
-            .step = series->step,
-            .advice = "Diff the two runs' manifest.txt for a changed driver, NCCL or setting; "
-                      "`pgctl run locate` finds a slow host or link.",
-            .details = details,
-        };
-        struct buf evidence = {0};
-        describe_regression(&evidence, series, baseline_run);
-        findings_add(findings, &draft, "%s", buf_text(&evidence));
-        buf_free(&evidence);
-    }
-    cJSON_Delete(details);
-}
-
-/* The largest among the step's figures; 0 if none was compared. */
-static double noise_in_step(const struct comparison *comparison, const char *step, bool *regressed)
-{
-    double noise = 0;
-    for (const struct series *series = comparison->series;
-         series < comparison->series + comparison->count; series++) {
-        if (!streq(series->step, step))
-            continue;
-        *regressed |= has_regressed(series);
-        for (size_t i = 0; i < series->count; i++)
-            noise = fmax(noise, series->changes[i].noise);
-    }
-    return noise;
-}
-
-static void blame_noise(struct finding *finding, double noise)
-{
-    char *why = xasprintf("Against the baseline, timings vary so much (noise %.0f%%) that half the "
-                          "speed could have hidden",
-                          100 * noise);
-    finding_add_evidence(finding, why);
-    text_replace(&finding->cause, "noise");
-    text_replace(&finding->advice,
-                 "Run again, and take the baseline, when the machines are quiet.");
-    free(why);
-}
-
-void compare_settle_unjudged(const struct comparison *comparison, struct findings *findings)
-{
-    for (size_t i = findings->count; i-- > 0;) {
-        struct finding *finding = &findings->at[i];
-        if (finding->kind != FINDING_UNJUDGED || !streq(finding->cause, CAUSE_NO_PEERS))
-            continue;
-        bool regressed = false;
-        double noise = noise_in_step(comparison, finding->step, &regressed);
-        if (regressed || (noise > 0 && noise < 1))
-            findings_remove(findings, i);
-        else if (noise > 0)
-            blame_noise(finding, noise);
-    }
 }

@@ -1,47 +1,68 @@
-/* One run's figures against another's. */
+/* One run's figures against another's. compare_findings.h draws the conclusions. */
 #pragma once
 
-#include "proto/model/result.h"
-#include "proto/plan/catalog.h"
+#include "proto/report/compare_settings.h"
+
+enum {
+    ERRORS_OF_NOISE = 3
+};
 
 /* One figure in both runs. */
 struct change {
-    char *label;      /* "all_reduce float 1 MiB" */
-    const char *unit; /* borrowed; NULL for none */
+    char *label;         /* "all_reduce float 1 MiB" */
+    const cJSON *figure; /* the later run's */
+    const char *unit;    /* borrowed; NULL for none */
     double before, after;
     double slowdown; /* how many times as long the later run takes */
-    double spread;   /* measured within the runs, as a fraction; NaN if neither did */
-    double noise;    /* a smaller relative change means nothing */
+    /* As fractions, and NaN if neither run measured any: of the change, and of the change in one of
+     * the measurements that the figure stands for. */
+    double spread, single_spread;
+    double error; /* the standard error of the slowdown's logarithm */
 };
 
-/* One column of one step's table. `step` is borrowed from the result. */
+/* From the best. */
+enum series_outcome {
+    SERIES_NO_SLOWER,
+    SERIES_NOISY,        /* a loss that matters could hide */
+    SERIES_SEEMS_SLOWER, /* by that much, yet within the noise */
+    SERIES_SLOWER,
+};
+
+/* Ends with NULL. */
+extern const char *const series_outcome_names[];
+
+/* One column of one step's table. */
 struct series {
-    const char *step;
+    const char *step; /* the later one's name */
+    const struct step_pair *steps;
     const struct table_spec *table;
     const struct column_spec *column;
     struct change *changes;
     size_t count;
+    enum series_outcome outcome;
+    double sensitivity; /* the smallest loss of speed that it would have seen */
+    bool stands_in;     /* it times threads in place of GPUs, which are never steady */
 };
 
+/* Borrows from both results. */
 struct comparison {
+    struct compared_run before, after;
+    bool on_gpus;
+    struct step_matching steps;
+    struct setting_changes settings;
     struct series *series;
     size_t count;
-    size_t figures;
-    double typical_noise;
+    size_t figures, earlier_figures; /* compared, and how many the later run could have had */
 };
 
-/* Refuses a watched job, which is no baseline and has none. */
-int compare_check_run(const struct result *result, struct error *err);
-/* Fails, saying why, if the two results have no figure that can be compared. */
+/* Fails, saying why, for runs that cannot have a figure in common. Others may have none, too. */
 int compare_results(const struct result *baseline, const struct result *result,
                     struct comparison *comparison, struct error *err);
 void comparison_free(struct comparison *comparison);
+
+/* The standard error that goes with a spread. */
+double compare_error_of(double spread);
+/* A smaller relative change means nothing. */
+double change_noise(const struct change *change);
 bool change_is_slower(const struct change *change);
 bool change_is_faster(const struct change *change);
-
-/* Adds a `regression` wherever the later run is slower beyond the noise. */
-void compare_add_regressions(const struct comparison *comparison, const char *baseline_run,
-                             struct findings *findings);
-/* Withdraws the findings that a step had nothing to hold its speed against, where the baseline
- * would have shown half the speed. */
-void compare_settle_unjudged(const struct comparison *comparison, struct findings *findings);

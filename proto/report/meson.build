@@ -1,6 +1,10 @@
 proto_sources += embed.process('page.css')
 proto_sources += files(
   'compare.c',
+  'compare_findings.c',
+  'compare_parts.c',
+  'compare_settings.c',
+  'compare_steps.c',
   'describe.c',
   'fleet_overview.c',
   'fleet_page.c',

@@ -40,6 +40,9 @@ void mask_field(struct mask *mask, cJSON *object, const char *key);
  * what is hidden gets no hash. */
 void mask_message(const char *text, struct buf *out);
 
+/* A recorded value as it compares between runs, for the caller to free. */
+NEVER_NULL char *mask_without_hashes(const char *value);
+
 /* For output that comes a few whole lines at a time. Zeroed but for `mask` is its start. */
 struct mask_stream {
     struct mask *mask;

@@ -11,6 +11,7 @@ proto_sources += files(
   'map.c',
   'looks.c',
   'mask.c',
+  'mask_hashes.c',
   'mask_lines.c',
   'mask_words.c',
   'options.c',

@@ -11,7 +11,7 @@ from harness import findings
 from harness.faults import await_soak, outcome_of, rank_processes
 from harness.preflight import only_finding, start
 from harness.process import BUILD, kill, wait_until
-from harness.standins import after, build_nvml
+from harness.standins import after, build_nvml, bus_script
 
 MAPPING = [{"probe": "mapping"}]
 SOAK = [{"probe": "soak", "duration": "2s"}]
@@ -230,16 +230,6 @@ def test_thermal_slowdown_under_load_is_one_warning_for_ranks_that_share_the_gpu
     assert "serial 1650000000000" in text
 
 
-def bus(*drivers):
-    """A prefix for a host whose PCI bus has a GPU for each of these drivers, or None."""
-    lines = ["mount -t tmpfs none /sys/bus/pci/devices"]
-    for number, driver in enumerate(drivers):
-        folder = f"/sys/bus/pci/devices/0000:{0x1A + number:02x}:00.0"
-        lines += [f"mkdir {folder}", f"echo 0x10de >{folder}/vendor", f"echo 0x1 >{folder}/device"]
-        lines += [f"ln -s ../{driver} {folder}/driver"] if driver else []
-    return after("\n".join(lines))
-
-
 @pytest.mark.skipif(not Path("/sys/bus/pci/devices").is_dir(), reason="no PCI bus")
 def test_a_host_lacks_a_gpu_only_if_its_bus_says_so(net_cluster):
     ours = ["nvidia"] * 3
@@ -250,7 +240,10 @@ def test_a_host_lacks_a_gpu_only_if_its_bus_says_so(net_cluster):
         "node4": (3, ours),
         "node5": (3, [*ours, None]),
     }
-    hosts = {n: {"env": {"STANDIN_GPUS": b[0]}, "prefix": bus(*b[1])} for n, b in buses.items()}
+    hosts = {
+        name: {"env": {"STANDIN_GPUS": listed}, "prefix": after(bus_script(drivers))}
+        for name, (listed, drivers) in buses.items()
+    }
     start(net_cluster, len(hosts), **hosts)
     missing = ("hardware", "fail", "missing_gpu")
     assert by_host(net_cluster.run(MAPPING).json) == {"node4": missing, "node5": missing}

@@ -263,15 +263,15 @@ def test_compare_tells_a_regression_from_noise(cluster):
         (sweep(2), 0),
         (sweep(0.95), 0),
         (slow, 1),
-        (sweep(0.7, spread=0.2), 0),
+        (sweep(0.7, spread=0.2), 3),
         (fast[:9] + slow[9:11] + fast[11:], 0),
         (fast[:9] + slow[9:12] + fast[12:], 1),
         (fast[:-1] + slow[-1:], 0),
         (fast[:-2] + slow[-2:], 1),
         (slow[-1:], 1),
         # Two steady figures among unsteady ones were lucky; one without a spread is no steadier.
-        (sweep(spread=0.3)[:-2] + slow[-2:], 0),
-        (sweep(0.4, spread=0.5), 0),
+        (sweep(spread=0.3)[:-2] + slow[-2:], 3),
+        (sweep(0.4, spread=0.5), 3),
         (sweep(0.2, spread=0.5), 1),
     ]:
         outcome = compare(cluster, figures)
@@ -285,7 +285,7 @@ def test_compare_tells_a_regression_from_noise(cluster):
 
 
 def test_a_figure_without_a_spread_is_as_noisy_as_its_run(cluster):
-    for spread, status in ((0.01, 1), (0.3, 0)):
+    for spread, status in ((0.01, 1), (0.3, 3)):
         for name, speed in (("a", 1), ("b", 0.6)):
             lone = [{"table": "collective_summary", "bytes": 8, "busbw": speed}]
             result = made_up_result(HOSTS[:4], sweep(spread=spread))

@@ -21,6 +21,7 @@ class Port:
     width: int = 16
     speed: int = 32
     netdev: str = "eth0"
+    firmware: str = "28.39.1002"
     ipv4_at: int | None = 2  # of RoCE: the first of the address's two GID entries
     own: bool = True  # in a container, the GIDs of another's interface read as empty
 
@@ -54,6 +55,7 @@ def _device_script(name, address, port):
         f"ln -s {device} /sys/class/infiniband/{name}",
         f"echo {port.width} > {pci}/current_link_width",
         f"echo 16 > {pci}/max_link_width",
+        f"echo {port.firmware} > {device}/fw_ver",
         f"echo '{port.speed}.0 GT/s PCIe' > {pci}/current_link_speed",
         *(f"echo '{text}' > {device}/ports/1/{path}" for path, text in files.items()),
     ]

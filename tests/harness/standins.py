@@ -64,3 +64,17 @@ def rdma_script(*ports):
             f"echo '{rate} Gb/sec (4X NDR)' > {folder}/rate",
         ]
     return "\n".join(lines)
+
+
+def bus_script(drivers, adapters=()):
+    """For `after`: a PCI bus with a GPU for each of the drivers, which may be None, and a network
+    adapter in each of those slots of `rdma.with_ports`."""
+    devices = [(0x1A + number, "0x10de", "0x030200", name) for number, name in enumerate(drivers)]
+    devices += [(0x10 + slot, "0x15b3", "0x020700", "mlx5_core") for slot in adapters]
+    lines = ["mount -t tmpfs none /sys/bus/pci/devices"]
+    for number, vendor, kind, driver in devices:
+        folder = f"/sys/bus/pci/devices/0000:{number:02x}:00.0"
+        lines += [f"mkdir {folder}", f"echo {vendor} >{folder}/vendor"]
+        lines += [f"echo 0x1 >{folder}/device", f"echo {kind} >{folder}/class"]
+        lines += [f"ln -s ../{driver} {folder}/driver"] if driver else []
+    return "\n".join(lines)

@@ -1,6 +1,7 @@
 sim = declare_dependency(
   link_with: static_library(
     'sim',
+    'compare_trials.c',
     'fabric.c',
     'fabric_flows.c',
     'fabric_rings.c',

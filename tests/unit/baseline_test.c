@@ -134,7 +134,7 @@ static size_t count_findings_after_comparison(const char *text)
 {
     struct error err;
     struct result later = read_result(text);
-    assert_int_equal(run_baseline_compare(&later, baseline, &err), 0);
+    assert_int_equal(run_baseline_compare(&later, baseline, false, &err), 0);
     size_t count = later.findings.count;
     result_free(&later);
     return count;

@@ -17,6 +17,7 @@ unit_tests = {
   'fleet': sim,
   'drift': sim,
   'proof': sim,
+  'compare': sim,
   'slow_fabric': sim,
   'bottleneck': sim,
   'small_leaves': sim,

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "proto/report/compare.h"
 #include "proto/report/describe.h"
 #include "proto/report/metrics.h"
 #include "proto/report/page.h"
@@ -101,49 +100,6 @@ static void time_left_counts_the_steps_to_come(void **state)
                  "{'progress': {'step': 's', 'step_count': 1, 'round': 2, 'round_count': 10,"
                  " 'fraction': 0.5, 'elapsed': 5, 'step_elapsed': 5}}",
                  "25%, about 15 s left");
-}
-
-static struct result lone_pair(const char *backend, double busbw, const char *noise)
-{
-    char *text = xasprintf(
-        "{'backend': '%s', 'findings': [{'kind': 'unjudged', 'cause': 'no_peers', 'step': 'p'}],"
-        " 'steps': [{'name': 'p', 'probe': 'pairs', 'figures': [{'table': 'pair_coverage',"
-        " 'between': 'hosts', 'busbw': %f, 'noise': %s}]}]}",
-        backend, busbw, noise);
-    cJSON *json = parse_quoted(text);
-    struct result result = result_from_json(json);
-    cJSON_Delete(json);
-    free(text);
-    return result;
-}
-
-static void a_baseline_judges_a_lone_pair_unless_noise_hides_too_much(void **state)
-{
-    static const struct {
-        const char *backend;
-        double busbw;
-        const char *noise, *unjudged;
-        bool slower;
-    } runs[] = {
-        {"cuda", 1, "null", NULL, false},   {"cuda", 0.8, "null", NULL, true},
-        {"cpu", 0.8, "null", NULL, false},  {"cpu", 0.5, "null", NULL, true},
-        {"cuda", 1, "0.4", "noise", false}, {"cuda", 0.01, "0.4", NULL, true},
-    };
-    for (size_t i = 0; i < COUNT_OF(runs); i++) {
-        struct result baseline = lone_pair(runs[i].backend, 1, runs[i].noise);
-        struct result result = lone_pair(runs[i].backend, runs[i].busbw, runs[i].noise);
-        struct comparison comparison;
-        struct error err;
-        assert_int_equal(compare_results(&baseline, &result, &comparison, &err), 0);
-        assert_int_equal(change_is_slower(comparison.series->changes), runs[i].slower);
-        compare_settle_unjudged(&comparison, &result.findings);
-        assert_int_equal(result.findings.count, runs[i].unjudged != NULL);
-        if (runs[i].unjudged)
-            assert_string_equal(result.findings.at->cause, runs[i].unjudged);
-        comparison_free(&comparison);
-        result_free(&baseline);
-        result_free(&result);
-    }
 }
 
 static void every_file_says_whom_to_drain_and_whom_to_avoid(void **state)
@@ -364,7 +320,6 @@ int main(void)
         cmocka_unit_test(metrics_of_gpus_have_each_figure_s_unit_and_each_host_s_slowest),
         cmocka_unit_test(a_part_is_shown_without_hosts_or_ranks),
         cmocka_unit_test(time_left_counts_the_steps_to_come),
-        cmocka_unit_test(a_baseline_judges_a_lone_pair_unless_noise_hides_too_much),
         cmocka_unit_test(every_file_says_whom_to_drain_and_whom_to_avoid),
         cmocka_unit_test(a_finding_that_accuses_nobody_has_a_bare_heading),
         cmocka_unit_test(each_finding_is_announced_once),

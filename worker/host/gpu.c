@@ -80,6 +80,13 @@ int gpu_list_visible(const struct nvml *nvml, int visible[MAX_GPUS])
     return count;
 }
 
+bool gpu_may_be_allocated(void)
+{
+    const char *in_container = getenv("NVIDIA_VISIBLE_DEVICES");
+    return (in_container && !streq(in_container, "all")) || getenv("CUDA_VISIBLE_DEVICES") ||
+           getenv("SLURM_JOB_ID") || getenv("KUBERNETES_SERVICE_HOST");
+}
+
 bool gpu_predict(const struct nvml *nvml, int local_rank, struct device_info *info)
 {
     int visible[MAX_GPUS];

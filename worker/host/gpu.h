@@ -14,6 +14,8 @@ enum {
 void gpu_describe_host(const struct nvml *nvml, cJSON *row);
 /* NVML's indices of those that CUDA_VISIBLE_DEVICES leaves. Returns how many. */
 int gpu_list_visible(const struct nvml *nvml, int visible[MAX_GPUS]);
+/* Whether a scheduler or container runtime may hide the GPUs of other jobs from NVML. */
+bool gpu_may_be_allocated(void);
 /* For a backend without GPUs: the one that local rank `local_rank` would get, going by
  * CUDA_VISIBLE_DEVICES. False if there is none. */
 bool gpu_predict(const struct nvml *nvml, int local_rank, struct device_info *info);

@@ -13,6 +13,7 @@ worker_sources += files(
   'network.c',
   'nvml.c',
   'other_job.c',
+  'pci_gpus.c',
   'port_counters.c',
   'rdma.c',
   'rdma_facts.c',

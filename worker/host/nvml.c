@@ -17,6 +17,7 @@ static const struct symbol symbols[] = {
     {"nvmlDeviceGetName", CALL(name)},
     {"nvmlDeviceGetUUID", CALL(uuid)},
     {"nvmlDeviceGetSerial", CALL(serial)},
+    {"nvmlDeviceGetVbiosVersion", CALL(vbios)},
     {"nvmlDeviceGetPciInfo_v3", CALL(pci)},
     {"nvmlDeviceGetMigMode", CALL(mig_mode)},
     {"nvmlDeviceGetComputeMode", CALL(compute_mode)},

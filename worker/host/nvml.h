@@ -112,6 +112,7 @@ struct nvml {
     int (*name)(struct nvml_device *device, char *text, unsigned size);
     int (*uuid)(struct nvml_device *device, char *text, unsigned size);
     int (*serial)(struct nvml_device *device, char *text, unsigned size);
+    int (*vbios)(struct nvml_device *device, char *text, unsigned size);
     int (*pci)(struct nvml_device *device, struct nvml_pci *pci);
     int (*mig_mode)(struct nvml_device *device, unsigned *current, unsigned *pending);
     int (*compute_mode)(struct nvml_device *device, unsigned *mode);

@@ -13,6 +13,7 @@
 #include "worker/host/library.h"
 #include "worker/host/settings.h"
 #include "worker/inventory/gpu_links.h"
+#include "worker/inventory/hardware.h"
 #include "worker/inventory/nics.h"
 #include "worker/rank/setup.h"
 
@@ -58,6 +59,9 @@ static void collect_system(struct collector *collector)
     if (uname(&system) == 0)
         json_add_text(collector->fields, "kernel", system.release);
     add_settings(collector, 0); /* in case NCCL never loads */
+    send_fields(collector);
+    if (collector->setup.first_local_rank == 0)
+        hardware_describe_host(collector->settings, collector->fields);
     send_fields(collector);
 }
 
@@ -169,8 +173,13 @@ static void collect_devices(struct collector *collector, int count)
         add_devices(collector, devices);
         add_wiring(collector, nvml, devices);
     }
-    if (nvml)
+    if (nvml) {
+        cJSON *own = json_copy(json_get(collector->fields, "devices"));
+        send_fields(collector);
+        hardware_describe_gpus(nvml, setup, own, collector->fields);
+        cJSON_Delete(own);
         nvml->shutdown();
+    }
     free(devices);
 }
 

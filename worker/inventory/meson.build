@@ -1,1 +1,1 @@
-worker_sources += files('collect.c', 'gpu_links.c', 'nics.c', 'pci_tree.c')
+worker_sources += files('collect.c', 'gpu_links.c', 'hardware.c', 'nics.c', 'pci_tree.c')

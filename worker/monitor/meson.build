@@ -1,1 +1,1 @@
-worker_sources += files('kernel_log.c', 'monitor.c', 'pci_gpus.c', 'watch.c')
+worker_sources += files('kernel_log.c', 'monitor.c', 'watch.c')

@@ -6,7 +6,7 @@
 #include "proto/util/text.h"
 #include "worker/host/attribute.h"
 #include "worker/host/gpu.h"
-#include "worker/monitor/pci_gpus.h"
+#include "worker/host/pci_gpus.h"
 
 enum {
     MOST_EVENTS = 4096 /* at a time */
@@ -70,14 +70,6 @@ static int count_on_bus(struct watch *watch, const char *like)
     return usable;
 }
 
-/* Schedulers and container runtimes hide the GPUs of other jobs from NVML. */
-static bool may_be_allocated(void)
-{
-    const char *in_container = getenv("NVIDIA_VISIBLE_DEVICES");
-    return (in_container && !streq(in_container, "all")) || getenv("CUDA_VISIBLE_DEVICES") ||
-           getenv("SLURM_JOB_ID") || getenv("KUBERNETES_SERVICE_HOST");
-}
-
 static int count_listed(const struct watch *watch, const char *model)
 {
     unsigned total = 0;
@@ -85,7 +77,7 @@ static int count_listed(const struct watch *watch, const char *model)
     for (size_t i = 0; i < watch->count; i++)
         count += streq(watch->gpus[i].state.model, model);
     watch->nvml->count(&total);
-    return total == watch->count && !may_be_allocated() ? count : 0;
+    return total == watch->count && !gpu_may_be_allocated() ? count : 0;
 }
 
 /* The bus is searched once for each model. */

@@ -142,7 +142,7 @@ static const struct column_spec group_columns[] = {
     {"best_bytes", "B"},
     {"create", "ms", COLUMN_SHOWN},
     {"first_use", "ms", COLUMN_SHOWN},
-    {"transport", NULL, COLUMN_SHOWN},
+    {"transport", NULL, COLUMN_SHOWN | COLUMN_CONDITION},
     {"interface", NULL, COLUMN_SHOWN},
     {"predicted_busbw", "GB/s", COLUMN_SHOWN},
     {NULL},

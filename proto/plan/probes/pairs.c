@@ -21,7 +21,7 @@ static const struct column_spec row_columns[] = {
 
 static const struct column_spec coverage_columns[] = {
     {"between", NULL, COLUMN_SHOWN | COLUMN_KEY},
-    {"pairs_tested", NULL, COLUMN_SHOWN},
+    {"pairs_tested", NULL, COLUMN_SHOWN | COLUMN_SAMPLES},
     {"pairs_possible", NULL, COLUMN_SHOWN},
     {"rounds", NULL, COLUMN_SHOWN},
     {"busbw", "GB/s", COLUMN_SHOWN | COLUMN_HIGHER_BETTER},
@@ -51,7 +51,7 @@ static const struct column_spec rank_pair_columns[] = {
 
 static const struct column_spec rail_columns[] = {
     {"rail", NULL, COLUMN_SHOWN | COLUMN_KEY},
-    {"pairs_tested", NULL, COLUMN_SHOWN},
+    {"pairs_tested", NULL, COLUMN_SHOWN | COLUMN_SAMPLES},
     {"busbw", "GB/s", COLUMN_SHOWN | COLUMN_HIGHER_BETTER},
     {"noise", NULL, COLUMN_SHOWN | COLUMN_SPREAD},
     {"accepted", "GB/s"},
@@ -65,7 +65,7 @@ static const struct column_spec tier_columns[] = {
     {"pairs_tested", NULL, COLUMN_SHOWN},
     {"busbw", "GB/s", COLUMN_SHOWN},
     {"alone", "GB/s", COLUMN_SHOWN},
-    {"ratio", NULL, COLUMN_SHOWN},
+    {"ratio", NULL, COLUMN_SHOWN | COLUMN_CONDITION},
     {NULL},
 };
 

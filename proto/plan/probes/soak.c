@@ -47,7 +47,7 @@ static const struct column_spec summary_columns[] = {
     {"type", NULL, COLUMN_KEY},
     {"bytes", "B", COLUMN_SHOWN | COLUMN_KEY},
     {"kernel", NULL, COLUMN_KEY},
-    {"iterations", NULL, COLUMN_SHOWN},
+    {"iterations", NULL, COLUMN_SHOWN | COLUMN_SAMPLES},
     {"duration", "s", COLUMN_SHOWN},
     {"time", "us", COLUMN_SHOWN},
     {"max", "us", COLUMN_SHOWN},

@@ -108,6 +108,12 @@ int nvmlDeviceGetSerial(struct nvml_device *device, char *serial, unsigned size)
     return answer(device);
 }
 
+int nvmlDeviceGetVbiosVersion(struct nvml_device *device, char *version, unsigned size)
+{
+    snprintf(version, size, "%s", text("STANDIN_VBIOS", "92.00.45.00.06"));
+    return answer(device);
+}
+
 int nvmlDeviceGetMigMode(struct nvml_device *device, unsigned *current, unsigned *pending)
 {
     *current = *pending = state(device, "STANDIN_MIG", 0);
@@ -352,7 +358,7 @@ int nvmlDeviceGetComputeMode(struct nvml_device *device, unsigned *mode)
 
 int nvmlDeviceGetMemoryInfo_v2(struct nvml_device *device, struct nvml_memory *memory)
 {
-    memory->total = 80ULL << 30;
+    memory->total = (unsigned long long)state(device, "STANDIN_MEMORY_GIB", 80) << 30;
     memory->used = (unsigned long long)state(device, "STANDIN_USED_MIB", 0) << 20;
     return memory->version == NVML_MEMORY_VERSION ? NVML_OK : NVML_NOT_SUPPORTED;
 }

@@ -1,10 +1,10 @@
-#include "proto/report/compare.h"
-
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "proto/model/verdict.h"
+#include "proto/report/compare_findings.h"
 #include "proto/report/describe.h"
+#include "proto/util/speed.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/output/summary.h"
@@ -54,111 +54,204 @@ static void draw_series(struct terminal *terminal, const struct series *series)
         strings_addf(&grid.cells, "%.4g", change->after);
         grid_add(&grid, series->column->unit ? "" : known_or(change->unit, ""));
         strings_addf(&grid.cells, "%+.1f%%", 100 * (change->after / change->before - 1));
-        strings_addf(&grid.cells, "%.0f%%", 100 * change->noise);
+        strings_addf(&grid.cells, "%.0f%%", 100 * change_noise(change));
         grid_add(&grid, judgement(change));
     }
     grid_limit(&grid, MOST_ROWS);
     if (grid_row_count(&grid) > 0)
         grid_drop_empty_columns(&grid);
-    char *heading = xasprintf("%s: %s", series->step, series->column->name);
+    bool in_doubt = series->outcome == SERIES_NOISY || series->outcome == SERIES_SEEMS_SLOWER;
+    char *heading = xasprintf("%s: %s%s", series->step, series->column->name,
+                              in_doubt ? ", too noisy to tell" : "");
     terminal_heading(terminal, heading);
     table_draw(terminal, &grid, GRID_FITTED);
     free(heading);
     grid_free(&grid);
 }
 
-/* Run B against run A. */
-struct compared_runs {
-    const struct result *baseline, *result;
-    struct comparison comparison;
-    struct findings regressions;
-};
-
-static void print_comparison(const struct compared_runs *runs)
+static void draw_facts(struct terminal *terminal, const char *heading, struct grid *grid)
 {
-    const struct comparison *comparison = &runs->comparison;
+    if (grid_row_count(grid) > 0) {
+        terminal_heading(terminal, heading);
+        table_draw_facts(terminal, grid, 2);
+    }
+    grid_free(grid);
+}
+
+static struct grid grid_of_facts(void)
+{
+    struct grid grid = {0};
+    grid_add_column(&grid, "name", NULL, false);
+    grid_add_column(&grid, "value", NULL, false);
+    return grid;
+}
+
+static void draw_differences(struct terminal *terminal, const struct comparison *comparison)
+{
+    struct grid grid = grid_of_facts();
+    for (size_t i = 0; i < comparison->steps.left_out_count; i++) {
+        grid_add(&grid, comparison->steps.left_out[i].step);
+        grid_add(&grid, comparison->steps.left_out[i].why);
+    }
+    draw_facts(terminal, "Not compared", &grid);
+    grid = grid_of_facts();
+    for (size_t i = 0; i < comparison->settings.count; i++) {
+        struct buf text = {0};
+        setting_change_describe(&text, &comparison->settings.at[i]);
+        grid_add(&grid, comparison->settings.at[i].name);
+        grid_take(&grid, &text);
+        buf_free(&text);
+    }
+    draw_facts(terminal, "Settings that differ", &grid);
+}
+
+static void draw_parts(struct terminal *terminal, const struct slower_parts *parts)
+{
+    struct grid grid = {0};
+    if (parts->count == 0)
+        return;
+    grid_add_column(&grid, "part", NULL, false);
+    grid_add_column(&grid, "test", NULL, false);
+    grid_add_column(&grid, "A", NULL, true);
+    grid_add_column(&grid, "B", NULL, true);
+    grid_add_column(&grid, "unit", NULL, false);
+    grid_add_column(&grid, "change", NULL, true);
+    for (const struct slower_part *at = parts->at; at < parts->at + parts->count; at++) {
+        struct buf name = {0};
+        slower_part_name(&name, at);
+        grid_take(&grid, &name);
+        buf_free(&name);
+        grid_add(&grid, at->part->test);
+        strings_addf(&grid.cells, "%.4g", at->before);
+        strings_addf(&grid.cells, "%.4g", at->part->speed);
+        grid_add(&grid, at->part->unit);
+        strings_addf(&grid.cells, "%+.1f%%", 100 * (at->part->speed / at->before - 1));
+    }
+    grid_limit(&grid, MOST_ROWS);
+    terminal_heading(terminal, "Slower parts");
+    table_draw(terminal, &grid, GRID_FITTED);
+    grid_free(&grid);
+}
+
+static void draw_verdict(struct terminal *terminal, const struct comparison *comparison,
+                         const struct compare_conclusion *conclusion)
+{
+    const char *a = known_or(comparison->before.result->run, "?");
+    const char *b = known_or(comparison->after.result->run, "?");
+    struct buf line = {0};
+    terminal_newline(terminal);
+    if (conclusion->verdict == VERDICT_INCONCLUSIVE) {
+        terminal_write(terminal, STYLE_DOUBTFUL, "INCONCLUSIVE  ");
+        buf_printf(&line, "B (%s) against A (%s): %s", b, a, conclusion->reason);
+    } else if (conclusion->verdict == VERDICT_FAIL) {
+        terminal_write(terminal, STYLE_BAD, "FAIL  ");
+        buf_printf(&line, "B (%s) is slower than A (%s)", b, a);
+    } else {
+        terminal_write(terminal, STYLE_GOOD, "PASS  ");
+        buf_printf(&line,
+                   "B (%s) is no slower than A (%s) in %zu figure%s of the %s backend. A loss of "
+                   "%.0f%% would have been seen",
+                   b, a, comparison->figures, comparison->figures == 1 ? "" : "s",
+                   known_or(comparison->after.result->backend, "?"), 100 * conclusion->sensitivity);
+    }
+    terminal_wrap(terminal, 2, line.data);
+    buf_free(&line);
+}
+
+static void print_comparison(const struct comparison *comparison,
+                             const struct compare_conclusion *conclusion)
+{
     struct terminal terminal = terminal_open(STDOUT_FILENO);
     for (size_t i = 0; i < comparison->count; i++)
         draw_series(&terminal, &comparison->series[i]);
-    summary_draw_findings(&terminal, &runs->regressions);
-    bool passed = runs->regressions.count == 0;
-    char *line = xasprintf(
-        "B (%s) is %s than A (%s), in %zu figures of the %s backend, whose noise "
-        "is typically %.0f%%",
-        runs->result->run, passed ? "no slower" : "slower", runs->baseline->run,
-        comparison->figures, known_or(runs->result->backend, "?"), 100 * comparison->typical_noise);
-    terminal_newline(&terminal);
-    terminal_write(&terminal, passed ? STYLE_GOOD : STYLE_BAD, passed ? "PASS  " : "FAIL  ");
-    terminal_wrap(&terminal, 2, line);
+    draw_parts(&terminal, &conclusion->parts);
+    draw_differences(&terminal, comparison);
+    summary_draw_findings(&terminal, &conclusion->findings);
+    draw_verdict(&terminal, comparison, conclusion);
     cli_print(&terminal.text);
-    free(line);
 }
 
-static void add_figures(cJSON *figures, const struct series *series)
+static void add_series(cJSON *document, const struct series *series)
 {
+    cJSON *step = json_add_object(json_get(document, "steps"), NULL);
+    json_add_text(step, "step", series->step);
+    json_add_text(step, "baseline_step", series->steps->before->name);
+    json_add_text(step, "table", series->table->name);
+    json_add_text(step, "outcome", series_outcome_names[series->outcome]);
+    speed_add_rounded(step, "sensitivity", series->sensitivity);
     for (size_t i = 0; i < series->count; i++) {
         const struct change *change = &series->changes[i];
-        cJSON *figure = json_add_object(figures, NULL);
+        cJSON *figure = json_add_object(json_get(document, "figures"), NULL);
         json_add_text(figure, "step", series->step);
         json_add_text(figure, "table", series->table->name);
         json_add_text(figure, "column", series->column->name);
         json_add_text(figure, "figure", change->label);
         json_add_number(figure, "before", change->before);
         json_add_number(figure, "after", change->after);
-        json_add_number(figure, "noise", change->noise);
+        speed_add_rounded(figure, "noise", change_noise(change));
         json_add_flag(figure, "slower", change_is_slower(change));
     }
 }
 
-static void print_json(const struct compared_runs *runs)
+static void add_part(cJSON *parts, const struct slower_part *slower)
+{
+    cJSON *part = json_add_object(parts, NULL);
+    json_add_text(part, "step", slower->step);
+    json_add_text(part, "host", slower->part->host);
+    if (slower->part->position >= 0)
+        json_add_integer(part, "gpu", slower->part->position);
+    json_add_known_text(part, "pci", slower->part->pci);
+    json_add_text(part, "test", slower->part->test);
+    json_add_number(part, "before", slower->before);
+    json_add_number(part, "after", slower->part->speed);
+    json_add_flag(part, "confirmed", slower->confirmed);
+}
+
+static void print_json(const struct comparison *comparison,
+                       const struct compare_conclusion *conclusion)
 {
     cJSON *document = json_object();
-    json_add_text(document, "baseline", runs->baseline->run);
-    json_add_text(document, "run", runs->result->run);
-    json_add_text(document, "backend", runs->result->backend);
-    json_add(document, "findings", findings_to_json(&runs->regressions));
-    json_add_integer(document, "compared", (int64_t)runs->comparison.figures);
-    json_add_text(document, "verdict",
-                  verdict_names[runs->regressions.count > 0 ? VERDICT_FAIL : VERDICT_PASS]);
-    cJSON *figures = json_add_array(document, "figures");
-    for (size_t i = 0; i < runs->comparison.count; i++)
-        add_figures(figures, &runs->comparison.series[i]);
+    json_add_text(document, "baseline", comparison->before.result->run);
+    json_add_text(document, "run", comparison->after.result->run);
+    json_add_text(document, "backend", comparison->after.result->backend);
+    json_add(document, "findings", findings_to_json(&conclusion->findings));
+    json_add_integer(document, "compared", (int64_t)comparison->figures);
+    json_add_text(document, "verdict", verdict_names[conclusion->verdict]);
+    json_add_text(document, "reason", conclusion->reason);
+    if (comparison->count > 0)
+        speed_add_rounded(document, "sensitivity", conclusion->sensitivity);
+    json_add(document, "settings", setting_changes_to_json(&comparison->settings));
+    cJSON *list = json_add_array(document, "left_out");
+    for (size_t i = 0; i < comparison->steps.left_out_count; i++) {
+        cJSON *step = json_add_object(list, NULL);
+        json_add_text(step, "step", comparison->steps.left_out[i].step);
+        json_add_text(step, "reason", comparison->steps.left_out[i].why);
+    }
+    list = json_add_array(document, "parts");
+    for (size_t i = 0; i < conclusion->parts.count; i++)
+        add_part(list, &conclusion->parts.at[i]);
+    json_add_array(document, "steps");
+    json_add_array(document, "figures");
+    for (size_t i = 0; i < comparison->count; i++)
+        add_series(document, &comparison->series[i]);
     cli_print_json(document);
     cJSON_Delete(document);
 }
 
-/* What a failed or cancelled run never got to measure may be just what is slow. */
-static int check_complete(const struct result *baseline, const struct result *result,
-                          size_t compared, struct error *err)
-{
-    struct comparison whole;
-    compare_results(baseline, baseline, &whole, err);
-    size_t figures = whole.figures;
-    comparison_free(&whole);
-    if (compared >= figures || verdict_exit_status(result, false) == EXIT_PASS)
-        return 0;
-    return error_set(
-        err,
-        "run %s did not pass, and has only %zu of the other's %zu figures; those are no slower",
-        result->run, compared, figures);
-}
-
 static int compare(const struct result *baseline, const struct result *result, bool json)
 {
-    struct compared_runs runs = {baseline, result};
+    struct comparison comparison;
     struct error err;
-    if (compare_results(baseline, result, &runs.comparison, &err) < 0)
+    if (compare_results(baseline, result, &comparison, &err) < 0)
         return cli_fail_result(EXIT_INCONCLUSIVE, &err, json);
-    compare_add_regressions(&runs.comparison, baseline->run, &runs.regressions);
-    int status = runs.regressions.count > 0 ? EXIT_FAIL : EXIT_PASS;
-    if (status == EXIT_PASS && check_complete(baseline, result, runs.comparison.figures, &err) < 0)
-        status = cli_fail_result(EXIT_INCONCLUSIVE, &err, json);
-    else if (json)
-        print_json(&runs);
+    struct compare_conclusion conclusion = compare_conclude(&comparison);
+    if (json)
+        print_json(&comparison, &conclusion);
     else
-        print_comparison(&runs);
-    findings_free(&runs.regressions);
-    comparison_free(&runs.comparison);
+        print_comparison(&comparison, &conclusion);
+    int status = verdict_exit_status(&(struct result){.verdict = conclusion.verdict}, false);
+    compare_conclusion_free(&conclusion);
+    comparison_free(&comparison);
     return status;
 }
 
@@ -175,7 +268,8 @@ int compare_command(int argc, char **argv)
                                                 {0}},
         .min_operands = 2,
         .max_operands = 2,
-        .epilogue = "Exit status: 0 no slower, 1 slower, 2 bad usage, 3 too little to compare.",
+        .epilogue = "Exit status: 0 no slower, 1 slower, 2 bad usage, 3 too little to compare, or "
+                    "too noisy to tell.",
     };
     struct strings operands = {0};
     int status;

@@ -1,4 +1,4 @@
-#include "worker/monitor/pci_gpus.h"
+#include "worker/host/pci_gpus.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,20 +7,18 @@
 #include "proto/util/file.h"
 #include "worker/host/attribute.h"
 
-#define DEVICES "/sys/bus/pci/devices"
-
 static bool has_entry(const char *pci, const char *name)
 {
     char path[ATTRIBUTE_SIZE];
-    snprintf(path, sizeof path, DEVICES "/%s.0/%s", pci, name);
+    snprintf(path, sizeof path, PCI_DEVICES "/%s.0/%s", pci, name);
     return file_kind(path) != 0;
 }
 
 static bool same_attribute(const char *a, const char *b, const char *name)
 {
     char first[ATTRIBUTE_SIZE], second[ATTRIBUTE_SIZE];
-    return *attribute_read(first, DEVICES "/%s.0/%s", a, name) &&
-           streq(first, attribute_read(second, DEVICES "/%s.0/%s", b, name));
+    return *attribute_read(first, PCI_DEVICES "/%s.0/%s", a, name) &&
+           streq(first, attribute_read(second, PCI_DEVICES "/%s.0/%s", b, name));
 }
 
 static const char *value_after(const char *text, const char *label)
@@ -53,7 +51,7 @@ struct pci_gpu *pci_gpus_like(const char *pci, size_t *count)
     struct error ignored;
     *count = 0;
     if (has_entry(pci, "driver"))
-        file_list(DEVICES, &names, &ignored);
+        file_list(PCI_DEVICES, &names, &ignored);
     for (size_t i = 0; i < names.count; i++) {
         if (!streq(strrchr(names.at[i], '.'), ".0") || !gpu_address_parse(names.at[i], gpu.pci) ||
             !same_attribute(pci, gpu.pci, "device") || !same_attribute(pci, gpu.pci, "vendor") ||
