@@ -119,6 +119,7 @@ double gain_percent(struct gain gain)
 
 double gain_noise_percent(struct gain gain)
 {
-    double nearer_end = gain.mean - copysign(gain.noise, gain.mean);
-    return isinf(gain.noise) ? NAN : 100 * fabs(exp(gain.mean) - exp(nearer_end));
+    double within = fmin(gain.noise, fabs(gain.mean)), beyond = gain.noise - within;
+    double to_nearer_end = fabs(exp(gain.mean) - exp(gain.mean - copysign(within, gain.mean)));
+    return isinf(gain.noise) ? NAN : 100 * (to_nearer_end - expm1(-beyond));
 }

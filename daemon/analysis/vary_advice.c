@@ -188,9 +188,15 @@ static void note_limits(struct strings *notes, const struct vary_log *log)
     buf_puts(&note, "Only ");
     describe_sizes(&note, log);
     buf_printf(&note, " in %s was timed, on these ranks", json_text(log->step->params, "type", ""));
-    cJSON_ArrayForEach(variable, log->step->env)
-        buf_printf(&note, "%s%s=%s", variable == log->step->env->child ? " and with " : " ",
-                   variable->string, variable->valuestring);
+    cJSON *fixed = step_whole_env(log->step, log->step->env);
+    const char *lead = " and with";
+    cJSON_ArrayForEach(variable, fixed) {
+        if (json_get(log->settings[log->leader].env, variable->string))
+            continue;
+        buf_printf(&note, "%s %s=%s", lead, variable->string, variable->valuestring);
+        lead = "";
+    }
+    cJSON_Delete(fixed);
     buf_printf(&note, ". %s applies to every size, collective and job, so time a real job too.",
                log->outcome == VARY_WINNER ? "nccl.conf" : "A setting");
     if (log->outcome == VARY_WINNER)

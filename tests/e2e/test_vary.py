@@ -56,6 +56,7 @@ def test_the_winner_in_every_form(cluster):
         for n in range(1, 5)
     }
     assert len(orders) > 1 and {len(set(order)) for order in orders} == {3}
+    assert "\n".join(lines) in cluster.pgctl("status", out).stdout
     assert cluster.pgctl("compare", out, out).status == 3
 
 
@@ -109,6 +110,7 @@ NINE = "1,2,3,4,5,6,7,8,9"
         ("NCCL_PROTO=LL\\,Simple", "stands in brackets"),
         (f"NCCL_MIN_CTAS={NINE} --vary NCCL_MAX_CTAS={NINE}", "81 combinations"),
         ("NCCL_ALGO=Ring --set vary.env.NCCL_ALGO=Tree", "both varied and set"),
+        ("NCCL_ALGO=Ring --env NCCL_ALGO=Tree", "both varied and set"),
         ("NCCL_ALGO=Ring -c 0", "-c (--check): 0 is below"),
         ("NCCL_ALGO=Ring -N 2", "does not go with --vary"),
         ("NCCL_ALGO=Ring -J a.json", "does not go with --vary"),

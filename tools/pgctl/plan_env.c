@@ -4,6 +4,7 @@
 
 #include "proto/plan/env.h"
 #include "proto/plan/params.h"
+#include "proto/plan/variations.h"
 #include "proto/util/log.h"
 #include "proto/util/variables.h"
 
@@ -29,10 +30,19 @@ static int refuse(const char *name, struct error *err)
                      name);
 }
 
+static int check_not_varied(const cJSON *plan, const cJSON *given, struct error *err)
+{
+    const cJSON *step;
+    cJSON_ArrayForEach(step, json_get(plan, "steps"))
+        if (variations_check_env(json_get(step, "variables"), given, err) < 0)
+            return error_wrap(err, "--env");
+    return 0;
+}
+
 int plan_env_add(cJSON *plan, const struct launch_options *options, struct error *err)
 {
     cJSON *given = launch_given_variables(options, err), *variable;
-    int status = given ? 0 : -1;
+    int status = given ? check_not_varied(plan, given, err) : -1;
     cJSON_ArrayForEach(variable, given) {
         cJSON *env = json_get(plan, "env");
         cJSON_DeleteItemFromObjectCaseSensitive(env, variable->string);
@@ -52,7 +62,7 @@ static bool is_set_throughout(const cJSON *plan, const char *name)
 {
     const cJSON *step;
     cJSON_ArrayForEach(step, json_get(plan, "steps"))
-        if (!json_get(json_get(step, "env"), name))
+        if (!json_get(json_get(step, "env"), name) && !json_get(json_get(step, "variables"), name))
             return json_get(json_get(plan, "env"), name) != NULL;
     return true;
 }

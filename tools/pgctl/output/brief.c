@@ -8,6 +8,7 @@
 #include "proto/util/map.h"
 #include "tools/pgctl/output/summary.h"
 #include "tools/pgctl/output/table.h"
+#include "tools/pgctl/output/vary_table.h"
 
 enum {
     MOST_IN_FULL = 3,
@@ -295,6 +296,8 @@ void brief_draw(struct terminal *terminal, const struct run_source *source,
     bool figures = detail == BRIEF_USUAL && passed && !result->job && result->step_count == 1;
     if (figures)
         summary_draw_figures(terminal, result);
+    for (size_t i = 0; !figures && detail == BRIEF_USUAL && i < result->step_count; i++)
+        vary_draw_outcome(terminal, &result->steps[i]);
     summary_draw_verdict_line(terminal, result);
 
     struct grid facts = {0};

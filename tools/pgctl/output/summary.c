@@ -8,6 +8,7 @@
 #include "proto/report/job_overview.h"
 #include "proto/report/overview.h"
 #include "tools/pgctl/output/table.h"
+#include "tools/pgctl/output/vary_table.h"
 
 enum {
     MOST_FINDINGS = 20,
@@ -211,6 +212,10 @@ static void draw_workers(struct terminal *terminal, const struct result *status)
 
 static void draw_step_figures(struct terminal *terminal, const struct step_result *step)
 {
+    if (vary_draw_tables(terminal, step)) {
+        vary_draw_outcome(terminal, step);
+        return;
+    }
     for (const struct table_spec *table = overview_step_tables(step); table->name; table++) {
         if (gpu_figures_is_summary(table))
             continue;

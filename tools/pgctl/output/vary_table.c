@@ -45,11 +45,11 @@ bool vary_draw_tables(struct terminal *terminal, const struct step_result *step)
     return true;
 }
 
-bool vary_draw_outcome(struct terminal *terminal, const struct step_result *step)
+void vary_draw_outcome(struct terminal *terminal, const struct step_result *step)
 {
-    struct vary_overview *overview = vary_overview_create(step);
+    struct vary_overview *overview = step->state == STEP_DONE ? vary_overview_create(step) : NULL;
     if (!overview)
-        return false;
+        return;
     struct buf headline = {0};
     vary_overview_headline(&headline, overview);
     terminal_heading(terminal, buf_text(&headline));
@@ -65,5 +65,4 @@ bool vary_draw_outcome(struct terminal *terminal, const struct step_result *step
         terminal_newline(terminal);
     }
     vary_overview_destroy(overview);
-    return true;
 }
