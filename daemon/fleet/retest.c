@@ -64,7 +64,8 @@ struct retest retest_for(const struct run_facts *run, const struct finding *find
         add_gpus(&retest, finding, host);
     const struct step_result *step = result_find_step(result, finding->step);
     struct step_terms terms = step ? result_step_terms(result, step) : (struct step_terms){0};
-    if (!terms.probe)
+    /* Any run with a baseline takes the inventory. */
+    if (!terms.probe || (retest.baseline && finding->kind == FINDING_HARDWARE))
         return retest;
     retest.probe = xstrdup(terms.probe->name);
     retest.params = copy_as_planned(terms.params, result->plan);
@@ -91,8 +92,9 @@ static bool had_yardstick(const struct open_fault *fault, const struct step_resu
 {
     const struct retest *retest = &fault->retest;
     bool by_baseline =
-        is_about_speed(&fault->finding) ? step->by_baseline : run->result->baseline != NULL;
-    if (retest->baseline && !by_baseline)
+        step->by_baseline || (run->result->baseline && fault->finding.kind == FINDING_HARDWARE);
+    if (retest->baseline &&
+        !(is_about_speed(&fault->finding) ? by_baseline : run->result->baseline != NULL))
         return false;
     if (retest->other_hosts == 0 || fault->finding.scope == SCOPE_FABRIC)
         return true;
@@ -134,10 +136,14 @@ static bool judged_speed(const struct open_fault *fault, const struct result *re
 }
 
 /* The step that found the fault may have gone on with a setting that cures it. */
-static bool covers(const struct step_terms *later, const struct retest *retest)
+static bool covers(const struct step_terms *later, const struct open_fault *fault)
 {
+    const struct retest *retest = &fault->retest;
     const struct step_terms ran = {catalog_find(retest->probe), retest->params, retest->env};
     const struct step_terms planned = {ran.probe, ran.params, json_get(ran.params, "env")};
+    /* What the hardware says at rest takes no effort to hear. */
+    if (later->probe->without_device && fault->finding.kind == FINDING_HARDWARE)
+        return steps_alike(&planned, later, NULL);
     return step_covers(later, &planned) || step_covers(later, &ran);
 }
 
@@ -148,11 +154,13 @@ static bool step_repeats(const struct open_fault *fault, const struct run_facts 
     struct step_terms terms = result_step_terms(run->result, step);
     if (!terms.probe || !run_facts_step_passed(run, host, step))
         return false;
+    if (!retest->probe && retest->baseline)
+        return run->result->baseline != NULL;
     /* A host that did not come has only to come. For the rest, the GPUs must have been used. */
     if (!retest->probe)
         return !terms.probe->without_device ||
                (!fault->job && !finding_kinds[fault->finding.kind].may_exclude);
-    return covers(&terms, retest) && had_yardstick(fault, step, terms.probe, run, host) &&
+    return covers(&terms, fault) && had_yardstick(fault, step, terms.probe, run, host) &&
            (terms.probe->strategy != STRATEGY_EACH ||
             measured_gpus(fault, host, (size_t)(step - run->result->steps))) &&
            (!is_about_speed(&fault->finding) || judged_speed(fault, run->result, step));

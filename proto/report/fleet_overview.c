@@ -131,6 +131,7 @@ static void describe_retest(struct buf *out, const struct open_fault *fault)
     }
     if (!retest->probe) {
         buf_puts(out, fault->job ? "a check that passes" : "a run that passes on it");
+        buf_puts(out, retest->baseline ? ", with --baseline" : "");
         return;
     }
     buf_printf(out, "a pass of step %s of plan %s, on %s", known_or(finding->step, retest->probe),

@@ -220,6 +220,19 @@ static void what_a_baseline_showed_takes_a_baseline_to_clear(void **state)
     EXPECT("h");
 }
 
+static void a_node_check_clears_what_the_hardware_said_but_not_what_the_network_did(void **state)
+{
+    static const char alone[] = "'probe':'preflight','peers':0", baseline[] = "'baseline':'b'";
+    RECORD("n[1-4]", "'probe':'preflight'",
+           "{" CONFIRMED("hardware", "'n2'") SECOND_GPU "},{" CONFIRMED("broken_host", "'n3'") "}");
+    RECORD("n1", PAIRS, "{" CONFIRMED("hardware", "'n1'") ",'baseline':'b'}", baseline);
+    RECORD("n[1-4]", alone);
+    EXPECT("FhFh");
+    RECORD("n1", alone, .more = baseline);
+    RECORD("n3", "'probe':'preflight'", .more = baseline);
+    EXPECT("hhFh");
+}
+
 static void only_a_confirmed_fault_fails_a_host_and_no_drill_does(void **state)
 {
     RECORD("n[1-3]", PAIRS, "{" CONFIRMED("dead", "'n2'") "}", DRILL);
@@ -341,6 +354,7 @@ int main(void)
         TEST(a_host_that_needed_a_cure_is_cleared_by_a_run_that_needs_none),
         TEST(slow_hosts_do_not_clear_each_other),
         TEST(what_a_baseline_showed_takes_a_baseline_to_clear),
+        TEST(a_node_check_clears_what_the_hardware_said_but_not_what_the_network_did),
         TEST(only_a_confirmed_fault_fails_a_host_and_no_drill_does),
         TEST(a_path_makes_both_ends_suspect_until_they_are_paired),
         TEST(a_switch_accuses_no_host_and_needs_load_across_it_to_clear),

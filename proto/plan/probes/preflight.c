@@ -2,7 +2,7 @@
 
 static const struct param_spec params[] = {
     {"peers", PARAM_INTEGER, "4", 0, 256, .help = "how many other hosts each host calls",
-     .role = ROLE_INCIDENTAL},
+     .role = ROLE_EFFORT},
     {"connect_timeout", PARAM_DURATION, "4s", 0.01, 600, .help = "how long it waits for them",
      .role = ROLE_INCIDENTAL},
     {"as_cuda", PARAM_FLAG, "false",
