@@ -66,16 +66,22 @@ static size_t count_taking_part(const struct vary_strategy *vary)
     return count;
 }
 
+static void swap(size_t *order, size_t a, size_t b)
+{
+    size_t moved = order[a];
+    order[a] = order[b];
+    order[b] = moved;
+}
+
 static void order_pass(struct vary_strategy *vary)
 {
     size_t count = vary->log->count;
     bool reverses = vary->pass % 2 == 1;
-    for (size_t i = count - 1; i >= (reverses ? (count + 1) / 2 : 1); i--) {
+    for (size_t i = 0; reverses && i < count / 2; i++)
+        swap(vary->order, i, count - 1 - i);
+    for (size_t left = count; !reverses && left > 1; left--) {
         vary->random = vary->random * 6364136223846793005U + 1442695040888963407U;
-        size_t other = reverses ? count - 1 - i : (size_t)(vary->random >> 33) % (i + 1);
-        size_t moved = vary->order[i];
-        vary->order[i] = vary->order[other];
-        vary->order[other] = moved;
+        swap(vary->order, left - 1, (size_t)(vary->random >> 33) % left);
     }
     vary->next = 0;
 }

@@ -7,4 +7,4 @@ enum {
 };
 
 /* The parameters of the `collective` that each trial runs, or NULL if they cannot be used. */
-cJSON *vary_trial_params(const cJSON *params, struct error *err);
+cJSON *vary_trial_params(const cJSON *given, struct error *err);
