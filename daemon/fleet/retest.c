@@ -91,18 +91,18 @@ static bool had_yardstick(const struct open_fault *fault, const struct step_resu
                           const struct host_facts *host)
 {
     const struct retest *retest = &fault->retest;
-    bool by_baseline =
-        step->by_baseline || (run->result->baseline && fault->finding.kind == FINDING_HARDWARE);
-    if (retest->baseline &&
-        !(is_about_speed(&fault->finding) ? by_baseline : run->result->baseline != NULL))
+    bool speed = is_about_speed(&fault->finding);
+    bool by_baseline = speed ? step->by_baseline : run->result->baseline != NULL;
+    if (retest->baseline && !by_baseline)
         return false;
     if (retest->other_hosts == 0 || fault->finding.scope == SCOPE_FABRIC)
         return true;
     if (probe_needs_peers(probe) && run->tested_count < 2)
         return false;
+    if (by_baseline && (speed || fault->finding.kind == FINDING_HARDWARE))
+        return true;
     /* Hosts that are all slow pass among themselves. */
-    return by_baseline || run->untroubled_count > (size_t)!host->troubled ||
-           (probe_needs_peers(probe) && !is_about_speed(&fault->finding));
+    return run->untroubled_count > (size_t)!host->troubled || (probe_needs_peers(probe) && !speed);
 }
 
 /* A step may pass on the host although some GPU of it could not be measured. */
