@@ -21,6 +21,8 @@ static struct result describe(const struct run *run, enum result_state state)
         .run = xstrdup(run->name),
         .pool = xstrdup(submission->pool),
         .command = text_dup(submission->command),
+        .cluster = text_dup(submission->cluster),
+        .note = text_dup(submission->note),
         .state = state,
         .reason = text_dup(run->reason),
         .started = format_time(run->started),

@@ -131,6 +131,8 @@ int submission_parse(struct submission *submission, const cJSON *request, struct
         .size = json_size(copy),
         .pool = json_text(copy, "pool", "default"),
         .command = json_text(copy, "command", NULL),
+        .cluster = json_text(copy, "cluster", NULL),
+        .note = json_text(copy, "note", NULL),
         .token = json_text(copy, "token", NULL),
         .strict = json_flag(copy, "strict"),
         .allow_busy = json_flag(copy, "allow_busy"),
@@ -140,6 +142,8 @@ int submission_parse(struct submission *submission, const cJSON *request, struct
     if (workers_check_pool(submission->pool, err) < 0 || parse_expect(submission, err) < 0 ||
         parse_wait(submission, err) < 0 || parse_launch_errors(submission, err) < 0 ||
         parse_topology(submission, err) < 0 || parse_baseline(submission, err) < 0)
+        return -1;
+    if (result_check_labels(submission->cluster, submission->note, err) < 0)
         return -1;
     if (submission->token && strlen(submission->token) > MAX_TOKEN_LENGTH)
         return error_set(err, "\"token\" is longer than %d bytes", MAX_TOKEN_LENGTH);

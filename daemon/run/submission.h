@@ -17,6 +17,7 @@ struct submission {
     struct plan *plan;
     const char *pool;
     const char *command, *token; /* may be NULL */
+    const char *cluster, *note;  /* likewise */
     struct baseline *baseline;   /* likewise */
     struct host_set expected_hosts;
     int expected_ranks;

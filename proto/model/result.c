@@ -127,6 +127,15 @@ static struct run_progress read_progress(const cJSON *json)
     };
 }
 
+int result_check_labels(const char *cluster, const char *note, struct error *err)
+{
+    if (cluster && strlen(cluster) > LONGEST_CLUSTER_NAME)
+        return error_set(err, "the cluster's name is longer than %d bytes", LONGEST_CLUSTER_NAME);
+    if (note && strlen(note) > LONGEST_NOTE)
+        return error_set(err, "the note is longer than %d bytes", LONGEST_NOTE);
+    return 0;
+}
+
 cJSON *result_summary(const struct result *result)
 {
     cJSON *json = json_object();
@@ -165,6 +174,8 @@ cJSON *result_complete_summary(const struct result *result, cJSON *summary)
     cJSON_Delete(summary);
     json_add_text(json, "reason", result->reason);
     json_add_text(json, "command", result->command);
+    json_add_known_text(json, "cluster", result->cluster);
+    json_add_known_text(json, "note", result->note);
     hostlist_to_json(json, "untested", &result->untested);
     if (result->tested_ranks >= 0)
         json_add_integer(json, "tested_ranks", result->tested_ranks);
@@ -203,6 +214,8 @@ struct result result_from_json(const cJSON *json)
         .world_size = json_int(json, "world_size", 0),
         .tested_ranks = json_int(json, "tested_ranks", -1),
         .verdict = json_choice(json, "verdict", verdict_names, VERDICT_NONE),
+        .cluster = json_dup_text(json, "cluster"),
+        .note = json_dup_text(json, "note"),
         .baseline = json_dup_text(json, "baseline"),
         .progress = read_progress(json_get(json, "progress")),
         .job = json_dup_text(json, "job"),
@@ -230,7 +243,8 @@ void result_free(struct result *result)
     char *texts[] = {result->version, result->run,           result->pool,
                      result->command, result->reason,        result->started,
                      result->ended,   result->backend,       result->baseline,
-                     result->job,     result->progress.step, result->progress.purpose};
+                     result->job,     result->progress.step, result->progress.purpose,
+                     result->cluster, result->note};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
     for (size_t i = 0; i < result->step_count; i++)

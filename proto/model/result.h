@@ -7,7 +7,9 @@
 #include "proto/plan/plan.h"
 
 enum {
-    RESULT_FORMAT = 1
+    RESULT_FORMAT = 1,
+    LONGEST_CLUSTER_NAME = 128,
+    LONGEST_NOTE = 1024,
 };
 
 enum verdict {
@@ -69,6 +71,7 @@ struct injected_fault {
 /* Zeroed is an idle one. */
 struct result {
     char *version, *run, *pool, *command;
+    char *cluster, *note; /* the user's own words */
     enum result_state state;
     char *reason;          /* why it waits, was cut short or is inconclusive */
     char *started, *ended; /* as clock_format writes them */
@@ -105,6 +108,9 @@ cJSON *result_to_json(const struct result *result);
 struct result result_from_json(const cJSON *json);
 /* Leaves it zeroed. */
 void result_free(struct result *result);
+
+/* Either may be NULL. */
+int result_check_labels(const char *cluster, const char *note, struct error *err);
 
 /* Its entry in a list of runs. */
 cJSON *result_summary(const struct result *result);

@@ -27,7 +27,7 @@ const struct builtin_plan builtin_plans[] = {
 };
 
 /* Our own names come first, so that a stray file called "check" never changes what is run. */
-static int find_text(const char *name, struct buf *text, struct error *err)
+int plan_find_text(const char *name, struct buf *text, struct error *err)
 {
     for (const struct builtin_plan *plan = builtin_plans; plan->name; plan++) {
         if (streq(plan->name, name)) {
@@ -152,7 +152,7 @@ struct plan *plan_load(const char *name, const struct plan_overrides *overrides,
 {
     struct buf text = {0};
     struct plan *plan = NULL;
-    if (find_text(name, &text, err) == 0 && !(plan = plan_parse(buf_text(&text), err)))
+    if (plan_find_text(name, &text, err) == 0 && !(plan = plan_parse(buf_text(&text), err)))
         error_wrap(err, "%s", name);
     buf_free(&text);
     if (plan && streq(plan->name, PLAN_UNNAMED))

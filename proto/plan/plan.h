@@ -41,6 +41,8 @@ struct plan_overrides {
     int64_t timeout; /* for every step; 0 keeps the plan's */
 };
 
+/* Appends the plan as it is written, unchecked. `name` is as for plan_load. */
+int plan_find_text(const char *name, struct buf *text, struct error *err);
 /* `name` is a file, a built-in plan or a probe. `overrides` may be NULL. */
 struct plan *plan_load(const char *name, const struct plan_overrides *overrides, struct error *err);
 /* From the text of a plan file. An error names its line. */

@@ -65,6 +65,13 @@ void describe_run(struct buf *out, const struct result *result)
                    ranks == 1 ? "" : "s");
 }
 
+void describe_title(struct buf *out, const struct result *result)
+{
+    if (result->cluster && *result->cluster)
+        buf_printf(out, "%s: ", result->cluster);
+    describe_run(out, result);
+}
+
 static void add_tally(struct buf *out, size_t start, int64_t count, const char *noun)
 {
     if (count == 0)

@@ -24,6 +24,8 @@ const char *describe_outcome(const struct result *result);
 const char *describe_step_outcome(const struct step_result *step);
 /* "check on 32 cuda ranks", "job train on 32 ranks" */
 void describe_run(struct buf *out, const struct result *result);
+/* The same, after the cluster's name if there is one: "alpha: check on 32 cuda ranks" */
+void describe_title(struct buf *out, const struct result *result);
 /* "2 failures, 1 warning", "no findings, in a drill", or why there is no verdict. */
 void describe_conclusion(struct buf *out, const struct result *result);
 /* "collective (step 3 of 4), 40%, about 12 s left", or what is hung and what is being tried. */

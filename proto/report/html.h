@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/model/result.h"
+#include "proto/report/excerpts.h"
 #include "proto/report/gpu_figures.h"
 #include "proto/report/grid.h"
 #include "proto/report/switch_layout.h"
@@ -28,6 +29,8 @@ void html_cell(struct buf *out, const struct grid *grid, size_t row, size_t colu
 void html_grid(struct buf *out, const struct grid *grid);
 /* The N of the style sheet's classes hN and onN, from 0 for a speed that is as it should be. */
 size_t html_shade(double speed, double median);
+/* The cell of a matrix where a part meets itself. */
+void html_diagonal_cell(struct buf *out, double corner, double size);
 void html_shade_legend(struct buf *out);
 /* The classes of a GPU's cell or bar, which begin with the shades, and end with NULL. */
 extern const char *const html_gpu_paints[];
@@ -39,7 +42,7 @@ void html_gpu_title(struct buf *out, const struct gpu_figure *gpu);
 void html_gpu_map(struct buf *out, const struct peer_group *group);
 
 /* Each appends a figure for the step, or nothing if it has no such measurements. */
-void html_size_charts(struct buf *out, const struct step_result *step);
+void html_size_charts(struct buf *out, const struct step_result *step, const cJSON *plan);
 void html_heat_map(struct buf *out, const struct step_result *step,
                    const struct switch_layout *layout);
 void html_tiers(struct buf *out, const struct step_result *step,
@@ -50,6 +53,8 @@ void html_burn_charts(struct buf *out, const struct step_result *step,
                       const struct peer_groups *groups);
 /* All that there is to show of a step that compares settings; false for any other. */
 bool html_vary(struct buf *out, const struct step_result *step);
+/* Nothing if nobody is accused. */
+void html_accused(struct buf *out, const struct result *result, const struct excerpts *excerpts);
 /* For a result that has `watch`. */
 void html_waiting(struct buf *out, const struct result *result);
 /* `spans` is an array of the rows of the table "trace", or NULL. */

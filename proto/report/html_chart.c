@@ -14,7 +14,11 @@ enum {
 
 struct chart_line {
     const char *column, *label; /* NULL ends a list */
-    bool predicted;             /* it is one level, drawn dashed from edge to edge */
+    enum {
+        LINE_MEASURED,
+        LINE_PREDICTED, /* one level, drawn dashed from edge to edge */
+        LINE_FLOOR,     /* likewise, and `column` is a parameter of the step */
+    } kind;
 };
 
 struct chart {
@@ -38,7 +42,9 @@ static const struct chart charts[] = {
     {"Bus bandwidth", "GB/s", false,
      (const struct chart_line[]){{"busbw", "out of place"},
                                  {"in_place_busbw", "in place"},
-                                 {"predicted_busbw", "predicted ring", true},
+                                 {"predicted_busbw", "predicted ring", LINE_PREDICTED},
+                                 {"min_busbw", "floor for the best size", LINE_FLOOR},
+                                 {"min_avg_busbw", "floor for the mean", LINE_FLOOR},
                                  {0}}},
     {"Latency", "us", true,
      (const struct chart_line[]){
@@ -49,6 +55,7 @@ static const struct chart charts[] = {
 struct sweep_points {
     const cJSON **at;
     size_t count;
+    const cJSON *params; /* of their step; may be NULL */
 };
 
 /* In log2 of bytes across, and in the chart's unit or its log10 upwards. Both are NaN for what
@@ -65,6 +72,12 @@ static double height_of(const struct chart *chart, const cJSON *figure, const ch
     if (value < 1e-12 || value > 1e12)
         return NAN;
     return chart->logarithmic ? log10(value) : value;
+}
+
+static const cJSON *source_of(const struct chart_line *line, const struct sweep_points *points,
+                              size_t index)
+{
+    return line->kind == LINE_FLOOR ? points->params : points->at[index];
 }
 
 static struct axis size_axis(const struct sweep_points *points)
@@ -84,8 +97,8 @@ static bool value_axis(const struct chart *chart, const struct sweep_points *poi
     double low = INFINITY, high = -INFINITY;
     for (const struct chart_line *line = chart->lines; line->column; line++) {
         for (size_t i = 0; i < points->count; i++) {
-            low = fmin(low, height_of(chart, points->at[i], line->column));
-            high = fmax(high, height_of(chart, points->at[i], line->column));
+            low = fmin(low, height_of(chart, source_of(line, points, i), line->column));
+            high = fmax(high, height_of(chart, source_of(line, points, i), line->column));
         }
     }
     if (low > high)
@@ -145,8 +158,9 @@ static void draw_chart(struct buf *out, const struct chart *chart, const char *n
     struct buf legend = {0};
     for (const struct chart_line *line = chart->lines; line->column; line++) {
         buf_printf(out, "<g class=c%td>", line - chart->lines);
-        if (line->predicted ? draw_level(out, height_of(chart, points->at[0], line->column), &plot)
-                            : draw_line(out, chart, line->column, points, &plot))
+        if (line->kind != LINE_MEASURED
+                ? draw_level(out, height_of(chart, source_of(line, points, 0), line->column), &plot)
+                : draw_line(out, chart, line->column, points, &plot))
             buf_printf(&legend, "<span><i class=c%td></i>%s</span>", line - chart->lines,
                        line->label);
         buf_puts(out, "</g>\n");
@@ -167,7 +181,16 @@ static void name_sweep(struct buf *name, const cJSON *figure)
         buf_printf(name, ", cycle %d", json_int(figure, "cycle", 0));
 }
 
-void html_size_charts(struct buf *out, const struct step_result *step)
+static const cJSON *params_of(const struct step_result *step, const cJSON *plan)
+{
+    const cJSON *planned;
+    cJSON_ArrayForEach(planned, json_get(plan, "steps"))
+        if (streq(json_text(planned, "name", ""), step->name))
+            return planned;
+    return NULL;
+}
+
+void html_size_charts(struct buf *out, const struct step_result *step, const cJSON *plan)
 {
     struct sweep_points sweeps[MOST_SWEEPS] = {0};
     struct map by_name = {0};
@@ -191,6 +214,7 @@ void html_size_charts(struct buf *out, const struct step_result *step)
     }
     MAP_FOREACH(entry, &by_name) {
         struct sweep_points *points = map_value(entry);
+        points->params = params_of(step, plan);
         buf_puts(out, "<div class=charts>\n");
         for (size_t i = 0; i < COUNT_OF(charts); i++)
             draw_chart(out, &charts[i], map_key(entry, NULL), points);

@@ -197,6 +197,10 @@ static void draw_cells(struct buf *out, const struct heat_map *map)
         if (a != b)
             draw_cell(out, map, pair, b, a);
     }
+    /* A cell of several hosts has pairs of its own, tested or not. */
+    for (size_t i = 0; map->per_cell == 1 && i < map->cells; i++)
+        if (!drawn[i * map->cells + i])
+            html_diagonal_cell(out, map->margin + (double)i * map->cell_size, map->cell_size - 1);
     free(drawn);
 }
 

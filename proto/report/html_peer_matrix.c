@@ -99,6 +99,7 @@ static void draw_matrix(struct buf *out, const struct peer_matrix *matrix)
         else
             buf_printf(out, "<text transform='translate(%zu %d) rotate(-90)'>", middle, MARGIN - 4);
         buf_printf(out, "%d</text>\n", rank);
+        html_diagonal_cell(out, (double)at, (double)pitch - 1);
         for (size_t peer = 0; peer < matrix->count; peer++)
             if (matrix->reads[reader][peer])
                 draw_read(out, matrix->reads[reader][peer], offset_of(matrix, peer, pitch), at,

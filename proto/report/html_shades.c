@@ -7,12 +7,8 @@ static const struct shade {
     double least; /* of the median */
     const char *label;
 } shades[] = {
-    {0.95, "95% of the median or more"},
-    {0.85, "85%"},
-    {0.70, "70%"},
-    {0.50, "50%"},
-    {1e-12, "less"},
-    {-INFINITY, "no data passed"},
+    {0.95, "95% or more"}, {0.85, "85 to 95%"},  {0.70, "70 to 85%"},
+    {0.50, "50 to 70%"},   {1e-12, "under 50%"}, {-INFINITY, "no data passed"},
 };
 
 size_t html_shade(double speed, double median)
@@ -25,9 +21,17 @@ size_t html_shade(double speed, double median)
 
 static void begin_legend(struct buf *out, size_t count)
 {
-    buf_puts(out, "<p class=legend>");
+    buf_puts(out, "<p class=legend><span>Speed, against the median:</span>");
     for (size_t i = 0; i < count; i++)
         buf_printf(out, "<span><i class=h%zu></i>%s</span>", i, shades[i].label);
+}
+
+void html_diagonal_cell(struct buf *out, double corner, double size)
+{
+    buf_printf(out,
+               "<path class=itself d='M%.0f %.0fh%.0fv%.0fh-%.0fz'/>"
+               "<path class=tick d='M%.0f %.0fl%.0f %.0f'/>\n",
+               corner, corner, size, size, size, corner, corner, size, size);
 }
 
 void html_shade_legend(struct buf *out)

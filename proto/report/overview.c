@@ -87,6 +87,7 @@ void overview_exceptions(struct grid *grid, const struct result *result)
 void overview_facts(struct grid *grid, const struct result *result)
 {
     grid_begin_facts(grid);
+    grid_add_fact(grid, "Note", known_or(result->note, ""));
     grid_add_fact(grid, "Run", known_or(result->run, ""));
     grid_add_fact(grid, "Started", known_or(result->started, ""));
     struct buf text = {0};

@@ -39,7 +39,7 @@ static void append_verdict(struct buf *out, const struct result *result)
     buf_puts(out, "<header>");
     html_badge(out, describe_outcome(result));
     buf_puts(out, "<div><h1>");
-    append_described(out, describe_run, result);
+    append_described(out, describe_title, result);
     buf_puts(out, "</h1><p>");
     append_described(out, describe_conclusion, result);
     buf_puts(out, "</p></div></header>\n");
@@ -189,7 +189,7 @@ static void sort_steps(struct buf *pictured, struct buf *plain, const struct res
             continue;
         }
         struct switch_layout switches = switch_layout_of(step, &result->findings);
-        html_size_charts(&body, step);
+        html_size_charts(&body, step, result->plan);
         html_tiers(&body, step, &switches);
         html_heat_map(&body, step, &switches);
         switch_layout_free(&switches);
@@ -305,12 +305,24 @@ static void append_other_jobs(struct buf *out, const struct result *result, cons
     append_section(out, "Watched jobs", &body);
 }
 
-static void append_check(struct buf *out, const struct result *result, const cJSON *trace)
+static void append_accused(struct buf *out, const struct result *result,
+                           const struct excerpts *excerpts)
+{
+    struct excerpts *without_rows = excerpts ? NULL : excerpts_create(result);
+    struct buf body = {0};
+    html_accused(&body, result, excerpts ? excerpts : without_rows);
+    append_section(out, "The hosts named", &body);
+    excerpts_destroy(without_rows);
+}
+
+static void append_check(struct buf *out, const struct result *result,
+                         const struct page_options *options)
 {
     struct buf body = {0}, plain_steps = {0};
     sort_steps(out, &plain_steps, result);
-    html_timeline(&body, trace);
+    html_timeline(&body, options->trace);
     append_section(out, "Timeline", &body);
+    append_accused(out, result, options->excerpts);
     append_overview(&body, overview_workers, result);
     append_section(out, "Workers", &body);
     append_overview(&body, overview_steps, result);
@@ -336,7 +348,7 @@ void page_render(struct buf *out, const struct result *result, const struct page
     if (result->job)
         append_job(out, result);
     else
-        append_check(out, result, options->trace);
+        append_check(out, result, options);
     buf_puts(out, "<footer>pgstore ");
     html_text(out, known_or(result->version, PGSTORE_VERSION));
     buf_puts(out, "</footer>\n</body>\n</html>\n");

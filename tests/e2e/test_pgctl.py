@@ -234,6 +234,9 @@ def test_help_and_the_catalog_need_no_daemon(cluster):
     for plan in re.findall(r"^(\S+)", cluster.pgctl("plans").stdout, re.MULTILINE):
         printed = cluster.pgctl("plans", plan).json
         assert cluster.pgctl("plans", cluster.plan(printed)).json == printed
+        whole = cluster.pgctl("plans", plan, "--defaults").json
+        assert cluster.pgctl("plans", cluster.plan(printed), "--defaults").json == whole
+        assert "clean_env" in whole["steps"][0] and "clean_env" not in printed["steps"][0]
 
 
 def test_output_that_cannot_be_written_is_no_success(cluster):

@@ -54,6 +54,57 @@ def test_the_chart_draws_the_prediction_above_a_slow_sweep(cluster):
     assert "predicted ring" not in cluster.pgctl("report", "plain").stdout
 
 
+def test_the_chart_draws_a_floor_above_a_slow_sweep(cluster):
+    result = made_up_result(HOSTS[:2], sweep(speed=0.1))
+    result["plan"]["steps"] = [{"name": "collective", "min_busbw": 300}]
+    page = page_of(cluster, "slow", result)
+    [level] = re.findall(r"stroke-dasharray='6 4' d='M\d+ ([\d.]+)H", page)
+    dots = re.findall(r"cy=([\d.]+) r=2.5><title>[^<]*GB/s", page)
+    assert 0 < float(level) < min(map(float, dots)) and "floor for the best size" in page
+
+
+def test_a_ticket_has_the_accused_host_s_hardware_counters_and_log(cluster):
+    result = troubled(HOSTS[:4])
+    result["findings"][0]["ranks"] = [16]
+    result["inventory"] = [
+        {
+            "host": host,
+            "devices": [{"uuid": "u", "serial": f"serial-of-{host}"}],
+            "ports": [{"port": "mlx5_0:1", "firmware": f"firmware-of-{host}"}],
+        }
+        for host in HOSTS[:4] * 2
+    ]
+
+    def row(table, rank, step="pairs", **data):
+        return {"table": table, "step": step, "rank": rank, "host": HOSTS[rank // 8], "data": data}
+
+    rows = [row("log", 16, text=f"line {n}.") for n in range(1000)]
+    rows += [row("log", 16, text="HF_TOKEN=hf_abcdefgh12345678 " + HOSTILE + "x" * 8000)]
+    rows += [row("log", 16, "later", text="another step"), row("log", 0, text="a victim")]
+    rows += [row("counters", rank, port=f"port{rank}", counter="link_downed") for rank in (0, 16)]
+    rows += [row("gpu_states", 16, pci="a", pcie_replays=count) for count in (1111, 2222)]
+    save(cluster.folder / "run", result, rows)
+    page = Page(cluster.pgctl("report", "run").stdout)
+    text = page.text[page.text.index("The hosts named") : page.text.index("Workers")]
+    for part in ("serial-of-gpu003", "firmware-of-gpu003", "port16", "2222", "line 990."):
+        assert text.count(part) == 1, part
+    for part in ("gpu001", "port0", "1111", "line 980.", "hf_abcd", "another step", "a victim"):
+        assert part not in text
+    assert len(text) < 2000 and "img" not in page.tags
+
+
+def test_a_report_is_titled_with_the_cluster_and_a_note(cluster):
+    flags = ["mapping", "--local", *cluster.worker_flags(), "--out", "out", "--note"]
+    ran = cluster.pgctl("run", *flags, "case <7>", env={"SLURM_CLUSTER_NAME": "alpha"})
+    assert ran.status == 0, ran
+    page = (cluster.folder / "out/report.html").read_text()
+    assert "<h1>alpha: mapping on 1 cpu rank</h1>" in page and "<dd>case &#60;7&#62;" in page
+    page = cluster.pgctl("report", "out", "--cluster", "beta", "--note", "after repair").stdout
+    assert "<h1>beta: mapping" in page and "<dd>after repair" in page
+    refused = cluster.pgctl("run", *flags, "x" * 1025)
+    assert refused.status == 2 and "note is longer than 1024" in refused.stderr
+
+
 def page_of(cluster, name, result):
     save(cluster.folder / name, result)
     outcome = cluster.pgctl("report", name)

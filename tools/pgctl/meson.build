@@ -22,6 +22,7 @@ pgctl_sources = files(
   'interrupt.c',
   'job_news.c',
   'job_run.c',
+  'labels.c',
   'last_launch.c',
   'launch/child.c',
   'launch/daemon.c',

@@ -48,6 +48,28 @@ static void add_command(struct run_client *self, char **argv)
     buf_free(&command);
 }
 
+static int add_labels(struct run_client *self)
+{
+    const struct run_client_options *options = self->options;
+    const char *cluster = options->labels.cluster, *note = options->labels.note;
+    if (result_check_labels(cluster, note, &self->err) < 0)
+        return -1;
+    if (!cluster) {
+        const char *slurm = getenv("SLURM_CLUSTER_NAME");
+        cluster = slurm || launch_wanted(&options->launch) ? slurm : options->client.pool;
+    }
+    /* A name that nobody typed must not stop the run. */
+    if (cluster && strlen(cluster) <= LONGEST_CLUSTER_NAME)
+        json_add_text(self->request, "cluster", cluster);
+    if (!note)
+        return 0;
+    struct buf masked = {0};
+    mask_output(&self->mask, note, strlen(note), &masked);
+    json_add_textf(self->request, "note", "%.*s", LONGEST_NOTE, buf_text(&masked));
+    buf_free(&masked);
+    return 0;
+}
+
 static int add_baseline(struct run_client *self)
 {
     struct client client = {0};
@@ -121,7 +143,7 @@ static int prepare(struct run_client *self, const struct plan *plan, char **argv
     add_command(self, argv);
     if (options->expect && expect_add(request, options->expect, &self->err) < 0)
         return EXIT_USAGE;
-    if (add_topology(self) < 0)
+    if (add_labels(self) < 0 || add_topology(self) < 0)
         return EXIT_USAGE;
     bool launched = launch_wanted(&options->launch);
     if (options->out && !(self->out = run_folder_claim(options->out, plan, launched, &self->err)))

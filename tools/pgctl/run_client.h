@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/plan/plan.h"
+#include "tools/pgctl/labels.h"
 #include "tools/pgctl/launch/launch.h"
 #include "tools/pgctl/run_source.h"
 
@@ -11,6 +12,7 @@ struct run_client_options {
     const char *expect, *out, *baseline, *topology;
     int64_t wait, reconnect;
     bool json, strict, allow_busy, quiet, verbose, no_save;
+    struct label_options labels;
     struct client_options client;
     struct launch_options launch;
 };
@@ -20,6 +22,7 @@ extern const struct option_spec run_client_option_specs[];
 /* The rows of a list of option groups that fill in a struct run_client_options. */
 #define RUN_CLIENT_OPTION_GROUPS(options)                                            \
     {"The run", run_client_option_specs, (options)},                                 \
+        {"The report", label_option_specs, &(options)->labels},                      \
         {"Starting workers", launch_option_specs, &(options)->launch},               \
         {"The site's settings", launch_setting_option_specs, &(options)->launch},    \
         {"For the workers started", launch_worker_option_specs, &(options)->launch}, \

@@ -5,6 +5,10 @@
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/output/table.h"
 
+enum {
+    LINE_ROOM = 76
+};
+
 static int list_plans(struct error *err)
 {
     struct grid grid = {0};
@@ -27,7 +31,69 @@ static int list_plans(struct error *err)
     return status;
 }
 
-static int print_plan(const char *name, struct error *err)
+static void append_member(struct buf *out, const cJSON *member)
+{
+    cJSON *name = cJSON_CreateStringReference(member->string);
+    json_print(out, name);
+    cJSON_Delete(name);
+    buf_puts(out, ": ");
+    if (!streq(member->string, "steps"))
+        json_print(out, member);
+}
+
+static void append_steps(struct buf *out, const cJSON *steps)
+{
+    buf_puts(out, "[\n");
+    const cJSON *step, *member;
+    cJSON_ArrayForEach(step, steps) {
+        size_t line_start = out->length;
+        buf_puts(out, "    {");
+        cJSON_ArrayForEach(member, step) {
+            struct buf text = {0};
+            append_member(&text, member);
+            if (member != step->child && out->length - line_start + text.length > LINE_ROOM) {
+                line_start = out->length + 2;
+                buf_puts(out, ",\n     ");
+            } else if (member != step->child) {
+                buf_puts(out, ", ");
+            }
+            buf_puts(out, buf_text(&text));
+            buf_free(&text);
+        }
+        buf_puts(out, step->next ? "},\n" : "}\n");
+    }
+    buf_puts(out, "  ]");
+}
+
+/* Only what its author wrote, but as strict JSON, which any tool reads. */
+static int print_as_written(const char *name, struct error *err)
+{
+    struct buf text = {0};
+    bool found = plan_find_text(name, &text, err) == 0;
+    cJSON *source = found ? json_parse_relaxed(buf_text(&text), text.length, err) : NULL;
+    struct plan *plan = source ? plan_parse(buf_text(&text), err) : NULL;
+    buf_free(&text);
+    if (!plan) {
+        cJSON_Delete(source);
+        return found ? error_wrap(err, "%s", name) : -1;
+    }
+    plan_destroy(plan);
+    buf_puts(&text, "{\n");
+    const cJSON *member;
+    cJSON_ArrayForEach(member, source) {
+        buf_puts(&text, "  ");
+        append_member(&text, member);
+        if (streq(member->string, "steps"))
+            append_steps(&text, member);
+        buf_puts(&text, member->next ? ",\n" : "\n");
+    }
+    buf_puts(&text, "}\n");
+    cli_print(&text);
+    cJSON_Delete(source);
+    return 0;
+}
+
+static int print_with_defaults(const char *name, struct error *err)
 {
     struct plan *plan = plan_load(name, NULL, err);
     if (!plan)
@@ -41,11 +107,17 @@ static int print_plan(const char *name, struct error *err)
 
 int plans_command(int argc, char **argv)
 {
+    static const struct option_spec specs[] = {
+        {"defaults", .kind = OPTION_FLAG, .help = "spell out every default"},
+        {0},
+    };
+    bool defaults = false;
     const struct command_line line = {
-        .usage = "pgctl plans [PLAN]",
+        .usage = "pgctl plans [PLAN] [OPTION]...",
         .summary =
             "Lists the built-in plans. Given a plan, a probe or a file, checks it and prints "
-            "it with every default spelled out, ready to be edited.",
+            "it, ready to be edited.",
+        .groups = (const struct option_group[]){{NULL, specs, &defaults}, {0}},
         .max_operands = 1,
     };
     struct strings operands = {0};
@@ -53,7 +125,8 @@ int plans_command(int argc, char **argv)
     if (!cli_parse(&line, argc, argv, &operands, &status))
         return status;
     struct error err;
-    if ((operands.count ? print_plan(operands.at[0], &err) : list_plans(&err)) < 0)
+    int (*print)(const char *, struct error *) = defaults ? print_with_defaults : print_as_written;
+    if ((operands.count ? print(operands.at[0], &err) : list_plans(&err)) < 0)
         status = cli_fail(EXIT_USAGE, &err);
     strings_free(&operands);
     return status;

@@ -10,12 +10,14 @@
 #include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/labels.h"
 #include "tools/pgctl/last_launch.h"
 #include "tools/pgctl/output/trace.h"
 #include "tools/pgctl/save/run_files.h"
 
 struct report_options {
     const char *out;
+    struct label_options labels;
     struct client_options client;
 };
 
@@ -38,6 +40,28 @@ static cJSON *collect_trace(const struct run_source *source)
                 log_warn("the report has no timeline: %s", err.text);
     }
     return spans;
+}
+
+static struct excerpts *collect_excerpts(const struct run_source *source)
+{
+    struct excerpts *excerpts = excerpts_create(&source->result);
+    struct error err;
+    if (!source->result.job && excerpts_hosts(excerpts)->count > 0 &&
+        run_source_visit_rows(source, NULL, excerpts_add_row, excerpts, &err) < 0)
+        log_warn("the report has no counters or logs: %s", err.text);
+    return excerpts;
+}
+
+/* For this page only: the run keeps its own. */
+static int relabel(struct result *result, const struct label_options *labels, struct error *err)
+{
+    if (result_check_labels(labels->cluster, labels->note, err) < 0)
+        return -1;
+    if (labels->cluster)
+        text_replace(&result->cluster, labels->cluster);
+    if (labels->note)
+        text_replace(&result->note, labels->note);
+    return 0;
 }
 
 /* These are links, but to what the caller has opened for us. */
@@ -86,8 +110,11 @@ static int write_page(const char *path, const char *run, const struct buf *page,
 static int deliver(const struct run_source *source, const char *path, struct error *err)
 {
     cJSON *spans = collect_trace(source);
+    struct excerpts *excerpts = collect_excerpts(source);
     struct buf page = {0};
-    page_render(&page, &source->result, &(struct page_options){.trace = spans});
+    page_render(&page, &source->result,
+                &(struct page_options){.trace = spans, .excerpts = excerpts});
+    excerpts_destroy(excerpts);
     cJSON_Delete(spans);
     if (!path && isatty(STDOUT_FILENO))
         path = REPORT_FILE;
@@ -112,6 +139,7 @@ int report_command(int argc, char **argv)
         .summary = "Writes a run as one self-contained HTML page. The default is the latest, of "
                    "the pool's and of those launched from this folder.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
+                                                {NULL, label_option_specs, &options.labels},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},
         .max_operands = 1,
@@ -124,7 +152,8 @@ int report_command(int argc, char **argv)
     struct run_source source;
     struct error err;
     status = last_launch_or_run(&source, cli_operand(&operands, 0), &options.client, &client, &err);
-    if (status == 0 && deliver(&source, options.out, &err) < 0)
+    if (status == 0 && (relabel(&source.result, &options.labels, &err) < 0 ||
+                        deliver(&source, options.out, &err) < 0))
         status = EXIT_USAGE;
     run_source_close(&source);
     client_close(&client);

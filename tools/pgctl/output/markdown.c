@@ -126,7 +126,7 @@ static void append_finding(struct buf *out, const struct finding *finding, bool 
 static void append_verdict(struct buf *out, const struct result *result)
 {
     buf_puts(out, "# ");
-    append_described(out, describe_run, result);
+    append_described(out, describe_title, result);
     buf_puts(out, "\n\n**");
     append_text(out, describe_outcome(result));
     buf_puts(out, "**: ");

@@ -90,6 +90,7 @@ struct saver {
     const struct result *result;
     struct map outputs; /* by file name */
     struct trace trace;
+    struct excerpts *excerpts;
     cJSON *spans;
     struct error *err;
     int status;
@@ -311,6 +312,7 @@ static void save_row(void *arg, const cJSON *row)
     struct buf *rows = &output_named(saver, ROWS_FILE)->pending;
     json_print(rows, row);
     buf_puts(rows, "\n");
+    excerpts_add_row(saver->excerpts, row);
 
     /* What went wrong in a superseded attempt is still evidence. */
     const char *table = json_text(row, "table", NULL);
@@ -368,7 +370,7 @@ static void save_documents(struct saver *saver, const char *launch_log)
     manifest_render(&output_named(saver, MANIFEST_FILE)->pending, saver->result);
     markdown_render(&output_named(saver, SUMMARY_FILE)->pending, saver->result);
     page_render(&output_named(saver, REPORT_FILE)->pending, saver->result,
-                &(struct page_options){.trace = saver->spans});
+                &(struct page_options){.trace = saver->spans, .excerpts = saver->excerpts});
 }
 
 static void save_result(struct saver *saver, const cJSON *document)
@@ -386,8 +388,11 @@ int run_files_write(const char *path, const struct run_source *source, const cha
     free(logs);
     if (status < 0)
         return -1;
-    struct saver saver = {
-        .path = path, .result = &source->result, .spans = json_array(), .err = err};
+    struct saver saver = {.path = path,
+                          .result = &source->result,
+                          .spans = json_array(),
+                          .excerpts = excerpts_create(&source->result),
+                          .err = err};
     if (run_source_visit_rows(source, NULL, save_row, &saver, err) < 0)
         saver.status = -1;
     save_documents(&saver, launch_log);
@@ -396,5 +401,6 @@ int run_files_write(const char *path, const struct run_source *source, const cha
         finish(&saver, map_key(entry, NULL), map_value(entry));
     map_clear(&saver.outputs, free);
     cJSON_Delete(saver.spans);
+    excerpts_destroy(saver.excerpts);
     return saver.status;
 }
