@@ -303,8 +303,10 @@ const struct finding **describe_sort_findings(const struct findings *findings)
     const struct finding **sorted = xcalloc(findings->count + 1, sizeof(struct finding *));
     size_t count = 0;
     for (int severity = SEVERITY_FAIL; severity >= SEVERITY_NOTE; severity--)
-        for (size_t i = 0; i < findings->count; i++)
-            if ((int)findings->at[i].severity == severity)
-                sorted[count++] = &findings->at[i];
+        for (int confirmed = 1; confirmed >= 0; confirmed--)
+            for (size_t i = 0; i < findings->count; i++)
+                if ((int)findings->at[i].severity == severity &&
+                    findings->at[i].confirmed == confirmed)
+                    sorted[count++] = &findings->at[i];
     return sorted;
 }

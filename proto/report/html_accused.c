@@ -19,14 +19,8 @@ static const struct listing {
      (const struct column_spec[]){{"uuid"}, {"name"}, {"pci"}, {"serial"}, {"interface"}, {0}}},
     {"GPU firmware", "gpus", (const struct column_spec[]){{"pci"}, {"vbios"}, {0}}},
     {"RDMA ports", "ports",
-     (const struct column_spec[]){{"port"},
-                                  {"pci"},
-                                  {"board"},
-                                  {"firmware"},
-                                  {"link_layer"},
-                                  {"rate", "Gb/s"},
-                                  {"state"},
-                                  {0}}},
+     (const struct column_spec[]){
+         {"port"}, {"pci"}, {"firmware"}, {"link_layer"}, {"rate", "Gb/s"}, {"state"}, {0}}},
 };
 
 /* Frees the grid. */
@@ -43,7 +37,7 @@ static void append_table(struct buf *out, const char *title, struct grid *grid)
 static void add_part(struct grid *grid, struct map *seen, const cJSON *part, const cJSON *worker)
 {
     char *key = xasprintf("%s %s", json_text(worker, "host", ""),
-                          json_text(part, grid->columns[1].name, ""));
+                          part == worker ? "" : json_text(part, grid->columns[1].name, ""));
     if (!map_put_text(seen, key, seen)) {
         cJSON *context = json_object();
         json_add_text(context, "host", json_text(worker, "host", ""));

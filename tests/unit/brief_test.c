@@ -78,19 +78,19 @@ static void many_findings_of_one_kind_hide_no_other(void **state)
                    "{'kind': 'slow_path', 'severity': 'fail', 'hosts': ['gpu%d', 'gpu%d'],"
                    " 'evidence': 'slow'},",
                    i, i + 1);
+    buf_puts(&json, "{'kind': 'silent', 'severity': 'fail', 'hosts': ['gpu98']},");
     buf_puts(&json, "{'kind': 'dead', 'severity': 'fail', 'hosts': ['gpu99'], 'confirmed': true,"
                     " 'evidence': 'it crashed', 'advice': 'Reboot it.'}]}");
     expect_drawn(buf_text(&json), BRIEF_USUAL,
-                 "FAIL  check on 16 cuda ranks: 41 failures, 1 warning, 1 note\n"
-                 "  FAIL  slow_path  gpu[1-2]\n"
-                 "        slow\n"
-                 "  FAIL  slow_path  gpu[2-3]\n"
-                 "        slow\n"
+                 "FAIL  check on 16 cuda ranks: 42 failures, 1 warning, 1 note\n"
                  "  FAIL  dead  gpu99\n"
                  "        it crashed\n"
                  "        Advice: Reboot it.\n"
+                 "  FAIL  slow_path  gpu[1-2]\n"
+                 "        slow\n"
+                 "  FAIL  silent  gpu98\n"
                  "\n"
-                 "  More failures  38 slow_path on gpu[3-41]\n"
+                 "  More failures  39 slow_path on gpu[2-41]\n"
                  "  Warnings       config on gpu7\n"
                  "  Notes          unjudged in memory\n"
                  "  Exclude        gpu99 (drain it)\n"

@@ -55,6 +55,9 @@ static void add_settings(struct collector *collector, int nccl_version)
 
 static void collect_system(struct collector *collector)
 {
+    char serial[ATTRIBUTE_SIZE];
+    if (*attribute_read(serial, "/sys/class/dmi/id/product_serial"))
+        json_add_text(collector->fields, "machine_serial", serial);
     struct utsname system;
     if (uname(&system) == 0)
         json_add_text(collector->fields, "kernel", system.release);
