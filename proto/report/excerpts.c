@@ -60,28 +60,28 @@ struct excerpts {
     size_t log_count;
 };
 
-static void add_rank(struct excerpts *self, int rank, const char *step)
+static void add_rank(struct excerpts *excerpts, int rank, const char *step)
 {
-    for (size_t i = 0; i < self->log_count; i++)
-        if (self->logs[i].rank == rank)
+    for (size_t i = 0; i < excerpts->log_count; i++)
+        if (excerpts->logs[i].rank == rank)
             return;
-    self->logs[self->log_count++] = (struct log_excerpt){rank, step};
+    excerpts->logs[excerpts->log_count++] = (struct log_excerpt){rank, step};
 }
 
 struct excerpts *excerpts_create(const struct result *result)
 {
-    struct excerpts *self = xcalloc(1, sizeof *self);
+    struct excerpts *excerpts = xcalloc(1, sizeof *excerpts);
     const struct finding **findings = describe_sort_findings(&result->findings);
     for (const struct finding **at = findings; *at && (*at)->severity > SEVERITY_NOTE; at++) {
         const struct finding *finding = *at;
-        for (size_t i = 0; i < finding->hosts.count && self->hosts.count < MOST_HOSTS; i++)
-            if (!strings_contain(&self->hosts, finding->hosts.at[i]))
-                strings_add(&self->hosts, finding->hosts.at[i]);
-        for (size_t i = 0; i < finding->ranks.count && self->log_count < MOST_LOGS; i++)
-            add_rank(self, finding->ranks.at[i], finding->step);
+        for (size_t i = 0; i < finding->hosts.count && excerpts->hosts.count < MOST_HOSTS; i++)
+            if (!strings_contain(&excerpts->hosts, finding->hosts.at[i]))
+                strings_add(&excerpts->hosts, finding->hosts.at[i]);
+        for (size_t i = 0; i < finding->ranks.count && excerpts->log_count < MOST_LOGS; i++)
+            add_rank(excerpts, finding->ranks.at[i], finding->step);
     }
     free(findings);
-    return self;
+    return excerpts;
 }
 
 static void delete_row(void *row)
@@ -89,23 +89,24 @@ static void delete_row(void *row)
     cJSON_Delete(row);
 }
 
-void excerpts_destroy(struct excerpts *self)
+void excerpts_destroy(struct excerpts *excerpts)
 {
-    if (!self)
+    if (!excerpts)
         return;
     for (size_t i = 0; i < EXCERPT_TABLE_COUNT; i++)
-        map_clear(&self->rows[i], delete_row);
-    for (size_t i = 0; i < self->log_count; i++) {
-        free(self->logs[i].host);
-        strings_free(&self->logs[i].texts);
+        map_clear(&excerpts->rows[i], delete_row);
+    for (size_t i = 0; i < excerpts->log_count; i++) {
+        free(excerpts->logs[i].host);
+        strings_free(&excerpts->logs[i].texts);
     }
-    strings_free(&self->hosts);
-    free(self);
+    strings_free(&excerpts->hosts);
+    free(excerpts);
 }
 
-static void add_log_row(struct excerpts *self, const cJSON *row)
+static void add_log_row(struct excerpts *excerpts, const cJSON *row)
 {
-    for (struct log_excerpt *log = self->logs; log < self->logs + self->log_count; log++) {
+    for (struct log_excerpt *log = excerpts->logs; log < excerpts->logs + excerpts->log_count;
+         log++) {
         if (log->rank != json_int(row, "rank", -1) ||
             (log->step && !streq(log->step, json_text(row, "step", NULL))))
             continue;
@@ -119,10 +120,10 @@ static void add_log_row(struct excerpts *self, const cJSON *row)
     }
 }
 
-static void add_table_row(struct excerpts *self, enum excerpt_table table, const cJSON *row)
+static void add_table_row(struct excerpts *excerpts, enum excerpt_table table, const cJSON *row)
 {
     const cJSON *data = json_get(row, "data");
-    if (!strings_contain(&self->hosts, json_text(data, "host", json_text(row, "host", ""))))
+    if (!strings_contain(&excerpts->hosts, json_text(data, "host", json_text(row, "host", ""))))
         return;
     struct buf key = {0};
     for (const struct column_spec *column = tables[table].columns; column->name; column++) {
@@ -131,48 +132,49 @@ static void add_table_row(struct excerpts *self, enum excerpt_table table, const
             grid_format_value(&key, value ? value : json_get(row, column->name), NULL);
         buf_puts(&key, "\n");
     }
-    struct map *rows = &self->rows[table];
+    struct map *rows = &excerpts->rows[table];
     if (map_count(rows) < MOST_ROWS || map_get_text(rows, buf_text(&key)))
         cJSON_Delete(map_put_text(rows, buf_text(&key), json_copy(row)));
     else
-        self->omitted[table]++;
+        excerpts->omitted[table]++;
     buf_free(&key);
 }
 
-void excerpts_add_row(void *self, const cJSON *row)
+void excerpts_add_row(void *excerpts, const cJSON *row)
 {
     const char *name = json_text(row, "table", NULL);
     if (streq(name, "log"))
-        add_log_row(self, row);
+        add_log_row(excerpts, row);
     for (enum excerpt_table table = 0; table < EXCERPT_TABLE_COUNT; table++)
         if (streq(name, tables[table].name))
-            add_table_row(self, table, row);
+            add_table_row(excerpts, table, row);
 }
 
-const struct strings *excerpts_hosts(const struct excerpts *self)
+const struct strings *excerpts_hosts(const struct excerpts *excerpts)
 {
-    return &self->hosts;
+    return &excerpts->hosts;
 }
 
-const char *excerpts_table(const struct excerpts *self, enum excerpt_table table, struct grid *grid)
+const char *excerpts_table(const struct excerpts *excerpts, enum excerpt_table table,
+                           struct grid *grid)
 {
     grid_add_table_columns(grid, &tables[table], 0);
-    MAP_FOREACH(entry, &self->rows[table])
+    MAP_FOREACH(entry, &excerpts->rows[table])
         grid_add_table_row(grid, json_get(map_value(entry), "data"), map_value(entry));
-    grid->omitted = self->omitted[table];
+    grid->omitted = excerpts->omitted[table];
     grid_drop_empty_columns(grid);
     return tables[table].title;
 }
 
-size_t excerpts_log_count(const struct excerpts *self)
+size_t excerpts_log_count(const struct excerpts *excerpts)
 {
-    return self->log_count;
+    return excerpts->log_count;
 }
 
-void excerpts_log(const struct excerpts *self, size_t index, struct buf *title,
+void excerpts_log(const struct excerpts *excerpts, size_t index, struct buf *title,
                   struct strings *lines)
 {
-    const struct log_excerpt *log = &self->logs[index];
+    const struct log_excerpt *log = &excerpts->logs[index];
     buf_printf(title, "Rank %d on %s", log->rank, known_or(log->host, "?"));
     if (log->step)
         buf_printf(title, ", in step %s", log->step);

@@ -92,7 +92,7 @@ static void jobs_add_bounded_series_and_leave_a_check_s_alone(void **state)
     add_job(jobs, &small);
     struct buf alone = {0}, both = {0};
     metrics_render(&alone, &check);
-    metrics_render_with_jobs(&both, &check, jobs);
+    metrics_render_daemon(&both, &check, jobs, &(struct fleet_status){0});
 
     assert_true(starts_with(buf_text(&both), buf_text(&alone)));
     const char *added = buf_text(&both) + alone.length;
@@ -117,7 +117,7 @@ static void a_job_is_never_the_latest_check(void **state)
     accuse(&job, 1);
     struct buf idle = {0}, shown = {0};
     metrics_render(&idle, &(struct result){0});
-    metrics_render_with_jobs(&shown, &job, NULL);
+    metrics_render_daemon(&shown, &job, NULL, &(struct fleet_status){0});
     assert_string_equal(buf_text(&shown), buf_text(&idle));
     buf_free(&idle);
     buf_free(&shown);
