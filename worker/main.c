@@ -57,8 +57,8 @@ static const struct option_spec serving_options[] = {
     {"no-watch", 0, OPTION_FLAG, FIELD(config.no_watch),
      .help = "do not watch the jobs on this host that load the plug-in"},
     {"ranks", 0, OPTION_INT, FIELD(config.ranks), "N", .min = 1, .max = MAX_RANKS_PER_WORKER,
-     .help = "how many ranks (default: one for each visible GPU; 1 on cpu, or if a launcher starts "
-             "several workers on the host)"},
+     .help = "how many ranks (default: one for each visible GPU; 1 if a launcher starts several "
+             "workers on the host; on cpu, 1 or as many as Slurm gave it GPUs)"},
     {"backend", 0, OPTION_TEXT, FIELD(config.backend), "cuda|cpu", .choices = backend_names,
      .help = "what the ranks run on (default: cuda)"},
     {"share-gpu", 0, OPTION_FLAG, FIELD(config.share_gpu), .help = "let ranks share a GPU"},
@@ -139,8 +139,12 @@ static int complete_serving(struct agent_config *config, struct error *err)
 {
     if (launcher_detect(&config->launcher, err) < 0)
         return -1;
-    if (!config->ranks && (!backend_on_gpus(config->backend) || config->launcher.local_size > 1))
+    config->ranks_given = config->ranks > 0;
+    if (!config->ranks && config->launcher.local_size > 1)
         config->ranks = 1;
+    if (!config->ranks && !backend_on_gpus(config->backend))
+        config->ranks = MAX_OF(config->launcher.slurm_gpus, 1);
+    config->yields_to_slurm = !config->once && !getenv("SLURM_JOB_ID");
     if (config->once && !config->wait)
         config->wait = ONCE_WAIT;
     return config->inject ? check_fault(config, err) : 0;

@@ -233,6 +233,31 @@ static void narrow_slow_pair(struct findings *findings, size_t index)
     finding_free(&pair);
 }
 
+static bool is_about_speed(const struct finding *finding)
+{
+    return finding->kind == FINDING_SLOW_HOST || finding->kind == FINDING_SLOW_GPU ||
+           finding->kind == FINDING_SLOW_PATH || finding->kind == FINDING_SLOW_RAIL ||
+           finding->kind == FINDING_SLOW_FABRIC || finding->kind == FINDING_UNDERSPEED ||
+           (finding->kind == FINDING_REGRESSION && finding->hosts.count > 0);
+}
+
+/* Ranks that take turns on a CPU time the scheduler, and no part of the cluster. */
+static bool absorb_into_starvation(struct findings *findings, const struct finding *slow)
+{
+    static const char unjudged[] = "Some were slow, which is therefore held against nobody.";
+    for (struct finding *cause = findings->at; cause < findings->at + findings->count; cause++) {
+        if (!streq(cause->cause, CAUSE_CPU_BINDING) || cause->kind != FINDING_CONFIG ||
+            !(ranks_overlap(&cause->ranks, &slow->ranks) ||
+              ranks_overlap(&cause->ranks, &slow->waiting) ||
+              cause->ranks.count == findings->cluster->size))
+            continue;
+        if (!strstr(cause->evidence, unjudged))
+            finding_add_evidence(cause, unjudged);
+        return true;
+    }
+    return false;
+}
+
 /* Whether preflight saw why NCCL made the choice that `choice` reports, on some of its hosts. */
 static bool explains_transport(const struct finding *setting, const struct finding *choice)
 {
@@ -306,6 +331,9 @@ void proof_review(struct findings *findings)
         if (findings->at[i].kind == FINDING_REGRESSION && findings->at[i].scope == SCOPE_PATH &&
             findings->at[i].hosts.count == 2)
             narrow_slow_pair(findings, i);
+    for (size_t i = findings->count; i-- > 0;)
+        if (is_about_speed(&findings->at[i]) && absorb_into_starvation(findings, &findings->at[i]))
+            findings_remove(findings, i);
     merge_common_causes(findings);
     for (size_t i = 0; i < findings->count; i++)
         if (findings->at[i].kind == FINDING_CONFIG && findings->at[i].severity != SEVERITY_NOTE)

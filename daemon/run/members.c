@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/run/absence.h"
+#include "daemon/run/allocated.h"
 #include "daemon/run/unusable.h"
 #include "proto/plan/backends.h"
 #include "proto/plan/hostlist.h"
@@ -174,21 +175,49 @@ static void choose_topology(struct members *members, const struct submission *su
         take_slurm_addresses(members);
 }
 
+/* A copy that borrows all but `present`, which has no worker whose host is a job's. */
+static struct candidates without_allocated(const struct candidates *candidates)
+{
+    struct candidates rest = *candidates;
+    rest.present = NULL;
+    rest.present_count = 0;
+    for (size_t i = 0; i < candidates->present_count; i++)
+        if (!allocated_keeps_out(candidates->submission, candidates->present[i]))
+            *ARRAY_PUSH(rest.present, rest.present_count) = candidates->present[i];
+    return rest;
+}
+
+static void add_left_out(struct members *members, const struct candidates *candidates)
+{
+    for (size_t i = 0; i < candidates->present_count; i++) {
+        struct worker *worker = candidates->present[i];
+        bool allocated = allocated_keeps_out(candidates->submission, worker);
+        if (allocated || !is_usable(members, worker))
+            add_member(members, worker, false);
+        if (allocated)
+            text_copy(members->at[members->count - 1].slurm_job, SLURM_JOB_ID_SIZE,
+                      worker->slurm_job);
+    }
+}
+
 struct members *members_choose(struct candidates *candidates, const struct topology *topology)
 {
     struct members *members = xcalloc(1, sizeof *members);
     struct findings conflicts = {0};
     sort_workers(candidates->present, candidates->present_count, by_host);
     members->backend = text_dup(choose_backend(candidates));
-    add_usable(members, candidates, &conflicts);
-    for (size_t i = 0; i < candidates->present_count; i++)
-        if (!is_usable(members, candidates->present[i]))
-            add_member(members, candidates->present[i], false);
+    struct candidates unallocated = without_allocated(candidates);
+    add_usable(members, &unallocated, &conflicts);
+    add_left_out(members, candidates);
     choose_topology(members, candidates->submission, topology);
     finish_cluster(members);
 
     members->shortfall = absence_report(candidates, &members->findings);
-    unusable_report(candidates, members->backend, &members->findings);
+    unusable_report(&unallocated, members->backend, &members->findings);
+    free((void *)unallocated.present);
+    allocated_report(members, false, &members->findings);
+    for (size_t i = 0; i < members->count; i++)
+        members->at[i].yielded = members->at[i].slurm_job[0];
     /* Taken from the findings, so that no host is left out without one that says why. */
     for (size_t i = 0; i < members->findings.count; i++)
         strings_add_all(&members->untested, &members->findings.at[i].hosts);
@@ -204,6 +233,20 @@ void members_note_latecomer(struct members *members, const struct worker *worker
         members->shortfall = xstrdup(shortfall);
     if (!strings_contain(&members->untested, worker->host))
         strings_add(&members->untested, worker->host);
+}
+
+void members_yield_to_slurm(struct members *members, struct ranks *ranks)
+{
+    allocated_report(members, true, &members->findings);
+    for (struct member *member = members->at; member < members->at + members->count; member++) {
+        if (!member->slurm_job[0] || member->yielded)
+            continue;
+        member->yielded = true;
+        for (int rank = member->first_rank; member_has_rank(member, rank); rank++)
+            ranks_add(ranks, rank);
+        if (!strings_contain(&members->untested, member->worker->host))
+            strings_add(&members->untested, member->worker->host);
+    }
 }
 
 void members_destroy(struct members *members)
@@ -230,6 +273,7 @@ cJSON *members_to_json(const struct members *members)
         worker_describe_join(members->at[i].worker, entry);
         json_add_text(entry, "address", members->at[i].worker->address);
         json_add_flag(entry, "plays", members->at[i].rank_count > 0);
+        json_add_flag(entry, "yielded", members->at[i].yielded);
     }
     json_add_text(json, "backend", members->backend);
     if (members->shortfall)
@@ -261,6 +305,7 @@ struct members *members_from_json(const cJSON *json, struct workers *workers, st
         if (worker->presence == WORKER_LOST)
             text_replace(&worker->address, json_text(entry, "address", ""));
         add_member(members, worker, json_flag(entry, "plays"));
+        members->at[members->count - 1].yielded = json_flag(entry, "yielded");
     }
     members->backend = text_dup(json_text(json, "backend", NULL));
     members->shortfall = text_dup(json_text(json, "shortfall", NULL));
@@ -348,6 +393,7 @@ void members_take_inventory(struct members *members, struct member *member, cons
     if (member->rank_count > 0)
         learn_software(&members->cluster.parts[members->cluster.ranks[member->first_rank].host],
                        json_get(message, "data"));
+    member->device_count = json_int(json_get(message, "data"), "device_count", 0);
     free(member->inventory);
     member->inventory = message_to_text(describe_inventory(member, json_get(message, "data")));
     cJSON_Delete(message);

@@ -7,10 +7,13 @@
 
 struct member {
     struct worker *worker;
-    int first_rank;  /* its ranks are consecutive */
-    int rank_count;  /* 0 for a worker that is left out */
-    char *inventory; /* the text of its entry in the result, or NULL */
-    bool begun;      /* it was sent `begin` on its present connection */
+    int first_rank;                    /* its ranks are consecutive */
+    int rank_count;                    /* 0 for a worker that is left out */
+    char *inventory;                   /* the text of its entry in the result, or NULL */
+    bool begun;                        /* it was sent `begin` on its present connection */
+    int device_count;                  /* the GPUs that it sees, by its inventory */
+    char slurm_job[SLURM_JOB_ID_SIZE]; /* to which it must give way, or empty */
+    bool yielded;                      /* it has done so */
 };
 
 struct members {
@@ -29,6 +32,9 @@ struct members {
 struct members *members_choose(struct candidates *candidates, const struct topology *topology);
 /* For a worker that was meant for the run, and joined after it had started. */
 void members_note_latecomer(struct members *members, const struct worker *worker);
+/* Reports the members to which a Slurm job has come since, as untested. Their ranks are added to
+ * `ranks`, and they count as having yielded. */
+void members_yield_to_slurm(struct members *members, struct ranks *ranks);
 /* Does not touch the workers. */
 void members_destroy(struct members *members);
 

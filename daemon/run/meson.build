@@ -1,5 +1,6 @@
 daemon_sources += files(
   'absence.c',
+  'allocated.c',
   'candidates.c',
   'launch_errors.c',
   'launches.c',
@@ -16,6 +17,7 @@ daemon_sources += files(
   'skim.c',
   'submission.c',
   'task.c',
+  'unranked.c',
   'unusable.c',
   'watch_orders.c',
   'watcher_messages.c',

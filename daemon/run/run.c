@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/run/allocated.h"
 #include "daemon/run/run_result.h"
 #include "daemon/run/run_save.h"
 #include "daemon/run/run_tasks.h"
@@ -191,7 +192,8 @@ static int create_planner(struct run *run, const cJSON *checkpoint, struct error
     if (run->members->count == 0)
         return error_set(err, "no worker joined pool \"%s\"", run->submission.pool);
     if (run->members->cluster.size == 0)
-        return error_set(err, "no worker in pool \"%s\" is usable", run->submission.pool);
+        return error_set(err, "no worker in pool \"%s\" is %s", run->submission.pool,
+                         run->members->at->yielded ? "free to be tested" : "usable");
     run->planner = new_planner(run, checkpoint);
     run->began_at = run->env->now;
     return 0;
@@ -217,8 +219,8 @@ static bool awaits_inventories(struct run *run, int64_t since)
     bool awaits = false;
     for (size_t i = 0; i < run->members->count; i++) {
         struct member *member = &run->members->at[i];
-        if (member->inventory || member->rank_count == 0 || !member->worker->begins ||
-            member->worker->presence != WORKER_PRESENT)
+        if (member->inventory || member->rank_count == 0 || member->slurm_job[0] ||
+            !member->worker->begins || member->worker->presence != WORKER_PRESENT)
             continue;
         if (!member->begun)
             send_begin(run, member);
@@ -307,6 +309,31 @@ void run_member_back(struct run *run, struct member *member)
         run_connection_damaged(run);
 }
 
+void run_note_slurm_job(struct run *run, struct member *member)
+{
+    if (member->rank_count == 0 || member->yielded || member->slurm_job[0] ||
+        !allocated_keeps_out(&run->submission, member->worker))
+        return;
+    text_copy(member->slurm_job, sizeof member->slurm_job, member->worker->slurm_job);
+    run->must_yield = true;
+    log_info("run %s: %s gives way to job %s", run->name, member->worker->host, member->slurm_job);
+    /* That ends its ranks, which would otherwise hold their GPUs until the run is over. */
+    worker_release(run->env, member->worker, run->name, EXIT_INCONCLUSIVE);
+}
+
+static void yield_to_slurm(struct run *run)
+{
+    struct ranks ranks = {0};
+    run->must_yield = false;
+    members_yield_to_slurm(run->members, &ranks);
+    planner_give_up(run->planner, &ranks);
+    if (is_in_step(run))
+        start_step_again(run);
+    run_save_members(run);
+    save_checkpoint(run);
+    ranks_free(&ranks);
+}
+
 static cJSON *parse(const char *text)
 {
     struct error ignored;
@@ -384,6 +411,8 @@ void run_advance(struct run *run)
 
     if (run->stage == RUN_ADMITTED && env->now >= run->start_at)
         start(run);
+    if (run->must_yield && run->planner && run->stage < RUN_CONCLUDING)
+        yield_to_slurm(run);
     if (run->stage == RUN_RECONNECTING)
         await_workers(run);
     if (run->stage == RUN_PREPARING && env->committed >= run->ticket) {

@@ -29,6 +29,7 @@ struct run {
     uint64_t last_look; /* of the queue's */
     bool found_pool_empty;
     int damaged_connections;
+    bool must_yield;       /* some member has yet to give way to a Slurm job */
     uint64_t saved_ticket; /* from here on storage knows of the run */
     uint64_t ticket;       /* the commit that the stage waits for */
 
@@ -73,6 +74,9 @@ void run_stalled(struct run *run, int64_t stall);
 void run_connection_damaged(struct run *run);
 /* It is connected again. If its task has yet to report it lost, only its connection was. */
 void run_member_back(struct run *run, struct member *member);
+/* If a Slurm job has come to the member's host, the run goes on without it, and the step starts
+ * again so that nobody is blamed for its going. */
+void run_note_slurm_job(struct run *run, struct member *member);
 /* Ends it unfinished. Does nothing to a run that is already over. */
 void run_abandon(struct run *run, const char *reason);
 void run_set_reason(struct run *run, const char *reason);

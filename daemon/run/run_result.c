@@ -6,6 +6,7 @@
 #include "daemon/analysis/topology_gaps.h"
 #include "daemon/run/run_baseline.h"
 #include "daemon/run/run_tasks.h"
+#include "daemon/run/unranked.h"
 #include "proto/model/verdict.h"
 
 static char *format_time(int64_t wall)
@@ -100,6 +101,8 @@ struct result run_final_result(const struct run *run)
     if (run->members && run->planner)
         topology_gaps_report(&run->members->cluster, run->members->topology_given,
                              &result.findings);
+    if (run->members && run->planner)
+        unranked_report(run->members, &run->submission, &result.findings);
     close_open_step(&result);
     /* What the hardware says holds even if the run was cut short. */
     const struct baseline *baseline = run->submission.baseline;

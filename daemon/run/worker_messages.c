@@ -81,6 +81,7 @@ int worker_messages_join(struct session *session, const struct message *message,
         session->queue->env->io.close(stale->peer, why);
     }
     session->worker = worker;
+    worker_take_slurm_job(worker, message->body);
     text_replace(&worker->launch, session->limited_to ? session->limited_to->token : NULL);
     workers_attach(session->queue->workers, worker, session, session->peer, session->address);
     log_info("%s joined pool %s from %s", worker->host, worker->pool, worker->address);
@@ -104,8 +105,10 @@ static int on_devices(struct session *session, const struct message *message, st
 static void on_beat(struct worker *worker, const struct message *message)
 {
     worker->beats += !json_flag(message->body, "reading"); /* else it has more to tell a poll */
+    worker_take_slurm_job(worker, message->body);
     if (!worker->run)
         return;
+    run_note_slurm_job(worker->run, worker->member);
     const cJSON *first = cJSON_GetArrayItem(json_get(message->body, "ranks"), 0);
     const char *phase = json_text(first, "phase", NULL);
     cJSON_Delete(worker->phase);

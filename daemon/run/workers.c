@@ -92,6 +92,8 @@ static struct worker *worker_create(const cJSON *join)
         .begins = json_flag(join, "begins"),
         .share_gpu = json_flag(join, "share_gpu"),
         .once = json_flag(join, "once"),
+        .ranks_given = json_flag(join, "ranks_given"),
+        .slurm_gpus = json_int(join, "slurm_gpus", 0),
         .launcher.rank = json_int(launcher, "rank", -1),
         .launcher.size = json_int(launcher, "size", 0),
         .launcher.local_rank = json_int(launcher, "local_rank", 0),
@@ -130,6 +132,8 @@ void worker_describe_join(const struct worker *worker, cJSON *join)
     json_add_flag(join, "recounts", worker->recounts);
     json_add_flag(join, "begins", worker->begins);
     json_add_flag(join, "starting", worker->starting);
+    json_add_flag(join, "ranks_given", worker->ranks_given);
+    json_add_integer(join, "slurm_gpus", worker->slurm_gpus);
     if (worker->inject)
         json_add_text(join, "inject", worker->inject);
     if (worker->error)
@@ -281,6 +285,8 @@ static const char *state_name(const struct worker *worker)
         return "starting";
     if (worker->error)
         return "unusable";
+    if (worker->slurm_job[0])
+        return "busy";
     return worker->run ? "running" : "idle";
 }
 
@@ -344,6 +350,11 @@ int worker_take_devices(const struct scheduler_env *env, struct worker *worker,
     set_devices(worker, message);
     worker->counted_at = env->now;
     return 0;
+}
+
+void worker_take_slurm_job(struct worker *worker, const cJSON *message)
+{
+    text_copy(worker->slurm_job, sizeof worker->slurm_job, json_text(message, "slurm_job", ""));
 }
 
 bool worker_ask_to_recount(const struct scheduler_env *env, struct worker *worker, int64_t since)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/run/scheduler_env.h"
+#include "proto/util/slurm_steps.h"
 
 /* Four heartbeats. With a task's grace, a silent host is reported within 6 s. */
 #define SILENT_AFTER SECONDS(4)
@@ -33,6 +34,8 @@ struct worker {
     bool lacks_backend; /* it was built without */
     bool recounts;      /* it answers `count` */
     bool begins;        /* it answers `begin` */
+    bool ranks_given;   /* by the user */
+    int slurm_gpus;     /* of its Slurm step on its host, or 0 */
     struct launcher launcher;
     char *slurm_address, *slurm_pattern; /* see struct slurm_address; may be NULL */
 
@@ -42,6 +45,7 @@ struct worker {
     enum error_code error_code;
     bool starting; /* it is counting them */
     int64_t counted_at;
+    char slurm_job[SLURM_JOB_ID_SIZE]; /* that has its host, and is not its own; or empty */
 
     struct session *session; /* both NULL when lost */
     void *peer;
@@ -94,6 +98,8 @@ static inline bool worker_has_ranks(const struct worker *worker)
 /* Takes what a `join` or a `devices` message says of its GPUs. */
 int worker_take_devices(const struct scheduler_env *env, struct worker *worker,
                         const cJSON *message, struct error *err);
+/* Takes what a `join` or a `beat` says of a job on its host. */
+void worker_take_slurm_job(struct worker *worker, const cJSON *message);
 /* Has an unusable worker count again, unless it has `since` then. True if it was asked. */
 bool worker_ask_to_recount(const struct scheduler_env *env, struct worker *worker, int64_t since);
 /* Any line is a sign of life. */

@@ -66,6 +66,11 @@ void participants_set_aside(struct participants *participants, const struct rank
     set_status(participants, ranks, RANK_FAILED);
 }
 
+void participants_leave_out(struct participants *participants, const struct ranks *ranks)
+{
+    set_status(participants, ranks, RANK_LEFT_OUT);
+}
+
 static void avoid_link(struct participants *participants, struct avoided_link link)
 {
     const struct part *parts = participants->cluster->parts;

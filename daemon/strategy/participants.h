@@ -27,6 +27,8 @@ void participants_mark_tested(struct participants *participants, const struct ra
 
 /* Goes on without ranks that failed. */
 void participants_set_aside(struct participants *participants, const struct ranks *ranks);
+/* The same for ranks that did not fail, and so stay untested. */
+void participants_leave_out(struct participants *participants, const struct ranks *ranks);
 /* Goes on without as much as it takes to get around what the finding accuses: its ranks, their
  * whole hosts if there are others, one end of a path, or those that wait behind a fault of the
  * fabric. Of its ranks, only those `among` count; NULL means all. Ranks that did not fail stay

@@ -255,6 +255,19 @@ void planner_task_ended(struct planner *planner, size_t task, const struct task_
     step_task_ended(planner->step, task, outcome);
 }
 
+void planner_give_up(struct planner *planner, const struct ranks *ranks)
+{
+    struct findings *findings = &planner->run.findings;
+    participants_leave_out(&planner->run.participants, ranks);
+    for (size_t i = findings->count; planner->step && i-- > 0;) {
+        const struct finding *finding = &findings->at[i];
+        if (!finding->confirmed && finding->kind != FINDING_HARDWARE &&
+            ranks_overlap(&finding->ranks, ranks) &&
+            streq(finding->step, planner->plan->steps[planner->finished_count].name))
+            findings_remove(findings, i);
+    }
+}
+
 size_t planner_review_meanwhile(struct planner *planner)
 {
     const struct findings *findings = &planner->run.findings;

@@ -32,7 +32,7 @@ static bool is_failure_of(const struct finding *finding, enum scope scope)
     return finding->severity == SEVERITY_FAIL && finding->scope == scope;
 }
 
-static bool excludes(const struct finding *finding)
+bool verdict_excludes(const struct finding *finding)
 {
     return is_failure_of(finding, SCOPE_HOST) && finding->confirmed &&
            finding_kinds[finding->kind].may_exclude;
@@ -121,7 +121,7 @@ static void decide_host_lists(struct result *result)
     struct map exclude = {0}, avoid = {0};
     for (size_t i = 0; i < result->findings.count; i++) {
         const struct finding *finding = &result->findings.at[i];
-        if (excludes(finding))
+        if (verdict_excludes(finding))
             add_all(&exclude, &finding->hosts);
         if (avoids_accused(finding))
             add_all(&avoid, &finding->hosts);

@@ -8,4 +8,6 @@
 void verdict_decide(struct result *result, const char *shortfall);
 /* Whether a finding by itself puts the host, which it accuses or affects, in `avoid`. */
 bool verdict_finding_avoids(const struct finding *finding, const char *host);
+/* Whether the finding puts its hosts in `exclude`. */
+bool verdict_excludes(const struct finding *finding);
 int verdict_exit_status(const struct result *result, bool strict);

@@ -26,8 +26,8 @@ static const struct metric_unit {
 
 static void add_workers(struct map *families, const struct result *status)
 {
-    static const char *const states[] = {"idle", "running",  "silent",
-                                         "lost", "unusable", "starting"};
+    static const char *const states[] = {"idle",     "running",  "silent", "lost",
+                                         "unusable", "starting", "busy"};
     static const char help[] = "Workers, by state.";
     for (size_t i = 0; i < COUNT_OF(states); i++)
         gauge(families, "workers", help, LABELS({"state", states[i]}));

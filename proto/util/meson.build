@@ -17,6 +17,7 @@ proto_sources += files(
   'options.c',
   'secrets.c',
   'signal_witness.c',
+  'slurm_steps.c',
   'speed.c',
   'stats.c',
   'text.c',

@@ -13,6 +13,7 @@
 #define MPIRUN                                                                    \
     "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_RANK=0 " \
     "OMPI_COMM_WORLD_LOCAL_SIZE=1 "
+#define ENROOT "RANK=509 WORLD_SIZE=512 LOCAL_RANK=1 "
 #define TORCHRUN "RANK=9 WORLD_SIZE=16 LOCAL_RANK=1 LOCAL_WORLD_SIZE=8 "
 
 static void set_environment(const char *assignments)
@@ -47,6 +48,8 @@ static void the_innermost_whole_launcher_wins(void **unused)
         {"SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=16", "none 0/0 0/1"},
         {SRUN MPIRUN, "Open MPI 3/4 0/1"},
         {SRUN MPIRUN TORCHRUN, "torchrun 9/16 1/8"},
+        {SRUN "SLURM_STEP_TASKS_PER_NODE=8(x64) " ENROOT, "torchrun 509/512 1/8"},
+        {SRUN "SLURM_STEP_TASKS_PER_NODE=8(x64) " ENROOT "LOCAL_RANK=0", "torchrun 509/512 0/1"},
         {"RANK=1 WORLD_SIZE=2 " MPIRUN, "Open MPI 3/4 0/1"},
         {"PMI_RANK=2 PMI_SIZE=4 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2", "MPICH 2/4 0/2"},
         {"JOB_COMPLETION_INDEX=7", "Kubernetes 7/0 0/1"},

@@ -7,6 +7,7 @@
 
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "proto/util/slurm_steps.h"
 #include "proto/util/units.h"
 #include "worker/agent/reports.h"
 #include "worker/agent/slot.h"
@@ -15,6 +16,7 @@
 
 #define BEAT_PERIOD SECONDS(1)
 #define TICK MILLISECONDS(100)
+#define SLURM_LOOK_IN_RUN MILLISECONDS(200)
 #define CONNECT_TIMEOUT SECONDS(10)
 /* An unusable worker counts again after a pause that doubles each time. */
 #define FIRST_RECOUNT_PAUSE SECONDS(5)
@@ -41,6 +43,8 @@ struct agent {
     int runs_begun;
     struct reports reports;
     struct watcher_child watcher;
+    struct slurm_steps slurm;
+    int64_t slurm_looked_at;
 
     int64_t next_beat;
     bool owes_beat; /* the last one said that the counters were being read */
@@ -147,6 +151,18 @@ static void count_devices(struct agent *agent)
     cJSON_Delete(found);
 }
 
+/* The daemon hears of a change at once, and takes the worker out of its run. */
+static void look_for_slurm_job(struct agent *agent)
+{
+    int64_t now = clock_now(), period = agent->run ? SLURM_LOOK_IN_RUN : BEAT_PERIOD / 2;
+    if (!agent->config->yields_to_slurm || now - agent->slurm_looked_at < period)
+        return;
+    bool had_one = agent->slurm.job[0];
+    agent->slurm_looked_at = now;
+    if (slurm_steps_find(&agent->slurm, NULL) != had_one)
+        agent->next_beat = 0;
+}
+
 static void send_beat(struct agent *agent)
 {
     cJSON *beat = json_object(), *state;
@@ -159,6 +175,8 @@ static void send_beat(struct agent *agent)
     agent->owes_beat = agent->reports.counter_row != NULL;
     if (agent->owes_beat)
         json_add_flag(beat, "reading", true);
+    if (agent->slurm.job[0])
+        json_add_text(beat, "slurm_job", agent->slurm.job);
     uplink_send(&agent->uplink, beat);
     agent->next_beat = clock_now() + BEAT_PERIOD;
 }
@@ -183,6 +201,11 @@ static void send_join(struct agent *agent)
         json_add_text(join, "inject", config->inject);
     if (agent->run)
         json_add_text(join, "run", agent->run);
+    if (agent->slurm.job[0])
+        json_add_text(join, "slurm_job", agent->slurm.job);
+    if (config->launcher.slurm_gpus)
+        json_add_integer(join, "slurm_gpus", config->launcher.slurm_gpus);
+    json_add_flag(join, "ranks_given", config->ranks_given);
     launcher_describe(&config->launcher, join);
     launcher_describe_switches(join);
     uplink_send(&agent->uplink, join);
@@ -420,6 +443,7 @@ static void take_turn(struct agent *agent)
     if (agent->uplink.link)
         take_messages(agent);
     watcher_child_poll(&agent->watcher, &agent->uplink);
+    look_for_slurm_job(agent);
     count_devices(agent);
     int devices = reports_poll_inventory(&agent->reports, agent->run, &agent->mask);
     agent->most_devices = MAX_OF(agent->most_devices, devices);

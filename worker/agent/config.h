@@ -12,7 +12,9 @@ struct agent_config {
     const char *kernel_log;    /* NULL for the default */
     int inject_runs;           /* how many runs get the fault */
     int ranks;                 /* 0: one for each visible GPU */
+    bool ranks_given;          /* by the user */
     bool share_gpu, once, no_watch;
-    int64_t wait; /* for a daemon, and with `once` for a run; 0 for as long as it takes */
+    bool yields_to_slurm; /* it is a standing worker, and no job's own */
+    int64_t wait;         /* for a daemon, and with `once` for a run; 0 for as long as it takes */
     struct launcher_info launcher;
 };

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "proto/plan/hostlist.h"
 #include "proto/util/units.h"
 
 /* A family applies only if its rank, size and local rank are all set. That tells a launcher's task
@@ -85,6 +86,20 @@ static int read_local_size(const struct launcher_variables *variables, int *loca
     return 0;
 }
 
+/* enroot's hook for PyTorch images copies Slurm's numbers to torchrun's names, all but the local
+ * size. So a family that lacks it borrows that of an outer one in which the task has its place. */
+static const struct launcher_variables *source_of_local_size(const struct launcher_variables *own)
+{
+    if (!own->local_rank || is_set(own->local_size))
+        return own;
+    for (const struct launcher_variables *outer = own + 1; outer < launchers + COUNT_OF(launchers);
+         outer++)
+        if (applies(outer) && is_set(outer->local_size) &&
+            streq(getenv(outer->local_rank), getenv(own->local_rank)))
+            return outer;
+    return own;
+}
+
 static int read_variables(const struct launcher_variables *variables,
                           struct launcher_info *launcher, struct error *err)
 {
@@ -96,9 +111,12 @@ static int read_variables(const struct launcher_variables *variables,
         read_number(variables->rank, 0, launcher->size ? launcher->size - 1 : INT_MAX,
                     &launcher->rank, err) < 0 ||
         read_number(variables->local_rank, 0, MAX_LOCAL_RANK, &launcher->local_rank, err) < 0 ||
-        read_local_size(variables, &launcher->local_size, err) < 0)
+        read_local_size(source_of_local_size(variables), &launcher->local_size, err) < 0)
         return error_wrap(err, "%s's variables", variables->name);
     launcher->local_size = MAX_OF(launcher->local_size, launcher->local_rank + 1);
+    struct error ignored;
+    if (is_set("SLURM_STEP_GPUS"))
+        read_number("SLURM_GPUS_ON_NODE", 1, MAX_RANKS_PER_WORKER, &launcher->slurm_gpus, &ignored);
     return 0;
 }
 

@@ -7,6 +7,7 @@ struct launcher_info {
     const char *name; /* NULL if there is none */
     int rank, size;   /* of workers; `size` is 0 if the launcher does not say */
     int local_rank, local_size;
+    int slurm_gpus; /* of its Slurm step on this host, or 0 */
 };
 
 /* Takes one launcher's variables, the innermost of nested ones. Fails if they make no sense. */

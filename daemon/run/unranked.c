@@ -1,0 +1,76 @@
+#include "daemon/run/unranked.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "proto/plan/hostlist.h"
+
+struct gpu_tally {
+    int ranks;
+    int held; /* by the Slurm job */
+    int seen; /* by one worker: several may see the same */
+};
+
+static struct gpu_tally *tally_of(struct map *hosts, const char *host)
+{
+    if (!map_get_text(hosts, host))
+        map_put_text(hosts, host, xcalloc(1, sizeof(struct gpu_tally)));
+    return map_get_text(hosts, host);
+}
+
+static void count_gpus(const struct members *members, const struct submission *submission,
+                       struct map *hosts)
+{
+    const cJSON *held = json_get(submission->request, "job_gpus"), *entry;
+    cJSON_ArrayForEach(entry, held)
+        if (entry->string && cJSON_IsNumber(entry) && map_count(hosts) < HOSTLIST_MAX_HOSTS)
+            tally_of(hosts, entry->string)->held = entry->valueint;
+    for (const struct member *member = members->at; member < members->at + members->count;
+         member++) {
+        struct gpu_tally *tally = tally_of(hosts, member->worker->host);
+        tally->ranks += member->rank_count;
+        tally->held = MAX_OF(tally->held, member->worker->slurm_gpus);
+        if (members->cluster.on_gpus && !member->worker->ranks_given)
+            tally->seen = MAX_OF(tally->seen, member->device_count);
+    }
+    /* Each of these has a finding that says why. */
+    for (size_t i = 0; i < members->untested.count; i++)
+        free(map_remove_text(hosts, members->untested.at[i]));
+}
+
+void unranked_report(const struct members *members, const struct submission *submission,
+                     struct findings *findings)
+{
+    struct map tallies = {0};
+    struct strings hosts = {0};
+    int64_t total = 0, unranked = 0;
+    bool in_job = false;
+    count_gpus(members, submission, &tallies);
+    MAP_FOREACH(entry, &tallies) {
+        const struct gpu_tally *tally = map_value(entry);
+        int gpus = MAX_OF(tally->held, tally->seen);
+        if (gpus <= tally->ranks)
+            continue;
+        total += gpus;
+        unranked += gpus - tally->ranks;
+        in_job |= tally->held > tally->ranks;
+        strings_add(&hosts, map_key(entry, NULL));
+    }
+    const struct finding_draft draft = {
+        FINDING_CONFIG, members->cluster.on_gpus ? SEVERITY_WARN : SEVERITY_NOTE, SCOPE_JOB,
+        .cause = "unranked_gpus",
+        .advice = in_job ? "Use pgctl gate, which takes every GPU of the job, or have srun start a "
+                           "task for each GPU."
+                         : "Start one worker on each host, or one for each GPU. To leave GPUs out "
+                           "on purpose, give --ranks or set CUDA_VISIBLE_DEVICES."};
+    struct buf names = {0};
+    hostlist_mention(&names, &hosts);
+    if (hosts.count > 0)
+        findings_add(findings, &draft,
+                     "%" PRId64 " of the %" PRId64 " GPUs that %s on %s got no rank, and %s tested",
+                     unranked, total, in_job ? "the job holds" : "the workers see",
+                     buf_text(&names), unranked == 1 ? "was not" : "were not");
+    buf_free(&names);
+    strings_free(&hosts);
+    map_clear(&tallies, free);
+}
