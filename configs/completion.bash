@@ -33,7 +33,7 @@ _pgstore() {
         words="--help $(sed -n 's/^  \(-., \)\?\(--[a-z_-]*\).*/\2/p' <<<"$help")"
     else
         case ${command[1]-} in
-        run) words="$(_pgstore_names "$1" plans) $(_pgstore_names "$1" probes)" ;;
+        run | gate | hook) words="$(_pgstore_names "$1" plans) $(_pgstore_names "$1" probes)" ;;
         plans | probes) words=$(_pgstore_names "${command[@]}") ;;
         bench) words='all_reduce all_gather reduce_scatter broadcast reduce alltoall sendrecv gather
             scatter' ;;

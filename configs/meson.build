@@ -8,6 +8,7 @@ install_data(
 )
 install_data('kubernetes.yaml', 'pgstore-check.sbatch', install_dir: data / 'pgstore')
 install_data('alerts.yaml', install_dir: data / 'pgstore')
+install_data('pgstore-hook', install_dir: data / 'pgstore', install_mode: 'rwxr-xr-x')
 install_subdir('plans', install_dir: data / 'pgstore')
 foreach name : programs.keys()
   install_data('completion.bash', rename: name, install_dir: data / 'bash-completion/completions')

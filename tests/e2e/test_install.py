@@ -95,6 +95,7 @@ def test_the_package_installs_and_runs_check(net_cluster, clone):
         "pgstored.service",
         "completions/pgctl",
         "pgstore-check.sbatch",
+        "pgstore-hook",
         "kubernetes.yaml",
     ):
         assert name in contents

@@ -58,9 +58,10 @@ LAYERS = {
         "run_source": "client lookup",
         "output": "run_source",
         "launch": "client interrupt",
+        "slurm": "interrupt launch",
         "save": "run_source output",
-        ".": "client interrupt lookup run_source output launch save",
-        "cmd": "client interrupt run_source output launch save .",
+        ".": "client interrupt lookup run_source output launch slurm save",
+        "cmd": "client interrupt run_source output launch slurm save .",
         "main": ". cmd",
     },
 }

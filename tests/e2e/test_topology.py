@@ -168,7 +168,7 @@ def test_a_real_slurm_gives_the_same_tree_every_way(net_cluster):
         pgctl.signal(signal.SIGINT)
         pgctl.wait()
 
-    check = f"{cluster.plan(SOAK)} --backend cpu --listen {hosts[0].address}"
+    check = f"{cluster.plan(SOAK)} --verbose --backend cpu --listen {hosts[0].address}"
     script = ROOT / "configs/pgstore-check.sbatch"
     job = cluster.call(
         "sbatch", "--parsable", "-N2", "--output=job.log", script, env={"PGSTORE_CHECK": check}

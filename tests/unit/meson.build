@@ -40,6 +40,7 @@ unit_tests = {
   'output': pgctl,
   'job_output': pgctl,
   'brief': pgctl,
+  'slurm': [pgctl, daemon],
   'cpu_backend': worker,
   'pattern': worker,
   'pg': [worker, daemon],

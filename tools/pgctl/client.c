@@ -30,7 +30,8 @@ const struct option_spec client_option_specs[] = {
 
 bool client_server_was_typed(const struct client_options *options)
 {
-    return options->server && options->server != getenv(SERVER_VARIABLE);
+    return options->server &&
+           (options->launches_there || options->server != getenv(SERVER_VARIABLE));
 }
 
 bool client_key_file_was_typed(const struct client_options *options)

@@ -7,6 +7,7 @@
 /* Zeroed is the defaults. */
 struct client_options {
     const char *server, *key_file, *pool;
+    bool launches_there; /* a server from the environment counts as typed */
 };
 
 /* --server, --key-file and --pool, for a group whose target is a struct client_options. */

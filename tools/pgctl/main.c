@@ -16,6 +16,8 @@ static const struct command {
     {"run", run_command, "run a plan, and give the verdict"},
     {"bench", bench_command, "time a collective, with nccl-tests' flags and table"},
     {"watch", watch_command, "run a job, and name the rank behind a hang or a slowdown"},
+    {"gate", gate_command, "check a Slurm job's GPUs, and requeue it without bad nodes"},
+    {"hook", hook_command, "check a free Slurm node, and drain it if it is faulty"},
     {"status", status_command, "show workers, progress, figures and findings"},
     {"results", results_command, "print a run's tables"},
     {"report", report_command, "write a run as one HTML page"},

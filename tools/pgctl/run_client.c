@@ -7,12 +7,12 @@
 #include "proto/model/baseline.h"
 #include "proto/model/verdict.h"
 #include "proto/plan/expect.h"
+#include "proto/plan/topology.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "proto/wire/key_file.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/interrupt.h"
-#include "tools/pgctl/launch/scontrol.h"
 #include "tools/pgctl/live_run.h"
 #include "tools/pgctl/lookup/private_run.h"
 #include "tools/pgctl/output/brief.h"
@@ -20,6 +20,7 @@
 #include "tools/pgctl/plan_env.h"
 #include "tools/pgctl/recovery.h"
 #include "tools/pgctl/run_folder.h"
+#include "tools/pgctl/slurm/facts.h"
 
 static const int64_t CANCEL_TIMEOUT = SECONDS(15);
 /* The daemon answers the moment the run is done, so this only paces the progress line. */
@@ -101,14 +102,12 @@ static int add_topology(struct run_client *self)
 {
     const char *given = self->options->topology;
     struct topology topology = {0};
-    struct error ignored;
     if (given && topology_load(given, &topology, &self->err) < 0)
         return error_wrap(&self->err, "--topology");
     if (given)
         json_add(self->request, "topology", topology_to_json(&topology));
-    else if (scontrol_applies(&self->options->launch) &&
-             scontrol_topology(&topology, &ignored) == 0)
-        json_add(self->request, "slurm_topology", topology_to_json(&topology));
+    else
+        slurm_add_topology(&self->options->launch, self->request);
     topology_free(&topology);
     return 0;
 }
@@ -145,6 +144,7 @@ static int prepare(struct run_client *self, const struct plan *plan, char **argv
         return EXIT_USAGE;
     if (add_labels(self) < 0 || add_topology(self) < 0)
         return EXIT_USAGE;
+    slurm_add_job_gpus(&options->launch, request);
     bool launched = launch_wanted(&options->launch);
     if (options->out && !(self->out = run_folder_claim(options->out, plan, launched, &self->err)))
         return EXIT_USAGE;
@@ -306,7 +306,8 @@ static int conclude(struct run_client *self)
     int status = verdict_exit_status(&self->source.result, self->options->strict);
     int undelivered = status == EXIT_PASS ? EXIT_INCONCLUSIVE : status;
     const char *out = self->options->out;
-    if (!self->options->no_save &&
+    bool wanted = self->view->ended && self->view->ended(self->view->arg, &self->source.result);
+    if ((!self->options->no_save || wanted) &&
         run_folder_save(&self->out, self->launch, &self->source, &self->err) < 0)
         status = cli_fail(undelivered, &self->err);
     else if (out && !streq(self->source.folder, out))
@@ -355,9 +356,15 @@ int run_client_execute(const struct run_client_options *options, const struct pl
     mask_init(&self.mask, NULL);
     key_add_to_mask(options->client.key_file, &self.mask);
     int status = prepare(&self, plan, argv);
-    if (status == 0)
+    bool begun = status == 0;
+    if (begun)
         status = execute(&self);
-    status = status == 0 ? conclude(&self) : cli_fail_result(status, &self.err, options->json);
+    if (status == 0)
+        status = conclude(&self);
+    else if (begun && self.view->unfinished)
+        *self.view->unfinished = self.err;
+    else
+        cli_fail_result(status, &self.err, options->json);
 
     stop_workers(&self);
     client_close(&self.client);

@@ -44,6 +44,10 @@ struct run_client_view {
     int (*print)(void *arg, const struct run_source *source, struct error *err);
     /* May refuse the run before it starts. The --out folder exists by then. */
     int (*check)(void *arg, struct error *err);
+    /* Optional: gets the result first, and returns whether to save it in spite of `no_save`. */
+    bool (*ended)(void *arg, const struct result *result);
+    /* If set, this gets the error of a run that was begun and gave no result, unreported. */
+    struct error *unfinished;
 };
 
 /* Does the whole run, reports its own errors, and returns the exit status. `argv` is the

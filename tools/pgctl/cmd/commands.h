@@ -5,6 +5,8 @@
 int bench_command(int argc, char **argv);
 int cancel_command(int argc, char **argv);
 int compare_command(int argc, char **argv);
+int gate_command(int argc, char **argv);
+int hook_command(int argc, char **argv);
 int plans_command(int argc, char **argv);
 int probes_command(int argc, char **argv);
 int prune_command(int argc, char **argv);

@@ -1,7 +1,9 @@
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/plan/hostlist.h"
 #include "proto/plan/topology.h"
 #include "proto/util/clock.h"
 #include "proto/util/descriptors.h"
@@ -9,6 +11,7 @@
 #include "proto/wire/key_file.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/cmd/gate.h"
 #include "tools/pgctl/job_news.h"
 #include "tools/pgctl/job_run.h"
 #include "tools/pgctl/launch/job.h"
@@ -20,7 +23,7 @@ static const int64_t STATUS_INTERVAL = SECONDS(1);
 
 struct watch_options {
     struct launch_job job;
-    const char *out, *topology;
+    const char *out, *topology, *check;
     bool quiet, verbose;
     struct client_options client;
     struct launch_options launch;
@@ -32,9 +35,12 @@ static const struct option_spec specs[] = {
      .help = "its name (default: Slurm's job id, or the command's name and some digits)"},
     {"hang-after", .kind = OPTION_DURATION, FIELD(job.hang_after), .argument = "TIME",
      .positive = true, .help = "how long a wait is a hang (default: learnt, and at least 60s)"},
-    {"on-hang", .kind = OPTION_TEXT, FIELD(job.on_hang), .argument = "report|stop",
-     .choices = (const char *const[]){"report", "stop", NULL},
-     .help = "whether to end a job that hangs (default: report)"},
+    {"on-hang", .kind = OPTION_TEXT, FIELD(job.on_hang), .argument = "report|stop|gate",
+     .choices = (const char *const[]){"report", "stop", "gate", NULL},
+     .help = "whether to end a job that hangs; gate then also checks the Slurm job's nodes, and "
+             "requeues it without those to avoid (default: report)"},
+    {"check", .kind = OPTION_TEXT, FIELD(check), .argument = "WORDS", .variable = "PGSTORE_CHECK",
+     .help = "for --on-hang gate, the plan and flags of pgctl gate"},
     {"topology", .kind = OPTION_TEXT, FIELD(topology), .argument = "FILE",
      .help = "the switches, for the private daemon"},
     {"out", .kind = OPTION_TEXT, FIELD(out), .argument = "DIR",
@@ -52,6 +58,8 @@ struct watch_client {
     struct launch *launch;
     struct job_run run;
     struct run_source source;
+    struct strings gate; /* the arguments of that command, with --on-hang gate */
+    bool stopped;
 };
 
 /* The daemon reads the file for itself, and again if it is restarted. */
@@ -174,8 +182,14 @@ static int conclude(struct watch_client *self, bool started, int status)
     fputs(buf_text(&terminal.text), stderr);
     buf_free(&terminal.text);
     /* A launcher may be a script that loses its tasks' statuses. */
-    bool stopped = result->watch && result->watch->stopped;
-    return status == 0 && stopped ? EXIT_FAIL : status;
+    self->stopped = result->watch && result->watch->stopped;
+    if (self->gate.count > 0 && result->avoid.count > 0) {
+        struct buf hosts = {0};
+        hostlist_format(&hosts, (const char *const *)result->avoid.at, result->avoid.count);
+        strings_addf(&self->gate, "--avoid=%s", buf_text(&hosts));
+        buf_free(&hosts);
+    }
+    return status == 0 && self->stopped ? EXIT_FAIL : status;
 }
 
 static int run_job(struct watch_client *self)
@@ -205,6 +219,40 @@ static int execute(struct watch_client *self, char **argv)
     out_dir_close(self->out);
     run_source_close(&self->source);
     mask_free(&self->mask);
+    return status;
+}
+
+/* The gate has the watch's daemon, but not its launcher, which has the shape of the user's job. */
+static void list_gate_arguments(const struct watch_options *options, struct strings *arguments)
+{
+    char *words = xstrdup(options->check ? options->check : "");
+    for (char *at = words; (at = strpbrk(at, "\t\r\n"));)
+        *at = ' ';
+    strings_add(arguments, "gate");
+    strings_add(arguments, "--after-hang");
+    if (client_server_was_typed(&options->client))
+        strings_addf(arguments, "--server=%s", options->client.server);
+    if (options->client.key_file)
+        strings_addf(arguments, "--key-file=%s", options->client.key_file);
+    if (options->launch.listen)
+        strings_addf(arguments, "--listen=%s", options->launch.listen);
+    text_split_shell_words(words, arguments);
+    free(words);
+}
+
+/* A mistake in the gate's flags shows before the job starts, and not when it hangs. */
+static int execute_then_gate(struct watch_client *self, char **argv)
+{
+    self->options.job.on_hang = "stop";
+    list_gate_arguments(&self->options, &self->gate);
+    int status = gate_takes(&self->gate) ? execute(self, argv) : EXIT_USAGE;
+    /* After SIGTERM or the like, somebody wants the job to end. */
+    int signalled = self->stopped ? job_signals_hold() : 0;
+    if (self->stopped && (!signalled || signalled == SIGUSR1 || signalled == SIGUSR2)) {
+        job_signals_restore();
+        gate_command((int)self->gate.count, self->gate.at);
+    }
+    strings_free(&self->gate);
     return status;
 }
 
@@ -239,7 +287,8 @@ int watch_command(int argc, char **argv)
     for (int i = ours + 1; i < argc; i++)
         strings_add(&command, argv[i]);
     if (command.count > 0) {
-        status = execute(&self, argv);
+        bool gates = streq(self.options.job.on_hang, "gate");
+        status = gates ? execute_then_gate(&self, argv) : execute(&self, argv);
     } else {
         log_error("the command is missing; usage: %s", line.usage);
         status = EXIT_USAGE;

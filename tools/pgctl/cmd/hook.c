@@ -1,0 +1,174 @@
+/* Slurm's HealthCheckProgram, epilog and prolog: checks this node while no job has it, and drains
+ * it on `exclude`. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proto/model/verdict.h"
+#include "proto/plan/host_names.h"
+#include "proto/util/clock.h"
+#include "proto/util/log.h"
+#include "tools/pgctl/cli.h"
+#include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/node_check.h"
+#include "tools/pgctl/slurm/node.h"
+
+/* slurmd kills a health check after 60 s. */
+static const int64_t DEFAULT_LIMIT = SECONDS(55);
+/* Of that, this much is kept for ending the run and for draining. */
+static const int64_t AFTERMATH = SECONDS(15);
+static const int64_t SINFO_PATIENCE = SECONDS(5);
+static const int64_t PROLOG_PATIENCE = SECONDS(10);
+static const int64_t RECONNECT = SECONDS(3);
+
+struct hook {
+    int max_drained;
+    int64_t limit, deadline;
+    struct run_client_options run;
+    struct node_check check;
+    char node[HOST_NAME_SIZE];
+};
+
+#define FIELD(name) .offset = offsetof(struct hook, name)
+static const struct option_spec specs[] = {
+    {"max-drained", .kind = OPTION_INT, FIELD(max_drained), .argument = "N",
+     .help = "how many nodes pgstore may have drained at once (default: 5%, rounded up)"},
+    {"limit", .kind = OPTION_DURATION, FIELD(limit), .argument = "TIME",
+     .help = "end within this time, of which the run gets all but 15s (default: 55s)"},
+    {"state", .kind = OPTION_TEXT, FIELD(check.folder), .argument = "DIR",
+     .help = "the node's own folder for locks and the last failure (default: "
+             "/var/lib/pgstore-hook)"},
+    {0},
+};
+
+static int check_options(const struct hook *hook, struct error *err)
+{
+    const struct run_client_options *run = &hook->run;
+    if (launch_wanted(&run->launch) || run->expect || run->out || run->no_save || run->allow_busy)
+        return error_set(err, "the hook checks the free GPUs of its own node and keeps its own "
+                              "files, and so takes no --local, --hosts, --launcher, --expect, "
+                              "--allow-busy, --out or --no-save");
+    if (hook->limit <= AFTERMATH)
+        return error_set(err, "--limit must be above %.0fs", to_seconds(AFTERMATH));
+    return 0;
+}
+
+static bool is_called_as(const char *context)
+{
+    return streq(getenv("SLURM_SCRIPT_CONTEXT"), context);
+}
+
+/* The worker goes by the same variable. An epilog has the job's GPUs in the other. */
+static void learn_place(struct hook *hook)
+{
+    const char *name = getenv("SLURMD_NODENAME");
+    if (name && *name)
+        text_copy(hook->node, sizeof hook->node, name);
+    else if (gethostname(hook->node, sizeof hook->node - 1) == 0)
+        hook->node[strcspn(hook->node, ".")] = '\0';
+    setenv("SLURMD_NODENAME", hook->node, 1);
+    if (is_called_as("epilog_slurmd")) {
+        hook->check.ending_job = getenv("SLURM_JOB_ID");
+        unsetenv("CUDA_VISIBLE_DEVICES");
+    }
+}
+
+/* A job may hold the node and have no process on it, which only the controller knows. */
+static int check_node_is_free(const struct hook *hook, struct error *err)
+{
+    struct slurm_node node;
+    if (slurm_node_load(hook->node, clock_now() + SINFO_PATIENCE, &node, err) < 0)
+        return -1;
+    if (node.allocated)
+        return error_set(err, "a job holds the node");
+    if (node.out_of_service)
+        return error_set(err, "the node is out of service");
+    bool needs_gpus = !streq(hook->run.launch.backend, "cpu");
+    if (needs_gpus && !node.has_gpus && access("/dev/nvidiactl", F_OK) < 0)
+        return error_set(err, "the node has no GPUs");
+    return 0;
+}
+
+static void act_on_result(const struct hook *hook)
+{
+    const struct result *result = &hook->check.result;
+    char reason[DRAIN_REASON_SIZE];
+    struct error err;
+    if (!drain_reason(result, hook->node, reason))
+        log_info("%s: %s in run %s%s%s", hook->node, verdict_names[result->verdict], result->run,
+                 result->reason ? ": " : "", result->reason ? result->reason : "");
+    else if (result->injected_count > 0)
+        log_info("%s is not drained, as this was a drill; %s", hook->node, reason);
+    else if (slurm_node_drain(hook->node, reason, hook->max_drained, hook->deadline, &err) < 0)
+        log_warn("%s is not drained, as %s; %s", hook->node, err.text, reason);
+    else
+        log_warn("%s is drained; %s", hook->node, reason);
+}
+
+static int check_node(struct hook *hook, const struct plan *plan, char **argv)
+{
+    struct node_check *check = &hook->check;
+    struct error err;
+    if (node_check_claim(check, &err) < 0 || check_node_is_free(hook, &err) < 0 ||
+        node_check_run(check, &hook->run, plan, argv, hook->deadline - AFTERMATH, &err) < 0) {
+        log_info("%s is not checked: %s", hook->node, err.text);
+        return EXIT_INCONCLUSIVE;
+    }
+    act_on_result(hook);
+    return verdict_exit_status(&check->result, hook->run.strict);
+}
+
+static int serve(struct hook *hook, const struct plan *plan, char **argv)
+{
+    struct error err;
+    int status = EXIT_PASS;
+    learn_place(hook);
+    if (node_check_open(&hook->check, &err) < 0)
+        status = cli_fail(EXIT_USAGE, &err);
+    else if (!is_called_as("prolog_slurmd"))
+        status = check_node(hook, plan, argv);
+    else if (node_check_stop_other(&hook->check, clock_now() + PROLOG_PATIENCE, &err) < 0)
+        status = cli_fail(EXIT_INCONCLUSIVE, &err);
+    node_check_close(&hook->check);
+    return status;
+}
+
+static int execute(struct hook *hook, const char *plan_name, char **argv)
+{
+    struct error err;
+    if (check_options(hook, &err) < 0)
+        return cli_fail(EXIT_USAGE, &err);
+    hook->deadline = clock_now() + hook->limit;
+    /* For what has no deadline of its own, such as a file on a server that is down. */
+    alarm((unsigned)MIN_OF(to_seconds(hook->limit) + 1, INT32_MAX));
+    struct plan_overrides overrides = run_client_overrides(&hook->run);
+    struct plan *plan = plan_load(plan_name, &overrides, &err);
+    int status = plan ? serve(hook, plan, argv) : cli_fail(EXIT_USAGE, &err);
+    plan_destroy(plan);
+    return status;
+}
+
+int hook_command(int argc, char **argv)
+{
+    struct hook hook = {DRAIN_CAP_BY_SIZE, DEFAULT_LIMIT, .run = run_client_options_default(),
+                        .check.folder = "/var/lib/pgstore-hook"};
+    hook.run.reconnect = RECONNECT;
+    const struct command_line line = {
+        .usage = "pgctl hook [PLAN] [OPTION]...",
+        .summary = "Checks this Slurm node if no job has it, and drains it if the run excludes it. "
+                   "The default PLAN is node. As a prolog, it only stops a check that is under "
+                   "way. Give Slurm the script pgstore-hook, which calls this and never fails.",
+        .groups = (const struct option_group[]){{"The hook", specs, &hook},
+                                                RUN_CLIENT_OPTION_GROUPS(&hook.run),
+                                                {0}},
+        .max_operands = 1,
+        .epilogue = "Exit status: 0 pass or warn, 1 fail, 2 bad usage or input, 3 not checked or "
+                    "inconclusive.",
+    };
+    struct strings operands = {0};
+    int status;
+    if (cli_parse(&line, argc, argv, &operands, &status))
+        status = execute(&hook, operands.count ? operands.at[0] : "node", argv);
+    strings_free(&operands);
+    run_client_options_free(&hook.run);
+    return status;
+}

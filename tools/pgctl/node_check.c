@@ -1,0 +1,186 @@
+/* The run is a child's, so that this process touches no GPU, daemon or baseline, and can always
+ * end. Two locks order things: a check holds `running`, and a prolog that waits for it to go holds
+ * `starting`. */
+#include "tools/pgctl/node_check.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/model/verdict.h"
+#include "proto/util/clock.h"
+#include "proto/util/file.h"
+#include "proto/util/slurm_steps.h"
+#include "tools/pgctl/interrupt.h"
+#include "tools/pgctl/recorded_run.h"
+
+#define WORK "check-in-progress"
+#define LAST_FAILURE "last-failure"
+#define RUN "run"
+#define OUTPUT "output.log"
+
+static const int64_t LOOK_PERIOD = MILLISECONDS(100);
+static const int64_t GRACE = SECONDS(4);
+
+enum {
+    MAX_OUTPUT_BYTES = 1 << 20
+};
+
+int node_check_open(struct node_check *check, struct error *err)
+{
+    check->running = check->starting = -1;
+    if (file_make_folders(check->folder, 0755, err) < 0)
+        return -1;
+    if (chdir(check->folder) < 0)
+        return error_errno(err, "cannot enter %s", check->folder);
+    const int flags = O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
+    check->running = open("running.lock", flags, 0600);
+    check->starting = open("starting.lock", flags, 0600);
+    return check->running < 0 || check->starting < 0
+               ? error_errno(err, "cannot make a lock in %s", check->folder)
+               : 0;
+}
+
+void node_check_close(struct node_check *check)
+{
+    if (check->running >= 0)
+        close(check->running);
+    if (check->starting >= 0)
+        close(check->starting);
+    result_free(&check->result);
+}
+
+static int check_no_job(const struct node_check *check, struct error *err)
+{
+    struct slurm_steps steps = {0};
+    if (flock(check->starting, LOCK_EX | LOCK_NB) < 0)
+        return error_set(err, "a job is starting here");
+    flock(check->starting, LOCK_UN);
+    return slurm_steps_find(&steps, check->ending_job)
+               ? error_set(err, "job %s runs here", steps.job)
+               : 0;
+}
+
+int node_check_claim(struct node_check *check, struct error *err)
+{
+    if (flock(check->running, LOCK_EX | LOCK_NB) < 0)
+        return error_set(err, "another check runs here");
+    return check_no_job(check, err);
+}
+
+int node_check_stop_other(struct node_check *check, int64_t deadline, struct error *err)
+{
+    while (flock(check->starting, LOCK_SH | LOCK_NB) < 0 ||
+           flock(check->running, LOCK_SH | LOCK_NB) < 0) {
+        if (clock_now() >= deadline)
+            return error_set(err, "the check that runs here has not ended");
+        clock_sleep(LOOK_PERIOD / 4);
+    }
+    return 0;
+}
+
+/* Whatever the run writes, even if it is killed, is then in the one folder. */
+static int enter_work_folder(pid_t parent)
+{
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    char *here = chdir(WORK) == 0 ? getcwd(NULL, 0) : NULL;
+    int output = here ? open(OUTPUT, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644) : -1;
+    bool ready = here && output >= 0 && getppid() == parent && dup2(output, STDOUT_FILENO) >= 0 &&
+                 dup2(output, STDERR_FILENO) >= 0 && setenv("TMPDIR", here, 1) == 0 &&
+                 setenv("XDG_CACHE_HOME", here, 1) == 0;
+    if (output >= 0)
+        close(output);
+    free(here);
+    return ready ? 0 : -1;
+}
+
+static _Noreturn void run_in_child(pid_t parent, struct run_client_options options,
+                                   const struct plan *plan, char **argv)
+{
+    if (enter_work_folder(parent) < 0)
+        _exit(EXIT_INCONCLUSIVE);
+    options.launch.local = true;
+    options.out = RUN;
+    int status = recorded_run_execute(&options, plan, argv, &(struct run_client_view){0});
+    fflush(stdout);
+    _exit(status);
+}
+
+static bool has_ended(pid_t child)
+{
+    return waitpid(child, NULL, WNOHANG) != 0;
+}
+
+/* A cancelled run accuses nobody of its end, as a killed one might. */
+static void stop(pid_t child)
+{
+    kill(child, SIGTERM);
+    for (int64_t deadline = clock_now() + GRACE; clock_now() < deadline;) {
+        if (has_ended(child))
+            return;
+        clock_sleep(LOOK_PERIOD / 4);
+    }
+    kill(child, SIGKILL);
+}
+
+/* Fails if a job came. */
+static int supervise(const struct node_check *check, pid_t child, int64_t deadline,
+                     struct error *err)
+{
+    while (!has_ended(child)) {
+        int status = check_no_job(check, err);
+        if (status < 0 || interrupted() || clock_now() >= deadline) {
+            stop(child);
+            return status < 0 ? error_wrap(err, "the check was stopped") : 0;
+        }
+        interrupt_pause(LOOK_PERIOD);
+    }
+    return 0;
+}
+
+static int read_result(struct node_check *check, struct error *err)
+{
+    struct run_source source = {0};
+    int status = run_source_open_folder(&source, WORK "/" RUN, err) == 0 ? 0 : -1;
+    if (status == 0) {
+        check->result = result_from_json(source.document);
+    } else {
+        struct buf output = {0};
+        file_read(WORK "/" OUTPUT, MAX_OUTPUT_BYTES, &output, err);
+        const char *all = output.length ? text_trim(output.data) : "it did not end in time";
+        const char *last = strrchr(all, '\n');
+        error_set(err, "the check gave no result: %s", last ? last + 1 : all);
+        buf_free(&output);
+    }
+    run_source_close(&source);
+    return status;
+}
+
+int node_check_run(struct node_check *check, const struct run_client_options *options,
+                   const struct plan *plan, char **argv, int64_t deadline, struct error *err)
+{
+    file_remove_tree(WORK);
+    if (file_make_folders(WORK, 0755, err) < 0)
+        return -1;
+    signal(SIGCHLD, SIG_DFL);
+    pid_t parent = getpid(), child = fork();
+    if (child < 0)
+        return error_errno(err, "cannot start the check");
+    if (child == 0)
+        run_in_child(parent, *options, plan, argv);
+    interrupt_catch();
+
+    bool gave_way = supervise(check, child, deadline, err) < 0;
+    int status = gave_way ? -1 : read_result(check, err);
+    if (!gave_way &&
+        (status < 0 || verdict_exit_status(&check->result, options->strict) != EXIT_PASS)) {
+        file_remove_tree(LAST_FAILURE);
+        rename(WORK, LAST_FAILURE);
+    }
+    file_remove_tree(WORK);
+    return status;
+}
