@@ -39,6 +39,8 @@ static void add_gpus(struct retest *retest, const struct finding *finding,
     if (retest->gpus.count == 0)
         strings_add_all(&retest->gpus, &host->gpus);
     retest->ranks = retest->gpus.count > 0 ? 0 : host->ranks;
+    for (size_t i = 0; i < host->speed_count; i++)
+        retest->shared |= host->speeds[i]->shared;
 }
 
 /* The step's entry, with the plan's variables among its own. */
@@ -113,7 +115,8 @@ static bool measured_gpus(const struct open_fault *fault, const struct host_fact
     bool any = false;
     for (size_t i = 0; i < host->speed_count; i++) {
         const struct part_speed *speed = host->speeds[i];
-        if (speed->step != step || (speed->shared && is_about_speed(&fault->finding)))
+        if (speed->step != step ||
+            (speed->shared && !fault->retest.shared && is_about_speed(&fault->finding)))
             continue;
         any = true;
         run_facts_add_gpu(&measured, speed->pci);
@@ -132,6 +135,8 @@ static bool judged_speed(const struct open_fault *fault, const struct result *re
             streq(finding->step, step->name))
             return false;
     }
+    if (step->sensitivity <= 0)
+        return catalog_find(step->probe)->strategy == STRATEGY_WHOLE; /* which states none */
     return step->sensitivity <= json_number(fault->finding.details, "slowdown", 1);
 }
 

@@ -18,6 +18,7 @@ static void write_retest(cJSON *json, const struct retest *retest)
     json_add_integer(json, "ranks", retest->ranks);
     json_add_integer(json, "other_hosts", retest->other_hosts);
     json_add_flag(json, "baseline", retest->baseline);
+    json_add_flag(json, "shared", retest->shared);
 }
 
 static struct retest read_retest(const cJSON *json)
@@ -31,6 +32,7 @@ static struct retest read_retest(const cJSON *json)
         .ranks = json_int(json, "ranks", 0),
         .other_hosts = json_int(json, "other_hosts", 0),
         .baseline = json_flag(json, "baseline"),
+        .shared = json_flag(json, "shared"),
     };
     cJSON_ArrayForEach(gpu, json_get(json, "gpus"))
         if (cJSON_IsString(gpu))

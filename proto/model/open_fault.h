@@ -12,6 +12,7 @@ struct retest {
     int ranks;           /* on the host, where the GPUs have no address */
     int other_hosts;     /* that it took to see the fault */
     bool baseline;       /* it took one */
+    bool shared;         /* ranks took turns on the GPUs, as they then may again */
 };
 
 /* Owns all. Times are as clock_format writes them. */

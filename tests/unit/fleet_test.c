@@ -164,12 +164,13 @@ static void a_slow_network_stays_until_it_is_timed_and_judged_again(void **state
     RECORD("n[1-4]", PAIRS, "{" FAULT("stalled", "job", "") "}");
     RECORD("n[1-4]", PAIRS ",'env':{'NCCL_IB_DISABLE':'1'}");
     RECORD("n[1-4]", PAIRS, .gpus = 1);
+    RECORD("n[1-4]", PAIRS, .more = "'sensitivity':0");
     RECORD("n[1-2]", PAIRS, "{" FAULT("regression", "path", "'n1','n2'") "}");
     RECORD("n[1-4]", PAIRS, "{" FAULT("slow_host", "host", "'n2'") "}");
     EXPECT("hFhh");
     struct fleet_status status = fleet_describe(fleet, NULL);
     assert_string_equal(status.hosts[1].since, "2027-01-01T00:00:00.000Z");
-    assert_string_equal(status.hosts[1].tested, "2027-01-15T00:00:00.000Z");
+    assert_string_equal(status.hosts[1].tested, "2027-01-16T00:00:00.000Z");
     assert_int_equal(status.hosts[1].faults.at->times, 2);
     fleet_status_free(&status);
 
