@@ -12,12 +12,20 @@ groups:
           description: "Drain it. `pgctl hosts {{ $labels.host }}` says why, and what clears it."
 
       - alert: PgstoreFabricFailed
-        expr: max_over_time(pgstore_fabric_findings{severity="fail"}[5m]) > 0
+        expr: max_over_time(pgstore_fabric_findings{scope!="job",severity="fail"}[5m]) > 0
         labels:
           severity: critical
         annotations:
           summary: "The fabric has a fault: {{ $labels.kind }}"
           description: "`pgctl hosts` names the switch or rail, and the hosts behind it."
+
+      - alert: PgstoreAllHostsFail
+        expr: max_over_time(pgstore_fabric_findings{scope="job"}[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A check failed on all its hosts alike: {{ $labels.kind }}"
+          description: "`pgctl hosts` has the run. Look for what they share, such as a new driver."
 
       # A job's suspicion is usually answered by the next nightly check, so this waits for one.
       - alert: PgstoreHostSuspect

@@ -6,7 +6,8 @@
 #include "proto/util/clock.h"
 
 enum {
-    RUNS_ON_A_PAGE = 30
+    RUNS_ON_A_PAGE = 30,
+    MOST_HOSTS_ASKED_FOR = 4096, /* by those who have shown no key */
 };
 
 /* From the server to the scheduler. */
@@ -67,6 +68,7 @@ static bool on_fleet(void *arg, const char *hosts, int64_t before, struct buf *o
     struct error ignored;
     cJSON *document = json_object();
     bool good = (!hosts || hostlist_parse(hosts, &wanted, &ignored) == 0) &&
+                wanted.count <= MOST_HOSTS_ASKED_FOR &&
                 (before <= 0 || storage.list_runs(storage.arg, &history, document, &ignored) == 0);
     if (good) {
         storage.list_hosts(storage.arg, hosts ? &wanted : NULL, document);

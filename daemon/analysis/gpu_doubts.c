@@ -57,10 +57,12 @@ static void report_unjudged(const struct ranks *ranks, const char *work, struct 
         .cause = CAUSE_NO_PEERS,
         .advice = "Run again with a --baseline that has this step and model, or beside another of "
                   "the same model and power limit."};
-    findings_add(findings, &draft,
-                 "nothing else is like %s, and no figure of the hardware would show its %s at half "
-                 "the speed",
-                 buf_text(&who), work);
+    struct finding *finding = findings_add(
+        findings, &draft,
+        "nothing else is like %s, and no figure of the hardware would show its %s at half "
+        "the speed",
+        buf_text(&who), work);
+    finding_set_unjudged_ranks(finding, findings->cluster, ranks);
     buf_free(&who);
 }
 

@@ -17,10 +17,11 @@ enum {
 static const struct {
     const char *cause, *advice;
 } faults[GPU_FAULT_COUNT] = {
-    [GPU_FAULT_LOST] = {"lost", "Drain and reboot the host; if it happens again, reseat or replace "
-                                "the GPU."},
-    [GPU_FAULT_MISSING] = {"missing_gpu", "Compare lspci with nvidia-smi there, and reboot the "
-                                          "host; if the GPU stays away, reseat or replace it."},
+    [GPU_FAULT_LOST] = {CAUSE_LOST_GPU,
+                        "Drain and reboot the host; if it happens again, reseat or replace "
+                        "the GPU."},
+    [GPU_FAULT_MISSING] = {CAUSE_MISSING_GPU, "Compare lspci with nvidia-smi there, and reboot the "
+                                              "host; if the GPU stays away, reseat or replace it."},
     [GPU_FAULT_POWER] = {"power_cable", "Check the GPU's power cables."},
     [GPU_FAULT_REMAP_FAILED] = {"remap_failed", "Replace the GPU."},
     [GPU_FAULT_ECC] = {"ecc", "Drain the host and reset the GPU; replace it if the errors return."},

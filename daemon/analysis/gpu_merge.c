@@ -105,8 +105,9 @@ static bool all_lack_gpus(const struct findings *findings, const struct strings 
         bool lacks = false;
         for (const struct finding *fault = findings->at; fault < findings->at + findings->count;
              fault++)
-            lacks |= (streq(fault->cause, "lost") || streq(fault->cause, "missing_gpu")) &&
-                     strings_contain(&fault->hosts, hosts->at[i]);
+            lacks |=
+                (streq(fault->cause, CAUSE_LOST_GPU) || streq(fault->cause, CAUSE_MISSING_GPU)) &&
+                strings_contain(&fault->hosts, hosts->at[i]);
         lacking += lacks;
     }
     return lacking > 0 && lacking == hosts->count;

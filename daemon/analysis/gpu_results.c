@@ -188,10 +188,21 @@ static struct finding *add_finding(const struct gpu_measurement *measurement, co
     cluster_name_ranks(&evidence, findings->cluster, ONE_RANK(measurement->rank));
     buf_printf(&evidence, " %s: ", work->deed);
     gpu_results_describe(&evidence, measurement);
-    const struct finding_draft draft = {
+    struct finding_draft draft = {
         FINDING_CORRUPT,   SEVERITY_FAIL, SCOPE_HOST,           ONE_RANK(measurement->rank),
         .part = PART_GPU,  .step = step,  .cause = work->cause, .advice = work->advice,
         .details = details};
+    /* A healthy H200 that was held to 78 multiprocessors got wrong products from cuBLAS each time.
+     */
+    if (work == &product && measurement->limited) {
+        draft.scope = SCOPE_JOB;
+        draft.cause = "multiprocessors";
+        draft.advice =
+            "cuBLAS can compute wrongly under a limit such as CUDA_MPS_ACTIVE_THREAD_PERCENTAGE. "
+            "Distrust this job's products, and run again without the limit.";
+        buf_printf(&evidence, ". It may use only %d of its multiprocessors",
+                   measurement->multiprocessors);
+    }
     struct finding *finding = findings_add(findings, &draft, "%s", buf_text(&evidence));
     buf_free(&evidence);
     cJSON_Delete(details);

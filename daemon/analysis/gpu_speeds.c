@@ -98,11 +98,10 @@ cJSON *gpu_speeds_details(const struct gpu_log *log, const struct gpu_entry *ent
     json_add_text(details, "unit", gpu_test_unit(entry->measurement.test));
     if (entry->peer_speed > 0)
         speed_add_rounded(details, "relative_speed", 1 - gpu_entry_peer_loss(entry));
-    /* Against the hardware, all that is known is how far it is from the least that would pass. */
-    double loss = gpu_entry_lags(log, entry)
-                      ? gpu_entry_loss(entry)
-                      : 1 - entry->measurement.speed / gpu_entry_peak(log, entry).least;
-    finding_details_add_slowdown(details, loss, entry->accepted.fell ? log->baseline : NULL);
+    /* Against the hardware alone, nothing says how fast it was. */
+    if (gpu_entry_lags(log, entry))
+        finding_details_add_slowdown(details, gpu_entry_loss(entry),
+                                     entry->accepted.fell ? log->baseline : NULL);
     return details;
 }
 

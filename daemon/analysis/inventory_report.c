@@ -28,7 +28,7 @@ static const struct aspect_spec {
 } aspects[ASPECT_COUNT] = {
     [ASPECT_GPU_COUNT] = {FINDING_HARDWARE,
                           PART_GPU,
-                          {"missing_gpu", "lost", "gpu_count"},
+                          {CAUSE_MISSING_GPU, CAUSE_LOST_GPU, "gpu_count"},
                           "Reboot the host; if the GPU stays away, reseat or replace it."},
     [ASPECT_GPU_MODEL] = {FINDING_CONFIG, PART_HOST, {"gpu_model"}, REACCEPT},
     [ASPECT_GPU_MEMORY] = {FINDING_HARDWARE,
@@ -37,7 +37,7 @@ static const struct aspect_spec {
                            "See nvidia-smi -q -d MEMORY,ECC there."},
     [ASPECT_NVLINKS] = {FINDING_HARDWARE,
                         PART_GPU,
-                        {CAUSE_NVLINK, "lost", "missing_gpu"},
+                        {CAUSE_NVLINK, CAUSE_LOST_GPU, CAUSE_MISSING_GPU},
                         "See nvidia-smi nvlink --status and Fabric Manager's log; reset the GPUs.",
                         .has_far_end = true},
     [ASPECT_GPU_PCIE] = {FINDING_HARDWARE,
@@ -348,12 +348,14 @@ static struct map find_loaded_widths(const struct cluster *cluster, const struct
 static void note_unlike(struct review *review, const struct strings *hosts)
 {
     const struct finding_draft draft = {FINDING_UNJUDGED, SEVERITY_NOTE, SCOPE_JOB,
-                                        .cause = "not_in_baseline",
+                                        .cause = CAUSE_NOT_IN_BASELINE,
                                         .advice = "Take a baseline that has one of them."};
     struct buf names = {0};
     hostlist_mention(&names, hosts);
-    findings_add(&review->found, &draft, "the baseline has no host with the make and GPUs of %s",
-                 buf_text(&names));
+    struct finding *note =
+        findings_add(&review->found, &draft,
+                     "the baseline has no host with the make and GPUs of %s", buf_text(&names));
+    finding_set_unjudged_hosts(note, hosts);
     buf_free(&names);
 }
 

@@ -150,6 +150,7 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
                                   pair_doubts_severity(evidence->cluster, &evidence->ranks)};
     struct buf text = {0};
     struct ranks unjudged = {0}, unproved = {0};
+    const struct ranks *about = NULL;
     list_unjudged(evidence, &unjudged);
     double sensitivity = pair_doubts_sensitivity(evidence),
            least = list_unproved(evidence, &unproved);
@@ -166,6 +167,7 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
         describe_lack_of_peers(&text, evidence);
     } else if (unproved.count > 0 && !any_fails_or_warns(findings)) {
         draft.cause = "unproved";
+        about = &unproved;
         draft.advice = "Run again with a like host on the same switch.";
         cluster_name_briefly(&text, evidence->cluster, &unproved);
         buf_printf(&text,
@@ -184,12 +186,15 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
         draft.cause = CAUSE_NO_PEERS;
         draft.advice =
             "Run again with a --baseline that has like pairs, or with three of each kind.";
+        about = &unjudged;
         buf_puts(&text, "too few others are built like ");
         cluster_name_briefly(&text, evidence->cluster, &unjudged);
         buf_puts(&text, " to judge the speed");
     }
-    if (draft.cause)
-        findings_add(findings, &draft, "%s", buf_text(&text));
+    struct finding *finding =
+        draft.cause ? findings_add(findings, &draft, "%s", buf_text(&text)) : NULL;
+    if (about)
+        finding_set_unjudged_ranks(finding, evidence->cluster, about);
     buf_free(&text);
     ranks_free(&unjudged);
     ranks_free(&unproved);

@@ -3,8 +3,11 @@
 
 #include "daemon/fleet/state.h"
 
+/* A fault without parts goes by the run that last found it. */
 static bool names_part(const struct open_fault *fault, const char *name)
 {
+    if (fault->finding.part_count == 0 || fault->finding.scope == SCOPE_JOB)
+        return streq(fault->run, name);
     for (size_t i = 0; i < fault->finding.part_count; i++) {
         const struct part_name *part = &fault->finding.parts[i];
         char *with_kind = xasprintf("%s%s", part_kind_names[part->kind], part->name);
@@ -33,8 +36,9 @@ static int check_names(const struct fleet *fleet, const struct hostlist *names, 
         struct host_match match = host_set_match(&fleet->names, name, NULL);
         if (match.fits[1])
             return host_match_explain(&match, err);
-        return error_set(err, "the fleet has no host %s, so nothing was changed; `pgctl hosts` lists them",
-                         name);
+        return error_set(
+            err, "the fleet has no host %s, so nothing was changed; `pgctl hosts` lists them",
+            name);
     }
     return 0;
 }

@@ -24,7 +24,9 @@ static const double REPAIR_NOISES = 4;
 static const double NOISE_PER_MEDIAN_STEP = 1.048, NOISE_PER_MEAN_STEP = 0.886;
 
 enum {
-    LEAST_DAYS = 8,
+    DAYS_FOR_NOISE = 4,
+    DAYS_FOR_SLOPE = 8,
+    DAYS_FOR_DRIFT = 14,
     RECENT_DAYS = 3,
 };
 
@@ -77,11 +79,13 @@ static struct day_series series_of(const struct speed_history *history, bool rel
 double speed_history_noise(const struct speed_history *history)
 {
     struct day_series series = series_of(history, true);
+    if (series.count == 0)
+        series = series_of(history, false);
     double steps = 0;
     for (size_t i = 1; i < series.count; i++)
         steps += fabs(series.value[i] - series.value[i - 1]);
-    return series.count < LEAST_DAYS ? NAN
-                                     : NOISE_PER_MEAN_STEP * steps / (double)(series.count - 1);
+    return series.count < DAYS_FOR_NOISE ? NAN
+                                         : NOISE_PER_MEAN_STEP * steps / (double)(series.count - 1);
 }
 
 static double median_of(const double *values, size_t count)
@@ -155,7 +159,7 @@ static double present_value(const struct day_series *series, double noise)
 static struct drift judge_series(const struct day_series *series,
                                  const struct drift_context *context)
 {
-    if (series->count < LEAST_DAYS)
+    if (series->count < DAYS_FOR_SLOPE)
         return (struct drift){NAN};
     double share = context->was_drifting ? SHARE_TO_STAY : 1;
     double days = series->day[series->count - 1] - series->day[0];
@@ -167,7 +171,8 @@ static struct drift judge_series(const struct day_series *series,
         .weekly = expm1(7 * line.slope),
         .loss = fmin(loss, present_loss),
         .days = (int)days,
-        .drifting = loss >= share * LEAST_LOSS && present_loss >= SHARE_TO_STAY * share * LEAST_LOSS &&
+        .drifting = series->count >= DAYS_FOR_DRIFT && loss >= share * LEAST_LOSS &&
+                    present_loss >= SHARE_TO_STAY * share * LEAST_LOSS &&
                     -line.slope * line.spread >= share * LEAST_ERRORS * noise,
     };
 }
@@ -175,7 +180,7 @@ static struct drift judge_series(const struct day_series *series,
 struct drift drift_judge(const struct speed_history *history, const struct drift_context *context)
 {
     struct day_series own = series_of(history, false);
-    if (own.count < LEAST_DAYS)
+    if (own.count < DAYS_FOR_SLOPE)
         return (struct drift){NAN};
     /* Nearly every series is flat, and can be spared the sorting. */
     double slope = fit_least_squares(&own).slope, days = own.day[own.count - 1] - own.day[0];

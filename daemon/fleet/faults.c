@@ -23,23 +23,40 @@ static bool casts_suspicion(const struct run_facts *run, const struct finding *f
                        finding->kind == FINDING_STRAGGLER);
 }
 
-static bool is_shared(const struct finding *finding)
+/* Hosts that all hang, or have all become slow, unless the run's own settings may be why. */
+static bool is_of_all_hosts(const struct result *result, const struct finding *finding)
 {
-    return finding->severity > SEVERITY_NOTE &&
-           (finding->scope == SCOPE_FABRIC ||
-            (finding->scope == SCOPE_PATH && finding->hosts.count != 1));
+    const struct step_result *step = result_find_step(result, finding->step);
+    if (result->job || result->tested.count < 2 || finding->severity != SEVERITY_FAIL ||
+        streq(finding->cause, CAUSE_SETTING) ||
+        (step && cJSON_GetArraySize(result_step_terms(result, step).env) > 0))
+        return false;
+    if (finding->kind == FINDING_REGRESSION)
+        return json_get(finding->details, "baseline") != NULL;
+    return finding->kind == FINDING_STALLED || finding->kind == FINDING_UNDERSPEED ||
+           finding->kind == FINDING_HARDWARE ||
+           (finding->kind == FINDING_CORRUPT && finding->hosts.count != 1);
+}
+
+static bool is_shared(const struct run_facts *run, const struct finding *finding)
+{
+    if (finding->scope == SCOPE_JOB)
+        return is_of_all_hosts(run->result, finding);
+    return finding->severity > SEVERITY_NOTE && finding->scope != SCOPE_HOST &&
+           (finding->scope == SCOPE_FABRIC || finding->hosts.count != 1);
 }
 
 bool faults_is_hosts_own(const struct run_facts *run, const struct finding *finding,
                          const struct host_facts *facts)
 {
-    if (is_shared(finding) || finding->kind == FINDING_BUSY)
+    if (is_shared(run, finding) || finding->kind == FINDING_BUSY)
         return false;
+    /* Another driver or model than its neighbours' is no fault. */
+    if (finding->kind == FINDING_CONFIG)
+        return verdict_finding_avoids(finding, facts->name);
     if (finding->scope != SCOPE_JOB)
         return strings_contain(&finding->hosts, facts->name);
-    if (run->result->job)
-        return casts_suspicion(run, finding);
-    return finding->kind == FINDING_CONFIG && verdict_finding_avoids(finding, facts->name);
+    return run->result->job && casts_suspicion(run, finding);
 }
 
 static bool is_part_of(const struct part_name *part, const char *host)
@@ -81,7 +98,7 @@ static struct open_fault begin_fault(const struct run_facts *run, const struct f
                                      const struct host_facts *facts)
 {
     const struct result *result = run->result;
-    return (struct open_fault){
+    struct open_fault fault = {
         .finding = trim_finding(finding, facts ? facts->name : NULL),
         .since = xstrdup(result->ended),
         .seen = xstrdup(result->ended),
@@ -89,8 +106,9 @@ static struct open_fault begin_fault(const struct run_facts *run, const struct f
         .plan = json_dup_text(result->plan, "name"),
         .job = text_dup(result->job),
         .times = 1,
-        .retest = retest_for(run, finding, facts),
     };
+    open_fault_add_retest(&fault, retest_for(run, finding, facts));
+    return fault;
 }
 
 static bool same_text(const char *a, const char *b)
@@ -125,15 +143,16 @@ static bool is_repeat(const struct open_fault *old, const struct open_fault *fau
         return is_suspicion(old) && is_suspicion(fault);
     const struct finding *a = &old->finding, *b = &fault->finding;
     if (!finding_same_fault(a, b) || a->scope != b->scope ||
-        !same_text(old->retest.backend, fault->retest.backend) ||
-        !same_text(old->retest.probe, fault->retest.probe))
+        !same_text(old->retests->backend, fault->retests->backend) ||
+        !same_text(old->retests->probe, fault->retests->probe))
         return false;
-    if (!is_shared(a))
-        return old->retest.gpus.count > 0 ? same_names(&old->retest.gpus, &fault->retest.gpus)
-                                          : same_parts(a, b);
+    if (a->scope == SCOPE_HOST || a->hosts.count == 1)
+        return old->retests->gpus.count > 0 ? same_names(&old->retests->gpus, &fault->retests->gpus)
+                                            : same_parts(a, b);
     if (finding_is_of_one_path(a))
         return same_names(&a->hosts, &b->hosts);
-    return same_parts(a, b) && (a->part_count > 0 || same_names(&a->affected, &b->affected));
+    return same_parts(a, b) &&
+           (a->part_count > 0 || a->scope == SCOPE_JOB || same_names(&a->affected, &b->affected));
 }
 
 static int gravity_of(const struct open_fault *fault)
@@ -146,6 +165,12 @@ static void renew(struct open_fault *old, struct open_fault *fault, bool adds_we
 {
     int times = old->times + (adds_weight && !streq(old->run, fault->run));
     if (gravity_of(fault) >= gravity_of(old)) {
+        open_fault_add_retest(old, fault->retests[0]);
+        free(fault->retests);
+        fault->retests = old->retests;
+        fault->retest_count = old->retest_count;
+        old->retests = NULL;
+        old->retest_count = 0;
         text_replace(&fault->since, open_fault_counts(old) ? old->since : fault->seen);
         open_fault_free(old);
         *old = *fault;
@@ -265,14 +290,8 @@ static bool fabric_passed(const struct fleet *fleet, const struct open_fault *fa
         present += facts && facts->tested;
         passed += facts && retest_passed(fault, run, facts);
     }
-    for (size_t i = 0; i < run->result->findings.count; i++) {
-        const struct finding *finding = &run->result->findings.at[i];
-        if (is_shared(finding) && finding->kind == fault->finding.kind &&
-            finding->affected.count == 0 && same_parts(finding, &fault->finding))
-            return false;
-    }
     return passed > 0 && is_most(passed, involved->count) &&
-           is_most(run->tested_count - present, (size_t)fault->retest.other_hosts);
+           is_most(run->tested_count - present, (size_t)fault->retests->other_hosts);
 }
 
 static void close_shared(struct fleet *fleet, const struct run_facts *run)
@@ -306,7 +325,7 @@ static bool has_known_bad_end(const struct fleet *fleet, const struct open_fault
         const struct fleet_host *host = fleet_find_host(fleet, path->finding.hosts.at[end]);
         for (size_t i = 0; host && i < host->faults.count; i++)
             if (host->faults.at[i].excludes &&
-                streq(host->faults.at[i].retest.probe, path->retest.probe))
+                streq(host->faults.at[i].retests->probe, path->retests->probe))
                 return true;
     }
     return false;
@@ -318,7 +337,7 @@ void faults_update_shared(struct fleet *fleet, const struct run_facts *run)
         close_shared(fleet, run);
     for (size_t i = 0; i < run->result->findings.count; i++) {
         const struct finding *finding = &run->result->findings.at[i];
-        if (!is_shared(finding))
+        if (!is_shared(run, finding))
             continue;
         struct open_fault fault = begin_fault(run, finding, NULL);
         if (finding_is_of_one_path(finding) && run->tested_count == 2 &&

@@ -18,7 +18,8 @@ enum {
 static bool is_troubled(const struct fleet_host *host)
 {
     for (size_t i = 0; host && i < host->faults.count; i++)
-        if (host->faults.at[i].retest.other_hosts > 0 || host->faults.at[i].retest.baseline)
+        if (finding_kinds[host->faults.at[i].finding.kind].about_speed ||
+            host->faults.at[i].finding.kind == FINDING_HARDWARE)
             return true;
     return false;
 }
@@ -143,8 +144,7 @@ static void record_host(struct fleet *fleet, const struct run_facts *run,
     if (closed || (passed && !host->passed))
         text_replace(&host->changed, result->ended);
     host->passed |= passed || closed;
-    if (passed || closed || (came && fault) ||
-        (facts->tested && result->verdict == VERDICT_FAIL && !result->reason))
+    if (passed || closed || (came && fault))
         note_test(host, result);
 }
 

@@ -28,6 +28,7 @@ static void read_worker(void *arg, const cJSON *worker)
     struct host_facts *host = map_get_text(&run->hosts, json_text(worker, "host", ""));
     if (!host)
         return;
+    host->spec = host_specs_find(&run->specs, host->name);
     host->ranks += cJSON_GetArraySize(json_get(worker, "ranks"));
     const cJSON *device;
     cJSON_ArrayForEach(device, json_get(worker, "devices"))
@@ -46,7 +47,8 @@ static void add_finding(struct run_facts *run, const struct finding *finding,
 
 struct run_facts run_facts_of(const struct result *result)
 {
-    struct run_facts run = {result, part_speeds_of(result), .tested_count = result->tested.count};
+    struct run_facts run = {result, part_speeds_of(result), host_specs_of(result),
+                            .tested_count = result->tested.count};
     for (size_t i = 0; i < result->tested.count; i++)
         host_named(&run, result->tested.at[i])->tested = true;
     for (size_t i = 0; i < result->untested.count; i++)
@@ -84,6 +86,7 @@ void run_facts_free(struct run_facts *run)
 {
     map_clear(&run->hosts, free_host);
     part_speeds_free(&run->speeds);
+    host_specs_free(&run->specs);
 }
 
 /* Such as a hang that was pinned on nobody: it may have been any host's. */

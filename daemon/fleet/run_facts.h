@@ -1,6 +1,7 @@
 /* A finished run, indexed by host for the fleet. */
 #pragma once
 
+#include "proto/model/host_specs.h"
 #include "proto/model/part_speeds.h"
 #include "proto/util/map.h"
 
@@ -10,6 +11,7 @@ struct host_facts {
     bool tested, excluded, avoided;
     int ranks;
     struct strings gpus;             /* their PCI addresses, where known */
+    const struct host_spec *spec;    /* NULL if it sent no inventory */
     const struct finding **findings; /* the warnings and failures that accuse or affect it */
     size_t finding_count;
     const struct part_speed **speeds;
@@ -20,6 +22,7 @@ struct host_facts {
 struct run_facts {
     const struct result *result; /* borrowed */
     struct part_speeds speeds;
+    struct host_specs specs;
     struct map hosts; /* by name */
     size_t tested_count, untroubled_count;
 };

@@ -9,7 +9,8 @@
 
 enum {
     MAX_SERIES = 512, /* of a host */
-    FRESH_DAYS = 2,   /* an older speed says nothing about its class today */
+    SUPERSEDED_DAYS = 7,
+    FRESH_DAYS = 2, /* an older speed says nothing about its class today */
 };
 
 _Static_assert(sizeof(struct day_speed) == 6 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
@@ -86,15 +87,14 @@ static bool is_same_part(const struct speed_series *series, const char *pci, int
     return series->pci || pci ? streq(series->pci, pci) : series->position == position;
 }
 
-/* What another GPU in that slot did, and what nothing has measured for long, is of no more use. */
-static void drop_outdated(struct host_trends *trends, const struct part_speed *speed, int day)
+/* What another GPU in that slot did is of no more use. */
+static void make_room(struct host_trends *trends, const struct part_speed *speed)
 {
     size_t stalest = 0;
     for (size_t i = trends->count; i-- > 0;) {
         const struct speed_series *series = &trends->at[i];
-        if (latest_of(series)->day <= day - TREND_DAYS ||
-            (series->uuid && speed->uuid && streq(series->pci, speed->pci) &&
-             !streq(series->uuid, speed->uuid)))
+        if (series->uuid && speed->uuid && streq(series->pci, speed->pci) &&
+            !streq(series->uuid, speed->uuid))
             remove_series(trends, i);
     }
     if (trends->count < MAX_SERIES)
@@ -106,7 +106,7 @@ static void drop_outdated(struct host_trends *trends, const struct part_speed *s
 }
 
 static struct speed_series *series_for(struct host_trends *trends, const struct part_speed *speed,
-                                       const char *like, int day)
+                                       const char *like)
 {
     for (size_t i = 0; i < trends->count; i++) {
         struct speed_series *series = &trends->at[i];
@@ -114,7 +114,7 @@ static struct speed_series *series_for(struct host_trends *trends, const struct 
             (!series->uuid || !speed->uuid || streq(series->uuid, speed->uuid)))
             return series;
     }
-    drop_outdated(trends, speed, day);
+    make_room(trends, speed);
     struct speed_series *series = ARRAY_PUSH(trends->at, trends->count);
     *series = (struct speed_series){.like = xstrdup(like),
                                     .pci = text_dup(speed->pci),
@@ -127,7 +127,7 @@ static struct speed_series *series_for(struct host_trends *trends, const struct 
 void trends_add(struct host_trends *trends, const struct part_speed *speed, const char *like,
                 int ranks, int day)
 {
-    struct speed_series *series = series_for(trends, speed, like, day);
+    struct speed_series *series = series_for(trends, speed, like);
     if (ranks >= series->position_among) {
         series->position = speed->position;
         series->position_among = ranks;
@@ -139,8 +139,25 @@ void trends_add(struct host_trends *trends, const struct part_speed *speed, cons
                       speed->position < 0 ? speed->peer_speed : 0);
 }
 
+/* Too old, or the part has since been given the same test on other terms for a week. */
+static bool is_outdated(const struct host_trends *trends, const struct speed_series *series)
+{
+    for (const struct speed_series *other = trends->at; other < trends->at + trends->count;
+         other++) {
+        int behind = latest_of(other)->day - latest_of(series)->day;
+        if (behind >= TREND_DAYS || (behind > SUPERSEDED_DAYS && series->drift.drifting &&
+                                     streq(other->test, series->test) &&
+                                     is_same_part(other, series->pci, series->position)))
+            return true;
+    }
+    return false;
+}
+
 void trends_judge(struct host_trends *trends, const struct map *classes, const char *now)
 {
+    for (size_t i = trends->count; i-- > 0;)
+        if (!trends->at[i].unjudged && is_outdated(trends, &trends->at[i]))
+            remove_series(trends, i);
     for (size_t i = 0; i < trends->count; i++) {
         struct speed_series *series = &trends->at[i];
         if (!series->unjudged)
@@ -148,7 +165,8 @@ void trends_judge(struct host_trends *trends, const struct map *classes, const c
         series->unjudged = false;
         const struct like_class *class = map_get_text(classes, series->like);
         if (class && series->position >= 0)
-            speed_history_add(&series->history, latest_of(series)->day, series->speed, class->speed);
+            speed_history_add(&series->history, latest_of(series)->day, series->speed,
+                              class->speed);
         const struct drift_context context = {class ? class->noise : NAN, series->position < 0,
                                               series->drift.drifting};
         series->drift = drift_judge(&series->history, &context);
@@ -161,7 +179,8 @@ const struct speed_series *trends_worst_drift(const struct host_trends *trends)
 {
     const struct speed_series *worst = NULL;
     for (size_t i = 0; i < trends->count; i++)
-        if (trends->at[i].drift.drifting && (!worst || trends->at[i].drift.loss > worst->drift.loss))
+        if (trends->at[i].drift.drifting &&
+            (!worst || trends->at[i].drift.loss > worst->drift.loss))
             worst = &trends->at[i];
     return worst;
 }

@@ -69,12 +69,16 @@ static void add_host_turns(struct each_strategy *each, const struct ranks *ranks
 /* At once, because the run may be cancelled during the retests. */
 static void report_wrong_results(const struct each_strategy *each, struct step_run *step)
 {
-    GPU_LOG_FOREACH(entry, &each->log)
-        if (entry->measurement.wrong.count > 0 && entry->ranks.count == 1 &&
-            !(entry->class && entry->class->all_wrong))
-            gpu_results_report(&entry->measurement,
-                               entry->wrong_again ? "It recurred in a fresh process" : NULL,
-                               step->step->name, &step->run->findings);
+    GPU_LOG_FOREACH(entry, &each->log) {
+        if (entry->measurement.wrong.count == 0 || entry->ranks.count > 1 ||
+            (entry->class && entry->class->all_wrong))
+            continue;
+        /* A limit that the MPS server sets shows only beside the others. */
+        struct gpu_measurement wrong = entry->measurement;
+        wrong.limited |= entry->class && wrong.multiprocessors < entry->class->multiprocessors;
+        gpu_results_report(&wrong, entry->wrong_again ? "It recurred in a fresh process" : NULL,
+                           step->step->name, &step->run->findings);
+    }
 }
 
 static void add_retests(struct each_strategy *each)

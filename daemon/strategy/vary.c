@@ -264,7 +264,7 @@ static void report_setting(struct step_run *step, const struct varied_setting *s
         corrupt ? FINDING_CORRUPT : FINDING_STALLED,
         corrupt ? SEVERITY_FAIL : SEVERITY_WARN,
         SCOPE_JOB,
-        .cause = "setting",
+        .cause = CAUSE_SETTING,
         .advice = corrupt ? "Do not use this setting. Faulty hardware can also strike one trial by "
                             "chance, so run pgctl run soak on these hosts without it."
                           : "Do not use this setting. If it may only be slow, raise --timeout.",

@@ -72,6 +72,38 @@ void finding_details_add_slowdown(cJSON *details, double slowdown, const char *b
     json_add_known_text(details, "baseline", baseline);
 }
 
+void finding_set_unjudged_hosts(struct finding *finding, const struct strings *hosts)
+{
+    finding->details = finding->details ? finding->details : json_object();
+    cJSON_DeleteItemFromObjectCaseSensitive(finding->details, "unjudged");
+    hostlist_to_json(finding->details, "unjudged", hosts);
+}
+
+void finding_set_unjudged_ranks(struct finding *finding, const struct cluster *cluster,
+                                const struct ranks *ranks)
+{
+    struct ranks parts = {0};
+    struct strings hosts = {0};
+    cluster_hosts_of(cluster, ranks, &parts);
+    for (size_t i = 0; i < parts.count; i++)
+        strings_add(&hosts, cluster->parts[parts.at[i]].name);
+    finding_set_unjudged_hosts(finding, &hosts);
+    strings_free(&hosts);
+    ranks_free(&parts);
+}
+
+bool finding_leaves_unjudged(const struct finding *finding, const char *host)
+{
+    if (finding->kind != FINDING_UNJUDGED)
+        return false;
+    struct strings hosts = {0};
+    hostlist_from_json(finding->details, "unjudged", &hosts);
+    strings_add_all(&hosts, &finding->hosts);
+    bool about = hosts.count == 0 || strings_contain(&hosts, host);
+    strings_free(&hosts);
+    return about;
+}
+
 bool finding_accuses(const struct finding *finding, const char *host, const char *uuid)
 {
     bool names_other_gpu = false;

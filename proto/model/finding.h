@@ -61,6 +61,13 @@ extern const struct finding_kind_spec finding_kinds[];
 #define CAUSE_TRANSPORT "transport"
 /* That of one about hosts on which NCCL used a lesser network than on their like. */
 #define CAUSE_ODD_TRANSPORT "odd_transport"
+/* Those of `hardware` findings about a GPU that is gone. */
+#define CAUSE_LOST_GPU "lost"
+#define CAUSE_MISSING_GPU "missing_gpu"
+/* That of the note about hosts whose like the baseline lacks. */
+#define CAUSE_NOT_IN_BASELINE "not_in_baseline"
+/* That of a failure which a setting on trial brought about. */
+#define CAUSE_SETTING "setting"
 /* Those of `hardware` findings that leave GPUs without their own NICs. */
 #define CAUSE_RDMA_PORT "rdma_port"
 #define CAUSE_RDMA_RAIL "rdma_rail"
@@ -129,6 +136,12 @@ void finding_add_evidence(struct finding *finding, const char *sentence);
 /* Adds to a finding's details the share of speed that was lost, and the run that shows it, unless
  * that is NULL. The fleet decides by both what clears the finding. */
 void finding_details_add_slowdown(cJSON *details, double slowdown, const char *baseline);
+/* For an `unjudged` finding that is about only some hosts, and accuses none. */
+void finding_set_unjudged_hosts(struct finding *finding, const struct strings *hosts);
+void finding_set_unjudged_ranks(struct finding *finding, const struct cluster *cluster,
+                                const struct ranks *ranks);
+/* Whether an `unjudged` finding is about the host. */
+bool finding_leaves_unjudged(const struct finding *finding, const char *host);
 /* Whether it accuses this host or, given a `uuid`, that GPU of it. */
 bool finding_accuses(const struct finding *finding, const char *host, const char *uuid);
 

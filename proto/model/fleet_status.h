@@ -56,7 +56,7 @@ struct host_status {
 struct fleet_status {
     struct host_status *hosts; /* in natural order */
     size_t host_count;
-    struct open_faults fabric; /* faults of switches, rails and tiers, which are no host's */
+    struct open_faults fabric; /* faults of switches, rails and tiers, or of all hosts alike */
     char *near; /* near misses of the hosts that were asked for and are not known, or NULL */
 };
 

@@ -52,6 +52,7 @@ cJSON *gpu_measurement_to_json(const struct gpu_measurement *measurement, const 
     add_known(row, "elapsed", measurement->elapsed);
     json_add_integer(row, "bytes", measurement->bytes);
     add_known(row, "multiprocessors", measurement->multiprocessors);
+    add_known(row, "limited", measurement->limited);
     add_known(row, "memory_peak", measurement->memory_peak);
     add_known(row, "memory_size", measurement->memory_size);
     json_add_known_text(row, "library", measurement->library);
@@ -103,6 +104,7 @@ bool gpu_measurement_from_json(const cJSON *row, struct gpu_measurement *measure
         .elapsed = read_amount(row, "elapsed"),
         .bytes = (int64_t)read_amount(row, "bytes"),
         .multiprocessors = json_int(row, "multiprocessors", 0),
+        .limited = json_flag(row, "limited"),
         .memory_peak = read_amount(row, "memory_peak"),
         .memory_size = read_amount(row, "memory_size"),
         .load = gpu_load_from_json(row),

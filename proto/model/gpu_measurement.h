@@ -64,6 +64,7 @@ struct gpu_measurement {
     int64_t bytes;   /* of one matrix, copy or call */
 
     int multiprocessors; /* that the process may use */
+    bool limited;        /* MPS keeps it from the others */
     double memory_peak;  /* GB/s, from the memory's clock and bus */
     double memory_size;  /* bytes */
     struct gpu_load load;

@@ -4,6 +4,10 @@
 
 #include "proto/plan/hostlist.h"
 
+enum {
+    MAX_RETESTS = 4
+};
+
 static void write_retest(cJSON *json, const struct retest *retest)
 {
     json_add_text(json, "backend", retest->backend);
@@ -16,6 +20,9 @@ static void write_retest(cJSON *json, const struct retest *retest)
     for (size_t i = 0; i < retest->gpus.count; i++)
         json_add_text(gpus, NULL, retest->gpus.at[i]);
     json_add_integer(json, "ranks", retest->ranks);
+    json_add_integer(json, "installed_gpus", retest->installed_gpus);
+    json_add_integer(json, "ports", retest->ports);
+    json_add_known_text(json, "network", retest->network);
     json_add_integer(json, "other_hosts", retest->other_hosts);
     json_add_flag(json, "baseline", retest->baseline);
     json_add_flag(json, "shared", retest->shared);
@@ -30,6 +37,9 @@ static struct retest read_retest(const cJSON *json)
         .params = params ? json_copy(params) : NULL,
         .env = env ? json_copy(env) : NULL,
         .ranks = json_int(json, "ranks", 0),
+        .installed_gpus = json_int(json, "installed_gpus", 0),
+        .ports = json_int(json, "ports", 0),
+        .network = json_dup_text(json, "network"),
         .other_hosts = json_int(json, "other_hosts", 0),
         .baseline = json_flag(json, "baseline"),
         .shared = json_flag(json, "shared"),
@@ -54,7 +64,9 @@ static cJSON *fault_to_json(const struct open_fault *fault)
     hostlist_to_json(json, "avoid", &fault->avoid);
     if (fault->retested)
         json_add_flag(json, "retested", true);
-    write_retest(json_add_object(json, "retest"), &fault->retest);
+    cJSON *retests = json_add_array(json, "retests");
+    for (size_t i = 0; i < fault->retest_count; i++)
+        write_retest(json_add_object(retests, NULL), &fault->retests[i]);
     return json;
 }
 
@@ -70,23 +82,64 @@ static struct open_fault fault_from_json(const cJSON *json)
         .times = json_int(json, "times", 1),
         .excludes = json_flag(json, "excludes"),
         .retested = json_flag(json, "retested"),
-        .retest = read_retest(json_get(json, "retest")),
     };
     hostlist_from_json(json, "avoid", &fault.avoid);
+    const cJSON *retest;
+    cJSON_ArrayForEach(retest, json_get(json, "retests"))
+        *ARRAY_PUSH(fault.retests, fault.retest_count) = read_retest(retest);
+    if (fault.retest_count == 0)
+        *ARRAY_PUSH(fault.retests, fault.retest_count) = (struct retest){0};
     return fault;
+}
+
+static void free_retest(struct retest *retest)
+{
+    free(retest->backend);
+    free(retest->probe);
+    free(retest->network);
+    strings_free(&retest->gpus);
+    cJSON_Delete(retest->params);
+    cJSON_Delete(retest->env);
+}
+
+static bool same_retest(const struct retest *a, const struct retest *b)
+{
+    cJSON *first = json_object(), *second = json_object();
+    write_retest(first, a);
+    write_retest(second, b);
+    bool same = cJSON_Compare(first, second, true);
+    cJSON_Delete(first);
+    cJSON_Delete(second);
+    return same;
+}
+
+void open_fault_add_retest(struct open_fault *fault, struct retest retest)
+{
+    size_t old = 0;
+    while (old < fault->retest_count && !same_retest(&fault->retests[old], &retest))
+        old++;
+    if (old < fault->retest_count) {
+        free_retest(&retest);
+        return;
+    }
+    if (fault->retest_count == MAX_RETESTS) {
+        free_retest(&fault->retests[1]);
+        memmove(&fault->retests[1], &fault->retests[2],
+                (--fault->retest_count - 1) * sizeof retest);
+    }
+    *ARRAY_PUSH(fault->retests, fault->retest_count) = retest;
 }
 
 void open_fault_free(struct open_fault *fault)
 {
-    char *texts[] = {fault->since, fault->seen,         fault->run,           fault->plan,
-                     fault->job,   fault->retest.probe, fault->retest.backend};
+    char *texts[] = {fault->since, fault->seen, fault->run, fault->plan, fault->job};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
     finding_free(&fault->finding);
     strings_free(&fault->avoid);
-    strings_free(&fault->retest.gpus);
-    cJSON_Delete(fault->retest.params);
-    cJSON_Delete(fault->retest.env);
+    for (size_t i = 0; i < fault->retest_count; i++)
+        free_retest(&fault->retests[i]);
+    free(fault->retests);
 }
 
 void open_faults_add_copy(struct open_faults *faults, const struct open_fault *fault)

@@ -5,14 +5,16 @@
 
 /* The test that found a fault, and so what a run must repeat to clear it. Owns all. */
 struct retest {
-    char *backend;       /* NULL for a watched job */
-    char *probe;         /* NULL if no step found it */
-    cJSON *params, *env; /* as in struct step_terms; may be NULL */
-    struct strings gpus; /* by PCI address */
-    int ranks;           /* on the host, where the GPUs have no address */
-    int other_hosts;     /* that it took to see the fault */
-    bool baseline;       /* it took one */
-    bool shared;         /* ranks took turns on the GPUs, as they then may again */
+    char *backend;             /* NULL for a watched job */
+    char *probe;               /* NULL if no step found it */
+    cJSON *params, *env;       /* as in struct step_terms; may be NULL */
+    struct strings gpus;       /* by PCI address */
+    int ranks;                 /* on the host, where the GPUs have no address */
+    int installed_gpus, ports; /* that the host must be seen to have */
+    char *network;   /* the host's settings that decide which links NCCL uses; NULL for any */
+    int other_hosts; /* that it took to see the fault */
+    bool baseline;   /* it took one */
+    bool shared;     /* ranks took turns on the GPUs, as they then may again */
 };
 
 /* Owns all. Times are as clock_format writes them. */
@@ -23,8 +25,9 @@ struct open_fault {
     int times;
     bool excludes;
     struct strings avoid;
-    bool retested; /* a job's suspicion, which a check has since failed to bear out */
-    struct retest retest;
+    bool retested;          /* a job's suspicion, which a check has since failed to bear out */
+    struct retest *retests; /* each test that has seen it, the first first; any of them clears it */
+    size_t retest_count;    /* at least 1 */
 };
 
 /* Zeroed is empty. */
@@ -33,6 +36,8 @@ struct open_faults {
     size_t count;
 };
 
+/* Takes `retest` over. Of many, it keeps the first and the latest. */
+void open_fault_add_retest(struct open_fault *fault, struct retest retest);
 void open_fault_free(struct open_fault *fault);
 void open_faults_add_copy(struct open_faults *faults, const struct open_fault *fault);
 void open_faults_remove(struct open_faults *faults, size_t index);

@@ -22,7 +22,7 @@ void fleet_describe_counts(struct buf *out, const struct fleet_status *fleet)
     if (fleet->fabric.count > 0) {
         buf_puts(out, "; ");
         describe_count(out, (int64_t)fleet->fabric.count, "fault");
-        buf_puts(out, " of the fabric");
+        buf_puts(out, " of no one host");
     }
 }
 
@@ -123,7 +123,7 @@ void open_fault_describe(struct buf *out, const struct open_fault *fault)
 
 static void describe_retest(struct buf *out, const struct open_fault *fault)
 {
-    const struct retest *retest = &fault->retest;
+    const struct retest *retest = &fault->retests[fault->retest_count - 1];
     const struct finding *finding = &fault->finding;
     if (fault->retested) {
         buf_puts(out, "two weeks without trouble in a job; checks have passed meanwhile");
@@ -134,8 +134,9 @@ static void describe_retest(struct buf *out, const struct open_fault *fault)
         buf_puts(out, retest->baseline ? ", with --baseline" : "");
         return;
     }
-    buf_printf(out, "a pass of step %s of plan %s, on %s", known_or(finding->step, retest->probe),
-               known_or(fault->plan, "?"), known_or(retest->backend, "?"));
+    buf_printf(out, "a pass of step %s of plan %s, on %s",
+               json_text(retest->params, "name", retest->probe), known_or(fault->plan, "?"),
+               known_or(retest->backend, "?"));
     if (finding->scope == SCOPE_PATH && finding->hosts.count == 2)
         buf_puts(out, ", with these two hosts paired");
     else if (finding->hosts.count != 1)
@@ -143,6 +144,8 @@ static void describe_retest(struct buf *out, const struct open_fault *fault)
                    retest->other_hosts ? " and as many others" : "");
     else if (retest->other_hosts > 0)
         buf_puts(out, ", beside a healthy host");
+    if (retest->network && *retest->network)
+        buf_printf(out, ", with%s", retest->network);
     if (retest->baseline)
         buf_puts(out, ", with --baseline");
 }

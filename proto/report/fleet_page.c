@@ -243,7 +243,7 @@ void fleet_page_render(struct buf *out, const struct fleet_status *fleet,
         append_map(out, fleet);
         append_groups(out, fleet);
     }
-    buf_puts(out, fleet->fabric.count > 0 ? "<h2>Fabric</h2>\n" : "");
+    buf_puts(out, fleet->fabric.count > 0 ? "<h2>Faults of no one host</h2>\n" : "");
     append_faults(out, &fleet->fabric);
     append_runs(out, history);
     buf_puts(out,

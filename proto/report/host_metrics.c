@@ -108,8 +108,9 @@ void host_metrics_of_fleet(struct map *families, const struct fleet_status *flee
     for (size_t i = 0; i < fleet->fabric.count; i++) {
         const struct finding *finding = &fleet->fabric.at[i].finding;
         add_against_parts(families, finding);
-        *gauge(families, "fabric_findings", "The findings that stand against the fabric.",
-               LABELS({"kind", finding_kind_name(finding)},
+        *gauge(families, "fabric_findings",
+               "The findings that stand against the fabric, or all hosts alike.",
+               LABELS({"scope", scope_names[finding->scope]}, {"kind", finding_kind_name(finding)},
                       {"severity", severity_names[finding->severity]})) += 1;
     }
 }

@@ -9,6 +9,7 @@ tests:
       - {series: 'pgstore_host_state{host="b",state="failed"}', values: 0x30}
       - {series: 'pgstore_fabric_findings{kind="slow_fabric",severity="fail"}', values: _x4 1x12 stale}
       - {series: 'pgstore_fabric_findings{kind="slow_rail",severity="warn"}', values: 1x30}
+      - {series: 'pgstore_fabric_findings{scope="job",kind="stalled",severity="fail"}', values: _x4 1x12 stale}
       - {series: 'pgstore_part_drifting{host="b",part="b/gpu3"}', values: _x4 1x12 stale}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 3m, exp_samples: []}
@@ -17,6 +18,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="PgstoreHostFailed",host="a"}', value: 1}
           - {labels: '{alertname="PgstoreFabricFailed",kind="slow_fabric"}', value: 1}
+          - {labels: '{alertname="PgstoreAllHostsFail",kind="stalled"}', value: 1}
           - {labels: '{alertname="PgstorePartDrifting",host="b"}', value: 1}
       - {expr: ALERTS, eval_time: 25m, exp_samples: []}
 

@@ -1,61 +1,24 @@
 """Hosts' GPUs, ports and versions against an accepted run's, on stand-ins for NVML and sysfs."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 from harness import BUILD, findings
-from harness.preflight import AS_CUDA
-from harness.rdma import Port, with_ports
-from harness.standins import after, build_nvml, bus_script
+from harness.machines import PORTS, PREFLIGHT, machine, needs_pci_bus, together, use_standin_nvml
+from harness.rdma import Port
 
-pytestmark = pytest.mark.skipif(not Path("/sys/bus/pci/devices").is_dir(), reason="no PCI bus")
-
-PREFLIGHT = [AS_CUDA | {"peers": 0}]
-PORTS = (Port(), Port(), Port(rate=100))
-
-
-@pytest.fixture(scope="module")
-def nvml(tmp_path_factory):
-    return build_nvml(tmp_path_factory.mktemp("nvml")).parent
+pytestmark = needs_pci_bus
 
 
 @pytest.fixture
-def site(net_cluster, nvml):
-    env = net_cluster.env
-    env["LD_LIBRARY_PATH"] = f"{nvml}:{os.environ.get('LD_LIBRARY_PATH', nvml)}"
-    for name in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
-        env.pop(name, None)
+def site(net_cluster):
+    use_standin_nvml(net_cluster)
     return net_cluster
-
-
-def machine(gpus=8, ports=PORTS, on_bus=None, adapters=None, env=None, **state):
-    """A worker's options. The bus has the GPUs and adapters that are seen, unless it is told."""
-    if adapters is None:
-        adapters = [slot for slot, port in enumerate(ports) if port]
-    bus = after(bus_script(["nvidia"] * (gpus if on_bus is None else on_bus), adapters))
-    env = {f"STANDIN_{key}": value for key, value in (state | {"GPUS": gpus}).items()} | (env or {})
-    return {"prefix": bus + with_ports(*ports)["prefix"], "env": env}
 
 
 def alone(site, options, *flags, plan=PREFLIGHT, ranks=1):
     command = [site.plan(plan), "--local", *site.worker_flags(ranks), "--json", *flags]
     return site.call(*options["prefix"], BUILD / "pgctl", "run", *command, env=options["env"])
-
-
-def together(site, hosts, *flags):
-    """In a pool of their own, since workers of the same names have run before."""
-    pool = f"pool{len(list(site.folder.glob('pool*')))}"
-    (site.folder / pool).mkdir()
-    workers = []
-    for number, (name, options) in enumerate(hosts.items(), 1):
-        options = options | {"env": options["env"] | {"STANDIN_HOST": number}}
-        workers.append(site.start_worker(name, "--pool", pool, **options))
-    result = site.run(PREFLIGHT, "--pool", pool, "--expect", ",".join(hosts), *flags).json
-    for worker in workers:
-        worker.stop()
-    return result
 
 
 def summary(result):

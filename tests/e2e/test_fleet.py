@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 import shlex
 import shutil
@@ -14,8 +13,9 @@ from contextlib import closing
 import pytest
 from harness import BUILD, ROOT, wait_until
 from harness.hostile import HOSTILE, Page
+from harness.machines import use_standin_nvml
 from harness.preflight import AS_CUDA
-from harness.standins import build_nvml, crashing_in
+from harness.standins import crashing_in
 
 FIXTURES = ROOT / "tests/e2e/fixtures"
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="no promtool")
@@ -60,9 +60,7 @@ def start_worker(cluster, number, *flags, **env):
 @pytest.fixture
 def sick(cluster):
     """Three hosts, of which a check has found the second to have a GPU with ECC errors."""
-    folder = build_nvml(cluster.folder / "lib").parent
-    cluster.env["LD_LIBRARY_PATH"] = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', folder)}"
-    cluster.env.pop("CUDA_VISIBLE_DEVICES", None)
+    use_standin_nvml(cluster)
     start_daemon(cluster)
     start_worker(cluster, 1)
     start_worker(cluster, 2, STANDIN_ECC=1)

@@ -47,6 +47,13 @@ def test_wrong_results_are_traced_to_their_rank(cluster, fault):
     assert step(outcome.json, "copies")["verdict"] == "pass"
 
 
+def test_wrong_products_under_an_mps_limit_exclude_no_host(cluster):
+    env = {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": 60}
+    result = cluster.run_local([BF16], "--inject", "always-wrong", ranks=1, env=env).json
+    found = [(f["kind"], f["scope"], f["cause"]) for f in findings(result)]
+    assert (found, result["exclude"]) == ([("corrupt", "job", "multiprocessors")], "")
+
+
 @pytest.mark.parametrize("fault", WRONG)
 def test_they_need_no_peer(cluster, fault):
     assert_traced(cluster.run_local("node", "--inject", fault, ranks=1), 0, *WRONG[fault])

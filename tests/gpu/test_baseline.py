@@ -25,10 +25,10 @@ def test_the_fleet_follows_a_gpu_and_clears_its_fault(mps_cluster):
         return mps_cluster.pgctl("hosts", "node3", "--json").json["hosts"][0]
 
     plan = [{"probe": "compute", "types": "bf16"}]
-    start_four_workers(mps_cluster, 60)
+    start_four_workers(mps_cluster, 70)
     assert mps_cluster.run(plan).json["avoid"] == "node3"
     (fault,) = node3()["faults"]
-    assert (node3()["state"], len(fault["retest"]["gpus"])) == ("suspect", 1)
+    assert (node3()["state"], len(fault["retests"][0]["gpus"])) == ("suspect", 1)
 
     mps_cluster.workers["node3"].stop()
     wait_until(lambda: sum(w["state"] == "idle" for w in mps_cluster.status()["workers"]) == 3)
@@ -40,3 +40,11 @@ def test_the_fleet_follows_a_gpu_and_clears_its_fault(mps_cluster):
     assert mps_cluster.run(plan, "--pool", "whole", "--expect", "whole").status == 0
     (trend,) = mps_cluster.pgctl("hosts", "whole", "--json").json["hosts"][0]["trends"]
     assert (trend["part"], trend["test"], trend["unit"]) == ("whole/gpu0", "bf16", "TFLOP/s")
+
+
+def test_no_host_is_excluded_for_what_cublas_gets_wrong_under_a_limit(mps_cluster):
+    """At this share, some releases of cuBLAS leave part of a product unwritten."""
+    env = {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": 60}
+    result = mps_cluster.run([{"probe": "compute", "types": "bf16"}], "--local", env=env).json
+    print([(f["kind"], f["scope"], f["evidence"]) for f in findings(result)])
+    assert result["exclude"] == ""

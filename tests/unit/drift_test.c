@@ -112,6 +112,27 @@ static void a_repair_ends_the_drift_with_the_next_check(void **state)
     expect_flagged("", "");
 }
 
+static void drift_in_a_test_that_is_no_longer_run_so_gives_way(void **state)
+{
+    struct nights nights = {8, 2, 0.005, DRIFT_HOST, 0, 0, 0.02, .alone = true, 5};
+    pass_nights(&nights, 0, 30);
+    nights.drift = DRIFT_NONE;
+    for (int night = 30; night < 40; night++) {
+        struct result result = nights_result(&nights, night, 0);
+        json_add_integer(json_get(result.plan, "steps")->child, "size", 4096);
+        fleet_record(fleet, &result);
+        result_free(&result);
+    }
+    map_clear(&ever_flagged, NULL);
+    expect_flagged("", "");
+}
+
+static void noise_in_the_first_weeks_is_no_drift(void **state)
+{
+    pass_nights(&(struct nights){128, 8, 0.02, .seed = 101}, 0, 16);
+    expect_flagged("", "");
+}
+
 static void restore(void *arg, const char *name, const cJSON *record)
 {
     fleet_restore(arg, name, record);
@@ -139,6 +160,8 @@ int main(void)
         TEST(hosts_that_are_checked_alone_are_held_against_each_other),
         TEST(a_host_between_two_slowing_networks_is_not_flagged),
         TEST(a_repair_ends_the_drift_with_the_next_check),
+        TEST(drift_in_a_test_that_is_no_longer_run_so_gives_way),
+        TEST(noise_in_the_first_weeks_is_no_drift),
         TEST(trends_go_on_from_their_stored_form),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -41,6 +41,8 @@ static void add_gpus(cJSON *json, cJSON *figures, const struct story_run *run)
     for (size_t i = 0; i < hosts.count; i++) {
         cJSON *worker = json_add_object(inventory, NULL);
         json_add_text(worker, "host", hosts.at[i]);
+        if (json_get(json, "settings"))
+            json_add(worker, "settings", json_copy(json_get(json, "settings")));
         cJSON *ranks = json_add_array(worker, "ranks"),
               *devices = json_add_array(worker, "devices");
         for (int gpu = 0; gpu < (run->gpus ? run->gpus : 2); gpu++, rank++) {
@@ -161,7 +163,8 @@ static void a_slow_network_stays_until_it_is_timed_and_judged_again(void **state
     RECORD("n[1-4]", PAIRS, .more = DRILL);
     RECORD("n[1-4]", PAIRS, .more = "'sensitivity':0.4");
     RECORD("n[1-4]", PAIRS, .more = "'step_verdict':'inconclusive'");
-    RECORD("n[1-4]", PAIRS, "{" FAULT("stalled", "job", "") "}");
+    RECORD("n[1-4]", PAIRS, "{" FAULT("config", "job", "") "}");
+    RECORD("n[1-4]", PAIRS, .more = "'settings':{'NCCL_IB_DISABLE':'1'}");
     RECORD("n[1-4]", PAIRS ",'env':{'NCCL_IB_DISABLE':'1'}");
     RECORD("n[1-4]", PAIRS, .gpus = 1);
     RECORD("n[1-4]", PAIRS, .more = "'sensitivity':0");
@@ -170,12 +173,15 @@ static void a_slow_network_stays_until_it_is_timed_and_judged_again(void **state
     EXPECT("hFhh");
     struct fleet_status status = fleet_describe(fleet, NULL);
     assert_string_equal(status.hosts[1].since, "2027-01-01T00:00:00.000Z");
-    assert_string_equal(status.hosts[1].tested, "2027-01-16T00:00:00.000Z");
+    assert_string_equal(status.hosts[1].tested, "2027-01-17T00:00:00.000Z");
     assert_int_equal(status.hosts[1].faults.at->times, 2);
     fleet_status_free(&status);
 
-    /* Another host's failure in the same step is no obstacle. */
-    RECORD("n[1-4]", PAIRS ",'coverage':'all'", "{" CONFIRMED("slow_host", "'n4'") "}");
+    /* Neither another host's failure in the same step is an obstacle, nor that one is unjudged. */
+    RECORD(
+        "n[1-4]", PAIRS ",'coverage':'all'",
+        "{" CONFIRMED("slow_host",
+                      "'n4'") "},{'kind':'unjudged','severity':'warn','step':'s','unjudged':'n3'}");
     EXPECT("hhhF");
 }
 
@@ -197,6 +203,36 @@ static void a_host_that_needed_a_cure_is_cleared_by_a_run_that_needs_none(void *
     EXPECT("hSh");
     RECORD("n[1-3]", PAIRS);
     EXPECT("hhh");
+}
+
+static void any_test_that_has_seen_a_fault_clears_it(void **state)
+{
+    static const char wrong[] = "{" CONFIRMED("corrupt", "'n2'") "}";
+    RECORD("n[1-3]", PAIRS ",'bytes':1024", wrong);
+    RECORD("n[1-3]", PAIRS, wrong);
+    RECORD("n[1-3]", PAIRS ",'env':{'NCCL_PROTO':'LL'}", wrong);
+    EXPECT("hFh");
+    RECORD("n[1-3]", PAIRS);
+    EXPECT("hhh");
+}
+
+static void a_check_that_fails_on_all_hosts_stands_and_tests_none(void **state)
+{
+    static const char hang[] = "{" FAULT("stalled", "job", "") "}";
+    RECORD("n[1-4]", PAIRS);
+    RECORD("n[1-4]", PAIRS ",'env':{'NCCL_PROTO':'LL'}", hang);
+    EXPECT("hhhh");
+    RECORD("n[1-4]", PAIRS, hang);
+    RECORD("n[1-3]", PAIRS, hang);
+    RECORD("n2", COMPUTE);
+    EXPECT("hhhh#");
+    struct fleet_status status = fleet_describe(fleet, NULL);
+    assert_string_equal(status.hosts->run, "run1");
+    fleet_status_free(&status);
+    assert_int_equal(clear("run4", false), 1);
+    RECORD("n[1-4]", PAIRS, hang);
+    RECORD("n[2-4]", PAIRS);
+    EXPECT("hhhh");
 }
 
 static void slow_hosts_do_not_clear_each_other(void **state)
@@ -254,6 +290,7 @@ static void a_path_makes_both_ends_suspect_until_they_are_paired(void **state)
     RECORD("n[1-4]", PAIRS, "{" FAULT("slow_path", "path", "'n1','n3'") "}");
     EXPECT("shSh");
     RECORD("n[1-4]", PAIRS, .pairs = "{'host_a':'n1','host_b':'n2','busbw':9}");
+    RECORD("n1,n3", PAIRS, .gpus = 1);
     EXPECT("shSh");
     RECORD("n[1-4]", PAIRS, .pairs = "{'host_a':'n3','host_b':'n1','busbw':9}");
     EXPECT("hhhh");
@@ -353,6 +390,8 @@ int main(void)
         TEST(a_slow_network_stays_until_it_is_timed_and_judged_again),
         TEST(wrong_data_needs_the_same_gpu_under_as_hard_a_test),
         TEST(a_host_that_needed_a_cure_is_cleared_by_a_run_that_needs_none),
+        TEST(any_test_that_has_seen_a_fault_clears_it),
+        TEST(a_check_that_fails_on_all_hosts_stands_and_tests_none),
         TEST(slow_hosts_do_not_clear_each_other),
         TEST(what_a_baseline_showed_takes_a_baseline_to_clear),
         TEST(a_node_check_clears_what_the_hardware_said_but_not_what_the_network_did),

@@ -11,7 +11,7 @@ const struct column_spec gpu_measurement_columns[] = {
     {"power_limit", "W"}, {"default_power_limit", "W"}, {"temperature", "C"}, {"power_capped"},
     {"clock_set"}, {"sw_thermal"}, {"hw_thermal"}, {"power_brake"}, {"hw_slowdown"},
     {"pcie_generation"}, {"pcie_width"}, {"pcie_max_generation"}, {"pcie_max_width"},
-    {"processes"},
+    {"processes"}, {"limited"},
     {NULL},
 };
 /* clang-format on */

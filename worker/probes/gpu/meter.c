@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "proto/plan/backends.h"
 #include "proto/util/clock.h"
@@ -64,6 +65,13 @@ int64_t meter_duration(const struct meter *meter)
     return meter->on_gpu ? duration : duration / CPU_DIVISOR;
 }
 
+static bool is_limited_by_mps(void)
+{
+    const char *percentage = getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
+    double share = percentage ? strtod(percentage, NULL) : 0;
+    return share > 0 && share < 100;
+}
+
 struct tally meter_tally(struct meter *meter, enum gpu_test test, size_t bytes)
 {
     return (struct tally){{
@@ -76,6 +84,7 @@ struct tally meter_tally(struct meter *meter, enum gpu_test test, size_t bytes)
         .multiprocessors = gpu_test_multiplies(test) || test == GPU_TEST_MEMORY
                                ? meter->device.multiprocessors
                                : 0,
+        .limited = is_limited_by_mps(),
     }};
 }
 
