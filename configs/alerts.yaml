@@ -59,12 +59,17 @@ groups:
           summary: "{{ $labels.host }} has not been tested for two weeks"
           description: "If it is gone for good: `pgctl hosts {{ $labels.host }} --forget REASON`."
 
+      # Hosts' own health checks must not hide that the nightly check has stopped.
       - alert: PgstoreNothingTested
-        expr: time() - max without (host) (pgstore_host_tested_time_seconds) > 50 * 3600
+        expr: >
+          time() - (
+            max without (host) (pgstore_host_network_tested_time_seconds)
+            or max without (host) (pgstore_host_tested_time_seconds)
+          ) > 50 * 3600
         labels:
           severity: warning
         annotations:
-          summary: "No host has been tested for two nights"
+          summary: "No check across hosts has passed for two nights"
           description: "See `systemctl status pgstore-nightly` and `pgctl runs`."
 
       - alert: PgstoreDown

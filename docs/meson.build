@@ -8,6 +8,7 @@ pages = {
   'pgctl compare': 'compare the figures of two runs',
   'pgctl gate': 'check the GPUs of a Slurm job, and requeue it without bad nodes',
   'pgctl hook': 'check a free Slurm node, and drain it if it is faulty',
+  'pgctl hosts': 'say which hosts are bad now, why, and since when',
   'pgctl plans': 'list the built-in plans',
   'pgctl probes': 'list the probes and their parameters',
   'pgctl recover': 'save a launched run that its pgctl could not',

@@ -101,6 +101,7 @@ static struct host_status describe_host(const struct fleet_host *host, bool deta
     struct host_status status = {
         .host = xstrdup(host->name),
         .tested = text_dup(host->tested),
+        .network_tested = text_dup(host->network_tested),
         .run = text_dup(host->run),
         .cleared = {text_dup(cleared->time), text_dup(cleared->user), text_dup(cleared->reason)},
     };

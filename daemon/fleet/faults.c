@@ -294,6 +294,19 @@ static bool fabric_passed(const struct fleet *fleet, const struct open_fault *fa
            is_most(run->tested_count - present, (size_t)fault->retests->other_hosts);
 }
 
+/* A pair is slow if either end is, so one with a failed end tells nothing about the other. */
+static bool has_known_bad_end(const struct fleet *fleet, const struct open_fault *path)
+{
+    for (size_t end = 0; end < path->finding.hosts.count; end++) {
+        const struct fleet_host *host = fleet_find_host(fleet, path->finding.hosts.at[end]);
+        for (size_t i = 0; host && i < host->faults.count; i++)
+            if (host->faults.at[i].excludes &&
+                streq(host->faults.at[i].retests->probe, path->retests->probe))
+                return true;
+    }
+    return false;
+}
+
 static void close_shared(struct fleet *fleet, const struct run_facts *run)
 {
     struct map by_host = {0};
@@ -305,30 +318,21 @@ static void close_shared(struct fleet *fleet, const struct run_facts *run)
     for (size_t i = fleet->shared.count; i-- > 0;) {
         const struct open_fault *fault = &fleet->shared.at[i];
         bool path = finding_is_of_one_path(&fault->finding);
-        if (!(path ? path_passed : fabric_passed)(fleet, fault, run, &by_host))
+        bool explained =
+            path && fault->finding.kind == FINDING_REGRESSION && has_known_bad_end(fleet, fault);
+        if (!explained && !(path ? path_passed : fabric_passed)(fleet, fault, run, &by_host))
             continue;
         for (size_t j = 0; path && j < fault->finding.hosts.count; j++) {
             struct fleet_host *end = fleet_find_host(fleet, fault->finding.hosts.at[j]);
+            if (!end)
+                continue;
             text_replace(&end->changed, run->result->ended);
-            end->passed = true;
+            end->passed |= !explained;
         }
         open_faults_remove(&fleet->shared, i);
         fleet->shared_unsaved = true;
     }
     map_clear(&by_host, NULL);
-}
-
-/* A host that is retested with one partner, and is still slow, tells nothing about the partner. */
-static bool has_known_bad_end(const struct fleet *fleet, const struct open_fault *path)
-{
-    for (size_t end = 0; end < path->finding.hosts.count; end++) {
-        const struct fleet_host *host = fleet_find_host(fleet, path->finding.hosts.at[end]);
-        for (size_t i = 0; host && i < host->faults.count; i++)
-            if (host->faults.at[i].excludes &&
-                streq(host->faults.at[i].retests->probe, path->retests->probe))
-                return true;
-    }
-    return false;
 }
 
 void faults_update_shared(struct fleet *fleet, const struct run_facts *run)

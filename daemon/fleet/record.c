@@ -52,14 +52,16 @@ static char *like_of(const struct run_facts *run, const struct host_facts *facts
 }
 
 static void add_speeds(struct fleet_host *host, const struct run_facts *run,
-                       const struct host_facts *facts, const struct buf *signatures, int day)
+                       const struct host_facts *facts, const struct buf *signatures, int64_t now)
 {
     for (size_t i = 0; i < facts->speed_count; i++) {
         const struct part_speed *speed = facts->speeds[i];
-        if (speed->shared)
+        /* Of a lone pair that is at fault, either end may be the slow one. */
+        if (speed->shared ||
+            (speed->position < 0 && speed->peer_speed <= 0 && facts->finding_count > 0))
             continue;
         char *like = like_of(run, facts, speed, &signatures[speed->step]);
-        trends_add(&host->trends, speed, like, facts->ranks, day);
+        trends_add(&host->trends, speed, like, facts->ranks, now);
         free(like);
     }
 }
@@ -87,7 +89,7 @@ static void record_speeds(struct fleet *fleet, const struct run_facts *run, int6
     MAP_FOREACH(entry, &run->hosts) {
         struct fleet_host *host = fleet_find_host(fleet, map_key(entry, NULL));
         if (host)
-            add_speeds(host, run, map_value(entry), signatures, (int)(now / DAYS(1)));
+            add_speeds(host, run, map_value(entry), signatures, now);
     }
     for (size_t i = 0; i < result->step_count; i++)
         buf_free(&signatures[i]);
@@ -123,6 +125,16 @@ static void note_test(struct fleet_host *host, const struct result *result)
     host->on_gpus |= result->backend && backend_on_gpus(result->backend);
 }
 
+static bool crossed_network(const struct run_facts *run)
+{
+    RESULT_FOREACH_STEP(step, run->result) {
+        const struct probe_spec *probe = result_step_terms(run->result, step).probe;
+        if (probe && probe_needs_peers(probe) && step->verdict != VERDICT_SKIPPED)
+            return run->tested_count > 1;
+    }
+    return false;
+}
+
 static void record_host(struct fleet *fleet, const struct run_facts *run,
                         const struct host_facts *facts)
 {
@@ -143,6 +155,8 @@ static void record_host(struct fleet *fleet, const struct run_facts *run,
     bool passed = run_facts_host_passed(run, facts);
     if (closed || (passed && !host->passed))
         text_replace(&host->changed, result->ended);
+    if (passed && crossed_network(run))
+        text_replace(&host->network_tested, result->ended);
     host->passed |= passed || closed;
     if (passed || closed || (came && fault))
         note_test(host, result);

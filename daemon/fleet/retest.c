@@ -3,9 +3,15 @@
  * the part was held against: a host that is slower than its peers passes alone. */
 #include "daemon/fleet/retest.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "proto/plan/backends.h"
+#include "proto/util/speed.h"
+
+/* Of its like's speed. Above this, a figure does not show the fault, as with one slow rail of many.
+ */
+static const double VISIBLY_SLOW = 0.9;
 
 /* A run that is held against one fault, on one host. */
 struct retrial {
@@ -126,6 +132,27 @@ static const struct host_facts *find_narrowest(const struct run_facts *run,
     return narrowest;
 }
 
+static bool is_accused(const struct retest *retest, const struct part_speed *speed)
+{
+    char address[GPU_ADDRESS_SIZE];
+    return !gpu_address_parse(speed->pci, address) || strings_contain(&retest->gpus, address);
+}
+
+/* Halfway back to its like: others that have become as slow as it are no repair. */
+static void add_least_speed(struct retest *retest, const struct host_facts *host, size_t step)
+{
+    double worst = VISIBLY_SLOW;
+    for (size_t i = 0; i < host->speed_count; i++) {
+        const struct part_speed *speed = host->speeds[i];
+        if (speed->step != step || speed->speed >= worst * speed->peer_speed ||
+            !is_accused(retest, speed))
+            continue;
+        worst = speed->speed / speed->peer_speed;
+        text_replace(&retest->slow_test, speed->test);
+        retest->least_speed = speed_round(sqrt(speed->speed * speed->peer_speed));
+    }
+}
+
 struct retest retest_for(const struct run_facts *run, const struct finding *finding,
                          const struct host_facts *host)
 {
@@ -149,6 +176,8 @@ struct retest retest_for(const struct run_facts *run, const struct finding *find
     if (example && probe_needs_peers(terms.probe) && finding->scope != SCOPE_JOB &&
         finding->kind != FINDING_CONFIG)
         retest.network = describe_network(example);
+    if (host && is_about_speed(finding))
+        add_least_speed(&retest, host, (size_t)(step - result->steps));
     if (host)
         retest.other_hosts = run->tested_count > 1 && took_other_hosts(finding, terms.probe, host);
     else if (finding->affected.count > 0 && run->tested_count > finding->affected.count)
@@ -244,6 +273,13 @@ static bool judged_speed(const struct retrial *trial, const struct step_result *
         const struct finding *finding = &findings->at[i];
         if (finding->severity > SEVERITY_NOTE && streq(finding->step, step->name) &&
             finding_leaves_unjudged(finding, trial->host->name))
+            return false;
+    }
+    for (size_t i = 0; i < trial->host->speed_count; i++) {
+        const struct part_speed *speed = trial->host->speeds[i];
+        if (&trial->run->result->steps[speed->step] == step &&
+            streq(speed->test, trial->retest->slow_test) &&
+            speed->speed < trial->retest->least_speed && is_accused(trial->retest, speed))
             return false;
     }
     if (step->sensitivity <= 0)

@@ -13,8 +13,8 @@ struct fleet *fleet_create(void)
 
 static void destroy_host(struct fleet_host *host)
 {
-    char *texts[] = {host->name, host->long_name, host->tested,
-                     host->run,  host->plan,      host->changed};
+    char *texts[] = {host->name, host->long_name, host->tested,        host->run,
+                     host->plan, host->changed,   host->network_tested};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
     open_faults_free(&host->faults);
@@ -94,6 +94,7 @@ static cJSON *host_to_json(const struct fleet_host *host)
     json_add_known_text(json, "tested", host->tested);
     json_add_known_text(json, "run", host->run);
     json_add_known_text(json, "plan", host->plan);
+    json_add_known_text(json, "network_tested", host->network_tested);
     json_add_flag(json, "passed", host->passed);
     json_add_flag(json, "on_gpus", host->on_gpus);
     json_add_known_text(json, "changed", host->changed);
@@ -139,6 +140,7 @@ void fleet_restore(struct fleet *fleet, const char *name, const cJSON *record)
         .tested = json_dup_text(record, "tested"),
         .run = json_dup_text(record, "run"),
         .plan = json_dup_text(record, "plan"),
+        .network_tested = json_dup_text(record, "network_tested"),
         .passed = json_flag(record, "passed"),
         .on_gpus = json_flag(record, "on_gpus"),
         .changed = json_dup_text(record, "changed"),

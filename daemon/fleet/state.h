@@ -9,6 +9,7 @@ struct fleet_host {
     char *name;
     char *long_name;           /* if it was first seen under its short one */
     char *tested, *run, *plan; /* the last time */
+    char *network_tested;      /* when it last passed with other hosts */
     bool passed;               /* some run has, since an operator last cleared it */
     bool on_gpus;              /* it has been tested on them */
     char *changed;             /* when it last became healthy or unknown */

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "proto/util/clock.h"
 #include "proto/util/speed.h"
 #include "proto/util/stats.h"
 #include "proto/wire/base64.h"
@@ -125,14 +126,16 @@ static struct speed_series *series_for(struct host_trends *trends, const struct 
 }
 
 void trends_add(struct host_trends *trends, const struct part_speed *speed, const char *like,
-                int ranks, int day)
+                int ranks, int64_t now)
 {
+    int day = (int)(now / DAYS(1));
     struct speed_series *series = series_for(trends, speed, like);
     if (ranks >= series->position_among) {
         series->position = speed->position;
         series->position_among = ranks;
     }
     series->speed = speed->speed;
+    series->measured = now / SECONDS(1);
     series->unjudged = true;
     /* A network is held against the host's own partners, which may be what slows it. */
     speed_history_add(&series->history, day, speed->speed,
@@ -207,12 +210,23 @@ static double standing_of(const struct speed_series *series)
     return (isnan(relative) ? 2 : fmin(relative, 2)) - 3.0 * latest_of(series)->day;
 }
 
+/* By one of the same test on other terms, such as with fewer GPUs. */
+static bool is_superseded(const struct host_trends *trends, const struct speed_series *series)
+{
+    for (const struct speed_series *other = trends->at; other < trends->at + trends->count; other++)
+        if (other->measured > series->measured && streq(other->test, series->test) &&
+            is_same_part(other, series->pci, series->position))
+            return !series->drift.drifting;
+    return false;
+}
+
 static bool is_worst_of_part(const struct host_trends *trends, const struct speed_series *series)
 {
     double standing = standing_of(series);
     for (const struct speed_series *other = trends->at; other < trends->at + trends->count; other++)
         if (other != series && is_same_part(other, series->pci, series->position) &&
-            (standing_of(other) < standing || (standing_of(other) == standing && other < series)))
+            (standing_of(other) < standing || (standing_of(other) == standing && other < series)) &&
+            !is_superseded(trends, other))
             return false;
     return true;
 }
@@ -238,7 +252,8 @@ void trends_describe(const struct host_trends *trends, bool detailed, struct hos
 {
     for (size_t i = 0; i < trends->count; i++) {
         const struct speed_series *series = &trends->at[i];
-        if (!detailed && !is_worst_of_part(trends, series))
+        if (detailed ? is_superseded(trends, series)
+                     : !is_worst_of_part(trends, series) || is_superseded(trends, series))
             continue;
         bool gpu = series->position >= 0;
         struct part_trend *trend = ARRAY_PUSH(status->trends, status->trend_count);
@@ -276,6 +291,7 @@ cJSON *trends_to_json(const struct host_trends *trends)
         json_add_text(json, "test", series->test);
         json_add_text(json, "unit", series->unit);
         json_add_number(json, "speed", series->speed);
+        json_add_integer(json, "measured", series->measured);
         json_add_number(json, "weekly", round(1e4 * series->drift.weekly) / 1e4);
         if (series->drift.drifting) {
             json_add_text(json, "drifting_since", series->drifting_since);
@@ -323,6 +339,7 @@ struct host_trends trends_from_json(const cJSON *array)
             .test = xstrdup(json_text(json, "test", "")),
             .unit = xstrdup(json_text(json, "unit", "")),
             .speed = json_number(json, "speed", 0),
+            .measured = json_integer(json, "measured", 0),
             .history = history,
             .drift = {json_number(json, "weekly", NAN), json_number(json, "loss", 0),
                       json_int(json, "days", 0), drifting_since != NULL},

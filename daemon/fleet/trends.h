@@ -11,7 +11,8 @@ struct speed_series {
     int position; /* as in struct part_speed, from the run that had the most of the host's GPUs */
     int position_among;
     char *pci, *uuid, *test, *unit;
-    double speed; /* the latest */
+    double speed;     /* the latest */
+    int64_t measured; /* its time, in seconds */
     struct speed_history history;
     struct drift drift;
     char *drifting_since;
@@ -35,7 +36,7 @@ struct map trends_survey(struct host_trends *const *hosts, size_t count, int day
 
 /* Notes a measurement, which `like` describes, on a host that had `ranks` in the run. */
 void trends_add(struct host_trends *trends, const struct part_speed *speed, const char *like,
-                int ranks, int day);
+                int ranks, int64_t now);
 /* Judges the series that trends_add has changed, at the time `now`. */
 void trends_judge(struct host_trends *trends, const struct map *classes, const char *now);
 /* The one that has lost the most, of those that drift; or NULL. */
@@ -43,7 +44,8 @@ const struct speed_series *trends_worst_drift(const struct host_trends *trends);
 /* Those that drift start afresh. */
 void trends_forget_drifting(struct host_trends *trends);
 
-/* Every series with its history if `detailed`, and otherwise each part's worst. */
+/* Each part's latest series of each test, with its history, if `detailed`, and otherwise each
+ * part's worst. */
 void trends_describe(const struct host_trends *trends, bool detailed, struct host_status *status);
 
 cJSON *trends_to_json(const struct host_trends *trends);

@@ -93,6 +93,8 @@ static int on_submit(struct session *session, const struct message *request, str
     char name[RUN_NAME_SIZE];
     if (queue_submit(session->queue, request, name, err) < 0)
         return -1;
+    /* Now, since its workers may report before the next tick. */
+    launches_advance(session->launches);
     reply_with_run(session, name);
     text_copy(session->pending.run, sizeof session->pending.run, name);
     return 0;

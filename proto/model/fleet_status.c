@@ -75,6 +75,7 @@ static void write_host(cJSON *json, const struct host_status *host)
     json_add_text(json, "since", host->since);
     json_add_text(json, "tested", host->tested);
     json_add_text(json, "run", host->run);
+    json_add_text(json, "network_tested", host->network_tested);
     json_add_flag(json, "avoid", host->avoid);
     json_add(json, "faults", open_faults_to_json(&host->faults));
     clearance_to_json(json, &host->cleared);
@@ -92,6 +93,7 @@ static struct host_status read_host(const cJSON *json)
         .since = json_dup_text(json, "since"),
         .tested = json_dup_text(json, "tested"),
         .run = json_dup_text(json, "run"),
+        .network_tested = json_dup_text(json, "network_tested"),
         .avoid = json_flag(json, "avoid"),
         .faults = open_faults_from_json(json_get(json, "faults")),
         .cleared = clearance_from_json(json),
@@ -132,7 +134,8 @@ static void free_host(struct host_status *host)
         free(trend->history);
     }
     free(host->trends);
-    char *texts[] = {host->host, host->reason, host->since, host->tested, host->run};
+    char *texts[] = {host->host,   host->reason, host->since,
+                     host->tested, host->run,    host->network_tested};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
     open_faults_free(&host->faults);

@@ -44,7 +44,8 @@ struct host_status {
     char *host;
     enum host_state state;
     char *reason, *since;
-    char *tested, *run; /* the last time */
+    char *tested, *run;   /* the last time */
+    char *network_tested; /* when it last passed with other hosts */
     bool avoid;
     struct open_faults faults; /* the gravest first */
     struct clearance cleared;  /* the latest, if any */

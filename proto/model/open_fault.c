@@ -23,6 +23,8 @@ static void write_retest(cJSON *json, const struct retest *retest)
     json_add_integer(json, "installed_gpus", retest->installed_gpus);
     json_add_integer(json, "ports", retest->ports);
     json_add_known_text(json, "network", retest->network);
+    json_add_known_text(json, "slow_test", retest->slow_test);
+    json_add_number(json, "least_speed", retest->least_speed);
     json_add_integer(json, "other_hosts", retest->other_hosts);
     json_add_flag(json, "baseline", retest->baseline);
     json_add_flag(json, "shared", retest->shared);
@@ -40,6 +42,8 @@ static struct retest read_retest(const cJSON *json)
         .installed_gpus = json_int(json, "installed_gpus", 0),
         .ports = json_int(json, "ports", 0),
         .network = json_dup_text(json, "network"),
+        .slow_test = json_dup_text(json, "slow_test"),
+        .least_speed = json_number(json, "least_speed", 0),
         .other_hosts = json_int(json, "other_hosts", 0),
         .baseline = json_flag(json, "baseline"),
         .shared = json_flag(json, "shared"),
@@ -97,6 +101,7 @@ static void free_retest(struct retest *retest)
     free(retest->backend);
     free(retest->probe);
     free(retest->network);
+    free(retest->slow_test);
     strings_free(&retest->gpus);
     cJSON_Delete(retest->params);
     cJSON_Delete(retest->env);
@@ -107,6 +112,8 @@ static bool same_retest(const struct retest *a, const struct retest *b)
     cJSON *first = json_object(), *second = json_object();
     write_retest(first, a);
     write_retest(second, b);
+    cJSON_DeleteItemFromObjectCaseSensitive(first, "least_speed");
+    cJSON_DeleteItemFromObjectCaseSensitive(second, "least_speed");
     bool same = cJSON_Compare(first, second, true);
     cJSON_Delete(first);
     cJSON_Delete(second);

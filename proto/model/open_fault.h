@@ -11,7 +11,10 @@ struct retest {
     struct strings gpus;       /* by PCI address */
     int ranks;                 /* on the host, where the GPUs have no address */
     int installed_gpus, ports; /* that the host must be seen to have */
-    char *network;   /* the host's settings that decide which links NCCL uses; NULL for any */
+    char *network; /* the host's settings that decide which links NCCL uses; NULL for any */
+    /* If the part was seen to be slow in a test: the speed from which it no longer is. */
+    char *slow_test;
+    double least_speed;
     int other_hosts; /* that it took to see the fault */
     bool baseline;   /* it took one */
     bool shared;     /* ranks took turns on the GPUs, as they then may again */

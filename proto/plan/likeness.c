@@ -67,10 +67,12 @@ static cJSON *conditions_of(const struct step_terms *terms)
     json_add_text(conditions, "clean_env",
                   json_flag(terms->params, "clean_env") ? "true" : "false");
 
+    /* Those for logging are left out. */
     struct strings names = {0};
     const cJSON *variable;
     cJSON_ArrayForEach(variable, terms->env)
-        if (variable->string && cJSON_IsString(variable))
+        if (variable->string && cJSON_IsString(variable) &&
+            !starts_with(variable->string, "NCCL_DEBUG"))
             strings_add(&names, variable->string);
     strings_sort(&names);
     for (size_t i = 0; i < names.count; i++)

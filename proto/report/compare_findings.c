@@ -184,8 +184,10 @@ struct compare_conclusion compare_conclude(const struct comparison *comparison)
     {
         if (series->outcome == SERIES_SLOWER)
             add_regression(comparison, series, &conclusion.findings);
-        if (counts(comparison, series))
-            conclusion.sensitivity = fmax(conclusion.sensitivity, series->sensitivity);
+        if (!counts(comparison, series))
+            continue;
+        conclusion.sensitivity = fmax(conclusion.sensitivity, series->sensitivity);
+        conclusion.figures += series->count;
     }
     add_confirmed_parts(comparison, &conclusion);
     if (conclusion.findings.count == 0) {

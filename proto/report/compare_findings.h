@@ -7,6 +7,7 @@ struct compare_conclusion {
     enum verdict verdict; /* pass, fail or inconclusive */
     char *reason;         /* why it is inconclusive, or NULL */
     double sensitivity;   /* that of the least sensitive step, or 0 */
+    size_t figures;       /* that it rests on */
     struct findings findings;
     struct slower_parts parts;
 };

@@ -134,9 +134,11 @@ static void describe_retest(struct buf *out, const struct open_fault *fault)
         buf_puts(out, retest->baseline ? ", with --baseline" : "");
         return;
     }
-    buf_printf(out, "a pass of step %s of plan %s, on %s",
-               json_text(retest->params, "name", retest->probe), known_or(fault->plan, "?"),
+    const char *step = json_text(retest->params, "name", retest->probe);
+    buf_printf(out, "a pass of `pgctl run %s` on %s", known_or(fault->plan, step),
                known_or(retest->backend, "?"));
+    if (fault->plan && !streq(fault->plan, step))
+        buf_printf(out, ", or of a step like its %s", step);
     if (finding->scope == SCOPE_PATH && finding->hosts.count == 2)
         buf_puts(out, ", with these two hosts paired");
     else if (finding->hosts.count != 1)
@@ -144,6 +146,10 @@ static void describe_retest(struct buf *out, const struct open_fault *fault)
                    retest->other_hosts ? " and as many others" : "");
     else if (retest->other_hosts > 0)
         buf_puts(out, ", beside a healthy host");
+    const cJSON *variable;
+    cJSON_ArrayForEach(variable, json_get(retest->params, "env"))
+        if (cJSON_IsString(variable))
+            buf_printf(out, ", with --env %s=%s", variable->string, variable->valuestring);
     if (retest->network && *retest->network)
         buf_printf(out, ", with%s", retest->network);
     if (retest->baseline)

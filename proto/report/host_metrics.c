@@ -86,6 +86,10 @@ static void add_host(struct map *families, const struct host_status *host)
     if (host->tested)
         *gauge(families, "host_tested_time_seconds", "When a host was last tested.", LABELS(name)) =
             to_seconds(clock_parse(host->tested));
+    if (host->network_tested)
+        *gauge(families, "host_network_tested_time_seconds",
+               "When it last passed with other hosts.", LABELS(name)) =
+            to_seconds(clock_parse(host->network_tested));
     if (host->state == HOST_FAILED)
         add_excluded(families, host->host);
     if (host->avoid)

@@ -72,6 +72,8 @@ static int assign_duration(const struct option_spec *spec, int64_t *field, const
 
 static int assign(struct binding *binding, const char *value, struct error *err)
 {
+    if (binding->given && binding->spec->once)
+        return error_set(err, "may be given only once");
     binding->given = true;
     switch (binding->spec->kind) {
     case OPTION_FLAG:

@@ -31,7 +31,8 @@ tests:
       - {series: 'pgstore_host_state_since_time_seconds{host="b"}', values: -9999999x700}
       - {series: 'pgstore_host_state_since_time_seconds{host="never"}', values: -1100000x700}
       - {series: 'pgstore_host_tested_time_seconds{host="a"}', values: -1100000x700}
-      - {series: 'pgstore_host_tested_time_seconds{host="b"}', values: 0x700}
+      - {series: 'pgstore_host_tested_time_seconds{host="b"}', values: 0+300x700}
+      - {series: 'pgstore_host_network_tested_time_seconds{host="b"}', values: 0x700}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 25h, exp_samples: []}
       - expr: count by (alertname, host) (ALERTS{alertstate="firing"})

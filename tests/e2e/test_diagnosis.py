@@ -264,7 +264,7 @@ def test_pairs_state_their_coverage(net_cluster):
     assert outcome.status == 0, outcome
     figures = step(outcome.json, "pairs")["figures"]
     assert (figures[0]["pairs_tested"], figures[0]["pairs_possible"]) == (3, 3)
-    assert all(figure["busbw"] > 0 for figure in figures)
+    assert all(f["busbw"] > 0 for f in figures if f["table"] != "pairs_classes")
 
 
 @slow

@@ -75,6 +75,9 @@ def test_a_failure_outlasts_other_runs_drills_pruning_and_restarts(sick):
     assert (before["state"], before["since"]) == ("failed", sick.failure["ended"])
     assert before["tested"] == sick.failure["ended"] and "ECC" in before["reason"]
 
+    assert sick.pgctl("hosts", "--list", "failed").stdout == "node2\n"
+    assert sick.pgctl("hosts", "node1", "node[2-3]", "--list", "healthy").stdout == "node[1,3]\n"
+
     assert sick.run([AS_CUDA], "--expect", "node[1,3]").status == 0
     start_worker(sick, 2, "--inject", "crash")
     drill = sick.run([AS_CUDA, {"probe": "mapping"}], "--timeout", "10s").json

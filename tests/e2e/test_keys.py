@@ -160,6 +160,26 @@ def test_a_launch_key_serves_no_other_pool_worker_or_run(cluster):
             assert b"its key is for another run" in worker.rest()
 
 
+def test_a_launch_key_is_good_for_its_run_from_the_first_instant(cluster):
+    cluster.start_daemon()
+    for number in range(10):
+        pool = f"pool{number}"
+        with Control(cluster) as pgctl:
+            token, key = announce(cluster, pgctl, pool)
+            with Control(cluster, key=key) as worker:
+                worker.ask("join", **JOIN | {"pool": pool, "worker": f"w{number}"})
+                submit = {"type": "submit", "plan": PLAN, "pool": pool, "token": token, "expect": 1}
+                pgctl.send(json.dumps(submit).encode() + b"\n")
+                while (task := json.loads(worker.reader.readline()))["type"] != "task":
+                    pass
+                row = {"type": "row", "seq": 1, "rank": 0, "table": "log", "data": {}}
+                row |= {"run": task["run"], "task": task["task"]}
+                worker.send(json.dumps(row).encode() + b"\n")
+                while (answer := json.loads(worker.reader.readline()))["type"] == "beat":
+                    pass
+                assert answer == {"type": "ack", "seq": 1}
+
+
 def test_an_older_daemon_s_refusal_says_to_upgrade(cluster):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(60)

@@ -227,3 +227,18 @@ def test_a_watched_job_on_hosts_gets_them_too(cluster):
     failed = cluster.pgctl("watch", *flags, "--setup", "false", *command)
     assert (failed.status, failed.stdout) == (1, "") and "cannot set up a" in failed.stderr, failed
     assert cluster.pgctl("watch", "--env", "B=2", *command).status == 2
+
+
+def test_what_would_quietly_set_less_than_was_meant_is_told(cluster):
+    for flags, status, says in [
+        (("--setup", "true", "--setup", "true"), 2, "only once"),
+        (("--env", "NCCL_ALGO=Tree,NCCL_PROTO=LL"), 2, "once for each variable"),
+        (("--setup", "/bin/true"), 0, "source FILE"),
+    ]:
+        outcome = cluster.run_local("preflight", *flags, ranks=1)
+        assert outcome.status == status and says in outcome.stderr, outcome
+
+
+def test_ucx_variables_are_recorded(cluster):
+    result = cluster.run_local("preflight", ranks=1, env={"UCX_TLS": "rc"}).json
+    assert result["inventory"][0]["settings"]["UCX_TLS"] == "rc"

@@ -205,6 +205,28 @@ static void a_host_that_needed_a_cure_is_cleared_by_a_run_that_needs_none(void *
     EXPECT("hhh");
 }
 
+#define PAIR(a, b, speed) "{'host_a':'" a "','host_b':'" b "','busbw':" speed "}"
+
+static void a_host_as_slow_as_ever_is_not_cleared_by_others_that_have_slowed(void **state)
+{
+    RECORD("n[1-3]", PAIRS, "{" CONFIRMED("slow_host", "'n2'") "}",
+           .pairs = PAIR("n1", "n2", "2") "," PAIR("n2", "n3", "2") "," PAIR("n1", "n3", "10"));
+    RECORD("n[1-3]", PAIRS,
+           .pairs = PAIR("n1", "n2", "2") "," PAIR("n2", "n3", "2") "," PAIR("n1", "n3", "2"));
+    EXPECT("hFh");
+    RECORD("n[1-3]", PAIRS ",'env':{'NCCL_DEBUG':'INFO'}",
+           .pairs = PAIR("n1", "n2", "9") "," PAIR("n1", "n3", "9"));
+    EXPECT("hhh");
+}
+
+static void a_third_host_frees_the_healthy_end_of_a_slow_pair(void **state)
+{
+    RECORD("n[1-2]", PAIRS, "{" FAULT("regression", "path", "'n1','n2'") ",'baseline':'b'}");
+    EXPECT("sS");
+    RECORD("n[1-3]", PAIRS, "{" CONFIRMED("slow_host", "'n1'") "}");
+    EXPECT("Fhh");
+}
+
 static void any_test_that_has_seen_a_fault_clears_it(void **state)
 {
     static const char wrong[] = "{" CONFIRMED("corrupt", "'n2'") "}";
@@ -390,6 +412,8 @@ int main(void)
         TEST(a_slow_network_stays_until_it_is_timed_and_judged_again),
         TEST(wrong_data_needs_the_same_gpu_under_as_hard_a_test),
         TEST(a_host_that_needed_a_cure_is_cleared_by_a_run_that_needs_none),
+        TEST(a_host_as_slow_as_ever_is_not_cleared_by_others_that_have_slowed),
+        TEST(a_third_host_frees_the_healthy_end_of_a_slow_pair),
         TEST(any_test_that_has_seen_a_fault_clears_it),
         TEST(a_check_that_fails_on_all_hosts_stands_and_tests_none),
         TEST(slow_hosts_do_not_clear_each_other),

@@ -78,6 +78,9 @@ static int add_baseline(struct run_client *self)
     int status = run_source_open_run(&source, self->options->baseline, &self->options->client,
                                      &client, &self->err);
     struct baseline *baseline = NULL;
+    if (status != 0 && !strchr(self->options->baseline, '/') &&
+        access(self->options->baseline, F_OK) < 0)
+        error_wrap(&self->err, "there is no such folder here");
     if (status == 0 && !(baseline = baseline_create(&source.result, &self->err)))
         status = EXIT_USAGE;
     if (status == 0 && self->out && out_dir_holds(self->out, &source)) {

@@ -36,10 +36,11 @@ static void add_fault(struct nccl_settings *settings, const char *path, int numb
     json_add_flag(fault, "tolerated", line->tolerated);
 }
 
-/* The last two are for libfabric and its plug-in, which carry the data on EFA and Slingshot. */
+/* NCCL's plug-ins carry the data through libfabric on EFA and Slingshot, or through UCX. */
 static bool concerns_nccl(const char *name)
 {
-    return starts_with(name, "NCCL_") || starts_with(name, "FI_") || starts_with(name, "OFI_NCCL_");
+    return starts_with(name, "NCCL_") || starts_with(name, "FI_") ||
+           starts_with(name, "OFI_NCCL_") || starts_with(name, "UCX_");
 }
 
 /* For NCCL the first source wins. */

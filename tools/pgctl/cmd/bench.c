@@ -79,13 +79,13 @@ static int print_comparison(void *arg, const struct run_source *source, struct e
         cli_print_json(source->document);
         return 0;
     }
+    explain(&source->result);
     struct terminal terminal = terminal_open(STDOUT_FILENO);
     RESULT_FOREACH_STEP(step, &source->result) {
         vary_draw_tables(&terminal, step);
         vary_draw_outcome(&terminal, step);
     }
     cli_print(&terminal.text);
-    explain(&source->result);
     return 0;
 }
 

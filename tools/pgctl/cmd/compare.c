@@ -151,7 +151,7 @@ static void draw_verdict(struct terminal *terminal, const struct comparison *com
         buf_printf(&line,
                    "B (%s) is no slower than A (%s) in %zu figure%s of the %s backend. A loss of "
                    "%.0f%% would have been seen",
-                   b, a, comparison->figures, comparison->figures == 1 ? "" : "s",
+                   b, a, conclusion->figures, conclusion->figures == 1 ? "" : "s",
                    known_or(comparison->after.result->backend, "?"), 100 * conclusion->sensitivity);
     }
     terminal_wrap(terminal, 2, line.data);

@@ -10,7 +10,7 @@
 #include "tools/pgctl/output/fleet.h"
 
 struct hosts_options {
-    const char *clear, *forget;
+    const char *clear, *forget, *list;
     bool json, verbose;
     struct client_options client;
 };
@@ -19,6 +19,8 @@ struct hosts_options {
 static const struct option_spec specs[] = {
     {"verbose", 'v', OPTION_FLAG, FIELD(verbose), .help = "a row for each host"},
     {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print them as JSON"},
+    {"list", .kind = OPTION_TEXT, FIELD(list), .argument = "healthy|unknown|suspect|failed",
+     .choices = host_state_names, .help = "print only a host list of those in this state"},
     {"clear", .kind = OPTION_TEXT, FIELD(clear), .argument = "REASON",
      .help = "close the faults of these hosts, or of a switch by its name"},
     {"forget", .kind = OPTION_TEXT, FIELD(forget), .argument = "REASON",
@@ -64,7 +66,9 @@ static void print_fleet(const struct hosts_options *options, const struct fleet_
                         bool named)
 {
     struct terminal terminal = terminal_open(STDOUT_FILENO);
-    if (fleet->host_count == 0)
+    if (options->list)
+        fleet_draw_list(&terminal, fleet, name_index(host_state_names, options->list));
+    else if (fleet->host_count == 0)
         log_info("no run on this daemon has tested a host yet; drills do not count, and a launched "
                  "run only with --server");
     else if (options->verbose)
@@ -104,6 +108,8 @@ static int answer(const struct hosts_options *options, const char *names)
     int status = names ? hostlist_load(names, HOSTLIST_ANY_SLOTS, &hosts, &err) : 0;
     if (options->clear && options->forget)
         status = error_set(&err, "give --clear or --forget, not both");
+    else if (options->list && options->json)
+        status = error_set(&err, "give --list or --json, not both");
     else if (changes && !names)
         status = error_set(&err, "name the hosts, as in: pgctl hosts gpu03 --%s 'GPU replaced'",
                            options->clear ? "clear" : "forget");
@@ -121,19 +127,23 @@ int hosts_command(int argc, char **argv)
 {
     struct hosts_options options = {0};
     const struct command_line line = {
-        .usage = "pgctl hosts [HOSTLIST] [OPTION]...",
+        .usage = "pgctl hosts [HOSTLIST]... [OPTION]...",
         .summary = "Says which hosts are bad now, why, since when, and when each was last tested, "
                    "from all of the daemon's runs. A few hosts are shown with their parts' trends.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},
-        .max_operands = 1,
+        .max_operands = HOSTLIST_MAX_HOSTS,
     };
     struct strings operands = {0};
     int status;
     if (!cli_parse(&line, argc, argv, &operands, &status))
         return status;
-    status = answer(&options, cli_operand(&operands, 0));
+    struct buf names = {0};
+    for (size_t i = 0; i < operands.count; i++)
+        buf_printf(&names, "%s%s", i ? "," : "", operands.at[i]);
+    status = answer(&options, operands.count ? buf_text(&names) : NULL);
+    buf_free(&names);
     strings_free(&operands);
     return status;
 }

@@ -1,6 +1,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "proto/util/log.h"
 #include "tools/pgctl/launch/launch.h"
 
 #define FIELD(name) .offset = offsetof(struct launch_options, name)
@@ -35,7 +36,7 @@ const struct option_spec launch_worker_option_specs[] = {
 const struct option_spec launch_setting_option_specs[] = {
     {"env", .kind = OPTION_TEXTS, FIELD(variables), .argument = "NAME[=VALUE]",
      .help = "set a variable throughout; a name alone takes this shell's value"},
-    {"setup", .kind = OPTION_TEXT, FIELD(setup), .argument = "COMMAND",
+    {"setup", .kind = OPTION_TEXT, FIELD(setup), .once = true, .argument = "COMMAND",
      .help = "run this in bash on each host first, such as 'module load nccl'"},
     {0},
 };
@@ -56,6 +57,9 @@ int launch_check(const struct launch_options *options, const struct client_optio
         return error_set(err, "--setup is for the workers that pgctl starts, since standing ones "
                               "run no command for anybody: add --local, --hosts or --launcher, or "
                               "run it where pgworker is started");
+    if (options->setup && strchr(options->setup, '/') && !strpbrk(options->setup, " \t\n;"))
+        log_warn("what --setup runs as a program exports nothing to the worker; for that, write "
+                 "--setup 'source FILE'");
     const struct {
         const char *name;
         bool given;
@@ -91,6 +95,10 @@ static int add_variable(cJSON *variables, const char *word, bool local, struct e
     else if (streq(name, "NCCL_HOSTID") && !local)
         status = error_set(err, "--env NCCL_HOSTID would make NCCL take all hosts for one; give "
                                 "each its own, with --setup");
+    else if (strstr(value, ",NCCL_") && strchr(strstr(value, ",NCCL_"), '='))
+        status = error_set(
+            err, "--env %s: the value holds another assignment; give --env once for each variable",
+            name);
     else
         json_set(variables, name, cJSON_CreateString(value));
     free(name);

@@ -87,6 +87,22 @@ void fleet_draw_summary(struct terminal *terminal, const struct fleet_status *fl
                   "`pgctl hosts HOST` has its faults and trends, and --verbose a row for each.");
 }
 
+void fleet_draw_list(struct terminal *terminal, const struct fleet_status *fleet,
+                     enum host_state state)
+{
+    struct strings names = {0};
+    struct buf list = {0};
+    for (size_t i = 0; i < fleet->host_count; i++)
+        if (fleet->hosts[i].state == state)
+            strings_add(&names, fleet->hosts[i].host);
+    describe_hosts(&list, &names);
+    terminal_write(terminal, STYLE_PLAIN, buf_text(&list));
+    if (names.count > 0)
+        terminal_newline(terminal);
+    buf_free(&list);
+    strings_free(&names);
+}
+
 static void add_row(struct grid *grid, const struct host_status *host)
 {
     const struct part_trend *trend = fleet_steepest_trend(host);
@@ -126,6 +142,11 @@ static void draw_host(struct terminal *terminal, const struct host_status *host)
     draw_group(terminal, &alone, host->faults.count == 0);
     strings_free(&alone.names);
     struct buf text = {0};
+    if (host->tested && !streq(host->tested, host->network_tested)) {
+        buf_puts(&text, "last passed with other hosts: ");
+        fleet_describe_time(&text, host->network_tested);
+    }
+    draw_indented(terminal, &text);
     if (host->cleared.time && host->state != HOST_UNKNOWN) {
         buf_puts(&text, "cleared ");
         fleet_describe_clearance(&text, &host->cleared);
