@@ -162,21 +162,21 @@ def test_a_launch_key_serves_no_other_pool_worker_or_run(cluster):
 
 def test_a_launch_key_is_good_for_its_run_from_the_first_instant(cluster):
     cluster.start_daemon()
+    pairs = {"steps": [{"probe": "pairs"}]}
     for number in range(10):
         pool = f"pool{number}"
         with Control(cluster) as pgctl:
             token, key = announce(cluster, pgctl, pool)
             with Control(cluster, key=key) as worker:
-                worker.ask("join", **JOIN | {"pool": pool, "worker": f"w{number}"})
-                submit = {"type": "submit", "plan": PLAN, "pool": pool, "token": token, "expect": 1}
+                worker.ask("join", **JOIN | {"pool": pool, "worker": f"w{number}", "begins": True})
+                submit = {"type": "submit", "plan": pairs, "pool": pool, "token": token}
                 pgctl.send(json.dumps(submit).encode() + b"\n")
-                while (task := json.loads(worker.reader.readline()))["type"] != "task":
+                while (begin := json.loads(worker.reader.readline()))["type"] != "begin":
                     pass
-                row = {"type": "row", "seq": 1, "rank": 0, "table": "log", "data": {}}
-                row |= {"run": task["run"], "task": task["task"]}
-                worker.send(json.dumps(row).encode() + b"\n")
-                while (answer := json.loads(worker.reader.readline()))["type"] == "beat":
-                    pass
+                inventory = {"type": "inventory", "seq": 1, "run": begin["run"], "data": {}}
+                worker.send(json.dumps(inventory).encode() + b"\n")
+                answers = (json.loads(line) for line in worker.reader)
+                answer = next(a for a in answers if a["type"] in ("ack", "refused"))
                 assert answer == {"type": "ack", "seq": 1}
 
 
