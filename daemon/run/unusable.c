@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "daemon/analysis/gpu_report.h"
 #include "daemon/analysis/known_errors.h"
+#include "proto/model/verdict.h"
 #include "proto/plan/hostlist.h"
 
 static const struct known_error not_built = {
@@ -54,13 +56,60 @@ static void report_error(const struct same_error *same, bool everywhere, struct 
     buf_free(&hosts);
 }
 
-/* One finding for each distinct error. */
+/* Where no GPU works, that the driver could not start one may as well be the driver's fault. */
+static void take_gpu_rows(const struct worker *worker, struct gpu_errors *errors)
+{
+    struct error ignored;
+    cJSON *rows = json_parse(worker->gpu_rows, strlen(worker->gpu_rows), &ignored), *row;
+    cJSON_ArrayForEach(row, rows) {
+        const char *table = json_text(row, "table", "");
+        const cJSON *data = json_get(row, "data");
+        if (gpu_errors_takes(table) && json_int(data, "xid", -1) != XID_FAILED_START)
+            gpu_errors_add(errors, "", 0, table, data);
+    }
+    cJSON_Delete(rows);
+}
+
+/* The host is judged as a cluster of its own, having no rank in the run's. Returns whether its
+ * hardware is proved to be at fault. */
+static bool report_hardware(const struct worker *worker, struct findings *findings)
+{
+    struct cluster cluster = {0};
+    struct gpu_errors errors = {&cluster, .settled = true};
+    struct findings found = {&cluster};
+    bool proved = false;
+    cluster_add_rank(&cluster, worker->host, false);
+    cluster_finish(&cluster);
+    take_gpu_rows(worker, &errors);
+    gpu_report(&errors, NULL, &found);
+    for (const struct finding *fault = found.at; fault && fault < found.at + found.count; fault++) {
+        if (!verdict_excludes(fault))
+            continue;
+        const struct finding_draft draft = {fault->kind,
+                                            fault->severity,
+                                            fault->scope,
+                                            .hosts = &fault->hosts,
+                                            .cause = fault->cause,
+                                            .confirmed = true,
+                                            .advice = fault->advice,
+                                            .details = fault->details};
+        findings_add(findings, &draft, "%s. The worker there cannot run anything: %s",
+                     fault->evidence, worker->error);
+        proved = true;
+    }
+    findings_free(&found);
+    gpu_errors_free(&errors);
+    cluster_free(&cluster);
+    return proved;
+}
+
+/* One finding for each distinct error that no GPU's fault explains. */
 static void report_errors(const struct candidates *candidates, struct findings *findings)
 {
     struct map by_error = {0};
     for (size_t i = 0; i < candidates->present_count; i++) {
         const struct worker *worker = candidates->present[i];
-        if (!worker->error)
+        if (!worker->error || (worker->gpu_rows && report_hardware(worker, findings)))
             continue;
         struct same_error *same = map_get_text(&by_error, worker->error);
         if (!same) {

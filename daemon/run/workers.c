@@ -15,6 +15,7 @@
 enum {
     MAX_ID_LENGTH = 64,
     MAX_REMARK_LENGTH = 2048,
+    MAX_GPU_ROWS_LENGTH = 256 << 10, /* above all that a monitor keeps */
 };
 
 static int check_word(const char *what, const char *word, size_t limit, struct error *err)
@@ -66,11 +67,26 @@ static char *copy_address(const cJSON *join, const char *key)
     return text && strlen(text) <= TOPOLOGY_MAX_ADDRESS ? xstrdup(text) : NULL;
 }
 
+static char *copy_gpu_rows(const cJSON *message)
+{
+    const cJSON *rows = json_get(message, "gpu_rows");
+    struct buf text = {0};
+    if (cJSON_GetArraySize(rows) == 0)
+        return NULL;
+    json_print(&text, rows);
+    if (text.length <= MAX_GPU_ROWS_LENGTH)
+        return buf_take(&text);
+    buf_free(&text);
+    return NULL;
+}
+
 static void set_devices(struct worker *worker, const cJSON *message)
 {
     free(worker->error);
     worker->error = copy_remark(message, "error");
     worker->error_code = json_choice(message, "code", error_code_names, ERROR_OTHER);
+    free(worker->gpu_rows);
+    worker->gpu_rows = worker->error ? copy_gpu_rows(message) : NULL;
     worker->rank_count = json_int(message, "ranks", 0);
     worker->starting = json_flag(message, "starting");
     free(worker->identity);
@@ -155,6 +171,7 @@ static void worker_destroy(void *arg)
     free(worker->slurm_address);
     free(worker->slurm_pattern);
     free(worker->error);
+    free(worker->gpu_rows);
     free(worker->address);
     free(worker->identity);
     cJSON_Delete(worker->phase);

@@ -43,7 +43,8 @@ struct worker {
     int rank_count;
     char *error; /* why it cannot run anything, or NULL */
     enum error_code error_code;
-    bool starting; /* it is counting them */
+    char *gpu_rows; /* with an error, its monitor's rows as a JSON array; may be NULL */
+    bool starting;  /* it is counting them */
     int64_t counted_at;
     char slurm_job[SLURM_JOB_ID_SIZE]; /* that has its host, and is not its own; or empty */
 

@@ -9,6 +9,7 @@
 #include "proto/util/log.h"
 #include "proto/util/slurm_steps.h"
 #include "proto/util/units.h"
+#include "worker/agent/device_count.h"
 #include "worker/agent/reports.h"
 #include "worker/agent/slot.h"
 #include "worker/agent/uplink.h"
@@ -32,9 +33,10 @@ struct agent {
     struct slot **slots;
     int slot_count; /* 0 while it is starting or unusable */
 
-    struct inventory count; /* of the GPUs, under way */
-    struct error unusable;  /* empty unless the last count failed */
-    bool count_awaited;     /* the daemon asked for it */
+    struct device_count count;
+    struct error unusable; /* empty unless the last count failed */
+    cJSON *gpu_rows;       /* what the monitor said then, or NULL */
+    bool count_awaited;    /* the daemon asked for it */
     int64_t next_count, count_pause;
     int most_devices; /* that a run's inventory has seen */
 
@@ -61,7 +63,7 @@ static void leave(struct agent *agent, int exit_status)
     agent->leaving = true;
     agent->leave_by = clock_now() + EXIT_TIMEOUT;
     agent->exit_status = exit_status;
-    inventory_cancel(&agent->count);
+    device_count_cancel(&agent->count);
     inventory_cancel(&agent->reports.inventory);
     gpu_monitor_stop(&agent->reports.monitor);
     watcher_child_dismiss(&agent->watcher);
@@ -102,6 +104,7 @@ static void describe_devices(const struct agent *agent, cJSON *message)
     if (agent->unusable.text[0]) {
         json_add_text(message, "error", agent->unusable.text);
         json_add_text(message, "code", error_code_names[agent->unusable.code]);
+        json_add(message, "gpu_rows", json_copy(agent->gpu_rows));
     } else if (agent->slot_count == 0) {
         json_add_flag(message, "starting", true);
     }
@@ -129,6 +132,10 @@ static void take_count(struct agent *agent, const cJSON *found)
     bool changed = !streq(before.text, agent->unusable.text);
     if (count <= 0 && changed)
         log_error("%s", agent->unusable.text);
+    const cJSON *rows = json_get(found, "gpu_rows");
+    changed |= cJSON_GetArraySize(rows) != cJSON_GetArraySize(agent->gpu_rows);
+    cJSON_Delete(agent->gpu_rows);
+    agent->gpu_rows = rows ? json_copy(rows) : NULL;
     if (count > 0 || changed || agent->count_awaited)
         send_devices(agent);
     agent->count_pause =
@@ -143,9 +150,9 @@ static void count_devices(struct agent *agent)
         return;
     /* A process that is stuck in the driver outlives its kill, and they must not pile up. */
     bool due = clock_now() >= agent->next_count && child_reap_discarded() == 0;
-    if (!agent->count.found && (due || agent->count_awaited))
-        inventory_start(&agent->count, &agent->owner.setup);
-    cJSON *found = inventory_poll(&agent->count, &agent->mask);
+    if (!device_count_under_way(&agent->count) && (due || agent->count_awaited))
+        device_count_start(&agent->count, &agent->owner.setup);
+    cJSON *found = device_count_poll(&agent->count, &agent->owner.setup, &agent->mask);
     if (found)
         take_count(agent, found);
     cJSON_Delete(found);
@@ -479,7 +486,8 @@ static void wait_for_work(const struct agent *agent)
 {
     struct pollset pollset = {0};
     int64_t deadline =
-        clock_now() + (has_children(agent) || agent->count.found ? TICK : BEAT_PERIOD);
+        clock_now() +
+        (has_children(agent) || device_count_under_way(&agent->count) ? TICK : BEAT_PERIOD);
     if (agent->uplink.welcomed)
         deadline = MIN_OF(deadline, agent->next_beat);
     if (!agent->leaving)
@@ -490,7 +498,7 @@ static void wait_for_work(const struct agent *agent)
     deadline = MIN_OF(deadline, reports_due);
     uplink_watch(&agent->uplink, &pollset);
     watcher_child_watch(&agent->watcher, &pollset);
-    inventory_watch(&agent->count, &pollset);
+    device_count_watch(&agent->count, &pollset);
     for (int i = 0; i < agent->slot_count; i++)
         slot_watch(agent->slots[i], &pollset);
     signals_wait(&pollset, deadline);
@@ -531,6 +539,7 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
     free(agent.slots);
     child_discard(&agent.watcher.child);
     free(agent.run);
+    cJSON_Delete(agent.gpu_rows);
     reports_free(&agent.reports);
     mask_free(&agent.mask);
     uplink_free(&agent.uplink);

@@ -3,6 +3,7 @@ worker_sources += files(
   'board_state.c',
   'child.c',
   'counter_reader.c',
+  'device_count.c',
   'environment.c',
   'gpu_monitor.c',
   'inventory.c',
