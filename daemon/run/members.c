@@ -394,6 +394,7 @@ void members_take_inventory(struct members *members, struct member *member, cons
         learn_software(&members->cluster.parts[members->cluster.ranks[member->first_rank].host],
                        json_get(message, "data"));
     member->device_count = json_int(json_get(message, "data"), "device_count", 0);
+    member->listed_gpus = cJSON_GetArraySize(json_get(json_get(message, "data"), "gpus"));
     free(member->inventory);
     member->inventory = message_to_text(describe_inventory(member, json_get(message, "data")));
     cJSON_Delete(message);

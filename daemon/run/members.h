@@ -12,6 +12,7 @@ struct member {
     char *inventory;                   /* the text of its entry in the result, or NULL */
     bool begun;                        /* it was sent `begin` on its present connection */
     int device_count;                  /* the GPUs that it sees, by its inventory */
+    int listed_gpus;                   /* likewise, those that NVML shows it, on any backend */
     char slurm_job[SLURM_JOB_ID_SIZE]; /* to which it must give way, or empty */
     bool yielded;                      /* it has done so */
 };

@@ -18,10 +18,19 @@ static struct gpu_tally *tally_of(struct map *hosts, const char *host)
     return map_get_text(hosts, host);
 }
 
+static bool rehearses_gpus(const struct plan *plan)
+{
+    for (size_t i = 0; plan && i < plan->step_count; i++)
+        if (json_flag(plan->steps[i].params, "as_cuda"))
+            return true;
+    return false;
+}
+
 static void count_gpus(const struct members *members, const struct submission *submission,
                        struct map *hosts)
 {
     const cJSON *held = json_get(submission->request, "job_gpus"), *entry;
+    bool on_gpus = members->cluster.on_gpus, judged = on_gpus || rehearses_gpus(submission->plan);
     cJSON_ArrayForEach(entry, held)
         if (entry->string && cJSON_IsNumber(entry) && map_count(hosts) < HOSTLIST_MAX_HOSTS)
             tally_of(hosts, entry->string)->held = entry->valueint;
@@ -30,8 +39,8 @@ static void count_gpus(const struct members *members, const struct submission *s
         struct gpu_tally *tally = tally_of(hosts, member->worker->host);
         tally->ranks += member->rank_count;
         tally->held = MAX_OF(tally->held, member->worker->slurm_gpus);
-        if (members->cluster.on_gpus && !member->worker->ranks_given)
-            tally->seen = MAX_OF(tally->seen, member->device_count);
+        if (judged && !member->worker->ranks_given)
+            tally->seen = MAX_OF(tally->seen, on_gpus ? member->device_count : member->listed_gpus);
     }
     /* Each of these has a finding that says why. */
     for (size_t i = 0; i < members->untested.count; i++)
@@ -57,8 +66,7 @@ void unranked_report(const struct members *members, const struct submission *sub
         strings_add(&hosts, map_key(entry, NULL));
     }
     const struct finding_draft draft = {
-        FINDING_CONFIG, members->cluster.on_gpus ? SEVERITY_WARN : SEVERITY_NOTE, SCOPE_JOB,
-        .cause = "unranked_gpus",
+        FINDING_CONFIG, SEVERITY_WARN, SCOPE_JOB, .cause = "unranked_gpus",
         .advice = in_job ? "Use pgctl gate, which takes every GPU of the job, or have srun start a "
                            "task for each GPU."
                          : "Start one worker on each host, or one for each GPU. To leave GPUs out "

@@ -262,3 +262,12 @@ def test_without_a_bus_the_driver_counts_unless_an_allocation_may_hide_gpus(clus
 def test_a_kernel_log_that_cannot_be_read_is_refused(cluster):
     outcome = cluster.call(BUILD / "pgworker", "--kernel-log", "absent.log")
     assert (outcome.status, "cannot read absent.log" in outcome.stderr) == (2, True)
+
+
+def test_a_gpu_without_a_rank_warns_in_a_rehearsal(cluster):
+    def run(*flags):
+        return cluster.run("preflight", "--local", "--backend", "cpu", *flags).json
+
+    (found,) = findings(run("--set", "preflight.as_cuda=true"))
+    assert (found["cause"], found["severity"]) == ("unranked_gpus", "warn")
+    assert findings(run()) == []
