@@ -101,7 +101,8 @@ static int take(struct option_parser *parser, struct binding *binding, const cha
     const struct option_spec *spec = binding->spec;
     if (spec->kind == OPTION_FLAG)
         return attached ? error_set(err, "%s takes no value", spelled) : assign(binding, "1", err);
-    if (!attached && (parser->rest == parser->end || starts_with(*parser->rest, "--")))
+    if (!attached &&
+        (parser->rest == parser->end || (!spec->takes_flags && starts_with(*parser->rest, "--"))))
         return error_set(err, "%s needs %s", spelled, spec->argument ? spec->argument : "a value");
     const char *value = attached ? attached : *parser->rest++;
     if (!*value)

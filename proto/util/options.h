@@ -28,6 +28,7 @@ struct option_spec {
     bool once;        /* a second is refused, where people would expect both to count */
     bool positive;    /* a duration of 0 is refused */
     bool needs_unit;  /* a duration is refused as a bare number, or with the unclear unit m */
+    bool takes_flags; /* its value may start with -- */
     const char *help; /* NULL leaves the option out of the help */
 };
 

@@ -39,7 +39,7 @@ def test_an_earlier_job_of_that_number_keeps_its_folder(cluster):
         ("gate", {"SLURM_STEP_NUM_TASKS": "8"}, "run it without srun"),
         ("gate", {"PGSTORE_REQUEUES": "many"}, "PGSTORE_REQUEUES"),
         ("gate --local", {}, "takes no --local"),
-        ("gate --launcher mpirun", {}, "must be srun"),
+        ("watch --on-hang gate --check --requeues=many", {}, "--requeues: "),
         ("gate --avoid gpu[", {}, "--avoid"),
         ("watch --on-hang gate --check chekc", {}, "chekc"),
         ("watch --on-hang gate", {"SLURM_JOB_ID": None}, "SLURM_JOB_ID is not set"),

@@ -52,17 +52,26 @@ static int check_options(const struct gate *gate, struct error *err)
 {
     const struct run_client_options *run = &gate->run;
     const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
-    if (run->launch.local || run->launch.hosts || run->expect)
-        return error_set(err, "the gate checks the job's own nodes, and so takes no --local, "
-                              "--hosts or --expect");
-    if (run->launch.launcher && !slurm_after_srun(run->launch.launcher))
-        return error_set(err, "the gate's --launcher must be srun, with any flags of your own");
+    if (run->launch.local || run->launch.hosts)
+        return error_set(err,
+                         "the gate checks the job's own nodes, and so takes no --local or --hosts");
     if (!getenv("SLURM_JOB_ID"))
         return error_set(err, "the gate is for a batch script or salloc, and SLURM_JOB_ID is not "
                               "set; elsewhere use pgctl run");
     if (tasks && !streq(tasks, "1"))
         return error_set(err, "the gate starts a step of its own, so run it without srun");
     return 0;
+}
+
+/* The check is the same without these, so they are no reason to lose a job's place in the queue. */
+static void ignore_needless_options(struct run_client_options *run)
+{
+    if (run->expect)
+        log_warn("--expect is ignored, as the gate checks the job's own nodes");
+    if (run->launch.launcher && !slurm_after_srun(run->launch.launcher)) {
+        log_warn("--launcher is ignored, as the gate's must be srun, with any flags of your own");
+        run->launch.launcher = NULL;
+    }
 }
 
 static bool is_node_of(const struct slurm_job *job, const char *name)
@@ -193,6 +202,7 @@ static bool read_command_line(struct gate *gate, int argc, char **argv, int *sta
     struct plan_overrides overrides = run_client_overrides(&gate->run);
     gate->plan = plan_load(operands.count ? operands.at[0] : "check", &overrides, &err);
     strings_free(&operands);
+    ignore_needless_options(&gate->run);
     if (gate->plan && check_options(gate, &err) == 0)
         return true;
     *status = cli_fail_result(EXIT_USAGE, &err, gate->run.json);
