@@ -103,7 +103,7 @@ def test_every_gpu_and_cpu_of_the_job_is_tested_however_it_asked_for_them(net_cl
     result = json.loads((site.folder / "result").read_text())
     (found,) = [f for f in result["findings"] if f.get("cause") == "unranked_gpus"]
     assert "4 of the 6 GPUs that the job holds on node[1-2] got no rank" in found["evidence"]
-    assert (found["hosts"], result["avoid"]) == ([], "")
+    assert (found["severity"], found["hosts"], result["avoid"]) == ("warn", [], "")
 
 
 def test_a_job_is_requeued_without_its_bad_node_and_the_site_remembers(net_cluster):
@@ -187,6 +187,25 @@ def test_where_no_requeue_can_help_only_a_pass_starts_the_job(net_cluster):
     assert int(re.search(r"SigIgn:\s*(\w+)", outcome.stdout)[1], 16) & (1 << 12 | 1 << 24) == 0
 
 
+def test_only_nodes_that_could_run_the_job_count_as_spare(net_cluster):
+    site = Site(net_cluster, [1, 1, 0, 1])
+    # The third lacks GPUs, and the fourth is ruled out in another way each time.
+    for change, flags in [
+        ("", "--gpus-per-node=1 --exclude=node4"),
+        ("update NodeName=node[1-3] AvailableFeatures=ib", "--gpus=2 --constraint=ib"),
+        (
+            "create reservation ReservationName=r Nodes=node[1-3] Users=root StartTime=now "
+            "Duration=60 Flags=IGNORE_JOBS",
+            "--ntasks=2 --gpus-per-task=1 --reservation=r",
+        ),
+    ]:
+        assert not change or net_cluster.call("scontrol", *change.split()).status == 0
+        log = site.gated("-N2", *flags.split(), gate="--avoid node2 --expect 16 --launcher mpirun")
+        assert "starts despite node2: partition all has too few other nodes" in log, log
+        assert "--expect is ignored" in log and "--launcher is ignored" in log
+        assert "ran on node[1-2]" in log
+
+
 def test_a_job_that_is_cancelled_during_its_check_stays_cancelled(net_cluster):
     site = Site(net_cluster, [1, 1, 1])
     check = site.check().replace("preflight --set preflight.as_cuda=true", "soak")
@@ -216,7 +235,8 @@ def test_a_job_that_hangs_is_stopped_checked_and_requeued(net_cluster):
         net_cluster,
         '[ -z "$SLURM_RESTART_COUNT" ] || exec echo "ran on $SLURM_JOB_NODELIST"\n'
         f"pgctl watch --launcher 'srun --unbuffered --task-prolog={prolog}' --listen {listen} "
-        f"--on-hang gate --hang-after 3s --check '{check}' -- sh -c {shlex.quote(task)}",
+        f"--on-hang gate --hang-after 3s --check '--requeues 10 {check}' "
+        f"-- sh -c {shlex.quote(task)}",
         *("-N2", "--gpus-per-node=1"),
     )
 

@@ -7,6 +7,7 @@
 #include "proto/model/verdict.h"
 #include "tests/unit/unit.h"
 #include "tools/pgctl/slurm/node.h"
+#include "tools/pgctl/slurm/spare_nodes.h"
 #include "tools/pgctl/slurm/srun.h"
 
 #define RECORD(ids, nodes, resources)                                                \
@@ -87,6 +88,51 @@ static void a_job_is_told_from_its_siblings(void **unused)
 
     struct error err;
     assert_int_equal(slurm_job_parse("8", RECORD("7", "a", ""), &job, &err), -1);
+}
+
+static void only_a_node_that_could_run_the_job_is_spare(void **unused)
+{
+    static const struct {
+        const char *features, *request, *spare;
+        bool suffices;
+    } cases[] = {
+        {"(null)", "", "gpu3 (null) (null)", true},
+        {"(null)", "", "gpu8 gpu:4 ib", false},
+        {"(null)", "TresPerNode=gres:gpu", "gpu3 (null) (null)", false},
+        {"(null)", "TresPerNode=gres:gpu:4", "gpu3 gpu:a:2(S:0,1),nic:8 x", false},
+        {"(null)", "TresPerNode=gres/gpu:4", "gpu3 gpu:a:2(S:0,1),gpu:2080ti:2 x", true},
+        {"(null)", "TresPerNode=gres/gpu:h100:2", "gpu3 gpu:a100:8 x", false},
+        {"(null)", "TresPerNode=gres/gpu:h100", "gpu3 gpu:h100:1 x", true},
+        {"(null)", "TresPerJob=gres/gpu:6", "gpu3 gpu:2 x", true},
+        {"(null)", "TresPerJob=gres/gpu:6", "gpu3 gpu:1 x\ngpu4 gpu:1 x", false},
+        {"(null)", "TresPerTask=cpu=8,gres/gpu=2", "gpu3 gpu:3 x", false},
+        {"(null)", "TresPerTask=cpu=8,gres/gpu=2", "gpu3 gpu:4 x", true},
+        {"(null)", "Comment=a TresPerNode=gres/gpu:9", "gpu3 gpu:4 x", true},
+        {"ib&rack1", "", "gpu3 gpu:4 ib,rack2", false},
+        {"ib&rack1", "", "gpu3 gpu:4 rack1,ib", true},
+        {"rack1|rack2", "", "gpu3 gpu:4 rack2", true},
+        {"rack1|rack2", "", "gpu3 gpu:4 rack3", false},
+        {"[rack1|rack2]", "", "gpu3 gpu:4 rack2", false},
+        {"[rack1|rack2]", "", "gpu3 gpu:4 rack1", true},
+        {"ib*2", "", "gpu3 gpu:4 rack1", false},
+    };
+    struct strings avoid = {0}, anywhere = {0};
+    strings_add(&avoid, "gpu2");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char *record = xasprintf(RECORD("7", "gpu[1-2]", "   NumTasks=4 Features=%s\n") "   %s\n",
+                                 cases[i].features, cases[i].request);
+        char *listing =
+            xasprintf("gpu1 gpu:h100:4 ib,rack1\ngpu2 gpu:h100:4 ib,rack1\n%s\n", cases[i].spare);
+        struct slurm_job job = parse("7", record);
+        if (spare_nodes_suffice(job.components, &avoid, listing, &anywhere) != cases[i].suffices)
+            fail_msg("case %zu", i);
+        assert_false(spare_nodes_suffice(job.components, &avoid, listing, &job.components->nodes));
+        assert_true(spare_nodes_suffice(job.components, &avoid, "", &anywhere));
+        slurm_job_free(&job);
+        free(listing);
+        free(record);
+    }
+    strings_free(&avoid);
 }
 
 static struct cluster make_cluster(int ranks_of_each)
@@ -200,6 +246,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_step_asks_for_what_the_job_holds),
         cmocka_unit_test(a_job_is_told_from_its_siblings),
+        cmocka_unit_test(only_a_node_that_could_run_the_job_is_spare),
         cmocka_unit_test(a_drain_reason_is_one_plain_line),
         cmocka_unit_test(gpus_without_a_rank_warn_unless_left_out_on_purpose),
         cmocka_unit_test(ranks_that_lack_cpus_are_not_accused_of_slowness),

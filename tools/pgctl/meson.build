@@ -79,6 +79,7 @@ pgctl_sources = files(
   'slurm/job.c',
   'slurm/node.c',
   'slurm/requeue.c',
+  'slurm/spare_nodes.c',
   'slurm/srun.c',
 )
 pgctl_sources += embed.process('launch/setup.bash')

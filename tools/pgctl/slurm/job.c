@@ -15,6 +15,9 @@ enum {
     MOST_GPUS_OF_A_NODE = 4096
 };
 
+static const char *const gres_keys[GRES_SCOPE_COUNT] = {"TresPerNode", "TresPerSocket",
+                                                        "TresPerTask", "TresPerJob"};
+
 /* The value of the first such word, for the caller to free; "" if there is none or it is unset. */
 static char *field(const char *text, const char *key)
 {
@@ -123,6 +126,11 @@ static void add_component(struct slurm_job *job, char *record)
     struct slurm_component *component = ARRAY_PUSH(job->components, job->component_count);
     *component = (struct slurm_component){unique_id(record), number_field(record, "HetJobOffset"),
                                           field(record, "Partition")};
+    component->features = field(record, "Features");
+    component->reservation = field(record, "Reservation");
+    component->tasks = number_field(record, "NumTasks");
+    for (size_t i = 0; i < COUNT_OF(gres_keys); i++)
+        component->gres_per[i] = field(record, gres_keys[i]);
     hosts_field(record, "NodeList", &component->nodes);
     hosts_field(record, "ReqNodeList", &component->required);
     hosts_field(record, "ExcNodeList", &component->excluded);
@@ -133,12 +141,15 @@ static void add_component(struct slurm_job *job, char *record)
         component->other_gres = xstrdup("");
 }
 
-/* The job's name, and all from its command on, are the user's text and may look like fields. */
+/* The job's name, and all from its command on, are the user's text and may look like fields. Of
+ * those lines only the requests for GRES are kept. */
 static void blank_free_text(char *record)
 {
-    char *name = strstr(record, " JobName="), *command = strstr(record, "\n   Command=");
-    if (command)
-        *command = '\0';
+    char *name = strstr(record, " JobName="), *line = strstr(record, "\n   Command=");
+    for (; line; line = strchr(line + 1, '\n')) {
+        size_t kept = starts_with(line, "\n   TresPer") ? 4 + strcspn(line + 4, " \n") : 1;
+        memset(line + kept, ' ', strcspn(line + kept, "\n"));
+    }
     if (name)
         memset(name, ' ', strcspn(name, "\n"));
 }
@@ -197,6 +208,18 @@ int slurm_job_load(const char *id, int64_t deadline, struct slurm_job *job, stru
     return status;
 }
 
+void slurm_reservation_load(const char *name, int64_t deadline, struct strings *nodes)
+{
+    struct buf text = {0};
+    struct error ignored;
+    slurm_ask(SLURM_WORDS("scontrol", "show", "reservation", name), deadline, &text, &ignored);
+    char *flags = field(buf_text(&text), "Flags");
+    if (!strstr(flags, "FLEX") && !strstr(flags, "ANY_NODES"))
+        hosts_field(buf_text(&text), "Nodes", nodes);
+    free(flags);
+    buf_free(&text);
+}
+
 void slurm_job_free(struct slurm_job *job)
 {
     for (size_t i = 0; i < job->component_count; i++) {
@@ -204,6 +227,10 @@ void slurm_job_free(struct slurm_job *job)
         free(component->id);
         free(component->partition);
         free(component->other_gres);
+        free(component->features);
+        free(component->reservation);
+        for (size_t j = 0; j < GRES_SCOPE_COUNT; j++)
+            free(component->gres_per[j]);
         strings_free(&component->nodes);
         strings_free(&component->required);
         strings_free(&component->excluded);

@@ -5,6 +5,14 @@
 #include "proto/util/map.h"
 #include "proto/util/text.h"
 
+enum gres_scope {
+    GRES_PER_NODE,
+    GRES_PER_SOCKET,
+    GRES_PER_TASK,
+    GRES_PER_JOB,
+    GRES_SCOPE_COUNT
+};
+
 /* A heterogeneous job has several, and any other job one. */
 struct slurm_component {
     char *id; /* that means it alone to scontrol: 7, 7_2 in an array, or 7+1 */
@@ -13,6 +21,10 @@ struct slurm_component {
     struct strings nodes, required, excluded;
     int gpus, fewest_gpus, most_gpus; /* in all, and on one node */
     char *other_gres;                 /* as --gres takes them, if every node has the same; or "" */
+
+    /* What it asked for, in Slurm's words, or "". */
+    char *features, *reservation, *gres_per[GRES_SCOPE_COUNT];
+    int tasks;
 };
 
 struct slurm_job {
@@ -28,3 +40,6 @@ struct slurm_job {
 int slurm_job_load(const char *id, int64_t deadline, struct slurm_job *job, struct error *err);
 int slurm_job_parse(const char *id, const char *text, struct slurm_job *job, struct error *err);
 void slurm_job_free(struct slurm_job *job);
+
+/* Adds the nodes to which it confines its jobs: none if it does not, or scontrol does not say. */
+void slurm_reservation_load(const char *name, int64_t deadline, struct strings *nodes);

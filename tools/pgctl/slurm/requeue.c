@@ -22,6 +22,7 @@
 #include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/launch/child.h"
 #include "tools/pgctl/slurm/command.h"
+#include "tools/pgctl/slurm/spare_nodes.h"
 #include "tools/pgctl/slurm/srun.h"
 
 static const int64_t PATIENCE = SECONDS(60);
@@ -42,24 +43,18 @@ static void list_excluded(const struct slurm_component *component, const struct 
     strings_add_all(excluded, avoid);
 }
 
-/* Nodes that are down may come back, so all count. If sinfo does not say, there may be enough. */
 static bool has_too_few_left(const struct slurm_component *component, const struct strings *avoid)
 {
     struct buf answer = {0};
-    struct strings left = {0}, excluded = {0};
+    struct strings reserved = {0};
     struct error ignored;
-    bool known = slurm_ask(SLURM_WORDS("sinfo", "--noheader", "--Node", "--format=%N",
-                                       "--partition", component->partition),
-                           clock_now() + PATIENCE, &answer, &ignored) == 0;
-    for (char *rest = answer.data, *line; (line = strsep(&rest, "\n"));)
-        if (*line)
-            strings_add(&left, line);
-    known &= left.count >= component->nodes.count;
-    list_excluded(component, avoid, &excluded);
-    strings_remove_all(&left, &excluded);
-    bool too_few = known && left.count < component->nodes.count;
-    strings_free(&left);
-    strings_free(&excluded);
+    slurm_ask(SLURM_WORDS("sinfo", "--noheader", "--Node", SPARE_NODES_FORMAT, "--partition",
+                          component->partition),
+              clock_now() + PATIENCE, &answer, &ignored);
+    if (*component->reservation)
+        slurm_reservation_load(component->reservation, clock_now() + PATIENCE, &reserved);
+    bool too_few = !spare_nodes_suffice(component, avoid, buf_text(&answer), &reserved);
+    strings_free(&reserved);
     buf_free(&answer);
     return too_few;
 }
@@ -79,7 +74,8 @@ int requeue_check(const struct slurm_job *job, const struct strings *avoid, int 
             if (strings_contain(&component->required, avoid->at[j]))
                 return error_set(err, "the job asks for %s with --nodelist", avoid->at[j]);
         if (has_too_few_left(component, avoid))
-            return error_set(err, "partition %s has too few other nodes", component->partition);
+            return error_set(err, "partition %s has too few other nodes that could run the job",
+                             component->partition);
     }
     return 0;
 }
