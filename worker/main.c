@@ -11,6 +11,7 @@
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
 #include "proto/util/options.h"
+#include "proto/util/processes.h"
 #include "worker/agent/agent.h"
 #include "worker/backend/backend.h"
 #include "worker/inventory/collect.h"
@@ -90,7 +91,7 @@ static const struct role {
     const char *argument, *process_name;
     int (*main)(void);
 } roles[] = {
-    {ROLE_RANK, "pgworker-rank", rank_main},
+    {ROLE_RANK, RANK_PROCESS, rank_main},
     {ROLE_INVENTORY, "pgworker-facts", inventory_main},
     {ROLE_MONITOR, "pgworker-gpus", monitor_main},
     {ROLE_WATCHER, "pgworker-jobs", watcher_main},

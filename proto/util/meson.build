@@ -15,6 +15,7 @@ proto_sources += files(
   'mask_lines.c',
   'mask_words.c',
   'options.c',
+  'processes.c',
   'secrets.c',
   'signal_witness.c',
   'slurm_steps.c',

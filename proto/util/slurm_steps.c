@@ -3,48 +3,12 @@
 #include "proto/util/slurm_steps.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "proto/util/processes.h"
 #include "proto/util/text.h"
-
-enum {
-    START_SIZE = 128,
-    PATH_SIZE = 64,
-};
-
-/* Empty if the file cannot be read. */
-static const char *read_start(const char *path, char start[START_SIZE])
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t length = fd < 0 ? 0 : read(fd, start, START_SIZE - 1);
-    start[MAX_OF(length, 0)] = '\0';
-    if (fd >= 0)
-        close(fd);
-    return start;
-}
-
-static const char *read_process(pid_t pid, const char *name, char start[START_SIZE])
-{
-    char path[PATH_SIZE];
-    snprintf(path, sizeof path, "/proc/%d/%s", (int)pid, name);
-    return read_start(path, start);
-}
-
-/* A machine may hold several nodes, each with a network of its own. Unlike /proc/PID/ns, these
- * files are open to all, and each network namespace has its own. */
-static bool is_of_another_node(pid_t pid)
-{
-    char path[PATH_SIZE];
-    struct stat ours, theirs;
-    snprintf(path, sizeof path, "/proc/%d/net/dev", (int)pid);
-    return stat("/proc/self/net/dev", &ours) == 0 && stat(path, &theirs) == 0 &&
-           ours.st_ino != theirs.st_ino;
-}
 
 static bool take_job(struct slurm_steps *steps, const char *id, const char *ignored)
 {
@@ -58,11 +22,11 @@ static bool take_job(struct slurm_steps *steps, const char *id, const char *igno
 static bool look_at_process(struct slurm_steps *steps, pid_t pid, const char *ignored)
 {
     static const char title[] = "slurmstepd: [";
-    char start[START_SIZE];
+    char start[PROCESS_TEXT_SIZE];
     steps->stepd = pid;
-    return pid > 0 && streq(read_process(pid, "comm", start), "slurmstepd\n") &&
-           starts_with(read_process(pid, "cmdline", start), title) && !is_of_another_node(pid) &&
-           take_job(steps, start + strlen(title), ignored);
+    return pid > 0 && streq(process_read(pid, "comm", start), "slurmstepd\n") &&
+           starts_with(process_read(pid, "cmdline", start), title) &&
+           process_is_of_this_node(pid) && take_job(steps, start + strlen(title), ignored);
 }
 
 static bool look_at_processes(struct slurm_steps *steps, const char *ignored)
@@ -79,8 +43,8 @@ static bool look_at_processes(struct slurm_steps *steps, const char *ignored)
 /* The path ends in JOB/STEP/FILE. Slurm can leave an empty cgroup behind. */
 static bool look_at_cgroup(struct slurm_steps *steps, char *path, const char *ignored)
 {
-    char start[START_SIZE];
-    if (!*read_start(path, start) || starts_with(start, "populated 0"))
+    char start[PROCESS_TEXT_SIZE];
+    if (!*process_read_path(path, start) || starts_with(start, "populated 0"))
         return false;
     *strstr(path, "/step_") = '\0';
     const char *job = strrchr(path, '/') + 1;
@@ -106,8 +70,8 @@ static bool look_at_cgroups(struct slurm_steps *steps, const char *ignored)
 
 bool slurm_steps_find(struct slurm_steps *steps, const char *ignored)
 {
-    char start[START_SIZE];
+    char start[PROCESS_TEXT_SIZE];
     steps->job[0] = '\0';
-    bool sees_all = *read_process(1, "comm", start);
+    bool sees_all = *process_read(1, "comm", start);
     return sees_all ? look_at_processes(steps, ignored) : look_at_cgroups(steps, ignored);
 }

@@ -14,6 +14,8 @@
 #include "proto/model/verdict.h"
 #include "proto/util/clock.h"
 #include "proto/util/file.h"
+#include "proto/util/log.h"
+#include "proto/util/processes.h"
 #include "proto/util/slurm_steps.h"
 #include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/recorded_run.h"
@@ -22,6 +24,7 @@
 #define LAST_FAILURE "last-failure"
 #define RUN "run"
 #define OUTPUT "output.log"
+#define PROGRESS "progress"
 
 static const int64_t LOOK_PERIOD = MILLISECONDS(100);
 static const int64_t GRACE = SECONDS(4);
@@ -52,6 +55,7 @@ void node_check_close(struct node_check *check)
     if (check->starting >= 0)
         close(check->starting);
     result_free(&check->result);
+    free(check->overdue);
 }
 
 static int check_no_job(const struct node_check *check, struct error *err)
@@ -65,11 +69,17 @@ static int check_no_job(const struct node_check *check, struct error *err)
                : 0;
 }
 
+static int check_no_other_run(struct error *err)
+{
+    pid_t rank = process_find(RANK_PROCESS, NODE_CHECK_PROCESS);
+    return rank ? error_set(err, "another run has a rank here, process %d", (int)rank) : 0;
+}
+
 int node_check_claim(struct node_check *check, struct error *err)
 {
     if (flock(check->running, LOCK_EX | LOCK_NB) < 0)
         return error_set(err, "another check runs here");
-    return check_no_job(check, err);
+    return check_no_job(check, err) < 0 ? -1 : check_no_other_run(err);
 }
 
 int node_check_stop_other(struct node_check *check, int64_t deadline, struct error *err)
@@ -98,14 +108,56 @@ static int enter_work_folder(pid_t parent)
     return ready ? 0 : -1;
 }
 
+static void describe_progress(const struct result *status, struct buf *out)
+{
+    const cJSON *worker = cJSON_GetArrayItem(status->workers, 0);
+    const char *phase = json_text(worker, "phase", NULL);
+    if (!status->progress.step)
+        buf_printf(out, "while %s", status->reason ? status->reason : "starting");
+    else
+        buf_printf(out, "in step %s%s%s", status->progress.step, phase ? ", phase " : "",
+                   phase ? phase : "");
+}
+
+/* A cancelled run's result does not say where it stood, and a killed one has none. `arg` is a buf
+ * with what was last written. */
+static void write_progress(void *arg, const struct result *status)
+{
+    struct buf *written = arg, now = {0};
+    struct error ignored;
+    describe_progress(status, &now);
+    if (!interrupted() && !streq(buf_text(written), buf_text(&now))) {
+        log_info("%s", buf_text(&now));
+        file_replace(PROGRESS, now.data, now.length, 0644, &ignored);
+    }
+    buf_free(written);
+    *written = now;
+}
+
+static void read_progress(struct node_check *check)
+{
+    struct buf text = {0};
+    struct error ignored;
+    file_read(WORK "/" PROGRESS, MAX_OUTPUT_BYTES, &text, &ignored);
+    check->overdue =
+        xasprintf("it ran out of time %s",
+                  text.length ? text.data : "while its worker started and counted the GPUs");
+    buf_free(&text);
+}
+
 static _Noreturn void run_in_child(pid_t parent, struct run_client_options options,
                                    const struct plan *plan, char **argv)
 {
+    prctl(PR_SET_NAME, NODE_CHECK_PROCESS);
     if (enter_work_folder(parent) < 0)
         _exit(EXIT_INCONCLUSIVE);
     options.launch.local = true;
     options.out = RUN;
-    int status = recorded_run_execute(&options, plan, argv, &(struct run_client_view){0});
+    options.json = false;
+    struct buf progress = {0};
+    int status = recorded_run_execute(
+        &options, plan, argv, &(struct run_client_view){&progress, .progress = write_progress});
+    buf_free(&progress);
     fflush(stdout);
     _exit(status);
 }
@@ -127,13 +179,17 @@ static void stop(pid_t child)
     kill(child, SIGKILL);
 }
 
-/* Fails if a job came. */
-static int supervise(const struct node_check *check, pid_t child, int64_t deadline,
-                     struct error *err)
+/* Fails if a job or another run came. */
+static int supervise(struct node_check *check, pid_t child, int64_t deadline, struct error *err)
 {
     while (!has_ended(child)) {
         int status = check_no_job(check, err);
+        /* A rank that is stuck in the driver outlives the child, and then looks like another's. */
+        if (status == 0 && (status = check_no_other_run(err)) < 0 && has_ended(child))
+            return 0;
         if (status < 0 || interrupted() || clock_now() >= deadline) {
+            if (clock_now() >= deadline)
+                read_progress(check);
             stop(child);
             return status < 0 ? error_wrap(err, "the check was stopped") : 0;
         }
@@ -151,9 +207,9 @@ static int read_result(struct node_check *check, struct error *err)
     } else {
         struct buf output = {0};
         file_read(WORK "/" OUTPUT, MAX_OUTPUT_BYTES, &output, err);
-        const char *all = output.length ? text_trim(output.data) : "it did not end in time";
-        const char *last = strrchr(all, '\n');
-        error_set(err, "the check gave no result: %s", last ? last + 1 : all);
+        const char *all = output.length ? text_trim(output.data) : "it said nothing";
+        const char *newline = strrchr(all, '\n'), *last = newline ? newline + 1 : all;
+        error_set(err, "the check gave no result: %s", check->overdue ? check->overdue : last);
         buf_free(&output);
     }
     run_source_close(&source);

@@ -11,6 +11,7 @@
 #include "proto/plan/catalog.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
+#include "proto/util/processes.h"
 #include "worker/host/affinity.h"
 #include "worker/host/launcher.h"
 #include "worker/host/settings.h"
@@ -19,6 +20,9 @@
 #include "worker/rank/injector.h"
 #include "worker/rank/setup.h"
 #include "worker/rank/transport_row.h"
+
+/* It is killed 4 s after it has seen a rank. */
+#define NODE_CHECK_PATIENCE SECONDS(10)
 
 struct rank_process {
     struct probe_context context; /* first, so that emit can find the rest */
@@ -157,6 +161,18 @@ static void choose_cpus(struct rank_process *rank, int device, int count)
     strings_free(&gpus);
 }
 
+/* Its ranks may hold all of a GPU's memory, and would make this one look busy or slow. */
+static void await_node_check(struct board *board)
+{
+    int64_t deadline = clock_now() + NODE_CHECK_PATIENCE;
+    if (process_may_descend_from(getpid(), NODE_CHECK_PROCESS))
+        return;
+    while (process_find(NODE_CHECK_PROCESS, NULL) && clock_now() < deadline) {
+        board_phase(board, "waiting for the node's own check to give way");
+        clock_sleep(MILLISECONDS(100));
+    }
+}
+
 /* A launcher that binds one GPU to each task shows it as device 0, whatever the local rank. */
 static int open_device(struct rank_process *rank, const struct probe *probe, struct error *err)
 {
@@ -262,6 +278,8 @@ static enum probe_result run_task(struct rank_process *rank, const cJSON *task, 
         log_info("step %s: rank %d, local rank %d of %s, pid %d, %s backend", step,
                  context->world_rank, context->local_rank, context->host, (int)getpid(),
                  rank->setup.backend);
+    if (rank->tasks_begun == 1)
+        await_node_check(rank->board);
     if (connect_store(rank, task, err) < 0)
         return PROBE_FAILED;
     context->backend = backend_find(rank->setup.backend, err);

@@ -16,13 +16,17 @@
 static const int64_t DEFAULT_LIMIT = SECONDS(55);
 /* Of that, this much is kept for ending the run and for draining. */
 static const int64_t AFTERMATH = SECONDS(15);
+/* Before Slurm's timeout, for the alarm's second and the script's call of logger. */
+static const int64_t EXIT_MARGIN = SECONDS(4);
+static const int64_t SHORTEST_RUN = SECONDS(10);
+static const int64_t CONFIG_PATIENCE = SECONDS(2);
 static const int64_t SINFO_PATIENCE = SECONDS(5);
 static const int64_t PROLOG_PATIENCE = SECONDS(10);
 static const int64_t RECONNECT = SECONDS(3);
 
 struct hook {
     int max_drained;
-    int64_t limit, deadline;
+    int64_t limit, began, deadline;
     struct run_client_options run;
     struct node_check check;
     char node[HOST_NAME_SIZE];
@@ -72,6 +76,52 @@ static void learn_place(struct hook *hook)
     }
 }
 
+static void end_by(struct hook *hook, int64_t deadline)
+{
+    hook->deadline = deadline;
+    /* For what has no deadline of its own, such as a file on a server that is down. */
+    alarm((unsigned)MIN_OF(to_seconds(deadline - clock_now()) + 1, INT32_MAX));
+}
+
+/* Slurm drains a node whose prolog or epilog outlasts its timeout, whatever our cap. */
+static int find_slurms_deadline(const struct hook *hook, const char *script, int64_t *deadline,
+                                struct error *err)
+{
+    int64_t timeout;
+    if (slurm_script_timeout(script, clock_now() + CONFIG_PATIENCE, &timeout, err) < 0)
+        return error_wrap(err, "Slurm's %sTimeout is unknown", script);
+    *deadline = hook->began + timeout - EXIT_MARGIN;
+    return 0;
+}
+
+static int fit_into_epilog(struct hook *hook, struct error *err)
+{
+    int64_t deadline = hook->deadline;
+    if (is_called_as("epilog_slurmd") && find_slurms_deadline(hook, "Epilog", &deadline, err) < 0)
+        return -1;
+    if (deadline >= hook->deadline)
+        return 0;
+    int64_t needed = SHORTEST_RUN + AFTERMATH;
+    if (deadline - hook->began < needed)
+        return error_set(err,
+                         "Slurm's timeout for an epilog is below the %.0f s that a check needs",
+                         to_seconds(needed + EXIT_MARGIN));
+    end_by(hook, deadline);
+    return 0;
+}
+
+/* The controller is asked only if there is a check to wait for. */
+static int stop_other_check(struct hook *hook, struct error *err)
+{
+    int64_t deadline = 0;
+    if (node_check_stop_other(&hook->check, 0, err) == 0)
+        return 0;
+    if (find_slurms_deadline(hook, "Prolog", &deadline, err) < 0)
+        return error_wrap(err, "the job does not wait for the check that runs here");
+    return node_check_stop_other(&hook->check, MIN_OF(deadline, hook->began + PROLOG_PATIENCE),
+                                 err);
+}
+
 /* A job may hold the node and have no process on it, which only the controller knows. */
 static int check_node_is_free(const struct hook *hook, struct error *err)
 {
@@ -88,14 +138,32 @@ static int check_node_is_free(const struct hook *hook, struct error *err)
     return 0;
 }
 
+static void log_verdict(const struct hook *hook)
+{
+    const struct result *result = &hook->check.result;
+    const struct finding *gravest = NULL;
+    const char *reason =
+        hook->check.overdue && result->reason ? hook->check.overdue : result->reason;
+    struct buf line = {0};
+    for (size_t i = 0; i < result->findings.count; i++)
+        if (result->findings.at[i].severity > (gravest ? gravest->severity : SEVERITY_NOTE))
+            gravest = &result->findings.at[i];
+    buf_printf(&line, "%s in run %s", verdict_names[result->verdict], result->run);
+    if (reason)
+        buf_printf(&line, ": %s", reason);
+    if (gravest && gravest->evidence)
+        buf_printf(&line, "; %s: %s", finding_kind_name(gravest), gravest->evidence);
+    log_info("%s: %s", hook->node, buf_text(&line));
+    buf_free(&line);
+}
+
 static void act_on_result(const struct hook *hook)
 {
     const struct result *result = &hook->check.result;
     char reason[DRAIN_REASON_SIZE];
     struct error err;
     if (!drain_reason(result, hook->node, reason))
-        log_info("%s: %s in run %s%s%s", hook->node, verdict_names[result->verdict], result->run,
-                 result->reason ? ": " : "", result->reason ? result->reason : "");
+        log_verdict(hook);
     else if (result->injected_count > 0)
         log_info("%s is not drained, as this was a drill; %s", hook->node, reason);
     else if (slurm_node_drain(hook->node, reason, hook->max_drained, hook->deadline, &err) < 0)
@@ -108,7 +176,8 @@ static int check_node(struct hook *hook, const struct plan *plan, char **argv)
 {
     struct node_check *check = &hook->check;
     struct error err;
-    if (node_check_claim(check, &err) < 0 || check_node_is_free(hook, &err) < 0 ||
+    if (node_check_claim(check, &err) < 0 || fit_into_epilog(hook, &err) < 0 ||
+        check_node_is_free(hook, &err) < 0 ||
         node_check_run(check, &hook->run, plan, argv, hook->deadline - AFTERMATH, &err) < 0) {
         log_info("%s is not checked: %s", hook->node, err.text);
         return EXIT_INCONCLUSIVE;
@@ -126,7 +195,7 @@ static int serve(struct hook *hook, const struct plan *plan, char **argv)
         status = cli_fail(EXIT_USAGE, &err);
     else if (!is_called_as("prolog_slurmd"))
         status = check_node(hook, plan, argv);
-    else if (node_check_stop_other(&hook->check, clock_now() + PROLOG_PATIENCE, &err) < 0)
+    else if (stop_other_check(hook, &err) < 0)
         status = cli_fail(EXIT_INCONCLUSIVE, &err);
     node_check_close(&hook->check);
     return status;
@@ -137,9 +206,8 @@ static int execute(struct hook *hook, const char *plan_name, char **argv)
     struct error err;
     if (check_options(hook, &err) < 0)
         return cli_fail(EXIT_USAGE, &err);
-    hook->deadline = clock_now() + hook->limit;
-    /* For what has no deadline of its own, such as a file on a server that is down. */
-    alarm((unsigned)MIN_OF(to_seconds(hook->limit) + 1, INT32_MAX));
+    hook->began = clock_now();
+    end_by(hook, hook->began + hook->limit);
     struct plan_overrides overrides = run_client_overrides(&hook->run);
     struct plan *plan = plan_load(plan_name, &overrides, &err);
     int status = plan ? serve(hook, plan, argv) : cli_fail(EXIT_USAGE, &err);

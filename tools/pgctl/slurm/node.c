@@ -52,6 +52,24 @@ int slurm_node_load(const char *name, int64_t deadline, struct slurm_node *node,
     return status;
 }
 
+/* Newer releases print a line for each script if the two differ. */
+int slurm_script_timeout(const char *script, int64_t deadline, int64_t *timeout, struct error *err)
+{
+    struct buf answer = {0};
+    char *own = xasprintf("%sTimeout", script);
+    int status = slurm_ask(SLURM_WORDS("scontrol", "show", "config"), deadline, &answer, err);
+    *timeout = SECONDS(UINT16_MAX);
+    for (char *rest = answer.data, *value; (value = strsep(&rest, "\n"));) {
+        char *key = text_trim(strsep(&value, "=")), *end = value;
+        long seconds = value ? strtol(value, &end, 10) : 0;
+        if (end != value && (streq(key, own) || streq(key, "PrologEpilogTimeout")))
+            *timeout = SECONDS(MIN_OF(MAX_OF(seconds, 0), UINT16_MAX));
+    }
+    free(own);
+    buf_free(&answer);
+    return status;
+}
+
 static void describe(const struct finding *finding, struct buf *text)
 {
     buf_printf(text, OUR_REASON "%s", finding_kind_name(finding));
