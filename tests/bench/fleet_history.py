@@ -63,7 +63,7 @@ def answer_times(nights):
 
 def detection(drift, noise, trials):
     nights, others, wanted = [], 0, 0
-    for seed in range(100, 100 + trials):
+    for seed in range(200, 200 + trials):
         drifting, flagged, _ = simulate("--drift", drift, "--noise", noise, "--seed", seed)
         guilty = {drifting, f"gpu{int(drifting[3:]) + 2:03}"} if drift == "network" else {drifting}
         nights += [flagged[host] for host in guilty if host in flagged]
