@@ -14,7 +14,9 @@
 
 static const double KEPT_PER_UNIT = 1000;
 static const double LEAST_LOSS = 0.04;
-static const double LEAST_ERRORS = 5.5; /* standard errors of the slope */
+/* Standard errors of the slope. A host has dozens of series for its GPUs, and one for its network.
+ */
+static const double LEAST_ERRORS = 5.5, LEAST_ERRORS_OF_NETWORK = 4.7;
 /* Of both, to stay drifting: otherwise a part at the limit would alert every other night. */
 static const double SHARE_TO_STAY = 0.6;
 static const double LEAST_NOISE = 0.003;
@@ -162,6 +164,7 @@ static struct drift judge_series(const struct day_series *series,
     if (series->count < DAYS_FOR_SLOPE)
         return (struct drift){NAN};
     double share = context->was_drifting ? SHARE_TO_STAY : 1;
+    double errors = context->network ? LEAST_ERRORS_OF_NETWORK : LEAST_ERRORS;
     double days = series->day[series->count - 1] - series->day[0];
     double noise = noise_of(series, context->like_noise);
     struct line_fit line = fit_line(series, noise);
@@ -173,7 +176,7 @@ static struct drift judge_series(const struct day_series *series,
         .days = (int)days,
         .drifting = series->count >= DAYS_FOR_DRIFT && loss >= share * LEAST_LOSS &&
                     present_loss >= SHARE_TO_STAY * share * LEAST_LOSS &&
-                    -line.slope * line.spread >= share * LEAST_ERRORS * noise,
+                    -line.slope * line.spread >= share * errors * noise,
     };
 }
 
@@ -189,7 +192,7 @@ struct drift drift_judge(const struct speed_history *history, const struct drift
 
     struct drift drift = judge_series(&own, context);
     struct day_series relative = series_of(history, true);
-    if (drift.drifting && (relative.count > 0 || context->needs_like))
+    if (drift.drifting && (relative.count > 0 || context->network))
         drift.drifting = judge_series(&relative, context).drifting;
     return drift;
 }

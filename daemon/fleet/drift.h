@@ -36,7 +36,7 @@ double speed_history_noise(const struct speed_history *history);
 
 struct drift_context {
     double like_noise; /* the median noise of its like, or NaN */
-    bool needs_like;   /* by itself, its speed may be another part's doing */
+    bool network;      /* whose speed, by itself, may be its partners' doing */
     bool was_drifting;
 };
 

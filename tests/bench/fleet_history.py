@@ -63,9 +63,11 @@ def answer_times(nights):
 
 def detection(drift, noise, trials):
     nights, others, wanted = [], 0, 0
-    for seed in range(200, 200 + trials):
-        drifting, flagged, _ = simulate("--drift", drift, "--noise", noise, "--seed", seed)
+    for seed in range(300, 300 + trials):
+        flags = ("--noise", noise, "--seed", seed, "--upgrade", 15 if drift == "none" else 0)
+        drifting, flagged, _ = simulate("--drift", drift, *flags)
         guilty = {drifting, f"gpu{int(drifting[3:]) + 2:03}"} if drift == "network" else {drifting}
+        guilty = set() if drift == "none" else guilty
         nights += [flagged[host] for host in guilty if host in flagged]
         others += len(flagged.keys() - guilty)
         wanted += len(guilty)
@@ -83,7 +85,7 @@ def main():
     for nights in (30, 300):
         answer_times(nights)
     print("\n| Drift | Noise | Flagged | Median nights | Others flagged |")
-    for drift in ("host", "gpu", "network"):
+    for drift in ("host", "gpu", "network", "none"):
         for noise in (5, 10, 20):
             detection(drift, noise, options.trials)
 

@@ -15,9 +15,9 @@ enum {
 static const char *const drifts[] = {"none", "host", "gpu", "network", NULL};
 
 static struct nights_options {
-    int hosts, gpus, nights, noise, seed;
+    int hosts, gpus, nights, noise, seed, upgrade;
     const char *drift, *state;
-} options = {512, 8, DRIFTING_NIGHTS, 10, 1, "host"};
+} options = {512, 8, DRIFTING_NIGHTS, 10, 1, 0, "host"};
 
 #define FIELD(name) .offset = offsetof(struct nights_options, name)
 static const struct option_spec specs[] = {
@@ -27,6 +27,7 @@ static const struct option_spec specs[] = {
      .help = "of history"},
     {"noise", .kind = OPTION_INT, FIELD(noise), "N", .help = "of a GPU's speed, in thousandths"},
     {"drift", .kind = OPTION_TEXT, FIELD(drift), .choices = drifts, .help = "what loses speed"},
+    {"upgrade", .kind = OPTION_INT, FIELD(upgrade), "NIGHT", .help = "from which all is 6% slower"},
     {"seed", .kind = OPTION_INT, FIELD(seed), "N", .help = "of the noise"},
     {"state", .kind = OPTION_TEXT, FIELD(state), "DIR", .help = "a state folder to fill"},
     {0},
@@ -89,6 +90,7 @@ int main(int argc, char **argv)
                                   options.hosts / 2,
                                   options.nights - DRIFTING_NIGHTS,
                                   0.02,
+                                  options.upgrade,
                                   .seed = (uint64_t)options.seed};
     printf("drifting gpu%03d from night %d\n", nights.drifting_host + 1, nights.drift_begins);
     struct fleet *fleet = fleet_create();

@@ -87,6 +87,21 @@ def test_a_failed_gpu_that_keeps_cuda_from_starting_drains_its_node(node, state,
     assert (host["host"], host["state"]) == ("node1", "failed")
 
 
+def test_a_failure_that_stands_in_the_fleet_drains_the_node_until_it_is_cleared(node):
+    site = {"PGSTORE_SERVER": node.cluster.start_daemon().address}
+    assert "the cap is reached" in node.said(f"{QUICK} --max-drained 0", STANDIN_ECC=2, **site)
+    other_plan = "mapping --backend cpu --ranks 2"
+    said = node.said(other_plan, **site)
+    assert "pass in run" in said and "node1 is drained; pgstore: hardware node1" in said
+    assert node.cluster.pgctl("hosts", "node1", "--clear", "replaced").status == 0
+    assert "drained" not in node.said(other_plan, **site)
+
+
+def test_a_baseline_that_is_away_stops_no_check(node):
+    said = node.said(f"{QUICK} --baseline {node.folder}/away", STANDIN_ECC=2)
+    assert "without the baseline" in said and "node1 is drained" in said
+
+
 def test_a_driver_that_is_only_not_ready_is_logged(node):
     (node.folder / "kernel").write_text(
         "NVRM: GPU 0000:c4:00.0: RmInitAdapter failed! (0x62:0x40:1860)\n"

@@ -154,6 +154,9 @@ static _Noreturn void run_in_child(pid_t parent, struct run_client_options optio
     options.launch.local = true;
     options.out = RUN;
     options.json = false;
+    /* A shared folder that is away must not stop every node's check. */
+    if (options.baseline && strchr(options.baseline, '/') && access(options.baseline, R_OK) < 0)
+        options.baseline = NULL;
     struct buf progress = {0};
     int status = recorded_run_execute(
         &options, plan, argv, &(struct run_client_view){&progress, .progress = write_progress});

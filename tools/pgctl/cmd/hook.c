@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/model/fleet_status.h"
 #include "proto/model/verdict.h"
 #include "proto/plan/host_names.h"
 #include "proto/util/clock.h"
@@ -22,6 +23,7 @@ static const int64_t SHORTEST_RUN = SECONDS(10);
 static const int64_t CONFIG_PATIENCE = SECONDS(2);
 static const int64_t SINFO_PATIENCE = SECONDS(5);
 static const int64_t PROLOG_PATIENCE = SECONDS(10);
+static const int64_t FLEET_PATIENCE = SECONDS(2);
 static const int64_t RECONNECT = SECONDS(3);
 
 struct hook {
@@ -157,19 +159,55 @@ static void log_verdict(const struct hook *hook)
     buf_free(&line);
 }
 
-static void act_on_result(const struct hook *hook)
+static void drain(const struct hook *hook, const struct finding *finding, bool drill)
 {
-    const struct result *result = &hook->check.result;
     char reason[DRAIN_REASON_SIZE];
     struct error err;
-    if (!drain_reason(result, hook->node, reason))
-        log_verdict(hook);
-    else if (result->injected_count > 0)
+    drain_reason(finding, reason);
+    if (drill)
         log_info("%s is not drained, as this was a drill; %s", hook->node, reason);
     else if (slurm_node_drain(hook->node, reason, hook->max_drained, hook->deadline, &err) < 0)
         log_warn("%s is not drained, as %s; %s", hook->node, err.text, reason);
     else
         log_warn("%s is drained; %s", hook->node, reason);
+}
+
+/* Such as a slow link, which a job's gate has proved and which no node shows alone. */
+static void drain_for_earlier_failure(const struct hook *hook)
+{
+    struct client client;
+    struct error ignored;
+    if (!hook->run.client.server || !*hook->run.client.server ||
+        client_init(&client, &hook->run.client, &ignored) < 0)
+        return;
+    client.deadline = clock_now() + FLEET_PATIENCE;
+    cJSON *request = client_request(&client, "hosts");
+    json_add_text(request, "host", hook->node);
+    cJSON *reply = client_call(&client, request, &ignored);
+    struct fleet_status fleet = fleet_status_from_json(reply);
+    if (fleet.host_count == 1 && fleet.hosts->state == HOST_FAILED && fleet.hosts->faults.count > 0)
+        drain(hook, &fleet.hosts->faults.at->finding, false);
+    fleet_status_free(&fleet);
+    cJSON_Delete(reply);
+    client_close(&client);
+}
+
+static void act_on_result(const struct hook *hook)
+{
+    const struct result *result = &hook->check.result;
+    if (hook->run.baseline && !result->baseline && !result->reason)
+        log_warn("%s was checked without the baseline %s, which could not be read", hook->node,
+                 hook->run.baseline);
+    for (size_t i = 0; i < result->findings.count; i++) {
+        const struct finding *finding = &result->findings.at[i];
+        if (verdict_excludes(finding) && strings_contain(&finding->hosts, hook->node)) {
+            drain(hook, finding, result->injected_count > 0);
+            return;
+        }
+    }
+    log_verdict(hook);
+    if (result->injected_count == 0)
+        drain_for_earlier_failure(hook);
 }
 
 static int check_node(struct hook *hook, const struct plan *plan, char **argv)

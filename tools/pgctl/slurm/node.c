@@ -80,17 +80,10 @@ static void describe(const struct finding *finding, struct buf *text)
     buf_printf(text, ": %s", finding->evidence ? finding->evidence : "");
 }
 
-bool drain_reason(const struct result *result, const char *name, char reason[DRAIN_REASON_SIZE])
+void drain_reason(const struct finding *finding, char reason[DRAIN_REASON_SIZE])
 {
-    if (!strings_contain(&result->exclude, name))
-        return false;
     struct buf text = {0};
-    for (size_t i = 0; i < result->findings.count && !text.length; i++)
-        if (verdict_excludes(&result->findings.at[i]) &&
-            strings_contain(&result->findings.at[i].hosts, name))
-            describe(&result->findings.at[i], &text);
-    if (!text.length)
-        buf_puts(&text, OUR_REASON "excluded");
+    describe(finding, &text);
     text_copy(reason, DRAIN_REASON_SIZE, text.data);
     if (text.length >= DRAIN_REASON_SIZE)
         text_copy(reason + DRAIN_REASON_SIZE - sizeof "...", sizeof "...", "...");
@@ -99,7 +92,6 @@ bool drain_reason(const struct result *result, const char *name, char reason[DRA
         if (*at < ' ' || *at > '~' || strchr("\"'\\`|", *at))
             *at = ' ';
     buf_free(&text);
-    return true;
 }
 
 static int check_room(const char *name, int cap, struct error *err)

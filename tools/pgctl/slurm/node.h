@@ -18,8 +18,8 @@ struct slurm_node {
 int slurm_node_load(const char *name, int64_t deadline, struct slurm_node *node, struct error *err);
 /* How long slurmd lets the `script`, "Prolog" or "Epilog", run. Without a limit it is 18 hours. */
 int slurm_script_timeout(const char *script, int64_t deadline, int64_t *timeout, struct error *err);
-/* One line of printable ASCII on why the result excludes the node. False if it does not. */
-bool drain_reason(const struct result *result, const char *name, char reason[DRAIN_REASON_SIZE]);
+/* One line of plain characters. */
+void drain_reason(const struct finding *finding, char reason[DRAIN_REASON_SIZE]);
 /* Fails, and says why, if the node has a reason already or `cap` nodes have one of ours. */
 int slurm_node_drain(const char *name, const char *reason, int cap, int64_t deadline,
                      struct error *err);
