@@ -38,6 +38,15 @@ bool verdict_excludes(const struct finding *finding)
            finding_kinds[finding->kind].may_exclude;
 }
 
+const struct finding *verdict_find_exclusion(const struct result *result, const char *host)
+{
+    for (size_t i = 0; i < result->findings.count; i++)
+        if (verdict_excludes(&result->findings.at[i]) &&
+            strings_contain(&result->findings.at[i].hosts, host))
+            return &result->findings.at[i];
+    return NULL;
+}
+
 /* If nobody at all came, the fault is in the address, the key or the launcher, and would follow. */
 static void avoid_unavailable(const struct result *result, struct map *avoid)
 {

@@ -10,4 +10,6 @@ void verdict_decide(struct result *result, const char *shortfall);
 bool verdict_finding_avoids(const struct finding *finding, const char *host);
 /* Whether the finding puts its hosts in `exclude`. */
 bool verdict_excludes(const struct finding *finding);
+/* The first finding that puts the host in `exclude`, or NULL. */
+const struct finding *verdict_find_exclusion(const struct result *result, const char *host);
 int verdict_exit_status(const struct result *result, bool strict);

@@ -152,14 +152,14 @@ static void a_drain_reason_is_one_plain_line(void **unused)
     struct finding_draft draft = {FINDING_SLOW_HOST, SEVERITY_FAIL, SCOPE_HOST, ONE_RANK((int){0})};
     findings_add(&result.findings, &draft, "not confirmed");
     verdict_decide(&result, NULL);
-    assert_false(drain_reason(&result, "gpu1", reason));
+    assert_null(verdict_find_exclusion(&result, "gpu1"));
 
     draft.kind = FINDING_HARDWARE;
     draft.confirmed = true;
     findings_add(&result.findings, &draft, "a\n\"b\"\x1b|\xc2\xb5%0500d", 0);
     verdict_decide(&result, NULL);
-    assert_false(drain_reason(&result, "gpu2", reason));
-    assert_true(drain_reason(&result, "gpu1", reason));
+    assert_null(verdict_find_exclusion(&result, "gpu2"));
+    drain_reason(verdict_find_exclusion(&result, "gpu1"), reason);
     assert_true(starts_with(reason, "pgstore: hardware gpu1: a  b     000"));
     assert_string_equal(reason + DRAIN_REASON_SIZE - sizeof "0...", "0...");
     result_free(&result);

@@ -198,12 +198,10 @@ static void act_on_result(const struct hook *hook)
     if (hook->run.baseline && !result->baseline && !result->reason)
         log_warn("%s was checked without the baseline %s, which could not be read", hook->node,
                  hook->run.baseline);
-    for (size_t i = 0; i < result->findings.count; i++) {
-        const struct finding *finding = &result->findings.at[i];
-        if (verdict_excludes(finding) && strings_contain(&finding->hosts, hook->node)) {
-            drain(hook, finding, result->injected_count > 0);
-            return;
-        }
+    const struct finding *proof = verdict_find_exclusion(result, hook->node);
+    if (proof) {
+        drain(hook, proof, result->injected_count > 0);
+        return;
     }
     log_verdict(hook);
     if (result->injected_count == 0)
