@@ -30,6 +30,7 @@ enum {
     DAYS_FOR_SLOPE = 8,
     DAYS_FOR_DRIFT = 14,
     RECENT_DAYS = 3,
+    BAD_DAYS_IN_A_ROW = 5,
 };
 
 struct day_series {
@@ -158,6 +159,15 @@ static double present_value(const struct day_series *series, double noise)
     return latest - recent > REPAIR_NOISES * noise ? latest : recent;
 }
 
+/* Among so many series, some have three bad days in five by chance. */
+static double best_recent_value(const struct day_series *series)
+{
+    double best = -INFINITY;
+    for (size_t i = series->count - BAD_DAYS_IN_A_ROW; i < series->count; i++)
+        best = fmax(best, series->value[i]);
+    return best;
+}
+
 static struct drift judge_series(const struct day_series *series,
                                  const struct drift_context *context)
 {
@@ -169,13 +179,16 @@ static struct drift judge_series(const struct day_series *series,
     double noise = noise_of(series, context->like_noise);
     struct line_fit line = fit_line(series, noise);
     double loss = -expm1(line.slope * days);
-    double present_loss = -expm1(present_value(series, noise) - value_on(&line, series->day[0]));
+    double start = value_on(&line, series->day[0]);
+    double present_loss = -expm1(present_value(series, noise) - start);
+    double sure_loss =
+        context->was_drifting ? present_loss : -expm1(best_recent_value(series) - start);
     return (struct drift){
         .weekly = expm1(7 * line.slope),
         .loss = fmin(loss, present_loss),
         .days = (int)days,
         .drifting = series->count >= DAYS_FOR_DRIFT && loss >= share * LEAST_LOSS &&
-                    present_loss >= SHARE_TO_STAY * share * LEAST_LOSS &&
+                    sure_loss >= SHARE_TO_STAY * share * LEAST_LOSS &&
                     -line.slope * line.spread >= share * errors * noise,
     };
 }

@@ -63,7 +63,7 @@ def answer_times(nights):
 
 def detection(drift, noise, trials):
     nights, others, wanted = [], 0, 0
-    for seed in range(300, 300 + trials):
+    for seed in range(400, 400 + trials):
         flags = ("--noise", noise, "--seed", seed, "--upgrade", 15 if drift == "none" else 0)
         drifting, flagged, _ = simulate("--drift", drift, *flags)
         guilty = {drifting, f"gpu{int(drifting[3:]) + 2:03}"} if drift == "network" else {drifting}
