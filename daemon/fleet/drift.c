@@ -16,7 +16,7 @@ static const double KEPT_PER_UNIT = 1000;
 static const double LEAST_LOSS = 0.04;
 /* Standard errors of the slope. A host has dozens of series for its GPUs, and one for its network.
  */
-static const double LEAST_ERRORS = 5.5, LEAST_ERRORS_OF_NETWORK = 4.7;
+static const double LEAST_ERRORS = 6.5, LEAST_ERRORS_OF_NETWORK = 5.5;
 /* Of both, to stay drifting: otherwise a part at the limit would alert every other night. */
 static const double SHARE_TO_STAY = 0.6;
 static const double LEAST_NOISE = 0.003;
