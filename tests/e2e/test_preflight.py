@@ -316,7 +316,8 @@ def test_ranks_that_are_bound_to_fewer_cpus_than_they_are(cluster):
 
 
 def test_a_worker_with_too_few_files_is_not_taken_for_a_broken_host(cluster):
-    start(cluster, 4, node3={"prefix": ["prlimit", "--nofile=15:15"]})
+    # Whichever worker gets the watcher's socket holds one file more.
+    start(cluster, 4, node3={"prefix": ["prlimit", "--nofile=15:15"], "flags": ["--no-watch"]})
     result = cluster.run("check", "--set", "collective.max_bytes=4K").json
     found = beyond_noise(result)
     assert {(f["scope"], f["cause"], *f["hosts"]) for f in found} == {("job", "limit", "node3")}
