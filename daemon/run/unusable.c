@@ -103,13 +103,32 @@ static bool report_hardware(const struct worker *worker, struct findings *findin
     return proved;
 }
 
+/* One fault on all of several hosts, such as a firmware's, is none of theirs. */
+static bool share_one_gpu_fault(const struct candidates *candidates)
+{
+    struct findings found = {0};
+    bool all = candidates->present_count > 1;
+    for (size_t i = 0; all && i < candidates->present_count; i++) {
+        const struct worker *worker = candidates->present[i];
+        all = worker->error && worker->gpu_rows && report_hardware(worker, &found);
+    }
+    bool several = false;
+    for (size_t i = 0; all && i < found.count; i++) {
+        all = finding_same_fault(&found.at[i], found.at);
+        several |= !streq(found.at[i].hosts.at[0], found.at->hosts.at[0]);
+    }
+    findings_free(&found);
+    return all && several;
+}
+
 /* One finding for each distinct error that no GPU's fault explains. */
 static void report_errors(const struct candidates *candidates, struct findings *findings)
 {
     struct map by_error = {0};
+    bool shared = share_one_gpu_fault(candidates);
     for (size_t i = 0; i < candidates->present_count; i++) {
         const struct worker *worker = candidates->present[i];
-        if (!worker->error || (worker->gpu_rows && report_hardware(worker, findings)))
+        if (!worker->error || (!shared && worker->gpu_rows && report_hardware(worker, findings)))
             continue;
         struct same_error *same = map_get_text(&by_error, worker->error);
         if (!same) {

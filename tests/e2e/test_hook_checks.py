@@ -87,6 +87,18 @@ def test_a_failed_gpu_that_keeps_cuda_from_starting_drains_its_node(node, state,
     assert (host["host"], host["state"]) == ("node1", "failed")
 
 
+@pytest.mark.parametrize(("second", "exclude"), [("ECC", ""), ("REMAP_FAILED", "n[1-2]")])
+def test_one_gpu_fault_on_all_unusable_hosts_excludes_none(node, second, exclude):
+    cluster = node.cluster
+    cluster.start_daemon()
+    for name, fault in (("n1", "ECC"), ("n2", second)):
+        env = node.env | node.counting(NO_CUDA) | {f"STANDIN_{fault}": 1}
+        env["PGSTORE_SERVER"] = cluster.daemon.address
+        cluster.spawn(BUILD / "pgworker", "--name", name, "--no-watch", env=env)
+    result = cluster.run("mapping", "--expect", "n[1-2]").json
+    assert (result["verdict"], result["exclude"]) == ("fail", exclude)
+
+
 def test_a_failure_that_stands_in_the_fleet_drains_the_node_until_it_is_cleared(node):
     site = {"PGSTORE_SERVER": node.cluster.start_daemon().address}
     assert "the cap is reached" in node.said(f"{QUICK} --max-drained 0", STANDIN_ECC=2, **site)
