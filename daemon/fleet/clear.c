@@ -55,7 +55,7 @@ static bool is_meant(const struct fleet *fleet, const struct open_fault *fault,
             return true;
         }
     }
-    const struct strings *involved = finding->affected.count ? &finding->affected : &finding->hosts;
+    const struct strings *involved = finding_involved_hosts(finding);
     struct strings named = {0};
     for (size_t i = 0; i < involved->count; i++) {
         const struct fleet_host *host = fleet_find_host(fleet, involved->at[i]);

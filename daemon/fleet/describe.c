@@ -131,7 +131,7 @@ static struct host_status *selected(const struct host_selection *selection, cons
 static void add_shared(struct host_selection *selection, const struct open_fault *fault, bool all)
 {
     const struct finding *finding = &fault->finding;
-    const struct strings *involved = finding->affected.count ? &finding->affected : &finding->hosts;
+    const struct strings *involved = finding_involved_hosts(finding);
     bool concerns = all, path = finding_is_of_one_path(finding);
     for (size_t i = 0; i < involved->count; i++) {
         struct host_status *status = selected(selection, involved->at[i]);

@@ -251,11 +251,6 @@ bool faults_update_host(struct fleet_host *host, const struct run_facts *run,
     return closed;
 }
 
-static const struct strings *hosts_involved(const struct finding *finding)
-{
-    return finding->affected.count > 0 ? &finding->affected : &finding->hosts;
-}
-
 /* `by_host` has the run's hosts, by the addresses of the fleet's. */
 static const struct host_facts *facts_of(const struct fleet *fleet, const struct map *by_host,
                                          const char *name)
@@ -283,7 +278,7 @@ static bool is_most(size_t some, size_t all)
 static bool fabric_passed(const struct fleet *fleet, const struct open_fault *fault,
                           const struct run_facts *run, const struct map *by_host)
 {
-    const struct strings *involved = hosts_involved(&fault->finding);
+    const struct strings *involved = finding_involved_hosts(&fault->finding);
     size_t present = 0, passed = 0;
     for (size_t i = 0; i < involved->count; i++) {
         const struct host_facts *facts = facts_of(fleet, by_host, involved->at[i]);
@@ -349,7 +344,7 @@ void faults_update_shared(struct fleet *fleet, const struct run_facts *run)
             open_fault_free(&fault);
             continue;
         }
-        const struct strings *involved = hosts_involved(finding);
+        const struct strings *involved = finding_involved_hosts(finding);
         for (size_t j = 0; finding->severity == SEVERITY_FAIL && j < involved->count; j++) {
             const struct host_facts *facts = map_get_text(&run->hosts, involved->at[j]);
             if (facts->avoided &&

@@ -121,7 +121,7 @@ static cJSON *copy_as_planned(const cJSON *entry, const cJSON *plan)
 static const struct host_facts *find_narrowest(const struct run_facts *run,
                                                const struct finding *finding)
 {
-    const struct strings *names = finding->affected.count ? &finding->affected : &finding->hosts;
+    const struct strings *names = finding_involved_hosts(finding);
     const struct host_facts *narrowest = NULL;
     names = names->count ? names : &run->result->tested;
     for (size_t i = 0; i < names->count; i++) {

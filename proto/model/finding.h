@@ -128,6 +128,12 @@ struct finding {
     cJSON *details; /* an object of further fields for people, or NULL */
 };
 
+/* Those behind the faulty part, or else the accused. */
+static inline const struct strings *finding_involved_hosts(const struct finding *finding)
+{
+    return finding->affected.count > 0 ? &finding->affected : &finding->hosts;
+}
+
 const char *finding_kind_name(const struct finding *finding);
 /* Whether they are of one kind and have one cause. */
 bool finding_same_fault(const struct finding *a, const struct finding *b);
