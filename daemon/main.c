@@ -1,4 +1,5 @@
-/* pgstored: the store, the runs and their diagnosis. docs/daemon.md describes its options. */
+/* pgstored: the store, the runs and their diagnosis. docs/reference/daemon.md describes its
+ * options. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 /* The daemon's control side: it knows the workers, queues runs, carries out the planner's rounds
- * and answers requests, as docs/protocol.md describes. Events and the time come in as arguments,
- * and effects leave through two tables, so a simulation can stand in for cluster and disk. */
+ * and answers requests, as docs/reference/protocol.md describes. Events and the time come in as
+ * arguments, and effects leave through two tables, so a simulation can stand in for cluster and
+ * disk. */
 #pragma once
 
 #include "daemon/run/scheduler_io.h"

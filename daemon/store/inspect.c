@@ -1,4 +1,4 @@
-/* What `pgctl store` asks: docs/protocol.md lists the actions and their fields. */
+/* What `pgctl store` asks: docs/reference/protocol.md lists the actions and their fields. */
 #include <stdlib.h>
 
 #include "daemon/store/jobs.h"

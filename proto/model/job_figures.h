@@ -1,4 +1,5 @@
-/* What a result says of a watched job, beside its findings. docs/results.md has the JSON. */
+/* What a result says of a watched job, beside its findings. docs/reference/results.md has the JSON.
+ */
 #pragma once
 
 #include "proto/plan/ranks.h"

@@ -1,5 +1,6 @@
 /* What a watcher tells the daemon, once a second, of one job's ranks on its host. Each report is
- * complete, and its size does not depend on the rate of calls. docs/protocol.md has the JSON. */
+ * complete, and its size does not depend on the rate of calls. docs/reference/protocol.md has the
+ * JSON. */
 #pragma once
 
 #include "proto/model/rank_state.h"

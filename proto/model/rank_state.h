@@ -1,4 +1,5 @@
-/* What a rank is doing, as its agent read it from the board. docs/protocol.md has the JSON. */
+/* What a rank is doing, as its agent read it from the board. docs/reference/protocol.md has the
+ * JSON. */
 #pragma once
 
 #include "proto/plan/collective.h"

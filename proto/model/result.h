@@ -1,4 +1,4 @@
-/* A run as it stands or as it ended: the document that docs/results.md describes. */
+/* A run as it stands or as it ended: the document that docs/reference/results.md describes. */
 #pragma once
 
 #include "proto/model/findings.h"

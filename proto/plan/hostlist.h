@@ -27,7 +27,7 @@ struct hostlist {
 
 /* "gpu[01-04,07],r[1-2]n[1-8]". Names are taken as they are spelled. */
 int hostlist_parse(const char *text, struct hostlist *hosts, struct error *err);
-/* What a user gave, in any of the forms in docs/hosts.md. It may read files. */
+/* What a user gave, in any of the forms in docs/reference/hosts.md. It may read files. */
 int hostlist_load(const char *argument, int most_slots, struct hostlist *hosts, struct error *err);
 void hostlist_free(struct hostlist *hosts);
 

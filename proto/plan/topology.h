@@ -45,8 +45,8 @@ void topology_add_port(struct topology *topology, struct topology_port port);
 struct topology topology_copy(const struct topology *topology);
 void topology_free(struct topology *topology);
 
-/* What a user gave as --topology: a file in any of the forms in docs/topology.md, or "none", which
- * is empty. These three leave `topology` empty on failure. */
+/* What a user gave as --topology: a file in any of the forms in docs/reference/topology.md, or
+ * "none", which is empty. These three leave `topology` empty on failure. */
 int topology_load(const char *argument, struct topology *topology, struct error *err);
 /* The same for text, which may include no file. Errors name it `source`. */
 int topology_parse(const char *text, const char *source, struct topology *topology,

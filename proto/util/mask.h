@@ -1,8 +1,8 @@
 /* Keeps credentials out of what is recorded. A value that is not known to be harmless is replaced
  * by a hash under a key of the run's own, which no result holds: equal values still compare equal
  * within the run, and a reader cannot test guesses against them. Every value that a mask hides
- * becomes one of its secrets, and what is hidden already stays as it is. docs/secrets.md has the
- * rules. */
+ * becomes one of its secrets, and what is hidden already stays as it is. docs/reference/secrets.md
+ * has the rules. */
 #pragma once
 
 #include "proto/util/json.h"

@@ -1,4 +1,5 @@
-/* Prints the table in docs/baselines.md: how often `pgctl compare` is right on simulated pairs. */
+/* Prints the table in docs/reference/baselines.md: how often `pgctl compare` is right on simulated
+ * pairs. */
 #include <stdio.h>
 
 #include "tests/sim/compare_trials.h"

@@ -1,4 +1,4 @@
-"""Each figure is read from docs/limits.md: the programs take that much, and refuse one more."""
+"""Each figure is read from docs/reference/limits.md: the programs take that much, and refuse one more."""
 
 import json
 import re
@@ -13,7 +13,7 @@ UNITS |= {"ms": 0.001, "s": 1, "min": 60, "h": 3600, "d": 86400}
 
 def documented(what):
     """The figure in the one row that begins so, in bytes or seconds."""
-    page = (ROOT / "docs/limits.md").read_text()
+    page = (ROOT / "docs/reference/limits.md").read_text()
     ((number, unit),) = re.findall(rf"^\| {re.escape(what)}[^|]*\| ([\d,]+) ?(\w*) \|", page, re.M)
     return int(number.replace(",", "")) * UNITS[unit]
 

@@ -1,4 +1,4 @@
-/* The argument of --inject: KIND[=VALUE][:OPTION=VALUE,...]. See docs/workers.md. */
+/* The argument of --inject: KIND[=VALUE][:OPTION=VALUE,...]. See docs/reference/workers.md. */
 #pragma once
 
 #include "proto/util/error.h"

@@ -1,4 +1,5 @@
-/* What the host and the all-reduce kernels agree on. docs/kernels.md explains the design. */
+/* What the host and the all-reduce kernels agree on. docs/reference/kernels.md explains the design.
+ */
 #pragma once
 
 #include <cuda_runtime_api.h>
