@@ -1,5 +1,4 @@
-/* Prints the table in docs/reference/baselines.md: how often `pgctl compare` is right on simulated
- * pairs. */
+/* Prints the table in docs/accuracy.md: how often `pgctl compare` is right on simulated pairs. */
 #include <stdio.h>
 
 #include "tests/sim/compare_trials.h"

@@ -1,4 +1,4 @@
-/* Prints the table in docs/reference/diagnosis.md: the real planner on simulated clusters. */
+/* Prints the table in docs/accuracy.md: the real planner on simulated clusters. */
 #include <stdio.h>
 
 #include "proto/util/options.h"
