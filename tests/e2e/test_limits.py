@@ -1,4 +1,4 @@
-"""Each figure is read from docs/reference/limits.md: the programs take that much, and refuse one more."""
+"""Each limit is read from the manual: the programs take that much, and refuse one more."""
 
 import json
 import re
@@ -158,7 +158,7 @@ def appends(size):
 REQUESTS = {
     "Store key": lambda n: request(Op.SET, "k" * n, "v"),
     "Store value": lambda n: request(Op.SET, "k", bytes(n)),
-    "One grown by `append`": appends,
+    "A value grown by `append`": appends,
     "Keys in a store request": lambda n: request(Op.MULTI_SET, n, *["k", "v"] * n),
 }
 
@@ -182,3 +182,15 @@ def test_the_daemon_names_the_limit_of_a_line_and_of_headers(cluster):
     with Connection(int(daemon.expect(r"^http on \S+:(\d+)")[1])) as http:
         http.offer(b"GET / HTTP/1.1\r\nCookie: " + b"x" * headers)
         daemon.expect(f"headers are over the limit of {headers} bytes")
+
+
+def test_the_manual_lists_the_variables_that_a_plan_may_set():
+    table = (ROOT / "docs/reference/plans.md").read_text().split("## Tuning variables")[1]
+    listed = {
+        prefix + name
+        for prefix, names in re.findall(r"^\| `(\w+)` \|(.*)", table, re.M)
+        for name in re.findall(r"`(\w+)`", names)
+    }
+    source = (ROOT / "proto/util/variables.c").read_text()
+    allowed = re.search(r"tuning_variables\[\] = \{(.*?)\};", source, re.S)[1]
+    assert listed == set(re.findall(r'"(\w+)"', allowed))
