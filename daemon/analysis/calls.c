@@ -132,12 +132,8 @@ void calls_find_all_entered(const struct rank_outcome *ranks, size_t size, struc
     for (const struct rank_outcome *rank = ranks; rank < ranks + size; rank++) {
         for (size_t i = 0; i < rank->state.group_count; i++) {
             const struct group_state *group = &rank->state.groups[i];
-            struct group_reach *reach = map_get_text(&reaches, group->name);
+            struct group_reach *reach = map_ensure_text(&reaches, group->name, sizeof *reach);
             int64_t made = group->enqueued.number - group->in_call;
-            if (!reach) {
-                reach = xcalloc(1, sizeof *reach);
-                map_put_text(&reaches, group->name, reach);
-            }
             reach->made = reach->members++ ? MIN_OF(reach->made, made) : made;
         }
     }

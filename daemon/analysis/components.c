@@ -49,11 +49,6 @@ static void enter(struct component_search *search, int node, int caller)
     search->open[search->open_count++] = node;
 }
 
-static int ascending(const void *left, const void *right)
-{
-    return *(const int *)left - *(const int *)right;
-}
-
 static void close_component(struct component_search *search, int root)
 {
     size_t end = search->open_count;
@@ -66,7 +61,7 @@ static void close_component(struct component_search *search, int root)
     if (leaves)
         return;
     struct ranks *sink = ARRAY_PUSH(search->sinks, search->sink_count);
-    qsort(search->open + search->open_count, end - search->open_count, sizeof(int), ascending);
+    qsort(search->open + search->open_count, end - search->open_count, sizeof(int), compare_ints);
     for (size_t i = search->open_count; i < end; i++)
         ranks_add(sink, search->open[i]);
 }

@@ -12,6 +12,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "daemon/analysis/disjoint_sets.h"
 #include "proto/util/stats.h"
 
 /* The most that is expected of a pair inside. */
@@ -32,13 +33,6 @@ struct cut_graph {
     int *component; /* by host: one of those that edges connect it with */
 };
 
-static int find_root(int *parents, int host)
-{
-    while (parents[host] != host)
-        host = parents[host] = parents[parents[host]];
-    return host;
-}
-
 static void index_edges(struct cut_graph *graph)
 {
     graph->first = xcalloc((size_t)graph->hosts + 1, sizeof *graph->first);
@@ -57,13 +51,11 @@ static void index_edges(struct cut_graph *graph)
 
 static void find_components(struct cut_graph *graph)
 {
-    int *parents = graph->component = xcalloc((size_t)graph->hosts, sizeof *parents);
-    for (int host = 0; host < graph->hosts; host++)
-        parents[host] = host;
+    int *parents = graph->component = disjoint_sets_create(graph->hosts);
     for (const struct cut_edge *edge = graph->edges; edge < graph->edges + graph->count; edge++)
-        parents[find_root(parents, edge->a)] = find_root(parents, edge->b);
+        parents[disjoint_sets_root(parents, edge->a)] = disjoint_sets_root(parents, edge->b);
     for (int host = 0; host < graph->hosts; host++)
-        parents[host] = find_root(parents, host);
+        parents[host] = disjoint_sets_root(parents, host);
 }
 
 static double excess_squared(double value, double limit)
@@ -233,26 +225,25 @@ static char *guess_from_means(const struct cut_graph *graph)
 
 static char *guess_from_fast_pairs(const struct cut_graph *graph)
 {
-    int *parents = xcalloc(2 * (size_t)graph->hosts, sizeof *parents),
-        *sizes = parents + graph->hosts;
+    int *parents = disjoint_sets_create(graph->hosts);
+    int *sizes = xcalloc((size_t)graph->hosts, sizeof *sizes);
     struct samples deficits = {0};
     for (size_t i = 0; i < graph->count; i++)
         samples_add(&deficits, graph->edges[i].deficit);
     double fast = samples_quantile(&deficits, 0.85) / 2;
-    for (int host = 0; host < graph->hosts; host++)
-        parents[host] = host;
     for (const struct cut_edge *edge = graph->edges; edge < graph->edges + graph->count; edge++)
         if (edge->deficit < fast)
-            parents[find_root(parents, edge->a)] = find_root(parents, edge->b);
+            parents[disjoint_sets_root(parents, edge->a)] = disjoint_sets_root(parents, edge->b);
     int largest = 0;
     for (int host = 0; host < graph->hosts; host++) {
-        int root = find_root(parents, host);
+        int root = disjoint_sets_root(parents, host);
         largest = ++sizes[root] > sizes[largest] ? root : largest;
     }
     char *labels = xcalloc((size_t)graph->hosts, 1);
     for (int host = 0; host < graph->hosts; host++)
-        labels[host] = (char)(find_root(parents, host) == largest);
+        labels[host] = (char)(disjoint_sets_root(parents, host) == largest);
     samples_free(&deficits);
+    free(sizes);
     free(parents);
     return labels;
 }

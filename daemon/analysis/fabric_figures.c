@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/pair_evidence.h"
+#include "proto/plan/catalog.h"
 #include "proto/util/speed.h"
 #include "proto/util/stats.h"
 
@@ -15,8 +16,7 @@ static void add_speed(cJSON *figure, const char *key, double speed)
 
 static void add_tier(cJSON *figures, int number, const struct tier_speed *tier)
 {
-    cJSON *figure = json_add_object(figures, NULL);
-    json_add_text(figure, "table", "tier_bandwidth");
+    cJSON *figure = table_add_figure(figures, "tier_bandwidth");
     json_add_integer(figure, "tier", number);
     if (tier->groups > 0)
         json_add_integer(figure, "groups", tier->groups);

@@ -150,14 +150,6 @@ void gpu_baseline_review(struct gpu_log *log)
     }
 }
 
-static bool fails_for_underspeed(const struct findings *findings)
-{
-    for (size_t i = 0; i < findings->count; i++)
-        if (findings->at[i].kind == FINDING_UNDERSPEED && findings->at[i].severity == SEVERITY_FAIL)
-            return true;
-    return false;
-}
-
 /* Of the test that lost the most, the entry whose loss is nearest to the common one. */
 static const struct gpu_entry *find_typical(const struct gpu_log *log)
 {
@@ -179,7 +171,7 @@ void gpu_baseline_report(const struct gpu_log *log, const struct gpu_occasion *o
                          struct findings *findings)
 {
     const struct gpu_entry *typical = find_typical(log);
-    if (!typical || fails_for_underspeed(findings))
+    if (!typical || findings_have(findings, FINDING_UNDERSPEED, SEVERITY_FAIL))
         return;
     const struct gpu_measurement *measurement = &typical->measurement;
     struct ranks hosts = {0};

@@ -24,7 +24,8 @@ static const struct {
                                               "host; if the GPU stays away, reseat or replace it."},
     [GPU_FAULT_POWER] = {"power_cable", "Check the GPU's power cables."},
     [GPU_FAULT_REMAP_FAILED] = {"remap_failed", "Replace the GPU."},
-    [GPU_FAULT_ECC] = {"ecc", "Drain the host and reset the GPU; replace it if the errors return."},
+    [GPU_FAULT_ECC] = {CAUSE_ECC,
+                       "Drain the host and reset the GPU; replace it if the errors return."},
     [GPU_FAULT_FIRMWARE] = {"firmware", "Reset the GPU or reboot the host. If it happens again, "
                                         "try another driver, and then replace the GPU."},
     [GPU_FAULT_RECOVERY] = {"recovery_action", "Drain the host, and do as the driver asks."},
@@ -140,9 +141,7 @@ struct gpu_census {
 static struct gpu_census *census_of(struct map *all, const struct gpu_state *like)
 {
     char *key = xasprintf("%s/%s", like->model, like->machine);
-    if (!map_get_text(all, key))
-        map_put_text(all, key, xcalloc(1, sizeof(struct gpu_census)));
-    struct gpu_census *census = map_get_text(all, key);
+    struct gpu_census *census = map_ensure_text(all, key, sizeof(struct gpu_census));
     free(key);
     return census;
 }

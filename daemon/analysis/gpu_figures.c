@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/gpu_baseline.h"
+#include "proto/plan/catalog.h"
 #include "proto/util/speed.h"
 #include "proto/util/stats.h"
 
@@ -162,8 +163,7 @@ static void add_peers(const struct gpu_log *log, const char *probe, cJSON *figur
         *ARRAY_PUSH(own->at, own->count) = entry;
         if (!ranks_contain(&hosts, log->cluster->ranks[entry->measurement.rank].host))
             continue;
-        cJSON *figure = json_add_object(figures, NULL);
-        json_add_text(figure, "table", "peer_bandwidth");
+        cJSON *figure = table_add_figure(figures, "peer_bandwidth");
         json_add_integer(figure, "peer", entry->measurement.peer);
         add_speed(figure, log, entry);
     }

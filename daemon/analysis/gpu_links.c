@@ -44,9 +44,7 @@ struct best_links {
 static struct best_links *best_like(struct map *bests, const struct gpu_state *like)
 {
     char *key = xasprintf("%d %s/%s", like->host_gpus, like->model, like->machine);
-    if (!map_get_text(bests, key))
-        map_put_text(bests, key, xcalloc(1, sizeof(struct best_links)));
-    struct best_links *best = map_get_text(bests, key);
+    struct best_links *best = map_ensure_text(bests, key, sizeof(struct best_links));
     free(key);
     return best;
 }

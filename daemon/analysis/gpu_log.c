@@ -127,11 +127,7 @@ static void join_class(struct gpu_log *log, struct gpu_entry *entry)
     const struct gpu_load *load = &entry->measurement.load;
     struct buf key = {0};
     describe_class(&key, log->cluster, entry);
-    struct gpu_class *class = map_get_text(&log->classes, key.data);
-    if (!class) {
-        class = xcalloc(1, sizeof *class);
-        map_put_text(&log->classes, key.data, class);
-    }
+    struct gpu_class *class = map_ensure_text(&log->classes, key.data, sizeof *class);
     buf_free(&key);
     *ARRAY_PUSH(class->entries, class->count) = entry;
     class->multiprocessors = MAX_OF(class->multiprocessors, entry->measurement.multiprocessors);
@@ -185,9 +181,7 @@ static struct slot_widths *widths_of(struct map *slots, const struct gpu_log *lo
         return NULL;
     char *key = xasprintf("%d %d %s", measurement->test,
                           log->cluster->ranks[measurement->rank].rail, measurement->model);
-    if (!map_get_text(slots, key))
-        map_put_text(slots, key, xcalloc(1, sizeof(struct slot_widths)));
-    struct slot_widths *widths = map_get_text(slots, key);
+    struct slot_widths *widths = map_ensure_text(slots, key, sizeof(struct slot_widths));
     free(key);
     return widths;
 }

@@ -29,7 +29,8 @@ void gpu_merge_inherit(struct finding *new, const struct finding *old)
 /* Whether a GPU that has failed would bring that about. */
 static bool is_symptom_of(const struct finding *other, const struct finding *fault)
 {
-    static const char *const of_the_gpu[] = {"ecc", "kernel_fault", CAUSE_NVLINK, "no_gpu", NULL};
+    static const char *const of_the_gpu[] = {CAUSE_ECC, CAUSE_KERNEL_FAULT, CAUSE_NVLINK,
+                                             CAUSE_NO_GPU, NULL};
     if (gpu_review_made(other) || other->hosts.count != 1 ||
         !strings_contain(&fault->hosts, other->hosts.at[0]))
         return false;
@@ -37,7 +38,7 @@ static bool is_symptom_of(const struct finding *other, const struct finding *fau
         return ranks_overlap(&fault->ranks, &other->ranks);
     return (other->kind == FINDING_DEAD || other->kind == FINDING_FROZEN ||
             other->kind == FINDING_BEHIND ||
-            (other->kind == FINDING_CORRUPT && streq(fault->cause, "ecc")) ||
+            (other->kind == FINDING_CORRUPT && streq(fault->cause, CAUSE_ECC)) ||
             has_cause(other, of_the_gpu)) &&
            other->ranks.count > 0 && ranks_contain_all(&fault->ranks, &other->ranks);
 }
@@ -117,10 +118,10 @@ static bool is_told_elsewhere(struct findings *findings, const struct finding *f
 {
     if (streq(finding->cause, CAUSE_THROTTLING))
         return explain_slowness(findings, finding);
-    if (streq(finding->cause, "gpu_count"))
+    if (streq(finding->cause, CAUSE_GPU_COUNT))
         return all_lack_gpus(findings, &finding->hosts);
-    if (streq(finding->cause, "pcie_width"))
-        return is_covered(findings, finding, "pcie_link");
+    if (streq(finding->cause, CAUSE_PCIE_WIDTH))
+        return is_covered(findings, finding, CAUSE_PCIE_LINK);
     if (finding->kind == FINDING_LINK_ERRORS && streq(finding->cause, CAUSE_NVLINK_FABRIC))
         return is_covered(findings, finding, CAUSE_NVLINK_FABRIC);
     return false;

@@ -35,12 +35,7 @@ static void destroy_vote(void *arg)
 static struct digest_vote *vote_of(struct map *votes, const struct gpu_measurement *measurement)
 {
     char *method = method_of(measurement);
-    struct digest_vote *digests = method ? map_get_text(votes, method) : NULL;
-    if (method && !digests) {
-        digests = xcalloc(1, sizeof *digests);
-
-        map_put_text(votes, method, digests);
-    }
+    struct digest_vote *digests = method ? map_ensure_text(votes, method, sizeof *digests) : NULL;
     free(method);
     return digests;
 }
@@ -91,7 +86,7 @@ static void blame_the_library(struct gpu_class *class, const char *step, struct 
         gpu_test_multiplies(example->test) && ranks.count == class->count && class->count > 1;
     bool told = false;
     for (size_t i = 0; class->all_wrong && i < findings->count; i++)
-        told |= streq(findings->at[i].cause, "library") &&
+        told |= streq(findings->at[i].cause, CAUSE_LIBRARY) &&
                 ranks_contain_all(&findings->at[i].ranks, &ranks);
     if (class->all_wrong && !told) {
         struct buf symptom = {0};
@@ -102,7 +97,7 @@ static void blame_the_library(struct gpu_class *class, const char *step, struct 
             SCOPE_JOB,
             &ranks,
             .step = step,
-            .cause = "library",
+            .cause = CAUSE_LIBRARY,
             .advice = "Suspect what they share: try another cuBLAS, and then another driver."};
         findings_add(findings, &draft, "all %zu like GPUs computed wrongly, such as rank %d: %s",
                      class->count, example->rank, buf_text(&symptom));

@@ -3,11 +3,6 @@
 
 #include "daemon/analysis/gpu_errors.h"
 
-/* The causes of their findings, beside those of enum gpu_fault. */
-#define CAUSE_NVLINK "nvlink"
-#define CAUSE_NVLINK_FABRIC "nvlink_fabric"
-#define CAUSE_THROTTLING "throttling"
-
 struct gpu_review {
     const struct gpu_errors *errors;
     struct findings found;

@@ -275,7 +275,7 @@ static void report_link(const struct gpu_log *log, const struct gpu_entry *entry
         own || findings->cluster->host_count == 1 ? SCOPE_HOST : SCOPE_JOB,
         &entry->ranks,
         .part = PART_GPU,
-        .cause = "pcie_link",
+        .cause = CAUSE_PCIE_LINK,
         .confirmed = proven && entry->retests > 0,
         .advice = "Reseat the GPU or its riser, and check the slot's settings in the firmware.",
     };

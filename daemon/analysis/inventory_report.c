@@ -28,7 +28,7 @@ static const struct aspect_spec {
 } aspects[ASPECT_COUNT] = {
     [ASPECT_GPU_COUNT] = {FINDING_HARDWARE,
                           PART_GPU,
-                          {CAUSE_MISSING_GPU, CAUSE_LOST_GPU, "gpu_count"},
+                          {CAUSE_MISSING_GPU, CAUSE_LOST_GPU, CAUSE_GPU_COUNT},
                           "Reboot the host; if the GPU stays away, reseat or replace it."},
     [ASPECT_GPU_MODEL] = {FINDING_CONFIG, PART_HOST, {"gpu_model"}, REACCEPT},
     [ASPECT_GPU_MEMORY] = {FINDING_HARDWARE,
@@ -42,7 +42,7 @@ static const struct aspect_spec {
                         .has_far_end = true},
     [ASPECT_GPU_PCIE] = {FINDING_HARDWARE,
                          PART_GPU,
-                         {"pcie_width", "pcie_link"},
+                         {CAUSE_PCIE_WIDTH, CAUSE_PCIE_LINK},
                          "Reseat the GPU or its riser."},
     [ASPECT_PORTS] =
         {FINDING_HARDWARE,
@@ -56,7 +56,7 @@ static const struct aspect_spec {
                            "Set the port's link type back in the adapter's firmware."},
     [ASPECT_PORT_PCIE] = {FINDING_HARDWARE,
                           PART_NIC,
-                          {"nic_pcie"},
+                          {CAUSE_NIC_PCIE},
                           "Reseat the adapter or its riser."},
     [ASPECT_HIDDEN_PORTS] = {FINDING_UNJUDGED,
                              PART_HOST,
@@ -101,9 +101,7 @@ static bool find_shared(struct review *review)
         compared += fault->compared || fault->weight > WEIGHT_NONE;
         faulty += fault->weight > WEIGHT_NONE;
         for (size_t i = 0; spec->part == PART_NIC && i < fault->parts.count; i++) {
-            if (!map_get_text(&counts, fault->parts.at[i]))
-                map_put_text(&counts, fault->parts.at[i], xcalloc(1, sizeof(size_t)));
-            ++*(size_t *)map_get_text(&counts, fault->parts.at[i]);
+            ++*(size_t *)map_ensure_text(&counts, fault->parts.at[i], sizeof(size_t));
         }
     }
     bool on_all = faulty > 1 && faulty == compared;
@@ -335,9 +333,7 @@ static struct map find_loaded_widths(const struct cluster *cluster, const struct
                 !gpu_address_parse(cluster->ranks[rank].endpoint.pci, pci))
                 continue;
             char *key = xasprintf("%s/%s", cluster_host_of(cluster, rank)->name, pci);
-            if (!map_get_text(&widths, key))
-                map_put_text(&widths, key, xcalloc(1, sizeof(int)));
-            int *width = map_get_text(&widths, key);
+            int *width = map_ensure_text(&widths, key, sizeof(int));
             *width = MAX_OF(*width, (int)strtol(lanes + 1, NULL, 10));
             free(key);
         }

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "proto/model/finding.h"
+
 enum {
     LONGEST_NAME = 100
 };
@@ -91,18 +93,18 @@ static const struct known_error known_errors[] = {
     {"the launch timed out", BLAME_SETTINGS, "watchdog",
      "the GPU drives a display, whose watchdog ends long kernels",
      "Stop the display server on that GPU."},
-    {"uncorrectable ECC", BLAME_HARDWARE, "ecc", "the GPU's memory is failing",
+    {"uncorrectable ECC", BLAME_HARDWARE, CAUSE_ECC, "the GPU's memory is failing",
      "Drain the host, and read its Xid messages in dmesg."},
-    {"uncorrectable NVLink", BLAME_NVLINK, "nvlink", "an NVLink is failing",
+    {"uncorrectable NVLink", BLAME_NVLINK, CAUSE_NVLINK, "an NVLink is failing",
      "Drain the host, and read nvidia-smi nvlink --errorcounters."},
-    {"peer GPU memory over nvlink|Cuda failure 226 ", BLAME_NVLINK, "nvlink",
+    {"peer GPU memory over nvlink|Cuda failure 226 ", BLAME_NVLINK, CAUSE_NVLINK,
      "an NVLink, or the GPU at its other end, is failing",
      "Read the Xid messages in dmesg on all hosts of the NVLink domain, and nvidia-smi nvlink "
      "--errorcounters."},
     {"illegal memory access|illegal instruction was encountered|misaligned address|"
      "hardware stack error|invalid program counter|not supported on global/shared address space|"
      "unspecified launch failure",
-     BLAME_GPU_WORK, "kernel_fault", GPU_WORK_MEANING, GPU_WORK_ADVICE},
+     BLAME_GPU_WORK, CAUSE_KERNEL_FAULT, GPU_WORK_MEANING, GPU_WORK_ADVICE},
     {"system not yet initialized", BLAME_SERVICE, "fabric_manager", "Fabric Manager is not running",
      "Start Fabric Manager (nvidia-fabricmanager), at the driver's version."},
     {"Check the IMEX channel", BLAME_SETTINGS, "imex_channel",
@@ -186,7 +188,8 @@ const struct known_error *known_error_of_code(enum error_code code)
         [ERROR_NETWORK] =
             {NULL, BLAME_NETWORK, "unreachable", "a firewall, a missing route or a dead peer",
              "Check links, routes and firewalls between the hosts, and NCCL_SOCKET_IFNAME."},
-        [ERROR_DEVICE] = {NULL, BLAME_GPU_WORK, "kernel_fault", GPU_WORK_MEANING, GPU_WORK_ADVICE},
+        [ERROR_DEVICE] = {NULL, BLAME_GPU_WORK, CAUSE_KERNEL_FAULT, GPU_WORK_MEANING,
+                          GPU_WORK_ADVICE},
     };
     return code < COUNT_OF(by_code) && by_code[code].cause ? &by_code[code] : NULL;
 }

@@ -237,14 +237,6 @@ void pair_baseline_take_retest(struct pair_class *class, const struct path *path
     }
 }
 
-static bool has_failure(const struct findings *findings, enum finding_kind kind)
-{
-    for (size_t i = 0; i < findings->count; i++)
-        if (findings->at[i].kind == kind && findings->at[i].severity == SEVERITY_FAIL)
-            return true;
-    return false;
-}
-
 static void state_rails(struct buf *out, const struct pair_baseline *baseline)
 {
     struct ranks rails = {0};
@@ -311,7 +303,7 @@ static void report_class(const struct pair_baseline *baseline, const struct pair
                              "the switches. If it is as it should be, accept a new run.",
         .details = details,
     };
-    if (one_pair || !has_failure(findings, FINDING_UNDERSPEED))
+    if (one_pair || !findings_have(findings, FINDING_UNDERSPEED, SEVERITY_FAIL))
         findings_add(findings, &draft, "%s", buf_text(&text));
     cJSON_Delete(details);
     buf_free(&text);
@@ -328,8 +320,9 @@ void pair_baseline_report(const struct pair_baseline *baseline,
         if (!baseline->classes[i].slow_rail &&
             baseline->classes[i].health > (worst ? worst->health : HEALTH_CLEAR))
             worst = &baseline->classes[i];
-    if (worst && !has_failure(findings, FINDING_SLOW_RAIL) &&
-        !(worst->link == LINK_UPLINKS && has_failure(findings, FINDING_SLOW_FABRIC)))
+    if (worst && !findings_have(findings, FINDING_SLOW_RAIL, SEVERITY_FAIL) &&
+        !(worst->link == LINK_UPLINKS &&
+          findings_have(findings, FINDING_SLOW_FABRIC, SEVERITY_FAIL)))
         report_class(baseline, worst, evidence, allow_busy, findings);
 }
 
@@ -342,7 +335,7 @@ void pair_baseline_drop_faulty(struct pair_baseline *baseline, const struct find
             (finding->kind == FINDING_REGRESSION && finding->scope == SCOPE_PATH))
             baseline->count = 0;
     }
-    baseline->tiers_faulty = has_failure(findings, FINDING_SLOW_FABRIC);
+    baseline->tiers_faulty = findings_have(findings, FINDING_SLOW_FABRIC, SEVERITY_FAIL);
 }
 
 /* What one pair loses that has the slowest tier to itself; NaN if none crossed. */

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "proto/plan/catalog.h"
 #include "proto/util/speed.h"
 
 static void free_table(struct pair_table *table)
@@ -49,13 +50,6 @@ void pair_evidence_state_coverage(struct buf *out, const struct pair_evidence *e
                unit_name(evidence));
 }
 
-static cJSON *add_figure(cJSON *figures, const char *table)
-{
-    cJSON *figure = json_add_object(figures, NULL);
-    json_add_text(figure, "table", table);
-    return figure;
-}
-
 static void add_speed(cJSON *figure, const struct pair_table *table)
 {
     const struct speed_level *loaded = pair_table_loaded_level(table);
@@ -72,7 +66,7 @@ static void add_path(const struct pair_evidence *evidence, const struct path *pa
 {
     int a = evidence->whole.units[path->a].at[0], b = evidence->whole.units[path->b].at[0];
     cJSON *figure =
-        add_figure(figures, evidence->by_host ? "pair_bandwidth" : "rank_pair_bandwidth");
+        table_add_figure(figures, evidence->by_host ? "pair_bandwidth" : "rank_pair_bandwidth");
     if (evidence->by_host) {
         json_add_text(figure, "host_a", cluster_host_of(evidence->cluster, a)->name);
         json_add_text(figure, "host_b", cluster_host_of(evidence->cluster, b)->name);
@@ -89,7 +83,7 @@ static void add_path(const struct pair_evidence *evidence, const struct path *pa
 void pair_evidence_figures(const struct pair_evidence *evidence, cJSON *figures)
 {
     const struct pair_log *record = &evidence->whole.record;
-    cJSON *coverage = add_figure(figures, "pair_coverage");
+    cJSON *coverage = table_add_figure(figures, "pair_coverage");
     json_add_text(coverage, "between", unit_name(evidence));
     json_add_integer(coverage, "pairs_tested", (int64_t)record->path_count);
     json_add_integer(coverage, "pairs_possible", (int64_t)possible_pairs(record));
@@ -98,7 +92,7 @@ void pair_evidence_figures(const struct pair_evidence *evidence, cJSON *figures)
 
     for (size_t i = 0; i < evidence->rail_count; i++) {
         const struct pair_table *rail = &evidence->rails[i];
-        cJSON *figure = add_figure(figures, "rail_bandwidth");
+        cJSON *figure = table_add_figure(figures, "rail_bandwidth");
         json_add_integer(figure, "rail", rail->rail);
         json_add_integer(figure, "pairs_tested", (int64_t)rail->record.path_count);
         add_speed(figure, rail);

@@ -175,8 +175,8 @@ static bool absorb_slow_host(struct findings *findings, const struct finding *sl
 
 static bool slows_its_network(const struct finding *finding, const struct cluster *cluster)
 {
-    static const char *const causes[] = {CAUSE_RDMA_PORT, "nic_pcie", "pcie_link", "pcie_width",
-                                         NULL};
+    static const char *const causes[] = {CAUSE_RDMA_PORT, CAUSE_NIC_PCIE, CAUSE_PCIE_LINK,
+                                         CAUSE_PCIE_WIDTH, NULL};
     bool of_a_link = finding->kind == FINDING_LINK_ERRORS ||
                      (finding->cause && name_index(causes, finding->cause) >= 0);
     return (of_a_link && finding->scope == SCOPE_HOST && finding->severity != SEVERITY_NOTE) ||
@@ -307,10 +307,8 @@ static bool absorb_transport(struct findings *findings, const struct finding *ch
 /* A faulty fabric makes timings vary, and calls fail. That is one fault, to be mended first. */
 static void drop_symptoms_of_the_fabric(struct findings *findings)
 {
-    bool faulty = false;
-    for (size_t i = 0; i < findings->count; i++)
-        faulty |= findings->at[i].kind == FINDING_SLOW_FABRIC ||
-                  findings->at[i].kind == FINDING_BROKEN_FABRIC;
+    bool faulty = findings_have(findings, FINDING_SLOW_FABRIC, SEVERITY_NOTE) ||
+                  findings_have(findings, FINDING_BROKEN_FABRIC, SEVERITY_NOTE);
     for (size_t i = findings->count; faulty && i-- > 0;)
         if (streq(findings->at[i].cause, CAUSE_NOISE) ||
             (streq(findings->at[i].cause, CAUSE_FAILED_CALLS) &&

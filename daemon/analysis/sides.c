@@ -2,11 +2,14 @@
 
 #include <stdlib.h>
 
+#include "daemon/analysis/disjoint_sets.h"
+
 enum {
     PATHS_ACROSS_A_CUT = 4 /* as many as two sides of two units have */
 };
 
-bool sides_path_is_down(const struct pair_log *record, const struct path *path)
+/* Whether, as far as is known, no data crosses the path between two active units now. */
+static bool is_down(const struct pair_log *record, const struct path *path)
 {
     int ends_passed = MIN_OF(record->units[path->a].last_pass, record->units[path->b].last_pass);
     if (!path_active(record, path))
@@ -16,24 +19,15 @@ bool sides_path_is_down(const struct pair_log *record, const struct path *path)
             (path->last_failure >= record->trouble_since || path->last_failure > ends_passed));
 }
 
-static int root_of(int *parents, int unit)
-{
-    while (parents[unit] != unit)
-        unit = parents[unit] = parents[parents[unit]];
-    return unit;
-}
-
 /* Returns a forest with one tree for each side. */
 static int *connect_passes(const struct pair_log *record)
 {
-    int *parents = xcalloc((size_t)record->unit_count, sizeof *parents);
-    for (int unit = 0; unit < record->unit_count; unit++)
-        parents[unit] = unit;
+    int *parents = disjoint_sets_create(record->unit_count);
     for (const struct path *path = record->paths; path < record->paths + record->path_count;
          path++) {
         if (path->passes == 0 || path->last_pass < record->trouble_since)
             continue;
-        int a = root_of(parents, path->a), b = root_of(parents, path->b);
+        int a = disjoint_sets_root(parents, path->a), b = disjoint_sets_root(parents, path->b);
         parents[MAX_OF(a, b)] = MIN_OF(a, b);
     }
     return parents;
@@ -67,7 +61,7 @@ static void number_sides(struct sides *sides, const struct pair_log *record)
         struct leaf_units *leaf = &sides->leaves[i];
         struct ranks present = {0};
         for (size_t j = 0; j < leaf->units.count; j++) {
-            int unit = leaf->units.at[j], *side = &of_root[root_of(parents, unit)];
+            int unit = leaf->units.at[j], *side = &of_root[disjoint_sets_root(parents, unit)];
             if (*side == NO_SIDE)
                 *side = sides->count++;
             sides->side_of[unit] = *side;
@@ -124,7 +118,7 @@ struct sides sides_find(const struct pair_log *record)
     for (const struct path *path = record->paths; path < record->paths + record->path_count;
          path++) {
         int a = sides.side_of[path->a], b = sides.side_of[path->b];
-        if (a == b || !sides_path_is_down(record, path))
+        if (a == b || !is_down(record, path))
             continue;
         count_failure(&sides, a, b, path);
         count_failure(&sides, b, a, path);
@@ -166,7 +160,7 @@ bool sides_may_be_misplaced(const struct sides *sides, const struct pair_log *re
     if (sides->lost_leaves - own_is_lost == 0)
         return false;
     for (const struct partner *met = own->met; met < own->met + own->met_count; met++)
-        if (sides_path_is_down(record, &record->paths[met->path]) &&
+        if (is_down(record, &record->paths[met->path]) &&
             sides_is_lost_elsewhere(sides, unit, met->unit))
             return false;
     return true;
@@ -177,7 +171,7 @@ void sides_failed_on_leaf(const struct sides *sides, const struct pair_log *reco
 {
     const struct unit *own = &record->units[unit];
     for (const struct partner *met = own->met; met < own->met + own->met_count; met++)
-        if (sides_path_is_down(record, &record->paths[met->path]) &&
+        if (is_down(record, &record->paths[met->path]) &&
             sides->leaf_of[met->unit] == sides->leaf_of[unit] &&
             sides->side_of[met->unit] != sides->side_of[unit])
             ranks_add(failed, sides->side_of[met->unit]);

@@ -42,8 +42,6 @@ struct sides {
 struct sides sides_find(const struct pair_log *record);
 void sides_free(struct sides *sides);
 
-/* Whether, as far as is known, no data crosses the path between two active units now. */
-bool sides_path_is_down(const struct pair_log *record, const struct path *path);
 /* Whether its failures with the largest side are more than a few bad paths or an outage explain. */
 bool sides_is_cut_off(const struct pair_log *record, const struct side *side);
 /* Whether `other` has failed with the largest side, and is one of several that are lost on a leaf

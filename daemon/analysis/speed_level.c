@@ -24,11 +24,6 @@ enum {
     NOISY_TESTS_IF_MILD = 9,
 };
 
-static double clamp(double value, double low, double high)
-{
-    return value < low ? low : MIN_OF(value, high);
-}
-
 double speed_normal_bound(double chance)
 {
     double square = -2 * log(chance);
@@ -45,21 +40,21 @@ double speed_errors_needed(int candidates, int freedom)
 
 double speed_doubt(const struct speed_level *level)
 {
-    return clamp(DOUBT_DEVIATIONS * level->noise, LEAST_DOUBT, MOST_DOUBT);
+    return CLAMP(DOUBT_DEVIATIONS * level->noise, LEAST_DOUBT, MOST_DOUBT);
 }
 
 /* Much noise comes from a busy machine or fabric, and is neither normal nor independent from round
  * to round. So this outgrows the noise: a quarter slower at 10%, and half the speed at 25%. */
 static double least_fault(double noise)
 {
-    return clamp(2 * noise * (1 + 2 * noise), LEAST_FAULT, HALF_SPEED);
+    return CLAMP(2 * noise * (1 + 2 * noise), LEAST_FAULT, HALF_SPEED);
 }
 
 /* Among hundreds, some healthy unit is close to the least fault for good, so it takes a margin. */
 static double least_sure_fault(double noise, int tests, int candidates)
 {
     double share =
-        clamp(log(candidates / FEW_CANDIDATES) / log(MANY_CANDIDATES / FEW_CANDIDATES), 0, 1);
+        CLAMP(log(candidates / FEW_CANDIDATES) / log(MANY_CANDIDATES / FEW_CANDIDATES), 0, 1);
     return LEAST_FAULT + share * SURE_ERRORS * fmin(noise, LEAST_DOUBT) / sqrt(tests);
 }
 

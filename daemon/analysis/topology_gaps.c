@@ -29,11 +29,6 @@ static void report_unplaced(const struct cluster *cluster, const int *leaves, bo
     ranks_free(&unplaced);
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return *(const int *)a - *(const int *)b;
-}
-
 /* The most uplinks that over half of the leaves with hosts have; 0 if none are known. */
 static int usual_uplinks(const struct topology *topology)
 {
@@ -46,7 +41,7 @@ static int usual_uplinks(const struct topology *topology)
             counts[leaves++] = topology->groups[leaf].uplinks;
         counted[leaf] = true;
     }
-    qsort(counts, leaves, sizeof *counts, ascending);
+    qsort(counts, leaves, sizeof *counts, compare_ints);
     int usual = leaves > 0 ? counts[(leaves - 1) / 2] : 0;
     free(counts);
     free(counted);

@@ -173,9 +173,7 @@ static void append_class(struct buf *class, const struct cluster_rank *own)
 static void answer_in_class(struct map *votes, const struct buf *class, int rank,
                             const char *network)
 {
-    if (!map_get_text(votes, class->data))
-        map_put_text(votes, class->data, xcalloc(1, sizeof(struct vote)));
-    vote_add(map_get_text(votes, class->data), rank, network);
+    vote_add(map_ensure_text(votes, class->data, sizeof(struct vote)), rank, network);
 }
 
 static void answer_for_host(const struct transport_log *log, const struct ranks *ranks,

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "proto/model/transport.h"
 #include "proto/util/speed.h"
 #include "proto/util/units.h"
 
@@ -34,7 +35,7 @@ static bool leaves_speed_alone(const cJSON *variable)
 void ring_speed_add_transport(struct ring_speed *speed, const char *transport)
 {
     speed->by_nics |= transport && strstr(transport, "NET/");
-    speed->by_tcp |= transport && strstr(transport, "NET/Socket");
+    speed->by_tcp |= transport && strstr(transport, TRANSPORT_SOCKETS);
 }
 
 struct prediction underspeed_predict(const struct cluster *cluster, const struct ring_speed *speed)

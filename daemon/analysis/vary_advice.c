@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "proto/plan/collective.h"
+#include "proto/model/transport.h"
 #include "proto/util/units.h"
 
 enum {
@@ -208,7 +208,7 @@ static bool may_have_used_rdma(const struct vary_log *log)
 {
     for (size_t i = 0; i < log->transports.count; i++)
         for (const char *at = log->transports.at[i]; (at = strstr(at, "NET/")); at++)
-            if (!starts_with(at, "NET/Socket"))
+            if (!starts_with(at, TRANSPORT_SOCKETS))
                 return true;
     return log->transports.count == 0;
 }

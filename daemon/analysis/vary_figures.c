@@ -9,13 +9,6 @@ static const char *const phase_names[] = {"survey", "retest", "check"};
 static const char *const failure_names[] = {"finished", "refused", "hung", "failed", "corrupt"};
 static const char *const outcome_names[] = {"undecided", "no_gain", "mixed", "tie", "winner"};
 
-static cJSON *add_figure(cJSON *figures, const char *table)
-{
-    cJSON *figure = json_add_object(figures, NULL);
-    json_add_text(figure, "table", table);
-    return figure;
-}
-
 static const char *state_of(const struct vary_log *log, size_t index)
 {
     const struct varied_setting *setting = &log->settings[index];
@@ -46,7 +39,7 @@ static void add_gain(cJSON *figure, struct gain gain)
 static cJSON *add_setting_figure(cJSON *figures, const char *table, const struct vary_log *log,
                                  size_t index)
 {
-    cJSON *figure = add_figure(figures, table);
+    cJSON *figure = table_add_figure(figures, table);
     json_add_integer(figure, "number", (int64_t)index);
     json_add_text(figure, "setting", log->settings[index].name);
     return figure;
@@ -96,7 +89,7 @@ static void describe_sizes(const struct vary_log *log, size_t index, cJSON *figu
 static void describe_trial(const struct vary_log *log, const struct vary_trial *trial,
                            cJSON *figures)
 {
-    cJSON *figure = add_figure(figures, "vary_trials");
+    cJSON *figure = table_add_figure(figures, "vary_trials");
     json_add_integer(figure, "round", trial->round);
     json_add_text(figure, "phase", phase_names[trial->phase]);
     if (trial->phase != PHASE_CHECK)
@@ -114,7 +107,7 @@ static void describe_outcome(const struct vary_log *log, const char *shortfall, 
                    shortfall ? shortfall : "the trials are not complete");
     else
         vary_conclusion(&conclusion, log);
-    cJSON *figure = add_figure(figures, "vary_outcome");
+    cJSON *figure = table_add_figure(figures, "vary_outcome");
     json_add_text(figure, "outcome", outcome_names[log->outcome]);
     if (log->outcome == VARY_WINNER)
         json_add_text(figure, "winner", log->settings[log->leader].name);
@@ -131,7 +124,7 @@ static void add_texts(const struct vary_log *log,
     struct strings texts = {0};
     list(&texts, log);
     for (size_t i = 0; i < texts.count; i++)
-        json_add_text(add_figure(figures, table), column, texts.at[i]);
+        json_add_text(table_add_figure(figures, table), column, texts.at[i]);
     strings_free(&texts);
 }
 

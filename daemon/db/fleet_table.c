@@ -2,18 +2,12 @@
 
 #include "daemon/db/query.h"
 
-static cJSON *parse(const char *text)
-{
-    struct error ignored;
-    return json_parse(text, strlen(text), &ignored);
-}
-
 struct fleet *fleet_table_load(sqlite3 *connection, struct error *err)
 {
     struct fleet *fleet = fleet_create();
     struct sql_query query = query_begin(connection, "SELECT name, record FROM fleet", NULL, 0);
     while (query_next(&query)) {
-        cJSON *record = parse(query_text(&query, 1));
+        cJSON *record = json_parse_stored(query_text(&query, 1));
         fleet_restore(fleet, query_text(&query, 0), record);
         cJSON_Delete(record);
     }
@@ -50,7 +44,7 @@ static void store_record(void *arg, const char *name, const cJSON *record)
 
 static void mark_drill(struct fleet_filling *filling, const char *run, const char *text)
 {
-    cJSON *summary = parse(text);
+    cJSON *summary = json_parse_stored(text);
     if (cJSON_IsObject(summary)) {
         json_set(summary, "drill", cJSON_CreateTrue());
         store(filling, "UPDATE runs SET summary = ?2 WHERE name = ?1", run, summary);
@@ -65,7 +59,7 @@ int fleet_table_fill(sqlite3 *connection, struct error *err)
     struct sql_query query = query_begin(
         connection, "SELECT name, summary, result FROM runs WHERE done ORDER BY id", NULL, 0);
     while (filling.status == 0 && query_next(&query)) {
-        cJSON *json = parse(query_text(&query, 2));
+        cJSON *json = json_parse_stored(query_text(&query, 2));
         struct result result = result_from_json(json);
         cJSON_Delete(json);
         fleet_record(fleet, &result);

@@ -316,11 +316,7 @@ size_t writer_queue_marked(struct writer *writer, const struct db_change *change
 {
     pthread_mutex_lock(&writer->lock);
     append(writer, change, false);
-    struct worker_mark *latest = map_get_text(&writer->open.marks, worker);
-    if (!latest) {
-        latest = xcalloc(1, sizeof *latest);
-        map_put_text(&writer->open.marks, worker, latest);
-    }
+    struct worker_mark *latest = map_ensure_text(&writer->open.marks, worker, sizeof *latest);
     *latest = *mark;
     size_t waiting = writer->open.changes.length;
     pthread_mutex_unlock(&writer->lock);

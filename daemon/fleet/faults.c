@@ -118,10 +118,7 @@ static bool same_text(const char *a, const char *b)
 
 static bool same_names(const struct strings *a, const struct strings *b)
 {
-    for (size_t i = 0; i < a->count; i++)
-        if (!strings_contain(b, a->at[i]))
-            return false;
-    return a->count == b->count;
+    return a->count == b->count && strings_contain_all(b, a);
 }
 
 static bool same_parts(const struct finding *a, const struct finding *b)

@@ -108,11 +108,8 @@ static char *describe_network(const struct host_facts *host)
 static cJSON *copy_as_planned(const cJSON *entry, const cJSON *plan)
 {
     cJSON *copy = entry ? json_copy(entry) : json_object(), *env = json_object();
-    const cJSON *sources[] = {json_get(plan, "env"), json_get(entry, "env")}, *variable;
-    for (size_t i = 0; i < COUNT_OF(sources); i++)
-        cJSON_ArrayForEach(variable, sources[i])
-            if (variable->string)
-                json_set(env, variable->string, json_copy(variable));
+    json_set_all(env, json_get(plan, "env"));
+    json_set_all(env, json_get(entry, "env"));
     json_set(copy, "env", env);
     return copy;
 }
@@ -186,14 +183,6 @@ struct retest retest_for(const struct run_facts *run, const struct finding *find
     return retest;
 }
 
-static bool has_all(const struct strings *gpus, const struct strings *wanted)
-{
-    for (size_t i = 0; i < wanted->count; i++)
-        if (!strings_contain(gpus, wanted->at[i]))
-            return false;
-    return true;
-}
-
 /* A GPU need not have a rank for its driver to be heard. */
 static bool had_hardware(const struct retrial *trial, bool at_rest)
 {
@@ -201,7 +190,7 @@ static bool had_hardware(const struct retrial *trial, bool at_rest)
     const struct host_spec *spec = trial->host->spec;
     struct strings visible = list_visible_gpus(trial->host);
     bool had =
-        has_all(at_rest ? &visible : &trial->host->gpus, &retest->gpus) &&
+        strings_contain_all(at_rest ? &visible : &trial->host->gpus, &retest->gpus) &&
         trial->host->ranks >= retest->ranks &&
         MAX_OF((int)visible.count, spec ? spec->installed_gpus : 0) >= retest->installed_gpus &&
         (spec ? (int)spec->port_count : 0) >= retest->ports;
@@ -260,7 +249,7 @@ static bool measured_gpus(const struct retrial *trial, const struct step_result 
         any = true;
         run_facts_add_gpu(&measured, speed->pci);
     }
-    bool all = any && has_all(&measured, &trial->retest->gpus);
+    bool all = any && strings_contain_all(&measured, &trial->retest->gpus);
     strings_free(&measured);
     return all;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/gpu_suspects.h"
+#include "proto/plan/catalog.h"
 #include "proto/util/speed.h"
 #include "proto/util/stats.h"
 
@@ -68,8 +69,7 @@ static void add_point(const struct burn_point *point, const struct cluster *clus
 {
     if (!(point->values[VALUE_ELAPSED] > 0))
         return;
-    cJSON *figure = json_add_object(figures, NULL);
-    json_add_text(figure, "table", "burn_series");
+    cJSON *figure = table_add_figure(figures, "burn_series");
     if (rank >= 0) {
         json_add_integer(figure, "rank", rank);
         json_add_text(figure, "host", cluster_host_of(cluster, rank)->name);

@@ -188,13 +188,6 @@ static void take_row(void *state, const struct rule_context *context, int rank, 
         finish(totals, member, row);
 }
 
-static cJSON *new_figure(cJSON *figures, const char *table)
-{
-    cJSON *figure = json_add_object(figures, NULL);
-    json_add_text(figure, "table", table);
-    return figure;
-}
-
 static void add_list(cJSON *figure, const char *key, const struct strings *items)
 {
     struct buf text = {0};
@@ -245,7 +238,7 @@ static void describe_group(const struct collective_totals *totals,
 {
     struct buf ranks = {0};
     ranks_format(&ranks, &group->ranks);
-    cJSON *figure = new_figure(figures, "collective_groups");
+    cJSON *figure = table_add_figure(figures, "collective_groups");
     json_add_integer(figure, "group", group->colour);
     json_add_text(figure, "ranks", buf_text(&ranks));
     json_add_integer(figure, "size", group->size);
@@ -262,7 +255,7 @@ static void describe_group(const struct collective_totals *totals,
         const struct sweep_line *line = map_value(entry);
         if (line->reports < totals->member_count || !line->groups)
             break;
-        figure = new_figure(figures, "collective_group_sizes");
+        figure = table_add_figure(figures, "collective_group_sizes");
         json_add_integer(figure, "group", group->colour);
         line_describe_group(line, group->index, group->bus_factor, figure);
     }
@@ -271,7 +264,7 @@ static void describe_group(const struct collective_totals *totals,
 static void describe_member(const struct sweep_rank *member, const struct cluster *cluster,
                             int rank, cJSON *figures)
 {
-    cJSON *figure = new_figure(figures, "collective_ranks");
+    cJSON *figure = table_add_figure(figures, "collective_ranks");
     json_add_integer(figure, "rank", rank);
     json_add_text(figure, "host", cluster->parts[cluster->ranks[rank].host].name);
     json_add_integer(figure, "group", member->group->colour);
@@ -303,7 +296,7 @@ static void describe(void *state, const struct rule_context *context, cJSON *fig
         const struct sweep_line *line = map_value(entry);
         if (line->reports != totals->member_count)
             continue;
-        cJSON *figure = new_figure(figures, "collective_summary");
+        cJSON *figure = table_add_figure(figures, "collective_summary");
         line_describe(line, totals->average, figure);
         speed_add_rounded(figure, "predicted_busbw", predicted);
     }

@@ -6,7 +6,6 @@
 
 #include "daemon/rules/contract_finding.h"
 #include "daemon/rules/rules.h"
-#include "proto/plan/collective.h"
 #include "proto/util/stats.h"
 
 struct comm_cache_totals {
@@ -71,8 +70,7 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
         if (totals->operations == 0)
             continue;
 
-        cJSON *figure = json_add_object(out, NULL);
-        json_add_text(figure, "table", "communicator_cache_summary");
+        cJSON *figure = table_add_figure(out, "communicator_cache_summary");
         json_add_text(figure, "pg", cache_group_names[group]);
         json_add_integer(figure, "high_priority", totals->urgent == totals->operations);
         json_add_integer(figure, "rank_operations", totals->operations);

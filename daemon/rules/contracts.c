@@ -60,8 +60,7 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
         if (!outcome->seen)
             continue;
 
-        cJSON *figure = json_add_object(out, NULL);
-        json_add_text(figure, "table", "contracts");
+        cJSON *figure = table_add_figure(out, "contracts");
         json_add_text(figure, "topic", contract_cases[i].topic);
         json_add_text(figure, "case", contract_cases[i].name);
         json_add_text(figure, "expected", outcome->expected);

@@ -2,7 +2,6 @@
  * others may first notice that it has gone. */
 #include "daemon/rules/contract_finding.h"
 #include "daemon/rules/rules.h"
-#include "proto/plan/collective.h"
 #include "proto/util/text.h"
 
 enum outcome {
@@ -70,8 +69,7 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
     for (enum outcome outcome = 0; outcome < OUTCOMES; outcome++) {
         if (state->by_outcome[outcome].count == 0)
             continue;
-        cJSON *figure = json_add_object(out, NULL);
-        json_add_text(figure, "table", "duplicate_gpu_summary");
+        cJSON *figure = table_add_figure(out, "duplicate_gpu_summary");
         json_add_text(figure, "outcome", outcome_names[outcome]);
         json_add_integer(figure, "ranks", (int64_t)state->by_outcome[outcome].count);
     }

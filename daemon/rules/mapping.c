@@ -115,8 +115,7 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
         if (groups > SUMS_SHOWN)
             buf_puts(&sums, ", ...");
 
-        cJSON *figure = json_add_object(out, NULL);
-        json_add_text(figure, "table", "mapping_summary");
+        cJSON *figure = table_add_figure(out, "mapping_summary");
         json_add_text(figure, "grouping", grouping_names[grouping]);
         json_add_integer(figure, "groups", groups);
         json_add_text(figure, "sums", buf_text(&sums));

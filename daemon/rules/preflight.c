@@ -71,8 +71,7 @@ static void summarise(struct facts *facts, const char *property, cJSON *const *r
             break;
         struct buf hosts = {0};
         cluster_name_hosts(&hosts, facts->cluster, &answer->ranks);
-        cJSON *figure = json_add_object(figures, NULL);
-        json_add_text(figure, "table", "preflight_summary");
+        cJSON *figure = table_add_figure(figures, "preflight_summary");
         json_add_text(figure, "property", property);
         json_add_text(figure, "value", answer->text);
         json_add_text(figure, "hosts", buf_text(&hosts));

@@ -33,8 +33,7 @@ static void describe(void *state, const struct rule_context *context, cJSON *fig
     const struct soak_totals *totals = state;
     if (!totals->slowest)
         return;
-    cJSON *figure = json_add_object(figures, NULL);
-    json_add_text(figure, "table", "soak_summary");
+    cJSON *figure = table_add_figure(figures, "soak_summary");
     for (size_t i = 0; i < COUNT_OF(copied); i++) {
         const cJSON *value = json_get(totals->slowest, copied[i]);
         if (cJSON_IsString(value) || cJSON_IsNumber(value))

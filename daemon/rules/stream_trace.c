@@ -3,7 +3,6 @@
 
 #include "daemon/rules/contract_finding.h"
 #include "daemon/rules/rules.h"
-#include "proto/plan/collective.h"
 
 struct stream_trace_rows {
     struct row_counts rows;
@@ -66,8 +65,7 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
 
     if (state->ranks == 0)
         return;
-    cJSON *figure = json_add_object(out, NULL);
-    json_add_text(figure, "table", "stream_separation");
+    cJSON *figure = table_add_figure(out, "stream_separation");
     json_add_integer(figure, "ranks", state->ranks);
     json_add_integer(figure, "ranks_disjoint",
                      state->ranks - (int64_t)(state->blind.count + state->overlapping.count));
@@ -75,8 +73,7 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
     json_add_integer(figure, "sleep_kernels", state->spin_kernels);
 
     for (int api = 0; api < TRACED_CALLS; api++) {
-        figure = json_add_object(out, NULL);
-        json_add_text(figure, "table", "cuda_api_summary");
+        figure = table_add_figure(out, "cuda_api_summary");
         json_add_text(figure, "api", traced_call_names[api]);
         json_add_integer(figure, "calls", state->calls[api]);
     }

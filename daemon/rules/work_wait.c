@@ -105,8 +105,7 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
         if (totals->rows == 0)
             continue;
 
-        cJSON *figure = json_add_object(out, NULL);
-        json_add_text(figure, "table", "work_semantics_summary");
+        cJSON *figure = table_add_figure(out, "work_semantics_summary");
         json_add_text(figure, "config", wait_configs[config].name);
         json_add_integer(figure, "samples", totals->rows);
         for (enum measure measure = 0; measure < MEASURES; measure++)

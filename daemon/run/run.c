@@ -334,16 +334,11 @@ static void yield_to_slurm(struct run *run)
     ranks_free(&ranks);
 }
 
-static cJSON *parse(const char *text)
-{
-    struct error ignored;
-    return text ? json_parse(text, strlen(text), &ignored) : NULL;
-}
-
 static int restore_workers(struct run *run, struct workers *workers,
                            const struct interrupted_run *saved, struct error *err)
 {
-    cJSON *json = parse(saved->record.members), *checkpoint = parse(saved->record.checkpoint);
+    cJSON *json = json_parse_stored(saved->record.members),
+          *checkpoint = json_parse_stored(saved->record.checkpoint);
     struct members *members = members_from_json(json, workers, err);
     if (members)
         take_members(run, members);
@@ -370,7 +365,7 @@ struct run *run_resume(struct scheduler_env *env, struct workers *workers,
     run->started = saved->record.started;
     log_info("run %s was interrupted; taking it up again", run->name);
     struct error err;
-    cJSON *request = parse(saved->record.request);
+    cJSON *request = json_parse_stored(saved->record.request);
     if (submission_parse(&run->submission, request, &err) < 0 ||
         (saved->record.members && restore_workers(run, workers, saved, &err) < 0)) {
         error_wrap(&err, "cannot go on after the daemon's restart");

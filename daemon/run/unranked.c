@@ -13,9 +13,7 @@ struct gpu_tally {
 
 static struct gpu_tally *tally_of(struct map *hosts, const char *host)
 {
-    if (!map_get_text(hosts, host))
-        map_put_text(hosts, host, xcalloc(1, sizeof(struct gpu_tally)));
-    return map_get_text(hosts, host);
+    return map_ensure_text(hosts, host, sizeof(struct gpu_tally));
 }
 
 static bool rehearses_gpus(const struct plan *plan)

@@ -164,17 +164,14 @@ struct watched_run *watches_create(struct watches *watches, const char *name,
     return watch;
 }
 
-static cJSON *parse(const char *text)
-{
-    struct error ignored;
-    return text ? json_parse(text, strlen(text), &ignored) : NULL;
-}
-
 bool watches_resume(struct watches *watches, const struct interrupted_run *saved)
 {
-    if (!starts_with(saved->record.request, "{\"type\":\"watch\""))
+    cJSON *request = json_parse_stored(saved->record.request);
+    if (!streq(json_text(request, "type", NULL), "watch")) {
+        cJSON_Delete(request);
         return false;
-    cJSON *request = parse(saved->record.request), *checkpoint = parse(saved->record.checkpoint);
+    }
+    cJSON *checkpoint = json_parse_stored(saved->record.checkpoint);
     const struct watch_identity identity = {
         json_text(request, "pool", "default"), json_text(request, "job", "?"),
         json_text(request, "user", ""), json_text(request, "token", NULL),
@@ -230,9 +227,7 @@ void watch_take_report(struct watches *watches, struct watched_run *watch,
         watch_orders_release(watches, watch, watcher);
         return;
     }
-    struct watch_share *share = map_get_text(&watch->shares, watcher->id);
-    if (!share)
-        map_put_text(&watch->shares, watcher->id, share = xcalloc(1, sizeof *share));
+    struct watch_share *share = map_ensure_text(&watch->shares, watcher->id, sizeof *share);
     *share =
         (struct watch_share){part, !*report->user, report->stops, share->stopped, report->ended};
     if (!watch->command)

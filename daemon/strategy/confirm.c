@@ -30,7 +30,7 @@ static bool wants_retest(const struct step_run *step, const struct finding *find
     return streq(finding->step, step->step->name) && finding->severity == SEVERITY_FAIL &&
            finding->scope == SCOPE_HOST && !finding->confirmed && finding->ranks.count > 0 &&
            (finding->kind == FINDING_BEHIND || finding->kind == FINDING_FROZEN ||
-            (finding->kind == FINDING_HARDWARE && streq(finding->cause, "kernel_fault")) ||
+            (finding->kind == FINDING_HARDWARE && streq(finding->cause, CAUSE_KERNEL_FAULT)) ||
             (finding->kind == FINDING_DEAD &&
              streq(finding->cause, error_code_names[ERROR_CRASHED])));
 }

@@ -72,11 +72,6 @@ static cJSON *details_of(const cJSON *row)
     return details;
 }
 
-static double within(double value, double low, double high)
-{
-    return value < low ? low : MIN_OF(value, high);
-}
-
 static void set_up_soak(const struct corruption_strategy *corruption, struct step_run *step)
 {
     const cJSON *row = corruption->step->wrong.row;
@@ -88,8 +83,8 @@ static void set_up_soak(const struct corruption_strategy *corruption, struct ste
         return;
     }
     round_set_number(&step->round, "iterations",
-                     within(RERUN_FACTOR * ((double)json_integer(row, "iteration", 0) + 1),
-                            LEAST_ITERATIONS, was_soak ? MOST_ITERATIONS : QUICK_ITERATIONS));
+                     CLAMP(RERUN_FACTOR * ((double)json_integer(row, "iteration", 0) + 1),
+                           LEAST_ITERATIONS, was_soak ? MOST_ITERATIONS : QUICK_ITERATIONS));
     int type = name_index(data_type_names, json_text(row, "type", ""));
     if (was_soak || type < 0)
         return;
@@ -97,7 +92,7 @@ static void set_up_soak(const struct corruption_strategy *corruption, struct ste
     json_set(step->round.terms.params, "type", json_copy(json_get(row, "type")));
     if (name_index(group_op_names, json_text(row, "op", "")) >= 0)
         json_set(step->round.terms.params, "op", json_copy(json_get(row, "op")));
-    round_set_number(&step->round, "bytes", within(bytes, QUICK_BYTES, MOST_BYTES));
+    round_set_number(&step->round, "bytes", CLAMP(bytes, QUICK_BYTES, MOST_BYTES));
 }
 
 static bool plan_alone(struct corruption_strategy *corruption, struct step_run *step)

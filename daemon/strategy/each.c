@@ -185,7 +185,7 @@ static void set_aside_the_accused(struct step_run *step)
          finding++)
         if (streq(finding->step, step->step->name) && finding->severity == SEVERITY_FAIL &&
             finding->scope != SCOPE_PATH && finding->kind != FINDING_UNDERSPEED &&
-            !streq(finding->cause, "library"))
+            !streq(finding->cause, CAUSE_LIBRARY))
             participants_set_aside(&step->run->participants, &finding->ranks);
 }
 

@@ -12,9 +12,7 @@ static struct map measure_tables(const cJSON *figures)
     const cJSON *figure;
     cJSON_ArrayForEach(figure, figures) {
         const char *table = json_text(figure, "table", "");
-        if (!map_get_text(&sizes, table))
-            map_put_text(&sizes, table, xcalloc(1, sizeof(size_t)));
-        ++*(size_t *)map_get_text(&sizes, table);
+        ++*(size_t *)map_ensure_text(&sizes, table, sizeof(size_t));
     }
     return sizes;
 }

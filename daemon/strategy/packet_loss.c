@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "daemon/strategy/strategies.h"
+#include "proto/plan/probes/specs.h"
 
 enum {
     MAX_ROUNDS = 4,
@@ -36,10 +37,9 @@ struct loss_strategy {
 static bool is_called_for(const struct step_run *step)
 {
     const struct findings *findings = &step->run->findings;
-    for (size_t i = 0; i < findings->count; i++)
-        if (findings->at[i].kind == FINDING_BROKEN_PATH ||
-            findings->at[i].kind == FINDING_BROKEN_FABRIC)
-            return false;
+    if (findings_have(findings, FINDING_BROKEN_PATH, SEVERITY_NOTE) ||
+        findings_have(findings, FINDING_BROKEN_FABRIC, SEVERITY_NOTE))
+        return false;
     return step->run->tcp_resent && step->retransmits.hosts && !step->any_failure;
 }
 
@@ -129,7 +129,7 @@ static void plan_retests(struct loss_strategy *loss, struct step_run *step)
 
 static void use_light_load(struct round *round)
 {
-    round_use_probe(round, catalog_find("soak"));
+    round_use_probe(round, &soak_spec);
     round_set_number(round, "bytes", CALL_BYTES);
     round_set_number(round, "duration", CALL_SECONDS);
     round_set_number(round, "min_iterations", FEWEST_CALLS);

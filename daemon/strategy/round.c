@@ -5,13 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static void set_all(cJSON *env, const cJSON *settings)
-{
-    const cJSON *setting;
-    cJSON_ArrayForEach(setting, settings)
-        json_set(env, setting->string, json_copy(setting));
-}
-
 void round_open(struct round *round, const struct step *step, const cJSON *workarounds)
 {
     round_clear(round);
@@ -22,8 +15,8 @@ void round_open(struct round *round, const struct step *step, const cJSON *worka
         .clean_env = step->clean_env,
         .patience = PATIENCE_FIRST,
     };
-    set_all(round->terms.env, workarounds);
-    set_all(round->terms.env, step->env);
+    json_set_all(round->terms.env, workarounds);
+    json_set_all(round->terms.env, step->env);
 }
 
 void round_clear(struct round *round)

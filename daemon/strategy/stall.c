@@ -18,7 +18,6 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "daemon/analysis/pair_split.h"
 #include "daemon/strategy/hanging_pairs.h"
 #include "daemon/strategy/rail_check.h"
 #include "daemon/strategy/strategies.h"
@@ -303,10 +302,9 @@ static void report_workaround(struct stall_strategy *stall)
 
 static void adopt_workaround(struct stall_strategy *stall)
 {
-    const cJSON *setting, *found = stall->workarounds.found;
+    const cJSON *found = stall->workarounds.found;
     report_workaround(stall);
-    cJSON_ArrayForEach(setting, found)
-        json_set(stall->step->run->workarounds, setting->string, json_copy(setting));
+    json_set_all(stall->step->run->workarounds, found);
     finish(stall, find_overridden(stall->step->step, found) ? STALL_UNRESOLVED : STALL_RESTART);
 }
 

@@ -137,20 +137,12 @@ bool step_report_and_work_around(struct step_run *step, struct findings *found)
     return any;
 }
 
-static bool met_another_job(const struct findings *findings)
-{
-    for (size_t i = 0; i < findings->count; i++)
-        if (findings->at[i].kind == FINDING_BUSY)
-            return true;
-    return false;
-}
-
 void step_reopen_round(struct step_run *step)
 {
     round_open(&step->round, step->step, step->run->workarounds);
-    /* It may want more memory at any moment. */
+    /* The job that shares the GPUs may want more memory at any moment. */
     if (step->run->allow_busy && step->step->probe->tests_gpus &&
-        met_another_job(&step->run->findings))
+        findings_have(&step->run->findings, FINDING_BUSY, SEVERITY_NOTE))
         round_spare_memory(&step->round);
 }
 

@@ -48,10 +48,9 @@ static void choose_disjoint(const struct workaround_search *search, const struct
 static void plan_together(struct workaround_strategy *trying, struct round *round)
 {
     const struct workaround_search *search = trying->search;
-    const cJSON *setting, *settings = trying->stage == TRYING_ALL ? search->tried : NULL;
+    const cJSON *settings = trying->stage == TRYING_ALL ? search->tried : NULL;
     round->terms.patience = PATIENCE_DECIDING;
-    cJSON_ArrayForEach(setting, settings)
-        json_set(round->terms.env, setting->string, json_copy(setting));
+    json_set_all(round->terms.env, settings);
     choose_disjoint(search, &trying->untried, SIZE_MAX, &trying->running);
     ranks_remove_all(&trying->untried, &trying->running);
     for (size_t i = 0; i < trying->running.count; i++)

@@ -11,7 +11,6 @@
 
 #include "daemon/watch/accuse.h"
 #include "daemon/watch/hang_findings.h"
-#include "proto/util/units.h"
 
 #define TOGETHER_ON_A_HOST MILLISECONDS(20)
 #define TOGETHER_IN_A_JOB MILLISECONDS(250)

@@ -115,11 +115,6 @@ static double bus_bandwidth(const struct quickest_call *call, int size)
                : NAN;
 }
 
-static int ascending(const void *left, const void *right)
-{
-    return *(const int *)left - *(const int *)right;
-}
-
 /* All but its name and members, which are dear in a large job. */
 static struct communicator_figures measure_communicator(const struct job_communicator *communicator,
                                                         bool whole_life)
@@ -151,7 +146,7 @@ static void name_communicator(struct communicator_figures *figures,
         numbers[i] = rank->number;
         map_put_text(&hosts, rank->part->host, rank);
     }
-    qsort(numbers, communicator->count, sizeof *numbers, ascending);
+    qsort(numbers, communicator->count, sizeof *numbers, compare_ints);
     for (size_t i = 0; i < communicator->count; i++)
         ranks_add(&figures->ranks, numbers[i]);
     figures->name = xstrdup(communicator->name);

@@ -1,7 +1,6 @@
 #include "daemon/watch/hang_findings.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "daemon/analysis/majority.h"
 #include "daemon/watch/accuse.h"

@@ -203,7 +203,7 @@ void job_conclude(struct job *job, int exit_status, int64_t now)
     MAP_FOREACH(entry, &job->roster.parts)
         signalled |= ((const struct job_part *)map_value(entry))->report.signalled;
     if (job->exit_status == 0 && !signalled &&
-        !job_findings_have(&job->standstill.account, FINDING_MISMATCH))
+        !findings_have(&job->standstill.account, FINDING_MISMATCH, SEVERITY_NOTE))
         standstill_withdraw(&job->standstill);
     job_collect_findings(job);
 }
@@ -262,7 +262,7 @@ void job_forget_order(struct job_part *part)
 bool job_must_stop(const struct job *job)
 {
     const struct standstill *standstill = &job->standstill;
-    if (job->out_of_step || job_findings_have(&standstill->account, FINDING_MISMATCH))
+    if (job->out_of_step || findings_have(&standstill->account, FINDING_MISMATCH, SEVERITY_NOTE))
         return true;
     return standstill->overdue &&
            (standstill->failed || (job->deaths.explained && !job->deaths.cancelled));

@@ -1,6 +1,5 @@
 #include <stdlib.h>
 
-#include "daemon/watch/accuse.h"
 #include "daemon/watch/job_state.h"
 #include "daemon/watch/late_ranks.h"
 #include "daemon/watch/numbering.h"
@@ -10,14 +9,6 @@
 enum {
     MOST_NOTICES = 8
 };
-
-bool job_findings_have(const struct findings *findings, enum finding_kind kind)
-{
-    for (size_t i = 0; i < findings->count; i++)
-        if (findings->at[i].kind == kind)
-            return true;
-    return false;
-}
 
 void job_note_stages(struct job *job)
 {

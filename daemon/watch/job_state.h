@@ -37,4 +37,3 @@ struct job {
 /* Makes `findings` anew. True if they differ in more than their figures. */
 bool job_collect_findings(struct job *job);
 void job_note_stages(struct job *job);
-bool job_findings_have(const struct findings *findings, enum finding_kind kind);

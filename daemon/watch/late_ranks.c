@@ -25,7 +25,8 @@ struct member_share {
     float share[SHARE_SPANS], total[SHARE_SPANS]; /* here, and in all its rank's communicators */
 };
 
-bool late_ranks_can_judge(const struct membership *membership)
+/* Whether its kernels are timed, and it is running. */
+static bool can_judge(const struct membership *membership)
 {
     const struct job_rank *rank = membership->rank;
     return rank->position >= 0 && rank->seen.sight == SIGHT_KERNELS &&
@@ -72,7 +73,7 @@ static double total_share(const struct job_rank *rank, enum share_span span)
 
 static bool can_compare(const struct membership *member)
 {
-    return member->use.collectives > 0 && late_ranks_can_judge(member);
+    return member->use.collectives > 0 && can_judge(member);
 }
 
 /* Members are alike if this is. */
@@ -223,9 +224,7 @@ static void sort_into_stages(const struct roster *roster, struct map *stages)
         uint64_t key = rank->stage;
         if (!key || rank->seen.sight != SIGHT_KERNELS)
             continue;
-        struct stage_share *stage = map_get(stages, &key, sizeof key);
-        if (!stage)
-            map_put(stages, &key, sizeof key, stage = xcalloc(1, sizeof *stage));
+        struct stage_share *stage = map_ensure(stages, &key, sizeof key, sizeof *stage);
         ranks_add(&stage->ranks, (int)i);
         samples_add(&stage->shares, fmin(total_share(rank, SHARE_LASTING), 1));
     }

@@ -28,6 +28,3 @@ size_t late_ranks_choose_peers(const struct membership *suspect, struct membersh
                                size_t most);
 /* A remark on a pipeline's bubbles and its slowest stage, for the caller to free; or NULL. */
 char *late_ranks_describe_stages(const struct roster *roster);
-
-/* Whether its kernels are timed, and it is running. */
-bool late_ranks_can_judge(const struct membership *membership);

@@ -4,7 +4,6 @@
 #include "daemon/watch/mismatches.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "daemon/watch/accuse.h"
 #include "daemon/watch/hang_findings.h"

@@ -35,18 +35,13 @@ struct membership *job_rank_find_membership(const struct job_rank *rank, const c
     return NULL;
 }
 
-static int ascending(const void *left, const void *right)
-{
-    return *(const int *)left - *(const int *)right;
-}
-
 void job_communicator_positions(const struct job_communicator *communicator,
                                 struct ranks *positions)
 {
     int *all = xcalloc(communicator->count, sizeof *all);
     for (size_t i = 0; i < communicator->count; i++)
         all[i] = communicator->members[i]->rank->position;
-    qsort(all, communicator->count, sizeof *all, ascending);
+    qsort(all, communicator->count, sizeof *all, compare_ints);
     for (size_t i = 0; i < communicator->count; i++)
         if (all[i] >= 0)
             ranks_add(positions, all[i]);

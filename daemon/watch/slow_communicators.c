@@ -8,7 +8,6 @@
 #include <stdlib.h>
 
 #include "daemon/watch/accuse.h"
-#include "proto/util/stats.h"
 #include "proto/util/units.h"
 
 enum {

@@ -285,7 +285,7 @@ static bool pursue(struct stragglers *stragglers, const struct roster *roster,
     }
     /* Hosts are read at different points of a step, so one review's shares may mislead. */
     int support = inquiry->support + (accused ? 1 : lateness.steady || !inquiry->named ? -1 : 0);
-    inquiry->support = MIN_OF(MAX_OF(support, 0), MOST_SUPPORT);
+    inquiry->support = CLAMP(support, 0, MOST_SUPPORT);
     inquiry->named = inquiry->support >= (inquiry->named ? 1 : LEAST_SUPPORT);
     if (group)
         remark_on_group(stragglers, roster, group, lateness.cost);

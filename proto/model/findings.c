@@ -196,6 +196,14 @@ void findings_append(struct findings *findings, const struct findings *more)
     }
 }
 
+bool findings_have(const struct findings *findings, enum finding_kind kind, enum severity least)
+{
+    for (size_t i = 0; i < findings->count; i++)
+        if (findings->at[i].kind == kind && findings->at[i].severity >= least)
+            return true;
+    return false;
+}
+
 void findings_remove(struct findings *findings, size_t index)
 {
     assert(index < findings->count);

@@ -37,6 +37,8 @@ void findings_merge(struct findings *findings, struct findings *more);
 /* Appends copies. Those that leave their cluster behind take their endpoints along: only now,
  * because a rank's devices may become known after the finding. */
 void findings_append(struct findings *findings, const struct findings *more);
+/* Whether it has one of that kind, and of at least that severity. */
+bool findings_have(const struct findings *findings, enum finding_kind kind, enum severity least);
 void findings_remove(struct findings *findings, size_t index);
 /* Leaves it empty, with its cluster. */
 void findings_free(struct findings *findings);

@@ -71,6 +71,15 @@ static inline const char *table_title(const struct table_spec *table)
     return table->title ? table->title : table->name;
 }
 
+/* Appends a row to a step's figures, and returns it. `table` is one of its probe's TABLE_FIGURES.
+ */
+static inline cJSON *table_add_figure(cJSON *figures, const char *table)
+{
+    cJSON *figure = json_add_object(figures, NULL);
+    json_add_text(figure, "table", table);
+    return figure;
+}
+
 /* The daemon's strategy for a step of the probe. */
 enum probe_strategy {
     STRATEGY_WHOLE, /* one task on every rank */

@@ -56,3 +56,9 @@ int name_index(const char *const *names, const char *name)
             return i;
     return -1;
 }
+
+int compare_ints(const void *left, const void *right)
+{
+    int a = *(const int *)left, b = *(const int *)right;
+    return (a > b) - (a < b);
+}

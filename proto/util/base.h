@@ -12,6 +12,7 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
 #define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
+#define CLAMP(value, low, high) ((value) < (low) ? (low) : MIN_OF(value, high))
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define NEVER_NULL __attribute__((returns_nonnull))
 
@@ -40,6 +41,9 @@ NEVER_NULL void *array_grow(void *array, size_t count, size_t size);
 
 /* The position of `name` in a table that ends with NULL, or -1. */
 int name_index(const char *const *names, const char *name);
+
+/* For qsort. */
+int compare_ints(const void *left, const void *right);
 
 /* Equal text; NULL equals nothing. */
 static inline bool streq(const char *a, const char *b)

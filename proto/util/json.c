@@ -246,3 +246,11 @@ void json_visit_items(const cJSON *array, void (*visit)(void *arg, const cJSON *
         }
     }
 }
+
+void json_set_all(cJSON *object, const cJSON *fields)
+{
+    const cJSON *field;
+    cJSON_ArrayForEach(field, fields)
+        if (field->string)
+            json_set(object, field->string, json_copy(field));
+}

@@ -15,6 +15,8 @@ enum {
 /* Strict: refuses trailing bytes, invalid UTF-8, raw controls, \u0000, broken escapes and nesting
  * beyond JSON_MAX_DEPTH. The error names line and column. `text` need not be terminated. */
 cJSON *json_parse(const char *text, size_t length, struct error *err);
+/* For text that we stored ourselves. NULL for NULL, and for what is no JSON. */
+cJSON *json_parse_stored(const char *text);
 /* For a peer's text: each value costs forty times the two bytes in which it can be written. */
 cJSON *json_parse_limited(const char *text, size_t length, size_t most_values, struct error *err);
 /* For files that people write: also takes comments and trailing commas, and refuses a repeated
@@ -69,3 +71,5 @@ void json_add_printed(cJSON *parent, const char *key, const char *json);
 void json_visit_items(const cJSON *array, void (*visit)(void *arg, const cJSON *item), void *arg);
 /* Like json_add, but replaces a field of that name. */
 cJSON *json_set(cJSON *object, const char *key, cJSON *value);
+/* The same for a copy of each field of `fields`, which may be NULL. */
+void json_set_all(cJSON *object, const cJSON *fields);

@@ -229,3 +229,9 @@ cJSON *json_parse_relaxed(const char *text, size_t length, struct error *err)
     buf_free(&strict);
     return value;
 }
+
+cJSON *json_parse_stored(const char *text)
+{
+    struct error ignored;
+    return text ? json_parse(text, strlen(text), &ignored) : NULL;
+}

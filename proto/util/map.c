@@ -64,6 +64,16 @@ void *map_put(struct map *map, const void *key, size_t length, void *value)
     return replaced;
 }
 
+void *map_ensure(struct map *map, const void *key, size_t length, size_t size)
+{
+    void *value = map_get(map, key, length);
+    if (!value) {
+        value = xcalloc(1, size);
+        map_put(map, key, length, value);
+    }
+    return value;
+}
+
 void *map_remove(struct map *map, const void *key, size_t length)
 {
     struct map_entry *entry = find(map, key, length);

@@ -12,6 +12,9 @@ struct map {
 void *map_get(const struct map *map, const void *key, size_t length);
 /* Returns the value replaced, or NULL. */
 void *map_put(struct map *map, const void *key, size_t length, void *value);
+/* The value of that key. If there is none, adds one of `size` zeroed bytes for the caller to free.
+ */
+NEVER_NULL void *map_ensure(struct map *map, const void *key, size_t length, size_t size);
 /* Returns the value removed, or NULL. */
 void *map_remove(struct map *map, const void *key, size_t length);
 size_t map_count(const struct map *map);
@@ -36,6 +39,11 @@ static inline void *map_get_text(const struct map *map, const char *key)
 static inline void *map_put_text(struct map *map, const char *key, void *value)
 {
     return map_put(map, key, strlen(key), value);
+}
+
+static inline void *map_ensure_text(struct map *map, const char *key, size_t size)
+{
+    return map_ensure(map, key, strlen(key), size);
 }
 
 static inline void *map_remove_text(struct map *map, const char *key)

@@ -76,6 +76,14 @@ bool strings_contain(const struct strings *list, const char *text)
     return false;
 }
 
+bool strings_contain_all(const struct strings *list, const struct strings *wanted)
+{
+    for (size_t i = 0; i < wanted->count; i++)
+        if (!strings_contain(list, wanted->at[i]))
+            return false;
+    return true;
+}
+
 void strings_free(struct strings *list)
 {
     for (size_t i = 0; i < list->count; i++)

@@ -16,6 +16,7 @@ void strings_remove_all(struct strings *list, const struct strings *unwanted);
 /* In natural order. */
 void strings_sort(struct strings *list);
 bool strings_contain(const struct strings *list, const char *text);
+bool strings_contain_all(const struct strings *list, const struct strings *wanted);
 void strings_free(struct strings *list);
 
 /* Orders runs of digits by value: gpu2 before gpu10. */

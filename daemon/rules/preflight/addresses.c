@@ -77,9 +77,7 @@ struct subnet {
 
 static struct subnet *subnet_of(struct map *subnets, const char *name)
 {
-    if (!map_get_text(subnets, name))
-        map_put_text(subnets, name, xcalloc(1, sizeof(struct subnet)));
-    return map_get_text(subnets, name);
+    return map_ensure_text(subnets, name, sizeof(struct subnet));
 }
 
 static void count_crossing(struct crossings *crossings, const struct host_call *call)

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "daemon/analysis/disjoint_sets.h"
+
 struct host_calls host_calls_read(struct facts *facts, bool on_rails)
 {
     const struct cluster *cluster = facts->cluster;
@@ -43,27 +45,19 @@ void host_calls_explain_routes(struct host_calls *calls, const struct ranks *ran
             calls->at[i].route = NULL;
 }
 
-static int find_root(int *groups, int host)
-{
-    for (; groups[host] != host; host = groups[host])
-        groups[host] = groups[groups[host]];
-    return host;
-}
-
 int *host_calls_group(const struct host_calls *calls, int packet_size)
 {
     int hosts = (int)calls->facts->cluster->host_count;
-    int *groups = xcalloc((size_t)hosts, sizeof *groups);
-    for (int host = 0; host < hosts; host++)
-        groups[host] = host;
+    int *groups = disjoint_sets_create(hosts);
     for (size_t i = 0; i < calls->count; i++) {
         const struct host_call *call = &calls->at[i];
         if (call->reached && json_int(call->row, "packet_passed", 0) >= packet_size) {
-            int from = find_root(groups, call->from), to = find_root(groups, call->to);
+            int from = disjoint_sets_root(groups, call->from),
+                to = disjoint_sets_root(groups, call->to);
             groups[from] = to;
         }
     }
     for (int host = 0; host < hosts; host++)
-        groups[host] = find_root(groups, host);
+        groups[host] = disjoint_sets_root(groups, host);
     return groups;
 }

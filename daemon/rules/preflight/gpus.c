@@ -24,7 +24,7 @@ static void check_presence(struct facts *facts, int rank, bool others_have_one)
     bool may_be_hidden = visible && (!known || known->blame == BLAME_SETTINGS);
     struct fault_report report = {
         {FINDING_CONFIG, SEVERITY_FAIL, others_have_one && !may_be_hidden ? SCOPE_HOST : SCOPE_JOB,
-         .cause = known ? known->cause : "no_gpu",
+         .cause = known ? known->cause : CAUSE_NO_GPU,
          .advice = known && known->advice
                        ? known->advice
                        : "See what nvidia-smi says there. Without GPUs, use --backend cpu."},
@@ -89,7 +89,7 @@ static void check_likeness(struct facts *facts)
     facts_report_dissent(
         facts, &counts, "the number of GPUs",
         (struct fault_report){
-            {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST, .cause = "gpu_count",
+            {FINDING_CONFIG, SEVERITY_WARN, SCOPE_HOST, .cause = CAUSE_GPU_COUNT,
              .advice = "If one is missing, look for Xid 79 in the kernel's log."}});
     facts_report_dissent(
         facts, &models, "the GPU model",
@@ -131,7 +131,7 @@ static void check_pcie_width(struct facts *facts, int rank, const struct gpu_mod
     const cJSON *gpu = facts->gpus[rank];
     int width = json_int(gpu, "pcie_width", 0), max_width = json_int(gpu, "pcie_max_width", 0);
     const struct fault_report report = {
-        {FINDING_HARDWARE, SEVERITY_WARN, SCOPE_HOST, .cause = "pcie_width", .part = PART_GPU,
+        {FINDING_HARDWARE, SEVERITY_WARN, SCOPE_HOST, .cause = CAUSE_PCIE_WIDTH, .part = PART_GPU,
          .advice = "Reseat the GPU or its riser, and check the slot's width in the firmware."}};
     if (width > 0 && width < max_width && (width < model->pcie_width || !model->several))
         facts_report(facts, rank, report, "GPU %s (%s) has a PCIe link of x%d, and could have x%d",
@@ -157,7 +157,7 @@ static void check_fabric(struct facts *facts, int rank, const struct gpu_model *
         if (!streq(state, states[i].state))
             continue;
         struct fault_report report = {
-            {FINDING_HARDWARE, states[i].severity, SCOPE_HOST, .cause = "nvlink_fabric",
+            {FINDING_HARDWARE, states[i].severity, SCOPE_HOST, .cause = CAUSE_NVLINK_FABRIC,
              .advice = "See the Fabric section of nvidia-smi -q, and Fabric Manager's log."}};
         facts_report(facts, rank, report, "the GPU %s, while others of its model are healthy",
                      states[i].fault);

@@ -1,5 +1,4 @@
 /* The interface on which NCCL's ranks meet, and whether they can. */
-#include <stdlib.h>
 
 #include "daemon/rules/preflight/calls.h"
 

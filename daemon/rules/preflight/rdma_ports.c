@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "daemon/rules/preflight/facts.h"
+#include "proto/util/stats.h"
 
 enum port_figure {
     PORT_RATE,
@@ -85,20 +86,15 @@ static bool share_pci_addresses(const struct like_hosts *like)
     return shared;
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* The median, and of two the better. */
 static double usual_figure(const struct port_place *place, enum port_figure figure)
 {
-    double *values = xcalloc(place->up_count + 1, sizeof *values);
+    struct samples values = {0};
     for (size_t i = 0; i < place->up_count; i++)
-        values[i] = json_number(place->up[i], figure_columns[figure], 0);
-    qsort(values, place->up_count, sizeof *values, ascending);
-    double usual = values[place->up_count / 2];
-    free(values);
+        samples_add(&values, json_number(place->up[i], figure_columns[figure], 0));
+    samples_sort(&values);
+    double usual = values.count > 0 ? values.at[values.count / 2] : 0;
+    samples_free(&values);
     return usual;
 }
 
@@ -288,7 +284,7 @@ static void report_host(struct facts *facts, int host, struct port_faults *fault
                      buf_text(&against));
         ranks_add(&facts->degraded_hosts, host);
     }
-    report.draft.cause = "nic_pcie";
+    report.draft.cause = CAUSE_NIC_PCIE;
     report.draft.advice = "Reseat the adapter or its riser, and check the slot in the firmware.";
     if (faults->pcie.length)
         facts_report(facts, -1, report, "an adapter's PCIe link is slower than on other hosts: %s",

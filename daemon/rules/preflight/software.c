@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "daemon/rules/preflight/facts.h"
-#include "proto/plan/collective.h"
 
 enum {
     MAX_SETTINGS = 256
