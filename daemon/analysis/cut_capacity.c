@@ -15,7 +15,7 @@ static const double LEAST_LOST_CAPACITY = 0.51;
 static const double GROSS_LOSS = 0.8;
 /* Where all leaves are seen to be full, a smaller one shows. Hashed routing narrows it. */
 static const double LEAST_CROWDED_LOSS = 0.29;
-/* A loss must be this many times the deviation of what hosts outside get for good. Where timings
+/* A loss must be this many times the deviation of what hosts outside get on average. Where timings
  * scatter, as under hashed routing, much of that deviation is chance. */
 static const double SPREADS_IF_STEADY = 12, SPREADS_IF_SCATTERED = 5;
 /* With less, they are as alike as on a fabric without any empty port, and a loss of 24% shows. */
@@ -28,7 +28,7 @@ enum {
     MOST_ON_ONE_LEAF = 32 /* hosts, on half of 64 ports */
 };
 
-/* By how much hosts outside differ for good: the root of the covariance of a unit's timings. */
+/* By how much hosts outside differ consistently: the root of the covariance of a unit's timings. */
 static double lasting_spread(struct pair_tables tables, const struct cut *cut)
 {
     double products = 0, count = 0;

@@ -88,7 +88,7 @@ static void look_for_cut(struct cut_fit *fit, struct pair_tables tables)
 {
     struct cut best = {0};
     for (size_t i = 0; i <= (tables.count > 1 ? tables.count : 0); i++) {
-        struct cut cut = {i == 0 ? NO_RAIL : tables.at[i - 1].rail, .next = PATTERN_CONFRONT};
+        struct cut cut = {i == 0 ? NO_RAIL : tables.at[i - 1].rail, .next = PATTERN_WITH_OUTSIDERS};
         label_hosts(tables, &cut);
         bool better = cut.sides.gain > best.sides.gain && is_worth_testing(tables, &cut);
         free_cut(better ? &best : &cut);
@@ -169,7 +169,7 @@ static bool is_proved(const struct cut_trial *trial)
 /* The sides get better with every round, so the last counts alone if it can. */
 static struct cut_trial pool_trials(const struct cut *cut)
 {
-    int count = cut->rounds[PATTERN_CONFRONT], pooled = MIN_OF(count, POOLED_TRIALS);
+    int count = cut->rounds[PATTERN_WITH_OUTSIDERS], pooled = MIN_OF(count, POOLED_TRIALS);
     struct cut_trial sum = {0};
     if (count > 0 && !cut->crowded && is_proved(&cut->trials[count - 1]))
         return cut->trials[count - 1];
@@ -202,21 +202,22 @@ static bool advance(struct pair_tables tables, struct cut *cut)
     const struct cut_trial trial = pool_trials(cut);
     int among = cut->rounds[PATTERN_AMONG];
     int round_robin = doubts.unsure > MANY_INSIDE ? 1 : doubts.unsure - !(doubts.unsure % 2);
-    if ((cut->rounds[PATTERN_CONFRONT] > 0 && trial.deficit + trial.error < LEAST_CUT) ||
+    if ((cut->rounds[PATTERN_WITH_OUTSIDERS] > 0 && trial.deficit + trial.error < LEAST_CUT) ||
         (doubts.sure == 0 && among >= MIN_OF(round_robin, MOST_AMONG_ROUNDS)))
         return false;
     bool may_confront =
-        cut->rounds[PATTERN_CONFRONT] < MOST_CUT_TRIALS && cut->rounds[PATTERN_ALONE] == 0;
+        cut->rounds[PATTERN_WITH_OUTSIDERS] < MOST_CUT_TRIALS && cut->rounds[PATTERN_ALONE] == 0;
     bool wants_confront =
         may_confront && (!is_proved(&trial) || doubts.unclear || cut->moved ||
                          fabs(trial.deficit - LEAST_FABRIC_FAULT) < 2 * trial.error);
     bool wants_among = doubts.unsure > 0 && among < MOST_AMONG_ROUNDS;
     /* Slow hosts are best sorted out early, unless the sides are mostly guesses. */
-    cut->next = wants_among && !(wants_confront && cut->crowded) ? PATTERN_AMONG : PATTERN_CONFRONT;
+    cut->next =
+        wants_among && !(wants_confront && cut->crowded) ? PATTERN_AMONG : PATTERN_WITH_OUTSIDERS;
     if (wants_confront || wants_among)
         return true;
     cut->deficit = trial.deficit;
-    cut->loaded = measure(tables, cut, PATTERN_CONFRONT);
+    cut->loaded = measure(tables, cut, PATTERN_WITH_OUTSIDERS);
     cut->alone = measure(tables, cut, PATTERN_ALONE);
     decide(tables, cut, &trial);
     return is_proved(&trial) && has_two_sides(cut);
@@ -249,8 +250,8 @@ bool cut_fit_review(struct cut_fit *fit, struct pair_tables tables)
     bool changed = false;
     struct cut *cut = cut_fit_open(fit);
     if (cut) {
-        if (cut->next == PATTERN_CONFRONT) {
-            cut->trials[cut->rounds[PATTERN_CONFRONT] - 1] = score_round(tables, cut);
+        if (cut->next == PATTERN_WITH_OUTSIDERS) {
+            cut->trials[cut->rounds[PATTERN_WITH_OUTSIDERS] - 1] = score_round(tables, cut);
             cut->moved = false;
         }
         label_hosts(tables, cut);

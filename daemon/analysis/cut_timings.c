@@ -5,7 +5,7 @@
 static bool is_loaded(const struct timing *timing)
 {
     return timing->pattern == PATTERN_ACROSS || timing->pattern == PATTERN_COVER ||
-           timing->pattern == PATTERN_CONFRONT;
+           timing->pattern == PATTERN_WITH_OUTSIDERS;
 }
 
 /* Its slowness has another cause, or it is slow with everyone. */

@@ -57,7 +57,7 @@ static void add_timing(struct switch_speeds *speeds, const struct timing *timing
 {
     if (inside)
         samples_add(&speeds->inside, timing->speed);
-    else if (timing->pattern == PATTERN_ACROSS || timing->pattern == PATTERN_CONFRONT)
+    else if (timing->pattern == PATTERN_ACROSS || timing->pattern == PATTERN_WITH_OUTSIDERS)
         samples_add(&speeds->across, timing->speed);
     else if (timing->pattern == PATTERN_ALONE)
         samples_add(&speeds->alone, timing->speed);

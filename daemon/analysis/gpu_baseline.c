@@ -167,7 +167,7 @@ static const struct gpu_entry *find_typical(const struct gpu_log *log)
     return typical;
 }
 
-void gpu_baseline_report(const struct gpu_log *log, const struct gpu_occasion *occasion,
+void gpu_baseline_report(const struct gpu_log *log, const struct gpu_conditions *conditions,
                          struct findings *findings)
 {
     const struct gpu_entry *typical = find_typical(log);
@@ -192,7 +192,7 @@ void gpu_baseline_report(const struct gpu_log *log, const struct gpu_occasion *o
     finding_details_add_slowdown(details, loss, log->baseline);
     const struct finding_draft draft = {
         FINDING_REGRESSION,
-        gpu_speeds_may_be_disturbed(log, occasion, typical) || !gpu_fall_is_grave(log, loss)
+        gpu_speeds_may_be_disturbed(log, conditions, typical) || !gpu_fall_is_grave(log, loss)
             ? SEVERITY_WARN
             : SEVERITY_FAIL,
         SCOPE_JOB,

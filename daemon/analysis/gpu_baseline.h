@@ -9,7 +9,7 @@ void gpu_baseline_attach(struct gpu_log *log, const struct baseline_step *accept
 /* Again, after speeds have changed. */
 void gpu_baseline_review(struct gpu_log *log);
 /* Adds a `regression` if most of several hosts are slower. Call after gpu_speeds_report. */
-void gpu_baseline_report(const struct gpu_log *log, const struct gpu_occasion *occasion,
+void gpu_baseline_report(const struct gpu_log *log, const struct gpu_conditions *conditions,
                          struct findings *findings);
 /* Adds the figures by which this run can be a baseline itself. */
 void gpu_baseline_add_classes(const struct gpu_log *log, const char *probe, cJSON *figures);

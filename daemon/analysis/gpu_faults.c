@@ -1,6 +1,6 @@
-/* Judges each GPU by its own word: one fault prints many Xids and moves several counters, so all
- * that is known of a GPU goes into one finding, whose cause is the gravest. A GPU that the run was
- * not given fails its host only by being gone.
+/* Judges each GPU by what its driver reports: one fault prints many Xids and moves several
+ * counters, so all that is known of a GPU goes into one finding, whose cause is the gravest. A GPU
+ * that the run was not given fails its host only by being gone.
  *
  * A GPU that vanished before the host booted has left no word, so hosts of one make and model are
  * counted against each other. Half or a quarter of a board is how machines are sold. Any other
@@ -185,7 +185,7 @@ static void report_shortfall(struct gpu_review *review, const struct gpu_host *h
 
 /* When one GPU fails, the driver may ask for a reboot on behalf of all. And one that has no address
  * is most likely the one that the log names. */
-static bool may_be_an_echo(const struct diagnosis *diagnosis, const struct gpu_record *gpu)
+static bool may_be_secondary(const struct diagnosis *diagnosis, const struct gpu_record *gpu)
 {
     return diagnosis->fault == GPU_FAULT_RECOVERY || !*gpu->state.pci;
 }
@@ -194,11 +194,11 @@ static void judge_host(struct gpu_review *review, const struct gpu_host *host, s
 {
     const struct shortfall shortfall = find_shortfall(census, counter_of(host));
     bool is_short = shortfall.usual == shortfall.count + 1, broken = false;
-    for (int echoes = 0; echoes < 2; echoes++)
+    for (int secondary = 0; secondary < 2; secondary++)
         for (const struct gpu_record *gpu = host->gpus; gpu < host->gpus + host->count; gpu++) {
             struct diagnosis found = diagnose(review, host, gpu, is_short);
-            if (found.severity > SEVERITY_NOTE && may_be_an_echo(&found, gpu) == echoes &&
-                !(echoes && broken)) {
+            if (found.severity > SEVERITY_NOTE && may_be_secondary(&found, gpu) == secondary &&
+                !(secondary && broken)) {
                 gpu_review_add(review, draft_for(found.severity, found.fault), host, gpu,
                                found.clauses.data);
                 broken |= found.severity == SEVERITY_FAIL;

@@ -14,7 +14,7 @@
 /* The bad cells of all hosts, of one kind. The arrays are by rank. */
 struct bad_cells {
     const struct gpu_log *log;
-    const struct gpu_occasion *occasion;
+    const struct gpu_conditions *conditions;
     bool wrong; /* or slow */
     struct ranks *partners, *bad_partners;
     const struct gpu_entry **example;
@@ -82,7 +82,7 @@ static void accuse(const struct bad_cells *cells, const struct gpu_entry *exampl
     cJSON *details = cells->wrong ? NULL : gpu_speeds_details(cells->log, example);
     struct finding_draft draft = {
         cells->wrong ? FINDING_CORRUPT : slow,
-        cells->wrong ? SEVERITY_FAIL : gpu_speeds_severity(cells->log, cells->occasion, example),
+        cells->wrong ? SEVERITY_FAIL : gpu_speeds_severity(cells->log, cells->conditions, example),
         path ? SCOPE_PATH : SCOPE_HOST,
         ranks,
         .part = part,
@@ -161,12 +161,12 @@ static void report_cells(struct bad_cells cells, struct findings *findings)
     free((void *)cells.example);
 }
 
-static void accuse_all_reduce(const struct gpu_log *log, const struct gpu_occasion *occasion,
+static void accuse_all_reduce(const struct gpu_log *log, const struct gpu_conditions *conditions,
                               const struct gpu_entry *entry, struct findings *findings)
 {
     struct buf evidence = {0};
     cJSON *details = gpu_speeds_details(log, entry);
-    enum severity severity = gpu_speeds_severity(log, occasion, entry);
+    enum severity severity = gpu_speeds_severity(log, conditions, entry);
     cluster_name_briefly(&evidence, log->cluster, &entry->ranks);
     buf_puts(&evidence, " reached ");
     gpu_speeds_describe(&evidence, log, entry);
@@ -187,18 +187,18 @@ static void accuse_all_reduce(const struct gpu_log *log, const struct gpu_occasi
     buf_free(&evidence);
 }
 
-void gpu_peers_report(const struct gpu_log *log, const struct gpu_occasion *occasion,
+void gpu_peers_report(const struct gpu_log *log, const struct gpu_conditions *conditions,
                       const cJSON *env, struct findings *findings)
 {
-    report_cells((struct bad_cells){log, occasion, .wrong = true}, findings);
-    report_cells((struct bad_cells){log, occasion}, findings);
+    report_cells((struct bad_cells){log, conditions, .wrong = true}, findings);
+    report_cells((struct bad_cells){log, conditions}, findings);
     GPU_LOG_FOREACH(entry, log) {
         if (entry->measurement.test != GPU_TEST_ALL_REDUCE || !entry->class ||
             cluster_time_slices(log->cluster, &entry->ranks))
             continue;
         if (gpu_entry_lags(log, entry) && !any_fails(findings, &entry->ranks))
-            accuse_all_reduce(log, occasion, entry, findings);
-        if (entry == entry->class->entries[entry->class->count / 2] && !occasion->allow_busy)
+            accuse_all_reduce(log, conditions, entry, findings);
+        if (entry == entry->class->entries[entry->class->count / 2] && !conditions->allow_busy)
             underspeed_report(&(struct ring_speed){"a host's own all-reduce", &entry->ranks,
                                                    (double)entry->measurement.bytes,
                                                    entry->measurement.speed, env},

@@ -159,7 +159,7 @@ static struct finding *add_finding(const struct gpu_measurement *measurement, co
                                    struct findings *findings)
 {
     static const struct wrong_work {
-        const char *cause, *deed, *advice;
+        const char *cause, *verb, *advice;
     } product =
         {"product", "computed wrongly",
          DISTRUST
@@ -181,7 +181,7 @@ static struct finding *add_finding(const struct gpu_measurement *measurement, co
     json_add_textf(details, "actual_bits", "0x%016" PRIx64, wrong->actual);
     struct buf evidence = {0};
     cluster_name_ranks(&evidence, findings->cluster, ONE_RANK(measurement->rank));
-    buf_printf(&evidence, " %s: ", work->deed);
+    buf_printf(&evidence, " %s: ", work->verb);
     gpu_results_describe(&evidence, measurement);
     struct finding_draft draft = {
         FINDING_CORRUPT,   SEVERITY_FAIL, SCOPE_HOST,           ONE_RANK(measurement->rank),

@@ -1,4 +1,4 @@
-/* The means that the judges of GPUs' errors share. */
+/* What gpu_faults.c and gpu_links.c share. Each judges some of the GPUs' errors. */
 #pragma once
 
 #include "daemon/analysis/gpu_errors.h"
@@ -9,7 +9,7 @@ struct gpu_review {
     struct ranks broken_hosts; /* parts, on which a GPU has failed: that also breaks its links */
 };
 
-/* The judges, one file each, in this order. */
+/* One file each, called in this order. */
 void gpu_review_judge_faults(struct gpu_review *review);
 void gpu_review_judge_links(struct gpu_review *review);
 

@@ -16,13 +16,14 @@ struct slowness {
     const char *cause, *advice;
     enum {
         SLOW_BY_ITSELF,
-        SLOW_BY_DRIVER, /* on the hardware's own word */
+        SLOW_BY_DRIVER, /* the driver reports why */
         SLOW_BY_SETTING,
     } proof;
     char *account; /* or NULL */
 };
 
-static struct slowness explain(const struct gpu_occasion *occasion, const struct gpu_entry *entry)
+static struct slowness explain(const struct gpu_conditions *conditions,
+                               const struct gpu_entry *entry)
 {
     const struct gpu_measurement *measurement = &entry->measurement;
     const struct gpu_load *load = &measurement->load;
@@ -37,7 +38,7 @@ static struct slowness explain(const struct gpu_occasion *occasion, const struct
             SLOW_BY_SETTING,
             xasprintf("It may use %d multiprocessors, and they %d", measurement->multiprocessors,
                       entry->class->multiprocessors)};
-    if (load->processes > (occasion->sharers ? occasion->sharers[measurement->rank] : 1))
+    if (load->processes > (conditions->sharers ? conditions->sharers[measurement->rank] : 1))
         return (struct slowness){"other_process", "See what nvidia-smi lists, and test it idle.",
                                  SLOW_BY_SETTING, xstrdup("Another process was on it")};
     if (load->throttled[THROTTLE_CLOCK_SETTING] >= CLOCK_SETTING_SHARE &&
@@ -106,7 +107,7 @@ cJSON *gpu_speeds_details(const struct gpu_log *log, const struct gpu_entry *ent
 }
 
 /* Other jobs may have the rest of a GPU, or the host's other GPUs and so part of its PCIe links. */
-bool gpu_speeds_may_be_disturbed(const struct gpu_log *log, const struct gpu_occasion *occasion,
+bool gpu_speeds_may_be_disturbed(const struct gpu_log *log, const struct gpu_conditions *conditions,
                                  const struct gpu_entry *entry)
 {
     const struct gpu_measurement *measurement = &entry->measurement;
@@ -114,20 +115,22 @@ bool gpu_speeds_may_be_disturbed(const struct gpu_log *log, const struct gpu_occ
     bool over_pcie = gpu_test_copies_to_host(measurement->test) ||
                      (entry->ranks.count > 1 && wiring->nvlink_group == 0);
     size_t ours = cluster_host_of(log->cluster, measurement->rank)->ranks.count;
-    return occasion->allow_busy || (measurement->model && gpu_is_partitioned(measurement->model)) ||
+    return conditions->allow_busy ||
+           (measurement->model && gpu_is_partitioned(measurement->model)) ||
            (over_pcie && ours < (size_t)wiring->slot_count);
 }
 
-enum severity gpu_speeds_severity(const struct gpu_log *log, const struct gpu_occasion *occasion,
+enum severity gpu_speeds_severity(const struct gpu_log *log,
+                                  const struct gpu_conditions *conditions,
                                   const struct gpu_entry *entry)
 {
     bool grave = gpu_entry_loss(entry) >= gpu_entry_failing_loss(log, entry) ||
                  gpu_entry_is_below_hardware(log, entry);
-    if (gpu_speeds_may_be_disturbed(log, occasion, entry) ||
+    if (gpu_speeds_may_be_disturbed(log, conditions, entry) ||
         (entry->accepted.fell && !gpu_fall_is_grave(log, gpu_entry_loss(entry))))
         return SEVERITY_WARN;
-    return grave && (gpu_entry_is_confirmed(log, entry) || !occasion->retested) ? SEVERITY_FAIL
-                                                                                : SEVERITY_WARN;
+    return grave && (gpu_entry_is_confirmed(log, entry) || !conditions->retested) ? SEVERITY_FAIL
+                                                                                  : SEVERITY_WARN;
 }
 
 /* Such a GPU shows that the host's memory is not to blame. */
@@ -145,11 +148,11 @@ static bool neighbour_is_fast(const struct gpu_log *log, const struct gpu_entry 
 }
 
 /* `entry` is the worst of those of `ranks`, which are one GPU or all of a host's. */
-static void accuse(const struct gpu_log *log, const struct gpu_occasion *occasion,
+static void accuse(const struct gpu_log *log, const struct gpu_conditions *conditions,
                    const struct gpu_entry *entry, const struct ranks *ranks, bool shared_cause,
                    struct findings *findings)
 {
-    struct slowness why = explain(occasion, entry);
+    struct slowness why = explain(conditions, entry);
     struct buf evidence = {0}, load = {0};
     cluster_name_briefly(&evidence, log->cluster, ranks);
     buf_puts(&evidence, ranks->count > 1 ? " reached as little as " : " reached ");
@@ -173,7 +176,7 @@ static void accuse(const struct gpu_log *log, const struct gpu_occasion *occasio
         shared_cause       ? FINDING_UNDERSPEED
         : ranks->count > 1 ? FINDING_SLOW_HOST
                            : FINDING_SLOW_GPU,
-        excused ? SEVERITY_WARN : gpu_speeds_severity(log, occasion, entry),
+        excused ? SEVERITY_WARN : gpu_speeds_severity(log, conditions, entry),
         several_hosts ? SCOPE_JOB : SCOPE_HOST,
         ranks,
         .part = ranks->count > 1 ? PART_HOST : PART_GPU,
@@ -208,7 +211,7 @@ static const struct gpu_entry *worse_of(const struct gpu_entry *a, const struct 
     return !a || (b && gpu_entry_loss(b) > gpu_entry_loss(a)) ? b : a;
 }
 
-static void report_host(const struct gpu_log *log, const struct gpu_occasion *occasion,
+static void report_host(const struct gpu_log *log, const struct gpu_conditions *conditions,
                         const struct part *host, const struct gpu_entry *const *worst,
                         struct findings *findings)
 {
@@ -219,17 +222,17 @@ static void report_host(const struct gpu_log *log, const struct gpu_occasion *oc
         worst_of_all = worse_of(worst_of_all, worst[host->ranks.at[i]]);
     }
     if (worst_of_all && slow == host->ranks.count) {
-        accuse(log, occasion, worst_of_all, &host->ranks, false, findings);
+        accuse(log, conditions, worst_of_all, &host->ranks, false, findings);
         return;
     }
     for (size_t i = 0; i < host->ranks.count; i++)
         if (worst[host->ranks.at[i]])
-            accuse(log, occasion, worst[host->ranks.at[i]], ONE_RANK(host->ranks.at[i]), false,
+            accuse(log, conditions, worst[host->ranks.at[i]], ONE_RANK(host->ranks.at[i]), false,
                    findings);
 }
 
 /* One finding for all, since the tests of a step mostly fall short together. */
-static void report_underspeed(const struct gpu_log *log, const struct gpu_occasion *occasion,
+static void report_underspeed(const struct gpu_log *log, const struct gpu_conditions *conditions,
                               const struct gpu_entry *const *worst, struct findings *findings)
 {
     const struct gpu_entry *slowest = NULL;
@@ -243,7 +246,7 @@ static void report_underspeed(const struct gpu_log *log, const struct gpu_occasi
             slowest = entry;
     }
     if (slowest)
-        accuse(log, occasion, slowest, &ranks, true, findings);
+        accuse(log, conditions, slowest, &ranks, true, findings);
     ranks_free(&ranks);
 }
 
@@ -329,7 +332,7 @@ static void report_power_limits(const struct gpu_log *log, struct findings *find
     map_clear(&highest, NULL);
 }
 
-void gpu_speeds_report(const struct gpu_log *log, const struct gpu_occasion *occasion,
+void gpu_speeds_report(const struct gpu_log *log, const struct gpu_conditions *conditions,
                        struct findings *findings)
 {
     const struct cluster *cluster = log->cluster;
@@ -342,8 +345,8 @@ void gpu_speeds_report(const struct gpu_log *log, const struct gpu_occasion *occ
             report_link(log, entry, findings);
     }
     for (size_t host = 0; host < cluster->host_count; host++)
-        report_host(log, occasion, &cluster->parts[host], worst, findings);
-    report_underspeed(log, occasion, worst, findings);
+        report_host(log, conditions, &cluster->parts[host], worst, findings);
+    report_underspeed(log, conditions, worst, findings);
     report_power_limits(log, findings);
     free((void *)worst);
 }

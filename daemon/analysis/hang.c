@@ -130,7 +130,7 @@ static const struct known_error *quote_first_message(const struct hang_evidence 
     return known;
 }
 
-static void describe_whereabouts(struct buf *out, const struct rank_state *state)
+static void describe_activity(struct buf *out, const struct rank_state *state)
 {
     const struct call *call = rank_state_pending(state);
     char size[UNITS_TEXT_SIZE];
@@ -175,7 +175,7 @@ static void report_loss(const struct hang_evidence *hang, struct findings *findi
     struct buf evidence = {0};
     cluster_name_ranks(&evidence, findings->cluster, accused);
     buf_printf(&evidence, " %s", loss->what);
-    describe_whereabouts(&evidence, &first->state);
+    describe_activity(&evidence, &first->state);
     if (first->reason && *first->reason)
         buf_printf(&evidence, ": %s", first->reason);
     else if (first->fate == FATE_LOST)
@@ -428,7 +428,7 @@ static void describe_stall(const struct hang_evidence *hang, struct symptom *sym
     struct buf account = {0}, where = {0};
     char waited[UNITS_TEXT_SIZE];
     if (example)
-        describe_whereabouts(&where, &example->state);
+        describe_activity(&where, &example->state);
     if (entered == hang->ranks->count && !in_setup)
         buf_puts(&account, "every rank entered and none finished: ");
     if (hang->waited)

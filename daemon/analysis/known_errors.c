@@ -201,7 +201,7 @@ enum worth {
     WORTH_PEER,
     WORTH_VAGUE,
     WORTH_SPECIFIC,
-    WORTH_HARDWARE, /* a device's own word explains the errors around it */
+    WORTH_HARDWARE, /* a device's own report explains the errors around it */
 };
 
 static enum worth worth_of(const char *warning)

@@ -1,5 +1,5 @@
-/* What the messages of NCCL, CUDA and the system usually mean. They come without codes, so this is
- * the one place where wording is read. */
+/* What the messages of NCCL, CUDA and the system usually mean. They come without codes, so their
+ * wording is matched here. */
 #pragma once
 
 #include "proto/util/buf.h"
@@ -8,7 +8,7 @@
 
 /* Where the cause of an error lies. */
 enum blame {
-    BLAME_HARDWARE, /* a device of the rank that reports it, on that device's own word */
+    BLAME_HARDWARE, /* a device of that rank, which has itself reported the fault */
     BLAME_GPU_WORK, /* its GPU failed in a kernel, which a fault in the program also does */
     BLAME_NVLINK,   /* a link that it touched, which may be another host's */
     BLAME_SERVICE,  /* something that should be running on its host */

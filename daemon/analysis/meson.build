@@ -47,7 +47,7 @@ daemon_sources += files(
   'pair_underspeed.c',
   'pair_split.c',
   'prediction.c',
-  'proof.c',
+  'reconcile.c',
   'retransmits.c',
   'sides.c',
   'rail_speed.c',

@@ -30,7 +30,7 @@ struct pair_evidence {
 };
 
 /* What led to the tests. All is borrowed, and may be left out. */
-struct pair_occasion {
+struct pair_trigger {
     const char *account, *advice;
     const cJSON *details;
     const struct ranks *victims;
@@ -59,8 +59,8 @@ void pair_evidence_state_coverage(struct buf *out, const struct pair_evidence *e
 void pair_evidence_figures(const struct pair_evidence *evidence, cJSON *figures);
 
 /* pair_failures.c */
-void pair_failures_report(const struct pair_evidence *evidence,
-                          const struct pair_occasion *occasion, struct findings *findings);
+void pair_failures_report(const struct pair_evidence *evidence, const struct pair_trigger *trigger,
+                          struct findings *findings);
 /* Whether failures are pinned on something that a change of settings is unlikely to explain. */
 bool pair_failures_stand_out(const struct pair_evidence *evidence);
 /* Whether any pair failed, and whether any such failure has no culprit. */

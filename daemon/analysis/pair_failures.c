@@ -55,7 +55,7 @@ static const char ERRATIC_ADVICE[] =
 
 struct failure_report {
     const struct pair_evidence *evidence;
-    const struct pair_occasion *occasion;
+    const struct pair_trigger *trigger;
     const struct wording *wording;
     struct findings *findings;
     struct fabric_split split;
@@ -219,11 +219,11 @@ static bool uplink_may_be_erratic(const struct pair_log *record)
 static void add_finding(struct failure_report *report, struct finding_draft finding,
                         struct buf *text)
 {
-    const struct pair_occasion *occasion = report->occasion;
+    const struct pair_trigger *trigger = report->trigger;
     const struct failed_pair *failed_pair = first_failed_pair(
         report->evidence, finding.ranks ? finding.ranks : ONE_RANK(finding.affected->at[0]));
-    const char *symptom = occasion->account ? occasion->account : failed_pair->symptom.account;
-    const char *advice = occasion->advice ? occasion->advice : failed_pair->symptom.advice;
+    const char *symptom = trigger->account ? trigger->account : failed_pair->symptom.account;
+    const char *advice = trigger->advice ? trigger->advice : failed_pair->symptom.advice;
     buf_puts(text, " (");
     pair_evidence_state_coverage(text, report->evidence);
     buf_printf(text, "). First seen: %s", symptom);
@@ -232,8 +232,8 @@ static void add_finding(struct failure_report *report, struct finding_draft find
     buf_printf(&advised, "%s%s%s", finding.advice, advice ? " " : "", advice ? advice : "");
     finding.severity = SEVERITY_FAIL;
     finding.advice = buf_text(&advised);
-    finding.details = occasion->details;
-    finding.waiting = finding.waiting ? finding.waiting : occasion->victims;
+    finding.details = trigger->details;
+    finding.waiting = finding.waiting ? finding.waiting : trigger->victims;
     findings_add(report->findings, &finding, "%s", buf_text(text));
     buf_free(&advised);
     buf_free(text);
@@ -360,10 +360,10 @@ static void report_two_hosts(struct failure_report *report)
     ranks_free(&ends[1]);
 }
 
-void pair_failures_report(const struct pair_evidence *evidence,
-                          const struct pair_occasion *occasion, struct findings *findings)
+void pair_failures_report(const struct pair_evidence *evidence, const struct pair_trigger *trigger,
+                          struct findings *findings)
 {
-    struct failure_report report = {evidence, occasion,
+    struct failure_report report = {evidence, trigger,
                                     evidence->wrong_data ? &corruption_wording : &hang_wording,
                                     findings, pair_split_find(evidence)};
     size_t before = findings->count;

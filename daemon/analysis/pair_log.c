@@ -91,7 +91,7 @@ static void add_timing(struct pair_log *record, struct path *path, const struct 
         speed,
         pair->pattern,
         pair->link,
-        pair->company,
+        pair->sharers,
         pair->doubted,
         .fresh = {record->units[path->a].restarted, record->units[path->b].restarted}};
     path->timings++;

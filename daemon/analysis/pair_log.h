@@ -14,14 +14,14 @@ enum health {
 
 /* How a round's pairs were chosen. */
 enum pattern_kind {
-    PATTERN_COVER,         /* for the links of a ring, or for every pair */
-    PATTERN_INSIDE,        /* within leaves; without a topology, neighbours */
-    PATTERN_ACROSS,        /* all cross one tier at once; without a topology, at random */
-    PATTERN_ALONE,         /* one pair crosses each switch's uplinks, or a cut */
-    PATTERN_AMONG,         /* those that seem to be behind a cut, with each other */
-    PATTERN_CONFRONT,      /* the same, all with outsiders */
-    PATTERN_SUSPECT_ALONE, /* one suspect, and no others */
-    PATTERN_RETEST,        /* suspects, and few others */
+    PATTERN_COVER,          /* for the links of a ring, or for every pair */
+    PATTERN_INSIDE,         /* within leaves; without a topology, neighbours */
+    PATTERN_ACROSS,         /* all cross one tier at once; without a topology, at random */
+    PATTERN_ALONE,          /* one pair crosses each switch's uplinks, or a cut */
+    PATTERN_AMONG,          /* those that seem to be behind a cut, with each other */
+    PATTERN_WITH_OUTSIDERS, /* the same, all with outsiders */
+    PATTERN_SUSPECT_ALONE,  /* one suspect, and no others */
+    PATTERN_RETEST,         /* suspects, and few others */
 };
 
 static inline bool pattern_is_retest(enum pattern_kind kind)
@@ -111,7 +111,7 @@ struct timing {
     double speed;
     enum pattern_kind pattern;
     enum link_kind link;
-    int company;   /* pairs that may have shared a link, itself included */
+    int sharers;   /* pairs that may have shared a link, itself included */
     bool doubted;  /* it is a retest of its path */
     bool fresh[2]; /* the path's ends had been restarted */
 
@@ -151,7 +151,7 @@ struct pair {
     /* For its timing. */
     enum pattern_kind pattern;
     enum link_kind link;
-    int company;
+    int sharers;
     bool doubted;
 };
 

@@ -36,8 +36,8 @@ static const double LIGHT_SHARE = 0.4, QUIET_SHARE = 0.05;
 enum {
     MAX_REFITS = 12,
     FAR_SLOWER = 6, /* times the deficit */
-    LEAST_LIGHT_PAIRS =
-        2, /* a suspect's and a control, unless they are known to get in each other's way */
+    /* A suspect's and a control, unless they are known to get in each other's way. */
+    LEAST_LIGHT_PAIRS = 2,
     TIMINGS_AT_CEILING = 5,
     LIGHT_TIMINGS_TO_TELL = 10,
 };
@@ -99,7 +99,7 @@ bool speed_fit_is_light(const struct speed_fit *fit, const struct pair_log *reco
 {
     if (record->alone_after)
         return pair_log_ran_alone(record, timing);
-    return timing->company <= (record->wired ? 1 : speed_fit_light_load(fit, record));
+    return timing->sharers <= (record->wired ? 1 : speed_fit_light_load(fit, record));
 }
 
 bool speed_fit_counts(const struct speed_fit *fit, const struct pair_log *record,
@@ -109,7 +109,7 @@ bool speed_fit_counts(const struct speed_fit *fit, const struct pair_log *record
            (speed_fit_is_light(fit, record, timing) || (!record->wired && !fit->uneven));
 }
 
-/* Few timings may agree by luck, and would then shut the rest out for good. */
+/* Few timings may agree by luck, and would then shut the rest out permanently. */
 double speed_fit_window(const struct speed_fit *fit)
 {
     double widening = 1 + 3.0 / MAX_OF(fit->level.freedom, 1);
@@ -205,7 +205,7 @@ static void add_evidence(const struct speed_fit *fit, const struct pair_log *rec
         speed->deficit +=
             (deficit - speed->deficit) / (inside ? speed->inside_tests : speed->tests);
     speed->light_tests += speed_fit_is_light(fit, record, timing);
-    speed->quiet_tests += timing->company <= speed_fit_quiet_load(record);
+    speed->quiet_tests += timing->sharers <= speed_fit_quiet_load(record);
     speed->fresh_tests += fresh;
 }
 
@@ -254,8 +254,8 @@ static void add_residual(struct residuals *residuals, double value, double limit
     residuals->count++;
 }
 
-/* Then they may fill every speed below the line rate. A large fabric is never tested one pair at a
- * time, so there they are to be expected. */
+/* Whether slow timings of sound units may be at every speed below the line rate. A large fabric is
+ * never tested one pair at a time, so there they are to be expected. */
 static bool has_strays_throughout(const struct speed_fit *fit, const struct pair_log *record)
 {
     return fit->uneven && (record->unit_count > SMALL_LOG || fit->many_strays);
@@ -416,7 +416,7 @@ static void start_classes(struct speed_fit *fit, const struct pair_log *record)
 static void share_best_with_leaves(struct speed_fit *fit, const struct pair_log *record)
 {
     PAIR_LOG_FOREACH_TIMING(timing, record) {
-        if (timing->link != LINK_UPLINKS || timing->company < 2 ||
+        if (timing->link != LINK_UPLINKS || timing->sharers < 2 ||
             !speed_fit_class(fit, record, timing))
             continue;
         struct speed_class *inside =

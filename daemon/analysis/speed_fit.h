@@ -1,5 +1,5 @@
 /* Which units, leaves and paths of one log are slow. speed_fit.c finds the normal speeds and the
- * suspects, and speed_proof.c decides which of those are guilty. */
+ * suspects, and speed_proof.c decides which of those are really slow. */
 #pragma once
 
 #include "daemon/analysis/pair_log.h"
@@ -92,7 +92,7 @@ bool speed_sharing_ruled_out(const struct pair_log *record, const struct timing 
 enum {
     FEW_STRAYS = 2,
     TESTS_IF_COLLIDING = 8,
-    SMALL_LOG =
-        16, /* units: of more, most cannot be at fault, and they are not tested one by one */
+    /* Units. Of more, most cannot be at fault, and they are not tested one by one. */
+    SMALL_LOG = 16,
     LARGE_LEAF = 4, /* units: when all pairs of so many are slow, they are not each to blame */
 };

@@ -50,7 +50,7 @@ static double least_fault(double noise)
     return CLAMP(2 * noise * (1 + 2 * noise), LEAST_FAULT, HALF_SPEED);
 }
 
-/* Among hundreds, some healthy unit is close to the least fault for good, so it takes a margin. */
+/* Among hundreds, some healthy unit is always close to the least fault, so it takes a margin. */
 static double least_sure_fault(double noise, int tests, int candidates)
 {
     double share =

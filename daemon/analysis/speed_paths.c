@@ -12,7 +12,7 @@ static const double RARE_STRAYS = 0.003;
 /* A path gets one timing in which to draw attention, where a unit gets several. */
 static const double LEAST_PATH_DOUBT = 0.04;
 /* Paths that were tested in passing are many, and are held to less. */
-static const double LEAST_CASUAL_PATH_DOUBT = 0.12;
+static const double LEAST_QUICK_PATH_DOUBT = 0.12;
 /* The chance of retesting some path for nothing, unless the review is thorough. */
 static const double IDLE_RETEST_RISK = 0.001, THOROUGH_DEVIATIONS = 2;
 /* Timings that differ by this much are held back by collisions, and not by a bad path. */
@@ -171,9 +171,9 @@ void speed_paths_review(struct speed_fit *fit, struct pair_log *record, bool tho
     double deviations = thorough
                             ? THOROUGH_DEVIATIONS
                             : speed_normal_bound(IDLE_RETEST_RISK / (double)record->path_count);
-    double screen = MIN_OF(MAX_OF(deviations * fit->level.noise,
-                                  thorough ? LEAST_PATH_DOUBT : LEAST_CASUAL_PATH_DOUBT),
-                           HALF_SPEED);
+    double screen = MIN_OF(
+        MAX_OF(deviations * fit->level.noise, thorough ? LEAST_PATH_DOUBT : LEAST_QUICK_PATH_DOUBT),
+        HALF_SPEED);
     double outlier = outlier_deficit(record);
     const struct path *slowest = find_slowest(fit, record, speeds);
     bool crowded =

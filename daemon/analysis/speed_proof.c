@@ -19,7 +19,7 @@
 
 /* Shares of timings that are strays. From the last on, they hide a unit that is no slower than
  * they. */
-static const double SOME_STRAYS = 0.02, COMMON_STRAYS = 0.1, HOPELESS_STRAYS = 0.25;
+static const double SOME_STRAYS = 0.02, COMMON_STRAYS = 0.1, TOO_MANY_STRAYS = 0.25;
 /* Some units have more than their share of strays: this many times, let us say. */
 static const double STRAY_CLUSTERING = 2;
 /* A stray with this share of a unit's deficit is as slow as the unit. */
@@ -69,7 +69,7 @@ static struct controls collect_controls(struct speed_fit *fit, const struct pair
             continue;
         if ((is_first_try(fit, record, timing, tried) && record->unit_count > SMALL_LOG) || control)
             samples_add(&controls.counted, timing->deficit);
-        if (control && timing->company <= speed_fit_quiet_load(record))
+        if (control && timing->sharers <= speed_fit_quiet_load(record))
             samples_add(&controls.quiet, timing->deficit);
         if (control && timing->link == LINK_UPLINKS)
             samples_add(&controls.crossing, timing->deficit);
@@ -125,21 +125,22 @@ static double stray_chance(const struct speed_fit *fit, const struct controls *c
 }
 
 /* What is known of all like units together. Only those are each other's partners. */
-struct census {
+struct health_counts {
     int suspects, sound, past_cut;
 };
 
 /* One for each likeness. */
-static struct census *take_censuses(const struct speed_fit *fit, const struct pair_log *record)
+static struct health_counts *count_health(const struct speed_fit *fit,
+                                          const struct pair_log *record)
 {
-    struct census *all = xcalloc(fit->class_count / LINK_KIND_COUNT, sizeof *all);
+    struct health_counts *all = xcalloc(fit->class_count / LINK_KIND_COUNT, sizeof *all);
     for (const struct unit *unit = record->units; unit < record->units + record->unit_count;
          unit++) {
         bool sound = unit_active(unit) && unit->speed.proofs > 0;
-        struct census *census = &all[unit->likeness];
-        census->suspects += unit->health == HEALTH_SUSPECT;
-        census->sound += sound;
-        census->past_cut += sound && speed_fit_may_be_past_cut(unit);
+        struct health_counts *counts = &all[unit->likeness];
+        counts->suspects += unit->health == HEALTH_SUSPECT;
+        counts->sound += sound;
+        counts->past_cut += sound && speed_fit_may_be_past_cut(unit);
     }
     return all;
 }
@@ -159,7 +160,7 @@ static bool has_yet_to_meet_leaf(const struct pair_log *record, const struct uni
     return met < MIN_OF(suspects, MOST_MEETINGS);
 }
 
-static void count_partners(const struct pair_log *record, const struct census *census,
+static void count_partners(const struct pair_log *record, const struct health_counts *counts,
                            struct unit *unit)
 {
     int past_cut = 0;
@@ -174,20 +175,20 @@ static void count_partners(const struct pair_log *record, const struct census *c
     }
     unit->speed.unmet = record->wired
                             ? has_yet_to_meet_leaf(record, unit)
-                            : (unit->speed.meetings < MIN_OF(census->suspects - 1, MOST_MEETINGS) ||
-                               past_cut < MIN_OF(census->past_cut, MEETINGS_PAST_CUT));
+                            : (unit->speed.meetings < MIN_OF(counts->suspects - 1, MOST_MEETINGS) ||
+                               past_cut < MIN_OF(counts->past_cut, MEETINGS_PAST_CUT));
 }
 
 /* Where slow paths are about, a sound unit may have more than its share. */
 static int partners_needed(const struct speed_fit *fit, const struct pair_log *record,
-                           const struct controls *controls, const struct census *census,
+                           const struct controls *controls, const struct health_counts *counts,
                            const struct unit *unit)
 {
     if (record->wired)
         return PARTNERS_NEEDED;
     bool paths = fit->relief != RELIEF_SEEN &&
                  share_above(&controls->all, as_slow_as(fit, unit)) > SOME_STRAYS;
-    return MAX_OF(MIN_OF(census->sound, paths ? MOST_TESTS : PARTNERS_WANTED), PARTNERS_NEEDED);
+    return MAX_OF(MIN_OF(counts->sound, paths ? MOST_TESTS : PARTNERS_WANTED), PARTNERS_NEEDED);
 }
 
 /* The other units like it that take part: on its leaf, or else on others. */
@@ -224,7 +225,7 @@ static bool may_only_collide(const struct pair_log *record, const struct unit *u
 }
 
 static bool is_proved_slow(const struct speed_fit *fit, const struct pair_log *record,
-                           const struct controls *controls, const struct census *census,
+                           const struct controls *controls, const struct health_counts *counts,
                            const struct unit *unit)
 {
     const struct unit_speed *speed = &unit->speed;
@@ -242,7 +243,7 @@ static bool is_proved_slow(const struct speed_fit *fit, const struct pair_log *r
     /* The last suspects share leaves, so their strays overstate the rate for one that is left. */
     bool always = !fit->strays_persist && speed->best > GROSS_SLOWDOWN &&
                   MIN_OF(speed->quiet_tests, speed->partners) >= MOST_TESTS;
-    return (census->suspects <= census->sound || speed->deficit >= GROSS_SLOWDOWN) &&
+    return (counts->suspects <= counts->sound || speed->deficit >= GROSS_SLOWDOWN) &&
            (always || stray_chance(fit, controls, unit) * record->unit_count < SPEED_RISK) &&
            speed_confirms(&level, speed->deficit, speed->tests, pair_log_candidates(record));
 }
@@ -332,23 +333,23 @@ static void review_units(const struct speed_fit *fit, struct pair_log *record,
     for (struct unit *unit = record->units; lasting && unit < end; unit++)
         if (unit->health == HEALTH_SUSPECT &&
             (fit->strays_persist || unit->speed.best < GROSS_SLOWDOWN) &&
-            share_above(&controls->counted, as_slow_as(fit, unit)) > HOPELESS_STRAYS)
+            share_above(&controls->counted, as_slow_as(fit, unit)) > TOO_MANY_STRAYS)
             unit->health = HEALTH_CLEAR;
     for (struct unit *unit = record->units; unit < end; unit++)
         if (unit->health == HEALTH_SUSPECT &&
             speed_is_too_slight(&fit->level, unit->speed.deficit, unit->speed.tests,
                                 pair_log_candidates(record)))
             unit->health = HEALTH_CLEAR;
-    struct census *censuses = take_censuses(fit, record);
+    struct health_counts *censuses = count_health(fit, record);
     for (struct unit *unit = record->units; unit < end; unit++) {
         if (unit->health != HEALTH_SUSPECT)
             continue;
-        const struct census *census = &censuses[unit->likeness];
-        count_partners(record, census, unit);
+        const struct health_counts *counts = &censuses[unit->likeness];
+        count_partners(record, counts, unit);
         unit->speed.lacks_partners =
             unit->speed.partners <
-            MIN_OF(partners_needed(fit, record, controls, census, unit), census->sound);
-        bool proved = is_proved_slow(fit, record, controls, census, unit);
+            MIN_OF(partners_needed(fit, record, controls, counts, unit), counts->sound);
+        bool proved = is_proved_slow(fit, record, controls, counts, unit);
         unit->speed.awaits_alone = (proved || unit->speed.tests >= LEAST_TESTS_TO_WARN) &&
                                    !is_slow_by_itself(fit, record, unit);
         if (proved && !unit->speed.awaits_alone)

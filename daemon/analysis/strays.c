@@ -54,7 +54,7 @@ bool strays_show_slow_links(struct pair_tables tables)
     return lone.slow > lone.fast && lone.slow >= fabric_alone_tests_needed(tables.at->record.noisy);
 }
 
-/* Of paths that never reached half the speed, the one that had the least company. */
+/* Of paths that never reached half the speed, the one that shared its links least. */
 static const struct path *find_likeliest(const struct pair_table *table, bool again)
 {
     const struct pair_log *record = &table->record;
@@ -65,8 +65,8 @@ static const struct path *find_likeliest(const struct pair_table *table, bool ag
     const struct timing *best = NULL;
     PAIR_LOG_FOREACH_TIMING(timing, record)
         if (!passed_over[timing->path] && has_proven_ends(table, timing) &&
-            (!best || timing->company < best->company ||
-             (timing->company == best->company && timing->deficit > best->deficit)))
+            (!best || timing->sharers < best->sharers ||
+             (timing->sharers == best->sharers && timing->deficit > best->deficit)))
             best = timing;
     free(passed_over);
     return best ? &record->paths[best->path] : NULL;

@@ -113,8 +113,8 @@ struct candidate_list {
     int *index; /* from 1, by part, role and table */
 };
 
-static void enlist(const struct tier_fit *own, struct candidate_list *list, int crossing, int part,
-                   bool turn, int table)
+static void add_to_candidate(const struct tier_fit *own, struct candidate_list *list, int crossing,
+                             int part, bool turn, int table)
 {
     size_t key = ((size_t)(part + 1) * 2 + turn) * (own->tables.count + 1) + (size_t)(table + 1);
     if (list->index[key] == 0) {
@@ -133,13 +133,13 @@ static struct candidate_list list_candidates(const struct tier_fit *own)
     for (int i = 0; i < (int)own->count; i++) {
         const struct crossing *each = &own->crossings[i];
         if (each->route.turn != NO_PART)
-            enlist(own, &list, i, each->route.turn, true, -1);
+            add_to_candidate(own, &list, i, each->route.turn, true, -1);
         if (own->tables.count > 1)
-            enlist(own, &list, i, NO_PART, true, each->table);
+            add_to_candidate(own, &list, i, NO_PART, true, each->table);
         for (int end = 0; end < 2; end++) {
-            enlist(own, &list, i, each->route.ends[end], false, -1);
+            add_to_candidate(own, &list, i, each->route.ends[end], false, -1);
             if (own->tables.count > 1)
-                enlist(own, &list, i, each->route.ends[end], false, each->table);
+                add_to_candidate(own, &list, i, each->route.ends[end], false, each->table);
         }
     }
     free(list.index);

@@ -1,9 +1,9 @@
-/* Which connections a rank gets depends on its company. In a ring through whole hosts, most ranks
- * touch no network, and one that only sends may lack GPUDirect by design. So ranks are compared
- * one by one only from tasks in which each was alone on its host, and both sent and received
- * through its own port. Otherwise a host answers with the best that any of its ranks got, and is
- * held against hosts whose GPUs are all wired as its own are. The same goes for the paths between
- * a host's own GPUs. */
+/* Which connections a rank gets depends on the others in its task. In a ring through whole hosts,
+ * most ranks touch no network, and one that only sends may lack GPUDirect by design. So ranks are
+ * compared one by one only from tasks in which each was alone on its host, and both sent and
+ * received through its own port. Otherwise a host answers with the best that any of its ranks got,
+ * and is held against hosts whose GPUs are all wired as its own are. The same goes for the paths
+ * between a host's own GPUs. */
 #include "daemon/analysis/transports.h"
 
 #include <stdio.h>
@@ -81,7 +81,7 @@ static bool network_is_our_doing(const struct transport_task *task)
 }
 
 /* How many of its host's ranks are in the task, itself included. */
-static size_t count_company(const struct cluster *cluster, const struct ranks *task, int rank)
+static size_t count_on_host(const struct cluster *cluster, const struct ranks *task, int rank)
 {
     const struct ranks *host = &cluster_host_of(cluster, rank)->ranks;
     size_t count = 0;
@@ -90,7 +90,7 @@ static size_t count_company(const struct cluster *cluster, const struct ranks *t
     return count;
 }
 
-/* In company a rank also sends through its neighbours' ports. */
+/* With others of its host, a rank also sends through its neighbours' ports. */
 static void learn_port(struct cluster *cluster, int rank, bool alone, const char *ports)
 {
     bool likely = !cluster->ranks[rank].endpoint.interface && !strchr(ports, ',');
@@ -137,8 +137,8 @@ void transport_log_row(struct transport_log *log, const struct transport_task *t
     const char *list = json_text(row, "transport", NULL);
     if (!list || !cluster->on_gpus || network_is_our_doing(task))
         return;
-    size_t company = count_company(cluster, task->ranks, rank);
-    bool alone = company == 1, whole_host = company == cluster_host_of(cluster, rank)->ranks.count;
+    size_t on_host = count_on_host(cluster, task->ranks, rank);
+    bool alone = on_host == 1, whole_host = on_host == cluster_host_of(cluster, rank)->ranks.count;
     bool by_network = strstr(list, "NET/");
     if (by_network)
         learn_port(cluster, rank, alone, json_text(row, "interface", ""));
@@ -147,7 +147,7 @@ void transport_log_row(struct transport_log *log, const struct transport_task *t
     struct rank_transport *own = transport_of(log, rank);
     if (!alone)
         learn_inside(own, task, list);
-    if (!by_network || company == task->ranks->count)
+    if (!by_network || on_host == task->ranks->count)
         return;
     if (alone && !own->alone)
         *own = (struct rank_transport){.alone = true, .needed = own->needed, .inside = own->inside};

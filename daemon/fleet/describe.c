@@ -4,7 +4,7 @@
 #include "daemon/fleet/state.h"
 
 /* The gravest first, and among equals the oldest. */
-static int by_gravity(const void *left, const void *right)
+static int worst_first(const void *left, const void *right)
 {
     const struct open_fault *a = left, *b = right;
     if (a->excludes != b->excludes)
@@ -17,7 +17,7 @@ static int by_gravity(const void *left, const void *right)
 static void sort_faults(struct open_faults *faults)
 {
     if (faults->count > 0)
-        qsort(faults->at, faults->count, sizeof *faults->at, by_gravity);
+        qsort(faults->at, faults->count, sizeof *faults->at, worst_first);
 }
 
 static char *explain_fault(const struct open_fault *fault, size_t others)
@@ -188,7 +188,7 @@ static char *find_near_misses(const struct fleet *fleet, const struct strings *n
 
 struct fleet_status fleet_describe(const struct fleet *fleet, const struct hostlist *wanted)
 {
-    static const struct fleet_host stranger;
+    static const struct fleet_host never_tested;
     struct strings names = choose_names(fleet, wanted);
     struct host_selection selection = {
         fleet, {xcalloc(names.count + 1, sizeof(struct host_status)), names.count}};
@@ -203,7 +203,7 @@ struct fleet_status fleet_describe(const struct fleet *fleet, const struct hostl
         add_shared(&selection, &fleet->shared.at[i], !wanted);
     for (size_t i = 0; i < names.count; i++) {
         const struct fleet_host *host = fleet_find_host(fleet, names.at[i]);
-        decide_state(host ? host : &stranger, &hosts[i]);
+        decide_state(host ? host : &never_tested, &hosts[i]);
     }
     sort_faults(&selection.status.fabric);
     selection.status.near = find_near_misses(fleet, &names);

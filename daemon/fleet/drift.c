@@ -143,12 +143,12 @@ static double noise_of(const struct day_series *series, double like_noise)
 static struct line_fit fit_line(const struct day_series *series, double noise)
 {
     struct line_fit rough = fit_medians(series);
-    struct day_series tamed = *series;
+    struct day_series clipped = *series;
     for (size_t i = 0; i < series->count; i++) {
         double expected = value_on(&rough, series->day[i]), most = OUTLIER_NOISES * noise;
-        tamed.value[i] = fmax(expected - most, fmin(expected + most, series->value[i]));
+        clipped.value[i] = fmax(expected - most, fmin(expected + most, series->value[i]));
     }
-    return fit_least_squares(&tamed);
+    return fit_least_squares(&clipped);
 }
 
 /* A jump up is a repair, and is believed at once. */

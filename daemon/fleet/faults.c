@@ -15,7 +15,7 @@ enum {
 };
 
 /* Ranks die, disagree and deadlock in programs every day. These may be the host's doing. */
-static bool casts_suspicion(const struct run_facts *run, const struct finding *finding)
+static bool may_be_the_hosts(const struct run_facts *run, const struct finding *finding)
 {
     bool on_all = run->tested_count > 1 && finding->hosts.count >= run->tested_count;
     return !on_all && (finding->kind == FINDING_BEHIND || finding->kind == FINDING_FROZEN ||
@@ -56,7 +56,7 @@ bool faults_is_hosts_own(const struct run_facts *run, const struct finding *find
         return verdict_finding_avoids(finding, facts->name);
     if (finding->scope != SCOPE_JOB)
         return strings_contain(&finding->hosts, facts->name);
-    return run->result->job && casts_suspicion(run, finding);
+    return run->result->job && may_be_the_hosts(run, finding);
 }
 
 static bool is_part_of(const struct part_name *part, const char *host)
@@ -152,7 +152,7 @@ static bool is_repeat(const struct open_fault *old, const struct open_fault *fau
            (a->part_count > 0 || a->scope == SCOPE_JOB || same_names(&a->affected, &b->affected));
 }
 
-static int gravity_of(const struct open_fault *fault)
+static int seriousness_of(const struct open_fault *fault)
 {
     return (int)fault->finding.severity + fault->excludes;
 }
@@ -161,7 +161,7 @@ static int gravity_of(const struct open_fault *fault)
 static void renew(struct open_fault *old, struct open_fault *fault, bool adds_weight)
 {
     int times = old->times + (adds_weight && !streq(old->run, fault->run));
-    if (gravity_of(fault) >= gravity_of(old)) {
+    if (seriousness_of(fault) >= seriousness_of(old)) {
         open_fault_add_retest(old, fault->retests[0]);
         free(fault->retests);
         fault->retests = old->retests;
@@ -194,9 +194,9 @@ static void add_fault(struct open_faults *faults, size_t most, struct open_fault
                   !fault.job || (!streq(old->job, fault.job) && run->tested_count > 1));
             return;
         }
-        mildest = gravity_of(old) < gravity_of(&faults->at[mildest]) ? i : mildest;
+        mildest = seriousness_of(old) < seriousness_of(&faults->at[mildest]) ? i : mildest;
     }
-    if (faults->count >= most && gravity_of(&faults->at[mildest]) > gravity_of(&fault)) {
+    if (faults->count >= most && seriousness_of(&faults->at[mildest]) > seriousness_of(&fault)) {
         open_fault_free(&fault);
         return;
     }

@@ -35,7 +35,7 @@ static size_t count_parts(const struct finding *finding, enum part_kind kind)
 }
 
 /* A GPU is also held against its host's others, if it has any; and wrong data, a crash or an Xid
- * needs no yardstick. */
+ * needs no reference. */
 static bool took_other_hosts(const struct finding *finding, const struct probe_spec *probe,
                              const struct host_facts *host)
 {
@@ -169,7 +169,7 @@ struct retest retest_for(const struct run_facts *run, const struct finding *find
     retest.probe = xstrdup(terms.probe->name);
     retest.params = copy_as_planned(terms.params, result->plan);
     retest.env = terms.env ? json_copy(terms.env) : NULL;
-    /* What may be a setting's fault may be mended by changing one. */
+    /* What may be a setting's fault may be fixed by changing one. */
     if (example && probe_needs_peers(terms.probe) && finding->scope != SCOPE_JOB &&
         finding->kind != FINDING_CONFIG)
         retest.network = describe_network(example);
@@ -216,7 +216,7 @@ static bool had_baseline_inventory(const struct retrial *trial)
     return result->baseline && result->verdict != VERDICT_INCONCLUSIVE && trial->host->spec;
 }
 
-static bool had_yardstick(const struct retrial *trial, const struct step_result *step,
+static bool had_reference(const struct retrial *trial, const struct step_result *step,
                           const struct probe_spec *probe)
 {
     const struct finding *finding = &trial->fault->finding;
@@ -304,7 +304,7 @@ static bool step_repeats(const struct retrial *trial, const struct step_result *
         return !terms.probe->without_device ||
                (!trial->fault->job && !finding_kinds[finding->kind].may_exclude);
     return covers(&terms, retest, at_rest) && had_network(trial) &&
-           had_yardstick(trial, step, terms.probe) &&
+           had_reference(trial, step, terms.probe) &&
            (terms.probe->strategy != STRATEGY_EACH || measured_gpus(trial, step)) &&
            (!is_about_speed(finding) || judged_speed(trial, step, terms.probe));
 }

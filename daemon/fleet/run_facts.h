@@ -16,7 +16,7 @@ struct host_facts {
     size_t finding_count;
     const struct part_speed **speeds;
     size_t speed_count;
-    bool troubled; /* for the fleet to set: it came with a fault that makes it a poor yardstick */
+    bool troubled; /* for the fleet to set: it came with a fault that makes it a poor reference */
 };
 
 struct run_facts {

@@ -125,9 +125,9 @@ static void conclude(void *state, const struct rule_context *context, struct fin
         if (entry->measurement.wrong.count > 0 && entry->measurement.wrong.check == GPU_CHECK_PEERS)
             gpu_results_report(&entry->measurement, "Every repeat gave the same",
                                context->step->name, findings);
-    const struct gpu_occasion occasion = {.allow_busy = context->allow_busy};
-    gpu_speeds_report(&log, &occasion, findings);
-    gpu_baseline_report(&log, &occasion, findings);
+    const struct gpu_conditions conditions = {.allow_busy = context->allow_busy};
+    gpu_speeds_report(&log, &conditions, findings);
+    gpu_baseline_report(&log, &conditions, findings);
     gpu_doubts_report(&log, "compute", findings);
     GPU_LOG_FOREACH(entry, &log)
         if (entry->measurement.test == GPU_TEST_ALL_REDUCE && !context->allow_busy)

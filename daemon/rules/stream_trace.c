@@ -8,7 +8,7 @@ struct stream_trace_rows {
     struct row_counts rows;
     int64_t ranks, library_kernels, spin_kernels;
     int64_t calls[TRACED_CALLS];
-    struct ranks blind, overlapping, wrong, fenced;
+    struct ranks untraced, overlapping, wrong, fenced;
 };
 
 static const char *skip(const struct rule_context *context)
@@ -29,7 +29,7 @@ static void add_streams(struct stream_trace_rows *state, int rank, const cJSON *
     if (!json_flag(data, "correct"))
         ranks_add(&state->wrong, rank);
     if (library <= 0 || spin <= 0)
-        ranks_add(&state->blind, rank);
+        ranks_add(&state->untraced, rank);
     else if (!json_flag(data, "streams_disjoint"))
         ranks_add(&state->overlapping, rank);
 }
@@ -68,7 +68,7 @@ static void figures(void *arg, const struct rule_context *context, cJSON *out)
     cJSON *figure = table_add_figure(out, "stream_separation");
     json_add_integer(figure, "ranks", state->ranks);
     json_add_integer(figure, "ranks_disjoint",
-                     state->ranks - (int64_t)(state->blind.count + state->overlapping.count));
+                     state->ranks - (int64_t)(state->untraced.count + state->overlapping.count));
     json_add_integer(figure, "nccl_kernels", state->library_kernels);
     json_add_integer(figure, "sleep_kernels", state->spin_kernels);
 
@@ -85,7 +85,7 @@ static void conclude(void *arg, const struct rule_context *context, struct findi
     struct ranks unfenced = {0};
 
     row_counts_check(&state->rows, context, 1, findings);
-    contract_finding_add(findings, &state->blind,
+    contract_finding_add(findings, &state->untraced,
                          "the trace lacks NCCL's kernels or the spin kernel");
     contract_finding_add(findings, &state->overlapping,
                          "NCCL's kernels ran on the caller's stream");
@@ -101,7 +101,7 @@ static void release(void *arg)
     struct stream_trace_rows *state = arg;
 
     row_counts_free(&state->rows);
-    ranks_free(&state->blind);
+    ranks_free(&state->untraced);
     ranks_free(&state->overlapping);
     ranks_free(&state->wrong);
     ranks_free(&state->fenced);

@@ -228,7 +228,7 @@ static bool is_ready(struct run *run, const struct candidates *candidates, struc
              now - candidates->last_join < ARRIVALS_END_AFTER);
 }
 
-/* What was wrong with a worker before the user started this run may have been mended since. */
+/* What was wrong with a worker before the user started this run may have been fixed since. */
 static void recount(const struct run *run, struct candidates *candidates)
 {
     for (size_t i = 0; i < candidates->present_count; i++)

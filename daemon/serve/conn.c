@@ -41,17 +41,17 @@ void conn_postpone(struct conn *conn)
     set_backlogged(conn, !conn->why);
 }
 
-void conn_start_probation(struct conn *conn, int64_t now)
+void conn_set_deadline(struct conn *conn, int64_t now)
 {
-    conn_end_probation(conn);
+    conn_clear_deadline(conn);
     conn->deadline = now + conn->server->limits.handshake_time;
-    TAILQ_INSERT_TAIL(&conn->server->probation, conn, in_probation);
+    TAILQ_INSERT_TAIL(&conn->server->deadlines, conn, in_deadlines);
 }
 
-void conn_end_probation(struct conn *conn)
+void conn_clear_deadline(struct conn *conn)
 {
     if (conn->deadline)
-        TAILQ_REMOVE(&conn->server->probation, conn, in_probation);
+        TAILQ_REMOVE(&conn->server->deadlines, conn, in_deadlines);
     conn->deadline = 0;
 }
 
@@ -63,7 +63,7 @@ void conn_close(struct conn *conn, const char *why)
     conn->server->conn_count--;
     conn->server->buffered -= conn->charged;
     conn->charged = 0;
-    conn_end_probation(conn);
+    conn_clear_deadline(conn);
     set_backlogged(conn, false);
     unsettle(conn);
 }
@@ -120,9 +120,9 @@ void conn_seal(struct conn *conn, const struct records *records)
 static bool has_room(struct conn *conn, size_t more)
 {
     size_t limit = conn->server->limits.unsent_bytes;
-    if (!conn->deaf && conn->output.length - conn->sent + more > limit)
+    if (!conn->output_closed && conn->output.length - conn->sent + more > limit)
         conn_refuse(conn, "its unread replies would pass the limit of %zu bytes", limit);
-    return !conn->why && !conn->deaf;
+    return !conn->why && !conn->output_closed;
 }
 
 static void queue_output(struct conn *conn, const void *bytes, size_t length)
@@ -182,9 +182,9 @@ static void flush(struct conn *conn)
     if (sent >= 0)
         conn->sent += (size_t)sent;
     else if (errno != EAGAIN && errno != EINTR)
-        conn->deaf = true;
+        conn->output_closed = true;
 
-    if (conn->deaf || conn->sent == output->length) {
+    if (conn->output_closed || conn->sent == output->length) {
         buf_free(output);
         conn->sent = 0;
         if (conn->finishing)
@@ -245,7 +245,7 @@ void conns_expire(struct server *server, int64_t now)
 {
     char time[UNITS_TEXT_SIZE];
     struct error why;
-    for (struct conn *conn; (conn = TAILQ_FIRST(&server->probation)) && conn->deadline <= now;) {
+    for (struct conn *conn; (conn = TAILQ_FIRST(&server->deadlines)) && conn->deadline <= now;) {
         const char *opening = conn->dialect == &http_dialect ? "request" : "handshake";
         error_set(&why, "it did not finish its %s within %s", conn->records ? "record" : opening,
                   units_format_duration(server->limits.handshake_time, time));
@@ -262,9 +262,9 @@ static void time_unfinished_record(struct conn *conn)
     if (!conn->records || conn->why)
         return;
     if (!records_unfinished(conn->records) || conn->paused || conn->backlogged)
-        conn_end_probation(conn);
+        conn_clear_deadline(conn);
     else if (!conn->deadline)
-        conn_start_probation(conn, clock_now());
+        conn_set_deadline(conn, clock_now());
 }
 
 static void serve_records(struct conn *conn, struct slice wire)
@@ -277,7 +277,7 @@ static void serve_records(struct conn *conn, struct slice wire)
         return;
     }
     if (opened->length)
-        conn_end_probation(conn);
+        conn_clear_deadline(conn);
     serve(conn, (struct slice){opened->data, opened->length});
     time_unfinished_record(conn);
 }
@@ -338,7 +338,7 @@ struct conn *conn_create(struct server *server, int fd, const union peer *peer,
     *conn = (struct conn){.server = server, .dialect = dialect, .peer = *peer, .fd = fd};
     TAILQ_INSERT_TAIL(&server->all, conn, in_all);
     server->conn_count++;
-    conn_start_probation(conn, now);
+    conn_set_deadline(conn, now);
     event_assign(&conn->readable, server->base, fd, EV_READ | EV_PERSIST, on_input, conn);
     watch_input(conn);
     return conn;

@@ -73,7 +73,7 @@ static void admit(struct conn *conn, struct space *space, const char *launch, in
     const struct server_handlers *handlers = &conn->server->handlers;
     struct address peer;
     address_from_socket(&conn->peer.any, &peer);
-    conn_end_probation(conn);
+    conn_clear_deadline(conn);
     conn->dialect = space ? &store_dialect : &control_dialect;
     if (space)
         conn->client = store_attach(space, conn, &peer, now);

@@ -88,7 +88,7 @@ static void on_rendered(evutil_socket_t fd, short what, void *arg)
     http->busy_until =
         MAX_OF(http->busy_until, request->began) + TIME_SHARE * (clock_now() - request->began);
     struct conn *conn;
-    TAILQ_FOREACH(conn, &server->probation, in_probation)
+    TAILQ_FOREACH(conn, &server->deadlines, in_deadlines)
         if (conn->dialect == &http_dialect && !conn->finishing)
             conn_pause(conn, false);
 }
@@ -132,7 +132,7 @@ static size_t consume_http(struct conn *conn, struct slice input, int64_t now)
     char *request_line = xstrndup(input.data, length);
     request_line[strcspn(request_line, "\r\n")] = '\0';
     conn->finishing = true;
-    conn_start_probation(conn, now);
+    conn_set_deadline(conn, now);
     respond(conn, request_line, now);
     free(request_line);
     return input.length;

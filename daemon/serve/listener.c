@@ -41,9 +41,9 @@ static size_t connection_limit(const struct listener *listener)
 }
 
 /* So that idle strangers cannot hold every place until their time runs out. */
-static bool displace_dawdler(struct server *server, int64_t now)
+static bool close_oldest_unfinished(struct server *server, int64_t now)
 {
-    struct conn *oldest = TAILQ_FIRST(&server->probation);
+    struct conn *oldest = TAILQ_FIRST(&server->deadlines);
     if (!oldest || now - (oldest->deadline - server->limits.handshake_time) < SECONDS(1))
         return false;
     conn_refuse(oldest, "its handshake is unfinished, and its place is needed");
@@ -73,7 +73,7 @@ static bool welcome(struct listener *listener, int fd, const union peer *peer, i
         return true;
     }
     bool full = server->conn_count >= connection_limit(listener);
-    if (full && !displace_dawdler(server, now)) {
+    if (full && !close_oldest_unfinished(server, now)) {
         struct error why;
         error_set(&why,
                   "the daemon is at its limit of %zu connections (--max-connections, ulimit -n)",
@@ -92,7 +92,7 @@ static void rest(struct listener *listener, int64_t now)
 {
     log_throttled(&listener->server->complaints, "cannot accept a connection for now: %s",
                   strerror(errno));
-    displace_dawdler(listener->server, now);
+    close_oldest_unfinished(listener->server, now);
     event_del(&listener->readable);
     listener->resting = true;
 }

@@ -56,12 +56,12 @@ struct conn {
     size_t sent;             /* of `output` */
     size_t charged;          /* to the server's `buffered` */
 
-    int64_t deadline; /* 0 unless on probation */
+    int64_t deadline; /* 0 unless it is in a handshake or a record */
     char *why;        /* set once it is closing */
     bool paused, backlogged, unsettled;
-    bool deaf;      /* the peer takes no more, but what it sent still counts */
-    bool finishing; /* close once the output is sent */
-    TAILQ_ENTRY(conn) in_all, in_probation, in_backlog, in_unsettled;
+    bool output_closed; /* the peer takes no more, but what it sent still counts */
+    bool finishing;     /* close once the output is sent */
+    TAILQ_ENTRY(conn) in_all, in_deadlines, in_backlog, in_unsettled;
 };
 
 TAILQ_HEAD(conn_list, conn);
@@ -79,7 +79,7 @@ struct server {
     size_t listener_count, watcher_count;
 
     struct conn_list all;
-    struct conn_list probation; /* in a handshake or a record, soonest deadline first */
+    struct conn_list deadlines; /* in a handshake or a record, soonest deadline first */
     struct conn_list backlog;   /* have input left over from their last turn */
     struct conn_list unsettled; /* to be flushed or freed before the loop sleeps */
     size_t conn_count, buffered;
@@ -91,21 +91,21 @@ struct server {
     struct buf opened; /* the contents of the records in `scratch` */
 };
 
-/* The connection starts on probation. `on_input` gets it as its argument, and
+/* The connection starts with a deadline. `on_input` gets it as its argument, and
  * calls conn_receive. */
 struct conn *conn_create(struct server *server, int fd, const union peer *peer,
                          const struct dialect *dialect, event_callback_fn on_input, int64_t now);
 void conn_receive(struct conn *conn);
 /* Offers its input again, after the others have had their turn. */
 void conn_postpone(struct conn *conn);
-void conn_start_probation(struct conn *conn, int64_t now);
-void conn_end_probation(struct conn *conn);
+void conn_set_deadline(struct conn *conn, int64_t now);
+void conn_clear_deadline(struct conn *conn);
 /* From here on, all that it sends and receives is in records. */
 void conn_seal(struct conn *conn, const struct records *records);
 void conn_write(struct conn *conn, const void *bytes, size_t length);
 /* conn_close, for a client that did wrong: the log says who and why. */
 void conn_refuse(struct conn *conn, const char *format, ...) PRINTF_LIKE(2);
-/* Refuses those whose probation has run out. */
+/* Refuses those whose deadline has passed. */
 void conns_expire(struct server *server, int64_t now);
 /* Sends and receives for the latest few connections, ahead of the loop. */
 void conns_serve_newest(struct server *server);

@@ -110,7 +110,7 @@ struct server *server_create(const struct key *key, const struct server_handlers
     server->handlers = *handlers;
     server->store = store_create(&(struct store_io){store_reply, store_evict});
     TAILQ_INIT(&server->all);
-    TAILQ_INIT(&server->probation);
+    TAILQ_INIT(&server->deadlines);
     TAILQ_INIT(&server->backlog);
     TAILQ_INIT(&server->unsettled);
     server_set_limits(server, &server_default_limits);

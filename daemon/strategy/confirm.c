@@ -4,7 +4,7 @@
  * That takes a rest who worked together, or the fault may be one that strikes any group. */
 #include <stdlib.h>
 
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 #include "daemon/strategy/strategies.h"
 
 enum {
@@ -79,18 +79,18 @@ static int choose_partner(const struct ranks *free_ranks, const struct finding *
 
 /* A test of the GPUs themselves is repeated as it was: alone, or within the host. False if there is
  * nobody to do it with. */
-static bool choose_company(const struct step_run *step, const struct ranks *free_ranks,
-                           const struct finding *finding, struct ranks *company)
+static bool choose_partners(const struct step_run *step, const struct ranks *free_ranks,
+                            const struct finding *finding, struct ranks *partners)
 {
     if (step->step->probe->strategy != STRATEGY_EACH) {
         int partner = choose_partner(free_ranks, finding);
         if (partner >= 0)
-            ranks_add(company, partner);
+            ranks_add(partners, partner);
         return partner >= 0;
     }
-    for (size_t i = 0; i < finding->waiting.count && company->count == 0; i++)
+    for (size_t i = 0; i < finding->waiting.count && partners->count == 0; i++)
         if (ranks_contain(free_ranks, finding->waiting.at[i]))
-            ranks_add(company, finding->waiting.at[i]);
+            ranks_add(partners, finding->waiting.at[i]);
     return true;
 }
 
@@ -112,16 +112,16 @@ static bool confirm_plan(void *state, struct step_run *step)
     for (struct suspect *suspect = confirm->suspects; suspect < confirm->suspects + confirm->count;
          suspect++) {
         const struct finding *finding = suspect->retested ? NULL : finding_of(step, suspect);
-        struct ranks company = {0};
+        struct ranks partners = {0};
         suspect->task = -1;
         if (!finding || ranks_overlap(&retested, &suspect->ranks) ||
-            !choose_company(step, &free_ranks, finding, &company))
+            !choose_partners(step, &free_ranks, finding, &partners))
             continue;
         suspect->task = (int)round->task_count;
         suspect->retested = true;
         ranks_add_all(&retested, &suspect->ranks);
-        ranks_remove_all(&free_ranks, &round_add(round, &suspect->ranks, &company)->ranks);
-        ranks_free(&company);
+        ranks_remove_all(&free_ranks, &round_add(round, &suspect->ranks, &partners)->ranks);
+        ranks_free(&partners);
     }
     struct buf who = {0};
     cluster_name_briefly(&who, step->run->cluster, &retested);
@@ -160,7 +160,7 @@ static void confirm_review(void *state, struct step_run *step)
         else if (result->end == TASK_FINISHED)
             finding_add_evidence(finding, "It did not recur in a fresh process");
     }
-    proof_review(&step->run->findings);
+    reconcile_findings(&step->run->findings);
 }
 
 static void confirm_destroy(void *state)

@@ -159,11 +159,11 @@ static void plan_pairs(struct corruption_strategy *corruption, struct step_run *
         round_explain(&step->round, "testing pairs");
         return;
     }
-    const struct pair_occasion occasion = {.account = buf_text(&corruption->symptom),
-                                           .details = corruption->details,
-                                           .victims = &step->wrong.seen_by};
+    const struct pair_trigger trigger = {.account = buf_text(&corruption->symptom),
+                                         .details = corruption->details,
+                                         .victims = &step->wrong.seen_by};
     struct findings found = step_new_findings(step);
-    pair_failures_report(&corruption->search->evidence, &occasion, &found);
+    pair_failures_report(&corruption->search->evidence, &trigger, &found);
     bool last = corruption->stage == STAGE_PAIRS_REPLAY || step->step->probe == &soak_spec;
     bool named = step_report_and_work_around(step, &found);
     if (last && !named)

@@ -10,7 +10,7 @@
 #include "daemon/analysis/gpu_figures.h"
 #include "daemon/analysis/gpu_peers.h"
 #include "daemon/analysis/gpu_results.h"
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 #include "daemon/strategy/strategies.h"
 #include "daemon/strategy/turns.h"
 
@@ -44,7 +44,7 @@ struct each_strategy {
     bool any_finished[2];        /* a task of one rank, and one of several */
     struct stalled_turn *stalls; /* whose fault they are shows only at the end */
     size_t stall_count;
-    struct ranks mute; /* they finished without a row */
+    struct ranks without_rows; /* they finished without a row */
     double sensitivity;
 };
 
@@ -203,20 +203,20 @@ static void skip_if_untested(const struct each_strategy *each, struct step_run *
 
 static void conclude(struct each_strategy *each, struct step_run *step)
 {
-    const struct gpu_occasion occasion = {true, step->run->allow_busy, each->turns.sharers};
+    const struct gpu_conditions conditions = {true, step->run->allow_busy, each->turns.sharers};
     struct findings found = step_new_findings(step);
     for (size_t i = 0; i < each->stall_count; i++)
         report_stall(each, &each->stalls[i], &found);
-    gpu_speeds_report(&each->log, &occasion, &found);
-    gpu_peers_report(&each->log, &occasion, step->env, &found);
-    gpu_baseline_report(&each->log, &occasion, &found);
+    gpu_speeds_report(&each->log, &conditions, &found);
+    gpu_peers_report(&each->log, &conditions, step->env, &found);
+    gpu_baseline_report(&each->log, &conditions, &found);
     each->sensitivity = gpu_doubts_report(&each->log, step->step->probe->name, &found);
     step_report(step, &found);
-    proof_review(&step->run->findings);
+    reconcile_findings(&step->run->findings);
     set_aside_the_accused(step);
     skip_if_untested(each, step);
-    if (each->mute.count > 0)
-        step_lacks_rows(step, &each->mute);
+    if (each->without_rows.count > 0)
+        step_lacks_rows(step, &each->without_rows);
 }
 
 static bool each_plan(void *state, struct step_run *step)
@@ -246,7 +246,7 @@ static void take_measurements(struct each_strategy *each, struct step_run *step,
     const struct ranks *ranks = &step->round.tasks[task].ranks;
     struct task_result *result = &step->round.results[task];
     if (result->end == TASK_FINISHED && result->measurement_count == 0)
-        ranks_add_all(&each->mute, ranks);
+        ranks_add_all(&each->without_rows, ranks);
     for (size_t i = 0; i < result->measurement_count; i++) {
         if (result->measurements[i].speed > 0)
             participants_mark_tested(&step->run->participants, ranks);
@@ -300,7 +300,7 @@ static void each_review(void *state, struct step_run *step)
     }
     step->can_be_done |= each->any_finished[0];
     if (step->any_failure)
-        proof_review(&step->run->findings);
+        reconcile_findings(&step->run->findings);
 }
 
 static void each_describe(const void *state, struct step_result *result)
@@ -323,7 +323,7 @@ static void each_destroy(void *state)
         free(each->stalls[i].account);
     }
     free(each->stalls);
-    ranks_free(&each->mute);
+    ranks_free(&each->without_rows);
     free(each);
 }
 

@@ -7,7 +7,7 @@ daemon_sources += files(
   'host_alone.c',
   'long_tables.c',
   'packet_loss.c',
-  'pair_company.c',
+  'link_sharers.c',
   'pair_search.c',
   'pair_units.c',
   'pairing.c',

@@ -344,7 +344,7 @@ void pairing_for_cut(struct pairing *pairing, const struct cluster *cluster,
     if (cut->next == PATTERN_AMONG) {
         join_lists(pairing, &sides.unsure, &sides.sure, SIZE_MAX);
         pairing_join_in_order(pairing, &sides.unsure, SIZE_MAX);
-    } else if (cut->next == PATTERN_CONFRONT) {
+    } else if (cut->next == PATTERN_WITH_OUTSIDERS) {
         join_lists(pairing, &sides.sure, &sides.outside, SIZE_MAX);
         join_lists(pairing, &sides.unsure, &sides.outside, SIZE_MAX);
     } else {

@@ -119,16 +119,16 @@ static int cost_as_reference(const struct pair_log *record, const struct unit *u
            speed_fit_may_be_past_cut(other);
 }
 
-static int cost_as_fellow(const struct pair_log *record, const struct unit *unit,
-                          const struct unit *other, const struct path *path)
+static int cost_as_other_suspect(const struct pair_log *record, const struct unit *unit,
+                                 const struct unit *other, const struct path *path)
 {
     if (path || crosses(record, unit, other))
         return UNFIT;
     if (other->health != HEALTH_CLEAR)
         return 0;
-    bool fellow =
+    bool suspected_too =
         record->wired ? speed_fit_may_share_cause(unit, other) : speed_fit_may_be_past_cut(other);
-    return fellow ? 1 : UNFIT;
+    return suspected_too ? 1 : UNFIT;
 }
 
 static bool wants_timing(const struct unit *unit)
@@ -256,7 +256,7 @@ static void arrange_meetings(struct speed_retests *retests, const struct unit_li
     for (size_t i = 0; i < suspects->count; i++)
         if (units[suspects->at[i]].speed.unmet &&
             (!fit->uneven || units[suspects->at[i]].speed.tests >= LEAST_TESTS))
-            join_best(retests, suspects->at[i], cost_as_fellow);
+            join_best(retests, suspects->at[i], cost_as_other_suspect);
     retests->most = most;
 }
 

@@ -77,7 +77,7 @@ static void report_speeds(struct pairs_strategy *pairs, struct step_run *step)
 static bool failures_persist(const struct pair_evidence *evidence, const struct step_run *step)
 {
     struct findings found = step_new_findings(step);
-    pair_failures_report(evidence, &(struct pair_occasion){0}, &found);
+    pair_failures_report(evidence, &(struct pair_trigger){0}, &found);
     bool persist = found.count > 0 || pair_failures_go_on(evidence);
     findings_free(&found);
     return persist;

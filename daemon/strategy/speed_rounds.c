@@ -18,7 +18,7 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/rail_speed.h"
-#include "daemon/strategy/pair_company.h"
+#include "daemon/strategy/link_sharers.h"
 #include "daemon/strategy/pairing_patterns.h"
 #include "daemon/strategy/speed_alone.h"
 
@@ -108,11 +108,11 @@ static void fill_for_cut(struct speed_rounds *rounds, const struct cut *cut)
     bool any = false;
     for (size_t i = 0; i < rounds->tables.count; i++) {
         struct pairing *pairing = &rounds->pairings[i];
-        bool confronting = cut->next == PATTERN_CONFRONT;
-        if (cut_is_on(cut, &rounds->tables.at[i]) && !(confronting && cut->crowded) &&
+        bool with_outsiders = cut->next == PATTERN_WITH_OUTSIDERS;
+        if (cut_is_on(cut, &rounds->tables.at[i]) && !(with_outsiders && cut->crowded) &&
             !(any && cut->next == PATTERN_ALONE))
             pairing_for_cut(pairing, rounds->tables.cluster, &rounds->tables.at[i], cut);
-        if (confronting)
+        if (with_outsiders)
             pairing_across(pairing, &rounds->evidence->fabric.tree, 1);
         any |= pairing->count > 0;
     }
@@ -223,7 +223,7 @@ static bool try_round(struct speed_rounds *rounds, struct round_pattern pattern)
         pairing_retest_failures(&rounds->pairings[i]);
     }
     fill(rounds);
-    pair_company_describe(rounds->tables, rounds->pairings, pattern.kind);
+    link_sharers_describe(rounds->tables, rounds->pairings, pattern.kind);
     for (size_t i = 0; i < rounds->tables.count; i++)
         pairing_restart_suspects(&rounds->pairings[i], pattern.kind == PATTERN_RETEST);
     if (!any_pairs(rounds))
@@ -439,7 +439,7 @@ bool speed_rounds_explain(const struct speed_rounds *rounds, struct buf *out)
     static const char *const purposes[] = {
         [PATTERN_ALONE] = "crossing slow links one pair at a time",
         [PATTERN_AMONG] = "testing whether the slow hosts are fast with each other",
-        [PATTERN_CONFRONT] = "testing a group of hosts against the rest",
+        [PATTERN_WITH_OUTSIDERS] = "testing a group of hosts against the rest",
         [PATTERN_SUSPECT_ALONE] = "retesting what looked slow, one pair at a time",
         [PATTERN_RETEST] = "retesting what looked slow",
     };

@@ -91,11 +91,11 @@ static void note_search(struct stall_strategy *stall)
 
 static void list_failures(const struct stall_strategy *stall, struct findings *found)
 {
-    struct pair_occasion occasion = {0};
+    struct pair_trigger trigger = {0};
     if (stall->owns_search)
-        occasion = (struct pair_occasion){stall->symptom.account, stall->symptom.advice, NULL,
-                                          &stall->victims};
-    pair_failures_report(&stall->search->evidence, &occasion, found);
+        trigger = (struct pair_trigger){stall->symptom.account, stall->symptom.advice, NULL,
+                                        &stall->victims};
+    pair_failures_report(&stall->search->evidence, &trigger, found);
 }
 
 static bool anyone_set_aside(const struct stall_strategy *stall)

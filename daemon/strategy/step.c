@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/gpu_report.h"
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 #include "proto/model/transport.h"
 
 struct step_run *step_create(struct run_state *run, const struct step *step, int attempts)
@@ -121,7 +121,7 @@ void step_report(struct step_run *step, struct findings *found)
     if (found->count == 0)
         return;
     adopt_findings(step, found);
-    proof_review(&step->run->findings);
+    reconcile_findings(&step->run->findings);
 }
 
 bool step_report_and_work_around(struct step_run *step, struct findings *found)
@@ -235,8 +235,8 @@ static bool ran_to_its_end(const struct task_order *order, const struct task_out
     return true;
 }
 
-/* A process that is gone is a fact. The rest may be an experiment's doing, and that a rank is
- * behind shows only once it has had time to catch up. */
+/* Whether to report what a failure shows. A process that is gone is a fact, but an experiment may
+ * cause the rest. A rank counts as behind only once it has had time to catch up. */
 static bool findings_hold(const struct step_run *step, const struct task_order *order,
                           const struct task_result *result)
 {
@@ -252,8 +252,8 @@ static bool findings_hold(const struct step_run *step, const struct task_order *
            participants_has_all(&step->run->participants, &first->ranks);
 }
 
-/* One limit or setting shows in other words on every rank, and is to be one finding. */
-static void word_alike(const struct step_run *step, struct findings *found)
+/* Every rank words one limit or setting differently. With the same evidence, they merge. */
+static void share_evidence(const struct step_run *step, struct findings *found)
 {
     const struct findings *lists[] = {&step->run->findings, found};
     for (struct finding *finding = found->at; finding < found->at + found->count; finding++) {
@@ -268,7 +268,7 @@ static void word_alike(const struct step_run *step, struct findings *found)
     }
 }
 
-/* The host's other GPUs go on. Thousands may fail in one round, so the strategy reviews them. */
+/* The host's other GPUs go on. Thousands may fail in a round, so the strategy reconciles once. */
 static void report_failed_gpus(struct step_run *step, struct findings *found)
 {
     const struct findings *earlier = &step->run->findings;
@@ -302,7 +302,7 @@ static void explain_failure(struct step_run *step, const struct task_order *orde
     result->end = findings_hold(step, order, result) ? TASK_EXPLAINED : TASK_STALLED;
     if (result->end == TASK_STALLED)
         return;
-    word_alike(step, &result->found);
+    share_evidence(step, &result->found);
     if (!result->symptom.refused && order->probe->strategy == STRATEGY_EACH) {
         report_failed_gpus(step, &result->found);
         return;
@@ -424,7 +424,7 @@ void step_judge_gpus(struct step_run *step)
     if (!step->run->gpu_errors.changed)
         return;
     gpu_report(&step->run->gpu_errors, step->step->name, &step->run->findings);
-    proof_review(&step->run->findings);
+    reconcile_findings(&step->run->findings);
 }
 
 static void judge_network(struct step_run *step)
@@ -432,7 +432,7 @@ static void judge_network(struct step_run *step)
     struct findings *findings = &step->run->findings;
     transport_log_report(&step->transports, step->step->name, findings);
     link_log_report(&step->run->links, step->step->name, findings);
-    proof_review(findings);
+    reconcile_findings(findings);
 }
 
 static void note_env(struct step_run *step)
@@ -473,7 +473,7 @@ struct round *step_next_round(struct step_run *step)
     struct round *round = &step->round;
     if (round->task_count > 0)
         review_round(step);
-    step_judge_gpus(step); /* one that has owned up to a failure needs no retest */
+    step_judge_gpus(step); /* a GPU whose driver reports a failure needs no retest */
     while (step->depth > 0) {
         step_reopen_round(step);
         size_t depth = step->depth;

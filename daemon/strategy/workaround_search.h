@@ -1,4 +1,4 @@
-/* Finds out whether tasks that hang do so for good, or pass given more time or another setting. */
+/* Finds out whether tasks that hang always do so, or pass given more time or another setting. */
 #pragma once
 
 #include "daemon/strategy/step.h"

@@ -188,7 +188,7 @@ void figures_keep_communicator(struct ended_communicators *ended,
     *place = figures;
 }
 
-void figures_revive_communicator(struct ended_communicators *ended,
+void figures_reopen_communicator(struct ended_communicators *ended,
                                  struct job_communicator *communicator)
 {
     struct communicator_figures *kept = find_ended(ended, communicator->name);

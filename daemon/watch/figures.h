@@ -18,7 +18,7 @@ void figures_keep_communicator(struct ended_communicators *ended,
                                struct job_communicator *communicator);
 
 /* For one that gains a member, as when a watcher has come back. */
-void figures_revive_communicator(struct ended_communicators *ended,
+void figures_reopen_communicator(struct ended_communicators *ended,
                                  struct job_communicator *communicator);
 
 enum figures_detail {

@@ -72,14 +72,14 @@ static void describe_call(struct buf *out, const struct awaited_call *in)
                    in->call.number);
 }
 
-static void describe_place(struct buf *out, const struct hang_scene *scene,
+static void describe_place(struct buf *out, const struct hang_context *context,
                            const struct awaited_call *in)
 {
     describe_call(out, in);
     if (!in->group)
         return;
     buf_puts(out, " of ");
-    accuse_name_communicator(out, scene->roster, in->group->name);
+    accuse_name_communicator(out, context->roster, in->group->name);
 }
 
 static void add_duration(struct buf *out, int64_t duration)
@@ -88,29 +88,30 @@ static void add_duration(struct buf *out, int64_t duration)
     buf_puts(out, units_format_duration(duration / SECONDS(1) * SECONDS(1), text));
 }
 
-char *hang_findings_fact(const struct hang_scene *scene, const struct ranks *awaited,
+char *hang_findings_fact(const struct hang_context *context, const struct ranks *awaited,
                          int64_t waited)
 {
-    const struct wait_end *end = scene->waits.ends;
+    const struct wait_end *end = context->waits.ends;
     struct buf fact = {0};
     buf_puts(&fact, awaited->count || end->kind == END_ABSENT ? "waiting for " : "waiting");
     if (awaited->count)
-        accuse_name(&fact, scene->roster, awaited);
+        accuse_name(&fact, context->roster, awaited);
     else if (end->kind == END_ABSENT)
         ranks_name(&fact, &end->ranks);
     buf_puts(&fact, " in ");
-    describe_place(&fact, scene, &end->in);
+    describe_place(&fact, context, &end->in);
     buf_puts(&fact, end->kind == END_STALLED ? ", which all have started, for " : ", for ");
     add_duration(&fact, waited);
     return buf_take(&fact);
 }
 
-static void describe_mismatch(struct buf *out, const struct hang_scene *scene,
+static void describe_mismatch(struct buf *out, const struct hang_context *context,
                               const struct wait_end *end)
 {
     struct vote vote = {0};
-    for (size_t i = 0; i < scene->roster->size; i++) {
-        const struct group_state *group = rank_state_group(&scene->states[i], end->in.group->name);
+    for (size_t i = 0; i < context->roster->size; i++) {
+        const struct group_state *group =
+            rank_state_group(&context->states[i], end->in.group->name);
         const struct call *call = group ? group_state_find(group, end->in.call.number) : NULL;
         struct buf text = {0};
         if (call)
@@ -119,46 +120,46 @@ static void describe_mismatch(struct buf *out, const struct hang_scene *scene,
         buf_free(&text);
     }
     buf_printf(out, "as collective %" PRId64 " of ", end->in.call.number);
-    accuse_name_communicator(out, scene->roster, end->in.group->name);
+    accuse_name_communicator(out, context->roster, end->in.group->name);
     size_t described = 0;
     MAP_FOREACH(entry, &vote.answers) {
         const struct answer *answer = map_value(entry);
         if (described++ == CALLS_DESCRIBED)
             break;
         buf_puts(out, described > 1 ? "; " : ", ");
-        accuse_name(out, scene->roster, &answer->ranks);
+        accuse_name(out, context->roster, &answer->ranks);
         buf_printf(out, " made %s", answer->text);
     }
     vote_free(&vote);
 }
 
-static void describe_cycle(struct buf *out, const struct hang_scene *scene,
+static void describe_cycle(struct buf *out, const struct hang_context *context,
                            const struct wait_end *end)
 {
     buf_puts(out, "ranks have waited for each other for ");
     add_duration(out, end->waited);
     for (size_t i = 0; i < end->cycle_length; i++) {
         buf_puts(out, i ? "; " : ": ");
-        accuse_name(out, scene->roster, ONE_RANK(end->cycle[i].waiter));
+        accuse_name(out, context->roster, ONE_RANK(end->cycle[i].waiter));
         buf_puts(out, " is in ");
-        describe_place(out, scene, &end->cycle[i]);
+        describe_place(out, context, &end->cycle[i]);
     }
 }
 
 /* What follows "rank 3 on gpu02". */
-static void describe_failing(struct buf *out, const struct hang_scene *scene,
+static void describe_failing(struct buf *out, const struct hang_context *context,
                              const struct wait_end *end, const struct ranks *accused)
 {
-    const struct job_rank *rank = scene->roster->ranks[end->ranks.at[0]];
+    const struct job_rank *rank = context->roster->ranks[end->ranks.at[0]];
     const char *has = accused->count > 1 ? "have" : "has";
     if (end->kind == END_GONE) {
         hang_findings_describe_end(out, &rank->seen);
     } else if (end->kind == END_SILENT) {
         buf_printf(out, "%s not been heard of for ", has);
-        add_duration(out, scene->now - rank->part->heard_at);
+        add_duration(out, context->now - rank->part->heard_at);
     } else if (end->kind == END_STOPPED) {
         buf_printf(out, "%s been stopped", has);
-    } else if (end->kind == END_STUCK && rank_state_pending(&scene->states[rank->position])) {
+    } else if (end->kind == END_STUCK && rank_state_pending(&context->states[rank->position])) {
         buf_printf(out, "%s enqueued calls that the GPU has not started", has);
     } else if (end->kind == END_STUCK) {
         buf_printf(out, "%s called NCCL, which cannot launch its kernel", has);
@@ -169,20 +170,20 @@ static void describe_failing(struct buf *out, const struct hang_scene *scene,
     }
 }
 
-static void describe_wait(struct buf *out, const struct hang_scene *scene,
+static void describe_wait(struct buf *out, const struct hang_context *context,
                           const struct wait_end *end)
 {
-    accuse_name(out, scene->roster, ONE_RANK(end->in.waiter));
+    accuse_name(out, context->roster, ONE_RANK(end->in.waiter));
     buf_puts(out, " has waited in ");
-    describe_place(out, scene, &end->in);
+    describe_place(out, context, &end->in);
     buf_puts(out, " for ");
     add_duration(out, end->waited);
 }
 
-static void describe_stall(struct buf *out, const struct hang_scene *scene,
+static void describe_stall(struct buf *out, const struct hang_context *context,
                            const struct wait_end *end, size_t ends)
 {
-    describe_wait(out, scene, end);
+    describe_wait(out, context, end);
     if (end->kind == END_BEHIND)
         buf_puts(out, ". Several ranks have made fewer calls, but kernels cannot be seen in this "
                       "job, so they may be waiting themselves");
@@ -196,17 +197,17 @@ static void describe_stall(struct buf *out, const struct hang_scene *scene,
         buf_printf(out, ". So it is with %zu more", ends - 1);
 }
 
-static void add_absent(const struct hang_scene *scene, const struct wait_end *end,
+static void add_absent(const struct hang_context *context, const struct wait_end *end,
                        struct findings *findings)
 {
     struct buf evidence = {0};
     ranks_name(&evidence, &end->ranks);
     buf_puts(&evidence, " never reached NCCL's initialisation, on any host that is watched, and ");
-    describe_wait(&evidence, scene, end);
+    describe_wait(&evidence, context, end);
     struct finding *finding =
-        accuse(scene->roster, findings,
+        accuse(context->roster, findings,
                (struct finding_draft){FINDING_BEHIND, SEVERITY_FAIL, SCOPE_JOB,
-                                      .waiting = &scene->waits.waiting,
+                                      .waiting = &context->waits.waiting,
                                       .advice = verdicts[END_ABSENT].advice},
                &evidence);
     ranks_add_all(&finding->ranks, &end->ranks);
@@ -223,24 +224,24 @@ static const struct job_rank *most_telling(const struct roster *roster, const st
     return roster->ranks[ranks->at[0]];
 }
 
-static void add_finding(const struct hang_scene *scene, const struct wait_end *end, size_t ends,
+static void add_finding(const struct hang_context *context, const struct wait_end *end, size_t ends,
                         const struct ranks *accused, struct findings *findings)
 {
-    bool unsure = end->kind == END_BEHIND && ends > 1 && scene->ranks[*accused->at].counts_only;
+    bool unsure = end->kind == END_BEHIND && ends > 1 && context->ranks[*accused->at].counts_only;
     enum wait_end_kind kind = unsure ? END_UNSEEN : end->kind;
     struct buf evidence = {0};
     if (kind == END_MISMATCH) {
-        describe_mismatch(&evidence, scene, end);
+        describe_mismatch(&evidence, context, end);
     } else if (kind == END_DEADLOCK) {
-        describe_cycle(&evidence, scene, end);
+        describe_cycle(&evidence, context, end);
     } else if (kind >= END_STALLED) {
-        describe_stall(&evidence, scene, end, ends);
+        describe_stall(&evidence, context, end, ends);
     } else {
-        accuse_name(&evidence, scene->roster, accused);
+        accuse_name(&evidence, context->roster, accused);
         buf_puts(&evidence, " ");
-        describe_failing(&evidence, scene, end, accused);
+        describe_failing(&evidence, context, end, accused);
         buf_puts(&evidence, ", and ");
-        describe_wait(&evidence, scene, end);
+        describe_wait(&evidence, context, end);
     }
     if (end->has_receive)
         buf_puts(&evidence,
@@ -250,12 +251,12 @@ static void add_finding(const struct hang_scene *scene, const struct wait_end *e
                                   SEVERITY_FAIL,
                                   SCOPE_JOB,
                                   kind == END_UNSEEN ? NULL : accused,
-                                  &scene->waits.waiting,
+                                  &context->waits.waiting,
                                   .advice = verdicts[kind].advice};
-    struct finding *finding = accuse(scene->roster, findings, draft, &evidence);
+    struct finding *finding = accuse(context->roster, findings, draft, &evidence);
     if (kind != END_UNSEEN)
-        accuse_attach(finding, kind == END_STALLED ? most_telling(scene->roster, accused)
-                                                   : scene->roster->ranks[*end->ranks.at]);
+        accuse_attach(finding, kind == END_STALLED ? most_telling(context->roster, accused)
+                                                   : context->roster->ranks[*end->ranks.at]);
 }
 
 /* A host falls silent with all its ranks, awaited or not. */
@@ -270,17 +271,17 @@ static void add_accused(const struct roster *roster, const struct wait_end *end,
             ranks_add(accused, part->ranks[i]->position);
 }
 
-void hang_findings_add(const struct hang_scene *scene, struct findings *findings)
+void hang_findings_add(const struct hang_context *context, struct findings *findings)
 {
-    const struct wait_end *last = scene->waits.ends + scene->waits.end_count;
-    for (const struct wait_end *first = scene->waits.ends, *end; first < last; first = end) {
+    const struct wait_end *last = context->waits.ends + context->waits.end_count;
+    for (const struct wait_end *first = context->waits.ends, *end; first < last; first = end) {
         struct ranks accused = {0};
         for (end = first; end < last && end->kind == first->kind; end++)
-            add_accused(scene->roster, end, &accused);
+            add_accused(context->roster, end, &accused);
         if (first->kind == END_ABSENT)
-            add_absent(scene, first, findings);
+            add_absent(context, first, findings);
         else if (first->kind != END_MOVING)
-            add_finding(scene, first, (size_t)(end - first), &accused, findings);
+            add_finding(context, first, (size_t)(end - first), &accused, findings);
         ranks_free(&accused);
     }
 }

@@ -17,7 +17,7 @@
 /* For the wrappers that a launcher has yet to start, after the others have ended. */
 #define LATE_WRAPPERS SECONDS(10)
 /* For silent watchers: once the others have ended, and otherwise. */
-#define LAST_WORDS SECONDS(10)
+#define LAST_REPORTS_WITHIN SECONDS(10)
 #define LOST_AFTER SECONDS(60)
 /* While ranks arrive. */
 #define SAVE_PERIOD SECONDS(2)
@@ -87,7 +87,7 @@ void job_part_left(struct job *job, struct job_part *part)
 }
 
 /* A host has one standing worker, so an earlier one's share is over. */
-static void succeed_others(struct job *job, const struct job_part *part)
+static void replace_earlier_parts(struct job *job, const struct job_part *part)
 {
     MAP_FOREACH(entry, &job->roster.parts) {
         struct job_part *other = map_value(entry);
@@ -99,7 +99,7 @@ static void succeed_others(struct job *job, const struct job_part *part)
 void job_take_report(struct job *job, struct job_part *part, struct job_report *report, int64_t now)
 {
     if (*report->user && !*part->report.job)
-        succeed_others(job, part);
+        replace_earlier_parts(job, part);
     job->standstill.hang_after = MAX_OF(job->standstill.hang_after, report->hang_after);
     job->wrappers = MAX_OF(job->wrappers, report->wrappers);
     if (report->ended && job->exit_status <= 0 && report->exit_status >= 0)
@@ -142,7 +142,7 @@ static void review(struct job *job, bool final, int64_t now)
     size_t proved = job->proved.count;
     mismatches_review(roster, &job->proved, final, now);
     job->out_of_step |= job->proved.count > proved;
-    /* Deaths come first: the wreck that they leave must not replace the account of its cause. */
+    /* Deaths come first, so that the hang which follows one is not reported in its place. */
     standstill_check_movement(&job->standstill);
     deaths_review(&job->deaths, roster, &job->standstill, &job->proved, final, now);
     numbering_settle(roster, final, now);
@@ -288,7 +288,7 @@ bool job_is_over(const struct job *job, int64_t now)
     if (ended > 0 && ended == parts)
         return job->restored ? now - job->began >= PART_SILENT_AFTER
                              : parts >= (size_t)job->wrappers || now - last_end >= LATE_WRAPPERS;
-    return now - last_heard >= (ended > 0 ? LAST_WORDS : LOST_AFTER);
+    return now - last_heard >= (ended > 0 ? LAST_REPORTS_WITHIN : LOST_AFTER);
 }
 
 const struct findings *job_findings(const struct job *job)

@@ -85,11 +85,11 @@ static void retire_lost(struct roster *roster, int64_t now)
 {
     int64_t newest = 0;
     MAP_FOREACH(entry, &roster->communicators)
-        ((struct job_communicator *)map_value(entry))->inhabited = false;
+        ((struct job_communicator *)map_value(entry))->has_live_member = false;
     for (size_t i = 0; i < roster->size; i++) {
         const struct job_rank *rank = roster->ranks[i];
         for (size_t j = 0; !lost_at(rank, now) && j < rank->membership_count; j++)
-            rank->memberships[j]->communicator->inhabited = true;
+            rank->memberships[j]->communicator->has_live_member = true;
         if (rank->membership_count > 0 && came_later(rank))
             newest = MAX_OF(newest, rank->first_seen);
     }
@@ -99,7 +99,7 @@ static void retire_lost(struct roster *roster, int64_t now)
         bool retired = rank->membership_count > 0 && lost_at(rank, now) &&
                        MAX_OF(lost_at(rank, now), rank->first_seen) < newest;
         for (size_t j = 0; retired && j < rank->membership_count; j++)
-            retired = !rank->memberships[j]->communicator->inhabited;
+            retired = !rank->memberships[j]->communicator->has_live_member;
         if (!retired)
             roster->ranks[kept++] = rank;
     }
@@ -138,7 +138,7 @@ static bool launcher_numbers_all(const struct roster *roster)
 }
 
 /* The children of one rank all inherit its number, and they have a communicator in common. */
-static bool has_strangers_of_one_number(const struct roster *roster)
+static bool has_duplicate_numbers(const struct roster *roster)
 {
     for (size_t i = 1; i < roster->size; i++) {
         const struct job_rank *a = roster->ranks[i - 1], *b = roster->ranks[i];
@@ -201,7 +201,7 @@ void numbering_settle(struct roster *roster, bool ended, int64_t now)
         hold_back_newcomers(roster, now);
     retire_lost(roster, now);
     drop_replaced(roster);
-    roster->shared_numbers = has_strangers_of_one_number(roster);
+    roster->shared_numbers = has_duplicate_numbers(roster);
     if (!launcher_numbers_all(roster))
         number_by_communicator(roster);
     for (size_t i = 0; i < roster->size; i++) {

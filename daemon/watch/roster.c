@@ -81,7 +81,7 @@ static struct membership *join(struct roster *roster, struct job_rank *rank,
         map_put_text(&roster->communicators, use->name, communicator);
     }
     if (!use->closed)
-        figures_revive_communicator(&roster->ended, communicator);
+        figures_reopen_communicator(&roster->ended, communicator);
     struct membership *membership = xcalloc(1, sizeof *membership);
     *membership = (struct membership){rank, communicator, communicator->count, .busy = use->busy};
     *ARRAY_PUSH(communicator->members, communicator->count) = membership;

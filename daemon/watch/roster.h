@@ -59,9 +59,9 @@ struct job_communicator {
     int size;
     struct membership **members;
     size_t count;
-    bool ending;    /* it has lost a member */
-    bool inhabited; /* numbering.c's: it has a member that is alive */
-    bool ambiguous; /* several have one id, as with NCCL_COMM_ID */
+    bool ending;          /* it has lost a member */
+    bool has_live_member; /* numbering.c's: it has a member that is alive */
+    bool ambiguous;       /* several have one id, as with NCCL_COMM_ID */
 
     struct quickest_call quickest;     /* the latest over all members */
     struct transfer_record *transfers; /* slow_communicators.c's; one allocation, or NULL */

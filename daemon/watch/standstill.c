@@ -96,23 +96,23 @@ static void excuse_old_silence(struct waiting_rank *ranks, const struct roster *
     }
 }
 
-static struct hang_scene look(struct roster *roster, int64_t now)
+static struct hang_context look(struct roster *roster, int64_t now)
 {
-    struct hang_scene scene = {roster, .now = now};
+    struct hang_context context = {roster, .now = now};
     bool anybody_waits = false;
     for (size_t i = 0; i < roster->size && !anybody_waits; i++)
         anybody_waits =
             standing_of(roster->ranks[i], now) == STANDING_STILL && may_wait(roster->ranks[i]);
     if (!anybody_waits)
-        return scene;
-    scene.ranks = xcalloc(roster->size, sizeof *scene.ranks);
-    scene.states = xcalloc(roster->size, sizeof *scene.states);
+        return context;
+    context.ranks = xcalloc(roster->size, sizeof *context.ranks);
+    context.states = xcalloc(roster->size, sizeof *context.states);
     for (size_t i = 0; i < roster->size; i++) {
         const struct job_rank *rank = roster->ranks[i];
-        scene.states[i] = borrow_state(rank);
-        scene.ranks[i] = (struct waiting_rank){
+        context.states[i] = borrow_state(rank);
+        context.ranks[i] = (struct waiting_rank){
             .standing = standing_of(rank, now),
-            .state = &scene.states[i],
+            .state = &context.states[i],
             .still_for =
                 watched_rank_is_gone(&rank->seen) ? now - rank->gone_at : rank->seen.still_for,
             .counts_only = rank->seen.sight == SIGHT_CALLS,
@@ -121,33 +121,35 @@ static struct hang_scene look(struct roster *roster, int64_t now)
             .joining = rank->seen.joining,
         };
     }
-    excuse_old_silence(scene.ranks, roster, now);
-    scene.waits = waits_follow(scene.ranks, roster->size);
-    return scene;
+    excuse_old_silence(context.ranks, roster, now);
+    context.waits = waits_follow(context.ranks, roster->size);
+    return context;
 }
 
-static void free_scene(struct hang_scene *scene)
+static void free_scene(struct hang_context *context)
 {
-    for (size_t i = 0; scene->states && i < scene->roster->size; i++)
-        free(scene->states[i].groups);
-    free(scene->states);
-    free(scene->ranks);
-    waits_free(&scene->waits);
+    for (size_t i = 0; context->states && i < context->roster->size; i++)
+        free(context->states[i].groups);
+    free(context->states);
+    free(context->ranks);
+    waits_free(&context->waits);
 }
 
-static const struct job_rank *first_of(const struct hang_scene *scene, const struct wait_end *end)
+static const struct job_rank *first_of(const struct hang_context *context,
+                                       const struct wait_end *end)
 {
-    return scene->roster->ranks[end->kind == END_ABSENT ? end->in.waiter : end->ranks.at[0]];
+    return context->roster->ranks[end->kind == END_ABSENT ? end->in.waiter : end->ranks.at[0]];
 }
 
-static int64_t limit_of(const struct standstill *standstill, const struct hang_scene *scene,
+static int64_t limit_of(const struct standstill *standstill, const struct hang_context *context,
                         const struct wait_end *end)
 {
-    const struct job_rank *rank = first_of(scene, end);
+    const struct job_rank *rank = first_of(context, end);
     int64_t limit = standstill_limit(standstill);
-    if (!standstill->hang_after && scene->roster->ranks[end->in.waiter]->launched < STARTING_CALLS)
+    if (!standstill->hang_after &&
+        context->roster->ranks[end->in.waiter]->launched < STARTING_CALLS)
         limit = MAX_OF(limit, STARTING_LIMIT);
-    int64_t worked_for = end->waited - (scene->now - rank->worked_at);
+    int64_t worked_for = end->waited - (context->now - rank->worked_at);
     if (!standstill->hang_after && end->kind == END_BEHIND && rank->worked_at && worked_for > 0)
         limit = MAX_OF(limit, MIN_OF(worked_for + limit, WORKING_LIMIT));
     return MAX_OF(limit, end->kind == END_SILENT ? PART_SILENT_AFTER : 0);
@@ -156,33 +158,33 @@ static int64_t limit_of(const struct standstill *standstill, const struct hang_s
 /* A program may leave a receive open for a rank that has done its work, and a script may start
  * another program in its place. Ranks that died are for deaths.c, or else may be the first of a job
  * that is being cancelled. */
-static bool is_proved(const struct hang_scene *scene, const struct wait_end *end)
+static bool is_proved(const struct hang_context *context, const struct wait_end *end)
 {
     if (end->kind == END_GONE)
         return end->waited >= SETTLED_AFTER && end->in.group && !call_is_transfer(&end->in.call) &&
-               !watched_rank_has_died(&first_of(scene, end)->seen);
+               !watched_rank_has_died(&first_of(context, end)->seen);
     return end->kind == END_MISMATCH ||
-           (end->waited >= SETTLED_AFTER && accuse_fatal_xid(first_of(scene, end)));
+           (end->waited >= SETTLED_AFTER && accuse_fatal_xid(first_of(context, end)));
 }
 
 /* One thread that drives several GPUs cannot go on to the others while one of them is stuck. */
-static bool follows_its_sibling(const struct hang_scene *scene, const struct wait_end *end)
+static bool follows_its_sibling(const struct hang_context *context, const struct wait_end *end)
 {
-    const struct job_rank *rank = first_of(scene, end);
+    const struct job_rank *rank = first_of(context, end);
     for (size_t i = 0; end->kind == END_BEHIND && i < rank->part->rank_count; i++) {
         const struct job_rank *other = rank->part->ranks[i];
         if (other != rank && other->seen.pid == rank->seen.pid && other->position >= 0 &&
-            scene->waits.ends->kind <= END_STUCK &&
-            rank_state_pending(&scene->states[other->position]))
+            context->waits.ends->kind <= END_STUCK &&
+            rank_state_pending(&context->states[other->position]))
             return true;
     }
     return false;
 }
 
 /* Keeps the ends that have been awaited for nearly as long as any. The others came of those. */
-static int64_t keep_oldest_ends(struct hang_scene *scene)
+static int64_t keep_oldest_ends(struct hang_context *context)
 {
-    struct waits *waits = &scene->waits;
+    struct waits *waits = &context->waits;
     int64_t longest = 0;
     for (size_t i = 0; i < waits->end_count; i++)
         if (waits->ends[i].kind != END_MOVING || waits->ends->kind == END_MOVING)
@@ -192,7 +194,7 @@ static int64_t keep_oldest_ends(struct hang_scene *scene)
         struct wait_end *end = &waits->ends[i];
         if ((end->kind != END_MOVING || kept == 0 || waits->ends->kind == END_MOVING) &&
             (end->waited >= longest / 2 || end->kind <= END_MISMATCH) &&
-            !follows_its_sibling(scene, end))
+            !follows_its_sibling(context, end))
             waits->ends[kept++] = *end;
         else
             ranks_free(&end->ranks);
@@ -238,42 +240,43 @@ static void note_accused(struct standstill *standstill, struct job_rank *rank, b
         (struct awaited_rank){rank_ref_of(rank), rank->launched, rank->membership_count};
 }
 
-static void give_account(struct standstill *standstill, const struct hang_scene *scene, bool failed)
+static void give_account(struct standstill *standstill, const struct hang_context *context,
+                         bool failed)
 {
-    const struct waits *waits = &scene->waits;
+    const struct waits *waits = &context->waits;
     bool inspect = standstill->waited >= MIN_OF(INSPECT_AFTER, standstill_limit(standstill) / 4);
     /* A victim that has aborted its call waits no more, and is a victim all the same. */
-    int64_t began = standstill->account_began ? standstill->account_began : scene->now;
+    int64_t began = standstill->account_began ? standstill->account_began : context->now;
     struct ranks victims = standstill->victims;
     standstill->victims = (struct ranks){0};
     standstill_withdraw(standstill);
     standstill->victims = victims;
     standstill->account_began = began;
-    hang_findings_add(scene, &standstill->account);
+    hang_findings_add(context, &standstill->account);
     for (const struct wait_end *end = waits->ends; end < waits->ends + waits->end_count; end++) {
         for (size_t i = 0; end->kind != END_ABSENT && i < end->ranks.count; i++)
-            note_accused(standstill, scene->roster->ranks[end->ranks.at[i]], inspect || failed);
+            note_accused(standstill, context->roster->ranks[end->ranks.at[i]], inspect || failed);
         /* Nothing more is heard from these, so it is their victims that show the job to move. */
         if (end->kind == END_ABSENT || end->kind == END_SILENT)
-            note_accused(standstill, scene->roster->ranks[end->in.waiter], false);
+            note_accused(standstill, context->roster->ranks[end->in.waiter], false);
     }
-    accuse_numbers(scene->roster, &waits->waiting, &standstill->victims);
+    accuse_numbers(context->roster, &waits->waiting, &standstill->victims);
     standstill->account_waited = standstill->waited;
     standstill->failed = failed;
 }
 
-static void state_fact(struct standstill *standstill, const struct hang_scene *scene)
+static void state_fact(struct standstill *standstill, const struct hang_context *context)
 {
-    const struct waits *waits = &scene->waits;
+    const struct waits *waits = &context->waits;
     struct ranks awaited = {0};
     for (const struct wait_end *end = waits->ends; end < waits->ends + waits->end_count; end++)
         for (size_t i = 0; end->kind != END_ABSENT && end->kind != END_STALLED &&
                            end->kind != END_UNSEEN && i < end->ranks.count;
              i++)
             ranks_add(&awaited, end->ranks.at[i]);
-    accuse_numbers(scene->roster, &awaited, &standstill->awaited);
-    accuse_numbers(scene->roster, &waits->waiting, &standstill->waiting);
-    standstill->fact = hang_findings_fact(scene, &awaited, standstill->waited);
+    accuse_numbers(context->roster, &awaited, &standstill->awaited);
+    accuse_numbers(context->roster, &waits->waiting, &standstill->waiting);
+    standstill->fact = hang_findings_fact(context, &awaited, standstill->waited);
     if (waits->ends->kind == END_ABSENT)
         ranks_add_all(&standstill->awaited, &waits->ends->ranks);
     ranks_free(&awaited);
@@ -301,14 +304,14 @@ static bool has_lost_a_victim(const struct standstill *standstill, const struct 
     return false;
 }
 
-static void judge(struct standstill *standstill, const struct hang_scene *scene, bool explained)
+static void judge(struct standstill *standstill, const struct hang_context *context, bool explained)
 {
-    const struct waits *waits = &scene->waits;
+    const struct waits *waits = &context->waits;
     bool proved = false, overdue = true;
     for (const struct wait_end *end = waits->ends; end < waits->ends + waits->end_count; end++) {
-        proved |= is_proved(scene, end);
+        proved |= is_proved(context, end);
         overdue &=
-            end->kind != END_MOVING && standstill->waited >= limit_of(standstill, scene, end);
+            end->kind != END_MOVING && standstill->waited >= limit_of(standstill, context, end);
     }
     standstill->overdue = overdue;
     bool failed = proved || overdue;
@@ -316,7 +319,7 @@ static void judge(struct standstill *standstill, const struct hang_scene *scene,
         standstill->waited >= standstill->account_waited && !has_lost_a_victim(standstill, waits);
     if (!explained && waits->ends->kind != END_MOVING &&
         (fuller || (failed && !standstill->failed)))
-        give_account(standstill, scene, failed || standstill->failed);
+        give_account(standstill, context, failed || standstill->failed);
 }
 
 void standstill_check_movement(struct standstill *standstill)
@@ -331,15 +334,15 @@ void standstill_review(struct standstill *standstill, struct roster *roster, boo
                        int64_t now)
 {
     forget_fact(standstill);
-    struct hang_scene scene = look(roster, now);
-    int64_t waited = keep_oldest_ends(&scene);
-    if (scene.waits.end_count > 0 &&
-        (waited >= SETTLED_AFTER || is_proved(&scene, scene.waits.ends))) {
+    struct hang_context context = look(roster, now);
+    int64_t waited = keep_oldest_ends(&context);
+    if (context.waits.end_count > 0 &&
+        (waited >= SETTLED_AFTER || is_proved(&context, context.waits.ends))) {
         standstill->waited = waited;
-        state_fact(standstill, &scene);
-        judge(standstill, &scene, explained);
+        state_fact(standstill, &context);
+        judge(standstill, &context, explained);
     }
-    free_scene(&scene);
+    free_scene(&context);
 }
 
 void standstill_free(struct standstill *standstill)

@@ -268,9 +268,9 @@ static bool is_outdated(const struct inquiry *inquiry, const struct rank_lead *r
 }
 
 /* False once it has been cleared. */
-static bool pursue(struct stragglers *stragglers, const struct roster *roster,
-                   struct inquiry *inquiry, const struct rank_lead *recent,
-                   const struct rank_lead *lasting, int64_t now)
+static bool advance_inquiry(struct stragglers *stragglers, const struct roster *roster,
+                            struct inquiry *inquiry, const struct rank_lead *recent,
+                            const struct rank_lead *lasting, int64_t now)
 {
     const struct job_rank *rank = member_of(inquiry, 0)->rank;
     const struct job_communicator *group = NULL;
@@ -357,7 +357,7 @@ void stragglers_review(struct stragglers *stragglers, struct roster *roster, int
     close_broken_inquiries(stragglers);
     for (size_t i = stragglers->inquiry_count; i > 0; i--) {
         struct inquiry *inquiry = &stragglers->inquiries[i - 1];
-        if (pursue(stragglers, roster, inquiry, recent, lasting, now))
+        if (advance_inquiry(stragglers, roster, inquiry, recent, lasting, now))
             continue;
         if (inquiry->named) {
             struct findings note = {0};

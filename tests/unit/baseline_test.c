@@ -1,7 +1,7 @@
 /* What a baseline keeps of a result, and what the comparison of a whole run adds. */
 #include <stdlib.h>
 
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 #include "daemon/run/run_baseline.h"
 #include "daemon/run/session.h"
 #include "tests/unit/accepted.h"
@@ -161,13 +161,13 @@ static void a_lack_of_cpus_keeps_a_lone_host_out_of_exclude(void **unused)
                  &(struct finding_draft){FINDING_SLOW_HOST, SEVERITY_FAIL, SCOPE_HOST, all,
                                          .confirmed = true, .details = details},
                  "slow");
-    proof_review(&findings);
+    reconcile_findings(&findings);
     assert_true(findings.at[0].confirmed);
     findings_add(&findings,
                  &(struct finding_draft){FINDING_CONFIG, SEVERITY_WARN, SCOPE_JOB, all,
                                          .cause = CAUSE_CPU_BINDING},
                  "two ranks have one CPU");
-    proof_review(&findings);
+    reconcile_findings(&findings);
     assert_false(findings.at[0].confirmed);
     cJSON_Delete(details);
     findings_free(&findings);

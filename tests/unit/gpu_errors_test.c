@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/analysis/gpu_report.h"
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 #include "proto/plan/hostlist.h"
 #include "tests/unit/unit.h"
 
@@ -75,7 +75,7 @@ static void expect(const char *expected)
 {
     struct buf text = {0};
     gpu_report(&errors, "step", &findings);
-    proof_review(&findings);
+    reconcile_findings(&findings);
     for (const struct finding *one = findings.at; one < findings.at + findings.count; one++) {
         buf_printf(&text, "%s%s/%s %s%s%s", text.length ? "; " : "", finding_kind_name(one),
                    one->cause ? one->cause : "", severity_names[one->severity],

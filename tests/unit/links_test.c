@@ -1,7 +1,7 @@
 /* What the planner makes of rows about transports and counters. */
 #include <stdlib.h>
 
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 #include "daemon/analysis/transports.h"
 #include "tests/unit/simulated.h"
 
@@ -195,7 +195,7 @@ static struct findings review_with(const char *cause, const struct ranks *ranks)
     }
     for (int step = 0; step < 2; step++) {
         transport_log_report(&log, "soak", &found);
-        proof_review(&found);
+        reconcile_findings(&found);
     }
     transport_log_free(&log);
     return found;

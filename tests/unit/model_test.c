@@ -1,5 +1,5 @@
 /* The model's JSON, and what findings add up to. */
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 #include "proto/model/rank_state.h"
 #include "proto/model/verdict.h"
 #include "proto/plan/hostlist.h"
@@ -139,7 +139,7 @@ static void a_setting_that_sets_a_host_apart_keeps_it_from_being_excluded(void *
         draft =
             (struct finding_draft){FINDING_CONFIG, SEVERITY_WARN, SCOPE_JOB, everywhere ? all : b};
         findings_add(&findings, &draft, "NCCL_MAX_NCHANNELS is 1");
-        proof_review(&findings);
+        reconcile_findings(&findings);
         assert_int_equal(findings.at[0].confirmed, everywhere);
         assert_int_equal(strstr(findings.at[0].evidence, "NCCL_MAX_NCHANNELS") == NULL, everywhere);
         assert_true(findings.at[1].confirmed);

@@ -1,5 +1,5 @@
 /* Pairs against an accepted run, on simulated clusters and fabrics. */
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 #include "tests/sim/fabric_trials.h"
 #include "tests/unit/accepted.h"
 
@@ -133,7 +133,7 @@ static void evidence_of_one_end_names_it(void **unused)
                      &(struct finding_draft){FINDING_REGRESSION, SEVERITY_FAIL, SCOPE_PATH,
                                              &(struct ranks){(int[]){0, 1}, 2}},
                      "the pair is slow");
-        proof_review(&findings);
+        reconcile_findings(&findings);
         const struct finding *last = &findings.at[findings.count - 1];
         assert_int_equal(findings.count, severity == SEVERITY_FAIL ? 1 : 2);
         assert_int_equal(last->severity, SEVERITY_FAIL);

@@ -2,7 +2,7 @@
  * GPUs without a rank and of ranks without CPUs. */
 #include <stdlib.h>
 
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 #include "daemon/run/unranked.h"
 #include "proto/model/verdict.h"
 #include "tests/unit/unit.h"
@@ -231,7 +231,7 @@ static void ranks_that_lack_cpus_are_not_accused_of_slowness(void **unused)
                      &(struct finding_draft){cases[i].kind, SEVERITY_FAIL, SCOPE_HOST,
                                              ONE_RANK((int){3}), .confirmed = true},
                      "evidence");
-        proof_review(&result.findings);
+        reconcile_findings(&result.findings);
         verdict_decide(&result, NULL);
         assert_int_equal(result.avoid.count, cases[i].exclude != NULL);
         assert_true(!cases[i].exclude || strings_contain(&result.exclude, cases[i].exclude));

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 #include "daemon/analysis/underspeed.h"
 #include "daemon/rules/rules.h"
 #include "tests/unit/unit.h"
@@ -236,7 +236,7 @@ static void nor_is_a_step_that_slows_itself(void **unused)
 static void add(struct finding_draft draft)
 {
     findings_add(&findings, &draft, "so");
-    proof_review(&findings);
+    reconcile_findings(&findings);
 }
 
 static void one_cause_gives_one_finding(void **unused)

@@ -1,4 +1,4 @@
-/* What the ranks told preflight, and the means that its checks share. */
+/* What the ranks told preflight, and the helpers that its checks share. */
 #pragma once
 
 #include "daemon/analysis/majority.h"

@@ -37,8 +37,8 @@ static void report_pair(struct facts *facts, struct fault_report report, const c
 }
 
 /* One of the ranks that is not `alike` the first, or -1. */
-static int find_stranger(const struct facts *facts, const struct ranks *ranks,
-                         bool (*alike)(const struct facts *facts, int a, int b))
+static int find_unlike_rank(const struct facts *facts, const struct ranks *ranks,
+                            bool (*alike)(const struct facts *facts, int a, int b))
 {
     for (size_t i = 1; i < ranks->count; i++)
         if (facts->ranks[ranks->at[0]] && facts->ranks[ranks->at[i]] &&
@@ -69,10 +69,10 @@ static void check_name(struct facts *facts, const struct part *host)
              "their own. Until then, what is found of one cannot be told from the other."},
         .set_aside = true};
     char *claim = NULL;
-    int other = find_stranger(facts, &host->ranks, are_containers_of_one_machine);
+    int other = find_unlike_rank(facts, &host->ranks, are_containers_of_one_machine);
     if (other >= 0) {
         claim = xasprintf("two or more machines share the name %s", host->name);
-    } else if ((other = find_stranger(facts, &host->ranks, are_meant_as_one)) >= 0) {
+    } else if ((other = find_unlike_rank(facts, &host->ranks, are_meant_as_one)) >= 0) {
         claim =
             xasprintf("containers share the name %s, and are separate hosts to NCCL", host->name);
         report.draft.severity = SEVERITY_WARN;
@@ -87,7 +87,7 @@ static void check_host_hash(struct facts *facts, const struct answer *sharers)
 {
     const struct ranks *ranks = &sharers->ranks;
     bool given = facts_setting(facts, ranks->at[0], "NCCL_HOSTID") != NULL;
-    int other = find_stranger(facts, ranks, given ? facts_same_stack : share_kernel);
+    int other = find_unlike_rank(facts, ranks, given ? facts_same_stack : share_kernel);
     if (other < 0 || cluster_count_hosts(facts->cluster, ranks) < 2)
         return;
     char *claim =

@@ -10,21 +10,21 @@
 
 struct callee {
     int called, answered;
-    int good_callers; /* that failed here, and have company */
+    int good_callers; /* that failed here, and reach others */
     int own_callers;  /* those of them that are in its own group */
     const struct host_call *failure;
-    bool has_company; /* its group has other hosts */
+    bool reaches_others; /* its group has other hosts */
 };
 
 struct reach {
     struct callee *hosts;
-    bool *leaf_works; /* by part: some host of the leaf has company */
+    bool *leaf_works; /* by part: some host of the leaf reaches others */
     bool split;
 };
 
-static void note_company(struct reach *reach, const struct cluster *cluster, int rank)
+static void note_reaches_others(struct reach *reach, const struct cluster *cluster, int rank)
 {
-    reach->hosts[cluster->ranks[rank].host].has_company = true;
+    reach->hosts[cluster->ranks[rank].host].reaches_others = true;
     if (cluster->ranks[rank].leaf != NO_PART)
         reach->leaf_works[cluster->ranks[rank].leaf] = true;
 }
@@ -37,8 +37,8 @@ static struct reach survey_calls(const struct host_calls *calls)
     int *groups = host_calls_group(calls, 0);
     for (size_t i = 0; i < calls->count; i++)
         if (calls->at[i].reached) {
-            note_company(&reach, cluster, calls->at[i].from_rank);
-            note_company(&reach, cluster, calls->at[i].to_rank);
+            note_reaches_others(&reach, cluster, calls->at[i].from_rank);
+            note_reaches_others(&reach, cluster, calls->at[i].to_rank);
         }
     for (size_t i = 0; i < calls->count; i++) {
         const struct host_call *call = &calls->at[i];
@@ -48,10 +48,10 @@ static struct reach survey_calls(const struct host_calls *calls)
         if (call->reached)
             continue;
         to->failure = call;
-        to->good_callers += from->has_company;
+        to->good_callers += from->reaches_others;
         to->own_callers += groups[call->from] == groups[call->to];
         reach.split |=
-            from->has_company && to->has_company && groups[call->from] != groups[call->to];
+            from->reaches_others && to->reaches_others && groups[call->from] != groups[call->to];
     }
     free(groups);
     return reach;
@@ -128,7 +128,7 @@ static bool is_to_blame(const struct reach *reach, const struct cluster *cluster
 {
     if (!is_unreachable(host))
         return false;
-    if (host->has_company)
+    if (host->reaches_others)
         return host->own_callers >= 2 && !reach->split;
     int leaf = cluster->ranks[host->failure->to_rank].leaf;
     return host->good_callers >= 2 && !reach->split && (leaf == NO_PART || reach->leaf_works[leaf]);
@@ -144,7 +144,7 @@ void check_unreachable_hosts(struct host_calls *calls)
         if (!is_to_blame(&reach, cluster, host))
             continue;
         /* If its own calls are answered, its link carries packets both ways. */
-        bool filtered = host->has_company;
+        bool filtered = host->reaches_others;
         report_unreachable(
             calls->facts, host,
             (struct finding_draft){

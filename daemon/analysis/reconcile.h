@@ -4,4 +4,4 @@
 #include "proto/model/findings.h"
 
 /* Call whenever findings have been added. */
-void proof_review(struct findings *findings);
+void reconcile_findings(struct findings *findings);

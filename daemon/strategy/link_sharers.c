@@ -1,4 +1,4 @@
-#include "daemon/strategy/pair_company.h"
+#include "daemon/strategy/link_sharers.h"
 
 #include <stdlib.h>
 
@@ -34,7 +34,7 @@ static int load_of(const struct planned_pairs *round, const struct pairing *pair
     return (int)MAX_OF(pairing->count, total / MAX_OF(round->tables.count, 1));
 }
 
-static void set_company(const struct planned_pairs *round, size_t index, const int *crossing)
+static void count_sharers(const struct planned_pairs *round, size_t index, const int *crossing)
 {
     const struct pairing *pairing = &round->pairings[index];
     const struct unit *units = pairing->record->units;
@@ -43,13 +43,13 @@ static void set_company(const struct planned_pairs *round, size_t index, const i
         int sharing = MAX_OF(crossing[units[pair->a].leaf + 1], crossing[units[pair->b].leaf + 1]);
         /* While all cross, other rails load the higher tiers. */
         sharing += round->kind == PATTERN_ACROSS && round->tables.count > 1;
-        pair->company = !pairing->record->wired ? load : pair->link == LINK_UPLINKS ? sharing : 1;
+        pair->sharers = !pairing->record->wired ? load : pair->link == LINK_UPLINKS ? sharing : 1;
     }
 }
 
 /* Rails may share a leaf. Retests are counted rail by rail all the same: only suspects cross then,
  * and to take them in turn would cost several rounds for each NIC. */
-void pair_company_describe(struct pair_tables tables, struct pairing *pairings,
+void link_sharers_describe(struct pair_tables tables, struct pairing *pairings,
                            enum pattern_kind kind)
 {
     const struct planned_pairs round = {tables, pairings, kind};
@@ -59,7 +59,7 @@ void pair_company_describe(struct pair_tables tables, struct pairing *pairings,
         for (size_t i = first; i < first + together; i++)
             describe_pairs(&round, i, crossing);
         for (size_t i = first; i < first + together; i++)
-            set_company(&round, i, crossing);
+            count_sharers(&round, i, crossing);
         free(crossing);
     }
 }

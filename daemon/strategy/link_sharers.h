@@ -4,6 +4,6 @@
 #include "daemon/analysis/pair_table.h"
 #include "daemon/strategy/pairing.h"
 
-/* Sets the pattern, link and company of every pair. There is a pairing for each table. */
-void pair_company_describe(struct pair_tables tables, struct pairing *pairings,
+/* Sets the pattern, link and sharers of every pair. There is a pairing for each table. */
+void link_sharers_describe(struct pair_tables tables, struct pairing *pairings,
                            enum pattern_kind kind);

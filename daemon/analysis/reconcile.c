@@ -1,4 +1,4 @@
-#include "daemon/analysis/proof.h"
+#include "daemon/analysis/reconcile.h"
 
 #include <stdlib.h>
 
@@ -241,8 +241,8 @@ static bool is_about_speed(const struct finding *finding)
            (finding->kind == FINDING_REGRESSION && finding->hosts.count > 0);
 }
 
-/* Ranks that take turns on a CPU time the scheduler, and no part of the cluster. */
-static bool absorb_into_starvation(struct findings *findings, const struct finding *slow)
+/* Ranks that share a CPU core measure the kernel's scheduler, and no part of the cluster. */
+static bool absorb_into_cpu_binding(struct findings *findings, const struct finding *slow)
 {
     static const char unjudged[] = "Some were slow, which is therefore held against nobody.";
     for (struct finding *cause = findings->at; cause < findings->at + findings->count; cause++) {
@@ -304,7 +304,7 @@ static bool absorb_transport(struct findings *findings, const struct finding *ch
     return true;
 }
 
-/* A faulty fabric makes timings vary, and calls fail. That is one fault, to be mended first. */
+/* A faulty fabric makes timings vary, and calls fail. That is one fault, to be fixed first. */
 static void drop_symptoms_of_the_fabric(struct findings *findings)
 {
     bool faulty = findings_have(findings, FINDING_SLOW_FABRIC, SEVERITY_NOTE) ||
@@ -316,7 +316,7 @@ static void drop_symptoms_of_the_fabric(struct findings *findings)
             findings_remove(findings, i);
 }
 
-void proof_review(struct findings *findings)
+void reconcile_findings(struct findings *findings)
 {
     drop_symptoms_of_the_fabric(findings);
     underspeed_review(findings);
@@ -330,7 +330,7 @@ void proof_review(struct findings *findings)
             findings->at[i].hosts.count == 2)
             narrow_slow_pair(findings, i);
     for (size_t i = findings->count; i-- > 0;)
-        if (is_about_speed(&findings->at[i]) && absorb_into_starvation(findings, &findings->at[i]))
+        if (is_about_speed(&findings->at[i]) && absorb_into_cpu_binding(findings, &findings->at[i]))
             findings_remove(findings, i);
     merge_common_causes(findings);
     for (size_t i = 0; i < findings->count; i++)
