@@ -87,6 +87,7 @@ struct step_run *step_create(struct run_state *run, const struct step *step, int
 void step_destroy(struct step_run *step);
 /* Takes in the round that has ended, and plans the next. NULL once the step is over. */
 struct round *step_next_round(struct step_run *step);
+/* These two are in step_tasks.c. */
 void step_row(struct step_run *step, size_t task, int rank, const char *table, const cJSON *data);
 void step_task_ended(struct step_run *step, size_t task, const struct task_outcome *outcome);
 /* Judges what the drivers have said since it was last called. */
@@ -117,7 +118,9 @@ void step_lacks_rows(struct step_run *step, const struct ranks *ranks);
 
 /* An empty list for an analysis to fill. */
 struct findings step_new_findings(const struct step_run *step);
-/* Makes them the step's, and empties the list. */
+/* Makes them the step's, and empties the list. Call reconcile_findings afterwards. */
+void step_adopt_findings(struct step_run *step, struct findings *found);
+/* Does both. */
 void step_report(struct step_run *step, struct findings *found);
 /* The same, and the run goes on without what they accuse. Returns whether there were any. */
 bool step_report_and_work_around(struct step_run *step, struct findings *found);
