@@ -1,3 +1,7 @@
+/* Every member of a group numbers its collectives alike. So a rank is behind if others wait in a
+ * call whose number it has not reached, and members mismatch if they describe one number
+ * differently. A rank that is behind in one group may only be waiting in another, so the states go
+ * through waits.c, which follows such chains to their ends. */
 #include "daemon/analysis/calls.h"
 
 #include <inttypes.h>

@@ -1,3 +1,7 @@
+/* After each round, the units are divided into sides (sides.h). Broken units are looked for first,
+ * and the sides are found again without them until no more turn up. Then come the paths that failed
+ * twice within a side. Sides other than the largest are withdrawn last, once all have met each
+ * other or have had enough rounds to. */
 #include "daemon/analysis/failure_fit.h"
 
 #include <stdlib.h>

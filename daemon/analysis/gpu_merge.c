@@ -1,3 +1,6 @@
+/* A GPU that has failed also makes its rank die, freeze or compute wrongly. Such a finding becomes
+ * a sentence of the driver's finding, if that is confirmed. A warning, such as of throttling or a
+ * narrow link, is dropped where a graver finding about the same ranks says as much. */
 #include "daemon/analysis/gpu_merge.h"
 
 #include <stdlib.h>

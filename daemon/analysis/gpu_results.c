@@ -1,3 +1,6 @@
+/* GPUs of one model, with one library and algorithm, must get the same bits from the same matrices.
+ * So their digests are put to a vote, and a GPU that stands alone against a majority computed
+ * wrongly. If all GPUs of a class are wrong, the library is blamed. */
 #include "daemon/analysis/gpu_results.h"
 
 #include <inttypes.h>

@@ -1,3 +1,8 @@
+/* An entry is a suspect if it is slower than the median of its class, than its hardware's figures
+ * or than the baseline, if its PCIe link is low, or if it gave wrong data. Each test has its own
+ * tolerance, which the class's spread can widen. Suspects run again beside controls, which are
+ * sound entries of their class, and are then held against those. So whatever slows all GPUs during
+ * the retest accuses none. */
 #include "daemon/analysis/gpu_suspects.h"
 
 #include <math.h>

@@ -1,3 +1,6 @@
+/* Turns what failure_fit.c has marked into findings: one for each broken unit and path, and one for
+ * all that the fabric has cut off. A unit is confirmed unless it may only be slow to start, or be
+ * behind an uplink that fails at times. Between the only two hosts, neither is blamed. */
 #include "daemon/analysis/pair_evidence.h"
 
 #include "daemon/analysis/failure_fit.h"

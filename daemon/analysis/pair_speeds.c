@@ -1,3 +1,7 @@
+/* Turns what the speed fits have marked into findings, each on the smallest part that explains the
+ * timings: a NIC if other NICs of its host are clear, or else the host; a leaf if all of its units
+ * are slow; a path if both ends are fast with others; a rail if it is slower than the other rails.
+ * What is not confirmed is reported only if it is gross, and then as a warning. */
 #include "daemon/analysis/pair_evidence.h"
 
 #include <math.h>

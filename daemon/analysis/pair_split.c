@@ -1,3 +1,7 @@
+/* Each table marks the ranks of its units as kept, lost or broken. A host that is cut off is lost
+ * only on the rails where its ranks failed one at a time, if that was tested. Then a rail on which
+ * nothing passes is lost, and so is a broken host on whose leaf nobody works, as its switch may be
+ * the cause. */
 #include "daemon/analysis/pair_split.h"
 
 #include <stdlib.h>

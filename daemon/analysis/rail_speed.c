@@ -1,3 +1,5 @@
+/* A rail's normal speed is held against the median of the other rails', for each kind of unit. The
+ * least deficit counts, and is confirmed as a unit's is, with the rails as the candidates. */
 #include "daemon/analysis/rail_speed.h"
 
 #include <math.h>

@@ -1,3 +1,14 @@
+/* Each analysis sees only its own evidence, so one cause can yield several findings, or accuse a
+ * host wrongly. These passes go over all of a run's findings, in this order:
+ *
+ *  1. Drop what a faulty fabric explains, and keep at most one `underspeed`.
+ *  2. Join what the driver says of a GPU with the symptoms that the tests saw.
+ *  3. Make a slow host or pair the evidence of the setting or link that slows it.
+ *  4. Blame the job, and no host, for one cause that spared none of several hosts.
+ *  5. Exclude no host whose settings differ from the others' in a way that may explain its fault.
+ *  6. Join NCCL's choice of a lesser transport with the setting that brought it about.
+ *
+ * They run again whenever findings are added, so a pass must be safe to repeat. */
 #include "daemon/analysis/reconcile.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* Takes back what is held against a host, where a run's findings together explain it otherwise. */
+/* Makes a run's findings agree: one for each cause, and none against a host that they explain
+ * otherwise. */
 #pragma once
 
 #include "proto/model/findings.h"

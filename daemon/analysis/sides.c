@@ -1,3 +1,5 @@
+/* The sides are the connected components of the paths that passed, found by union-find. Each path
+ * that is down between two sides then counts against both. */
 #include "daemon/analysis/sides.h"
 
 #include <stdlib.h>

@@ -1,3 +1,6 @@
+/* A stray is a slow timing of two units that are both fast with others. Where strays are common,
+ * the paths that never reached half the speed are timed alone, one by one. That ends when most were
+ * fast alone, which means oversubscription, or enough were slow, which means slow links. */
 #include "daemon/analysis/strays.h"
 
 #include <stdlib.h>

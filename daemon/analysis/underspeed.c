@@ -1,3 +1,6 @@
+/* A ring's bus bandwidth is divided by what prediction.c expects for calls of its size. That is
+ * judged only if the calls were large enough to fill the links, and no variable may have slowed
+ * NCCL on purpose. It accuses no host, and gives way to any finding that names a slow part. */
 #include "daemon/analysis/underspeed.h"
 
 #include <math.h>

@@ -1,3 +1,7 @@
+/* A fault is a host's own, or shared: a path's, the fabric's, or that of all hosts. For each run,
+ * the open faults whose tests it has passed are closed first, and then its findings are added. A
+ * finding that repeats an open fault renews it. A watched job's hangs and stragglers only make a
+ * suspicion, which gains weight when other jobs meet the same host. */
 #include "daemon/fleet/faults.h"
 
 #include <stdlib.h>

@@ -1,3 +1,6 @@
+/* A series is one part's speed in one test on the same terms, with a value for each day. Each value
+ * is also kept relative to its peers: the median of its class across hosts for a GPU, and the
+ * host's partners for a network. After a run, drift.c judges the series that got a value. */
 #include "daemon/fleet/trends.h"
 
 #include <math.h>

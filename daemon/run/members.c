@@ -1,3 +1,6 @@
+/* Ranks are numbered in the natural order of host names, unless a launcher has given every worker a
+ * number of its own. Workers that cannot take part are members without ranks, and each has a
+ * finding that says why. */
 #include "daemon/run/members.h"
 
 #include <stdlib.h>

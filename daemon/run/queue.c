@@ -1,3 +1,7 @@
+/* A look goes through the waiting runs, oldest first. Each claims the workers that it would get,
+ * and starts if no other run has any of them and it has waited for all that it expects. Matching
+ * host names is costly for a large run, so a look may take several ticks, with rests between them.
+ */
 #include "daemon/run/queue.h"
 
 #include <stdio.h>

@@ -1,3 +1,9 @@
+/* The loop of a step. step_next_round reviews the round that has ended, and then asks the top
+ * strategy for the next one, popping each strategy that is done. When none is left, it judges what
+ * all probes show alike: the GPUs' errors, the transports and the ports' counters.
+ *
+ * An attempt is one try at the whole step, on whoever still takes part. A later attempt supersedes
+ * the rows of earlier ones, so the probe's rule starts afresh with each. */
 #include "daemon/strategy/step.h"
 
 #include <assert.h>

@@ -1,3 +1,6 @@
+/* Reports only update the roster. A review, a few times a second, then looks for hardware faults,
+ * mismatched calls, deaths and hangs, in that order. Stragglers and slow communicators take longer
+ * to show, and are looked for less often. */
 #include "daemon/watch/job.h"
 
 #include <stdlib.h>

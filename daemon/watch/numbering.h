@@ -1,3 +1,4 @@
+/* Gives a job's processes their rank numbers. */
 #pragma once
 
 #include "daemon/watch/roster.h"

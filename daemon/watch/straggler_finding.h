@@ -1,3 +1,4 @@
+/* Puts a straggler's lateness into words. */
 #pragma once
 
 #include "daemon/watch/roster.h"
