@@ -32,7 +32,7 @@ static char *describe_build(const struct gpu_log *log, const struct gpu_entry *e
     if (measurement->test >= GPU_TEST_PEER)
         gpu_entry_describe_links(&text, log->cluster, entry);
     if (measurement->test == GPU_TEST_ALL_REDUCE)
-        json_append_settings(&text, log->env);
+        env_describe_tuning(&text, log->env);
     return buf_take(&text);
 }
 

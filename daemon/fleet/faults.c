@@ -33,7 +33,7 @@ static bool is_of_all_hosts(const struct result *result, const struct finding *f
     const struct step_result *step = result_find_step(result, finding->step);
     if (result->job || result->tested.count < 2 || finding->severity != SEVERITY_FAIL ||
         streq(finding->cause, CAUSE_SETTING) ||
-        (step && cJSON_GetArraySize(result_step_terms(result, step).env) > 0))
+        (step && env_affects_speed(result_step_terms(result, step).env)))
         return false;
     if (finding->kind == FINDING_REGRESSION)
         return json_get(finding->details, "baseline") != NULL;

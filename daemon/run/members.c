@@ -372,7 +372,7 @@ static void learn_software(struct part *host, const cJSON *data)
 {
     struct buf nccl = {0};
     buf_printf(&nccl, "NCCL %s", json_text(json_get(data, "nccl"), "version", "unknown"));
-    json_append_settings(&nccl, json_get(data, "settings"));
+    env_describe_tuning(&nccl, json_get(data, "settings"));
     const char *driver = json_text(data, "driver", NULL);
     free(host->driver);
     free(host->nccl);

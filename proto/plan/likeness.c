@@ -44,6 +44,36 @@ static double effort_of(const struct step_terms *terms, const struct param_spec 
     return effort;
 }
 
+static struct strings tuning_names(const cJSON *env)
+{
+    struct strings names = {0};
+    const cJSON *variable;
+    cJSON_ArrayForEach(variable, env) {
+        const char *name = variable->string;
+        if (name && cJSON_IsString(variable) && !starts_with(name, "NCCL_DEBUG") &&
+            !streq(name, "NCCL_HOSTID") && !streq(name, "CUDA_VISIBLE_DEVICES"))
+            strings_add(&names, name);
+    }
+    strings_sort(&names);
+    return names;
+}
+
+bool env_affects_speed(const cJSON *env)
+{
+    struct strings names = tuning_names(env);
+    bool any = names.count > 0;
+    strings_free(&names);
+    return any;
+}
+
+void env_describe_tuning(struct buf *out, const cJSON *env)
+{
+    struct strings names = tuning_names(env);
+    for (size_t i = 0; i < names.count; i++)
+        buf_printf(out, " %s=%s", names.at[i], json_text(env, names.at[i], ""));
+    strings_free(&names);
+}
+
 /* All that speeds depend on, as an object of texts in a fixed order. */
 static cJSON *conditions_of(const struct step_terms *terms)
 {
@@ -67,14 +97,7 @@ static cJSON *conditions_of(const struct step_terms *terms)
     json_add_text(conditions, "clean_env",
                   json_flag(terms->params, "clean_env") ? "true" : "false");
 
-    /* Those for logging are left out. */
-    struct strings names = {0};
-    const cJSON *variable;
-    cJSON_ArrayForEach(variable, terms->env)
-        if (variable->string && cJSON_IsString(variable) &&
-            !starts_with(variable->string, "NCCL_DEBUG"))
-            strings_add(&names, variable->string);
-    strings_sort(&names);
+    struct strings names = tuning_names(terms->env);
     for (size_t i = 0; i < names.count; i++)
         json_set(conditions, names.at[i], json_copy(json_get(terms->env, names.at[i])));
     strings_free(&names);

@@ -10,6 +10,12 @@ struct step_terms {
     const cJSON *env;    /* what the plan, --env or a cure set for its ranks */
 };
 
+/* Whether speeds may depend on any variable of `env`, which may be NULL. They depend on all but
+ * those for logging, and those that only say which worker it is. */
+bool env_affects_speed(const cJSON *env);
+/* Appends " NAME=VALUE" for each such variable, in the order of names. */
+void env_describe_tuning(struct buf *out, const cJSON *env);
+
 /* Whether their speeds may be held against each other. If not, adds to `differences`, which may be
  * NULL, a line for each: `split: none, then MOD 2`. */
 bool steps_alike(const struct step_terms *earlier, const struct step_terms *later,

@@ -59,19 +59,6 @@ void json_print_indented(struct buf *out, const cJSON *value)
     append_printed(out, value ? cJSON_Print(value) : xstrdup("null"));
 }
 
-void json_append_settings(struct buf *out, const cJSON *settings)
-{
-    struct strings words = {0};
-    const cJSON *setting;
-    cJSON_ArrayForEach(setting, settings)
-        if (setting->string && cJSON_IsString(setting))
-            strings_addf(&words, "%s=%s", setting->string, setting->valuestring);
-    strings_sort(&words);
-    for (size_t i = 0; i < words.count; i++)
-        buf_printf(out, " %s", words.at[i]);
-    strings_free(&words);
-}
-
 size_t json_size(const cJSON *value)
 {
     size_t size = sizeof *value + (value->string ? strlen(value->string) : 0) +

@@ -28,9 +28,6 @@ size_t json_line_of(const char *text, const cJSON *root, const cJSON *item);
 void json_print(struct buf *out, const cJSON *value);
 void json_print_indented(struct buf *out, const cJSON *value);
 
-/* Appends " NAME=VALUE" for each text of an object, which may be NULL, in the order of names. */
-void json_append_settings(struct buf *out, const cJSON *settings);
-
 /* About how much memory the tree takes. */
 size_t json_size(const cJSON *value);
 

@@ -238,6 +238,13 @@ static void any_test_that_has_seen_a_fault_clears_it(void **state)
     EXPECT("hhh");
 }
 
+static void logging_does_not_excuse_a_hang_of_all_hosts(void **state)
+{
+    RECORD("n[1-4]", PAIRS);
+    RECORD("n[1-4]", PAIRS ",'env':{'NCCL_DEBUG':'INFO'}", "{" FAULT("stalled", "job", "") "}");
+    EXPECT("hhhh#");
+}
+
 static void a_check_that_fails_on_all_hosts_stands_and_tests_none(void **state)
 {
     static const char hang[] = "{" FAULT("stalled", "job", "") "}";
@@ -416,6 +423,7 @@ int main(void)
         TEST(a_third_host_frees_the_healthy_end_of_a_slow_pair),
         TEST(any_test_that_has_seen_a_fault_clears_it),
         TEST(a_check_that_fails_on_all_hosts_stands_and_tests_none),
+        TEST(logging_does_not_excuse_a_hang_of_all_hosts),
         TEST(slow_hosts_do_not_clear_each_other),
         TEST(what_a_baseline_showed_takes_a_baseline_to_clear),
         TEST(a_node_check_clears_what_the_hardware_said_but_not_what_the_network_did),

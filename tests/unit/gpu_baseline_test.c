@@ -243,6 +243,16 @@ static void a_variable_of_nccl_matters_only_to_the_all_reduce(void **unused)
     assert_rests_on_baseline(0.3);
 }
 
+static void logging_does_not_hide_a_slow_all_reduce(void **unused)
+{
+    accept_hosts(2);
+    hosts_of(1, 8);
+    scale(GPU_TEST_ALL_REDUCE, 0, 8, 0.7);
+    expect_of(PLAN("{\"probe\": \"copies\", \"env\": {\"NCCL_DEBUG\": \"INFO\"}}"),
+              "slow_host fail host " ALL_OF_N0, "n0");
+    assert_rests_on_baseline(0.3);
+}
+
 static void threads_on_shared_cores_must_be_far_slower(void **unused)
 {
     hosts_of(2, 2);
@@ -317,6 +327,7 @@ int main(void)
         TEST(a_gpu_is_not_held_to_its_luck_nor_to_faster_chips),
         TEST(only_like_is_held_against_like),
         TEST(a_variable_of_nccl_matters_only_to_the_all_reduce),
+        TEST(logging_does_not_hide_a_slow_all_reduce),
         TEST(threads_on_shared_cores_must_be_far_slower),
         TEST(a_burn_is_judged_and_excludes_nobody),
         TEST(many_node_checks_accuse_the_slow_and_no_other),
