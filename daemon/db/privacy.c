@@ -15,6 +15,10 @@
 
 #include "proto/util/log.h"
 
+#ifndef STATX_ATTR_MOUNT_ROOT
+#define STATX_ATTR_MOUNT_ROOT 0x2000
+#endif
+
 #define ADVICE "choose another folder with --state"
 
 enum {

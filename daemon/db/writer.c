@@ -10,6 +10,7 @@
 #include "daemon/db/errors.h"
 #include "proto/util/buf.h"
 #include "proto/util/clock.h"
+#include "proto/util/condition.h"
 #include "proto/util/log.h"
 
 /* Rows that nobody is waiting for gather this long. Each commit costs a sync, and an
@@ -123,13 +124,6 @@ static int write_batch(struct writer *writer, const struct write_batch *batch, s
     return -1;
 }
 
-/* With the lock held. Returns false once the deadline has passed. */
-static bool wait_until(struct writer *writer, int64_t deadline)
-{
-    struct timespec until = {deadline / SECONDS(1), deadline % SECONDS(1)};
-    return pthread_cond_timedwait(&writer->changed, &writer->lock, &until) == 0;
-}
-
 /* Trades an empty batch for the open one. Returns its ticket, or 0 when the writer is to stop and
  * nothing is left. */
 static uint64_t take_batch(struct writer *writer, struct write_batch *batch)
@@ -138,7 +132,8 @@ static uint64_t take_batch(struct writer *writer, struct write_batch *batch)
     while (!writer->open.started && !writer->stopping)
         pthread_cond_wait(&writer->changed, &writer->lock);
     int64_t deadline = clock_now() + LINGER;
-    while (!writer->open.urgent && !writer->stopping && wait_until(writer, deadline))
+    while (!writer->open.urgent && !writer->stopping &&
+           condition_wait_until(&writer->changed, &writer->lock, deadline))
         continue;
     while (writer->grouping)
         pthread_cond_wait(&writer->changed, &writer->lock);
@@ -174,7 +169,7 @@ static bool announce_failure(struct writer *writer, const struct error *failure)
     eventfd_write(writer->wake_fd, 1);
     bool again = !writer->stopping;
     int64_t deadline = clock_now() + RETRY_AFTER;
-    while (!writer->stopping && wait_until(writer, deadline))
+    while (!writer->stopping && condition_wait_until(&writer->changed, &writer->lock, deadline))
         continue;
     pthread_mutex_unlock(&writer->lock);
     return again;
@@ -258,11 +253,7 @@ struct writer *writer_start(sqlite3 *connection, const char *const *statements, 
     writer->statement_count = count;
     writer->wake_fd = -1;
     writer->open_ticket = 1;
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&writer->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    condition_init(&writer->changed);
     pthread_mutex_init(&writer->lock, NULL);
     if (prepare(writer, statements, err) < 0 || start_thread(writer, err) < 0) {
         writer_free(writer);

@@ -16,6 +16,10 @@
 #include "proto/board/layout.h"
 #include "proto/plan/collective.h"
 
+#ifndef F_SEAL_FUTURE_WRITE
+#define F_SEAL_FUTURE_WRITE 0x10 /* Linux before 5.1 refuses it, and the board works without */
+#endif
+
 enum {
     PEER_PROBES = 16
 };

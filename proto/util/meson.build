@@ -2,6 +2,7 @@ proto_sources += files(
   'base.c',
   'buf.c',
   'clock.c',
+  'condition.c',
   'descriptors.c',
   'error.c',
   'file.c',

@@ -1,4 +1,4 @@
-"""The handshake and the records of docs/reference/protocol.md, for either end, on libsodium's primitives."""
+"""The handshake and records of docs/reference/protocol.md, for either end, on libsodium."""
 
 import base64
 import ctypes

@@ -1,4 +1,4 @@
-"""The daemon's protocols, spoken byte by byte from their descriptions in docs/reference/protocol.md."""
+"""The daemon's protocols, spoken byte by byte as described in docs/reference/protocol.md."""
 
 import contextlib
 import enum

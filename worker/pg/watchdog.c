@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "proto/util/clock.h"
+#include "proto/util/condition.h"
 #include "proto/util/log.h"
 #include "worker/backend/thread.h"
 
@@ -36,10 +37,9 @@ static void scan(struct communicator *communicator)
 static bool rest(struct watchdog *watchdog)
 {
     int64_t until = clock_now() + MILLISECONDS(PG_WATCHDOG_PERIOD_MS);
-    struct timespec time = {.tv_sec = until / SECONDS(1), .tv_nsec = until % SECONDS(1)};
 
     while (!watchdog->stopping)
-        if (pthread_cond_timedwait(&watchdog->wake, &watchdog->lock, &time) != 0)
+        if (!condition_wait_until(&watchdog->wake, &watchdog->lock, until))
             break;
     return !watchdog->stopping;
 }
@@ -71,14 +71,10 @@ static void watchdog_free(struct watchdog *watchdog)
 struct watchdog *watchdog_start(const struct pg_config *config, struct error *err)
 {
     struct watchdog *watchdog = xcalloc(1, sizeof *watchdog);
-    pthread_condattr_t monotonic;
 
     watchdog->config = config;
     pthread_mutex_init(&watchdog->lock, NULL);
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&watchdog->wake, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    condition_init(&watchdog->wake);
 
     if (thread_start(&watchdog->thread, watch, watchdog, "the watchdog", err) < 0) {
         watchdog_free(watchdog);

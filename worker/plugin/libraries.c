@@ -5,9 +5,9 @@
 
 /* glibc 2.34 moved these into libc under a new version, which would keep the plug-in from loading
  * in an older container. There they are in libdl, which NCCL itself needs. */
-#if defined(__GLIBC__) && defined(__x86_64__)
+#if __GLIBC_MINOR__ >= 34 && defined(__x86_64__)
 #define FIRST_GLIBC "GLIBC_2.2.5"
-#elif defined(__GLIBC__) && defined(__aarch64__)
+#elif __GLIBC_MINOR__ >= 34 && defined(__aarch64__)
 #define FIRST_GLIBC "GLIBC_2.17"
 #endif
 #ifdef FIRST_GLIBC

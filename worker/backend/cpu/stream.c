@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/queue.h>
-#include <time.h>
 
 #include "proto/util/clock.h"
+#include "proto/util/condition.h"
 #include "worker/backend/thread.h"
 
 struct stream {
@@ -35,9 +35,14 @@ struct mark_job {
 /* One lock guards all streams, events and marks: none is held for more than a few stores. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* A mark was reached, or a stream ran dry. */
-static pthread_cond_t advanced = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t advanced;
 static uint64_t advances;
 static LIST_HEAD(, stream) streams;
+
+__attribute__((constructor)) static void init_advanced(void)
+{
+    condition_init(&advanced);
+}
 
 static void announce_advance(void)
 {
@@ -265,12 +270,10 @@ void cpu_pause(void)
 {
     /* An advance between the caller's query and this call must not be slept through. */
     static _Thread_local uint64_t seen;
-    int64_t deadline = clock_now() + MILLISECONDS(1);
-    struct timespec until = {.tv_sec = deadline / SECONDS(1), .tv_nsec = deadline % SECONDS(1)};
 
     pthread_mutex_lock(&lock);
     if (seen == advances)
-        pthread_cond_clockwait(&advanced, &lock, CLOCK_MONOTONIC, &until);
+        condition_wait_until(&advanced, &lock, clock_now() + MILLISECONDS(1));
     seen = advances;
     pthread_mutex_unlock(&lock);
 }
