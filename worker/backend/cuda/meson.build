@@ -89,7 +89,7 @@ foreach name : ['kernels', 'peer_kernels', 'test_kernels']
   )
 endforeach
 
-cuda_flags = ['-DHAVE_CUDA', '-DBUILD_NCCL_PREFIX="@0@"'.format(nccl_prefix)]
+cuda_flags = ['-DHAVE_CUDA']
 cuda_flags += cuda_include_dir == '/usr/include' ? [] : ['-isystem' + cuda_include_dir]
 cuda_flags += ['-idirafter' + nccl_prefix / 'include']
 if cc.has_header('nvtx3/nvToolsExt.h', args: cuda_flags)
@@ -98,18 +98,23 @@ else
   warning('NVTX was not found, so profilers will show no ranges')
 endif
 
-cupti_found = false
+toolkit_prefix = ''
 foreach home : cuda_homes + ['/usr']
   foreach folder : [home / 'include', home / 'extras/CUPTI/include']
-    if not cupti_found and fs.exists(folder / 'cupti.h')
-      cupti_found = true
-      cuda_flags += ['-DBUILD_CUPTI_PREFIX="@0@"'.format(home), '-idirafter' + folder]
+    if toolkit_prefix == '' and fs.exists(folder / 'cupti.h')
+      toolkit_prefix = home
+      cuda_flags += ['-DHAVE_CUPTI', '-idirafter' + folder]
     endif
   endforeach
 endforeach
-if not cupti_found
+if toolkit_prefix == ''
   warning('cupti.h was not found, so the stream-trace probe will be skipped')
 endif
+
+# On another machine these folders may be anybody's, so a package must load nothing from them.
+foreach name, prefix : {'NCCL': nccl_prefix, 'TOOLKIT': toolkit_prefix}
+  cuda_flags += '-DBUILD_@0@_PREFIX="@1@"'.format(name, get_option('portable') ? '' : prefix)
+endforeach
 
 worker_needs += declare_dependency(
   compile_args: cuda_flags,
@@ -127,5 +132,6 @@ worker_sources += files(
   'memory_tests.c',
   'peers.c',
   'runtime.c',
+  'toolkit.c',
   'trace.c',
 )

@@ -1,18 +1,15 @@
 #include "worker/backend/cuda/trace.h"
 
-#ifdef BUILD_CUPTI_PREFIX
+#ifdef HAVE_CUPTI
 
 #include <cuda_runtime_api.h>
 #include <cupti.h>
-#include <dlfcn.h>
-#include <glob.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "proto/util/clock.h"
 #include "proto/util/text.h"
+#include "worker/backend/cuda/toolkit.h"
 #include "worker/backend/symbols.h"
 
 #define SYMBOL(name) "cupti" #name, offsetof(struct cupti, name)
@@ -51,10 +48,6 @@ static const struct symbol symbols[] = {
 static const CUpti_ActivityKind kinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
                                            CUPTI_ACTIVITY_KIND_RUNTIME};
 
-/* Folders below a prefix: a toolkit's, conda's, and those of pip's wheels. */
-static const char *const layouts[] = {"extras/CUPTI/lib64", "lib64", "lib",
-                                      "lib/python3*/site-packages/nvidia/cu*/lib"};
-
 /* CUPTI fills these on any thread. They are read only when the trace stops. */
 static struct {
     pthread_mutex_t lock;
@@ -65,47 +58,6 @@ static struct {
     } filled[MAX_BUFFERS];
     int filled_count;
 } buffers = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static void *open_below(const char *prefix, const char *soname)
-{
-    void *library = NULL;
-
-    for (size_t i = 0; prefix && *prefix && !library && i < COUNT_OF(layouts); i++) {
-        char pattern[PATH_MAX];
-        glob_t matches;
-        snprintf(pattern, sizeof pattern, "%s/%s/%s", prefix, layouts[i], soname);
-        if (glob(pattern, 0, NULL, &matches) == 0)
-            library = dlopen(matches.gl_pathv[0], RTLD_LAZY);
-        globfree(&matches);
-    }
-    return library;
-}
-
-/* Only the CUPTI of our runtime's major version understands it. */
-static void *open_library(struct error *err)
-{
-    const char *prefixes[] = {getenv("CUDA_HOME"), getenv("VIRTUAL_ENV"), getenv("CONDA_PREFIX"),
-                              BUILD_CUPTI_PREFIX, "/usr/local/cuda"};
-    char soname[32];
-
-    snprintf(soname, sizeof soname, "libcupti.so.%d", CUDART_VERSION / 1000);
-    void *library = dlopen(soname, RTLD_LAZY);
-    if (!library)
-        error_set(err, "cannot load CUPTI (%s); set CUDA_HOME or LD_LIBRARY_PATH", dlerror());
-    for (size_t i = 0; !library && i < COUNT_OF(prefixes); i++)
-        library = open_below(prefixes[i], soname);
-    return library;
-}
-
-static int load(struct error *err)
-{
-    static const struct symbol_table table = {"CUPTI", symbols, COUNT_OF(symbols)};
-    void *library = open_library(err);
-    if (!library || symbols_bind(library, &table, &cupti, err) < 0)
-        return -1;
-    cupti.loaded = true;
-    return 0;
-}
 
 static int check(CUptiResult result, const char *what, struct error *err)
 {
@@ -157,10 +109,20 @@ static void disable_kinds(void)
         cupti.ActivityDisable(kinds[i]);
 }
 
+static int attach(void *handle, struct error *err)
+{
+    static const struct symbol_table table = {"CUPTI", symbols, COUNT_OF(symbols)};
+    if (symbols_bind(handle, &table, &cupti, err) < 0 ||
+        check(cupti.ActivityRegisterCallbacks(lend_buffer, take_buffer), "attach", err) < 0)
+        return -1;
+    cupti.loaded = true;
+    return 0;
+}
+
 static int start(struct error *err)
 {
-    if ((!cupti.loaded && load(err) < 0) ||
-        check(cupti.ActivityRegisterCallbacks(lend_buffer, take_buffer), "attach", err) < 0)
+    static const struct toolkit_library library = {"CUPTI", "libcupti.so", "PGSTORE_CUPTI", attach};
+    if (!cupti.loaded && toolkit_load(&library, err) < 0)
         return -1;
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (check(cupti.ActivityEnable(kinds[i]), "start tracing", err) < 0) {
