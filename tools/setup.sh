@@ -2,9 +2,13 @@
 # What quickstart, check and package share: packages, finding CUDA, and building.
 # Source it from the top of the checkout.
 
+library_packages=(libcjson-dev libevent-dev libhwloc-dev libsodium-dev libsqlite3-dev libssl-dev
+    libyaml-dev uthash-dev)
 # shellcheck disable=SC2034 # for the scripts that source this
-build_packages=(gcc g++ libc6-dev meson ninja-build pkg-config libcjson-dev libevent-dev
-    libsodium-dev libssl-dev libsqlite3-dev uthash-dev libyaml-dev libhwloc-dev help2man)
+build_packages=(gcc g++ libc6-dev meson ninja-build pkg-config help2man "${library_packages[@]}")
+# shellcheck disable=SC2034 # likewise
+cuda_packages=(cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static cuda-cupti-dev
+    cuda-nvtx-dev nccl)
 
 say() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2
@@ -48,6 +52,37 @@ install_packages() {
     quietly "${apt[@]}" update || say "could not refresh the package lists; trying those at hand"
     quietly "${apt[@]}" install -y --no-install-recommends "${missing[@]}" ||
         die "could not install ${missing[*]}"
+}
+
+# Usage: conda_create FOLDER PACKAGE...
+# Rattler is the library beneath the newer conda tools; it serves where none is installed.
+conda_create() {
+    local tool
+    for tool in micromamba mamba conda; do
+        if have "$tool"; then
+            quietly "$tool" create --yes --override-channels --channel conda-forge --prefix "$@"
+            return
+        fi
+    done
+    install_packages python3-venv
+    python3 -m venv build/rattler && build/rattler/bin/pip install --quiet py-rattler &&
+        build/rattler/bin/python - "$@" <<'EOF'
+import asyncio, sys, rattler
+machine = rattler.VirtualPackage.detect()
+records = asyncio.run(rattler.solve(["conda-forge"], sys.argv[2:], virtual_packages=machine))
+asyncio.run(rattler.install(records, sys.argv[1], show_progress=False))
+EOF
+}
+
+# Usage: unpack_debian FOLDER ARCHITECTURE PACKAGE...
+# Debian 12's packages, whatever this machine runs. Nothing is installed.
+unpack_debian() {
+    local folder=$1 architecture=$2
+    shift 2
+    install_packages mmdebstrap debian-archive-keyring
+    rm -rf "$folder"
+    quietly mmdebstrap --mode=chrootless --variant=extract "--architectures=$architecture" \
+        "--include=$*" bookworm "$folder"
 }
 
 gpu_count() {
