@@ -1,6 +1,7 @@
 #include "proto/wire/key_file.h"
 
 #include <errno.h>
+#include <grp.h>
 #include <libgen.h>
 #include <pwd.h>
 #include <sodium.h>
@@ -11,12 +12,16 @@
 
 #include "proto/util/file.h"
 
+/* Where the systemd units keep the key, and the group that they let read it. */
+#define SITE_KEY "/etc/pgstore/key"
+#define SITE_GROUP "pgstore"
+
 enum {
     KEY_MAX_LENGTH = 4096,
     SHORTEST_GENERATED_KEY = 32,
 };
 
-char *key_default_path(void)
+static char *user_key_path(void)
 {
     const char *config = getenv("XDG_CONFIG_HOME");
     if (config && *config == '/')
@@ -27,6 +32,52 @@ char *key_default_path(void)
         home = user ? user->pw_dir : "";
     }
     return xasprintf("%s/.config/pgstore/key", home);
+}
+
+static bool exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+static bool is_denied(const char *path)
+{
+    return access(path, R_OK) < 0 && errno == EACCES;
+}
+
+/* A user who may not read the site's key can still run a daemon with a key of their own. */
+char *key_default_path(void)
+{
+    char *own = user_key_path();
+    if (exists(own) || access(SITE_KEY, R_OK) < 0)
+        return own;
+    free(own);
+    return xstrdup(SITE_KEY);
+}
+
+/* The file to read, or to complain of: the site's key is worth more advice than a missing one. */
+static char *choose_path(const char *given)
+{
+    char *path = given ? xstrdup(given) : key_default_path();
+    if (given || exists(path) || !is_denied(SITE_KEY))
+        return path;
+    free(path);
+    return xstrdup(SITE_KEY);
+}
+
+bool key_default_exists(void)
+{
+    char *path = key_default_path();
+    bool found = exists(path) || is_denied(SITE_KEY);
+    free(path);
+    return found;
+}
+
+void key_explain_refusal(struct error *err)
+{
+    char *own = user_key_path();
+    if (exists(own) && (exists(SITE_KEY) || is_denied(SITE_KEY)))
+        error_wrap(err, "with your own key %s, which is taken in place of " SITE_KEY, own);
+    free(own);
 }
 
 /* As keys are made: hexadecimal, or base64, which is all but sure to have a capital and a digit. */
@@ -75,12 +126,42 @@ static int check_private(const char *path, mode_t mode, struct error *err)
                      (unsigned)mode & 07777);
 }
 
+/* The file's group, or its folder's if that is what keeps us out. NULL if joining one is no help.
+ */
+static const char *group_to_join(const char *path)
+{
+    struct stat status;
+    char *copy = xstrdup(path);
+    bool admits = stat(path, &status) == 0
+                      ? status.st_mode & S_IRGRP
+                      : stat(dirname(copy), &status) == 0 && (status.st_mode & S_IXGRP);
+    free(copy);
+    const struct group *group = admits && status.st_gid != 0 ? getgrgid(status.st_gid) : NULL;
+    return group ? group->gr_name : NULL;
+}
+
+static int explain_denial(const char *path, struct error *err)
+{
+    const char *group = group_to_join(path);
+    if (group)
+        return error_set(err,
+                         "permission denied; join the group %s (sudo usermod -aG %s USER), and log "
+                         "in again",
+                         group, group);
+    if (streq(path, SITE_KEY))
+        return error_set(err, "permission denied; `sudo systemctl start pgstore-prepare` gives it "
+                              "to the group " SITE_GROUP ", which you can then join");
+    return error_set(err, "permission denied, and no group can read it");
+}
+
 static int read_key_file(const char *path, struct buf *text, struct error *err)
 {
     struct stat status = {0};
     if (stat(path, &status) < 0 && errno == ENOENT)
         return error_set(err, "there is no such file; copy the one that pgstored made, or name it "
                               "with --key-file");
+    if (is_denied(path))
+        return explain_denial(path, err);
     if (check_private(path, status.st_mode, err) < 0)
         return -1;
     return file_read_text(path, KEY_MAX_LENGTH, text, err);
@@ -88,7 +169,7 @@ static int read_key_file(const char *path, struct buf *text, struct error *err)
 
 int key_load(const char *path, struct key *key, struct error *err)
 {
-    char *chosen = path ? xstrdup(path) : key_default_path();
+    char *chosen = choose_path(path);
     bool piped = streq(chosen, "-");
     struct buf text = {0};
     int status = piped ? read_input_line(&text, err) : read_key_file(chosen, &text, err);

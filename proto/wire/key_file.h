@@ -4,8 +4,13 @@
 #include "proto/util/mask.h"
 #include "proto/wire/key.h"
 
-/* In the user's configuration folder. The caller frees it. */
+/* The one in the user's configuration folder; if there is none, the systemd units' in /etc/pgstore,
+ * where the user may read it. The caller frees it. */
 char *key_default_path(void);
+/* Whether either is there, even if it cannot be read. */
+bool key_default_exists(void);
+/* Adds to a daemon's refusal of the default key that the user's hid the units', if it did. */
+void key_explain_refusal(struct error *err);
 /* How a message names the path, which may be the key itself, given by mistake. */
 const char *key_path_label(const char *path);
 /* Refuses a file that others can write, or that everyone can read and is not on a read-only mount.

@@ -1,7 +1,6 @@
 #include "tools/pgctl/client.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
@@ -63,13 +62,11 @@ int client_init(struct client *client, const struct client_options *options, str
         return error_wrap(err, "--server");
     if (!client->server.host[0])
         text_copy(client->server.host, sizeof client->server.host, "localhost");
+    client->has_default_key = !options->key_file;
     if (key_load(options->key_file, &client->key, err) == 0)
         return 0;
     /* Without the default key, no daemon has ever run for this user. */
-    char *path = key_default_path();
-    bool missing = !options->key_file && access(path, F_OK) < 0;
-    free(path);
-    if (!missing)
+    if (options->key_file || key_default_exists())
         return -1;
     client->failure = EXIT_INCONCLUSIVE;
     return error_wrap(err, "cannot reach a daemon");
@@ -194,6 +191,8 @@ cJSON *client_call(struct client *client, cJSON *request, struct error *err)
     cJSON *reply = NULL;
     enum link_result result = exchange_patiently(client, request, &reply, err);
     cJSON_Delete(request);
+    if (result == LINK_REFUSED && client->has_default_key)
+        key_explain_refusal(err);
     if (result != LINK_OK) {
         client->failure = result == LINK_REFUSED ? EXIT_USAGE : EXIT_INCONCLUSIVE;
         return NULL;

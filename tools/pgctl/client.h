@@ -25,6 +25,7 @@ struct client_supervisor {
 struct client {
     struct address server;
     struct key key;
+    bool has_default_key;
     const char *pool; /* NULL unless one was named */
     int64_t patience; /* for how long a request is repeated while the daemon is out of reach */
     struct client_supervisor supervisor; /* in place of patience, if set */
