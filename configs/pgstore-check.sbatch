@@ -22,4 +22,13 @@ if [[ -e $out ]]; then
 fi
 flags=${PGSTORE_CHECK:-check}
 read -ra check <<<"${flags//[$'\r\n']/ }"
-exec pgctl gate "${check[@]}" --out "$out" -- "$@"
+
+pgctl=pgctl
+if ! command -v pgctl >/dev/null; then
+    # Slurm runs a copy of this script, but knows that the original is in PREFIX/share/pgstore.
+    submitted=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p')
+    script=$(readlink -f "${submitted%%/pgstore-check.sbatch*}/pgstore-check.sbatch") || true
+    beside=${script%/share/pgstore/*}/bin/pgctl
+    [[ -z $script || ! -x $beside ]] || pgctl=$beside
+fi
+exec "$pgctl" gate "${check[@]}" --out "$out" -- "$@"

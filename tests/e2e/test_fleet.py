@@ -160,8 +160,8 @@ def test_the_nightly_command_gives_every_part_a_trend(cluster):
     command = re.search("^ExecStart=(.*)", unit, re.M)[1]
     steps = [{"probe": "pairs", "duration": "20ms"}, {"probe": "compute", "types": "bf16"}]
     command = command.replace("$PGSTORE_CHECK", str(cluster.plan(steps)))
-    program, *arguments = shlex.split(command.replace("${CREDENTIALS_DIRECTORY}", "."))
-    assert cluster.call(BUILD / program, *arguments).status in (0, 1)
+    program, *arguments = shlex.split(command.replace("/etc/pgstore/", ""))
+    assert cluster.call(BUILD / program.removeprefix("/usr/bin/"), *arguments).status in (0, 1)
 
     trends = hosts(cluster, "node2")["node2"]["trends"]
     assert [(trend["part"], trend["test"], trend["days"]) for trend in trends] == [

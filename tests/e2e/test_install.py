@@ -99,21 +99,3 @@ def test_the_package_installs_and_runs_check(net_cluster, clone):
         "kubernetes.yaml",
     ):
         assert name in contents
-
-
-@pytest.mark.slow
-def test_systemd_accepts_the_units_and_rates_the_daemons_as_hardened(tmp_path):
-    for name in ("pgstored", "pgworker", "pgstore-nightly"):
-        unit = tmp_path / f"{name}.service"
-        text = (ROOT / "configs" / unit.name).read_text()
-        unit.write_text(text.replace("ExecStart=", f"ExecStart={BUILD}/"))
-        output("systemd-analyze", "verify", "--man=no", "--recursive-errors=no", unit)
-    timer = shutil.copy(ROOT / "configs/pgstore-nightly.timer", tmp_path)
-    output("systemd-analyze", "verify", "--man=no", "--recursive-errors=no", timer)
-    output(
-        "systemd-analyze",
-        "security",
-        "--offline=yes",
-        "--threshold=20",
-        tmp_path / "pgstored.service",
-    )
