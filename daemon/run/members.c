@@ -103,7 +103,7 @@ static void report_conflict(struct findings *findings, const struct launcher *la
                   "name."};
     struct buf ranks = {0}, hosts = {0};
     ranks_format(&ranks, numbers);
-    hostlist_format(&hosts, (const char *const *)claimants->at, claimants->count);
+    hostlist_format(&hosts, claimants);
     findings_add(findings, &draft,
                  "conflicting rank numbers: %s gave rank %s to more than one worker, on %s",
                  launcher->name, buf_text(&ranks), buf_text(&hosts));

@@ -49,7 +49,7 @@ static void report_error(const struct same_error *same, bool everywhere, struct 
         FINDING_CONFIG,        SEVERITY_FAIL,         of_job ? SCOPE_JOB : SCOPE_HOST,
         .hosts = &same->hosts, .cause = known->cause, .advice = known->advice};
     struct buf hosts = {0};
-    hostlist_format(&hosts, (const char *const *)same->hosts.at, same->hosts.count);
+    hostlist_format(&hosts, &same->hosts);
     findings_add(findings, &draft, "the worker on %s cannot run anything: %s%s%s", buf_text(&hosts),
                  same->first->error, known->meaning ? "; usual cause: " : "",
                  known->meaning ? known->meaning : "");
@@ -165,7 +165,7 @@ static void report_other_backends(const struct candidates *candidates, const cha
                                         .advice =
                                             "Give every worker of a pool the same --backend."};
     struct buf hosts = {0};
-    hostlist_format(&hosts, (const char *const *)odd.at, odd.count);
+    hostlist_format(&hosts, &odd);
     findings_add(findings, &draft, "the worker on %s has the %s backend, and the run has %s",
                  buf_text(&hosts), other, backend);
     buf_free(&hosts);

@@ -161,7 +161,7 @@ static struct listener *add_listener(struct server *server, struct address *addr
                                      const struct dialect *dialect, address_check *check,
                                      struct error *err)
 {
-    int fd = address_listen_checked(address, check, err);
+    int fd = address_listen(address, check, err);
     if (fd < 0)
         return NULL;
     keep_alive(fd);

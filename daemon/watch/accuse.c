@@ -45,7 +45,7 @@ void accuse_name(struct buf *out, const struct roster *roster, const struct rank
             strings_add(&hosts, host);
     }
     strings_sort(&hosts);
-    hostlist_format(&list, (const char **)hosts.at, hosts.count);
+    hostlist_format(&list, &hosts);
     name_numbers(out, roster, positions);
     if (hosts.count == 1 || list.length <= LONGEST_RANK_LIST)
         buf_printf(out, " on %s", buf_text(&list));

@@ -146,7 +146,7 @@ static void add_notices(const struct job *job, struct strings *remarks)
         struct strings *hosts = map_value(entry);
         struct buf list = {0};
         strings_sort(hosts);
-        hostlist_format(&list, (const char **)hosts->at, hosts->count);
+        hostlist_format(&list, hosts);
         strings_addf(remarks, "On %s: %s", buf_text(&list), map_key(entry, NULL));
         buf_free(&list);
         strings_free(hosts);

@@ -161,7 +161,7 @@ uint64_t board_launched(struct board *board, int slot, const struct board_call *
     struct board_group *group = open_group(board, slot);
     if (!group)
         return 0;
-    bool transfer = call->op == OP_SEND || call->op == OP_RECV;
+    bool transfer = collective_is_transfer((int)call->op);
     uint64_t number = transfer ? number_transfer(group, call) : number_collective(group, call);
     uint64_t place = atomic_fetch_add_explicit(&group->places, 1, memory_order_relaxed) + 1;
     STORE(group->bytes, LOAD(group->bytes) + bytes_of(call));

@@ -47,11 +47,6 @@ static struct board_series series_of(const struct call_record *record)
         {LOAD(record->op), LOAD(record->type), LOAD(record->count), LOAD(record->peer)}};
 }
 
-static bool is_transfer(const struct board_call *call)
-{
-    return call->op == OP_SEND || call->op == OP_RECV;
-}
-
 static bool continues(const struct board_series *series, const struct board_series *next)
 {
     return series->last + 1 == next->first && series->queued == next->queued &&
@@ -256,7 +251,7 @@ static void list_calls(const struct board *board, const struct board_group *grou
         listed_after_start += range.oldest + i > started_place;
         if (pending)
             list_pending(out, series);
-        if (is_transfer(&series.call))
+        if (collective_is_transfer((int)series.call.op))
             continue;
         if (!pending)
             list_finished(out, series);

@@ -105,7 +105,7 @@ static cJSON *trim_figures(const struct step_result *step, size_t *class_room)
             --*class_room;
         }
         for (const struct table_spec *table = probe->tables; table && table->name; table++)
-            if (streq(json_text(figure, "table", NULL), table->name) && is_needed(table))
+            if (figure_is_of(figure, table->name) && is_needed(table))
                 copy_compared_columns(json_add_object(figures, NULL), table, figure);
     }
     return figures;

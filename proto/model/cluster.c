@@ -135,10 +135,10 @@ void cluster_name_hosts(struct buf *out, const struct cluster *cluster, const st
 {
     struct ranks hosts = {0};
     cluster_hosts_of(cluster, ranks, &hosts);
-    const char **names = xcalloc(hosts.count, sizeof *names);
+    char **names = xcalloc(hosts.count, sizeof *names);
     for (size_t i = 0; i < hosts.count; i++)
         names[i] = cluster->parts[hosts.at[i]].name;
-    hostlist_format(out, names, hosts.count);
+    hostlist_format(out, &(const struct strings){names, hosts.count});
     free(names);
     ranks_free(&hosts);
 }

@@ -48,15 +48,13 @@ cJSON *counter_rise_to_json(const struct counter_rise *rise)
     json_add_text(json, "port", rise->port);
     json_add_text(json, "counter", rise->counter->name);
     json_add_integer(json, "count", rise->count);
-    if (rise->stuck)
-        json_add_flag(json, "stuck", true);
+    json_add_if_true(json, "stuck", rise->stuck);
     if (rise->bytes >= 0)
         json_add_integer(json, "bytes", rise->bytes);
     if (rise->segments > 0)
         json_add_integer(json, "segments", rise->segments);
     json_add_known_text(json, "carries", rise->carries);
-    if (rise->wired)
-        json_add_flag(json, "wired", true);
+    json_add_if_true(json, "wired", rise->wired);
     json_add_integer(json, "first_rank", rise->first_rank);
     return json;
 }

@@ -118,11 +118,9 @@ bool finding_accuses(const struct finding *finding, const char *host, const char
 
 static void write_accused(cJSON *json, const struct finding *finding)
 {
-    cJSON *list = json_add_array(json, "hosts");
-    for (size_t i = 0; i < finding->hosts.count; i++)
-        json_add_text(list, NULL, finding->hosts.at[i]);
+    json_add_texts(json, "hosts", &finding->hosts);
     json_add(json, "ranks", ranks_to_json(&finding->ranks));
-    list = json_add_array(json, "parts");
+    cJSON *list = json_add_array(json, "parts");
     for (size_t i = 0; i < finding->part_count; i++) {
         cJSON *part = json_add_object(list, NULL);
         json_add_text(part, "kind", part_kind_names[finding->parts[i].kind]);
@@ -160,9 +158,7 @@ cJSON *finding_to_json(const struct finding *finding)
 static void read_accused(struct finding *finding, const cJSON *json)
 {
     const cJSON *item;
-    cJSON_ArrayForEach(item, json_get(json, "hosts"))
-        if (cJSON_IsString(item))
-            strings_add(&finding->hosts, item->valuestring);
+    json_texts(json, "hosts", &finding->hosts);
     ranks_from_json(&finding->ranks, json_get(json, "ranks"));
     cJSON_ArrayForEach(item, json_get(json, "parts")) {
         int kind = name_index(part_kind_names, json_text(item, "kind", NULL));
@@ -182,8 +178,8 @@ struct finding finding_from_json(const cJSON *json)
     struct finding finding = {
         .severity = json_choice(json, "severity", severity_names, SEVERITY_NOTE),
         .scope = json_choice(json, "scope", scope_names, SCOPE_JOB),
-        .step = text_dup(json_text(json, "step", NULL)),
-        .cause = text_dup(json_text(json, "cause", NULL)),
+        .step = json_dup_text(json, "step"),
+        .cause = json_dup_text(json, "cause"),
         .confirmed = json_flag(json, "confirmed"),
         .evidence = xstrdup(json_text(json, "evidence", "")),
         .advice = xstrdup(json_text(json, "advice", "")),

@@ -118,12 +118,10 @@ void gpu_load_to_json(const struct gpu_load *load, cJSON *row)
     }
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         double number = *(const double *)((const char *)load + numbers[i].offset);
-        if (number > 0)
-            speed_add_rounded(row, numbers[i].name, number);
+        speed_add_positive(row, numbers[i].name, number);
     }
     for (int i = 0; i < THROTTLE_COUNT; i++)
-        if (load->throttled[i] > 0)
-            speed_add_rounded(row, throttle_specs[i].column, load->throttled[i]);
+        speed_add_positive(row, throttle_specs[i].column, load->throttled[i]);
 }
 
 static double read_up_to(const cJSON *row, const char *name, double most)

@@ -16,12 +16,6 @@ enum {
 
 static const double LARGEST = 1e15;
 
-static void add_known(cJSON *row, const char *key, double value)
-{
-    if (value > 0)
-        speed_add_rounded(row, key, value);
-}
-
 static void add_wrong(cJSON *row, const struct wrong_words *wrong)
 {
     json_add_integer(row, "wrong", wrong->count);
@@ -46,15 +40,15 @@ cJSON *gpu_measurement_to_json(const struct gpu_measurement *measurement, const 
     json_add_known_text(row, "untested", measurement->untested);
     if (measurement->untested)
         return row;
-    add_known(row, "speed", measurement->speed);
+    speed_add_positive(row, "speed", measurement->speed);
     json_add_text(row, "unit", gpu_test_unit(measurement->test));
-    add_known(row, "duration", measurement->duration);
-    add_known(row, "elapsed", measurement->elapsed);
+    speed_add_positive(row, "duration", measurement->duration);
+    speed_add_positive(row, "elapsed", measurement->elapsed);
     json_add_integer(row, "bytes", measurement->bytes);
-    add_known(row, "multiprocessors", measurement->multiprocessors);
-    add_known(row, "limited", measurement->limited);
-    add_known(row, "memory_peak", measurement->memory_peak);
-    add_known(row, "memory_size", measurement->memory_size);
+    speed_add_positive(row, "multiprocessors", measurement->multiprocessors);
+    speed_add_positive(row, "limited", measurement->limited);
+    speed_add_positive(row, "memory_peak", measurement->memory_peak);
+    speed_add_positive(row, "memory_size", measurement->memory_size);
     json_add_known_text(row, "library", measurement->library);
     json_add_known_text(row, "algorithm", measurement->algorithm);
     json_add_known_text(row, "digest", measurement->digest);
@@ -62,12 +56,6 @@ cJSON *gpu_measurement_to_json(const struct gpu_measurement *measurement, const 
     add_wrong(row, &measurement->wrong);
     gpu_load_to_json(&measurement->load, row);
     return row;
-}
-
-static char *read_text(const cJSON *row, const char *key)
-{
-    const char *text = json_text(row, key, NULL);
-    return text ? xstrndup(text, LONGEST_TEXT) : NULL;
 }
 
 static double read_amount(const cJSON *row, const char *key)
@@ -97,8 +85,8 @@ bool gpu_measurement_from_json(const cJSON *row, struct gpu_measurement *measure
         .test = test,
         .rank = json_int(row, "rank", -1),
         .peer = test == GPU_TEST_PEER ? json_int(row, "peer", -1) : -1,
-        .model = read_text(row, "model"),
-        .untested = read_text(row, "untested"),
+        .model = json_dup_text_cut(row, "model", LONGEST_TEXT),
+        .untested = json_dup_text_cut(row, "untested", LONGEST_TEXT),
         .speed = read_amount(row, "speed"),
         .duration = read_amount(row, "duration"),
         .elapsed = read_amount(row, "elapsed"),
@@ -108,9 +96,9 @@ bool gpu_measurement_from_json(const cJSON *row, struct gpu_measurement *measure
         .memory_peak = read_amount(row, "memory_peak"),
         .memory_size = read_amount(row, "memory_size"),
         .load = gpu_load_from_json(row),
-        .library = read_text(row, "library"),
-        .algorithm = read_text(row, "algorithm"),
-        .digest = read_text(row, "digest"),
+        .library = json_dup_text_cut(row, "library", LONGEST_TEXT),
+        .algorithm = json_dup_text_cut(row, "algorithm", LONGEST_TEXT),
+        .digest = json_dup_text_cut(row, "digest", LONGEST_TEXT),
         .checked = (int64_t)read_amount(row, "checked"),
         .wrong = read_wrong(row),
     };

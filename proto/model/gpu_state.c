@@ -63,12 +63,6 @@ static void write_count(cJSON *json, const char *name, int64_t count)
         json_add_integer(json, name, count);
 }
 
-static void write_flag(cJSON *json, const char *name, bool flag)
-{
-    if (flag)
-        json_add_flag(json, name, true);
-}
-
 cJSON *gpu_state_to_json(const struct gpu_state *state)
 {
     cJSON *json = json_object();
@@ -76,26 +70,25 @@ cJSON *gpu_state_to_json(const struct gpu_state *state)
     write_text(json, "model", state->model);
     write_text(json, "serial", state->serial);
     json_add_text(json, "presence", presence_names[state->presence]);
-    write_flag(json, "unallocated", state->unallocated);
-    write_flag(json, "mig", state->mig);
+    json_add_if_true(json, "unallocated", state->unallocated);
+    json_add_if_true(json, "mig", state->mig);
     write_text(json, "recovery_action", state->recovery ? gpu_recovery_names[state->recovery] : "");
     if (state->has_ecc)
         json_add_integer(json, "uncorrected_ecc", state->uncorrected_ecc);
-    write_flag(json, "remap_pending", state->remap_pending);
-    write_flag(json, "remap_failed", state->remap_failed);
+    json_add_if_true(json, "remap_pending", state->remap_pending);
+    json_add_if_true(json, "remap_failed", state->remap_failed);
     write_count(json, "nvlinks", state->nvlinks);
     if (state->links_read)
         json_add_integer(json, "nvlinks_up", state->nvlinks_up);
-    write_flag(json, "nvswitch", state->nvswitch);
+    json_add_if_true(json, "nvswitch", state->nvswitch);
     write_text(json, "nvlink_fabric", state->fabric ? gpu_fabric_names[state->fabric] : "");
     for (int i = 0; i < GPU_COUNTER_COUNT; i++)
         write_count(json, gpu_counter_names[i], state->rises[i]);
     write_count(json, "seconds", (int64_t)state->seconds);
     write_count(json, "host_gpus", state->host_gpus);
-    if (state->bus_hidden)
-        json_add_flag(json, "bus_hidden", true);
+    json_add_if_true(json, "bus_hidden", state->bus_hidden);
     write_text(json, "machine", state->machine);
-    write_flag(json, "kernel_log", state->kernel_log);
+    json_add_if_true(json, "kernel_log", state->kernel_log);
     return json;
 }
 

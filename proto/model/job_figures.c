@@ -61,16 +61,14 @@ cJSON *job_figures_to_json(const struct job_figures *figures)
     json_add_text(json, "waiting", figures->waiting);
     json_add(json, "awaited", ranks_to_json(&figures->awaited));
     json_add_number(json, "waited", figures->waited);
-    cJSON *list = json_add_array(json, "remarks");
-    for (size_t i = 0; i < figures->remarks.count; i++)
-        json_add_text(list, NULL, figures->remarks.at[i]);
+    json_add_texts(json, "remarks", &figures->remarks);
     add_share(json, "in_calls", figures->in_calls);
     add_share(json, "waiting_share", figures->waiting_share);
     add_share(json, "calls_per_second", figures->calls_per_second);
     json_add_number(json, "history_period", figures->history_period);
     json_add_integer(json, "communicator_total", (int64_t)figures->communicator_total);
     json_add_integer(json, "rank_total", (int64_t)figures->rank_total);
-    list = json_add_array(json, "communicators");
+    cJSON *list = json_add_array(json, "communicators");
     for (size_t i = 0; i < figures->communicator_count; i++)
         write_communicator(json_add_object(list, NULL), &figures->communicators[i]);
     list = json_add_array(json, "ranks");
@@ -146,10 +144,8 @@ struct job_figures *job_figures_from_json(const cJSON *json)
         .history_period = json_number(json, "history_period", 0),
     };
     ranks_from_json(&figures->awaited, json_get(json, "awaited"));
+    json_texts(json, "remarks", &figures->remarks);
     const cJSON *item;
-    cJSON_ArrayForEach(item, json_get(json, "remarks"))
-        if (cJSON_IsString(item))
-            strings_add(&figures->remarks, item->valuestring);
     cJSON_ArrayForEach(item, json_get(json, "communicators"))
         read_communicator(ARRAY_PUSH(figures->communicators, figures->communicator_count), item);
     cJSON_ArrayForEach(item, json_get(json, "ranks")) {

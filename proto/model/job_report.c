@@ -26,12 +26,6 @@ static void add_time(cJSON *json, const char *key, int64_t time)
     add_count(json, key, time / 1000);
 }
 
-static void add_true(cJSON *json, const char *key, bool flag)
-{
-    if (flag)
-        json_add_flag(json, key, true);
-}
-
 static void add_text(cJSON *json, const char *key, const char *text)
 {
     if (text && *text)
@@ -68,9 +62,9 @@ static void write_use(cJSON *json, const struct communicator_use *use)
     add_count(json, "peers", use->peers);
     add_count(json, "bytes", use->bytes);
     add_time(json, "busy", use->busy);
-    add_true(json, "closed", use->closed);
-    add_true(json, "uncounted", use->uncounted);
-    add_true(json, "local_waits", use->local_waits);
+    json_add_if_true(json, "closed", use->closed);
+    json_add_if_true(json, "uncounted", use->uncounted);
+    json_add_if_true(json, "local_waits", use->local_waits);
     cJSON *marks = use->mark_count ? json_add_array(json, "marks") : NULL;
     for (size_t i = 0; i < use->mark_count; i++)
         add_numbers(marks, (int64_t[]){use->marks[i].number, use->marks[i].digest}, MARK_FIELDS);
@@ -95,7 +89,7 @@ static void write_rank(cJSON *json, const struct watched_rank *rank)
     add_count(json, "signal", rank->signal);
     add_time(json, "gone_for", rank->gone_for);
     add_time(json, "still_for", rank->still_for);
-    add_true(json, "working", rank->working);
+    json_add_if_true(json, "working", rank->working);
     if (rank->joining.size) {
         cJSON *joining = json_add_object(json, "joining");
         json_add_text(joining, "name", rank->joining.name);
@@ -113,10 +107,9 @@ static void write_rank(cJSON *json, const struct watched_rank *rank)
 
 static void write_host(cJSON *json, const struct job_report *report)
 {
-    cJSON *list = report->notices.count ? json_add_array(json, "notices") : NULL;
-    for (size_t i = 0; i < report->notices.count; i++)
-        json_add_text(list, NULL, report->notices.at[i]);
-    list = report->xid_count ? json_add_array(json, "xids") : NULL;
+    if (report->notices.count)
+        json_add_texts(json, "notices", &report->notices);
+    cJSON *list = report->xid_count ? json_add_array(json, "xids") : NULL;
     for (size_t i = 0; i < report->xid_count; i++)
         json_add(list, NULL, xid_to_json(&report->xids[i]));
     list = report->counter_count ? json_add_array(json, "counters") : NULL;
@@ -135,10 +128,10 @@ void job_report_to_json(const struct job_report *report, cJSON *message)
     add_time(message, "clock", report->clock);
     add_text(message, "command", report->command);
     add_time(message, "hang_after", report->hang_after);
-    add_true(message, "stops", report->stops);
+    json_add_if_true(message, "stops", report->stops);
     add_count(message, "wrappers", report->wrappers);
-    add_true(message, "signalled", report->signalled);
-    add_true(message, "ended", report->ended);
+    json_add_if_true(message, "signalled", report->signalled);
+    json_add_if_true(message, "ended", report->ended);
     if (report->ended && report->exit_status >= 0)
         json_add_integer(message, "exit_status", report->exit_status);
     cJSON *ranks = json_add_array(message, "ranks");
@@ -259,12 +252,6 @@ static void read_use(struct communicator_use *use, const cJSON *json)
     use->started = MAX_OF(use->collectives - queued, 0);
 }
 
-static char *read_text(const cJSON *json, const char *key, size_t most)
-{
-    const char *text = json_text(json, key, NULL);
-    return text ? xstrndup(text, most) : NULL;
-}
-
 static void read_standstill(struct watched_rank *rank, const cJSON *json)
 {
     const cJSON *joining = json_get(json, "joining"), *groups = json_get(json, "groups");
@@ -276,8 +263,8 @@ static void read_standstill(struct watched_rank *rank, const cJSON *json)
     rank->state = xcalloc(1, sizeof *rank->state);
     rank_state_groups_from_json(rank->state, groups);
     rank->working = json_flag(json, "working");
-    rank->process = read_text(json, "process", MAX_SENTENCE);
-    rank->stack = read_text(json, "stack", MAX_STACK_BYTES);
+    rank->process = json_dup_text_cut(json, "process", MAX_SENTENCE);
+    rank->stack = json_dup_text_cut(json, "stack", MAX_STACK_BYTES);
 }
 
 static void read_rank(struct watched_rank *rank, const cJSON *json)
@@ -330,7 +317,7 @@ struct job_report job_report_from_json(const cJSON *json)
     int exit_status = json_int(json, "exit_status", -1);
     struct job_report report = {
         .clock = to_time(json_get(json, "clock")),
-        .command = read_text(json, "command", MAX_STACK_BYTES),
+        .command = json_dup_text_cut(json, "command", MAX_STACK_BYTES),
         .hang_after = to_time(json_get(json, "hang_after")),
         .stops = json_flag(json, "stops"),
         .wrappers = to_size(json_get(json, "wrappers")),

@@ -16,9 +16,7 @@ static void write_retest(cJSON *json, const struct retest *retest)
         json_add(json, "params", json_copy(retest->params));
     if (retest->env)
         json_add(json, "env", json_copy(retest->env));
-    cJSON *gpus = json_add_array(json, "gpus");
-    for (size_t i = 0; i < retest->gpus.count; i++)
-        json_add_text(gpus, NULL, retest->gpus.at[i]);
+    json_add_texts(json, "gpus", &retest->gpus);
     json_add_integer(json, "ranks", retest->ranks);
     json_add_integer(json, "installed_gpus", retest->installed_gpus);
     json_add_integer(json, "ports", retest->ports);
@@ -32,7 +30,7 @@ static void write_retest(cJSON *json, const struct retest *retest)
 
 static struct retest read_retest(const cJSON *json)
 {
-    const cJSON *params = json_get(json, "params"), *env = json_get(json, "env"), *gpu;
+    const cJSON *params = json_get(json, "params"), *env = json_get(json, "env");
     struct retest retest = {
         .backend = json_dup_text(json, "backend"),
         .probe = json_dup_text(json, "probe"),
@@ -48,9 +46,7 @@ static struct retest read_retest(const cJSON *json)
         .baseline = json_flag(json, "baseline"),
         .shared = json_flag(json, "shared"),
     };
-    cJSON_ArrayForEach(gpu, json_get(json, "gpus"))
-        if (cJSON_IsString(gpu))
-            strings_add(&retest.gpus, gpu->valuestring);
+    json_texts(json, "gpus", &retest.gpus);
     return retest;
 }
 
@@ -66,8 +62,7 @@ static cJSON *fault_to_json(const struct open_fault *fault)
     json_add_integer(json, "times", fault->times);
     json_add_flag(json, "excludes", fault->excludes);
     hostlist_to_json(json, "avoid", &fault->avoid);
-    if (fault->retested)
-        json_add_flag(json, "retested", true);
+    json_add_if_true(json, "retested", fault->retested);
     cJSON *retests = json_add_array(json, "retests");
     for (size_t i = 0; i < fault->retest_count; i++)
         write_retest(json_add_object(retests, NULL), &fault->retests[i]);

@@ -51,8 +51,8 @@ static void read_worker(void *arg, const cJSON *worker)
         if (map_get(&reader->gpus, &rank->valueint, sizeof(int)))
             continue;
         struct ranked_gpu *gpu = xcalloc(1, sizeof *gpu);
-        *gpu = (struct ranked_gpu){(*count)++, text_dup(json_text(device, "pci", NULL)),
-                                   text_dup(json_text(device, "uuid", NULL))};
+        *gpu = (struct ranked_gpu){(*count)++, json_dup_text(device, "pci"),
+                                   json_dup_text(device, "uuid")};
         map_put(&reader->gpus, &rank->valueint, sizeof(int), gpu);
         struct ranked_gpu *twin = gpu->uuid ? map_put_text(&reader->by_uuid, gpu->uuid, gpu) : NULL;
         if (twin)
@@ -82,7 +82,7 @@ static void read_figure(void *arg, const cJSON *figure)
         .position = gpu->position,
         .pci = text_dup(gpu->pci),
         .uuid = text_dup(gpu->uuid),
-        .model = text_dup(json_text(figure, "model", NULL)),
+        .model = json_dup_text(figure, "model"),
         .test = xstrdup(test),
         .unit = xstrdup(json_text(figure, "unit", "")),
         .speed = speed,

@@ -32,8 +32,7 @@ static void write_call(cJSON *json, const struct call *call)
     json_add_text(json, "type", name_or_unknown(data_type_names, call->type));
     if (call->peer)
         json_add_integer(json, "peer", call->peer);
-    if (call->queued)
-        json_add_flag(json, "queued", true);
+    json_add_if_true(json, "queued", call->queued);
 }
 
 static void write_calls(cJSON *array, const struct call *calls, size_t count)
@@ -51,10 +50,8 @@ static void write_job_fields(cJSON *json, const struct group_state *group)
         json_add_integer(json, "rank", group->rank);
     if (group->queued)
         json_add_integer(json, "queued", group->queued);
-    if (group->in_transfer)
-        json_add_flag(json, "in_transfer", true);
-    if (group->more_peers)
-        json_add_flag(json, "more_peers", true);
+    json_add_if_true(json, "in_transfer", group->in_transfer);
+    json_add_if_true(json, "more_peers", group->more_peers);
     cJSON *peers = group->peer_count ? json_add_array(json, "peers") : NULL;
     for (size_t i = 0; i < group->peer_count; i++) {
         json_add_integer(peers, NULL, group->peers[i].peer);
@@ -70,8 +67,7 @@ static void write_group(cJSON *json, const struct group_state *group)
     json_add_integer(json, "completed", group->completed);
     if (group->enqueued.number)
         write_call(json_add_object(json, "enqueued"), &group->enqueued);
-    if (group->in_call)
-        json_add_flag(json, "in_call", true);
+    json_add_if_true(json, "in_call", group->in_call);
     write_calls(json_add_array(json, "pending"), group->pending, group->pending_count);
     write_calls(json_add_array(json, "finished"), group->finished, group->finished_count);
     write_job_fields(json, group);
@@ -89,8 +85,7 @@ static void write_measurements(cJSON *json, const struct rank_state *state)
 {
     if (state->traffic)
         json_add_integer(json, "traffic", state->traffic);
-    if (state->retransmitted)
-        json_add_flag(json, "retransmitted", true);
+    json_add_if_true(json, "retransmitted", state->retransmitted);
     if (state->setup_time)
         json_add_number(json, "setup_time", to_seconds(state->setup_time));
     if (state->call_time) {
@@ -116,12 +111,8 @@ cJSON *rank_state_to_json(const struct rank_state *state)
     json_add_integer(json, "done", state->done);
     json_add_integer(json, "total", state->total);
     write_measurements(json, state);
-    if (state->warnings.count > 0) {
-        json_add_text(json, "warning", state->warnings.at[0]);
-        cJSON *warnings = json_add_array(json, "warnings");
-        for (size_t i = 0; i < state->warnings.count; i++)
-            json_add_text(warnings, NULL, state->warnings.at[i]);
-    }
+    if (state->warnings.count > 0)
+        json_add_texts(json, "warnings", &state->warnings);
     json_add(json, "groups", rank_state_groups_to_json(state));
     return json;
 }
@@ -206,8 +197,6 @@ void rank_state_groups_from_json(struct rank_state *state, const cJSON *array)
 
 static void read_warnings(struct strings *warnings, const cJSON *json)
 {
-    if (*json_text(json, "warning", ""))
-        strings_add(warnings, json_text(json, "warning", ""));
     for (const cJSON *item = first_item(json, "warnings"); item && warnings->count < MAX_WARNINGS;
          item = item->next)
         if (cJSON_IsString(item) && *item->valuestring &&
@@ -224,7 +213,7 @@ struct rank_state rank_state_from_json(const cJSON *json)
         .frozen = json_flag(json, "frozen"),
         .beating = json_flag(json, "beating"),
         .activity = json_choice(json, "activity", activity_names, ACTIVITY_UNKNOWN),
-        .phase = text_dup(json_text(json, "phase", NULL)),
+        .phase = json_dup_text(json, "phase"),
         .progress = read_count(json, "progress", 0),
         .done = read_count(json, "done", 0),
         .total = read_count(json, "total", 0),

@@ -110,7 +110,7 @@ static inline bool call_is_like(const struct call *a, const struct call *b)
 /* A send or a receive involves two members, so it says nothing about the others. */
 static inline bool call_is_transfer(const struct call *call)
 {
-    return call->op == OP_SEND || call->op == OP_RECV;
+    return collective_is_transfer(call->op);
 }
 
 /* "all_reduce", "barrier" */

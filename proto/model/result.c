@@ -50,8 +50,7 @@ cJSON *step_result_to_json(const struct step_result *step)
     json_add_integer(json, "rows", step->rows);
     if (step->sensitivity > 0)
         json_add_number(json, "sensitivity", step->sensitivity);
-    if (step->by_baseline)
-        json_add_flag(json, "by_baseline", true);
+    json_add_if_true(json, "by_baseline", step->by_baseline);
     add_reference(json, "env", step->env, NULL);
     add_reference(json, "figures", step->figures, json_array);
     add_reference(json, "units", step->units, json_object);

@@ -126,6 +126,11 @@ struct step_result *result_find_step(const struct result *result, const char *na
 /* How the step ran. Borrows from the result. */
 struct step_terms result_step_terms(const struct result *result, const struct step_result *step);
 
+static inline bool figure_is_of(const cJSON *figure, const char *table)
+{
+    return streq(json_text(figure, "table", NULL), table);
+}
+
 /* Of a step that has not started. */
 struct step_result step_result_pending(const struct step *step);
 /* Refers to the step's own JSON, as result_to_json does. */

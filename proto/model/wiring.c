@@ -34,34 +34,28 @@ void wiring_free(struct wiring *wiring)
     *wiring = (struct wiring){0};
 }
 
-static void add_known_number(cJSON *json, const char *key, double number)
-{
-    if (number > 0)
-        speed_add_rounded(json, key, number);
-}
-
 cJSON *wiring_to_json(const struct wiring *wiring)
 {
     cJSON *json = json_object();
     json_add_known_text(json, "model", wiring->model);
-    add_known_number(json, "slot", wiring->slot);
-    add_known_number(json, "slot_count", wiring->slot_count);
+    speed_add_positive(json, "slot", wiring->slot);
+    speed_add_positive(json, "slot_count", wiring->slot_count);
     json_add_known_text(json, "domain", wiring->domain);
     json_add_known_text(json, "cpus", wiring->cpus);
-    add_known_number(json, "nvlink_group", wiring->nvlink_group);
-    add_known_number(json, "pci_switch", wiring->pci_switch);
-    add_known_number(json, "socket", wiring->socket);
-    add_known_number(json, "nvlink_peers", wiring->nvlink_peers);
-    add_known_number(json, "nvlink_rate", wiring->nvlink_rate);
-    add_known_number(json, "pcie_rate", wiring->pcie_rate);
+    speed_add_positive(json, "nvlink_group", wiring->nvlink_group);
+    speed_add_positive(json, "pci_switch", wiring->pci_switch);
+    speed_add_positive(json, "socket", wiring->socket);
+    speed_add_positive(json, "nvlink_peers", wiring->nvlink_peers);
+    speed_add_positive(json, "nvlink_rate", wiring->nvlink_rate);
+    speed_add_positive(json, "pcie_rate", wiring->pcie_rate);
     json_add_known_text(json, "nic", wiring->nic);
     json_add_known_text(json, "nic_guid", wiring->nic_guid);
     json_add_known_text(json, "nic_model", wiring->nic_model);
     if (wiring->nic_distance != PCI_UNKNOWN)
         json_add_text(json, "nic_distance", distance_names[wiring->nic_distance]);
-    add_known_number(json, "nic_rate", wiring->nic_rate);
+    speed_add_positive(json, "nic_rate", wiring->nic_rate);
     json_add_known_text(json, "near_nics", wiring->near_nics);
-    add_known_number(json, "built_nic_rate", wiring->built_nic_rate);
+    speed_add_positive(json, "built_nic_rate", wiring->built_nic_rate);
     return json;
 }
 

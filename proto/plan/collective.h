@@ -14,7 +14,7 @@ enum collective_op {
     OP_SENDRECV, /* to the next rank, from the previous one */
     OP_GATHER,
     OP_SCATTER,
-    OP_SEND, /* these two involve one peer, not the group */
+    OP_SEND,
     OP_RECV,
 };
 
@@ -46,6 +46,12 @@ enum reduction {
 extern const char *const collective_op_names[];
 extern const char *const data_type_names[];
 extern const char *const reduction_names[];
+
+/* A send or a receive, which involves one peer and not the group. `op` may be any number. */
+static inline bool collective_is_transfer(int op)
+{
+    return op == OP_SEND || op == OP_RECV;
+}
 
 size_t data_type_size(enum data_type type);
 bool collective_reduces(enum collective_op op);

@@ -150,8 +150,7 @@ void hostlist_from_json(const cJSON *object, const char *key, struct strings *na
     struct error ignored;
     if (*text && hostlist_parse(text, &hosts, &ignored) < 0)
         strings_add(names, text);
-    for (size_t i = 0; i < hosts.count; i++)
-        strings_add(names, hosts.at[i].name);
+    hostlist_names(&hosts, names);
     hostlist_free(&hosts);
 }
 
@@ -173,8 +172,7 @@ void hostlist_add_near(cJSON *object, const struct hostlist *hosts, const struct
 {
     struct strings names = {0};
     struct buf near = {0};
-    for (size_t i = 0; i < hosts->count; i++)
-        strings_add(&names, hosts->at[i].name);
+    hostlist_names(hosts, &names);
     host_names_near(&near, &names, known);
     json_add_known_text(object, "near", near.length ? near.data : NULL);
     buf_free(&near);
@@ -189,4 +187,10 @@ void hostlist_free(struct hostlist *hosts)
     }
     free(hosts->at);
     *hosts = (struct hostlist){0};
+}
+
+void hostlist_names(const struct hostlist *hosts, struct strings *names)
+{
+    for (size_t i = 0; i < hosts->count; i++)
+        strings_add(names, hosts->at[i].name);
 }

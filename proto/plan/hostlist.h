@@ -30,6 +30,8 @@ int hostlist_parse(const char *text, struct hostlist *hosts, struct error *err);
 /* What a user gave, in any of the forms in docs/reference/hosts.md. It may read files. */
 int hostlist_load(const char *argument, int most_slots, struct hostlist *hosts, struct error *err);
 void hostlist_free(struct hostlist *hosts);
+/* Appends their names. */
+void hostlist_names(const struct hostlist *hosts, struct strings *names);
 
 /* Appends every name in `known` that may be one of `hosts`. */
 void hostlist_select(const struct hostlist *hosts, const struct host_set *known,
@@ -43,7 +45,7 @@ int hostlist_expand(const char *pattern, struct strings *names, struct error *er
 size_t hostlist_span(const char *text, const char *separators);
 
 /* Appends the names folded into ranges, in natural order: "gpu[01-04],login". */
-void hostlist_format(struct buf *out, const char *const *names, size_t count);
+void hostlist_format(struct buf *out, const struct strings *names);
 /* For a sentence: of a very long list the first few thousand, and how many more there are. */
 void hostlist_mention(struct buf *out, const struct strings *names);
 /* All of it as a field of an object, and back. Text that is no host list is read as one name. */

@@ -78,11 +78,12 @@ static bool is_sorted(const struct split_name *splits, size_t count)
     return true;
 }
 
-void hostlist_format(struct buf *out, const char *const *names, size_t count)
+void hostlist_format(struct buf *out, const struct strings *names)
 {
+    size_t count = names->count;
     struct split_name *splits = xcalloc(count, sizeof *splits);
     for (size_t i = 0; i < count; i++)
-        splits[i] = split_at_number(names[i]);
+        splits[i] = split_at_number(names->at[i]);
     if (!is_sorted(splits, count))
         qsort(splits, count, sizeof *splits, by_name);
     size_t distinct = 0;
@@ -107,7 +108,7 @@ void hostlist_format(struct buf *out, const char *const *names, size_t count)
 void hostlist_mention(struct buf *out, const struct strings *names)
 {
     size_t mentioned = MIN_OF(names->count, (size_t)MOST_MENTIONED);
-    hostlist_format(out, (const char *const *)names->at, mentioned);
+    hostlist_format(out, &(const struct strings){names->at, mentioned});
     if (mentioned < names->count)
         buf_printf(out, " and %zu more", names->count - mentioned);
 }
@@ -115,7 +116,7 @@ void hostlist_mention(struct buf *out, const struct strings *names)
 void hostlist_to_json(cJSON *object, const char *key, const struct strings *names)
 {
     struct buf text = {0};
-    hostlist_format(&text, (const char *const *)names->at, names->count);
+    hostlist_format(&text, names);
     json_add_text(object, key, buf_text(&text));
     buf_free(&text);
 }

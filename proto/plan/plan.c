@@ -244,8 +244,7 @@ cJSON *plan_to_json(const struct plan *plan)
         add_timeout(entry, step->timeout);
         json_add(entry, "env", json_copy(step->env));
         json_add_flag(entry, "clean_env", step->clean_env);
-        if (step->prefix_files)
-            json_add_flag(entry, "prefix_files", true);
+        json_add_if_true(entry, "prefix_files", step->prefix_files);
         cJSON_ArrayForEach(param, step->params)
             json_add(entry, param->string, json_copy(param));
     }

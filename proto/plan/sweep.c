@@ -80,7 +80,8 @@ int64_t sweep_next_size(const struct sweep *sweep, int64_t bytes)
     return bytes ? bytes * sweep->step_factor : 1;
 }
 
-bool collective_has_shares(enum collective_op op)
+/* Whether each rank has a share of the buffer, and a count means the elements in one share. */
+static bool collective_has_shares(enum collective_op op)
 {
     return op == OP_ALL_GATHER || op == OP_REDUCE_SCATTER || op == OP_ALLTOALL || op == OP_GATHER ||
            op == OP_SCATTER;

@@ -68,9 +68,8 @@ struct sweep {
 int sweep_read(const cJSON *params, struct sweep *sweep, struct error *err);
 int64_t sweep_next_size(const struct sweep *sweep, int64_t bytes);
 
-/* Whether each rank has a share of the buffer, and `count` means the elements in one share. */
-bool collective_has_shares(enum collective_op op);
-/* The count that a size stands for. Shares are cut to a multiple of 16 bytes, and may be empty. */
+/* The count that a size stands for. Where each rank has a share of the buffer, it is the elements
+ * in one share, which is cut to a multiple of 16 bytes and may be empty. */
 size_t collective_count(enum collective_op op, enum data_type type, size_t bytes, int size);
 /* The size that a count really comes to: that of the larger buffer. */
 size_t collective_bytes(enum collective_op op, enum data_type type, size_t count, int size);

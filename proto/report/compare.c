@@ -145,7 +145,7 @@ static const char *match_figures(struct comparison *comparison, struct series *s
     const char *obstacle = NULL;
     cJSON *figure;
     cJSON_ArrayForEach(figure, series->steps->before->figures) {
-        if (!overview_is_figure_of(figure, series->table->name) ||
+        if (!figure_is_of(figure, series->table->name) ||
             json_number(figure, series->column->name, 0) <= 0)
             continue;
         if (obstacle_to(comparison, series, figure)) {
@@ -157,7 +157,7 @@ static const char *match_figures(struct comparison *comparison, struct series *s
         buf_free(&key);
     }
     cJSON_ArrayForEach(figure, series->steps->after->figures) {
-        if (!overview_is_figure_of(figure, series->table->name))
+        if (!figure_is_of(figure, series->table->name))
             continue;
         append_key(&key, series->table, figure);
         add_change(series, map_get(&old_figures, key.data, key.length), figure,

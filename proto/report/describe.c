@@ -219,12 +219,6 @@ double describe_seconds_taken(const struct result *result)
     return isnan(taken) ? so_far : taken;
 }
 
-void describe_hosts(struct buf *out, const struct strings *names)
-{
-    if (names->count > 0)
-        hostlist_format(out, (const char *const *)names->at, names->count);
-}
-
 void describe_parts(struct buf *out, const struct finding *finding)
 {
     size_t start = out->length;
@@ -237,7 +231,7 @@ void describe_parts(struct buf *out, const struct finding *finding)
     }
     if (out->length > start && finding->hosts.count > 0)
         buf_puts(out, " on ");
-    describe_hosts(out, &finding->hosts);
+    hostlist_format(out, &finding->hosts);
 }
 
 void describe_accused(struct buf *out, const struct finding *finding)

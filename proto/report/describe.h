@@ -45,8 +45,6 @@ void describe_sensitivity(struct buf *out, double sensitivity);
 /* "1 rank", "2 ranks" */
 void describe_count(struct buf *out, int64_t count, const char *noun);
 
-/* "gpu[01-04]" */
-void describe_hosts(struct buf *out, const struct strings *names);
 /* "gpu03", "rail 1 on gpu[01-04]", "switch leaf2"; nothing if it accuses nobody. */
 void describe_parts(struct buf *out, const struct finding *finding);
 /* The same with their ranks: "gpu03 (rank 17)" */

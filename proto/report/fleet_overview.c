@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "proto/plan/hostlist.h"
 #include "proto/report/describe.h"
 #include "proto/util/map.h"
 
@@ -156,28 +157,17 @@ static void describe_retest(struct buf *out, const struct open_fault *fault)
         buf_puts(out, ", with --baseline");
 }
 
-static void add_fact(struct grid *grid, const char *name, struct buf *value)
-{
-    if (value->length == 0) {
-        buf_free(value);
-        return;
-    }
-    grid_add(grid, name);
-    grid_take(grid, value);
-}
-
 void open_fault_facts(struct grid *grid, const struct open_fault *fault)
 {
     const struct finding *finding = &fault->finding;
     struct buf text = {0};
-    grid_add_column(grid, "", NULL, false);
-    grid_add_column(grid, "", NULL, false);
+    grid_begin_facts(grid);
     buf_puts(&text, finding->evidence);
-    add_fact(grid, "Why", &text);
+    grid_take_fact(grid, "Why", &text);
     buf_puts(&text, finding->advice);
-    add_fact(grid, "What to do", &text);
-    describe_hosts(&text, &finding->affected);
-    add_fact(grid, "Affected", &text);
+    grid_take_fact(grid, "What to do", &text);
+    hostlist_format(&text, &finding->affected);
+    grid_take_fact(grid, "Affected", &text);
     for (size_t i = 0; i < finding->endpoint_count; i++) {
         const struct endpoint *at = &finding->endpoints[i];
         const char *names[] = {at->uuid, at->pci, at->serial, at->interface};
@@ -185,7 +175,7 @@ void open_fault_facts(struct grid *grid, const struct open_fault *fault)
             if (names[j])
                 buf_printf(&text, "%s%s", text.length ? ", " : "", names[j]);
     }
-    add_fact(grid, "At", &text);
+    grid_take_fact(grid, "At", &text);
     fleet_describe_time(&text, fault->since);
     if (fault->times > 1) {
         buf_printf(&text, "; %d times, the last ", fault->times);
@@ -194,9 +184,9 @@ void open_fault_facts(struct grid *grid, const struct open_fault *fault)
     buf_printf(&text, ", in run %s", fault->run);
     if (fault->job)
         buf_printf(&text, " (job %s)", fault->job);
-    add_fact(grid, "Found", &text);
+    grid_take_fact(grid, "Found", &text);
     describe_retest(&text, fault);
-    add_fact(grid, "To clear", &text);
+    grid_take_fact(grid, "To clear", &text);
 }
 
 void fleet_describe_clearance(struct buf *out, const struct clearance *cleared)

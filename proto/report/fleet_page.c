@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "proto/plan/hostlist.h"
 #include "proto/report/describe.h"
 #include "proto/report/fleet_overview.h"
 #include "proto/report/html.h"
@@ -73,7 +74,7 @@ static void append_group(struct buf *out, const struct host_group *group)
         append_link(out, "fleet?host=", group->names.at[i]);
     }
     if (group->names.count > MOST_HOSTS_LINKED)
-        describe_hosts(&text, &group->names);
+        hostlist_format(&text, &group->names);
     html_take(out, &text);
     buf_puts(out, "<td>");
     html_text(out, group->first->state == HOST_HEALTHY ? "" : group->first->reason);

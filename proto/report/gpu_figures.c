@@ -94,14 +94,13 @@ struct peer_groups peer_groups_of(const struct step_result *step)
     struct peer_group *group;
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures) {
-        if (!overview_is_figure_of(figure, each))
+        if (!figure_is_of(figure, each))
             continue;
         group = group_for(&groups, &by_key, figure, true);
         *ARRAY_PUSH(group->at, group->count) = gpu_figure_from_json(figure);
     }
     cJSON_ArrayForEach(figure, step->figures)
-        if (overview_is_figure_of(figure, summary) &&
-            (group = group_for(&groups, &by_key, figure, false)))
+        if (figure_is_of(figure, summary) && (group = group_for(&groups, &by_key, figure, false)))
             group->summary = figure;
     map_clear(&by_key, NULL);
     for (size_t i = 0; i < groups.count; i++)
@@ -131,7 +130,7 @@ void gpu_figures_list_models(const struct result *result, struct strings *models
         const char *summary = table_with(step, gpu_summary_columns);
         const cJSON *figure;
         cJSON_ArrayForEach(figure, step->figures)
-            if (summary && overview_is_figure_of(figure, summary) &&
+            if (summary && figure_is_of(figure, summary) &&
                 !map_put_text(&seen, model_of(figure), models))
                 strings_add(models, model_of(figure));
     }
@@ -150,7 +149,7 @@ void gpu_figures_summarise(struct grid *grid, const struct result *result, const
         json_add_text(context, "step", known_or(step->name, "?"));
         const cJSON *figure;
         cJSON_ArrayForEach(figure, step->figures)
-            if (summary && overview_is_figure_of(figure, summary) && streq(model_of(figure), model))
+            if (summary && figure_is_of(figure, summary) && streq(model_of(figure), model))
                 grid_add_table_row(grid, figure, context);
         cJSON_Delete(context);
     }

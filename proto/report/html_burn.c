@@ -220,7 +220,7 @@ void html_burn_charts(struct buf *out, const struct step_result *step,
     struct burn_lines *burn = xcalloc(1, sizeof *burn);
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures)
-        if (overview_is_figure_of(figure, "burn_series"))
+        if (figure_is_of(figure, "burn_series"))
             burn->undrawn += !add_point(burn, figure);
     choose_colours(burn, groups);
     /* The median of one GPU would only hide it. */

@@ -197,7 +197,7 @@ void html_size_charts(struct buf *out, const struct step_result *step, const cJS
     bool whole = true;
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures) {
-        if (!overview_is_figure_of(figure, "collective_summary") || isnan(size_of(figure)))
+        if (!figure_is_of(figure, "collective_summary") || isnan(size_of(figure)))
             continue;
         struct buf name = {0};
         name_sweep(&name, figure);

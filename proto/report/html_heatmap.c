@@ -85,7 +85,7 @@ static void gather(struct heat_map *map, const struct step_result *step,
     struct samples speeds = {0};
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures) {
-        if (!overview_is_figure_of(figure, source->table))
+        if (!figure_is_of(figure, source->table))
             continue;
         struct heat_cell pair = {name_of(figure, source->a), name_of(figure, source->b),
                                  json_number(figure, "busbw", 0)};

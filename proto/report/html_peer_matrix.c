@@ -114,7 +114,7 @@ void html_peer_matrices(struct buf *out, const struct step_result *step)
     size_t undrawn = 0;
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures)
-        if (overview_is_figure_of(figure, "peer_bandwidth"))
+        if (figure_is_of(figure, "peer_bandwidth"))
             undrawn += !add_read(&matrices, figure);
     if (map_count(&matrices) == 0)
         return;

@@ -167,8 +167,7 @@ static void draw_label(struct tier_picture *picture, int traffic)
     name_traffic(out, traffic);
     const cJSON *figure;
     cJSON_ArrayForEach(figure, picture->step->figures) {
-        if (overview_is_figure_of(figure, "tier_bandwidth") &&
-            json_int(figure, "tier", -1) == traffic) {
+        if (figure_is_of(figure, "tier_bandwidth") && json_int(figure, "tier", -1) == traffic) {
             append_speed(out, ": ", figure, "busbw");
             if (traffic > 0 && json_number(figure, "ratio", -1) >= 0)
                 buf_printf(out, ", %.0f%%", 100 * json_number(figure, "ratio", 0));

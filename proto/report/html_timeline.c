@@ -39,11 +39,6 @@ static size_t position(const struct strings *list, const char *text)
     return at;
 }
 
-static int compare_lanes(const void *left, const void *right)
-{
-    return text_compare_natural(*(char *const *)left, *(char *const *)right);
-}
-
 static void measure_spans(struct timeline *timeline, const cJSON *spans)
 {
     struct map lanes = {0};
@@ -122,7 +117,7 @@ void html_timeline(struct buf *out, const cJSON *spans)
     measure_spans(&timeline, spans);
     if (timeline.lanes.count == 0)
         return;
-    qsort(timeline.lanes.at, timeline.lanes.count, sizeof(char *), compare_lanes);
+    strings_sort(&timeline.lanes);
     size_t lanes = MIN_OF(timeline.lanes.count, MOST_LANES);
     buf_printf(out,
                "<figure class=timeline><svg viewBox='0 0 %d %zu' role=img aria-label=Timeline>\n",

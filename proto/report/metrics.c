@@ -122,12 +122,11 @@ static void add_table(struct map *families, const struct step_result *step,
                       const struct table_spec *table)
 {
     for (const struct column_spec *column = table->columns; column->name; column++) {
-        if (!(column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER)))
+        if (!column_is_compared(column))
             continue;
         const cJSON *figure;
         cJSON_ArrayForEach(figure, step->figures)
-            if (overview_is_figure_of(figure, table->name) &&
-                cJSON_IsNumber(json_get(figure, column->name)))
+            if (figure_is_of(figure, table->name) && cJSON_IsNumber(json_get(figure, column->name)))
                 add_figure(families, step, table, column, figure);
     }
 }

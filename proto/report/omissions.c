@@ -62,7 +62,7 @@ static size_t count_parts(const struct step_result *step, const char *table, con
     struct map parts = {0};
     cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures) {
-        if (!streq(json_text(figure, "table", NULL), table) ||
+        if (!figure_is_of(figure, table) ||
             (test && (!streq(json_text(figure, "test", NULL), test) || !json_get(figure, "speed"))))
             continue;
         struct buf part = {0};

@@ -12,16 +12,15 @@
 static void add_hosts_fact(struct grid *grid, const char *name, const struct strings *hosts)
 {
     struct buf text = {0};
-    describe_hosts(&text, hosts);
-    grid_add_fact(grid, name, buf_text(&text));
-    buf_free(&text);
+    hostlist_format(&text, hosts);
+    grid_take_fact(grid, name, &text);
 }
 
 static void add_what_to_do(struct grid *grid, const struct result *result)
 {
     struct buf exclude = {0}, avoid = {0};
-    describe_hosts(&exclude, &result->exclude);
-    describe_hosts(&avoid, &result->avoid);
+    hostlist_format(&exclude, &result->exclude);
+    hostlist_format(&avoid, &result->avoid);
     /* The first release excluded hosts without proof. */
     bool proved = false, drill = result->injected_count > 0;
     for (size_t i = 0; i < result->findings.count; i++)
@@ -51,10 +50,9 @@ static void add_injected(struct grid *grid, const struct result *result)
         buf_printf(&text, "%s%s", i > 0 ? "; " : "", rehearsal->fault);
         if (!rehearsal->unplaced)
             buf_puts(&text, rehearsal->hosts.count > 0 ? " on " : " on no host");
-        describe_hosts(&text, &rehearsal->hosts);
+        hostlist_format(&text, &rehearsal->hosts);
     }
-    grid_add_fact(grid, "Injected", buf_text(&text));
-    buf_free(&text);
+    grid_take_fact(grid, "Injected", &text);
     rehearsals_free(&rehearsals);
 }
 
@@ -93,8 +91,7 @@ void overview_facts(struct grid *grid, const struct result *result)
     struct buf text = {0};
     if (describe_seconds_taken(result) >= 0)
         describe_seconds(&text, describe_seconds_taken(result));
-    grid_add_fact(grid, result->ended ? "Took" : "Elapsed", buf_text(&text));
-    buf_free(&text);
+    grid_take_fact(grid, result->ended ? "Took" : "Elapsed", &text);
     add_hosts_fact(grid, result->job ? "Hosts" : "Tested", &result->tested);
     if (result->watch)
         add_job_facts(grid, result->watch);
@@ -117,8 +114,7 @@ static void add_details(struct grid *grid, const struct finding *finding)
     struct buf cost = {0};
     describe_share(&cost, json_number(finding->details, "cost", NAN));
     buf_puts(&cost, cost.length ? " of the job's time" : "");
-    grid_add_fact(grid, "Cost", buf_text(&cost));
-    buf_free(&cost);
+    grid_take_fact(grid, "Cost", &cost);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         grid_add_fact(grid, texts[i].name, json_text(finding->details, texts[i].key, ""));
 }
@@ -130,8 +126,7 @@ void overview_consequences(struct grid *grid, const struct finding *finding)
     add_hosts_fact(grid, "Hosts affected", &finding->affected);
     struct buf waiting = {0};
     ranks_format(&waiting, &finding->waiting);
-    grid_add_fact(grid, "Ranks kept waiting", buf_text(&waiting));
-    buf_free(&waiting);
+    grid_take_fact(grid, "Ranks kept waiting", &waiting);
     grid_add_fact(grid, "Advice", finding->advice);
 }
 
@@ -210,7 +205,7 @@ static void crowds_finish(struct crowds *crowds, struct grid *grid)
         MAP_FOREACH(entry, &crowd->hosts)
             strings_add(&names, map_key(entry, NULL));
         struct buf hosts = {0};
-        hostlist_format(&hosts, (const char *const *)names.at, names.count);
+        hostlist_format(&hosts, &names);
         grid_take(grid, &hosts);
         grid_add_count(grid, crowd->ranks);
         for (size_t trait = 0; trait < crowd->traits.count; trait++)
@@ -318,11 +313,6 @@ const struct table_spec *overview_step_tables(const struct step_result *step)
     return probe && probe->tables ? probe->tables : none;
 }
 
-bool overview_is_figure_of(const cJSON *figure, const char *table)
-{
-    return streq(json_text(figure, "table", NULL), table);
-}
-
 void overview_visit_figures(const struct result *result, const struct step_result *step,
                             const struct table_spec *table, figure_visitor *visit, void *arg)
 {
@@ -330,7 +320,7 @@ void overview_visit_figures(const struct result *result, const struct step_resul
         job_table_visit(result->watch, table, visit, arg);
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures)
-        if (overview_is_figure_of(figure, table->name))
+        if (figure_is_of(figure, table->name))
             visit(arg, figure);
 }
 
@@ -357,7 +347,7 @@ static const struct column_spec *merit_column(const struct table_spec *table)
     bool of_parts = false;
     for (const struct column_spec *column = table->columns; column->name; column++) {
         of_parts |= starts_with(column->name, "host") || streq(column->name, "rank");
-        if (!merit && (column->flags & (COLUMN_HIGHER_BETTER | COLUMN_LOWER_BETTER)))
+        if (!merit && column_is_compared(column))
             merit = column;
     }
     return of_parts ? merit : NULL;
@@ -378,7 +368,7 @@ void overview_figures(struct grid *grid, const struct step_result *step,
     size_t count = 0;
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures)
-        if (overview_is_figure_of(figure, table->name))
+        if (figure_is_of(figure, table->name))
             *ARRAY_PUSH(figures, count) =
                 (struct ranked_figure){figure, merit ? merit_of(figure, merit) : 0};
     if (merit && count > limit)

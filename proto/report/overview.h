@@ -26,7 +26,6 @@ void overview_figures(struct grid *grid, const struct step_result *step,
 
 /* A step's tables, ending with a zeroed row. A probe that this version lacks has none. */
 const struct table_spec *overview_step_tables(const struct step_result *step);
-bool overview_is_figure_of(const cJSON *figure, const char *table);
 /* Every figure of one of those tables. A watched job has its own outside its step. */
 void overview_visit_figures(const struct result *result, const struct step_result *step,
                             const struct table_spec *table, figure_visitor *visit, void *arg);

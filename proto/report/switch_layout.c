@@ -9,7 +9,7 @@ static void gather(struct switch_layout *layout, const struct step_result *step)
 {
     const cJSON *figure;
     cJSON_ArrayForEach(figure, step->figures) {
-        if (!overview_is_figure_of(figure, "switch_bandwidth"))
+        if (!figure_is_of(figure, "switch_bandwidth"))
             continue;
         int tier = json_int(figure, "tier", 0);
         if (tier < 0 || tier >= TOPOLOGY_MAX_TIERS)

@@ -17,17 +17,16 @@ static void take_figure(struct vary_overview *overview, const cJSON *figure)
 {
     size_t number = (size_t)json_int(figure, "number", -1);
     struct vary_column *column = number < overview->count ? &overview->columns[number] : NULL;
-    if (overview_is_figure_of(figure, "vary_outcome")) {
+    if (figure_is_of(figure, "vary_outcome")) {
         overview->outcome = figure;
-    } else if (overview_is_figure_of(figure, "vary_conf")) {
+    } else if (figure_is_of(figure, "vary_conf")) {
         strings_add(&overview->conf, json_text(figure, "line", ""));
-    } else if (overview_is_figure_of(figure, "vary_notes")) {
+    } else if (figure_is_of(figure, "vary_notes")) {
         strings_add(&overview->notes, json_text(figure, "note", ""));
-    } else if (overview_is_figure_of(figure, "vary_sizes")) {
+    } else if (figure_is_of(figure, "vary_sizes")) {
         if (column && column->size_count < VARY_MOST_SIZES)
             column->sizes[column->size_count++] = figure;
-    } else if (overview_is_figure_of(figure, "vary_settings") &&
-               overview->count <= MOST_COMBINATIONS) {
+    } else if (figure_is_of(figure, "vary_settings") && overview->count <= MOST_COMBINATIONS) {
         column = &overview->columns[overview->count];
         column->setting = figure;
         snprintf(column->heading, sizeof column->heading, "#%d", (int)overview->count);
@@ -41,7 +40,7 @@ static void take_figure(struct vary_overview *overview, const cJSON *figure)
 
 struct vary_overview *vary_overview_create(const struct step_result *step)
 {
-    if (!overview_is_figure_of(cJSON_GetArrayItem(step->figures, 0), "vary_settings"))
+    if (!figure_is_of(cJSON_GetArrayItem(step->figures, 0), "vary_settings"))
         return NULL;
     struct vary_overview *overview = xcalloc(1, sizeof *overview);
     const cJSON *figure;

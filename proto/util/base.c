@@ -33,14 +33,19 @@ char *xstrndup(const char *text, size_t length)
     return or_die(strndup(text, length));
 }
 
-char *xasprintf(const char *format, ...)
+char *xvasprintf(const char *format, va_list arguments)
 {
     char *text;
+    return or_die(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+}
+
+char *xasprintf(const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = xvasprintf(format, arguments);
     va_end(arguments);
-    return or_die(length < 0 ? NULL : text);
+    return text;
 }
 
 void *array_grow(void *array, size_t count, size_t size)

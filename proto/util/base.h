@@ -4,6 +4,7 @@
  * against a limit before they get here, so running out is never one client's doing. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -29,6 +30,8 @@ NEVER_NULL void *xreallocarray(void *old, size_t count, size_t size);
 NEVER_NULL char *xstrdup(const char *text);
 NEVER_NULL char *xstrndup(const char *text, size_t length);
 NEVER_NULL char *xasprintf(const char *format, ...) PRINTF_LIKE(1);
+NEVER_NULL char *xvasprintf(const char *format, va_list arguments)
+    __attribute__((format(printf, 1, 0)));
 
 /* Makes room for element number `count` in an array that only ever grew through this function.
  * The capacity is implied: the next power of two. */

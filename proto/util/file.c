@@ -154,6 +154,12 @@ const char *file_temporary_folder(void)
     return folder && *folder ? folder : "/tmp";
 }
 
+bool file_is_regular(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
+}
+
 mode_t file_kind(const char *path)
 {
     struct stat info;

@@ -1,3 +1,4 @@
+/* Whole files and folders: reading with a limit, replacing atomically, listing and removing. */
 #pragma once
 
 #include <sys/types.h>
@@ -18,6 +19,9 @@ int file_replace(const char *path, const void *bytes, size_t length, mode_t mode
 int file_make_folders(const char *path, mode_t mode, struct error *err);
 /* TMPDIR, or /tmp. */
 const char *file_temporary_folder(void);
+
+/* Follows links. */
+bool file_is_regular(const char *path);
 
 /* None of these follows a link that `path` itself is. */
 /* S_IFREG, S_IFDIR and so on; 0 if nothing has that name. */

@@ -86,8 +86,21 @@ const char *json_text(const cJSON *object, const char *key, const char *fallback
 
 char *json_dup_text(const cJSON *object, const char *key)
 {
+    return text_dup(json_text(object, key, NULL));
+}
+
+char *json_dup_text_cut(const cJSON *object, const char *key, size_t most)
+{
     const char *text = json_text(object, key, NULL);
-    return text ? xstrdup(text) : NULL;
+    return text ? xstrndup(text, most) : NULL;
+}
+
+void json_texts(const cJSON *object, const char *key, struct strings *texts)
+{
+    const cJSON *item;
+    cJSON_ArrayForEach(item, json_get(object, key))
+        if (cJSON_IsString(item))
+            strings_add(texts, item->valuestring);
 }
 
 double json_number(const cJSON *object, const char *key, double fallback)
@@ -158,10 +171,10 @@ void json_add_text(cJSON *parent, const char *key, const char *text)
     } else if (text_is_utf8(text, strlen(text))) {
         json_add(parent, key, cJSON_CreateString(text));
     } else {
-        struct buf mended = {0};
-        text_append_utf8(&mended, text, strlen(text));
-        json_add(parent, key, cJSON_CreateString(buf_text(&mended)));
-        buf_free(&mended);
+        struct buf valid = {0};
+        text_append_utf8(&valid, text, strlen(text));
+        json_add(parent, key, cJSON_CreateString(buf_text(&valid)));
+        buf_free(&valid);
     }
 }
 
@@ -173,13 +186,10 @@ void json_add_known_text(cJSON *parent, const char *key, const char *text)
 
 void json_add_textf(cJSON *parent, const char *key, const char *format, ...)
 {
-    char *text;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = xvasprintf(format, arguments);
     va_end(arguments);
-    if (length < 0)
-        abort();
     json_add_text(parent, key, text);
     free(text);
 }
@@ -197,6 +207,19 @@ void json_add_integer(cJSON *parent, const char *key, int64_t number)
 void json_add_flag(cJSON *parent, const char *key, bool flag)
 {
     json_add(parent, key, cJSON_CreateBool(flag));
+}
+
+void json_add_if_true(cJSON *parent, const char *key, bool flag)
+{
+    if (flag)
+        json_add_flag(parent, key, true);
+}
+
+void json_add_texts(cJSON *parent, const char *key, const struct strings *texts)
+{
+    cJSON *array = json_add_array(parent, key);
+    for (size_t i = 0; i < texts->count; i++)
+        json_add_text(array, NULL, texts->at[i]);
 }
 
 void json_add_printed(cJSON *parent, const char *key, const char *json)

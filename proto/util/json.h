@@ -7,6 +7,7 @@
 
 #include "proto/util/buf.h"
 #include "proto/util/error.h"
+#include "proto/util/text.h"
 
 enum {
     JSON_MAX_DEPTH = 32
@@ -36,6 +37,10 @@ cJSON *json_get(const cJSON *object, const char *key);
 const char *json_text(const cJSON *object, const char *key, const char *fallback);
 /* A copy for the caller to free, or NULL. */
 char *json_dup_text(const cJSON *object, const char *key);
+/* The same, cut to `most` bytes. */
+char *json_dup_text_cut(const cJSON *object, const char *key, size_t most);
+/* Appends the texts of an array to `texts`, and passes over its other items. */
+void json_texts(const cJSON *object, const char *key, struct strings *texts);
 double json_number(const cJSON *object, const char *key, double fallback);
 int64_t json_integer(const cJSON *object, const char *key, int64_t fallback);
 /* Also the fallback when the value does not fit an int. */
@@ -61,6 +66,10 @@ void json_add_textf(cJSON *parent, const char *key, const char *format, ...) PRI
 void json_add_number(cJSON *parent, const char *key, double number);
 void json_add_integer(cJSON *parent, const char *key, int64_t number);
 void json_add_flag(cJSON *parent, const char *key, bool flag);
+/* Leaves the field out if `flag` is false. */
+void json_add_if_true(cJSON *parent, const char *key, bool flag);
+/* As an array. */
+void json_add_texts(cJSON *parent, const char *key, const struct strings *texts);
 /* Text that is JSON already, and is printed as it is. In an array it may be several values. */
 void json_add_printed(cJSON *parent, const char *key, const char *json);
 /* Calls back for each item of an array, those that were added as printed text included. An item

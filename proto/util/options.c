@@ -149,50 +149,6 @@ static int read_environment(struct option_parser *parser, struct error *err)
     return 0;
 }
 
-static enum options_result parse_arguments(const struct command_line *line,
-                                           struct option_parser *parser, struct strings *operands,
-                                           struct error *err)
-{
-    size_t operand_count = 0;
-    for (bool options_over = false; parser->rest < parser->end;) {
-        const char *argument = *parser->rest++;
-        if (options_over || argument[0] != '-' || !argument[1]) {
-            if (!operands || ++operand_count > line->max_operands)
-                return error_set(err, "unexpected argument \"%s\"; usage: %s", argument,
-                                 line->usage);
-            strings_add(operands, argument);
-        } else if (streq(argument, "--")) {
-            options_over = true;
-        } else if (streq(argument, "--help") || streq(argument, "-h")) {
-            options_print_help(line, stdout);
-            return OPTIONS_ANSWERED;
-        } else if (streq(argument, "--version")) {
-            version_print(line->usage);
-            if (line->print_features)
-                line->print_features();
-            return OPTIONS_ANSWERED;
-        } else if (parse_option(parser, argument, err) < 0) {
-            return OPTIONS_BAD;
-        }
-    }
-    if (operand_count < line->min_operands)
-        return error_set(err, "an argument is missing; usage: %s", line->usage);
-    return read_environment(parser, err);
-}
-
-enum options_result options_parse(const struct command_line *line, int argc, char *const *argv,
-                                  struct strings *operands, struct error *err)
-{
-    struct option_parser parser = {.rest = argv + (argc > 0), .end = argv + argc};
-    for (const struct option_group *group = line->groups; group && group->specs; group++)
-        for (const struct option_spec *spec = group->specs; spec->name; spec++)
-            *ARRAY_PUSH(parser.bindings, parser.count) =
-                (struct binding){.spec = spec, .field = (char *)group->target + spec->offset};
-    enum options_result result = parse_arguments(line, &parser, operands, err);
-    free(parser.bindings);
-    return result;
-}
-
 /* Continues a line that has reached `indent`, breaking it between words. */
 static void print_wrapped(FILE *out, const char *text, int indent)
 {
@@ -230,7 +186,7 @@ static void print_option(FILE *out, const struct option_spec *spec)
     buf_free(&help);
 }
 
-void options_print_help(const struct command_line *line, FILE *out)
+static void print_help(const struct command_line *line, FILE *out)
 {
     fprintf(out, "Usage: %s\n", line->usage);
     if (line->summary) {
@@ -249,4 +205,48 @@ void options_print_help(const struct command_line *line, FILE *out)
     }
     if (line->epilogue)
         fprintf(out, "\n%s\n", line->epilogue);
+}
+
+static enum options_result parse_arguments(const struct command_line *line,
+                                           struct option_parser *parser, struct strings *operands,
+                                           struct error *err)
+{
+    size_t operand_count = 0;
+    for (bool options_over = false; parser->rest < parser->end;) {
+        const char *argument = *parser->rest++;
+        if (options_over || argument[0] != '-' || !argument[1]) {
+            if (!operands || ++operand_count > line->max_operands)
+                return error_set(err, "unexpected argument \"%s\"; usage: %s", argument,
+                                 line->usage);
+            strings_add(operands, argument);
+        } else if (streq(argument, "--")) {
+            options_over = true;
+        } else if (streq(argument, "--help") || streq(argument, "-h")) {
+            print_help(line, stdout);
+            return OPTIONS_ANSWERED;
+        } else if (streq(argument, "--version")) {
+            version_print(line->usage);
+            if (line->print_features)
+                line->print_features();
+            return OPTIONS_ANSWERED;
+        } else if (parse_option(parser, argument, err) < 0) {
+            return OPTIONS_BAD;
+        }
+    }
+    if (operand_count < line->min_operands)
+        return error_set(err, "an argument is missing; usage: %s", line->usage);
+    return read_environment(parser, err);
+}
+
+enum options_result options_parse(const struct command_line *line, int argc, char *const *argv,
+                                  struct strings *operands, struct error *err)
+{
+    struct option_parser parser = {.rest = argv + (argc > 0), .end = argv + argc};
+    for (const struct option_group *group = line->groups; group && group->specs; group++)
+        for (const struct option_spec *spec = group->specs; spec->name; spec++)
+            *ARRAY_PUSH(parser.bindings, parser.count) =
+                (struct binding){.spec = spec, .field = (char *)group->target + spec->offset};
+    enum options_result result = parse_arguments(line, &parser, operands, err);
+    free(parser.bindings);
+    return result;
 }

@@ -58,4 +58,3 @@ enum options_result {
  * allowed. Text fields point into argv or the environment. */
 enum options_result options_parse(const struct command_line *line, int argc, char *const *argv,
                                   struct strings *operands, struct error *err);
-void options_print_help(const struct command_line *line, FILE *out);

@@ -17,6 +17,12 @@ void speed_add_rounded(cJSON *object, const char *key, double value)
         json_add_number(object, key, speed_round(value));
 }
 
+void speed_add_positive(cJSON *object, const char *key, double value)
+{
+    if (value > 0)
+        speed_add_rounded(object, key, value);
+}
+
 void speed_add(cJSON *object, bool in_place, double time, double bytes, double bus_factor)
 {
     double algbw = speed_of(bytes, time);

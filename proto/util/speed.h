@@ -13,5 +13,7 @@ static inline double speed_of(double bytes, double time)
 double speed_round(double value);
 /* Rounds so, and leaves out a value that is not finite. */
 void speed_add_rounded(cJSON *object, const char *key, double value);
+/* The same where 0 means unknown: leaves out a value that is not above it. */
+void speed_add_positive(cJSON *object, const char *key, double value);
 /* Adds "time", "algbw" and "busbw", or their namesakes that begin with "in_place_". */
 void speed_add(cJSON *object, bool in_place, double time, double bytes, double bus_factor);

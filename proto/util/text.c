@@ -23,13 +23,10 @@ void strings_add(struct strings *list, const char *text)
 
 void strings_addf(struct strings *list, const char *format, ...)
 {
-    char *text;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = xvasprintf(format, arguments);
     va_end(arguments);
-    if (length < 0)
-        abort();
     strings_take(list, text);
 }
 

@@ -256,12 +256,7 @@ static int listen_host(const char *host, const struct address *address, address_
     return -1;
 }
 
-int address_listen(struct address *address, struct error *err)
-{
-    return address_listen_checked(address, NULL, err);
-}
-
-int address_listen_checked(struct address *address, address_check *check, struct error *err)
+int address_listen(struct address *address, address_check *check, struct error *err)
 {
     bool everywhere = !*address->host;
     int fd = listen_host(everywhere ? "::" : address->host, address, check, err);

@@ -24,8 +24,7 @@ void address_of_socket(int fd, struct address *address);
 
 /* Both return a non-blocking, close-on-exec socket with TCP_NODELAY, or -1. */
 int address_connect(const struct address *address, int64_t deadline, struct error *err);
-/* Writes the port it got back into `address`. */
-int address_listen(struct address *address, struct error *err);
-/* The same, but fails if `check` refuses the very address that is about to be bound. */
+/* Writes the port that it got back into `address`. Fails if `check`, which may be NULL, refuses the
+ * address that is about to be bound. */
 typedef int address_check(const struct sockaddr *local, struct error *err);
-int address_listen_checked(struct address *address, address_check *check, struct error *err);
+int address_listen(struct address *address, address_check *check, struct error *err);

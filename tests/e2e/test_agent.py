@@ -101,7 +101,7 @@ def test_what_a_rank_prints_is_stored_and_its_first_warning_is_evidence(cluster,
     row = session.hear("row", lambda row: "fallout" in row["data"].get("text", ""))
     assert (row["table"], row["rank"], row["data"]["text"]) == ("log", 10, printed)
     (state,) = session.hear("beat")["ranks"]
-    assert (state["warning"], state["warnings"]) == ("the cause", ["the cause", "the fallout"])
+    assert state["warnings"] == ["the cause", "the fallout"]
 
 
 def soak(**params):

@@ -10,7 +10,7 @@ enum {
 
 static void check_round_trip(const struct hostlist *hosts)
 {
-    const char **names = xcalloc(hosts->count, sizeof *names);
+    char **names = xcalloc(hosts->count, sizeof *names);
     struct map known = {0};
     for (size_t i = 0; i < hosts->count; i++) {
         names[i] = hosts->at[i].name;
@@ -19,7 +19,7 @@ static void check_round_trip(const struct hostlist *hosts)
     struct buf folded = {0};
     struct hostlist again = {0};
     struct error err;
-    hostlist_format(&folded, names, hosts->count);
+    hostlist_format(&folded, &(struct strings){names, hosts->count});
     require(hostlist_parse(buf_text(&folded), &again, &err) == 0, "a folded list parses");
     require(again.count == hosts->count, "folding keeps the count");
     for (size_t i = 0; i < again.count; i++)

@@ -80,7 +80,7 @@ static void expect(const char *expected)
         buf_printf(&text, "%s%s/%s %s%s%s", text.length ? "; " : "", finding_kind_name(one),
                    one->cause ? one->cause : "", severity_names[one->severity],
                    one->confirmed ? "!" : "", one->hosts.count ? " " : "");
-        hostlist_format(&text, (const char *const *)one->hosts.at, one->hosts.count);
+        hostlist_format(&text, &one->hosts);
         buf_puts(&text, one->ranks.count ? " " : "");
         ranks_format(&text, &one->ranks);
     }

@@ -15,6 +15,11 @@ static cJSON *result;
 static char next_probe[32];
 static size_t next_size;
 
+static void set_warning(cJSON *state, const char *text)
+{
+    json_add_text(json_set(state, "warnings", json_array()), NULL, text);
+}
+
 static int clean_up(void **state)
 {
     for (int rank = 0; rank < SIZE; rank++)
@@ -99,7 +104,7 @@ static void survivors_errors_accuse_nobody(void **state)
     set_fate(0, FATE_ERROR, "remote process exited or there was a network error");
     set_fate(1, FATE_ERROR, "something unheard of");
     set_fate(2, FATE_DIED, "killed by SIGKILL");
-    json_add_text(states[0], "warning", "socketProgress: Connection closed by remote peer n2");
+    set_warning(states[0], "socketProgress: Connection closed by remote peer n2");
     expect(false, "dead fail host 2");
     assert_contains(finding_text(result, 0, "evidence"), "all_reduce 412");
     assert_contains(finding_text(result, 0, "evidence"), "SIGKILL");
@@ -139,16 +144,15 @@ static void a_warning_says_whose_error_it_is(void **state)
     all_enter(1, 2);
     set_fate(0, FATE_ERROR, "remote process exited");
     set_fate(1, FATE_ERROR, "unhandled cuda error");
-    json_add_text(states[1], "warning", "Cuda failure 'uncorrectable ECC error encountered'");
+    set_warning(states[1], "Cuda failure 'uncorrectable ECC error encountered'");
     expect(false, "hardware fail host 1");
     assert_contains(finding_text(result, 0, "evidence"), "uncorrectable ECC");
 
-    json_set(states[1], "warning",
-             cJSON_CreateString("Error while creating shared memory segment"));
+    set_warning(states[1], "Error while creating shared memory segment");
     expect(false, "config fail job 1");
     assert_contains(finding_text(result, 0, "advice"), "--shm-size");
 
-    json_set(states[1], "warning", cJSON_CreateString("NET/IB: Got completion from peer n3"));
+    set_warning(states[1], "NET/IB: Got completion from peer n3");
     expect(false, "");
     assert_string_equal(next_probe, "pairs");
 }
@@ -289,7 +293,6 @@ static void a_harmless_warning_hides_no_later_one(void **state)
 {
     all_enter(1, 2);
     set_fate(1, FATE_ERROR, "unhandled cuda error");
-    json_add_text(states[1], "warning", "something harmless");
     cJSON *warnings = json_add_array(states[1], "warnings");
     json_add_text(warnings, NULL, "something harmless");
     json_add_text(warnings, NULL, "Cuda failure 'uncorrectable ECC error encountered'");
@@ -300,7 +303,7 @@ static void a_harmless_warning_hides_no_later_one(void **state)
 static void nonsense_from_an_agent_names_nobody(void **state)
 {
     static const char *const texts[SIZE] = {
-        "{\"groups\": 3, \"warning\": []}",
+        "{\"groups\": 3, \"warnings\": 3}",
         "{\"groups\": [1, {\"pending\": {\"a\": 1}, \"name\": 2}]}",
         "{\"groups\": [{\"pending\": [null, {\"number\": -9e18}], \"enqueued\": 1}]}",
         "[]",

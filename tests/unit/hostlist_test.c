@@ -131,9 +131,9 @@ static void a_slip_is_near_and_another_number_is_not(void **state)
 
 static void names_fold_into_ranges(void **state)
 {
-    const char *names[] = {"login", "gpu10", "gpu09", "gpu03", "gpu09", "n9", "n10", "gpu02"};
+    char *names[] = {"login", "gpu10", "gpu09", "gpu03", "gpu09", "n9", "n10", "gpu02"};
     struct buf text = {0};
-    hostlist_format(&text, names, COUNT_OF(names));
+    hostlist_format(&text, &(struct strings){names, COUNT_OF(names)});
     assert_string_equal(text.data, "gpu[02-03,09-10],login,n[9-10]");
     buf_free(&text);
 }
@@ -172,7 +172,7 @@ static void folding_never_changes_which_hosts_are_meant(void **state)
         struct buf text = {0};
         struct hostlist hosts;
         struct error err;
-        hostlist_format(&text, (const char *const *)names.at, names.count);
+        hostlist_format(&text, &names);
         assert_int_equal(hostlist_parse(text.data, &hosts, &err), 0);
         assert_int_equal(hosts.count, names.count);
         for (size_t i = 0; i < hosts.count; i++)

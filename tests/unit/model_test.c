@@ -49,7 +49,7 @@ static void a_rank_state_is_read_as_it_is_written(void **state)
     cJSON *json = parse(
         "{'rank':17,'task':3,'pid':42,'frozen':false,'beating':true,'activity':'connecting',"
         "'phase':'p','connected':true,'progress':812,'done':5,'total':12,'traffic':9000,"
-        "'setup_time':1.5,'call_time':0.25,'call_bytes':64,'warning':'w','warnings':['w','x'],"
+        "'setup_time':1.5,'call_time':0.25,'call_bytes':64,'warnings':['w','x'],"
         "'groups':[{'name':'g','size':2,'completed':4,'in_call':true,"
         "'enqueued':{'number':6,'op':'reduce','count':8,'type':'half'},"
         "'pending':[{'number':5,'through':6,'op':'reduce','count':8,'type':'half'}],"
@@ -64,7 +64,7 @@ static void a_rank_state_is_read_as_it_is_written(void **state)
 static void assert_hosts(const struct strings *hosts, const char *expected)
 {
     struct buf text = {0};
-    hostlist_format(&text, (const char *const *)hosts->at, hosts->count);
+    hostlist_format(&text, hosts);
     assert_string_equal(buf_text(&text), expected);
     buf_free(&text);
 }

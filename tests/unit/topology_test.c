@@ -20,7 +20,7 @@ static void describe(struct buf *out, const struct topology *topology)
             if (topology->ports[j].group == i)
                 strings_add(&hosts, topology->ports[j].host ? topology->ports[j].host : "?");
         buf_puts(out, hosts.count ? ":" : "");
-        hostlist_format(out, (const char *const *)hosts.at, hosts.count);
+        hostlist_format(out, &hosts);
         strings_free(&hosts);
     }
 }

@@ -212,8 +212,7 @@ cJSON *client_status(struct client *client, const char *run, int64_t hold, struc
         json_add_text(request, "run", run);
     if (hold > 0)
         json_add_number(request, "hold", to_seconds(hold));
-    if (client->brief)
-        json_add_flag(request, "brief", true);
+    json_add_if_true(request, "brief", client->brief);
     cJSON *reply = client_call(client, request, err);
     if (!reply)
         return NULL;

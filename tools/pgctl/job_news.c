@@ -1,8 +1,6 @@
 #include "tools/pgctl/job_news.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "proto/report/describe.h"
 #include "proto/util/log.h"
@@ -40,12 +38,7 @@ static void tell_findings(struct job_news *news, const struct findings *findings
     for (size_t i = 0; i < news->findings.count; i++)
         if (!strings_contain(&titles, news->findings.at[i]))
             log_info("withdrawn: %s", news->findings.at[i]);
-    if (fresh.count > 0) {
-        struct terminal terminal = terminal_open(STDERR_FILENO);
-        summary_draw_findings(&terminal, &fresh);
-        fputs(buf_text(&terminal.text), stderr);
-        buf_free(&terminal.text);
-    }
+    summary_log_findings(&fresh);
     free(fresh.at);
     strings_free(&news->findings);
     news->findings = titles;

@@ -65,12 +65,6 @@ int run_source_read(struct run_source *source, const char *path, struct error *e
     return 0;
 }
 
-static bool is_regular(const char *path)
-{
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
-}
-
 char *run_source_find_result(const char *folder)
 {
     /* Release 0.1.0 gave a result the last name as soon as another run began. */
@@ -78,7 +72,7 @@ char *run_source_find_result(const char *folder)
                                          RESULT_FILE ".old"};
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         char *path = xasprintf("%s/%s", folder, places[i]);
-        if (is_regular(path))
+        if (file_is_regular(path))
             return path;
         free(path);
     }
@@ -89,7 +83,7 @@ static FILE *open_rows(const char *folder, const char *name)
 {
     char *path = xasprintf("%s/%s", folder, name);
     errno = EINVAL;
-    FILE *file = is_regular(path) ? fopen(path, "re") : NULL;
+    FILE *file = file_is_regular(path) ? fopen(path, "re") : NULL;
     int cause = errno;
     free(path);
     errno = cause;
@@ -132,7 +126,7 @@ int run_source_open_folder(struct run_source *source, const char *folder, struct
         char *file = run_source_find_result(folder);
         int status = file ? open_result(source, file, folder, err)
                           : error_set(err, "%s holds no run: it has no " RESULT_FILE, folder);
-        bool moved = file && !is_regular(file);
+        bool moved = file && !file_is_regular(file);
         free(file);
         if (!moved && result_inode(folder) == before)
             return status;

@@ -111,14 +111,9 @@ void group_set_timeout(struct group *group, int64_t timeout)
     group->options.timeout = timeout;
 }
 
-static bool involves_one_peer(const struct collective *call)
-{
-    return call->op == OP_SEND || call->op == OP_RECV;
-}
-
 static struct communicator *find_communicator(struct group *group, const struct collective *call)
 {
-    int peer = involves_one_peer(call) ? call->root : NO_PEER;
+    int peer = collective_is_transfer(call->op) ? call->root : NO_PEER;
     struct communicator *communicator;
 
     TAILQ_FOREACH(communicator, &group->cache, in_group)
@@ -130,7 +125,7 @@ static struct communicator *find_communicator(struct group *group, const struct 
 struct communicator *group_communicator(struct group *group, const struct collective *call,
                                         struct error *err)
 {
-    if (involves_one_peer(call) &&
+    if (collective_is_transfer(call->op) &&
         (call->root < 0 || call->root >= group_size(group) || call->root == group->rank)) {
         error_set(err, "rank %d of group %s has no peer %d", group->rank, group->name, call->root);
         return NULL;

@@ -87,7 +87,7 @@ static void note_unmatched(const struct strings *unmatched, const struct host_se
     MAP_FOREACH(entry, &distinct->names)
         if (!host_at(entry)->dropped)
             strings_add(&kept, host_at(entry)->entry.name);
-    hostlist_format(&names, (const char *const *)unmatched->at, unmatched->count);
+    hostlist_format(&names, unmatched);
     host_names_near(&near, unmatched, &kept);
     strings_addf(notices, "excluded, but not in the list: %s%s%s", buf_text(&names),
                  near.length ? "; it has " : "", buf_text(&near));

@@ -263,7 +263,7 @@ static char *name_group(struct strings *members)
 {
     struct buf name = {0};
     strings_sort(members);
-    hostlist_format(&name, (const char *const *)members->at, members->count);
+    hostlist_format(&name, members);
     if (name.length <= LONGEST_FOLDED_NAME || members->count == 1)
         return buf_take(&name);
     buf_free(&name);

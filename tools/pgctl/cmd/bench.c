@@ -42,10 +42,7 @@ static void print_progress(void *arg, const struct result *status)
 /* On standard error, where the programs that read the table do not look. */
 static void explain(const struct result *result)
 {
-    struct terminal terminal = terminal_open(STDERR_FILENO);
-    summary_draw_findings(&terminal, &result->findings);
-    fputs(buf_text(&terminal.text), stderr);
-    buf_free(&terminal.text);
+    summary_log_findings(&result->findings);
 
     bool step_explains = result->step_count > 0 && result->steps[0].reason;
     const char *reason = step_explains ? result->steps[0].reason : result->reason;

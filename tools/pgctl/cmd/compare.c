@@ -78,29 +78,21 @@ static void draw_facts(struct terminal *terminal, const char *heading, struct gr
     grid_free(grid);
 }
 
-static struct grid grid_of_facts(void)
-{
-    struct grid grid = {0};
-    grid_add_column(&grid, "name", NULL, false);
-    grid_add_column(&grid, "value", NULL, false);
-    return grid;
-}
-
 static void draw_differences(struct terminal *terminal, const struct comparison *comparison)
 {
-    struct grid grid = grid_of_facts();
+    struct grid grid = {0};
+    grid_begin_facts(&grid);
     for (size_t i = 0; i < comparison->steps.left_out_count; i++) {
         grid_add(&grid, comparison->steps.left_out[i].step);
         grid_add(&grid, comparison->steps.left_out[i].why);
     }
     draw_facts(terminal, "Not compared", &grid);
-    grid = grid_of_facts();
+    grid_begin_facts(&grid);
     for (size_t i = 0; i < comparison->settings.count; i++) {
         struct buf text = {0};
         setting_change_describe(&text, &comparison->settings.at[i]);
         grid_add(&grid, comparison->settings.at[i].name);
         grid_take(&grid, &text);
-        buf_free(&text);
     }
     draw_facts(terminal, "Settings that differ", &grid);
 }
@@ -120,7 +112,6 @@ static void draw_parts(struct terminal *terminal, const struct slower_parts *par
         struct buf name = {0};
         slower_part_name(&name, at);
         grid_take(&grid, &name);
-        buf_free(&name);
         grid_add(&grid, at->part->test);
         strings_addf(&grid.cells, "%.4g", at->before);
         strings_addf(&grid.cells, "%.4g", at->part->speed);

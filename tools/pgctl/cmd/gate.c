@@ -125,7 +125,7 @@ static int check_nodes(struct gate *gate, char **argv)
     const char *srun = options.launch.launcher ? options.launch.launcher : "srun";
     char *launcher = srun_for_whole_job(&gate->job, srun, &gate->nodes);
     struct buf nodes = {0};
-    hostlist_format(&nodes, (const char *const *)gate->nodes.at, gate->nodes.count);
+    hostlist_format(&nodes, &gate->nodes);
     if (!options.quiet)
         log_info("checking %s", buf_text(&nodes));
     options.launch.launcher = launcher;
@@ -146,7 +146,7 @@ static bool requeue(const struct gate *gate, bool goes_on)
 {
     struct buf names = {0};
     struct error err;
-    hostlist_format(&names, (const char *const *)gate->avoid.at, gate->avoid.count);
+    hostlist_format(&names, &gate->avoid);
     int status = requeue_check(&gate->job, &gate->avoid, gate->requeues, &err);
     if (status == 0) {
         log_info("requeueing without %s", buf_text(&names));

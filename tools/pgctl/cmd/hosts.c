@@ -33,8 +33,7 @@ static cJSON *request_about(const char *type, const struct hostlist *hosts)
     cJSON *request = json_object();
     json_add_text(request, "type", type);
     struct strings names = {0};
-    for (size_t i = 0; i < hosts->count; i++)
-        strings_add(&names, hosts->at[i].name);
+    hostlist_names(hosts, &names);
     if (names.count > 0)
         hostlist_to_json(request, "host", &names);
     strings_free(&names);

@@ -12,8 +12,7 @@ enum {
 static int list_plans(struct error *err)
 {
     struct grid grid = {0};
-    grid_add_column(&grid, "plan", NULL, false);
-    grid_add_column(&grid, "description", NULL, false);
+    grid_begin_facts(&grid);
     int status = 0;
     for (const struct builtin_plan *builtin = builtin_plans; builtin->name; builtin++) {
         /* From its text, because a file of the same name would come first for plan_load. */

@@ -7,8 +7,7 @@
 static void draw_list(struct terminal *terminal)
 {
     struct grid grid = {0};
-    grid_add_column(&grid, "probe", NULL, false);
-    grid_add_column(&grid, "summary", NULL, false);
+    grid_begin_facts(&grid);
     for (const struct probe_spec *const *probe = catalog; *probe; probe++) {
         grid_add(&grid, (*probe)->name);
         grid_add(&grid, (*probe)->summary);
@@ -39,8 +38,7 @@ static void describe_table(struct buf *out, const struct table_spec *table)
 /* Frees the grid. */
 static void draw_section(struct terminal *terminal, const char *heading, struct grid *grid)
 {
-    grid_add_column(grid, "name", NULL, false);
-    grid_add_column(grid, "description", NULL, false);
+    grid_begin_facts(grid);
     if (grid_row_count(grid) > 0)
         terminal_heading(terminal, heading);
     table_draw_facts(terminal, grid, 2);
@@ -71,8 +69,7 @@ static void draw_probe(struct terminal *terminal, const struct probe_spec *probe
 static int refuse(const char *name)
 {
     struct strings names = {0};
-    for (const struct probe_spec *const *probe = catalog; *probe; probe++)
-        strings_add(&names, (*probe)->name);
+    catalog_names(&names);
     struct error err;
     error_unknown(&err, "probe", name, names.at, sizeof *names.at);
     strings_free(&names);

@@ -37,10 +37,7 @@ static int prune_database(const struct prune_options *options)
     int status;
     cJSON *reply = client_ask(&options->client, request, &status);
     struct strings runs = {0};
-    const cJSON *run;
-    cJSON_ArrayForEach(run, json_get(reply, "runs"))
-        if (cJSON_IsString(run))
-            strings_add(&runs, run->valuestring);
+    json_texts(reply, "runs", &runs);
     if (reply)
         print_removed(&runs, json_int(reply, "removed", 0));
     strings_free(&runs);

@@ -76,8 +76,7 @@ static cJSON *ask_for_page(const struct runs_options *options, int limit, const 
     if (before)
         json_add(request, "before", json_copy(before));
     struct strings hosts = {0};
-    for (size_t i = 0; i < options->filter.hosts.count; i++)
-        strings_add(&hosts, options->filter.hosts.at[i].name);
+    hostlist_names(&options->filter.hosts, &hosts);
     if (hosts.count > 0)
         hostlist_to_json(request, "host", &hosts);
     strings_free(&hosts);

@@ -244,8 +244,7 @@ static void print_list(const struct store_action *action, const cJSON *reply)
         for (const struct store_column *column = action->columns; column->heading; column++) {
             struct buf cell = {0};
             column->format(&cell, row, column->field);
-            grid_add(&grid, buf_text(&cell));
-            buf_free(&cell);
+            grid_take(&grid, &cell);
         }
     }
     struct terminal terminal = terminal_open(STDOUT_FILENO);

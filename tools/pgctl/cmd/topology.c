@@ -144,15 +144,6 @@ static cJSON *describe(const struct topology *topology)
     return json;
 }
 
-/* Adds a row, unless there is nothing to say. */
-static void add_fact(struct grid *facts, const char *name, struct buf *text)
-{
-    if (text->length == 0)
-        return;
-    grid_add(facts, name);
-    grid_take(facts, text);
-}
-
 static void add_count(struct grid *facts, const char *name, int64_t count)
 {
     if (count == 0)
@@ -170,22 +161,21 @@ static void add_tally(struct grid *facts, const char *name, const cJSON *counts,
     cJSON_ArrayForEach(count, counts)
         buf_printf(&text, "%s%s (%d %s)", text.length ? ", " : "", count->string, count->valueint,
                    count->valueint == 1 ? one : many);
-    add_fact(facts, name, &text);
+    grid_take_fact(facts, name, &text);
 }
 
 static void draw_counts(struct terminal *terminal, const cJSON *json)
 {
     struct grid facts = {0};
     struct buf text = {0};
-    grid_add_column(&facts, "what", NULL, false);
-    grid_add_column(&facts, "count", NULL, false);
+    grid_begin_facts(&facts);
     int tier = 0;
     const cJSON *count;
     cJSON_ArrayForEach(count, json_get(json, "switches"))
         buf_printf(&text, "%s%d in tier %d", text.length ? ", " : "", count->valueint, tier++);
     if (tier == 0)
         buf_puts(&text, "none");
-    add_fact(&facts, "switches", &text);
+    grid_take_fact(&facts, "switches", &text);
     add_count(&facts, "blocks", json_integer(json, "blocks", 0));
     add_count(&facts, "hosts", json_integer(json, "hosts", 0));
     add_count(&facts, "adapters", json_integer(json, "adapters", 0));

@@ -185,7 +185,7 @@ static int conclude(struct watch_client *self, bool started, int status)
     self->stopped = result->watch && result->watch->stopped;
     if (self->gate.count > 0 && result->avoid.count > 0) {
         struct buf hosts = {0};
-        hostlist_format(&hosts, (const char *const *)result->avoid.at, result->avoid.count);
+        hostlist_format(&hosts, &result->avoid);
         strings_addf(&self->gate, "--avoid=%s", buf_text(&hosts));
         buf_free(&hosts);
     }

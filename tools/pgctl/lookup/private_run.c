@@ -103,7 +103,7 @@ static bool open_if_named(const char *state, const char *name, struct private_ru
     char text[LARGEST_RUN_FILE];
     struct error unfinished;
     cJSON *description = json_parse(text, fread(text, 1, sizeof text, run->reading), &unfinished);
-    run->id = text_dup(json_text(description, "run", NULL));
+    run->id = json_dup_text(description, "run");
     run->launched_here = has_folder(description, "working", ".");
     bool named = run->id && (!name || streq(name, run->id) || has_folder(description, "out", name));
     cJSON_Delete(description);

@@ -70,7 +70,7 @@ static void add_config(cJSON *document, const struct sweep *sweep, const cJSON *
     int64_t max_bytes = sweep->max_bytes;
     const cJSON *figure;
     cJSON_ArrayForEach(figure, figures) {
-        if (!bench_figure_is(figure, "collective_ranks"))
+        if (!figure_is_of(figure, "collective_ranks"))
             continue;
         add_device(devices, figure);
         nccl_version = json_int(figure, "nccl_version", 0);
@@ -138,11 +138,11 @@ static void add_figures(cJSON *document, const cJSON *figures)
     cJSON *group_results = json_add_array(document, "group_results");
     const cJSON *figure;
     cJSON_ArrayForEach(figure, figures) {
-        if (bench_figure_is(figure, "collective_summary"))
+        if (figure_is_of(figure, "collective_summary"))
             add_result(results, figure);
-        else if (bench_figure_is(figure, "collective_groups"))
+        else if (figure_is_of(figure, "collective_groups"))
             json_add(groups, NULL, json_copy(figure));
-        else if (bench_figure_is(figure, "collective_group_sizes"))
+        else if (figure_is_of(figure, "collective_group_sizes"))
             json_add(group_results, NULL, json_copy(figure));
     }
 }
@@ -175,9 +175,7 @@ static void add_arguments(cJSON *document, const struct result *result)
 {
     struct strings words = {0};
     text_split_shell_words(known_or(result->command, "pgctl"), &words);
-    cJSON *args = json_add_array(document, "args");
-    for (size_t i = 0; i < words.count; i++)
-        json_add_text(args, NULL, words.at[i]);
+    json_add_texts(document, "args", &words);
     strings_free(&words);
 }
 

@@ -21,11 +21,6 @@ const cJSON *bench_figures(const struct result *result)
     return result->step_count > 0 ? result->steps[0].figures : NULL;
 }
 
-bool bench_figure_is(const cJSON *figure, const char *table)
-{
-    return streq(json_text(figure, "table", NULL), table);
-}
-
 const char *bench_redop(const cJSON *line)
 {
     return streq(json_text(line, "op", NULL), "sendrecv") ? "sum" : json_text(line, "redop", "");
@@ -94,7 +89,7 @@ static void put_heading(struct buf *out, const struct sweep *sweep, const struct
     put_settings(out, sweep, json_integer(first_rank, "max_bytes", 0));
     buf_puts(out, "#\n# Using devices\n");
     for (const cJSON *figure = first_rank; figure; figure = figure->next)
-        if (bench_figure_is(figure, "collective_ranks"))
+        if (figure_is_of(figure, "collective_ranks"))
             put_member(out, figure);
 
     buf_printf(out, "#\n#%62s%-35s%-18s\n", "", "out-of-place", "in-place");
@@ -192,7 +187,7 @@ void bench_table_update(struct bench_table *table, const struct result *result, 
     const cJSON *first_rank = NULL;
     uint64_t members = 0;
     cJSON_ArrayForEach(figure, bench_figures(result)) {
-        if (!bench_figure_is(figure, "collective_ranks"))
+        if (!figure_is_of(figure, "collective_ranks"))
             continue;
         first_rank = first_rank ? first_rank : figure;
         members = members * 1000003 + (uint64_t)json_int(figure, "pid", 0) + 1;
@@ -210,9 +205,9 @@ void bench_table_update(struct bench_table *table, const struct result *result, 
         put_heading(out, &table->sweep, result, first_rank);
     }
     cJSON_ArrayForEach(figure, bench_figures(result)) {
-        if (bench_figure_is(figure, "collective_summary"))
+        if (figure_is_of(figure, "collective_summary"))
             put_line(table, out, figure);
-        table->complete |= bench_figure_is(figure, "collective_groups");
+        table->complete |= figure_is_of(figure, "collective_groups");
     }
     heed_findings(table, result);
 }
@@ -247,7 +242,7 @@ void bench_table_finish(const struct bench_table *table, const struct result *re
                mean, table->too_slow ? "FAILED" : passed);
     const cJSON *figure;
     cJSON_ArrayForEach(figure, bench_figures(result))
-        if (bench_figure_is(figure, "collective_groups"))
+        if (figure_is_of(figure, "collective_groups"))
             put_group(out, figure);
     buf_printf(out, "#\n# Collective test concluded: %s_perf\n\n",
                collective_op_names[table->sweep.op]);

@@ -29,7 +29,6 @@ void bench_table_finish(const struct bench_table *table, const struct result *re
 double bench_table_mean(const struct bench_table *table);
 /* The figures of the result's only step. */
 const cJSON *bench_figures(const struct result *result);
-bool bench_figure_is(const cJSON *figure, const char *table);
 /* As nccl-tests has them: "sum" also for sendrecv, and a PCI address as "0000:1a:00". */
 const char *bench_redop(const cJSON *line);
 const char *bench_bus_id(const cJSON *rank, char text[16]);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "proto/plan/hostlist.h"
 #include "proto/report/describe.h"
 #include "proto/report/job_overview.h"
 #include "proto/report/overview.h"
@@ -47,7 +48,7 @@ static void choose_in_full(const struct finding **findings, size_t count, bool *
 static void describe_few_hosts(struct buf *out, const struct strings *hosts)
 {
     struct buf list = {0};
-    describe_hosts(&list, hosts);
+    hostlist_format(&list, hosts);
     if (hosts->count > 1 && list.length > LONGEST_HOST_LIST)
         describe_count(out, (int64_t)hosts->count, "host");
     else
@@ -198,8 +199,7 @@ static void describe_peak(struct buf *out, const struct step_result *step,
     cJSON_ArrayForEach(figure, step->figures) {
         const char *own = json_text(figure, table->columns[0].name, "?");
         double value = json_number(figure, column->name, 0);
-        if (overview_is_figure_of(figure, table->name) && value > peak &&
-            (!name || streq(name, own))) {
+        if (figure_is_of(figure, table->name) && value > peak && (!name || streq(name, own))) {
             name = own;
             unit = overview_unit_of(figure, column);
             peak = value;

@@ -1,5 +1,6 @@
 #include "tools/pgctl/output/fleet.h"
 
+#include "proto/plan/hostlist.h"
 #include "proto/report/describe.h"
 #include "proto/report/fleet_overview.h"
 #include "tools/pgctl/output/table.h"
@@ -30,7 +31,7 @@ static void draw_group(struct terminal *terminal, const struct host_group *group
 {
     const struct host_status *first = group->first;
     struct buf text = {0};
-    describe_hosts(&text, &group->names);
+    hostlist_format(&text, &group->names);
     draw_state(terminal, first->state, buf_text(&text));
     buf_free(&text);
     buf_puts(&text, with_reason ? first->reason : "");
@@ -95,7 +96,7 @@ void fleet_draw_list(struct terminal *terminal, const struct fleet_status *fleet
     for (size_t i = 0; i < fleet->host_count; i++)
         if (fleet->hosts[i].state == state)
             strings_add(&names, fleet->hosts[i].host);
-    describe_hosts(&list, &names);
+    hostlist_format(&list, &names);
     terminal_write(terminal, STYLE_PLAIN, buf_text(&list));
     if (names.count > 0)
         terminal_newline(terminal);

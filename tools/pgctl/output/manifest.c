@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "proto/plan/hostlist.h"
 #include "proto/report/describe.h"
 #include "proto/report/rehearsal.h"
 
@@ -22,7 +23,7 @@ static void append_text(struct buf *out, const char *name, const char *text)
 static void append_hosts(struct buf *out, const char *name, const struct strings *hosts)
 {
     struct buf text = {0};
-    describe_hosts(&text, hosts);
+    hostlist_format(&text, hosts);
     append_text(out, name, buf_text(&text));
     buf_free(&text);
 }

@@ -1,7 +1,9 @@
 #include "tools/pgctl/output/summary.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "proto/report/describe.h"
 #include "proto/report/gpu_figures.h"
@@ -174,6 +176,14 @@ static void draw_finding_list(struct terminal *terminal, const struct findings *
 void summary_draw_findings(struct terminal *terminal, const struct findings *list)
 {
     draw_finding_list(terminal, list, true);
+}
+
+void summary_log_findings(const struct findings *list)
+{
+    struct terminal terminal = terminal_open(STDERR_FILENO);
+    summary_draw_findings(&terminal, list);
+    fputs(buf_text(&terminal.text), stderr);
+    buf_free(&terminal.text);
 }
 
 static void draw_findings(struct terminal *terminal, const struct result *result)

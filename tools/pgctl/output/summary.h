@@ -21,6 +21,8 @@ void summary_draw_figures(struct terminal *terminal, const struct result *result
 void summary_draw_finding(struct terminal *terminal, const struct finding *finding, bool has_steps);
 /* Under a heading; nothing if there are none. */
 void summary_draw_findings(struct terminal *terminal, const struct findings *list);
+/* The same, on standard error. */
+void summary_log_findings(const struct findings *list);
 /* One line, without its end: a bar, the step under way and the time left, or a diagnosis, or
  * how a job is doing. */
 void summary_draw_progress(struct terminal *terminal, const struct result *status);

@@ -59,8 +59,7 @@ static void hosts_field(const char *text, const char *key, struct strings *names
     struct hostlist hosts = {0};
     struct error ignored;
     if (*value && hostlist_parse(value, &hosts, &ignored) == 0)
-        for (size_t i = 0; i < hosts.count; i++)
-            strings_add(names, hosts.at[i].name);
+        hostlist_names(&hosts, names);
     hostlist_free(&hosts);
     free(value);
 }

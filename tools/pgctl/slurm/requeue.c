@@ -87,7 +87,7 @@ static void list_updates(const struct slurm_job *job, const struct strings *avoi
         struct strings excluded = {0};
         struct buf names = {0};
         list_excluded(&job->components[i], avoid, &excluded);
-        hostlist_format(&names, (const char *const *)excluded.at, excluded.count);
+        hostlist_format(&names, &excluded);
         strings_addf(updates, "JobId=%s", job->components[i].id);
         strings_addf(updates, "ExcNodeList=%s", buf_text(&names));
         strings_free(&excluded);
