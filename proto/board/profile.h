@@ -17,7 +17,7 @@ enum board_sight {
     BOARD_SEES_NOTHING, /* it has gone quiet */
 };
 
-/* The process's own word, from its environment. */
+/* What the process says of itself, from its environment. */
 struct board_identity {
     char job[BOARD_NAME_SIZE]; /* empty if nothing names it */
     int32_t rank;              /* the launcher's, or -1 */

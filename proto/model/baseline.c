@@ -124,7 +124,7 @@ static struct result trim_result(const struct result *accepted)
         .plan = accepted->plan ? json_copy(accepted->plan) : NULL,
     };
     host_specs_free(&hosts);
-    /* A rehearsed fault slows the parts that work with the faulty one too. */
+    /* An injected fault slows the parts that work with the faulty one too. */
     size_t class_room = accepted->injected_count > 0 ? 0 : MOST_CLASSES;
     strings_add_all(&result.tested, &accepted->tested);
     RESULT_FOREACH_STEP(step, accepted)

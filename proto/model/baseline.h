@@ -24,7 +24,7 @@ struct baseline {
 
 /* From the result of any release. Fails, saying why, for one that cannot be a baseline. */
 struct baseline *baseline_create(const struct result *accepted, struct error *err);
-/* Takes any JSON at all, such as the trimmed result that earlier releases sent. */
+/* Takes any JSON at all, such as the trimmed result that an earlier release stored with a run. */
 struct baseline *baseline_from_json(const cJSON *json);
 cJSON *baseline_to_json(const struct baseline *baseline);
 void baseline_destroy(struct baseline *baseline);

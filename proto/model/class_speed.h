@@ -1,4 +1,5 @@
-/* What the sound parts of one class reached in a step. A later run's parts are held against it. */
+/* What the healthy parts of one class reached in a step. A later run's parts are held against it.
+ */
 #pragma once
 
 #include "proto/util/json.h"

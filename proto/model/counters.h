@@ -5,7 +5,7 @@
 
 #include "proto/util/json.h"
 
-/* Any task's worker may send rows of it. */
+/* A worker may send rows of this table during any task. */
 #define COUNTERS_TABLE "counters"
 /* Beyond any real count, and small enough to be added up. */
 #define LARGEST_COUNT 1000000000000
@@ -22,7 +22,7 @@ enum counter_source {
     SOURCE_TCP,    /* in /proc/net, for the whole network namespace */
 };
 
-/* The first three are faults of the port that counted them, the gravest first. */
+/* The first three are faults of the port that counted them, the most severe first. */
 enum counter_meaning {
     MEANS_ADAPTER_FAULT,
     MEANS_FLAP,

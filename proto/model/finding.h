@@ -48,30 +48,12 @@ struct finding_kind_spec {
 /* Indexed by kind. */
 extern const struct finding_kind_spec finding_kinds[];
 
-/* The cause of a `config` finding about NCCL's use of sockets between hosts. */
-#define CAUSE_SOCKETS "sockets"
-/* The cause of an `unjudged` finding that a baseline can settle. */
-#define CAUSE_NO_PEERS "no_peers"
-/* That of the note about single calls between hosts that failed. */
-#define CAUSE_FAILED_CALLS "unreachable"
-/* That of one about timings that vary too much. */
-#define CAUSE_NOISE "noise"
-/* That of a `config` finding about a setting that cures a hang. It names hosts if others
- * need none. */
+/* The causes that one part of the code sets and another tests. First, of `config` findings. */
+#define CAUSE_SOCKETS "sockets" /* NCCL used sockets between hosts */
+/* A setting ends a hang. The finding names hosts if the others need no such setting. */
 #define CAUSE_TRANSPORT "transport"
-/* That of one about hosts on which NCCL used a lesser network than on their like. */
-#define CAUSE_ODD_TRANSPORT "odd_transport"
-/* Those of `hardware` findings about a GPU that is gone. */
-#define CAUSE_LOST_GPU "lost"
-#define CAUSE_MISSING_GPU "missing_gpu"
-/* That of the note about hosts whose like the baseline lacks. */
-#define CAUSE_NOT_IN_BASELINE "not_in_baseline"
-/* That of a failure which a setting on trial brought about. */
-#define CAUSE_SETTING "setting"
-/* Those of `hardware` findings that leave GPUs without their own NICs. */
-#define CAUSE_RDMA_PORT "rdma_port"
-#define CAUSE_RDMA_RAIL "rdma_rail"
-/* Those of `config` findings that are known to slow their hosts. */
+#define CAUSE_ODD_TRANSPORT "odd_transport" /* NCCL used a lesser network here than on peers */
+/* These are known to slow their hosts. */
 #define CAUSE_CPU_BINDING "cpu_binding"
 #define CAUSE_IB_HCA "ib_hca"
 #define CAUSE_MTU "mtu"
@@ -93,6 +75,23 @@ extern const struct finding_kind_spec finding_kinds[];
 #define CAUSE_GPU_COUNT "gpu_count"
 /* That of wrong products on all GPUs of a class. */
 #define CAUSE_LIBRARY "library"
+
+/* Of `hardware` findings: a GPU is gone, or GPUs are left without their own NICs. */
+#define CAUSE_LOST_GPU "lost"
+#define CAUSE_MISSING_GPU "missing_gpu"
+#define CAUSE_RDMA_PORT "rdma_port"
+#define CAUSE_RDMA_RAIL "rdma_rail"
+
+/* Of `unjudged` findings. */
+#define CAUSE_NO_PEERS "no_peers" /* a baseline can settle it */
+#define CAUSE_NOISE "noise"       /* the timings vary too much */
+
+/* Of notes. */
+#define CAUSE_FAILED_CALLS "unreachable"        /* single calls between hosts failed */
+#define CAUSE_NOT_IN_BASELINE "not_in_baseline" /* the baseline has no host like these */
+
+/* Of any failure that a setting under test brought about. */
+#define CAUSE_SETTING "setting"
 
 enum severity {
     SEVERITY_NOTE, /* leaves the verdict alone */
@@ -126,7 +125,7 @@ struct finding {
     char *step;  /* NULL if it is about the whole run */
     char *cause; /* a word that tells faults of one kind apart, or NULL */
     /* The hardware itself said so, or the fault followed the accused through fresh processes and
-     * other partners while their like were fine. */
+     * other partners while their peers were fine. */
     bool confirmed;
 
     struct ranks ranks;   /* the accused */
@@ -135,7 +134,7 @@ struct finding {
     size_t part_count;
     struct endpoint *endpoints;
     size_t endpoint_count;
-    struct ranks waiting; /* their victims */
+    struct ranks waiting; /* the ranks that wait for them */
     struct strings
         affected; /* the hosts behind a faulty part, or that a setting was seen to slow */
 

@@ -1,4 +1,4 @@
-/* A list of findings, and the one way to make a new one. Making one changes nothing else. */
+/* A list of findings, and the one way to make a new one. Adding one changes no schedule. */
 #pragma once
 
 #include "proto/model/finding.h"

@@ -3,7 +3,7 @@
 
 #include "proto/model/open_fault.h"
 
-/* The gravest last. */
+/* The most severe last. */
 enum host_state {
     HOST_HEALTHY,
     HOST_UNKNOWN,
@@ -27,7 +27,7 @@ enum {
 struct part_trend {
     struct part_name part; /* a GPU, or the host for its network */
     char *pci, *test, *unit;
-    double speed, relative; /* the latest, and that over its like's */
+    double speed, relative; /* the latest, and that over its peers' */
     double weekly;          /* the change in a week, as a fraction */
     int days;               /* on which it was measured */
     bool drifting;
@@ -35,7 +35,7 @@ struct part_trend {
     size_t history_count;
 };
 
-/* An operator's word that a host's faults are dealt with. */
+/* An operator's statement that a host's faults are dealt with. */
 struct clearance {
     char *time, *user, *reason;
 };
@@ -47,7 +47,7 @@ struct host_status {
     char *tested, *run;   /* the last time */
     char *network_tested; /* when it last passed with other hosts */
     bool avoid;
-    struct open_faults faults; /* the gravest first */
+    struct open_faults faults; /* the most severe first */
     struct clearance cleared;  /* the latest, if any */
     struct part_trend *trends;
     size_t trend_count;

@@ -107,7 +107,7 @@ struct gpu_state {
 /* Gives "0000:1a:00" for any spelling of a PCI address at the start of `text`, which may be NULL.
  * Otherwise false, and an empty address. */
 bool gpu_address_parse(const char *text, char address[GPU_ADDRESS_SIZE]);
-/* Whether it is gone, or its memory or the driver's verdict is amiss. */
+/* Whether it is gone, or its memory or the driver's verdict is bad. */
 bool gpu_state_is_faulty(const struct gpu_state *state);
 
 cJSON *gpu_state_to_json(const struct gpu_state *state);

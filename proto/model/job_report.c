@@ -371,7 +371,7 @@ int job_check_name(const char *name, struct error *err)
                          "space, or hold a slash");
     for (size_t at = 0, step; at < length; at += step) {
         step = text_character_length(name + at, length - at);
-        if (step == 0 || text_steering_code(name + at, length - at))
+        if (step == 0 || text_control_code(name + at, length - at))
             return error_set(err, "a job's name must be printable text");
     }
     return 0;

@@ -126,7 +126,8 @@ struct job_counter {
 /* Owns all that it points to. */
 struct job_report {
     char job[MAX_JOB_NAME + 1];
-    /* Of a job that a standing worker picked up, its owner by the kernel's word; or else empty. */
+    /* Of a job that a standing worker picked up, its owner according to the kernel; or else empty.
+     */
     char user[GPU_TEXT_SIZE];
     int64_t clock; /* the watcher's, when it read the boards */
 

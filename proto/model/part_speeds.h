@@ -17,7 +17,7 @@ struct part_speed {
     char *test, *unit;
     /* For the network, that of its best pair: a pair runs at the pace of its slower end. */
     double speed;
-    /* What its like reached in this run; for the network, its partners with others. 0 if none. */
+    /* What its peers reached in this run; for the network, its partners with others. 0 if none. */
     double peer_speed;
     bool shared; /* ranks took turns on its GPU */
 };

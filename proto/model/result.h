@@ -48,7 +48,7 @@ struct step_result {
     char *reason;
     int64_t rows;
     double sensitivity; /* the smallest loss of speed that it would have seen, or 0 */
-    bool by_baseline;   /* its parts were held against their like in the baseline, with retests */
+    bool by_baseline;   /* its parts were held against their peers in the baseline, with retests */
     cJSON *figures;     /* an array of flat objects, described by the probe's tables */
     cJSON *units;       /* column to unit */
     cJSON *env;         /* the variables that its ranks were really given */

@@ -7,7 +7,7 @@
 struct step_terms {
     const struct probe_spec *probe;
     const cJSON *params; /* its entry in the plan, where what is missing has its default */
-    const cJSON *env;    /* what the plan, --env or a cure set for its ranks */
+    const cJSON *env;    /* what the plan, --env or a workaround set for its ranks */
 };
 
 /* Whether speeds may depend on any variable of `env`, which may be NULL. They depend on all but

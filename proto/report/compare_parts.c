@@ -22,7 +22,7 @@ static char *key_of(const struct part_speed *part, size_t step)
                      part->pci ? 0 : part->position, known_or(part->model, ""));
 }
 
-/* Whether the figure is the median of the part and its like. */
+/* Whether the figure is the median of the part and its peers. */
 static bool stands_for(const struct change *change, const struct part_speed *part)
 {
     if (part->position < 0)

@@ -56,6 +56,6 @@ void describe_stack(struct strings *lines, const struct finding *finding, size_t
 /* "gpu03 rank 17, GPU-1a2b, 0000:3b:00.0, mlx5_0"; nothing if no device is known. */
 void describe_endpoint(struct buf *out, const struct endpoint *endpoint);
 
-/* The findings, gravest first and then the confirmed, in a NULL-terminated array that the caller
- * frees. */
+/* The findings, most severe first and then the confirmed, in a NULL-terminated array that the
+ * caller frees. */
 const struct finding **describe_sort_findings(const struct findings *findings);

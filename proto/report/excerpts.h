@@ -20,7 +20,7 @@ void excerpts_destroy(struct excerpts *excerpts);
 /* A row_visitor. Rows must come in the order in which they were stored. */
 void excerpts_add_row(void *excerpts, const cJSON *row);
 
-/* Those that failures and warnings accuse, the gravest first, up to a limit. */
+/* Those that failures and warnings accuse, the most severe first, up to a limit. */
 const struct strings *excerpts_hosts(const struct excerpts *excerpts);
 /* Fills an empty grid, and returns its title. */
 const char *excerpts_table(const struct excerpts *excerpts, enum excerpt_table table,

@@ -21,7 +21,7 @@ struct host_group {
 };
 
 struct host_groups {
-    struct host_group *at; /* the gravest first */
+    struct host_group *at; /* the most severe first */
     size_t count;
 };
 

@@ -4,7 +4,7 @@
 #include "proto/model/result.h"
 #include "proto/report/grid.h"
 
-/* The gravest first. */
+/* The most severe first. */
 enum gpu_standing {
     STANDING_WRONG,
     STANDING_SLOW,

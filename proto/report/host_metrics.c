@@ -61,7 +61,7 @@ static void add_trend(struct map *families, const char *host, const struct part_
                {"part", trend->part.name}, {"pci", known_or(trend->pci, "")});
     if (!isnan(trend->relative))
         *gauge(families, "part_speed_ratio",
-               "A part's latest speed over its like's, in its worst test.", labels) =
+               "A part's latest speed over its peers', in its worst test.", labels) =
             trend->relative;
     if (!isnan(trend->weekly))
         *gauge(families, "part_weekly_change_ratio",

@@ -55,7 +55,7 @@ size_t html_gpu_paint(const struct gpu_figure *gpu)
         return PAINT_WRONG;
     if (gpu->standing == STANDING_UNTESTED)
         return PAINT_UNTESTED;
-    /* What could not be judged must look neither sound nor guilty. */
+    /* What could not be judged must look neither healthy nor faulty. */
     if (gpu->standing == STANDING_UNJUDGED || isnan(gpu->relative))
         return PAINT_UNJUDGED;
     size_t shade = html_shade(gpu->relative, 1);

@@ -27,6 +27,7 @@ proto_sources += files(
   'html_timeline.c',
   'html_vary.c',
   'html_waiting.c',
+  'injections.c',
   'job_metrics.c',
   'job_overview.c',
   'job_tables.c',
@@ -34,7 +35,6 @@ proto_sources += files(
   'omissions.c',
   'overview.c',
   'page.c',
-  'rehearsal.c',
   'switch_layout.c',
   'vary_overview.c',
 )

@@ -5,8 +5,8 @@
 
 #include "proto/plan/hostlist.h"
 #include "proto/report/describe.h"
+#include "proto/report/injections.h"
 #include "proto/report/omissions.h"
-#include "proto/report/rehearsal.h"
 #include "proto/util/map.h"
 
 static void add_hosts_fact(struct grid *grid, const char *name, const struct strings *hosts)
@@ -43,17 +43,17 @@ static void add_what_to_do(struct grid *grid, const struct result *result)
 
 static void add_injected(struct grid *grid, const struct result *result)
 {
-    struct rehearsals rehearsals = rehearsals_list(result);
+    struct injections injections = injections_list(result);
     struct buf text = {0};
-    for (size_t i = 0; i < rehearsals.count; i++) {
-        const struct rehearsal *rehearsal = &rehearsals.at[i];
-        buf_printf(&text, "%s%s", i > 0 ? "; " : "", rehearsal->fault);
-        if (!rehearsal->unplaced)
-            buf_puts(&text, rehearsal->hosts.count > 0 ? " on " : " on no host");
-        hostlist_format(&text, &rehearsal->hosts);
+    for (size_t i = 0; i < injections.count; i++) {
+        const struct injection *injection = &injections.at[i];
+        buf_printf(&text, "%s%s", i > 0 ? "; " : "", injection->fault);
+        if (!injection->unplaced)
+            buf_puts(&text, injection->hosts.count > 0 ? " on " : " on no host");
+        hostlist_format(&text, &injection->hosts);
     }
     grid_take_fact(grid, "Injected", &text);
-    rehearsals_free(&rehearsals);
+    injections_free(&injections);
 }
 
 static void add_omissions(struct grid *grid, const struct result *result)
@@ -149,8 +149,8 @@ void overview_steps(struct grid *grid, const struct result *result)
     grid_drop_empty_columns(grid);
 }
 
-/* Hosts about which the same things are to be said. */
-struct crowd {
+/* A row of a table, for all the hosts that have the same values in it. */
+struct shared_row {
     struct strings traits;
     struct map hosts;
     int64_t ranks;
@@ -158,35 +158,37 @@ struct crowd {
     size_t arrival;
 };
 
-struct crowds {
+struct shared_rows {
     struct map by_traits;
-    struct crowd **at;
+    struct shared_row **at;
     size_t count;
 };
 
 /* Takes `traits` over. */
-static struct crowd *crowds_join(struct crowds *crowds, struct strings *traits, const char *host)
+static struct shared_row *rows_join(struct shared_rows *rows, struct strings *traits,
+                                    const char *host)
 {
     struct buf key = {0};
     for (size_t i = 0; i < traits->count; i++)
         buf_append(&key, traits->at[i], strlen(traits->at[i]) + 1);
-    struct crowd *crowd = map_get(&crowds->by_traits, key.data, key.length);
-    if (crowd) {
+    struct shared_row *row = map_get(&rows->by_traits, key.data, key.length);
+    if (row) {
         strings_free(traits);
     } else {
-        crowd = xcalloc(1, sizeof *crowd);
-        *crowd = (struct crowd){.traits = *traits, .arrival = crowds->count};
-        map_put(&crowds->by_traits, key.data, key.length, crowd);
-        *ARRAY_PUSH(crowds->at, crowds->count) = crowd;
+        row = xcalloc(1, sizeof *row);
+        *row = (struct shared_row){.traits = *traits, .arrival = rows->count};
+        map_put(&rows->by_traits, key.data, key.length, row);
+        *ARRAY_PUSH(rows->at, rows->count) = row;
     }
     buf_free(&key);
-    map_put_text(&crowd->hosts, host, crowd);
-    return crowd;
+    map_put_text(&row->hosts, host, row);
+    return row;
 }
 
-static int compare_crowds(const void *left, const void *right)
+static int compare_rows(const void *left, const void *right)
 {
-    const struct crowd *a = *(struct crowd *const *)left, *b = *(struct crowd *const *)right;
+    const struct shared_row *a = *(struct shared_row *const *)left,
+                            *b = *(struct shared_row *const *)right;
     if (a->urgency != b->urgency)
         return a->urgency > b->urgency ? -1 : 1;
     if (map_count(&a->hosts) != map_count(&b->hosts))
@@ -194,33 +196,33 @@ static int compare_crowds(const void *left, const void *right)
     return a->arrival < b->arrival ? -1 : 1;
 }
 
-/* Adds a row for each crowd (hosts, ranks, then its traits), and frees them all. */
-static void crowds_finish(struct crowds *crowds, struct grid *grid)
+/* Adds each to the grid (hosts, ranks, then its traits), and frees them all. */
+static void rows_finish(struct shared_rows *rows, struct grid *grid)
 {
-    if (crowds->count > 0)
-        qsort(crowds->at, crowds->count, sizeof(struct crowd *), compare_crowds);
-    for (size_t i = 0; i < crowds->count; i++) {
-        struct crowd *crowd = crowds->at[i];
+    if (rows->count > 0)
+        qsort(rows->at, rows->count, sizeof(struct shared_row *), compare_rows);
+    for (size_t i = 0; i < rows->count; i++) {
+        struct shared_row *row = rows->at[i];
         struct strings names = {0};
-        MAP_FOREACH(entry, &crowd->hosts)
+        MAP_FOREACH(entry, &row->hosts)
             strings_add(&names, map_key(entry, NULL));
         struct buf hosts = {0};
         hostlist_format(&hosts, &names);
         grid_take(grid, &hosts);
-        grid_add_count(grid, crowd->ranks);
-        for (size_t trait = 0; trait < crowd->traits.count; trait++)
-            grid_add(grid, crowd->traits.at[trait]);
+        grid_add_count(grid, row->ranks);
+        for (size_t trait = 0; trait < row->traits.count; trait++)
+            grid_add(grid, row->traits.at[trait]);
         strings_free(&names);
-        strings_free(&crowd->traits);
-        map_clear(&crowd->hosts, NULL);
-        free(crowd);
+        strings_free(&row->traits);
+        map_clear(&row->hosts, NULL);
+        free(row);
     }
-    map_clear(&crowds->by_traits, NULL);
-    free(crowds->at);
+    map_clear(&rows->by_traits, NULL);
+    free(rows->at);
     grid_drop_empty_columns(grid);
 }
 
-static void add_crowd_columns(struct grid *grid, const char *const *traits)
+static void add_host_columns(struct grid *grid, const char *const *traits)
 {
     grid_add_column(grid, "hosts", NULL, false);
     grid_add_column(grid, "ranks", NULL, true);
@@ -237,8 +239,8 @@ static int worker_urgency(const char *state)
 
 void overview_workers(struct grid *grid, const struct result *status)
 {
-    add_crowd_columns(grid, (const char *const[]){"state", "backend", "detail", NULL});
-    struct crowds crowds = {0};
+    add_host_columns(grid, (const char *const[]){"state", "backend", "detail", NULL});
+    struct shared_rows rows = {0};
     const cJSON *worker;
     cJSON_ArrayForEach(worker, status->workers) {
         const char *state = json_text(worker, "state", "?");
@@ -246,11 +248,11 @@ void overview_workers(struct grid *grid, const struct result *status)
         strings_add(&traits, state);
         strings_add(&traits, json_text(worker, "backend", ""));
         strings_add(&traits, json_text(worker, "error", json_text(worker, "phase", "")));
-        struct crowd *crowd = crowds_join(&crowds, &traits, json_text(worker, "host", "?"));
-        crowd->ranks += json_int(worker, "ranks", 0);
-        crowd->urgency = worker_urgency(state);
+        struct shared_row *row = rows_join(&rows, &traits, json_text(worker, "host", "?"));
+        row->ranks += json_int(worker, "ranks", 0);
+        row->urgency = worker_urgency(state);
     }
-    crowds_finish(&crowds, grid);
+    rows_finish(&rows, grid);
 }
 
 static void add_trait(struct strings *traits, const cJSON *value)
@@ -263,9 +265,9 @@ static void add_trait(struct strings *traits, const cJSON *value)
 
 void overview_inventory(struct grid *grid, const struct result *result)
 {
-    add_crowd_columns(grid,
-                      (const char *const[]){"device", "driver", "CUDA", "NCCL", "kernel", NULL});
-    struct crowds crowds = {0};
+    add_host_columns(grid,
+                     (const char *const[]){"device", "driver", "CUDA", "NCCL", "kernel", NULL});
+    struct shared_rows rows = {0};
     const cJSON *worker;
     cJSON_ArrayForEach(worker, result->inventory) {
         struct strings traits = {0};
@@ -274,10 +276,10 @@ void overview_inventory(struct grid *grid, const struct result *result)
         add_trait(&traits, json_get(worker, "cuda"));
         add_trait(&traits, json_get(json_get(worker, "nccl"), "version"));
         add_trait(&traits, json_get(worker, "kernel"));
-        struct crowd *crowd = crowds_join(&crowds, &traits, json_text(worker, "host", "?"));
-        crowd->ranks += cJSON_GetArraySize(json_get(worker, "ranks"));
+        struct shared_row *row = rows_join(&rows, &traits, json_text(worker, "host", "?"));
+        row->ranks += cJSON_GetArraySize(json_get(worker, "ranks"));
     }
-    crowds_finish(&crowds, grid);
+    rows_finish(&rows, grid);
 }
 
 void overview_devices(struct grid *grid, const struct result *result)

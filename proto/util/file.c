@@ -184,7 +184,7 @@ const char *file_kind_name(mode_t kind)
     }
 }
 
-bool file_bears_mark(const char *path, const char *mark)
+bool file_has_mark(const char *path, const char *mark)
 {
     if (file_kind(path) != S_IFREG)
         return false;

@@ -29,7 +29,7 @@ mode_t file_kind(const char *path);
 /* "a link", "a folder" */
 const char *file_kind_name(mode_t kind);
 /* Whether it is a regular file, and is empty or has that text in its first MiB. */
-bool file_bears_mark(const char *path, const char *mark);
+bool file_has_mark(const char *path, const char *mark);
 /* Makes every file and folder in it durable. */
 int file_sync_tree(const char *path, struct error *err);
 /* As much as can be removed. */

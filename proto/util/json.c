@@ -16,11 +16,11 @@ static void *or_abort(void *made)
     return made;
 }
 
-/* Appends the character at `text`, as an escape if it steers a terminal, and returns its length. */
+/* Appends the character at `text`, escaped if it is a control character, and returns its length. */
 static size_t append_character(struct buf *out, const char *text)
 {
     size_t length = MAX_OF(text_character_length(text, strnlen(text, 4)), 1);
-    uint32_t code = text_steering_code(text, length);
+    uint32_t code = text_control_code(text, length);
     if (code)
         buf_printf(out, "\\u%04x", (unsigned)code);
     else
@@ -29,18 +29,18 @@ static size_t append_character(struct buf *out, const char *text)
 }
 
 /* cJSON escapes only C0. DEL, C1 and the marks that reorder text begin with one of these bytes. */
-#define MAY_STEER "\x7f\xc2\xe2"
+#define CONTROL_LEAD_BYTES "\x7f\xc2\xe2"
 
 static void append_printed(struct buf *out, char *text)
 {
-    size_t length = strcspn(or_abort(text), MAY_STEER);
+    size_t length = strcspn(or_abort(text), CONTROL_LEAD_BYTES);
     if (!out->data && !text[length]) {
         /* A result can run to many megabytes, which are not worth a copy. */
         *out = (struct buf){.data = text, .length = length, .capacity = length + 1};
         return;
     }
     for (const char *rest = text; *rest;) {
-        size_t plain = strcspn(rest, MAY_STEER);
+        size_t plain = strcspn(rest, CONTROL_LEAD_BYTES);
         buf_append(out, rest, plain);
         rest += plain;
         if (*rest)

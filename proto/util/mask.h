@@ -16,14 +16,14 @@ enum {
 
 struct mask {
     char key[MASK_KEY_TEXT_SIZE]; /* hexadecimal, as it travels in `submit` and `task` */
-    struct secrets secrets;       /* struck wherever they stand */
+    struct secrets secrets;       /* removed wherever they stand */
 };
 
 /* With a new key if `key` is NULL. Its first secrets are the credentials in the environment. */
 void mask_init(struct mask *mask, const char *key);
 void mask_free(struct mask *mask);
 void mask_add_secret(struct mask *mask, const char *secret);
-/* One of the run's hosts, whose name is not struck even if some variable holds it. */
+/* One of the run's hosts, whose name is not removed even if some variable holds it. */
 void mask_add_host(struct mask *mask, const char *name);
 
 /* Appends a variable's value as it may be recorded. That depends on the key, and on no secret. */

@@ -158,17 +158,17 @@ void text_append_utf8(struct buf *out, const char *bytes, size_t length)
     }
 }
 
-static bool steers_terminal(uint32_t code)
+static bool is_control(uint32_t code)
 {
     bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
     bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
     return control || reorders;
 }
 
-uint32_t text_steering_code(const char *bytes, size_t available)
+uint32_t text_control_code(const char *bytes, size_t available)
 {
     uint32_t code;
-    return decode(bytes, available, &code) > 0 && steers_terminal(code) ? code : 0;
+    return decode(bytes, available, &code) > 0 && is_control(code) ? code : 0;
 }
 
 void text_append_printable(struct buf *out, const char *bytes, size_t length)
@@ -176,7 +176,7 @@ void text_append_printable(struct buf *out, const char *bytes, size_t length)
     for (size_t at = 0; at < length;) {
         uint32_t code;
         size_t step = decode(bytes + at, length - at, &code);
-        if (step == 0 || steers_terminal(code)) {
+        if (step == 0 || is_control(code)) {
             buf_printf(out, "\\x%02x", (unsigned char)bytes[at++]);
         } else {
             buf_append(out, bytes + at, step);

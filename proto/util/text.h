@@ -27,7 +27,7 @@ bool text_is_utf8(const char *bytes, size_t length);
 /* Appends with invalid UTF-8 and NUL replaced by U+FFFD. */
 void text_append_utf8(struct buf *out, const char *bytes, size_t length);
 /* The first character's code point if it is a control or reorders text, and otherwise 0. */
-uint32_t text_steering_code(const char *bytes, size_t available);
+uint32_t text_control_code(const char *bytes, size_t available);
 /* Appends one line that a terminal only displays: controls and invalid bytes become \xNN. */
 void text_append_printable(struct buf *out, const char *bytes, size_t length);
 /* Appends one word that a POSIX shell reads back unchanged. */

@@ -73,7 +73,7 @@ enum link_result channel_flush(struct channel *channel, int64_t deadline, struct
 static enum link_result complain(struct channel *channel)
 {
     struct error ignored;
-    records_complain(&channel->records, &channel->wire);
+    records_report_damage(&channel->records, &channel->wire);
     channel_flush(channel, 0, &ignored);
     return LINK_FAILED;
 }

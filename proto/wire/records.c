@@ -27,7 +27,7 @@ static void announce(struct records *records, size_t length, struct buf *wire)
     stream_seal(&records->out, announcement, sizeof announcement, wire);
 }
 
-void records_complain(struct records *records, struct buf *wire)
+void records_report_damage(struct records *records, struct buf *wire)
 {
     announce(records, 0, wire);
 }

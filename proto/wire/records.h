@@ -34,7 +34,7 @@ void records_flush(struct records *records, struct buf *wire);
 int records_read(struct records *records, const char *wire, size_t length, struct buf *contents,
                  struct error *err);
 /* Tells the peer that a record of its own came damaged: it is a length of 0. */
-void records_complain(struct records *records, struct buf *wire);
+void records_report_damage(struct records *records, struct buf *wire);
 /* Whether a record has begun to arrive, and has not ended. */
 bool records_unfinished(const struct records *records);
 void records_free(struct records *records);

@@ -8,7 +8,7 @@
 #include "tools/pgctl/interrupt.h"
 
 static const int64_t CONNECT_TIMEOUT = SECONDS(10);
-static const int64_t FIRST_CONNECT_SPELL = MILLISECONDS(500);
+static const int64_t FIRST_CONNECT_TIMEOUT = MILLISECONDS(500);
 static const int64_t REPLY_TIMEOUT = SECONDS(30);
 static const int64_t INTERRUPTED_TIMEOUT = SECONDS(5);
 static const int64_t RETRY_INTERVAL = MILLISECONDS(200);
@@ -98,16 +98,16 @@ static int64_t within_deadline(const struct client *client, int64_t end)
     return client->deadline ? MIN_OF(end, client->deadline) : end;
 }
 
-/* Waits in short spells, to notice Ctrl-C, and a daemon that has been stopped. */
+/* Waits a little at a time, to notice Ctrl-C, and a daemon that has been stopped. */
 static enum link_result await_reply(struct client *client, int64_t hold, cJSON **reply,
                                     struct error *err)
 {
     for (int64_t began = clock_now();;) {
         int64_t timeout = interrupted() ? INTERRUPTED_TIMEOUT : REPLY_TIMEOUT;
-        int64_t spell = clock_now() + RETRY_INTERVAL;
-        enum link_result result = link_flush(client->link, spell, err);
+        int64_t until = clock_now() + RETRY_INTERVAL;
+        enum link_result result = link_flush(client->link, until, err);
         if (result == LINK_OK)
-            result = link_receive(client->link, spell, reply, err);
+            result = link_receive(client->link, until, reply, err);
         if (result != LINK_TIMED_OUT)
             return result;
         if (is_stopped(client))
@@ -127,9 +127,9 @@ static enum link_result await_reply(struct client *client, int64_t hold, cJSON *
 static enum link_result open_link(struct client *client, struct error *err)
 {
     int64_t deadline = within_deadline(client, clock_now() + CONNECT_TIMEOUT);
-    for (int64_t spell = client->supervisor.is_stopped ? FIRST_CONNECT_SPELL : CONNECT_TIMEOUT;;
-         spell *= 2) {
-        int64_t end = MIN_OF(clock_now() + spell, deadline);
+    for (int64_t limit = client->supervisor.is_stopped ? FIRST_CONNECT_TIMEOUT : CONNECT_TIMEOUT;;
+         limit *= 2) {
+        int64_t end = MIN_OF(clock_now() + limit, deadline);
         enum link_result result =
             link_connect(&client->server, &client->key, end, &client->link, err);
         if (result != LINK_FAILED || clock_now() < end || end == deadline)
@@ -163,8 +163,8 @@ static enum link_result exchange(struct client *client, const cJSON *request, cJ
 }
 
 /* Any request is safe to repeat: a submission carries a token. */
-static enum link_result exchange_patiently(struct client *client, const cJSON *request,
-                                           cJSON **reply, struct error *err)
+static enum link_result exchange_with_retries(struct client *client, const cJSON *request,
+                                              cJSON **reply, struct error *err)
 {
     enum link_result result = exchange(client, request, reply, err);
     const struct client_supervisor *supervisor = &client->supervisor;
@@ -189,7 +189,7 @@ static enum link_result exchange_patiently(struct client *client, const cJSON *r
 cJSON *client_call(struct client *client, cJSON *request, struct error *err)
 {
     cJSON *reply = NULL;
-    enum link_result result = exchange_patiently(client, request, &reply, err);
+    enum link_result result = exchange_with_retries(client, request, &reply, err);
     cJSON_Delete(request);
     if (result == LINK_REFUSED && client->has_default_key)
         key_explain_refusal(err);

@@ -1,4 +1,5 @@
-/* Ctrl-C, SIGTERM and SIGHUP as a request to wind up. A second Ctrl-C ends pgctl at once. */
+/* Ctrl-C, SIGTERM and SIGHUP as a request to stop in good order. A second Ctrl-C ends pgctl at
+ * once. */
 #pragma once
 
 #include <stdbool.h>

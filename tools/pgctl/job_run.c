@@ -13,7 +13,8 @@
 /* How long the job's start waits for the daemon of --server, and for a private one. */
 static const int64_t SHARED_START = SECONDS(2);
 static const int64_t PRIVATE_START = SECONDS(5);
-/* How long the former has to answer later. A private one is replaced if it does not answer. */
+/* How long the daemon of --server has to answer later. A private one is replaced if it does not
+ * answer. */
 static const int64_t SHARED_REPLY = SECONDS(5);
 /* A wrapper that ends in good order has waited for its last report to arrive. */
 static const int64_t LAST_REPORTS = MILLISECONDS(100);

@@ -1,4 +1,4 @@
-/* The run that stands for a job of `pgctl watch`: made before the job starts, asked after while it
+/* The run that stands for a job of `pgctl watch`: made before the job starts, polled while it
  * runs, and ended with it. Whatever becomes of the daemon costs a warning, and never the job. */
 #pragma once
 

@@ -28,8 +28,8 @@ static bool is_later(const cJSON *document, const struct result *other)
     return strcmp(json_text(document, "started", ""), known_or(other->started, "")) > 0;
 }
 
-/* If there is a `rival`, the run has to win over it. */
-static bool open_run(struct run_source *source, const char *name, const struct result *rival,
+/* With `after`, only a run that was launched from this folder and started later. */
+static bool open_run(struct run_source *source, const char *name, const struct result *after,
                      const struct client_options *options, struct client *client)
 {
     struct private_run run;
@@ -38,8 +38,8 @@ static bool open_run(struct run_source *source, const char *name, const struct r
         return false;
     struct error ignored;
     cJSON *document =
-        !rival || run.launched_here ? client_status(&run.client, run.id, 0, &ignored) : NULL;
-    bool wanted = document && (!rival || is_later(document, rival));
+        !after || run.launched_here ? client_status(&run.client, run.id, 0, &ignored) : NULL;
+    bool wanted = document && (!after || is_later(document, after));
     if (wanted) {
         run_source_close(source);
         client_close(client);

@@ -100,7 +100,7 @@ static int add_baseline(struct run_client *self)
     return status;
 }
 
-/* Slurm's has a field of its own, because it gives way to the daemon's. */
+/* Slurm's topology has a field of its own, because the daemon's --topology overrides it. */
 static int add_topology(struct run_client *self)
 {
     const char *given = self->options->topology;
@@ -156,7 +156,7 @@ static int prepare(struct run_client *self, const struct plan *plan, char **argv
     return options->baseline ? add_baseline(self) : 0;
 }
 
-/* The run is submitted once nobody more can be hoped for, so a failed ssh costs no waiting. */
+/* The run is submitted once no further worker can arrive, so a failed ssh costs no waiting. */
 static int start_workers(struct run_client *self)
 {
     const struct run_client_options *options = self->options;

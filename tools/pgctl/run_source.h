@@ -12,7 +12,8 @@
 #define ROWS_FILE "rows.jsonl"
 /* The names that pgctl uses in such a folder while it saves there. */
 #define HIDDEN_PREFIX ".pgstore-"
-/* Holds what has yet to move up of the folder's run: see save/swap.c. */
+/* Holds the files of a newly saved run until they have all been moved into the folder itself: see
+ * save/swap.c. */
 #define COMMITTED_FOLDER HIDDEN_PREFIX "committed"
 
 /* Zeroed may be closed. */
@@ -20,12 +21,12 @@ struct run_source {
     cJSON *document; /* as it came, with any fields that this release does not know */
     struct result result;
     char *file;            /* that it was read from, if any */
-    char *folder;          /* where the rows are; if NULL, they are with */
-    struct client *client; /* borrowed */
-    bool private_daemon;   /* whether that is another pgctl's, which ends with its run */
+    char *folder;          /* that has the rows; NULL if the daemon has them */
+    struct client *client; /* that daemon's; borrowed */
+    bool private_daemon;   /* it is another pgctl's, and ends with its run */
     FILE *reading;         /* see struct private_run */
     FILE *rows;            /* the folder's, held open so that a later run cannot take their place */
-    int rows_errno;        /* or why they are not */
+    int rows_errno;        /* why they could not be opened */
 };
 
 /* `name` is a folder, its result.json, a run's id (in the default folder, else with the daemon,

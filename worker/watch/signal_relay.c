@@ -23,14 +23,14 @@ void signal_relay_restore(const struct signal_relay *relay)
     sigprocmask(SIG_SETMASK, &relay->inherited_mask, NULL);
 }
 
-void signal_relay_start_witness(struct signal_relay *relay, char **arguments)
+void signal_relay_start_observer(struct signal_relay *relay, char **arguments)
 {
-    signal_witness_start(&relay->witness, arguments);
+    signal_observer_start(&relay->observer, arguments);
 }
 
 void signal_relay_close(struct signal_relay *relay)
 {
-    signal_witness_end(&relay->witness);
+    signal_observer_end(&relay->observer);
     close(relay->fd);
 }
 
@@ -45,8 +45,8 @@ bool signal_relay_next(const struct signal_relay *relay, struct signalfd_siginfo
 void signal_relay_pass_on(struct signal_relay *relay, const struct signalfd_siginfo *received,
                           pid_t command)
 {
-    bool has_had_it = signal_witness_saw(&relay->witness, (int)received->ssi_signo,
-                                         (pid_t)received->ssi_pid, received->ssi_code) &&
+    bool has_had_it = signal_observer_saw(&relay->observer, (int)received->ssi_signo,
+                                          (pid_t)received->ssi_pid, received->ssi_code) &&
                       getpgid(command) == getpgrp();
     if (!has_had_it && (pid_t)received->ssi_pid != command)
         kill(command, (int)received->ssi_signo);

@@ -5,13 +5,13 @@
 #include <stdbool.h>
 #include <sys/signalfd.h>
 
-#include "proto/util/signal_witness.h"
+#include "proto/util/signal_observer.h"
 
 struct signal_relay {
     int fd; /* readable when a signal has come */
     sigset_t inherited_mask;
     struct sigaction inherited_child_action;
-    struct signal_witness witness;
+    struct signal_observer observer;
 };
 
 /* From then on no signal acts on this process. Fails with errno, having changed nothing. */
@@ -19,7 +19,7 @@ int signal_relay_open(struct signal_relay *relay);
 /* For the command, between fork and exec: puts back what the wrapper was started with. */
 void signal_relay_restore(const struct signal_relay *relay);
 /* Once the command has started. `arguments` are the wrapper's own. */
-void signal_relay_start_witness(struct signal_relay *relay, char **arguments);
+void signal_relay_start_observer(struct signal_relay *relay, char **arguments);
 void signal_relay_close(struct signal_relay *relay);
 
 /* False if there is none now. It leaves out those that the wrapper caused itself. */

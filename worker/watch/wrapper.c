@@ -169,7 +169,7 @@ static void reap_orphans(const struct command_wrapper *wrapper)
     for (siginfo_t found = {0};
          getpid() == 1 && waitid(P_ALL, 0, &found, WEXITED | WNOHANG | WNOWAIT) == 0 &&
          found.si_pid && found.si_pid != wrapper->command && found.si_pid != wrapper->watcher.pid &&
-         found.si_pid != wrapper->signals.witness.pid;
+         found.si_pid != wrapper->signals.observer.pid;
          found.si_pid = 0)
         waitpid(found.si_pid, NULL, WNOHANG);
 }
@@ -315,7 +315,7 @@ int wrapper_run(const struct wrapper_config *config)
         free_wrapper(&wrapper);
         return EXIT_CANNOT_EXECUTE;
     }
-    signal_relay_start_witness(&wrapper.signals, config->arguments);
+    signal_relay_start_observer(&wrapper.signals, config->arguments);
     start_watcher(&wrapper, socket);
     descriptors_release(STDIN_FILENO);
     for (take_turn(&wrapper); !wrapper.ended; take_turn(&wrapper))

@@ -74,7 +74,7 @@ int etc_hosts_read(struct host_parser *parser, const char *line, bool reaches_ou
         status = host_words_read(parser, row.at[name].text);
     if (status == 0 && parser->count > first) {
         if (reach == REACH_HOST)
-            status = host_ledger_address(parser, row.at[0].text, true);
+            status = host_file_note_address(parser, row.at[0].text, true);
         else if (reaches_out || reach == REACH_NOBODY || name > 1)
             parser->items[first].kind = ITEM_OWN_NAME;
     }

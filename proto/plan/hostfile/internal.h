@@ -2,7 +2,8 @@
  *
  * No line that could hold a host is ever dropped or merged on a guess: it is read, or the file is
  * refused with the line and the cause. So a line that yields no host is an error (parse.c), unless
- * it goes through host_ledger_skip, which checks it against the file's hosts and tells the user.
+ * it goes through host_file_note_skipped, which checks it against the file's hosts and tells the
+ * user.
  *
  * Text becomes items without touching any file (parse.c), and load.c follows the items that name
  * files and makes the hosts of the rest. */
@@ -64,11 +65,11 @@ struct host_parser {
 int hostfile_parse(struct host_parser *parser, const char *text);
 void hostfile_parser_free(struct host_parser *parser);
 
-/* ledger.c: what only the whole file can settle. */
-void host_ledger_skip(struct host_parser *parser, const struct host_line *line);
+/* whole_file.c: what only the whole file can settle. */
+void host_file_note_skipped(struct host_parser *parser, const struct host_line *line);
 /* Refuses a second address for the latest item; if `dual_stack`, only one of the same family. */
-int host_ledger_address(struct host_parser *parser, const char *address, bool dual_stack);
-int host_ledger_close(struct host_parser *parser);
+int host_file_note_address(struct host_parser *parser, const char *address, bool dual_stack);
+int host_file_check_whole(struct host_parser *parser);
 
 /* lines.c: the lines that say something, and one past them with the highest number. Those that are
  * only a comment go to the parser. */

@@ -39,7 +39,7 @@ static int read_line(struct host_parser *parser, const struct host_line *line,
     /* "#," may start a heading or a row, but in a list only a comment. */
     if (row ? host_row_is_aside(line, layout)
             : *line->text == '#' && !cell_is_failed_formula(line->text)) {
-        host_ledger_skip(parser, line);
+        host_file_note_skipped(parser, line);
         return 0;
     }
     size_t before = parser->count;
@@ -71,7 +71,7 @@ static bool has_etc_hosts_entry(const struct host_lines *lines)
 static int read_without_heading(struct host_parser *parser, struct host_lines lines)
 {
     for (; lines.count > 0 && host_line_is_title_row(lines.at); lines.at++, lines.count--)
-        host_ledger_skip(parser, lines.at);
+        host_file_note_skipped(parser, lines.at);
     if (lines.count == 0 || has_etc_hosts_entry(&lines))
         return read_lines(parser, &lines, NULL);
     struct host_layout layout;
@@ -99,7 +99,7 @@ static int check_heading(struct host_parser *parser, const struct host_line *lin
     if (islower((unsigned char)*line->text))
         return error_set(parser->err, "\"%.80s\" could be hosts or a title; start a title with #",
                          line->text);
-    host_ledger_skip(parser, line);
+    host_file_note_skipped(parser, line);
     return 0;
 }
 
@@ -131,7 +131,7 @@ static int read_above_first_heading(struct host_parser *parser, struct host_line
     while (lines.count > 0 && host_line_is_title(&lines.at[lines.count - 1]))
         lines.count--;
     for (size_t i = lines.count; i < end; i++)
-        host_ledger_skip(parser, &lines.at[i]);
+        host_file_note_skipped(parser, &lines.at[i]);
     if (lines.count == 0)
         return 0;
     bool hosts = false;
@@ -207,9 +207,9 @@ static int end_section(struct host_parser *parser, const struct host_section *se
     const struct host_line *line = &above.at[above.count];
     bool title = was_title(section, line, next);
     if (title)
-        host_ledger_skip(parser, section->heading);
+        host_file_note_skipped(parser, section->heading);
     else if (section->has_data && !(section->heading && streq(section->heading->text, line->text)))
-        host_ledger_skip(parser, line);
+        host_file_note_skipped(parser, line);
     int status = title || !section->heading ? read_above_first_heading(parser, above)
                                             : read_section(parser, above, &section->layout);
     return status < 0 ? -1 : pass_comments(parser, line, NULL);
@@ -250,7 +250,7 @@ int hostfile_parse(struct host_parser *parser, const char *text)
     if (status == 0 && lines.count > 0)
         status = parser->in_file ? read_sections(parser, &lines) : read_as_list(parser, lines.at);
     if (status == 0)
-        status = host_ledger_close(parser);
+        status = host_file_check_whole(parser);
     host_lines_free(&lines);
     return status;
 }

@@ -139,7 +139,7 @@ static int read_row(struct host_parser *parser, const struct host_row *row,
         host_words_read(parser, host_row_cell(row, column)) < 0)
         return -1;
     const char *address = find_address(row, layout);
-    if (*address && parser->count > first && host_ledger_address(parser, address, false) < 0)
+    if (*address && parser->count > first && host_file_note_address(parser, address, false) < 0)
         return -1;
     return read_options(parser, first, row, layout);
 }

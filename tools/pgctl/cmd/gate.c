@@ -141,7 +141,7 @@ static int check_nodes(struct gate *gate, char **argv)
     return status;
 }
 
-/* Returns whether it was. `goes_on` is whether the job will start if not. */
+/* Returns whether the job was requeued. `goes_on` is whether it will start otherwise. */
 static bool requeue(const struct gate *gate, bool goes_on)
 {
     struct buf names = {0};
@@ -227,10 +227,10 @@ bool gate_takes(const struct strings *arguments)
     return takes;
 }
 
-/* What a run changes, and a command would inherit. */
+/* A run changes how these are handled, and the job's command must not inherit that. */
 static const int changed_signals[] = {SIGPIPE, SIGXFSZ, SIGCHLD, SIGINT, SIGTERM};
 
-static int become(char **command, const struct sigaction *first_actions)
+static int exec_command(char **command, const struct sigaction *first_actions)
 {
     fflush(stdout);
     prctl(PR_SET_CHILD_SUBREAPER, 0);
@@ -265,5 +265,5 @@ int gate_command(int argc, char **argv)
     gate_free(&gate);
     argv[ours] = separator;
     bool starts = understood && status == EXIT_PASS && ours + 1 < argc;
-    return starts ? become(argv + ours + 1, first_actions) : status;
+    return starts ? exec_command(argv + ours + 1, first_actions) : status;
 }

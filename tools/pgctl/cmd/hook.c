@@ -5,6 +5,7 @@
 
 #include "proto/model/fleet_status.h"
 #include "proto/model/verdict.h"
+#include "proto/plan/backends.h"
 #include "proto/plan/host_names.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
@@ -16,7 +17,7 @@
 /* slurmd kills a health check after 60 s. */
 static const int64_t DEFAULT_LIMIT = SECONDS(55);
 /* Of that, this much is kept for ending the run and for draining. */
-static const int64_t AFTERMATH = SECONDS(15);
+static const int64_t TIME_TO_FINISH = SECONDS(15);
 /* Before Slurm's timeout, for the alarm's second and the script's call of logger. */
 static const int64_t EXIT_MARGIN = SECONDS(4);
 static const int64_t SHORTEST_RUN = SECONDS(10);
@@ -53,8 +54,8 @@ static int check_options(const struct hook *hook, struct error *err)
         return error_set(err, "the hook checks the free GPUs of its own node and keeps its own "
                               "files, and so takes no --local, --hosts, --launcher, --expect, "
                               "--allow-busy, --out or --no-save");
-    if (hook->limit <= AFTERMATH)
-        return error_set(err, "--limit must be above %.0fs", to_seconds(AFTERMATH));
+    if (hook->limit <= TIME_TO_FINISH)
+        return error_set(err, "--limit must be above %.0fs", to_seconds(TIME_TO_FINISH));
     return 0;
 }
 
@@ -63,7 +64,8 @@ static bool is_called_as(const char *context)
     return streq(getenv("SLURM_SCRIPT_CONTEXT"), context);
 }
 
-/* The worker goes by the same variable. An epilog has the job's GPUs in the other. */
+/* The worker takes its name from SLURMD_NODENAME too. In an epilog, CUDA_VISIBLE_DEVICES has only
+ * the ended job's GPUs, and all are to be checked. */
 static void learn_place(struct hook *hook)
 {
     const char *name = getenv("SLURMD_NODENAME");
@@ -103,7 +105,7 @@ static int fit_into_epilog(struct hook *hook, struct error *err)
         return -1;
     if (deadline >= hook->deadline)
         return 0;
-    int64_t needed = SHORTEST_RUN + AFTERMATH;
+    int64_t needed = SHORTEST_RUN + TIME_TO_FINISH;
     if (deadline - hook->began < needed)
         return error_set(err,
                          "Slurm's timeout for an epilog is below the %.0f s that a check needs",
@@ -134,7 +136,8 @@ static int check_node_is_free(const struct hook *hook, struct error *err)
         return error_set(err, "a job holds the node");
     if (node.out_of_service)
         return error_set(err, "the node is out of service");
-    bool needs_gpus = !streq(hook->run.launch.backend, "cpu");
+    const char *backend = hook->run.launch.backend;
+    bool needs_gpus = backend_on_gpus(backend ? backend : backend_names[0]);
     if (needs_gpus && !node.has_gpus && access("/dev/nvidiactl", F_OK) < 0)
         return error_set(err, "the node has no GPUs");
     return 0;
@@ -143,18 +146,18 @@ static int check_node_is_free(const struct hook *hook, struct error *err)
 static void log_verdict(const struct hook *hook)
 {
     const struct result *result = &hook->check.result;
-    const struct finding *gravest = NULL;
+    const struct finding *worst = NULL;
     const char *reason =
         hook->check.overdue && result->reason ? hook->check.overdue : result->reason;
     struct buf line = {0};
     for (size_t i = 0; i < result->findings.count; i++)
-        if (result->findings.at[i].severity > (gravest ? gravest->severity : SEVERITY_NOTE))
-            gravest = &result->findings.at[i];
+        if (result->findings.at[i].severity > (worst ? worst->severity : SEVERITY_NOTE))
+            worst = &result->findings.at[i];
     buf_printf(&line, "%s in run %s", verdict_names[result->verdict], result->run);
     if (reason)
         buf_printf(&line, ": %s", reason);
-    if (gravest && gravest->evidence)
-        buf_printf(&line, "; %s: %s", finding_kind_name(gravest), gravest->evidence);
+    if (worst && worst->evidence)
+        buf_printf(&line, "; %s: %s", finding_kind_name(worst), worst->evidence);
     log_info("%s: %s", hook->node, buf_text(&line));
     buf_free(&line);
 }
@@ -172,7 +175,7 @@ static void drain(const struct hook *hook, const struct finding *finding, bool d
         log_warn("%s is drained; %s", hook->node, reason);
 }
 
-/* Such as a slow link, which a job's gate has proved and which no node shows alone. */
+/* For a fault that no node shows alone, such as a slow link that a job's gate has proved. */
 static void drain_for_earlier_failure(const struct hook *hook)
 {
     struct client client;
@@ -214,7 +217,7 @@ static int check_node(struct hook *hook, const struct plan *plan, char **argv)
     struct error err;
     if (node_check_claim(check, &err) < 0 || fit_into_epilog(hook, &err) < 0 ||
         check_node_is_free(hook, &err) < 0 ||
-        node_check_run(check, &hook->run, plan, argv, hook->deadline - AFTERMATH, &err) < 0) {
+        node_check_run(check, &hook->run, plan, argv, hook->deadline - TIME_TO_FINISH, &err) < 0) {
         log_info("%s is not checked: %s", hook->node, err.text);
         return EXIT_INCONCLUSIVE;
     }

@@ -95,7 +95,7 @@ static int write_page(const char *path, const char *run, const struct buf *page,
     if (check_not_another_runs(path, run, err) < 0)
         return -1;
     mode_t kind = file_kind(path);
-    if (!kind || file_bears_mark(path, PAGE_MARK))
+    if (!kind || file_has_mark(path, PAGE_MARK))
         return file_replace(path, page->data, page->length, 0644, err);
     if (kind != S_IFIFO && kind != S_IFCHR && !names_descriptor(path))
         return error_set(err, "%s is %s; move it away, or choose another name with --out", path,

@@ -131,7 +131,7 @@ static void print_summary(struct terminal *terminal, const struct run_source *so
 }
 
 /* A script asks about the daemon, and must not get an old pass for an answer when that is down. */
-static bool is_asked_by_eye(const struct status_options *options)
+static bool is_for_a_person(const struct status_options *options)
 {
     return !options->json && !options->check && !options->strict;
 }
@@ -141,13 +141,13 @@ static bool is_asked_by_eye(const struct status_options *options)
 static int open_source(struct run_source *source, const struct status_options *options,
                        const char *run, struct client *client, struct error *err)
 {
-    bool by_eye = is_asked_by_eye(options);
-    if ((run || by_eye) && live_run_open(source, run, &options->client, client))
+    bool for_person = is_for_a_person(options);
+    if ((run || for_person) && live_run_open(source, run, &options->client, client))
         return 0;
     int status = run_source_open(source, run, &options->client, client, err);
     if (status != EXIT_INCONCLUSIVE || run)
         return status;
-    if (!by_eye)
+    if (!for_person)
         return live_run_open(source, NULL, &options->client, client) ? 0 : status;
     struct run_source launched;
     if (options->watch || !last_launch_open(&launched, &options->client))
@@ -198,7 +198,7 @@ static int show(const struct status_options *options, const char *run)
     struct client client = {0};
     struct run_source source = {0};
     struct error err;
-    bool waits = options->watch && !run && terminal.live && is_asked_by_eye(options);
+    bool waits = options->watch && !run && terminal.live && is_for_a_person(options);
     int status = waits ? await_run(&source, options, &client, &err)
                        : open_source(&source, options, run, &client, &err);
     /* A gate asks about the hosts, which a job that happens to be the latest run has not tested. */

@@ -8,50 +8,50 @@
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/output/table.h"
 
-struct group_census {
+struct group_totals {
     int tier, adapters;
     struct strings hosts;
 };
 
-struct topology_census {
-    struct group_census *groups;
+struct topology_totals {
+    struct group_totals *groups;
     int switches[TOPOLOGY_MAX_TIERS];
     int blocks, adapters, unnamed_adapters;
     int64_t uplinks;
     struct host_set hosts; /* each value is a struct ranks of its leaves */
 };
 
-static void count_port(struct topology_census *census, const struct topology_port *port)
+static void count_port(struct topology_totals *totals, const struct topology_port *port)
 {
-    struct group_census *leaf = &census->groups[port->group];
+    struct group_totals *leaf = &totals->groups[port->group];
     leaf->adapters += port->guid != NULL;
-    census->adapters += port->guid != NULL;
-    census->unnamed_adapters += !port->host;
+    totals->adapters += port->guid != NULL;
+    totals->unnamed_adapters += !port->host;
     if (!port->host)
         return;
-    struct host_name *host = host_set_add(&census->hosts, port->host);
+    struct host_name *host = host_set_add(&totals->hosts, port->host);
     if (!host->value)
         host->value = xcalloc(1, sizeof(struct ranks));
     ranks_add(host->value, port->group);
     strings_add(&leaf->hosts, port->host);
 }
 
-static struct topology_census take_census(const struct topology *topology)
+static struct topology_totals count_topology(const struct topology *topology)
 {
-    struct topology_census census = {.groups =
-                                         xcalloc(topology->group_count, sizeof *census.groups)};
+    struct topology_totals totals = {.groups =
+                                         xcalloc(topology->group_count, sizeof *totals.groups)};
     for (size_t i = 0; i < topology->group_count; i++) {
         const struct topology_group *group = &topology->groups[i];
-        int tier = census.groups[i].tier;
-        census.switches[tier] += group->switches;
-        census.blocks += group->block;
-        census.uplinks += group->uplinks;
+        int tier = totals.groups[i].tier;
+        totals.switches[tier] += group->switches;
+        totals.blocks += group->block;
+        totals.uplinks += group->uplinks;
         if (group->parent != NO_GROUP)
-            census.groups[group->parent].tier = MAX_OF(census.groups[group->parent].tier, tier + 1);
+            totals.groups[group->parent].tier = MAX_OF(totals.groups[group->parent].tier, tier + 1);
     }
     for (size_t i = 0; i < topology->port_count; i++)
-        count_port(&census, &topology->ports[i]);
-    return census;
+        count_port(&totals, &topology->ports[i]);
+    return totals;
 }
 
 static void free_leaves(void *leaves)
@@ -60,12 +60,12 @@ static void free_leaves(void *leaves)
     free(leaves);
 }
 
-static void census_free(struct topology_census *census, size_t group_count)
+static void totals_free(struct topology_totals *totals, size_t group_count)
 {
     for (size_t i = 0; i < group_count; i++)
-        strings_free(&census->groups[i].hosts);
-    free(census->groups);
-    host_set_free(&census->hosts, free_leaves);
+        strings_free(&totals->groups[i].hosts);
+    free(totals->groups);
+    host_set_free(&totals->hosts, free_leaves);
 }
 
 /* For each number, in order, how often it is among `numbers`. 0 is left out. */
@@ -89,26 +89,26 @@ static cJSON *tally(const int *numbers, size_t count)
 }
 
 static void add_tallies(cJSON *json, const struct topology *topology,
-                        const struct topology_census *census)
+                        const struct topology_totals *totals)
 {
     int *numbers = xcalloc(topology->port_count + topology->group_count, sizeof *numbers);
     size_t hosts = 0;
-    MAP_FOREACH(entry, &census->hosts.names) {
+    MAP_FOREACH(entry, &totals->hosts.names) {
         const struct host_name *host = map_value(entry);
         numbers[hosts++] = (int)((const struct ranks *)host->value)->count;
     }
     json_add(json, "hosts_by_leaves", tally(numbers, hosts));
     for (size_t i = 0; i < topology->group_count; i++)
-        numbers[i] = census->groups[i].tier == 0 ? topology->groups[i].uplinks : 0;
+        numbers[i] = totals->groups[i].tier == 0 ? topology->groups[i].uplinks : 0;
     json_add(json, "leaves_by_uplinks", tally(numbers, topology->group_count));
     free(numbers);
 }
 
 static void describe_group(cJSON *json, const struct topology *topology,
-                           const struct topology_census *census, size_t index)
+                           const struct topology_totals *totals, size_t index)
 {
     const struct topology_group *group = &topology->groups[index];
-    const struct group_census *own = &census->groups[index];
+    const struct group_totals *own = &totals->groups[index];
     json_add_text(json, "name", group->name);
     json_add_integer(json, "tier", own->tier);
     if (group->block)
@@ -127,20 +127,20 @@ static void describe_group(cJSON *json, const struct topology *topology,
 
 static cJSON *describe(const struct topology *topology)
 {
-    struct topology_census census = take_census(topology);
+    struct topology_totals totals = count_topology(topology);
     cJSON *json = json_object(), *switches = json_add_array(json, "switches");
-    for (int tier = 0; tier < TOPOLOGY_MAX_TIERS && census.switches[tier] > 0; tier++)
-        json_add_integer(switches, NULL, census.switches[tier]);
-    json_add_integer(json, "blocks", census.blocks);
-    json_add_integer(json, "hosts", (int64_t)map_count(&census.hosts.names));
-    json_add_integer(json, "adapters", census.adapters);
-    json_add_integer(json, "unnamed_adapters", census.unnamed_adapters);
-    json_add_integer(json, "links", census.adapters + census.uplinks);
-    add_tallies(json, topology, &census);
+    for (int tier = 0; tier < TOPOLOGY_MAX_TIERS && totals.switches[tier] > 0; tier++)
+        json_add_integer(switches, NULL, totals.switches[tier]);
+    json_add_integer(json, "blocks", totals.blocks);
+    json_add_integer(json, "hosts", (int64_t)map_count(&totals.hosts.names));
+    json_add_integer(json, "adapters", totals.adapters);
+    json_add_integer(json, "unnamed_adapters", totals.unnamed_adapters);
+    json_add_integer(json, "links", totals.adapters + totals.uplinks);
+    add_tallies(json, topology, &totals);
     cJSON *groups = json_add_array(json, "groups");
     for (size_t i = 0; i < topology->group_count; i++)
-        describe_group(json_add_object(groups, NULL), topology, &census, i);
-    census_free(&census, topology->group_count);
+        describe_group(json_add_object(groups, NULL), topology, &totals, i);
+    totals_free(&totals, topology->group_count);
     return json;
 }
 

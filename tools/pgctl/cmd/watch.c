@@ -134,7 +134,7 @@ static void announce(const struct job_run *run)
     buf_free(&command);
 }
 
-/* A run that is done is still asked after, since its launcher's end is the only one that counts. */
+/* A run that is done is still polled, since its launcher's end is the only one that counts. */
 static void follow(struct watch_client *self)
 {
     struct job_news news = {0};

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "proto/util/base.h"
-#include "proto/util/signal_witness.h"
+#include "proto/util/signal_observer.h"
 
 static struct {
     int number;
@@ -26,7 +26,7 @@ static struct {
     pid_t owner, child;
     const int *sockets;
     size_t socket_count;
-    struct signal_witness witness;
+    struct signal_observer observer;
     sigset_t all, first_mask;
 } state;
 
@@ -35,7 +35,7 @@ static volatile sig_atomic_t latest;
 static void signal_child(const siginfo_t *info)
 {
     int number = info->si_signo;
-    bool has_it = signal_witness_saw(&state.witness, number, info->si_pid, info->si_code) &&
+    bool has_it = signal_observer_saw(&state.observer, number, info->si_pid, info->si_code) &&
                   getpgid(state.child) == getpgrp();
     /* The pid of a child that has been reaped may be another process's by now. */
     siginfo_t ended;
@@ -81,7 +81,7 @@ void job_signals_catch(char **argv)
     for (size_t i = 0; i < COUNT_OF(forwarded); i++)
         sigaddset(&state.all, forwarded[i].number);
     sigprocmask(SIG_BLOCK, &state.all, &state.first_mask);
-    signal_witness_start(&state.witness, argv);
+    signal_observer_start(&state.observer, argv);
     const struct sigaction action = {
         .sa_sigaction = forward, .sa_mask = state.all, .sa_flags = SA_SIGINFO | SA_RESTART};
     for (size_t i = 0; i < COUNT_OF(forwarded); i++) {
@@ -119,5 +119,5 @@ void job_signals_forward(pid_t child, const int *sockets, size_t count)
 void job_signals_end(void)
 {
     job_signals_forward(0, NULL, 0);
-    signal_witness_end(&state.witness);
+    signal_observer_end(&state.observer);
 }

@@ -1,6 +1,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "proto/plan/backends.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/launch/launch.h"
 
@@ -23,8 +24,7 @@ const struct option_spec launch_worker_option_specs[] = {
     {"ranks", .kind = OPTION_INT, FIELD(ranks), .argument = "N", .min = 1,
      .help = "ranks for each worker (default: one for each GPU)"},
     {"backend", .kind = OPTION_TEXT, FIELD(backend), .argument = "cuda|cpu",
-     .choices = (const char *const[]){"cuda", "cpu", NULL},
-     .help = "what runs the collectives (default: cuda)"},
+     .choices = backend_names, .help = "what runs the collectives (default: cuda)"},
     {"share-gpu", .kind = OPTION_FLAG, FIELD(share_gpu), .help = "let ranks share a GPU"},
     {"nccl", .kind = OPTION_TEXT, FIELD(nccl), .argument = "PATH",
      .help = "the NCCL library to test"},

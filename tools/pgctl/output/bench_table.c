@@ -167,8 +167,8 @@ static void put_line(struct bench_table *table, struct buf *out, const cJSON *li
     buf_puts(out, "\n");
 }
 
-/* A table on the ranks that were left is no clean bill for the cluster that was asked about. */
-static void heed_findings(struct bench_table *table, const struct result *result)
+/* A table on the ranks that were left does not show that all the requested ones are healthy. */
+static void apply_findings(struct bench_table *table, const struct result *result)
 {
     for (size_t i = 0; i < result->findings.count; i++) {
         const struct finding *finding = &result->findings.at[i];
@@ -209,7 +209,7 @@ void bench_table_update(struct bench_table *table, const struct result *result, 
             put_line(table, out, figure);
         table->complete |= figure_is_of(figure, "collective_groups");
     }
-    heed_findings(table, result);
+    apply_findings(table, result);
 }
 
 static void put_group(struct buf *out, const cJSON *group)

@@ -25,8 +25,8 @@ static bool is_like(const struct finding *a, const struct finding *b)
     return a->severity == b->severity && streq(finding_kind_name(a), finding_kind_name(b));
 }
 
-/* Chooses the gravest, but one of each kind before a second of any: two dozen slow paths must not
- * hide a dead host. */
+/* Chooses the most severe, but one of each kind before a second of any: two dozen slow paths must
+ * not hide a dead host. */
 static void choose_in_full(const struct finding **findings, size_t count, bool *chosen)
 {
     const struct finding *taken[MOST_IN_FULL];
@@ -56,7 +56,8 @@ static void describe_few_hosts(struct buf *out, const struct strings *hosts)
     buf_free(&list);
 }
 
-/* "21 slow_path on gpu[01-12]", for the first finding and its like, which it marks as told. */
+/* "21 slow_path on gpu[01-12]", for the first finding and those of its kind, which it marks as
+ * told. */
 static void describe_kind(struct buf *out, const struct finding **findings, size_t count,
                           bool *told)
 {

@@ -4,7 +4,7 @@
 #include "proto/model/fleet_status.h"
 #include "tools/pgctl/output/terminal.h"
 
-/* What is bad, the gravest first, and one line for all the healthy. */
+/* What is bad, the most severe first, and one line for all the healthy. */
 void fleet_draw_summary(struct terminal *terminal, const struct fleet_status *fleet);
 /* One line for scontrol or pdsh, or nothing if no host is in that state. */
 void fleet_draw_list(struct terminal *terminal, const struct fleet_status *fleet,

@@ -4,7 +4,7 @@
 
 #include "proto/plan/hostlist.h"
 #include "proto/report/describe.h"
-#include "proto/report/rehearsal.h"
+#include "proto/report/injections.h"
 
 static void append_line(struct buf *out, const char *prefix, const char *name, const char *value)
 {
@@ -64,15 +64,15 @@ static void append_section(struct buf *out, const char *kind, const char *name)
 
 static void append_injected(struct buf *out, const struct result *result)
 {
-    struct rehearsals rehearsals = rehearsals_list(result);
-    for (size_t i = 0; i < rehearsals.count; i++) {
-        const struct rehearsal *rehearsal = &rehearsals.at[i];
-        for (size_t j = 0; j < rehearsal->hosts.count; j++)
-            append_line(out, "injected.", rehearsal->hosts.at[j], rehearsal->fault);
-        if (rehearsal->hosts.count == 0)
-            append_text(out, "injected", rehearsal->fault);
+    struct injections injections = injections_list(result);
+    for (size_t i = 0; i < injections.count; i++) {
+        const struct injection *injection = &injections.at[i];
+        for (size_t j = 0; j < injection->hosts.count; j++)
+            append_line(out, "injected.", injection->hosts.at[j], injection->fault);
+        if (injection->hosts.count == 0)
+            append_text(out, "injected", injection->fault);
     }
-    rehearsals_free(&rehearsals);
+    injections_free(&injections);
 }
 
 static void append_steps(struct buf *out, const struct result *result)

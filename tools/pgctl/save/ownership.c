@@ -157,7 +157,7 @@ static void list_by_content(const struct run_source *saved, const char *result_n
     /* A result without its rows was sent on alone, and the logs beside it are somebody else's. */
     bool has_launch_log = saved->rows && was_launched(&saved->result);
     strings_add(owned, result_name);
-    add_matching(saved->folder, run_files_list(&saved->result, has_launch_log), file_bears_mark,
+    add_matching(saved->folder, run_files_list(&saved->result, has_launch_log), file_has_mark,
                  owned);
     add_matching(saved->folder, run_files_rank_logs(saved), has_text, owned);
 }

@@ -4,17 +4,17 @@
 
 #include "proto/model/result.h"
 
-struct rehearsal {
+struct injection {
     const char *fault; /* borrowed from the result */
     struct strings hosts;
     bool unplaced; /* it names a rank whose host is not known, as before the run has ended */
 };
 
-struct rehearsals {
-    struct rehearsal *at;
+struct injections {
+    struct injection *at;
     size_t count;
 };
 
 /* One for each different fault. */
-struct rehearsals rehearsals_list(const struct result *result);
-void rehearsals_free(struct rehearsals *rehearsals);
+struct injections injections_list(const struct result *result);
+void injections_free(struct injections *injections);

@@ -1,4 +1,4 @@
-#include "proto/report/rehearsal.h"
+#include "proto/report/injections.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -37,20 +37,20 @@ static const char *host_of_rank(const cJSON *inventory, int rank)
 }
 
 /* `given` has the hosts whose workers were given the fault. */
-static struct rehearsal place(const struct result *result, const char *fault,
+static struct injection place(const struct result *result, const char *fault,
                               const struct map *given)
 {
     int rank = rank_named(fault);
-    struct rehearsal rehearsal = {fault, .unplaced = rank >= 0 &&
+    struct injection injection = {fault, .unplaced = rank >= 0 &&
                                                      cJSON_GetArraySize(result->inventory) == 0};
     const char *target = rank >= 0 ? host_of_rank(result->inventory, rank) : NULL;
     MAP_FOREACH(host, given)
         if (rank < 0 || streq(map_key(host, NULL), target))
-            strings_add(&rehearsal.hosts, map_key(host, NULL));
-    return rehearsal;
+            strings_add(&injection.hosts, map_key(host, NULL));
+    return injection;
 }
 
-struct rehearsals rehearsals_list(const struct result *result)
+struct injections injections_list(const struct result *result)
 {
     struct map hosts_by_fault = {0};
     const char **faults = NULL;
@@ -65,21 +65,21 @@ struct rehearsals rehearsals_list(const struct result *result)
         }
         map_put_text(hosts, known_or(result->injected[i].host, "?"), hosts);
     }
-    struct rehearsals rehearsals = {0};
+    struct injections injections = {0};
     for (size_t i = 0; i < count; i++) {
         struct map *hosts = map_get_text(&hosts_by_fault, faults[i]);
-        *ARRAY_PUSH(rehearsals.at, rehearsals.count) = place(result, faults[i], hosts);
+        *ARRAY_PUSH(injections.at, injections.count) = place(result, faults[i], hosts);
         map_clear(hosts, NULL);
     }
     map_clear(&hosts_by_fault, free);
     free(faults);
-    return rehearsals;
+    return injections;
 }
 
-void rehearsals_free(struct rehearsals *rehearsals)
+void injections_free(struct injections *injections)
 {
-    for (size_t i = 0; i < rehearsals->count; i++)
-        strings_free(&rehearsals->at[i].hosts);
-    free(rehearsals->at);
-    *rehearsals = (struct rehearsals){0};
+    for (size_t i = 0; i < injections->count; i++)
+        strings_free(&injections->at[i].hosts);
+    free(injections->at);
+    *injections = (struct injections){0};
 }

@@ -14,18 +14,18 @@ struct file_hosts {
     struct map shapes;     /* of those, and of the whole names */
 };
 
-enum kinship {
-    KIN_NONE,
-    KIN_SERIES, /* gpu03 beside gpu01 */
-    KIN_LISTED,
+enum resemblance {
+    RESEMBLES_NONE,
+    RESEMBLES_SERIES, /* gpu03 beside gpu01 */
+    RESEMBLES_LISTED,
 };
 
-void host_ledger_skip(struct host_parser *parser, const struct host_line *line)
+void host_file_note_skipped(struct host_parser *parser, const struct host_line *line)
 {
     *ARRAY_PUSH(parser->skipped.at, parser->skipped.count) = *line;
 }
 
-int host_ledger_address(struct host_parser *parser, const char *address, bool dual_stack)
+int host_file_note_address(struct host_parser *parser, const char *address, bool dual_stack)
 {
     const char *name = parser->items[parser->count - 1].entry.name;
     struct host_set *set = &parser->addressed[dual_stack && strchr(address, ':')];
@@ -48,13 +48,13 @@ static void label_and_shape(const char *name, char *label, char *shape)
     cell_shape(label, shape);
 }
 
-static enum kinship kinship(const struct file_hosts *hosts, const char *name)
+static enum resemblance resemblance(const struct file_hosts *hosts, const char *name)
 {
     char label[HOST_NAME_SIZE], shape[HOST_NAME_SIZE];
     label_and_shape(name, label, shape);
     if (host_set_match(&hosts->names, label, NULL).host)
-        return KIN_LISTED;
-    return map_get_text(&hosts->shapes, shape) ? KIN_SERIES : KIN_NONE;
+        return RESEMBLES_LISTED;
+    return map_get_text(&hosts->shapes, shape) ? RESEMBLES_SERIES : RESEMBLES_NONE;
 }
 
 static void announce(struct host_parser *parser, size_t *named, size_t line, const char *text,
@@ -72,18 +72,18 @@ static void settle_items(struct host_parser *parser, const struct file_hosts *ho
     size_t kept = 0;
     for (size_t i = 0; i < parser->count; i++) {
         struct host_item item = parser->items[i];
-        enum kinship kin = kinship(hosts, item.entry.name);
+        enum resemblance kin = resemblance(hosts, item.entry.name);
         if (item.kind == ITEM_CARET) {
             char shape[HOST_NAME_SIZE];
             cell_shape(item.entry.name, shape);
             item.excluded = map_get_text(&hosts->shapes, shape) != NULL;
             item.kind = item.excluded ? ITEM_HOSTS : ITEM_FILE;
         }
-        if (item.kind != ITEM_OWN_NAME || kin == KIN_SERIES) {
+        if (item.kind != ITEM_OWN_NAME || kin == RESEMBLES_SERIES) {
             parser->items[kept++] = item;
             continue;
         }
-        if (kin == KIN_NONE)
+        if (kin == RESEMBLES_NONE)
             announce(parser, named, item.line, item.entry.name,
                      ", taken for the machine that the file is from");
         free(item.entry.name);
@@ -99,7 +99,7 @@ static int check_skipped(struct host_parser *parser, const struct file_hosts *ho
     int status = 0;
     for (const char *at = line->text; status == 0 && *(at += strspn(at, separators));) {
         char *word = xstrndup(at, hostlist_span(at, separators));
-        if (cell_is(word, CELL_SURE_HOST) && kinship(hosts, word) == KIN_SERIES) {
+        if (cell_is(word, CELL_SURE_HOST) && resemblance(hosts, word) == RESEMBLES_SERIES) {
             parser->line = line->number;
             status = error_set(parser->err,
                                "%.80s looks like a host, but its line like a title or a total; "
@@ -112,7 +112,7 @@ static int check_skipped(struct host_parser *parser, const struct file_hosts *ho
     return status;
 }
 
-int host_ledger_close(struct host_parser *parser)
+int host_file_check_whole(struct host_parser *parser)
 {
     struct file_hosts hosts = {0};
     for (size_t i = 0; i < parser->count; i++) {
