@@ -26,7 +26,7 @@ static void begin_write(struct board *board)
 static void end_write(struct board *board)
 {
     uint64_t version = atomic_load_explicit(&board->version, memory_order_relaxed);
-    atomic_store_explicit(&board->version, (version | 1) + 1, memory_order_release);
+    RELEASE(board->version, (version | 1) + 1);
 }
 
 static void count_progress(struct board *board)
@@ -188,9 +188,9 @@ static void publish_timing(struct board *board, int64_t time, uint64_t bytes)
     if (version % 2 ||
         !atomic_compare_exchange_strong(&board->timing_version, &version, version + 1))
         return;
-    atomic_store_explicit(&board->call_time, time > 0 ? time : 1, memory_order_release);
-    atomic_store_explicit(&board->call_bytes, bytes, memory_order_release);
-    atomic_store_explicit(&board->timing_version, version + 2, memory_order_release);
+    RELEASE(board->call_time, time > 0 ? time : 1);
+    RELEASE(board->call_bytes, bytes);
+    RELEASE(board->timing_version, version + 2);
 }
 
 void board_completed_calls(struct board_group *group, uint64_t number, uint64_t bytes)

@@ -11,6 +11,10 @@
 
 #define LOAD(field) atomic_load_explicit(&(field), memory_order_relaxed)
 #define STORE(field, value) atomic_store_explicit(&(field), (value), memory_order_relaxed)
+/* For a field from which another thread concludes that earlier stores have been made. x86 keeps
+ * that order by itself, and aarch64 does not. */
+#define ACQUIRE(field) atomic_load_explicit(&(field), memory_order_acquire)
+#define RELEASE(field, value) atomic_store_explicit(&(field), (value), memory_order_release)
 
 enum {
     PEER_SLOTS = 256,
@@ -119,9 +123,11 @@ static inline void record_write(struct call_record *record, uint64_t number,
     STORE(record->last, number);
 }
 
+/* The ends are read first, so that every start and time that came before them is seen too. */
 static inline bool record_is_running(const struct call_record *record)
 {
-    return LOAD(record->channels_started) != LOAD(record->channels_finished);
+    uint8_t finished = ACQUIRE(record->channels_finished);
+    return LOAD(record->channels_started) != finished;
 }
 
 /* A mark holds the low half of its call's number above the digest, so that one store writes it. */

@@ -119,8 +119,8 @@ static uint64_t number_collective(struct board_group *group, const struct board_
     uint64_t number = atomic_fetch_add_explicit(&group->collectives, 1, memory_order_relaxed) + 1;
     uint32_t digest = LOAD(group->digest) + hash_call(number, call);
     STORE(group->digest, digest);
-    STORE(group->marks[__builtin_ctzll(number | 1U << (BOARD_MARKS - 1))],
-          mark_pack(number, digest));
+    RELEASE(group->marks[__builtin_ctzll(number | 1U << (BOARD_MARKS - 1))],
+            mark_pack(number, digest));
     record_write(&group->latest, number, call);
     return number;
 }
@@ -153,7 +153,7 @@ static bool must_stay(const struct board *board, const struct board_group *group
 {
     uint64_t place = LOAD(record->place);
     return LOAD(board->sight) == BOARD_SEES_KERNELS && place > LOAD(group->base) &&
-           (place > LOAD(group->started_place) || record_is_running(record));
+           (place > ACQUIRE(group->started_place) || record_is_running(record));
 }
 
 uint64_t board_launched(struct board *board, int slot, const struct board_call *call, bool replayed)
@@ -177,7 +177,7 @@ uint64_t board_launched(struct board *board, int slot, const struct board_call *
         STORE(record->channels_finished, 0);
         STORE(record->enqueued_at, board_now());
         STORE(record->end, 0);
-        atomic_store_explicit(&record->place, place, memory_order_release);
+        RELEASE(record->place, place);
     }
     return place * BOARD_GROUPS + (uint64_t)slot;
 }
@@ -223,8 +223,9 @@ __attribute__((noinline)) static void start_call(struct board *board, uint64_t t
         STORE(record->start, gpu_time ? gpu_time : now);
         STORE(record->channels_started, 1);
     }
+    /* A reader that saw this before the record would take the call for one that is over. */
     if (ticket / BOARD_GROUPS > LOAD(group->started_place))
-        STORE(group->started_place, ticket / BOARD_GROUPS);
+        RELEASE(group->started_place, ticket / BOARD_GROUPS);
 }
 
 __attribute__((noinline)) static void end_call(struct board *board, uint64_t ticket,
@@ -235,8 +236,7 @@ __attribute__((noinline)) static void end_call(struct board *board, uint64_t tic
         return;
     int64_t time = gpu_time ? gpu_time : board_now(), end = MAX_OF(time, LOAD(record->end));
     STORE(record->end, end);
-    atomic_store_explicit(&record->channels_finished, LOAD(record->channels_started),
-                          memory_order_release);
+    RELEASE(record->channels_finished, LOAD(record->channels_started));
     /* Calls that share a kernel overlap, and their time counts once. */
     int64_t from = MAX_OF(LOAD(record->start), LOAD(group->busy_until));
     if (end > from) {
@@ -270,5 +270,5 @@ void board_channel_finished(struct board *board, uint64_t ticket, int64_t gpu_ti
     }
     if (gpu_time > LOAD(record->end))
         STORE(record->end, gpu_time);
-    STORE(record->channels_finished, finished);
+    RELEASE(record->channels_finished, finished);
 }

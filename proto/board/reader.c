@@ -154,7 +154,7 @@ static void read_once(const struct board *board, struct board_snapshot *out)
 void board_read(const struct board *board, struct board_snapshot *snapshot)
 {
     for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
-        uint64_t version = atomic_load_explicit(&board->version, memory_order_acquire);
+        uint64_t version = ACQUIRE(board->version);
         read_once(board, snapshot);
         atomic_thread_fence(memory_order_acquire);
         if (version % 2 == 0 && version == board->version)
@@ -198,7 +198,7 @@ struct board_process board_read_process(const struct board *board)
 static void read_marks(const struct board_group *group, struct board_group_snapshot *out)
 {
     for (int level = BOARD_MARKS - 1; level >= 0; level--) {
-        uint64_t mark = LOAD(group->marks[level]), latest = group->collectives;
+        uint64_t mark = ACQUIRE(group->marks[level]), latest = group->collectives;
         uint32_t age = (uint32_t)latest - (uint32_t)(mark >> 32);
         if (mark && age < latest)
             out->marks[out->mark_count++] = (struct board_mark){latest - age, (uint32_t)mark};
@@ -273,6 +273,7 @@ static void list_calls(const struct board *board, const struct board_group *grou
 bool board_read_communicator(const struct board *board, int slot, struct board_group_snapshot *out)
 {
     const struct board_group *group = &board->groups[slot];
+    uint64_t opened = group->opened;
     if (group->named != GROUP_OPEN || !begin_group(group, out))
         return false;
     uint8_t calling = group->calling;
@@ -290,7 +291,10 @@ bool board_read_communicator(const struct board *board, int slot, struct board_g
     read_peers(group, out);
     if (board->sight == BOARD_SEES_KERNELS)
         list_calls(board, group, out);
-    return group->opened == out->opened && group->state != GROUP_OPENING;
+    /* The slot may have been given to another group meanwhile. That changes `state` first and
+     * `opened` last, so reading them in the same order cannot miss both. */
+    atomic_thread_fence(memory_order_acquire);
+    return group->state != GROUP_OPENING && group->opened == opened;
 }
 
 uint64_t board_communicator_progress(const struct board *board, int slot)

@@ -24,6 +24,8 @@ struct board_group *board_claim_group(struct board *board)
         if ((state != GROUP_UNUSED && state != GROUP_CLOSED) ||
             !atomic_compare_exchange_strong(&group->state, &state, GROUP_OPENING))
             continue;
+        /* A reader that sees any of the new contents must also see that the slot was claimed. */
+        atomic_thread_fence(memory_order_release);
         group->base = group->places;
         memset(&group->board, 0, sizeof *group - offsetof(struct board_group, board));
         return group;
