@@ -65,7 +65,7 @@ static const struct option_spec serving_options[] = {
     {"share-gpu", 0, OPTION_FLAG, FIELD(config.share_gpu), .help = "let ranks share a GPU"},
     {"nccl", 0, OPTION_TEXT, FIELD(config.nccl), "PATH",
      .help = "the NCCL library (default: the Python or conda environment's, else the system's)"},
-    {"inject", 0, OPTION_TEXT, FIELD(config.inject), "FAULT",
+    {"inject", 0, OPTION_TEXT, FIELD(config.inject), "FAULT", .once = true,
      .help = "rehearse a fault: corrupt, skip, mismatch, delay, crash, slow-start=TIME, "
              "hang-unless=VARIABLE, wrong-product, always-wrong, bad-word or slow-gpu, with "
              "options as in corrupt:rank=1,every=200"},

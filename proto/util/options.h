@@ -25,7 +25,7 @@ struct option_spec {
     const char *variable; /* read from the environment when the option is not given */
     const char *const *choices;
     int min, max;
-    bool once;        /* a second is refused, where people would expect both to count */
+    bool once; /* a second is refused, as people would expect both to count; else the last wins */
     bool positive;    /* a duration of 0 is refused */
     bool needs_unit;  /* a duration is refused as a bare number, or with the unclear unit m */
     bool takes_flags; /* its value may start with -- */

@@ -41,6 +41,7 @@ def test_an_earlier_job_of_that_number_keeps_its_folder(cluster):
         ("gate --local", {}, "takes no --local"),
         ("watch --on-hang gate --check --requeues=many", {}, "--requeues: "),
         ("gate --avoid gpu[", {}, "--avoid"),
+        ("gate --avoid gpu[ --avoid gpu1", {}, "--avoid"),
         ("watch --on-hang gate --check chekc", {}, "chekc"),
         ("watch --on-hang gate", {"SLURM_JOB_ID": None}, "SLURM_JOB_ID is not set"),
     ],

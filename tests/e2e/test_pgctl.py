@@ -196,6 +196,11 @@ def test_a_baseline_catches_a_run_that_is_slower_throughout(cluster):
         ("run --set collective.itres=3", 'did you mean "iters"'),
         ("run --local --backend cdua", 'did you mean "cuda"'),
         ("run --local --backend cpu --inject crsh", 'did you mean "crash"'),
+        ("run --local --backend cpu --inject crash --inject skip", "--inject: may be given only"),
+        ("run --hosts 127.0.0.1 --hosts 127.0.0.2", "--hosts: may be given only once"),
+        ("run --expect a --expect b", "--expect: may be given only once"),
+        ("runs --host a --host b", "--host: may be given only once"),
+        ("results --step a --step b", "--step: may be given only once"),
         ("run --local --hosts a", "only one of"),
         ("run --ranks 4", "add --local"),
         ("run --local --ranks 0", "--ranks"),
@@ -220,7 +225,7 @@ def test_a_baseline_catches_a_run_that_is_slower_throughout(cluster):
 def test_bad_input_is_named(cluster, arguments, complaint):
     outcome = cluster.pgctl(*arguments.split())
     assert outcome.status == 2 and complaint in outcome.stderr and not outcome.stdout, outcome
-    if arguments.startswith("run"):
+    if arguments.startswith("run "):
         assert complaint in cluster.pgctl(*arguments.split(), "--json").json["reason"]
     assert not list((cluster.folder / "tmp").iterdir())
 

@@ -4,7 +4,7 @@
 const struct option_spec label_option_specs[] = {
     {"cluster", .kind = OPTION_TEXT, FIELD(cluster), .argument = "NAME",
      .help = "the cluster's name, for the title (default: Slurm's, or the pool)"},
-    {"note", .kind = OPTION_TEXT, FIELD(note), .argument = "TEXT",
+    {"note", .kind = OPTION_TEXT, FIELD(note), .argument = "TEXT", .once = true,
      .help = "a remark under the title, such as a ticket's number"},
     {0},
 };

@@ -7,7 +7,7 @@
 const struct option_spec run_client_option_specs[] = {
     {"set", .kind = OPTION_TEXTS, FIELD(assignments), .argument = "STEP.PARAM=VALUE",
      .help = "change a parameter, or with STEP.env.NAME=VALUE, an NCCL variable"},
-    {"expect", .kind = OPTION_TEXT, FIELD(expect), .argument = "WHO",
+    {"expect", .kind = OPTION_TEXT, FIELD(expect), .argument = "WHO", .once = true,
      .help = "a host list, @FILE, or a count of ranks to wait for"},
     {"wait", .kind = OPTION_DURATION, FIELD(wait), .argument = "TIME",
      .help = "how long to wait for workers (default: until none has come for 60s)"},
@@ -17,7 +17,7 @@ const struct option_spec run_client_option_specs[] = {
      .help = "how long to wait for a lost daemon to return (default: 2m)"},
     {"baseline", .kind = OPTION_TEXT, FIELD(baseline), .argument = "RUN|DIR",
      .help = "fail if slower than that run"},
-    {"topology", .kind = OPTION_TEXT, FIELD(topology), .argument = "FILE",
+    {"topology", .kind = OPTION_TEXT, FIELD(topology), .argument = "FILE", .once = true,
      .help = "the switches, as Slurm or ibnetdiscover lists them, or none"},
     {"allow-busy", .kind = OPTION_FLAG, FIELD(allow_busy),
      .help = "also test GPUs that another job is using"},

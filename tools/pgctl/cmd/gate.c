@@ -25,7 +25,7 @@ static const int64_t RECONNECT = SECONDS(15);
 
 struct gate {
     int requeues;
-    const char *also_avoid;
+    struct strings also_avoid; /* a host list for each --avoid */
     bool after_hang;
     struct run_client_options run;
 
@@ -41,8 +41,8 @@ static const struct option_spec specs[] = {
     {"requeues", .kind = OPTION_INT, FIELD(requeues), .argument = "N",
      .variable = "PGSTORE_REQUEUES",
      .help = "requeue only a job that has been restarted fewer times (default: 3)"},
-    {"avoid", .kind = OPTION_TEXT, FIELD(also_avoid), .argument = "HOSTLIST",
-     .help = "avoid these nodes, whatever the check finds"},
+    {"avoid", .kind = OPTION_TEXTS, FIELD(also_avoid), .argument = "HOSTLIST",
+     .help = "avoid these nodes, whatever the check finds; may be repeated"},
     {"after-hang", .kind = OPTION_FLAG, FIELD(after_hang),
      .help = "the job's program has hung, so exit with 1 unless the job is requeued"},
     {0},
@@ -91,22 +91,33 @@ static void avoid_node(struct gate *gate, const char *name)
         strings_add(&gate->avoid, name);
 }
 
+static int list_given_nodes(const struct gate *gate, struct strings *names, struct error *err)
+{
+    for (size_t i = 0; i < gate->also_avoid.count; i++) {
+        struct hostlist hosts = {0};
+        if (hostlist_parse(gate->also_avoid.at[i], &hosts, err) < 0)
+            return error_wrap(err, "--avoid");
+        hostlist_names(&hosts, names);
+        hostlist_free(&hosts);
+    }
+    return 0;
+}
+
 /* Gives 0, or an exit status with `err` set. */
 static int load_job(struct gate *gate, struct error *err)
 {
     const char *id = getenv("SLURM_JOB_ID");
-    struct hostlist given = {0};
-    if (gate->also_avoid && *gate->also_avoid &&
-        hostlist_parse(gate->also_avoid, &given, err) < 0) {
-        error_wrap(err, "--avoid");
+    struct strings given = {0};
+    if (list_given_nodes(gate, &given, err) < 0) {
+        strings_free(&given);
         return EXIT_USAGE;
     }
     int status = slurm_job_load(id ? id : "", clock_now() + SLURM_PATIENCE, &gate->job, err);
     if (status == 0 && (!gate->job.running || gate->job.components->nodes.count == 0))
         status = error_set(err, "job %s is not running", id);
     for (size_t i = 0; status == 0 && i < given.count; i++)
-        avoid_node(gate, given.at[i].name);
-    hostlist_free(&given);
+        avoid_node(gate, given.at[i]);
+    strings_free(&given);
     return status < 0 ? EXIT_INCONCLUSIVE : 0;
 }
 
@@ -211,6 +222,7 @@ static bool read_command_line(struct gate *gate, int argc, char **argv, int *sta
 
 static void gate_free(struct gate *gate)
 {
+    strings_free(&gate->also_avoid);
     strings_free(&gate->nodes);
     strings_free(&gate->avoid);
     slurm_job_free(&gate->job);

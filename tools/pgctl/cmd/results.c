@@ -20,8 +20,9 @@ struct results_options {
 
 #define FIELD(name) .offset = offsetof(struct results_options, name)
 static const struct option_spec specs[] = {
-    {"step", .kind = OPTION_TEXT, FIELD(step), .argument = "NAME", .help = "only this step"},
-    {"table", .kind = OPTION_TEXT, FIELD(table), .argument = "NAME",
+    {"step", .kind = OPTION_TEXT, FIELD(step), .argument = "NAME", .once = true,
+     .help = "only this step"},
+    {"table", .kind = OPTION_TEXT, FIELD(table), .argument = "NAME", .once = true,
      .help = "only this table; `pgctl probes PROBE` lists them"},
     {"format", .kind = OPTION_TEXT, FIELD(format), .argument = "FORMAT",
      .choices = (const char *const[]){"table", "csv", "jsonl", NULL},

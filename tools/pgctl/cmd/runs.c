@@ -17,9 +17,9 @@ struct runs_options {
 
 #define FIELD(name) .offset = offsetof(struct runs_options, name)
 static const struct option_spec specs[] = {
-    {"host", .kind = OPTION_TEXT, FIELD(hosts), .argument = "HOSTLIST",
+    {"host", .kind = OPTION_TEXT, FIELD(hosts), .argument = "HOSTLIST", .once = true,
      .help = "the runs that these hosts were in, and the findings against them"},
-    {"gpu", .kind = OPTION_TEXT, FIELD(filter.gpu), .argument = "UUID",
+    {"gpu", .kind = OPTION_TEXT, FIELD(filter.gpu), .argument = "UUID", .once = true,
      .help = "the same for a GPU"},
     {"limit", .kind = OPTION_INT, FIELD(filter.limit), .argument = "N", .min = 1,
      .help = "at most this many (default: 20)"},

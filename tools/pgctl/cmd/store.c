@@ -22,7 +22,7 @@ struct store_options {
 
 #define FIELD(name) .offset = offsetof(struct store_options, name)
 static const struct option_spec store_option_specs[] = {
-    {"space", .kind = OPTION_TEXT, FIELD(space), .argument = "NAME",
+    {"space", .kind = OPTION_TEXT, FIELD(space), .argument = "NAME", .once = true,
      .help = "a key space, or the port of a --torch-listen (default: all, or the only such port)"},
     {"file", .kind = OPTION_TEXT, FIELD(file), .argument = "PATH",
      .help = "for set: take the value from this file"},

@@ -40,8 +40,9 @@ static const struct option_spec specs[] = {
      .help = "whether to end a job that hangs; gate then also checks the Slurm job's nodes, and "
              "requeues it without those to avoid (default: report)"},
     {"check", .kind = OPTION_TEXT, FIELD(check), .argument = "WORDS", .variable = "PGSTORE_CHECK",
-     .takes_flags = true, .help = "for --on-hang gate, the plan and flags of pgctl gate"},
-    {"topology", .kind = OPTION_TEXT, FIELD(topology), .argument = "FILE",
+     .takes_flags = true, .once = true,
+     .help = "for --on-hang gate, the plan and flags of pgctl gate"},
+    {"topology", .kind = OPTION_TEXT, FIELD(topology), .argument = "FILE", .once = true,
      .help = "the switches, for the private daemon"},
     {"out", .kind = OPTION_TEXT, FIELD(out), .argument = "DIR",
      .help = "save the result, the report and CSV files there"},

@@ -9,7 +9,7 @@
 
 const struct option_spec launch_option_specs[] = {
     {"local", .kind = OPTION_FLAG, FIELD(local), .help = "on this machine"},
-    {"hosts", .kind = OPTION_TEXT, FIELD(hosts), .argument = "HOSTLIST",
+    {"hosts", .kind = OPTION_TEXT, FIELD(hosts), .argument = "HOSTLIST", .once = true,
      .help = "on these hosts, such as 'gpu[01-64]' or @FILE, through ssh"},
     {"launcher", .kind = OPTION_TEXT, FIELD(launcher), .argument = "COMMAND",
      .help = "through this prefix, such as srun or 'mpirun -np 16'"},
@@ -28,7 +28,7 @@ const struct option_spec launch_worker_option_specs[] = {
     {"share-gpu", .kind = OPTION_FLAG, FIELD(share_gpu), .help = "let ranks share a GPU"},
     {"nccl", .kind = OPTION_TEXT, FIELD(nccl), .argument = "PATH",
      .help = "the NCCL library to test"},
-    {"inject", .kind = OPTION_TEXT, FIELD(inject), .argument = "FAULT",
+    {"inject", .kind = OPTION_TEXT, FIELD(inject), .argument = "FAULT", .once = true,
      .help = "rehearse a fault; see pgworker --help"},
     {0},
 };
