@@ -54,15 +54,15 @@ LAYERS = {
     "tools/pgctl": {
         "interrupt": "",
         "client": "interrupt",
+        "cli": "",
         "lookup": "client",
-        "run_source": "client lookup",
-        "output": "run_source",
+        "output": "lookup",
         "launch": "client interrupt",
         "slurm": "interrupt launch",
-        "save": "run_source output",
-        ".": "client interrupt lookup run_source output launch slurm save",
-        "cmd": "client interrupt run_source output launch slurm save .",
-        "main": ". cmd",
+        "save": "lookup output launch",
+        "run": "cli interrupt lookup output launch slurm save",
+        "cmd": "cli client interrupt lookup output launch slurm save run",
+        "main": "cli cmd",
     },
 }
 

@@ -3,13 +3,13 @@
 
 #include "proto/report/describe.h"
 #include "proto/util/log.h"
-#include "tools/pgctl/bench_flags.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/output/bench_json.h"
 #include "tools/pgctl/output/summary.h"
 #include "tools/pgctl/output/vary_table.h"
-#include "tools/pgctl/run_client.h"
+#include "tools/pgctl/run/bench_flags.h"
+#include "tools/pgctl/run/run_client.h"
 
 struct bench_view {
     struct run_client_options options;

@@ -2,7 +2,7 @@
 #include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
-#include "tools/pgctl/last_launch.h"
+#include "tools/pgctl/lookup/last_launch.h"
 
 static int cancel(struct client *client, const char *name, struct error *err)
 {

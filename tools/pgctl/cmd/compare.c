@@ -7,9 +7,9 @@
 #include "proto/util/speed.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/lookup/run_source.h"
 #include "tools/pgctl/output/summary.h"
 #include "tools/pgctl/output/table.h"
-#include "tools/pgctl/run_source.h"
 
 struct compare_options {
     bool json;

@@ -14,7 +14,7 @@
 #include "tools/pgctl/cmd/gate.h"
 #include "tools/pgctl/interrupt.h"
 #include "tools/pgctl/launch/child.h"
-#include "tools/pgctl/recorded_run.h"
+#include "tools/pgctl/run/recorded_run.h"
 #include "tools/pgctl/slurm/command.h"
 #include "tools/pgctl/slurm/requeue.h"
 #include "tools/pgctl/slurm/srun.h"

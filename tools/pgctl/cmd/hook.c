@@ -11,7 +11,7 @@
 #include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
-#include "tools/pgctl/node_check.h"
+#include "tools/pgctl/run/node_check.h"
 #include "tools/pgctl/slurm/node.h"
 
 /* slurmd kills a health check after 60 s. */

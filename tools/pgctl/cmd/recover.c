@@ -2,7 +2,7 @@
 
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
-#include "tools/pgctl/recovery.h"
+#include "tools/pgctl/save/recovery.h"
 
 static const struct option_spec specs[] = {
     {"out", .kind = OPTION_TEXT, .argument = "DIR",

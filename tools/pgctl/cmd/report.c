@@ -10,9 +10,9 @@
 #include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
-#include "tools/pgctl/labels.h"
-#include "tools/pgctl/last_launch.h"
+#include "tools/pgctl/lookup/last_launch.h"
 #include "tools/pgctl/output/trace.h"
+#include "tools/pgctl/run/labels.h"
 #include "tools/pgctl/save/run_files.h"
 
 struct report_options {

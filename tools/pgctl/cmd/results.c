@@ -7,7 +7,7 @@
 #include "proto/util/log.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
-#include "tools/pgctl/last_launch.h"
+#include "tools/pgctl/lookup/last_launch.h"
 #include "tools/pgctl/output/csv.h"
 #include "tools/pgctl/output/lines.h"
 #include "tools/pgctl/output/table.h"

@@ -1,6 +1,6 @@
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
-#include "tools/pgctl/run_client.h"
+#include "tools/pgctl/run/run_client.h"
 
 int run_command(int argc, char **argv)
 {

@@ -5,7 +5,7 @@
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/client.h"
 #include "tools/pgctl/cmd/commands.h"
-#include "tools/pgctl/history.h"
+#include "tools/pgctl/lookup/history.h"
 #include "tools/pgctl/output/table.h"
 
 struct runs_options {

@@ -8,8 +8,8 @@
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/interrupt.h"
-#include "tools/pgctl/last_launch.h"
-#include "tools/pgctl/live_run.h"
+#include "tools/pgctl/lookup/last_launch.h"
+#include "tools/pgctl/lookup/live_run.h"
 #include "tools/pgctl/output/progress.h"
 #include "tools/pgctl/output/summary.h"
 

@@ -12,12 +12,12 @@
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
 #include "tools/pgctl/cmd/gate.h"
-#include "tools/pgctl/job_news.h"
-#include "tools/pgctl/job_run.h"
 #include "tools/pgctl/launch/job.h"
 #include "tools/pgctl/launch/job_signals.h"
 #include "tools/pgctl/output/brief.h"
-#include "tools/pgctl/run_folder.h"
+#include "tools/pgctl/output/job_news.h"
+#include "tools/pgctl/run/job_run.h"
+#include "tools/pgctl/save/run_folder.h"
 
 static const int64_t STATUS_INTERVAL = SECONDS(1);
 

@@ -1,8 +1,8 @@
 /* The JSON file of nccl-tests' -J, version 3, with our own figures added under further keys. */
 #pragma once
 
+#include "tools/pgctl/lookup/run_source.h"
 #include "tools/pgctl/output/bench_table.h"
-#include "tools/pgctl/run_source.h"
 
 /* Fails now if the file could not be written after the run. */
 int bench_json_check(const char *path, struct error *err);

@@ -2,8 +2,8 @@
  * and last the command that shows the rest. Its length does not grow with the findings. */
 #pragma once
 
+#include "tools/pgctl/lookup/run_source.h"
 #include "tools/pgctl/output/terminal.h"
-#include "tools/pgctl/run_source.h"
 
 enum brief_detail {
     BRIEF_USUAL,   /* a plan of one step that did not fail also has its figures */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/plan/plan.h"
-#include "tools/pgctl/run_source.h"
+#include "tools/pgctl/lookup/run_source.h"
 
 struct out_dir;
 

@@ -1,7 +1,7 @@
 /* Which files in a folder are still as a run saved them. Every other one is the user's. */
 #pragma once
 
-#include "tools/pgctl/run_source.h"
+#include "tools/pgctl/lookup/run_source.h"
 
 /* A saved run's own account of its files. A file of this name is always pgstore's. */
 #define RECORD_FILE HIDDEN_PREFIX "files.json"

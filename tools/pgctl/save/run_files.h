@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/util/map.h"
-#include "tools/pgctl/run_source.h"
+#include "tools/pgctl/lookup/run_source.h"
 
 #define LOGS_FOLDER "logs"
 #define REPORT_FILE "report.html"

@@ -1,4 +1,4 @@
-#include "tools/pgctl/run_source.h"
+#include "tools/pgctl/lookup/run_source.h"
 
 #include <errno.h>
 #include <libgen.h>

@@ -1,7 +1,7 @@
 /* A launched run that the site's daemon records if it can, and that is done in any case. */
 #pragma once
 
-#include "tools/pgctl/run_client.h"
+#include "tools/pgctl/run/run_client.h"
 
 /* As run_client_execute. The daemon is that of --server or PGSTORE_SERVER; without either, or if it
  * does not see the run through, a private one is used. */

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "proto/plan/plan.h"
-#include "tools/pgctl/labels.h"
 #include "tools/pgctl/launch/launch.h"
-#include "tools/pgctl/run_source.h"
+#include "tools/pgctl/lookup/run_source.h"
+#include "tools/pgctl/run/labels.h"
 
 struct run_client_options {
     struct strings assignments; /* --set */

@@ -1,4 +1,4 @@
-#include "tools/pgctl/job_news.h"
+#include "tools/pgctl/output/job_news.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "tools/pgctl/job_run.h"
+#include "tools/pgctl/run/job_run.h"
 
 #include <ctype.h>
 #include <sodium.h>

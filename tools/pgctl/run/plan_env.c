@@ -1,4 +1,4 @@
-#include "tools/pgctl/plan_env.h"
+#include "tools/pgctl/run/plan_env.h"
 
 #include <stdlib.h>
 

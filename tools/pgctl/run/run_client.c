@@ -1,4 +1,4 @@
-#include "tools/pgctl/run_client.h"
+#include "tools/pgctl/run/run_client.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -13,13 +13,12 @@
 #include "proto/wire/key_file.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/interrupt.h"
-#include "tools/pgctl/live_run.h"
 #include "tools/pgctl/lookup/private_run.h"
 #include "tools/pgctl/output/brief.h"
 #include "tools/pgctl/output/progress.h"
-#include "tools/pgctl/plan_env.h"
-#include "tools/pgctl/recovery.h"
-#include "tools/pgctl/run_folder.h"
+#include "tools/pgctl/run/plan_env.h"
+#include "tools/pgctl/save/recovery.h"
+#include "tools/pgctl/save/run_folder.h"
 #include "tools/pgctl/slurm/facts.h"
 
 static const int64_t CANCEL_TIMEOUT = SECONDS(15);
@@ -193,6 +192,25 @@ static int connect_to_daemon(struct run_client *self)
     return failure;
 }
 
+/* Lets the user's other pgctls find a launched run. */
+static void publish(const struct run_client *self)
+{
+    const struct run_client_options *options = self->options;
+    struct strings flags = {0};
+    const char *state = launch_state_path(self->launch);
+    if (state)
+        private_run_publish(self->run, options->out, state, &self->client, launch_key(self->launch),
+                            &flags);
+    else
+        client_add_flags(&options->client, &flags);
+    struct buf command = {0};
+    cli_append_follow_command(&command, self->run, &flags);
+    if (!options->quiet)
+        log_info("to follow it from another terminal: %s", buf_text(&command));
+    buf_free(&command);
+    strings_free(&flags);
+}
+
 static int submit(struct run_client *self)
 {
     const struct run_client_options *options = self->options;
@@ -211,8 +229,7 @@ static int submit(struct run_client *self)
     if (!options->quiet)
         log_info("run %s", self->run);
     if (self->launch)
-        live_run_publish(self->launch, client, &options->client, self->run, options->out,
-                         options->quiet);
+        publish(self);
     return 0;
 }
 

@@ -1,4 +1,4 @@
-#include "tools/pgctl/bench_flags.h"
+#include "tools/pgctl/run/bench_flags.h"
 
 #include <stdlib.h>
 #include <strings.h>

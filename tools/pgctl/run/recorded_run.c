@@ -1,4 +1,4 @@
-#include "tools/pgctl/recorded_run.h"
+#include "tools/pgctl/run/recorded_run.h"
 
 #include <stdlib.h>
 #include <unistd.h>

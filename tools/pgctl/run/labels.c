@@ -1,4 +1,4 @@
-#include "tools/pgctl/labels.h"
+#include "tools/pgctl/run/labels.h"
 
 #define FIELD(name) .offset = offsetof(struct label_options, name)
 const struct option_spec label_option_specs[] = {

@@ -1,4 +1,4 @@
-#include "tools/pgctl/run_client.h"
+#include "tools/pgctl/run/run_client.h"
 
 #include "proto/util/clock.h"
 

@@ -1,6 +1,6 @@
 /* The user's cache has a link for each working folder, so that nothing is added to that folder,
  * which may be read-only. A user without a cache still has the runs in ./pgstore-results. */
-#include "tools/pgctl/last_launch.h"
+#include "tools/pgctl/lookup/last_launch.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -9,8 +9,8 @@
 #include "proto/report/describe.h"
 #include "proto/util/file.h"
 #include "proto/util/log.h"
-#include "tools/pgctl/live_run.h"
 #include "tools/pgctl/lookup/cache_link.h"
+#include "tools/pgctl/lookup/live_run.h"
 
 enum {
     RUNS_REMEMBERED = 200

@@ -2,7 +2,7 @@
  * and keeps the files of its last failure alone. One runs at a time. */
 #pragma once
 
-#include "tools/pgctl/run_client.h"
+#include "tools/pgctl/run/run_client.h"
 
 struct node_check {
     const char *folder;     /* for its locks and files */

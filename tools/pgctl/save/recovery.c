@@ -1,11 +1,11 @@
-#include "tools/pgctl/recovery.h"
+#include "tools/pgctl/save/recovery.h"
 
 #include <stdlib.h>
 
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
-#include "tools/pgctl/last_launch.h"
 #include "tools/pgctl/launch/launch.h"
+#include "tools/pgctl/lookup/last_launch.h"
 #include "tools/pgctl/lookup/private_run.h"
 #include "tools/pgctl/save/save.h"
 

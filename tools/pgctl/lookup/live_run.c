@@ -1,27 +1,8 @@
-#include "tools/pgctl/live_run.h"
+#include "tools/pgctl/lookup/live_run.h"
 
 #include "proto/report/describe.h"
 #include "proto/util/log.h"
-#include "tools/pgctl/cli.h"
 #include "tools/pgctl/lookup/private_run.h"
-
-void live_run_publish(const struct launch *launch, const struct client *client,
-                      const struct client_options *options, const char *id, const char *out,
-                      bool quiet)
-{
-    struct strings flags = {0};
-    const char *state = launch_state_path(launch);
-    if (state)
-        private_run_publish(id, out, state, client, launch_key(launch), &flags);
-    else
-        client_add_flags(options, &flags);
-    struct buf command = {0};
-    cli_append_follow_command(&command, id, &flags);
-    if (!quiet)
-        log_info("to follow it from another terminal: %s", buf_text(&command));
-    buf_free(&command);
-    strings_free(&flags);
-}
 
 static bool is_later(const cJSON *document, const struct result *other)
 {

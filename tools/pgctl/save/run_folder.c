@@ -1,6 +1,6 @@
-#include "tools/pgctl/run_folder.h"
+#include "tools/pgctl/save/run_folder.h"
 
-#include "tools/pgctl/last_launch.h"
+#include "tools/pgctl/lookup/last_launch.h"
 #include "tools/pgctl/save/save.h"
 
 struct out_dir *run_folder_claim(const char *path, const struct plan *plan, bool launched,

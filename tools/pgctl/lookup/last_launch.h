@@ -2,7 +2,7 @@
  * of it: its own is gone, or had it in a pool of its own. */
 #pragma once
 
-#include "tools/pgctl/run_source.h"
+#include "tools/pgctl/lookup/run_source.h"
 
 /* `source` has been saved. It is noted under its id too, and a watched job under its name. */
 void last_launch_note(const struct run_source *source);

@@ -1,11 +1,11 @@
-#include "tools/pgctl/history.h"
+#include "tools/pgctl/lookup/history.h"
 
 #include <dirent.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "proto/util/log.h"
-#include "tools/pgctl/run_source.h"
+#include "tools/pgctl/lookup/run_source.h"
 
 static bool has_gpu(const cJSON *worker, const char *uuid)
 {

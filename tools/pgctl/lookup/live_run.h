@@ -1,13 +1,7 @@
-/* A launched run that is still going on, as its own pgctl and the user's others see it. */
+/* Opens a run that another pgctl of this user has launched, while it is still going on. */
 #pragma once
 
-#include "tools/pgctl/launch/launch.h"
-#include "tools/pgctl/run_source.h"
-
-/* Lets the others find it, and unless `quiet` prints the command that follows it. */
-void live_run_publish(const struct launch *launch, const struct client *client,
-                      const struct client_options *options, const char *id, const char *out,
-                      bool quiet);
+#include "tools/pgctl/lookup/run_source.h"
 
 /* Each of these replaces `source` and `client`, which may be zeroed, if it finds one. They find
  * none if --server is typed. `name` is its id or its --out folder, or NULL for the likeliest. */

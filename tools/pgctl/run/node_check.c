@@ -1,7 +1,7 @@
 /* The run is a child's, so that this process touches no GPU, daemon or baseline, and can always
  * end. Two locks order things: a check holds `running`, and a prolog that waits for it to go holds
  * `starting`. */
-#include "tools/pgctl/node_check.h"
+#include "tools/pgctl/run/node_check.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -18,7 +18,7 @@
 #include "proto/util/processes.h"
 #include "proto/util/slurm_steps.h"
 #include "tools/pgctl/interrupt.h"
-#include "tools/pgctl/recorded_run.h"
+#include "tools/pgctl/run/recorded_run.h"
 
 #define WORK "check-in-progress"
 #define LAST_FAILURE "last-failure"
