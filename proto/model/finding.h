@@ -82,7 +82,7 @@ extern const struct finding_kind_spec finding_kinds[];
 #define CAUSE_RDMA_PORT "rdma_port"
 #define CAUSE_RDMA_RAIL "rdma_rail"
 
-/* Of `unjudged` findings. */
+/* Of findings that leave a speed unjudged. */
 #define CAUSE_NO_PEERS "no_peers" /* a baseline can settle it */
 #define CAUSE_NOISE "noise"       /* the timings vary too much */
 

@@ -13,21 +13,21 @@ static const struct command {
     int (*run)(int argc, char **argv);
     const char *summary;
 } commands[] = {
-    {"run", run_command, "run a plan, and give the verdict"},
+    {"run", run_command, "run a plan of tests, and give the verdict"},
     {"bench", bench_command, "time a collective, with nccl-tests' flags and table"},
     {"watch", watch_command, "run a job, and name the rank behind a hang or a slowdown"},
     {"gate", gate_command, "check a Slurm job's GPUs, and requeue it without bad nodes"},
     {"hook", hook_command, "check a free Slurm node, and drain it if it is faulty"},
-    {"status", status_command, "show workers, progress, figures and findings"},
+    {"status", status_command, "show workers, progress, measurements and findings"},
     {"results", results_command, "print a run's tables"},
     {"report", report_command, "write a run as one HTML page"},
     {"compare", compare_command, "compare a run with an earlier one"},
     {"hosts", hosts_command, "say which hosts are bad now, why, and since when"},
-    {"runs", runs_command, "list runs, or the record of one host or GPU"},
+    {"runs", runs_command, "list runs, or the history of a host or GPU"},
     {"cancel", cancel_command, "stop a run"},
-    {"recover", recover_command, "save a launched run that its pgctl could not"},
+    {"recover", recover_command, "save a run that pgctl left unsaved when it died"},
     {"prune", prune_command, "delete old runs"},
-    {"store", store_command, "look into the key-value store"},
+    {"store", store_command, "inspect or change the key-value store"},
     {"probes", probes_command, "list the probes, or describe one"},
     {"plans", plans_command, "list the built-in plans, or print one"},
     {"topology", topology_command, "check a topology file, and show its switches"},
@@ -37,7 +37,7 @@ static const struct command {
 static void print_help(FILE *out)
 {
     fputs("Usage: pgctl COMMAND [OPTION]...\n"
-          "Tests a GPU cluster's collectives, and says who is at fault.\n\nCommands:\n",
+          "Tests a cluster's GPUs and collectives, and names the part at fault.\n\nCommands:\n",
           out);
     for (const struct command *command = commands; command->name; command++)
         fprintf(out, "  %-9s %s\n", command->name, command->summary);

@@ -39,7 +39,8 @@ static const struct table_spec tables[] = {
 
 const struct probe_spec burn_spec = {
     .name = "burn",
-    .summary = "hold products, memory and all-reduces under load together, and check them all",
+    .summary = "run matrix products, memory tests and all-reduces together for a long time, and "
+               "check them all",
     .params = params,
     .tables = tables,
     .owed_table = "burn",

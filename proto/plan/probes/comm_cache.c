@@ -53,7 +53,8 @@ static const struct table_spec tables[] = {
 
 const struct probe_spec comm_cache_spec = {
     .name = "comm-cache",
-    .summary = "That each group makes one communicator, on first use, with the priority asked for",
+    .summary =
+        "check that each group makes one communicator, on first use, with the priority asked for",
     .params = params,
     .tables = tables,
 };

@@ -66,7 +66,7 @@ static const struct table_spec tables[] = {
 
 const struct probe_spec contracts_spec = {
     .name = "contracts",
-    .summary = "24 run-time tests of the cache, the waits, futures and the watchdog",
+    .summary = "run 24 tests of the communicator cache, waits, futures and the watchdog",
     .params = params,
     .tables = tables,
     .provokes_errors = true,

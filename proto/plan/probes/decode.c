@@ -72,7 +72,8 @@ static const struct table_spec tables[] = {
 
 const struct probe_spec decode_spec = {
     .name = "decode",
-    .summary = "bfloat16 all-reduces in the shapes of LLM inference, by our kernels and by NCCL",
+    .summary =
+        "time bfloat16 all-reduces in the shapes of LLM inference, with our kernels and with NCCL",
     .params = params,
     .tables = tables,
     .owed_table = "decode",

@@ -27,7 +27,7 @@ static const struct param_spec params[] = {{NULL}};
 
 const struct probe_spec duplicate_gpu_spec = {
     .name = "duplicate-gpu",
-    .summary = "That NCCL refuses two ranks of one group on one GPU, and says why",
+    .summary = "check that NCCL refuses two ranks of one group on one GPU, and says why",
     .params = params,
     .tables = tables,
     .own_processes = true,

@@ -44,7 +44,8 @@ static const struct param_spec params[] = {{NULL}};
 
 const struct probe_spec mapping_spec = {
     .name = "mapping",
-    .summary = "Which GPU each rank has, and that overlapping groups reduce independently",
+    .summary =
+        "show which GPU each rank has, and check that overlapping groups reduce independently",
     .params = params,
     .tables = tables,
     .steady = true,

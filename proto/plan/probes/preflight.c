@@ -74,7 +74,7 @@ static const struct table_spec tables[] = {
 
 const struct probe_spec preflight_spec = {
     .name = "preflight",
-    .summary = "Libraries, settings, networks, limits and GPU health, compared before NCCL starts",
+    .summary = "compare libraries, settings, networks, limits and GPU health before NCCL starts",
     .params = params,
     .tables = tables,
     .without_device = true,

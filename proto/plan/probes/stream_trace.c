@@ -68,7 +68,8 @@ static const struct table_spec tables[] = {
 
 const struct probe_spec stream_trace_spec = {
     .name = "stream-trace",
-    .summary = "A CUPTI timeline, which shows that NCCL's kernels keep off the caller's stream",
+    .summary =
+        "record a CUPTI timeline, and check that NCCL's kernels keep off the caller's stream",
     .params = params,
     .tables = tables,
 };

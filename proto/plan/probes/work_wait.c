@@ -75,7 +75,7 @@ static const struct table_spec tables[] = {
 
 const struct probe_spec work_wait_spec = {
     .name = "work-wait",
-    .summary = "Which waits block the host and which only order streams, behind a spin kernel",
+    .summary = "check which waits block the host and which only order streams",
     .params = params,
     .tables = tables,
 };

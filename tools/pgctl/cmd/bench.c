@@ -22,12 +22,13 @@ struct bench_view {
 
 static const struct option_spec own_specs[] = {
     {"vary", 0, OPTION_TEXTS, offsetof(struct bench_view, flags.vary), "NAME=A,B",
-     .help = "compare each combination of such values with the default, from 1K to 32M unless "
-             "told; write a value that holds commas as [LL,Simple]"},
+     .help =
+         "compare these values of an NCCL variable with its default, at 1K to 32M unless -b or -e "
+         "is given; repeat it to try combinations; write a value that holds commas as [LL,Simple]"},
     {"timeout", 'T', OPTION_DURATION, offsetof(struct bench_view, timeout), "TIME",
-     .help = "the longest wait without progress (default: derived for each); never off"},
+     .help = "as --timeout below; 0 means the default, and does not turn it off"},
     {"output_file", 'J', OPTION_TEXT, offsetof(struct bench_view, json_path), "FILE",
-     .help = "also write nccl-tests' JSON, with each rank's and each group's figures"},
+     .help = "also write nccl-tests' JSON, with the results of each rank and each group"},
     {0},
 };
 

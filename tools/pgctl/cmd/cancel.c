@@ -49,8 +49,8 @@ int cancel_command(int argc, char **argv)
     struct client_options options = {0};
     const struct command_line line = {
         .usage = "pgctl cancel RUN|JOB|DIR [OPTION]...",
-        .summary = "Stops a run. Its rows are kept, and its workers are free for the next. A "
-                   "watched job goes on, unwatched.",
+        .summary = "Stops a run. What it has measured is kept, and its workers are free for the "
+                   "next run. A watched job keeps running, but is no longer watched.",
         .groups = (const struct option_group[]){{NULL, client_option_specs, &options}, {0}},
         .min_operands = 1,
         .max_operands = 1,

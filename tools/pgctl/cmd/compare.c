@@ -251,9 +251,8 @@ int compare_command(int argc, char **argv)
     struct compare_options options = {0};
     const struct command_line line = {
         .usage = "pgctl compare A B [OPTION]...",
-        .summary =
-            "Says whether run B is slower than run A beyond the noise. Each is a run's id or "
-            "an --out folder.",
+        .summary = "Says whether run B is slower than run A by more than the measurement noise. "
+                   "Each is a run's id or an --out folder.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},

@@ -40,7 +40,7 @@ struct gate {
 static const struct option_spec specs[] = {
     {"requeues", .kind = OPTION_INT, FIELD(requeues), .argument = "N",
      .variable = "PGSTORE_REQUEUES",
-     .help = "requeue only a job that has been restarted fewer times (default: 3)"},
+     .help = "do not requeue a job that has been restarted N times already (default: 3)"},
     {"avoid", .kind = OPTION_TEXTS, FIELD(also_avoid), .argument = "HOSTLIST",
      .help = "avoid these nodes, whatever the check finds; may be repeated"},
     {"after-hang", .kind = OPTION_FLAG, FIELD(after_hang),
@@ -194,11 +194,12 @@ static bool read_command_line(struct gate *gate, int argc, char **argv, int *sta
     gate->run.reconnect = RECONNECT;
     const struct command_line line = {
         .usage = "pgctl gate [PLAN] [OPTION]... [-- COMMAND...]",
-        .summary = "In a Slurm job, checks all its GPUs, and requeues it without the nodes to "
-                   "avoid. Put `pgctl gate || exit` in a batch script, or give the job's COMMAND. "
-                   "The default PLAN is check, and --launcher may add flags to srun. The daemon of "
-                   "--server or PGSTORE_SERVER records the run if it can be reached. Without "
-                   "--out, only a run that finds something is saved.",
+        .summary =
+            "Checks all GPUs of the Slurm job that it runs in. If some nodes should be avoided, it "
+            "requeues the job without them. Put `pgctl gate || exit` in a batch script, or give "
+            "the job's COMMAND. The default PLAN is check, and --launcher may add flags to srun. "
+            "The daemon of --server or PGSTORE_SERVER records the run if it can be reached. "
+            "Without --out, only a run that finds something is saved.",
         .groups = (const struct option_group[]){{"The gate", specs, gate},
                                                 RUN_CLIENT_OPTION_GROUPS(&gate->run),
                                                 {0}},

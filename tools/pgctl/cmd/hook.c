@@ -40,7 +40,8 @@ static const struct option_spec specs[] = {
     {"max-drained", .kind = OPTION_INT, FIELD(max_drained), .argument = "N",
      .help = "how many nodes pgstore may have drained at once (default: 5%, rounded up)"},
     {"limit", .kind = OPTION_DURATION, FIELD(limit), .argument = "TIME",
-     .help = "end within this time, of which the run gets all but 15s (default: 55s)"},
+     .help =
+         "end within this time; the last 15s are kept for stopping and draining (default: 55s)"},
     {"state", .kind = OPTION_TEXT, FIELD(check.folder), .argument = "DIR",
      .help = "the node's own folder for locks and the last failure (default: "
              "/var/lib/pgstore-hook)"},
@@ -261,9 +262,10 @@ int hook_command(int argc, char **argv)
     hook.run.reconnect = RECONNECT;
     const struct command_line line = {
         .usage = "pgctl hook [PLAN] [OPTION]...",
-        .summary = "Checks this Slurm node if no job has it, and drains it if the run excludes it. "
-                   "The default PLAN is node. As a prolog, it only stops a check that is under "
-                   "way. Give Slurm the script pgstore-hook, which calls this and never fails.",
+        .summary = "Checks this Slurm node if no job is using it, and drains it if it is proved "
+                   "faulty. The default PLAN is node. As a prolog, it only stops a check that is "
+                   "running. Configure Slurm to run the script pgstore-hook, which calls this "
+                   "command and never fails.",
         .groups = (const struct option_group[]){{"The hook", specs, &hook},
                                                 RUN_CLIENT_OPTION_GROUPS(&hook.run),
                                                 {0}},

@@ -17,15 +17,15 @@ struct hosts_options {
 
 #define FIELD(name) .offset = offsetof(struct hosts_options, name)
 static const struct option_spec specs[] = {
-    {"verbose", 'v', OPTION_FLAG, FIELD(verbose), .help = "a row for each host"},
+    {"verbose", 'v', OPTION_FLAG, FIELD(verbose), .help = "print a row for each host"},
     {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print them as JSON"},
     {"list", .kind = OPTION_TEXT, FIELD(list), .argument = "healthy|unknown|suspect|failed",
      .choices = host_state_names, .once = true,
      .help = "print only a host list of those in this state"},
     {"clear", .kind = OPTION_TEXT, FIELD(clear), .argument = "REASON",
-     .help = "close the faults of these hosts, or of a switch by its name"},
+     .help = "mark the faults of these hosts, or of a named switch, as fixed"},
     {"forget", .kind = OPTION_TEXT, FIELD(forget), .argument = "REASON",
-     .help = "take these hosts off the list, until a run has them again"},
+     .help = "take these hosts off the list, until a run includes them again"},
     {0},
 };
 
@@ -129,7 +129,8 @@ int hosts_command(int argc, char **argv)
     const struct command_line line = {
         .usage = "pgctl hosts [HOSTLIST]... [OPTION]...",
         .summary = "Says which hosts are bad now, why, since when, and when each was last tested, "
-                   "from all of the daemon's runs. A few hosts are shown with their parts' trends.",
+                   "from all of the daemon's runs. If you name up to 8 hosts, it also shows how "
+                   "the speeds of their GPUs and network have changed.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},

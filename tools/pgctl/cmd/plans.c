@@ -107,7 +107,8 @@ static int print_with_defaults(const char *name, struct error *err)
 int plans_command(int argc, char **argv)
 {
     static const struct option_spec specs[] = {
-        {"defaults", .kind = OPTION_FLAG, .help = "spell out every default"},
+        {"defaults", .kind = OPTION_FLAG,
+         .help = "include every parameter, with its default value"},
         {0},
     };
     bool defaults = false;

@@ -13,9 +13,10 @@ struct prune_options {
 
 #define FIELD(name) .offset = offsetof(struct prune_options, name)
 static const struct option_spec specs[] = {
-    {"keep", .kind = OPTION_INT, FIELD(keep), .argument = "N", .help = "all but the latest N"},
+    {"keep", .kind = OPTION_INT, FIELD(keep), .argument = "N",
+     .help = "delete all but the latest N runs"},
     {"older-than", .kind = OPTION_DURATION, FIELD(older_than), .argument = "TIME",
-     .needs_unit = true, .help = "those older than this, with a unit, such as 30d"},
+     .needs_unit = true, .help = "delete the runs older than this; give a unit, as in 30d"},
     {0},
 };
 
@@ -77,9 +78,9 @@ int prune_command(int argc, char **argv)
     struct prune_options options = {.keep = -1, .older_than = -1};
     const struct command_line line = {
         .usage = "pgctl prune [DIR] --keep N | --older-than TIME [OPTION]...",
-        .summary = "Deletes finished runs, of every pool, from the daemon's database; or from DIR, "
-                   "a folder of saved runs such as pgstore-results. Files that you added to a run "
-                   "or changed stay.",
+        .summary = "Deletes finished runs of every pool from the daemon's database. With DIR, a "
+                   "folder of saved runs such as pgstore-results, it deletes them from there "
+                   "instead, and keeps any file that you added or changed.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},

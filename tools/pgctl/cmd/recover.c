@@ -30,8 +30,9 @@ int recover_command(int argc, char **argv)
     const char *out = NULL;
     const struct command_line line = {
         .usage = "pgctl recover [STATE] [OPTION]...",
-        .summary = "Saves a launched run that its pgctl could not, from the private daemon's "
-                   "state, and then removes that. The default is every such state in TMPDIR.",
+        .summary = "Saves a run with --local, --hosts or --launcher whose pgctl died or could not "
+                   "save it. STATE is the folder that its private daemon left behind, which is "
+                   "then removed. The default is every such folder in TMPDIR.",
         .groups = (const struct option_group[]){{NULL, specs, &out}, {0}},
         .max_operands = 1,
     };

@@ -136,8 +136,8 @@ int report_command(int argc, char **argv)
     struct report_options options = {0};
     const struct command_line line = {
         .usage = "pgctl report [RUN|JOB|DIR] [OPTION]...",
-        .summary = "Writes a run as one self-contained HTML page. The default is the latest, of "
-                   "the pool's and of those launched from this folder.",
+        .summary = "Writes a run as one self-contained HTML page. The default is the latest run, "
+                   "either in the daemon's pool or launched from this folder.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, label_option_specs, &options.labels},
                                                 {NULL, client_option_specs, &options.client},

@@ -29,7 +29,7 @@ static const struct option_spec specs[] = {
      .help = "table (the default) rounds for reading; csv is exact, and without --table gives each "
              "step's first table; jsonl gives the rows as stored"},
     {"wide", .kind = OPTION_FLAG, FIELD(wide),
-     .help = "every table and column, not the chief ones"},
+     .help = "print every table and column, not only the main ones"},
     {0},
 };
 
@@ -249,8 +249,8 @@ int results_command(int argc, char **argv)
     struct results_options options = {0};
     const struct command_line line = {
         .usage = "pgctl results [RUN|JOB|DIR] [OPTION]...",
-        .summary = "Prints the tables of a run, or of an --out folder. The default is the latest, "
-                   "of the pool's and of those launched from this folder.",
+        .summary = "Prints the tables of a run, or of an --out folder. The default is the latest "
+                   "run, either in the daemon's pool or launched from this folder.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},

@@ -7,9 +7,10 @@ int run_command(int argc, char **argv)
     struct run_client_options options = run_client_options_default();
     const struct command_line line = {
         .usage = "pgctl run [PLAN] [OPTION]...",
-        .summary = "Runs a plan, and gives the verdict. PLAN is a file, a built-in plan or a "
-                   "probe; the default is check. The run takes the workers connected to a daemon, "
-                   "unless --local, --hosts or --launcher starts both.",
+        .summary = "Runs a plan of tests, and gives the verdict. PLAN is a file, a built-in plan "
+                   "or a single probe; the default is check. With --local, --hosts or --launcher, "
+                   "pgctl starts the workers and a private daemon itself. Otherwise it uses the "
+                   "workers that are connected to a running pgstored.",
         .groups = (const struct option_group[]){RUN_CLIENT_OPTION_GROUPS(&options), {0}},
         .max_operands = 1,
         .epilogue = "Exit status: 0 pass or warn, 1 fail, 2 bad usage or input, 3 inconclusive.",

@@ -18,11 +18,11 @@ struct runs_options {
 #define FIELD(name) .offset = offsetof(struct runs_options, name)
 static const struct option_spec specs[] = {
     {"host", .kind = OPTION_TEXT, FIELD(hosts), .argument = "HOSTLIST", .once = true,
-     .help = "the runs that these hosts were in, and the findings against them"},
+     .help = "list only the runs that included these hosts, and the findings about them"},
     {"gpu", .kind = OPTION_TEXT, FIELD(filter.gpu), .argument = "UUID", .once = true,
      .help = "the same for a GPU"},
     {"limit", .kind = OPTION_INT, FIELD(filter.limit), .argument = "N", .min = 1,
-     .help = "at most this many (default: 20)"},
+     .help = "list at most N runs (default: 20)"},
     {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print them as JSON"},
     {0},
 };

@@ -27,10 +27,11 @@ struct status_options {
 static const struct option_spec specs[] = {
     {"json", .kind = OPTION_FLAG, FIELD(json), .help = "print the result as JSON"},
     {"watch", .kind = OPTION_FLAG, FIELD(watch),
-     .help = "keep it up to date until the run is done; on a terminal, wait for one"},
-    {"check", .kind = OPTION_FLAG, FIELD(check), .help = "exit as `pgctl run` would"},
+     .help = "refresh until the run is done; on a terminal, first wait for a run to start"},
+    {"check", .kind = OPTION_FLAG, FIELD(check),
+     .help = "exit with the status that `pgctl run` would give"},
     {"strict", .kind = OPTION_FLAG, FIELD(strict),
-     .help = "with --check, exit with 1 on a warning or a skip"},
+     .help = "with --check, exit with 1 on a warning or a skipped step"},
     {0},
 };
 
@@ -227,9 +228,10 @@ int status_command(int argc, char **argv)
     struct status_options options = {0};
     const struct command_line line = {
         .usage = "pgctl status [RUN|JOB|DIR] [OPTION]...",
-        .summary = "Shows a run, by default one that you launched here and is under way, "
-                   "or else the pool's latest: its findings, the workers, the step "
-                   "under way and the figures so far. For a watched job, also who waits for whom.",
+        .summary = "Shows a run's findings, its workers, the current step and the measurements so "
+                   "far. For a watched job, it also shows which ranks wait for which. The default "
+                   "is a run that you launched on this machine and that is still running, or else "
+                   "the pool's latest.",
         .groups = (const struct option_group[]){{NULL, specs, &options},
                                                 {NULL, client_option_specs, &options.client},
                                                 {0}},

@@ -346,8 +346,8 @@ int store_command(int argc, char **argv)
     struct store_options options = {0};
     const struct command_line line = {
         .usage = "pgctl store [ACTION] [OPTION]...",
-        .summary = "Looks into the daemon's key-value store. With no action, lists the key spaces "
-                   "and who waits for what.",
+        .summary = "Inspects or changes the daemon's key-value store. With no action, it lists the "
+                   "key spaces and the keys that clients wait for.",
         .groups = (struct option_group[]){{"Options", store_option_specs, &options},
                                           {"Daemon", client_option_specs, &options.client},
                                           {0}},
@@ -360,7 +360,7 @@ int store_command(int argc, char **argv)
                     "  get KEY          print a value\n"
                     "  set KEY VALUE    store a value, and wake whoever waits on it\n"
                     "  delete KEY       remove one key\n"
-                    "  clear [PREFIX]   remove all keys, or those that start so",
+                    "  clear [PREFIX]   remove all keys, or those with that prefix",
     };
     struct strings operands = {0};
     int status;

@@ -32,13 +32,16 @@ struct watch_options {
 #define FIELD(name) .offset = offsetof(struct watch_options, name)
 static const struct option_spec specs[] = {
     {"job", .kind = OPTION_TEXT, FIELD(job.name), .argument = "NAME",
-     .help = "its name (default: Slurm's job id, or the command's name and some digits)"},
+     .help = "the job's name (default: Slurm's job id, or the command's name and some digits)"},
     {"hang-after", .kind = OPTION_DURATION, FIELD(job.hang_after), .argument = "TIME",
-     .positive = true, .help = "how long a wait is a hang (default: learnt, and at least 60s)"},
+     .positive = true,
+     .help = "how long ranks may wait before it counts as a hang (default: learnt from the job, "
+             "and at least 60s)"},
     {"on-hang", .kind = OPTION_TEXT, FIELD(job.on_hang), .argument = "report|stop|gate",
      .choices = (const char *const[]){"report", "stop", "gate", NULL},
-     .help = "whether to end a job that hangs; gate then also checks the Slurm job's nodes, and "
-             "requeues it without those to avoid (default: report)"},
+     .help =
+         "what to do about a hang: report only reports it; stop ends the job; gate ends it, checks "
+         "the Slurm job's nodes, and requeues it without those to avoid (default: report)"},
     {"check", .kind = OPTION_TEXT, FIELD(check), .argument = "WORDS", .variable = "PGSTORE_CHECK",
      .takes_flags = true, .once = true,
      .help = "for --on-hang gate, the plan and flags of pgctl gate"},

@@ -29,7 +29,7 @@ const struct option_spec launch_worker_option_specs[] = {
     {"nccl", .kind = OPTION_TEXT, FIELD(nccl), .argument = "PATH",
      .help = "the NCCL library to test"},
     {"inject", .kind = OPTION_TEXT, FIELD(inject), .argument = "FAULT", .once = true,
-     .help = "rehearse a fault; see pgworker --help"},
+     .help = "inject a fault, as a drill; see pgworker --help"},
     {0},
 };
 
