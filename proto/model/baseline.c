@@ -51,9 +51,7 @@ static void index_classes(struct baseline_step *step, const cJSON *figures)
         if (!class_speed_from_figure(figure, &class))
             continue;
         char *key = class_key(class.test, class.build);
-        if (!map_get_text(&step->classes, key))
-            map_put_text(&step->classes, key, xcalloc(1, sizeof(struct setup_classes)));
-        struct setup_classes *classes = map_get_text(&step->classes, key);
+        struct setup_classes *classes = map_ensure_text(&step->classes, key, sizeof *classes);
         if (classes->count < MOST_CLASSES)
             *ARRAY_PUSH(classes->at, classes->count) = class;
         free(key);

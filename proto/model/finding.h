@@ -60,27 +60,28 @@ extern const struct finding_kind_spec finding_kinds[];
 #define CAUSE_PEER_MEMORY "peer_memory"
 #define CAUSE_ROUTE "route"
 #define CAUSE_SUBNET "subnet"
-/* Those that the driver or a failed CUDA call reports of a GPU. */
-#define CAUSE_ECC "ecc"
-#define CAUSE_KERNEL_FAULT "kernel_fault"
-#define CAUSE_NO_GPU "no_gpu"
-#define CAUSE_NVLINK "nvlink"
-#define CAUSE_NVLINK_FABRIC "nvlink_fabric"
-#define CAUSE_THROTTLING "throttling"
-/* Those of a PCIe link that trained low: a NIC's, a GPU's under load, and a GPU's at rest. */
-#define CAUSE_NIC_PCIE "nic_pcie"
-#define CAUSE_PCIE_LINK "pcie_link"
-#define CAUSE_PCIE_WIDTH "pcie_width"
-/* That of a host with another number of GPUs than most. */
-#define CAUSE_GPU_COUNT "gpu_count"
-/* That of wrong products on all GPUs of a class. */
-#define CAUSE_LIBRARY "library"
 
 /* Of `hardware` findings: a GPU is gone, or GPUs are left without their own NICs. */
 #define CAUSE_LOST_GPU "lost"
 #define CAUSE_MISSING_GPU "missing_gpu"
 #define CAUSE_RDMA_PORT "rdma_port"
 #define CAUSE_RDMA_RAIL "rdma_rail"
+
+/* What the driver or a failed CUDA call reports of a GPU. */
+#define CAUSE_ECC "ecc"
+#define CAUSE_KERNEL_FAULT "kernel_fault"
+#define CAUSE_NO_GPU "no_gpu"
+#define CAUSE_NVLINK "nvlink"
+#define CAUSE_NVLINK_FABRIC "nvlink_fabric"
+#define CAUSE_THROTTLING "throttling"
+/* A PCIe link that trained low: a NIC's, a GPU's under load, and a GPU's at rest. */
+#define CAUSE_NIC_PCIE "nic_pcie"
+#define CAUSE_PCIE_LINK "pcie_link"
+#define CAUSE_PCIE_WIDTH "pcie_width"
+/* A host with another number of GPUs than most. */
+#define CAUSE_GPU_COUNT "gpu_count"
+/* Wrong products on all GPUs of a class. */
+#define CAUSE_LIBRARY "library"
 
 /* Of findings that leave a speed unjudged. */
 #define CAUSE_NO_PEERS "no_peers" /* a baseline can settle it */

@@ -27,13 +27,6 @@ struct speed_reader {
     size_t pair_count;
 };
 
-static void *zeroed_entry(struct map *map, const char *key, size_t size)
-{
-    if (!map_get_text(map, key))
-        map_put_text(map, key, xcalloc(1, size));
-    return map_get_text(map, key);
-}
-
 static void free_gpu(void *value)
 {
     struct ranked_gpu *gpu = value;
@@ -45,7 +38,8 @@ static void free_gpu(void *value)
 static void read_worker(void *arg, const cJSON *worker)
 {
     struct speed_reader *reader = arg;
-    int *count = zeroed_entry(&reader->rank_counts, json_text(worker, "host", ""), sizeof *count);
+    int *count =
+        map_ensure_text(&reader->rank_counts, json_text(worker, "host", ""), sizeof *count);
     const cJSON *rank, *device = cJSON_GetArrayItem(json_get(worker, "devices"), 0);
     cJSON_ArrayForEach(rank, json_get(worker, "ranks")) {
         if (map_get(&reader->gpus, &rank->valueint, sizeof(int)))
@@ -102,7 +96,7 @@ static void add_networks(struct speed_reader *reader)
     struct host_pair *end = reader->pairs + reader->pair_count;
     for (const struct host_pair *pair = reader->pairs; pair < end; pair++) {
         for (int side = 0; side < 2; side++) {
-            struct host_network *host = zeroed_entry(&hosts, pair->ends[side], sizeof *host);
+            struct host_network *host = map_ensure_text(&hosts, pair->ends[side], sizeof *host);
             host->best = fmax(host->best, pair->speed);
             host->pairs++;
         }

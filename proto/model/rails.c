@@ -88,11 +88,7 @@ static struct sighting *sighting_of(struct map *sightings, const struct cluster 
     if (!address)
         return NULL;
     char *key = xasprintf("%s %s", address, model ? model : "");
-    struct sighting *sighting = map_get_text(sightings, key);
-    if (!sighting) {
-        sighting = xcalloc(1, sizeof *sighting);
-        map_put_text(sightings, key, sighting);
-    }
+    struct sighting *sighting = map_ensure_text(sightings, key, sizeof *sighting);
     free(key);
     return sighting;
 }

@@ -74,9 +74,7 @@ static bool is_bad_path(const struct finding *finding)
 
 static size_t *path_count_of(struct map *counts, const char *host)
 {
-    if (!map_get_text(counts, host))
-        map_put_text(counts, host, xcalloc(1, sizeof(size_t)));
-    return map_get_text(counts, host);
+    return map_ensure_text(counts, host, sizeof(size_t));
 }
 
 /* Either end will do, so it takes the one that has more bad paths, unless one is avoided anyway. */

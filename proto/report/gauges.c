@@ -38,12 +38,7 @@ double *gauge_with_labels(struct map *families, const char *name, const char *he
         family->help = xstrdup(help);
         map_put_text(families, name, family);
     }
-    double *value = map_get_text(&family->series, labels);
-    if (!value) {
-        value = xcalloc(1, sizeof *value);
-        map_put_text(&family->series, labels, value);
-    }
-    return value;
+    return map_ensure_text(&family->series, labels, sizeof(double));
 }
 
 double *gauge(struct map *families, const char *name, const char *help, const struct label *labels)

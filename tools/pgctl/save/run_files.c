@@ -203,11 +203,7 @@ static void finish(struct saver *saver, const char *name, struct output *output)
 
 static struct output *output_named(struct saver *saver, const char *name)
 {
-    struct output *output = map_get_text(&saver->outputs, name);
-    if (!output) {
-        output = xcalloc(1, sizeof *output);
-        map_put_text(&saver->outputs, name, output);
-    }
+    struct output *output = map_ensure_text(&saver->outputs, name, sizeof *output);
     if (saver->path && output->pending.length >= FLUSH_BYTES)
         flush(saver, name, output);
     return output;

@@ -34,7 +34,7 @@ static char *field(const char *text, const char *key)
 static int number_in(const char *text, int most)
 {
     long number = strtol(text, NULL, 10);
-    return (int)MIN_OF(MAX_OF(number, 0), most);
+    return (int)CLAMP(number, 0, most);
 }
 
 static int number_field(const char *text, const char *key)
@@ -99,9 +99,7 @@ static void read_resources(struct slurm_job *job, struct slurm_component *compon
     component->most_gpus = MAX_OF(component->most_gpus, gpus);
     hosts_field(line, "Nodes", &nodes);
     for (size_t i = 0; gpus > 0 && i < nodes.count; i++) {
-        if (!map_get_text(&job->gpus, nodes.at[i]))
-            map_put_text(&job->gpus, nodes.at[i], xcalloc(1, sizeof(int)));
-        *(int *)map_get_text(&job->gpus, nodes.at[i]) += gpus;
+        *(int *)map_ensure_text(&job->gpus, nodes.at[i], sizeof(int)) += gpus;
         component->gpus += gpus;
     }
     strings_free(&nodes);

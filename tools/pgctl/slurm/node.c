@@ -63,7 +63,7 @@ int slurm_script_timeout(const char *script, int64_t deadline, int64_t *timeout,
         char *key = text_trim(strsep(&value, "=")), *end = value;
         long seconds = value ? strtol(value, &end, 10) : 0;
         if (end != value && (streq(key, own) || streq(key, "PrologEpilogTimeout")))
-            *timeout = SECONDS(MIN_OF(MAX_OF(seconds, 0), UINT16_MAX));
+            *timeout = SECONDS(CLAMP(seconds, 0, UINT16_MAX));
     }
     free(own);
     buf_free(&answer);

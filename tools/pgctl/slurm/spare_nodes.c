@@ -44,7 +44,7 @@ static bool next_gpus(const char **list, struct gpu_gres *gpus)
             char *end;
             long number = strtol(words.at[i], &end, 10);
             if (!*end && i + 1 == words.count)
-                gpus->count = MIN_OF(MAX_OF(number, 0), INT32_MAX);
+                gpus->count = CLAMP(number, 0, INT32_MAX);
             else if (i == first + 1)
                 text_copy(gpus->type, sizeof gpus->type, words.at[i]);
         }
