@@ -26,7 +26,7 @@ OTHER_PAGES = {"docs/accuracy.md", "docs/architecture.md", "docs/performance.md"
 NOT_TYPED = {
     "tools/check": "it runs this test",
     "tools/quickstart": "test_install.py runs it in a clone",
-    "sudo systemctl enable": "the hosts have no systemd, so each case starts what the unit would",
+    "sudo systemctl enable": "test_systemd.py runs the units; here a case starts the program",
 }
 
 CASES = defaultdict(list)
