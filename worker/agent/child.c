@@ -11,8 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "worker/agent/proc.h"
 #include "worker/agent/signals.h"
+#include "worker/host/proc.h"
 
 enum {
     READ_SIZE = 65536

@@ -8,7 +8,6 @@ worker_sources += files(
   'gpu_monitor.c',
   'inventory.c',
   'outbox.c',
-  'proc.c',
   'reports.c',
   'signals.c',
   'slot.c',

@@ -5,8 +5,6 @@
 
 #include "proto/util/text.h"
 
-#define PCI_DEVICES_FOLDER "/sys/bus/pci/devices"
-
 /* Zeroed leaves the thread as it is. */
 struct affinity {
     bool narrows;

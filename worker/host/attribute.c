@@ -4,7 +4,11 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
+
+#include "proto/util/file.h"
+#include "proto/util/text.h"
 
 const char *attribute_read(char text[ATTRIBUTE_SIZE], const char *path_format, ...)
 {
@@ -22,4 +26,27 @@ const char *attribute_read(char text[ATTRIBUTE_SIZE], const char *path_format, .
         close(fd);
     text[strcspn(text, "\n")] = '\0';
     return text;
+}
+
+const char *attribute_link_name(char text[ATTRIBUTE_SIZE], const char *path_format, ...)
+{
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, path_format);
+    vsnprintf(path, sizeof path, path_format, arguments);
+    va_end(arguments);
+
+    char target[PATH_MAX];
+    text_copy(text, ATTRIBUTE_SIZE, realpath(path, target) ? strrchr(target, '/') + 1 : "");
+    return text;
+}
+
+bool attribute_exists(const char *path_format, ...)
+{
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, path_format);
+    vsnprintf(path, sizeof path, path_format, arguments);
+    va_end(arguments);
+    return file_kind(path) != 0;
 }

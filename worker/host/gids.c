@@ -1,8 +1,6 @@
 #include "worker/host/gids.h"
 
 #include <arpa/inet.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 enum {
     MAX_GIDS = 256
@@ -58,10 +56,7 @@ static int best_index(const struct rdma_port *port)
 
 static bool has_roce_table(const struct rdma_port *port)
 {
-    char *table = xasprintf("%s/gids", port->folder);
-    bool has = streq(port->link_layer, "Ethernet") && access(table, F_OK) == 0;
-    free(table);
-    return has;
+    return streq(port->link_layer, "Ethernet") && attribute_exists("%s/gids", port->folder);
 }
 
 void gids_describe(const struct rdma_ports *ports, int index, cJSON *row)

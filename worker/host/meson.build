@@ -15,6 +15,7 @@ worker_sources += files(
   'other_job.c',
   'pci_gpus.c',
   'port_counters.c',
+  'proc.c',
   'rdma.c',
   'rdma_facts.c',
   'reach.c',

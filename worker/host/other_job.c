@@ -8,6 +8,7 @@
 #include "proto/util/text.h"
 #include "proto/util/units.h"
 #include "worker/host/attribute.h"
+#include "worker/host/proc.h"
 
 #define UNKNOWN_BYTES ULLONG_MAX
 
@@ -39,11 +40,10 @@ static bool uses_mps(void)
 
 static bool is_ours_or_mps(unsigned pid)
 {
-    char stat[ATTRIBUTE_SIZE];
-    attribute_read(stat, "/proc/%u/stat", pid);
-    const char *after_name = strrchr(stat, ')');
-    long parent = after_name && strlen(after_name) > 4 ? strtol(after_name + 4, NULL, 10) : -1;
-    return strstr(stat, "(nvidia-cuda-mps") || (strstr(stat, "(pgworker") && parent == getppid());
+    struct proc_stat stat;
+    return proc_read_stat((pid_t)pid, &stat) &&
+           (starts_with(stat.name, "nvidia-cuda-mps") ||
+            (starts_with(stat.name, "pgworker") && stat.parent == getppid()));
 }
 
 static void add_processes(int (*list)(struct nvml_device *, unsigned *, struct nvml_process *),

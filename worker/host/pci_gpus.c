@@ -9,9 +9,7 @@
 
 static bool has_entry(const char *pci, const char *name)
 {
-    char path[ATTRIBUTE_SIZE];
-    snprintf(path, sizeof path, PCI_DEVICES "/%s.0/%s", pci, name);
-    return file_kind(path) != 0;
+    return attribute_exists(PCI_DEVICES "/%s.0/%s", pci, name);
 }
 
 static bool same_attribute(const char *a, const char *b, const char *name)

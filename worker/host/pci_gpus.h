@@ -4,8 +4,6 @@
 
 #include "proto/model/gpu_state.h"
 
-#define PCI_DEVICES "/sys/bus/pci/devices"
-
 struct pci_gpu {
     char pci[GPU_ADDRESS_SIZE];
     enum gpu_presence if_not_listed; /* what it would mean if NVML did not list it */

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <ifaddrs.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "proto/model/transport.h"
 #include "proto/util/file.h"
@@ -103,10 +102,7 @@ static void add_rdma_ports(struct port_counters *counters, const struct rdma_por
 
 static bool netdev_has(const char *netdev, const char *entry)
 {
-    char *path = xasprintf(NET_FOLDER "/%s/%s", netdev, entry);
-    bool exists = access(path, F_OK) == 0;
-    free(path);
-    return exists;
+    return attribute_exists(NET_FOLDER "/%s/%s", netdev, entry);
 }
 
 /* A bond's members have no address, and containers' hundreds of veths neither that nor a device. */

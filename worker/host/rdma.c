@@ -34,11 +34,8 @@ static void find_netdev(struct rdma_port *port)
 
 static void find_pci_address(struct rdma_port *port)
 {
-    char *link = xasprintf(RDMA_FOLDER "%s/device", port->device), *path = realpath(link, NULL);
-    if (path && strchr(last_name(path), ':'))
-        text_copy(port->pci, sizeof port->pci, last_name(path));
-    free(path);
-    free(link);
+    if (!strchr(attribute_link_name(port->pci, RDMA_FOLDER "%s/device", port->device), ':'))
+        *port->pci = '\0';
 }
 
 /* The state reads "4: ACTIVE", and the rate "400 Gb/sec (4X NDR)". */

@@ -8,14 +8,6 @@
 #include "worker/host/pci_gpus.h"
 #include "worker/host/rdma_facts.h"
 
-static bool exists(const char *folder, const char *name)
-{
-    char *path = xasprintf("%s/%s", folder, name);
-    bool found = file_kind(path) != 0;
-    free(path);
-    return found;
-}
-
 static void describe_port(const struct rdma_port *port, const cJSON *settings, cJSON *entry)
 {
     static const char *const unneeded[] = {"netdev", "mtu", "pcie_max_width"};
@@ -27,7 +19,7 @@ static void describe_port(const struct rdma_port *port, const cJSON *settings, c
         json_add_text(entry, "firmware", firmware);
     if (!rdma_port_is_selected(port, json_text(settings, "NCCL_IB_HCA", "")))
         json_add_flag(entry, "left_out", true);
-    if (exists(port->folder, "../../device/physfn"))
+    if (attribute_exists("%s/../../device/physfn", port->folder))
         json_add_flag(entry, "virtual", true);
 }
 
@@ -43,7 +35,7 @@ static void describe_adapters(cJSON *inventory)
         char class[ATTRIBUTE_SIZE], *folder = xasprintf(PCI_DEVICES "/%s", names.at[i]);
         attribute_read(class, "%s/class", folder);
         if ((starts_with(class, "0x02") || starts_with(class, "0x0c06")) &&
-            exists(folder, "driver") && !exists(folder, "physfn"))
+            attribute_exists("%s/driver", folder) && !attribute_exists("%s/physfn", folder))
             json_add_text(adapters, NULL, names.at[i]);
         free(folder);
     }

@@ -22,11 +22,9 @@ struct nic {
 /* NULL unless the port is a virtual function's, and the tree has its physical one. */
 static hwloc_obj_t physical_function(const struct pci_tree *tree, const struct rdma_port *port)
 {
-    char *link = xasprintf("%s/../../device/physfn", port->folder), *path = realpath(link, NULL);
-    hwloc_obj_t physical = path ? pci_tree_find(tree, strrchr(path, '/') + 1) : NULL;
-    free(path);
-    free(link);
-    return physical;
+    char address[ATTRIBUTE_SIZE];
+    attribute_link_name(address, "%s/../../device/physfn", port->folder);
+    return *address ? pci_tree_find(tree, address) : NULL;
 }
 
 /* The file reads "a088:c203:00ab:cdef". Adapters that have none, such as EFA, give zeros. */

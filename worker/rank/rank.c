@@ -13,6 +13,7 @@
 #include "proto/util/log.h"
 #include "proto/util/processes.h"
 #include "worker/host/affinity.h"
+#include "worker/host/attribute.h"
 #include "worker/host/launcher.h"
 #include "worker/host/settings.h"
 #include "worker/probes/probes.h"
@@ -156,8 +157,7 @@ static void choose_cpus(struct rank_process *rank, int device, int count)
         rank->context.backend->describe_device(i, &info, &ignored);
         strings_add(&gpus, info.pci);
     }
-    rank->affinity =
-        affinity_choose(&allowed, PCI_DEVICES_FOLDER, &gpus, (size_t)device, host_ranks);
+    rank->affinity = affinity_choose(&allowed, PCI_DEVICES, &gpus, (size_t)device, host_ranks);
     strings_free(&gpus);
 }
 

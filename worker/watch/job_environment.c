@@ -9,7 +9,7 @@
 #include "proto/board/handover.h"
 #include "proto/plan/env.h"
 #include "proto/util/file.h"
-#include "worker/agent/proc.h"
+#include "worker/host/proc.h"
 #include "worker/host/settings.h"
 
 /* NCCL loads it if the variable is not set. */

@@ -3,8 +3,8 @@
 
 #include <sys/wait.h>
 
-#include "worker/agent/proc.h"
 #include "worker/agent/signals.h"
+#include "worker/host/proc.h"
 
 struct process_life {
     pid_t pid;

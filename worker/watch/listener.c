@@ -17,7 +17,7 @@
 #include "proto/board/reader.h"
 #include "proto/util/clock.h"
 #include "proto/util/log.h"
-#include "worker/agent/proc.h"
+#include "worker/host/proc.h"
 
 #define SENDING_LIMIT SECONDS(10)
 #define ACCEPT_PAUSE MILLISECONDS(100)

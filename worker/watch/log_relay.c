@@ -11,7 +11,7 @@
 #include "proto/util/clock.h"
 #include "proto/util/file.h"
 #include "proto/util/map.h"
-#include "worker/agent/proc.h"
+#include "worker/host/proc.h"
 #include "worker/watch/log_file.h"
 
 #define KEPT_AFTER_END SECONDS(5)

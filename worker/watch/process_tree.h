@@ -2,7 +2,7 @@
  * other ancestors, if it was seen before that. */
 #pragma once
 
-#include "worker/agent/proc.h"
+#include "worker/host/proc.h"
 
 struct tree_entry {
     pid_t pid, parent;

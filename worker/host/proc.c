@@ -1,4 +1,4 @@
-#include "worker/agent/proc.h"
+#include "worker/host/proc.h"
 
 #include <dirent.h>
 #include <limits.h>
