@@ -73,7 +73,7 @@ void gids_describe(const struct rdma_ports *ports, int index, cJSON *row)
         bool fastest = port->rate >= ports->at[0].rate, is_empty = gid.family == GID_EMPTY;
         empty_count += is_empty;
         if (is_empty && (fastest || index >= 0))
-            buf_printf(&empty, "%s%s:%d", empty.length ? ", " : "", port->device, port->number);
+            buf_printf(&empty, "%s%s", empty.length ? ", " : "", port->name);
         if (fastest && (!is_empty || index >= 0) && (!first || gid.family < worst.family)) {
             worst = gid;
             first = first ? first : port;

@@ -93,10 +93,8 @@ static void add_rdma_ports(struct port_counters *counters, const struct rdma_por
                            struct strings *their_netdevs)
 {
     for (const struct rdma_port *port = ports->at; port < ports->at + ports->count; port++) {
-        char *name = xasprintf("%s:%d", port->device, port->number);
-        add_port(counters, name, port->folder, port->netdev);
+        add_port(counters, port->name, port->folder, port->netdev);
         strings_add(their_netdevs, port->netdev);
-        free(name);
     }
 }
 
@@ -150,7 +148,7 @@ static void describe_netdev(struct counted_port *port, const struct rdma_ports *
     list_uppers(port->name, &above);
     for (const struct rdma_port *other = rdma->at; other < rdma->at + rdma->count; other++)
         if (is_bonded_with(other, &above))
-            strings_addf(&above, "%s:%d", other->device, other->number);
+            strings_add(&above, other->name);
     for (size_t i = above.count; i-- > 0;)
         if (port->carries.length + 1 + strlen(above.at[i]) < MAX_INTERFACE_LIST)
             buf_printf(&port->carries, "%s%s", port->carries.length ? "," : "", above.at[i]);

@@ -46,6 +46,7 @@ static void read_port(const char *folder, struct rdma_port *port)
     port->folder = xstrdup(folder);
     port->device = xstrndup(device, strcspn(device, "/"));
     port->number = (int)strtol(last_name(folder), NULL, 10);
+    port->name = xasprintf("%s:%d", port->device, port->number);
     attribute_read(text, "%s/state", folder);
     text_copy(port->state, sizeof port->state, text + strspn(text, "0123456789: "));
     port->up = streq(port->state, "ACTIVE");
@@ -71,6 +72,7 @@ void rdma_ports_free(struct rdma_ports *ports)
     for (size_t i = 0; i < ports->count; i++) {
         free(ports->at[i].folder);
         free(ports->at[i].device);
+        free(ports->at[i].name);
     }
     free(ports->at);
     *ports = (struct rdma_ports){0};

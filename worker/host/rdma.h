@@ -14,6 +14,7 @@ struct rdma_port {
     char *folder; /* /sys/class/infiniband/DEVICE/ports/NUMBER */
     char *device;
     int number;
+    char *name; /* "mlx5_0:1" */
     bool up;
     double rate;                     /* in Gb/s */
     char state[ATTRIBUTE_SIZE];      /* ACTIVE, DOWN, INIT and so on */

@@ -66,11 +66,11 @@ static void describe_selected(const struct rdma_ports *ports, const cJSON *setti
         const struct rdma_port *port = &ports->at[i];
         if (!rdma_port_is_selected(port, json_text(settings, "NCCL_IB_HCA", "")))
             continue;
-        buf_printf(&selected, "%s%s:%d", selected.length ? "," : "", port->device, port->number);
+        buf_printf(&selected, "%s%s", selected.length ? "," : "", port->name);
         if (port->up)
             *ARRAY_PUSH(up.at, up.count) = *port;
         else
-            buf_printf(&down, "%s%s:%d is %s", down.length ? ", " : "", port->device, port->number,
+            buf_printf(&down, "%s%s is %s", down.length ? ", " : "", port->name,
                        *port->state ? port->state : "unreadable");
     }
     if (up.at)
@@ -104,7 +104,7 @@ static void add_pcie_figure(const struct rdma_port *port, const char *file, cJSO
 
 void rdma_describe_port(const struct rdma_port *port, cJSON *row)
 {
-    json_add_textf(row, "port", "%s:%d", port->device, port->number);
+    json_add_text(row, "port", port->name);
     json_add_text(row, "pci", port->pci);
     json_add_text(row, "state", port->state);
     json_add_flag(row, "up", port->up);

@@ -39,7 +39,7 @@ static void open_end(struct rail_ends *ends, const struct rdma_port *port, cJSON
         cJSON_Delete(contact);
         return;
     }
-    end.port = xasprintf("%s:%d", port->device, port->number);
+    end.port = xstrdup(port->name);
     json_add_text(contact, "via", end.port);
     json_add_text(contact, "host", json_text(host, "host", ""));
     json_add_integer(contact, "rank", json_int(host, "rank", -1));
