@@ -99,6 +99,13 @@ void child_send(struct child *child, const cJSON *message)
     link_flush(child->link, 0, &ignored);
 }
 
+void child_tell(struct child *child, const char *type, cJSON *message)
+{
+    json_add_text(message, "type", type);
+    child_send(child, message);
+    cJSON_Delete(message);
+}
+
 cJSON *child_receive(struct child *child)
 {
     struct error ignored;

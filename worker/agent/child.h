@@ -28,6 +28,8 @@ int child_start(struct child *child, const char *role, const struct setup *setup
                 const struct strings *environment, int board_fd, struct error *err);
 /* Lost if it has hung up: its end will show. */
 void child_send(struct child *child, const cJSON *message);
+/* The same for a message that is yet to get its "type". Takes it over. */
+void child_tell(struct child *child, const char *type, cJSON *message);
 /* The next message, or NULL if there is none now. Also sends what is queued. */
 cJSON *child_receive(struct child *child);
 /* Appends some of what it has printed; false if there is nothing now. */

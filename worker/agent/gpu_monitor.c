@@ -34,10 +34,10 @@ static bool listens(const struct gpu_monitor *monitor)
 /* Takes the message over. */
 static void tell(struct gpu_monitor *monitor, const char *type, cJSON *message)
 {
-    json_add_text(message, "type", type);
     if (listens(monitor))
-        child_send(&monitor->child, message);
-    cJSON_Delete(message);
+        child_tell(&monitor->child, type, message);
+    else
+        cJSON_Delete(message);
 }
 
 static void tell_gpus(struct gpu_monitor *monitor, const cJSON *gpus)
@@ -170,9 +170,7 @@ void gpu_monitor_poll(struct gpu_monitor *monitor)
 
 int64_t gpu_monitor_watch(const struct gpu_monitor *monitor, struct pollset *pollset)
 {
-    const struct link *link = monitor->child.link;
-    if (link)
-        pollset_add(pollset, link_fd(link), link_unsent(link) ? POLLIN | POLLOUT : POLLIN);
+    pollset_add_link(pollset, monitor->child.link);
     return monitor->answer_by ? monitor->answer_by : INT64_MAX;
 }
 

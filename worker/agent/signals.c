@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "proto/util/clock.h"
+#include "proto/wire/link.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static volatile sig_atomic_t stop_request, exit_at_once;
@@ -13,6 +14,12 @@ static sigset_t handled, none;
 void pollset_add(struct pollset *pollset, int fd, short events)
 {
     *ARRAY_PUSH(pollset->at, pollset->count) = (struct pollfd){.fd = fd, .events = events};
+}
+
+void pollset_add_link(struct pollset *pollset, const struct link *link)
+{
+    if (link)
+        pollset_add(pollset, link_fd(link), link_unsent(link) ? POLLIN | POLLOUT : POLLIN);
 }
 
 static void on_signal(int number)

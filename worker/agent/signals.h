@@ -5,6 +5,8 @@
 
 #include "proto/util/base.h"
 
+struct link;
+
 /* Descriptors to wait on. Zeroed is empty. */
 struct pollset {
     struct pollfd *at;
@@ -12,6 +14,8 @@ struct pollset {
 };
 
 void pollset_add(struct pollset *pollset, int fd, short events);
+/* For input, and for room if it has something to send. `link` may be NULL. */
+void pollset_add_link(struct pollset *pollset, const struct link *link);
 
 void signals_install(void);
 /* Returns when a descriptor is ready, a child has changed state, a signal came or the time is up.

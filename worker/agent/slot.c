@@ -463,9 +463,8 @@ bool slot_poll(struct slot *slot)
 void slot_watch(const struct slot *slot, struct pollset *pollset)
 {
     const struct child *child = &slot->process.child;
-    if (child->link && !outbox_is_full(slot->owner->outbox))
-        pollset_add(pollset, link_fd(child->link),
-                    link_unsent(child->link) ? POLLIN | POLLOUT : POLLIN);
+    if (!outbox_is_full(slot->owner->outbox))
+        pollset_add_link(pollset, child->link);
     if (child->pid && child->output >= 0)
         pollset_add(pollset, child->output, POLLIN);
 }

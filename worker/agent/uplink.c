@@ -108,9 +108,7 @@ void uplink_send(struct uplink *uplink, cJSON *message)
 
 void uplink_watch(const struct uplink *uplink, struct pollset *pollset)
 {
-    if (uplink->link)
-        pollset_add(pollset, link_fd(uplink->link),
-                    link_unsent(uplink->link) ? POLLIN | POLLOUT : POLLIN);
+    pollset_add_link(pollset, uplink->link);
 }
 
 enum link_result uplink_flush(struct uplink *uplink, struct error *err)

@@ -17,14 +17,6 @@ static struct setup setup_of(const struct uplink *uplink)
                           .kernel_log = config->kernel_log};
 }
 
-/* Takes `message` over. */
-static void tell(struct watcher_child *watcher, const char *type, cJSON *message)
-{
-    json_add_text(message, "type", type);
-    child_send(&watcher->child, message);
-    cJSON_Delete(message);
-}
-
 static void back_off(struct watcher_child *watcher, const char *what, const char *why)
 {
     int64_t now = clock_now();
@@ -50,7 +42,7 @@ static void start(struct watcher_child *watcher, const struct uplink *uplink)
     json_add_text(orders, "id", watcher->id);
     json_add_text(orders, "pool", uplink->config->pool);
     json_add_flag(orders, "again", watcher->pause > 0);
-    tell(watcher, "site", orders);
+    child_tell(&watcher->child, "site", orders);
 }
 
 void watcher_child_poll(struct watcher_child *watcher, const struct uplink *uplink)
@@ -62,7 +54,7 @@ void watcher_child_poll(struct watcher_child *watcher, const struct uplink *upli
         return;
     if (uplink->has_key && !watcher->has_key) {
         struct setup setup = setup_of(uplink);
-        tell(watcher, "key", setup_to_json(&setup));
+        child_tell(&watcher->child, "key", setup_to_json(&setup));
         watcher->has_key = true;
     }
     bool gone = child_reap(child);

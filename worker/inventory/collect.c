@@ -5,7 +5,6 @@
 
 #include "proto/plan/backends.h"
 #include "proto/util/clock.h"
-#include "proto/util/log.h"
 #include "worker/backend/backend.h"
 #include "worker/host/attribute.h"
 #include "worker/host/checksum.h"
@@ -212,11 +211,9 @@ int inventory_main(void)
 {
     struct collector collector = {0};
     struct error err;
-    cJSON *setup = setup_receive(&collector.agent, &collector.setup, &err);
-    if (!setup) {
-        log_error("%s", err.text);
+    cJSON *setup = setup_receive(&collector.agent, &collector.setup);
+    if (!setup)
         return EXIT_USAGE;
-    }
     collector.fields = json_object();
     collector.environment = settings_from_environment();
     if (collect_all(&collector, &err) < 0) {

@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "proto/util/clock.h"
-#include "proto/util/log.h"
 #include "worker/host/gpu_sample.h"
 #include "worker/monitor/watch.h"
 #include "worker/rank/setup.h"
@@ -297,12 +296,9 @@ int monitor_main(void)
     struct monitor monitor = {.lock = PTHREAD_MUTEX_INITIALIZER};
     struct setup setup;
     struct nvml nvml;
-    struct error err;
-    cJSON *greeting = setup_receive(&monitor.agent, &setup, &err);
-    if (!greeting) {
-        log_error("%s", err.text);
+    cJSON *greeting = setup_receive(&monitor.agent, &setup);
+    if (!greeting)
         return EXIT_USAGE;
-    }
     bool has_nvml = nvml_load(&nvml);
     int out = has_nvml || setup.kernel_log ? dup(CHILD_LINK_FD) : -1;
     if (out >= 0) {

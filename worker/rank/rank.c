@@ -339,11 +339,9 @@ int rank_main(void)
     struct rank_process rank = {.device = -1};
     struct error err;
     setvbuf(stdout, NULL, _IOLBF, 0);
-    cJSON *setup = setup_receive(&rank.agent, &rank.setup, &err);
-    if (!setup) {
-        log_error("%s", err.text);
+    cJSON *setup = setup_receive(&rank.agent, &rank.setup);
+    if (!setup)
         return EXIT_USAGE;
-    }
     serve(&rank, prepare_process(&rank, &err) < 0 ? &err : NULL);
     link_close(rank.agent);
     free(rank.transport_told);

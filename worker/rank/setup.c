@@ -4,6 +4,7 @@
 #include <sodium.h>
 
 #include "proto/util/clock.h"
+#include "proto/util/log.h"
 #include "proto/util/text.h"
 
 cJSON *setup_to_json(const struct setup *setup)
@@ -48,12 +49,13 @@ void setup_from_json(const cJSON *message, struct setup *setup)
     sodium_hex2bin(setup->key.bytes, sizeof setup->key.bytes, key, strlen(key), NULL, NULL, NULL);
 }
 
-cJSON *setup_receive(struct link **link, struct setup *setup, struct error *err)
+cJSON *setup_receive(struct link **link, struct setup *setup)
 {
+    struct error ignored;
     cJSON *message = NULL;
     *link = fcntl(CHILD_LINK_FD, F_SETFD, FD_CLOEXEC) == 0 ? link_adopt(CHILD_LINK_FD) : NULL;
-    if (!*link || link_receive(*link, clock_now() + SECONDS(60), &message, err) != LINK_OK) {
-        error_set(err, "no orders came from the pgworker that should have started this process");
+    if (!*link || link_receive(*link, clock_now() + SECONDS(60), &message, &ignored) != LINK_OK) {
+        log_error("no orders came from the pgworker that should have started this process");
         link_close(*link);
         return NULL;
     }

@@ -32,5 +32,6 @@ struct setup {
 NEVER_NULL cJSON *setup_to_json(const struct setup *setup);
 /* `setup` borrows from the message. */
 void setup_from_json(const cJSON *message, struct setup *setup);
-/* For a child: adopts the link and fills `setup`, which borrows from the message returned. */
-cJSON *setup_receive(struct link **link, struct setup *setup, struct error *err);
+/* For a child: adopts the link and fills `setup`, which borrows from the message returned. It logs
+ * a failure. */
+cJSON *setup_receive(struct link **link, struct setup *setup);

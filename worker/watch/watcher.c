@@ -302,11 +302,9 @@ int watcher_main(void)
     prctl(PR_SET_PDEATHSIG, 0); /* it has a last word for the daemon, or a command to go on with */
     descriptors_close_from(CHILD_BOARD_FD + 1);
     raise_descriptor_limit();
-    cJSON *greeting = setup_receive(&watcher.parent, &watcher.setup, &err);
-    if (!greeting) {
-        log_error("%s", err.text);
+    cJSON *greeting = setup_receive(&watcher.parent, &watcher.setup);
+    if (!greeting)
         return EXIT_USAGE;
-    }
     int status = EXIT_USAGE;
     mask_init(&watcher.mask, NULL);
     if (link_receive(watcher.parent, clock_now() + GREETING_LIMIT, &orders, &err) == LINK_OK) {

@@ -84,14 +84,6 @@ static _Noreturn void execute_unwatched(char **command, const struct error *why)
     execute(command);
 }
 
-/* Takes `message` over. */
-static void tell_watcher(struct command_wrapper *wrapper, const char *type, cJSON *message)
-{
-    json_add_text(message, "type", type);
-    child_send(&wrapper->watcher, message);
-    cJSON_Delete(message);
-}
-
 static void add_command_line(struct command_wrapper *wrapper, cJSON *orders)
 {
     struct buf line = {0};
@@ -121,9 +113,9 @@ static void send_orders(struct command_wrapper *wrapper)
     json_add_known_text(orders, "notice", wrapper->environment.notice);
     mask_field(&wrapper->mask, orders, "notice");
     add_command_line(wrapper, orders);
-    tell_watcher(wrapper, "command", orders);
+    child_tell(&wrapper->watcher, "command", orders);
     if (wrapper->has_key)
-        tell_watcher(wrapper, "key", setup_to_json(&wrapper->setup));
+        child_tell(&wrapper->watcher, "key", setup_to_json(&wrapper->setup));
 }
 
 static void start_watcher(struct command_wrapper *wrapper, int socket)
@@ -197,7 +189,7 @@ static void take_signals(struct command_wrapper *wrapper)
     while (signal_relay_next(&wrapper->signals, &received)) {
         int number = (int)received.ssi_signo;
         if (signal_relay_asks_to_end(number) && (pid_t)received.ssi_pid != wrapper->command)
-            tell_watcher(wrapper, "signalled", json_object());
+            child_tell(&wrapper->watcher, "signalled", json_object());
         if (wrapper->ended)
             continue;
         if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU || number == SIGCONT)
@@ -258,7 +250,7 @@ static void finish(struct command_wrapper *wrapper)
     take_signals(wrapper); /* one to the whole group may have ended the command first */
     cJSON *message = json_object();
     json_add_integer(message, "exit_status", shell_status(wrapper->status));
-    tell_watcher(wrapper, "ended", message);
+    child_tell(&wrapper->watcher, "ended", message);
     if (wrapper->watcher.pid && child_inspect(&wrapper->watcher) == CHILD_STOPPED)
         lose_watcher(wrapper, "was stopped");
     for (take_turn(wrapper); has_more_to_do(wrapper) && clock_now() < deadline; take_turn(wrapper))
