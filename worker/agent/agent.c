@@ -17,11 +17,8 @@
 
 #define BEAT_PERIOD SECONDS(1)
 #define TICK MILLISECONDS(100)
-#define SLURM_LOOK_IN_RUN MILLISECONDS(200)
+#define SLURM_PERIOD_IN_RUN MILLISECONDS(200)
 #define CONNECT_TIMEOUT SECONDS(10)
-/* An unusable worker counts again after a pause that doubles each time. */
-#define FIRST_RECOUNT_PAUSE SECONDS(5)
-#define LONGEST_RECOUNT_PAUSE SECONDS(60)
 #define EXIT_TIMEOUT SECONDS(10) /* for the last acknowledgement, and for the ranks to go */
 
 struct agent {
@@ -34,11 +31,8 @@ struct agent {
     int slot_count; /* 0 while it is starting or unusable */
 
     struct device_count count;
-    struct error unusable; /* empty unless the last count failed */
-    cJSON *gpu_rows;       /* what the monitor said then, or NULL */
-    bool count_awaited;    /* the daemon asked for it */
-    int64_t next_count, count_pause;
-    int most_devices; /* that a run's inventory has seen */
+    bool count_awaited; /* the daemon asked for it */
+    int most_devices;   /* that a run's inventory has seen */
 
     char *run;        /* NULL between runs */
     struct mask mask; /* the latest run's */
@@ -46,10 +40,10 @@ struct agent {
     struct reports reports;
     struct watcher_child watcher;
     struct slurm_steps slurm;
-    int64_t slurm_looked_at;
+    int64_t slurm_checked_at;
 
     int64_t next_beat;
-    bool owes_beat; /* the last one said that the counters were being read */
+    bool beat_after_counters; /* the last one said that the counters were being read */
     int64_t waiting_since;
     bool leaving;
     int64_t leave_by;
@@ -101,10 +95,10 @@ static void grow_slots(struct agent *agent, int count)
 static void describe_devices(const struct agent *agent, cJSON *message)
 {
     json_add_integer(message, "ranks", agent->slot_count);
-    if (agent->unusable.text[0]) {
-        json_add_text(message, "error", agent->unusable.text);
-        json_add_text(message, "code", error_code_names[agent->unusable.code]);
-        json_add(message, "gpu_rows", json_copy(agent->gpu_rows));
+    if (agent->count.unusable.text[0]) {
+        json_add_text(message, "error", agent->count.unusable.text);
+        json_add_text(message, "code", error_code_names[agent->count.unusable.code]);
+        json_add(message, "gpu_rows", json_copy(agent->count.gpu_rows));
     } else if (agent->slot_count == 0) {
         json_add_flag(message, "starting", true);
     }
@@ -119,53 +113,29 @@ static void send_devices(struct agent *agent)
     agent->count_awaited = false;
 }
 
-static void take_count(struct agent *agent, const cJSON *found)
-{
-    struct error before = agent->unusable;
-    int count = json_int(found, "device_count", 0);
-    agent->unusable = (struct error){0};
-    if (count > 0)
-        grow_slots(agent, count);
-    else
-        error_coded(&agent->unusable, json_choice(found, "code", error_code_names, ERROR_OTHER),
-                    "%s", json_text(found, "error", "no usable GPU"));
-    bool changed = !streq(before.text, agent->unusable.text);
-    if (count <= 0 && changed)
-        log_error("%s", agent->unusable.text);
-    const cJSON *rows = json_get(found, "gpu_rows");
-    changed |= cJSON_GetArraySize(rows) != cJSON_GetArraySize(agent->gpu_rows);
-    cJSON_Delete(agent->gpu_rows);
-    agent->gpu_rows = rows ? json_copy(rows) : NULL;
-    if (count > 0 || changed || agent->count_awaited)
-        send_devices(agent);
-    agent->count_pause =
-        MIN_OF(MAX_OF(2 * agent->count_pause, FIRST_RECOUNT_PAUSE), LONGEST_RECOUNT_PAUSE);
-    agent->next_count = clock_now() + agent->count_pause;
-}
-
 /* Goes on beside joining, so that a driver that is slow to start does not make the host absent. */
 static void count_devices(struct agent *agent)
 {
     if (agent->slot_count > 0 || agent->leaving)
         return;
-    /* A process that is stuck in the driver outlives its kill, and they must not pile up. */
-    bool due = clock_now() >= agent->next_count && child_reap_discarded() == 0;
-    if (!device_count_under_way(&agent->count) && (due || agent->count_awaited))
-        device_count_start(&agent->count, &agent->owner.setup);
-    cJSON *found = device_count_poll(&agent->count, &agent->owner.setup, &agent->mask);
-    if (found)
-        take_count(agent, found);
-    cJSON_Delete(found);
+    enum count_result result =
+        device_count_poll(&agent->count, &agent->owner.setup, &agent->mask, agent->count_awaited);
+    if (result == COUNT_PENDING)
+        return;
+    if (agent->count.devices > 0)
+        grow_slots(agent, agent->count.devices);
+    if (result == COUNT_CHANGED || agent->count_awaited)
+        send_devices(agent);
 }
 
 /* The daemon hears of a change at once, and takes the worker out of its run. */
 static void look_for_slurm_job(struct agent *agent)
 {
-    int64_t now = clock_now(), period = agent->run ? SLURM_LOOK_IN_RUN : BEAT_PERIOD / 2;
-    if (!agent->config->yields_to_slurm || now - agent->slurm_looked_at < period)
+    int64_t now = clock_now(), period = agent->run ? SLURM_PERIOD_IN_RUN : BEAT_PERIOD / 2;
+    if (!agent->config->yields_to_slurm || now - agent->slurm_checked_at < period)
         return;
     bool had_one = agent->slurm.job[0];
-    agent->slurm_looked_at = now;
+    agent->slurm_checked_at = now;
     if (slurm_steps_find(&agent->slurm, NULL) != had_one)
         agent->next_beat = 0;
 }
@@ -179,8 +149,8 @@ static void send_beat(struct agent *agent)
         if ((state = slot_state(agent->slots[i])))
             json_add(ranks, NULL, state);
     reports_add_held_states(&agent->reports, ranks);
-    agent->owes_beat = agent->reports.counter_row != NULL;
-    if (agent->owes_beat)
+    agent->beat_after_counters = agent->reports.counter_row != NULL;
+    if (agent->beat_after_counters)
         json_add_flag(beat, "reading", true);
     if (agent->slurm.job[0])
         json_add_text(beat, "slurm_job", agent->slurm.job);
@@ -458,14 +428,14 @@ static void take_turn(struct agent *agent)
         if (slot_poll(agent->slots[i]))
             agent->next_beat = 0;
     reports_poll_readings(&agent->reports, task_under_way(agent));
-    if (agent->owes_beat && !agent->reports.counter_row)
+    if (agent->beat_after_counters && !agent->reports.counter_row)
         agent->next_beat = 0;
     if (!agent->uplink.link)
         reconnect(agent);
     if (agent->uplink.welcomed && clock_now() >= agent->next_beat)
         send_beat(agent);
     if (agent->uplink.link && uplink_flush(&agent->uplink, &err) != LINK_OK) {
-        take_messages(agent); /* its last words may be the release */
+        take_messages(agent); /* its last message may be the release */
         if (agent->uplink.link)
             on_daemon_lost(agent, &err);
     }
@@ -539,7 +509,7 @@ int agent_run(const struct agent_config *config, bool lacks_backend)
     free(agent.slots);
     child_discard(&agent.watcher.child);
     free(agent.run);
-    cJSON_Delete(agent.gpu_rows);
+    device_count_free(&agent.count);
     reports_free(&agent.reports);
     mask_free(&agent.mask);
     uplink_free(&agent.uplink);
