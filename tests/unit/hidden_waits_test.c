@@ -29,7 +29,7 @@ static void report(struct tree_member *members, int size, uint64_t calls)
         own->use =
             (struct communicator_use){"tree", size, rank, .trace = &own->traced, .trace_count = 1};
         struct early_calls *early = ARRAY_PUSH(lists.at, lists.count);
-        *early = (struct early_calls){&own->use, &own->hidden, .prevail = true};
+        *early = (struct early_calls){&own->use, &own->hidden, .dominate = true};
         for (uint64_t number = 1; number <= calls; number++) {
             int64_t start = (int64_t)number * STEP + (rank == LATE ? LATENESS : 0);
             int64_t noticed_after = (int64_t)(number + (uint64_t)rank) % 4 * MILLISECONDS(3);

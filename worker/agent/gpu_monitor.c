@@ -110,7 +110,7 @@ static void keep_row(struct gpu_monitor *monitor, const char *key, cJSON *messag
     struct kept_row *row = xcalloc(1, sizeof *row);
     row->message = message;
     free_row(map_put_text(&monitor->rows, key, row));
-    monitor->has_news = true;
+    monitor->has_unsent = true;
 }
 
 /* Without the monitor, that no error was seen proves nothing. */
@@ -176,7 +176,7 @@ int64_t gpu_monitor_watch(const struct gpu_monitor *monitor, struct pollset *pol
 
 const cJSON *gpu_monitor_next_row(struct gpu_monitor *monitor, int64_t task)
 {
-    if (!monitor->has_news)
+    if (!monitor->has_unsent)
         return NULL;
     MAP_FOREACH(entry, &monitor->rows) {
         struct kept_row *row = map_value(entry);
@@ -186,7 +186,7 @@ const cJSON *gpu_monitor_next_row(struct gpu_monitor *monitor, int64_t task)
         row->task = task;
         return row->message;
     }
-    monitor->has_news = false;
+    monitor->has_unsent = false;
     return NULL;
 }
 
@@ -195,6 +195,6 @@ void gpu_monitor_resend(struct gpu_monitor *monitor, int64_t task)
     MAP_FOREACH(entry, &monitor->rows) {
         struct kept_row *row = map_value(entry);
         row->sent &= row->task != task;
-        monitor->has_news |= !row->sent;
+        monitor->has_unsent |= !row->sent;
     }
 }

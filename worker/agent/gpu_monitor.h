@@ -18,7 +18,7 @@ struct gpu_monitor {
     bool unwatched;
     int64_t answer_by; /* 0 unless an answer is awaited */
     struct map rows;   /* the latest of each key */
-    bool has_news;     /* among those */
+    bool has_unsent;   /* among those */
 };
 
 /* Unless it has been, since it was last stopped. `gpus` is as for gpu_monitor_assign, or NULL. */
@@ -37,5 +37,5 @@ void gpu_monitor_poll(struct gpu_monitor *monitor);
 int64_t gpu_monitor_watch(const struct gpu_monitor *monitor, struct pollset *pollset);
 /* A row that is yet to go out, as {"table", "data"}, or NULL. Borrowed. It goes with that task. */
 const cJSON *gpu_monitor_next_row(struct gpu_monitor *monitor, int64_t task);
-/* The daemon had given that task up, and may not have heeded its rows. */
+/* The daemon had given that task up, and may have ignored its rows. */
 void gpu_monitor_resend(struct gpu_monitor *monitor, int64_t task);

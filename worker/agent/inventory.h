@@ -1,4 +1,4 @@
-/* Takes the worker's inventory in a child, since asking a sick driver can hang the asker. */
+/* Takes the worker's inventory in a child, since a call to a faulty driver can hang. */
 #pragma once
 
 #include "proto/util/mask.h"

@@ -170,9 +170,9 @@ static void poll_monitor(struct reports *reports, const cJSON *under_way)
     if (!place)
         place = cJSON_GetArrayItem(reports->held_ends, cJSON_GetArraySize(reports->held_ends) - 1);
     /* A count of Xids may rise without end. */
-    if (!place && reports->inventory_sent && clock_now() >= reports->next_news) {
+    if (!place && reports->inventory_sent && clock_now() >= reports->next_monitor_rows) {
         place = under_way;
-        reports->next_news = clock_now() + SECONDS(1);
+        reports->next_monitor_rows = clock_now() + SECONDS(1);
     }
     int64_t task = json_integer(place, "task", reports->stopped_task);
     gpu_monitor_poll(&reports->monitor);

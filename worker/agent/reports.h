@@ -1,7 +1,7 @@
-/* Puts what a worker reports into its outbox, in the order that the daemon needs. The daemon heeds
- * no row of a task that is over, so a task's last "end" waits for the host's counters and for news
- * of its GPUs. And a run ends with its last "end", so every success waits for the host's inventory.
- */
+/* Puts what a worker reports into its outbox, in the order that the daemon needs. The daemon
+ * ignores the rows of a task that is over, so a task's last "end" waits for the host's counters and
+ * for the state of its GPUs. And a run ends with its last "end", so every success waits for the
+ * host's inventory. */
 #pragma once
 
 #include "worker/agent/counter_reader.h"
@@ -19,9 +19,9 @@ struct reports {
     cJSON *held_ends; /* successes that wait for it, or for the monitor */
 
     struct gpu_monitor monitor;
-    int64_t stopped_task; /* the latest that the daemon has given up, or -1 */
-    int64_t next_news;    /* when its rows may next go out in the midst of a task */
-    cJSON *gpus;          /* the PCI address of each rank's, from the inventory; or NULL */
+    int64_t stopped_task;      /* the latest that the daemon has given up, or -1 */
+    int64_t next_monitor_rows; /* when its rows may next go out in the midst of a task */
+    cJSON *gpus;               /* the PCI address of each rank's, from the inventory; or NULL */
 
     struct counter_reader *counters;
     cJSON *counter_row; /* how the rows of the awaited reading begin, or NULL */

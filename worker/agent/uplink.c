@@ -67,18 +67,18 @@ enum link_result uplink_connect(struct uplink *uplink, int64_t deadline, struct 
         learn_peer(uplink);
         uplink->was_connected = true;
         uplink->heard_at = clock_now();
-        uplink->complaint.text[0] = '\0';
+        uplink->logged_failure.text[0] = '\0';
         outbox_rewind(&uplink->outbox);
         return LINK_OK;
     }
     uplink->link = NULL;
-    /* Once the key has worked, a stranger on the daemon's port must not be able to end
+    /* Once the key has worked, another program on the daemon's port must not be able to end
      * the worker. */
     if (result == LINK_REFUSED && !uplink->was_connected)
         return LINK_REFUSED;
-    if (!streq(uplink->complaint.text, err->text))
+    if (!streq(uplink->logged_failure.text, err->text))
         log_info("%s; trying again", err->text);
-    uplink->complaint = *err;
+    uplink->logged_failure = *err;
     back_off(uplink);
     return LINK_FAILED;
 }

@@ -16,7 +16,7 @@ struct uplink {
     struct outbox outbox;
     int64_t heard_at;
     int64_t next_attempt, pause;
-    struct error complaint; /* the last one logged, so that it is logged once */
+    struct error logged_failure; /* so that a repeat is not logged */
 };
 
 /* One attempt, which may block for some seconds: make it while there is no rank to supervise.

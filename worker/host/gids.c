@@ -42,13 +42,13 @@ static struct gid read_gid(const struct rdma_port *port, int index)
 
 static int best_index(const struct rdma_port *port)
 {
-    int best = 0, best_merit = 0;
+    int best = 0, best_score = 0;
     for (int index = 0; index < MAX_GIDS; index++) {
         struct gid gid = read_gid(port, index);
-        int merit = 2 * (int)gid.family + streq(gid.type, "RoCE v2");
-        if (merit > best_merit) {
+        int score = 2 * (int)gid.family + streq(gid.type, "RoCE v2");
+        if (score > best_score) {
             best = index;
-            best_merit = merit;
+            best_score = score;
         }
     }
     return best;

@@ -11,7 +11,7 @@
 #include "worker/host/other_job.h"
 
 enum {
-    THROTTLE_LOOKS = 8
+    THROTTLE_SAMPLES = 8
 };
 
 void gpu_describe_host(const struct nvml *nvml, cJSON *row)
@@ -105,15 +105,15 @@ int gpu_find(const struct nvml *nvml, const struct device_info *info, struct nvm
     return nvml->by_uuid(uuid, device) == NVML_OK ? NVML_OK : nvml->by_pci(info->pci, device);
 }
 
-/* One look may catch a change of clocks, so a GPU that seems held back gets several. */
-static void look_at_clocks(const struct nvml *nvml, struct nvml_device *device,
-                           struct gpu_load *load)
+/* One sample may catch a change of clocks, so a GPU that seems throttled gets several. */
+static void sample_clocks(const struct nvml *nvml, struct nvml_device *device,
+                          struct gpu_load *load)
 {
-    bool held_back = false;
+    bool throttled = false;
     gpu_sample(nvml, device, load);
     for (int i = 0; i < THROTTLE_COUNT; i++)
-        held_back |= throttle_specs[i].cause && load->throttled[i] > 0;
-    while (held_back && load->samples < THROTTLE_LOOKS) {
+        throttled |= throttle_specs[i].cause && load->throttled[i] > 0;
+    while (throttled && load->samples < THROTTLE_SAMPLES) {
         clock_sleep(MILLISECONDS(50));
         gpu_sample(nvml, device, load);
     }
@@ -156,7 +156,7 @@ void gpu_describe_health(const struct nvml *nvml, const struct device_info *info
         json_add_flag(row, "lost", true);
     if (state->presence != GPU_PRESENT)
         return;
-    look_at_clocks(nvml, device, load);
+    sample_clocks(nvml, device, load);
     add_columns(state, load, row);
     /* The processes of a partitioned GPU may all be in other partitions. */
     if (!state->mig)

@@ -1,4 +1,4 @@
-/* One look at a GPU's clocks, power, temperature and link. */
+/* One sample of a GPU's clocks, power, temperature and link. */
 #pragma once
 
 #include "proto/model/gpu_load.h"

@@ -125,7 +125,7 @@ static const char *look_up(char *text, const char *name)
     return NULL;
 }
 
-/* Only the file is read: the fault comes from there, and a sick name server would stall
+/* Only the file is read: the fault comes from there, and an unresponsive name server would stall
  * the probe. */
 static bool describe_name(const char *name, cJSON *row)
 {

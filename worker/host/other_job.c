@@ -18,7 +18,7 @@ enum {
     MPS_SERVER_BYTES = 512 << 20, /* well above what an idle server holds */
     JOB_BYTES = 1 << 30,          /* above a bare context, which can take several hundred MiB */
     WORKING_PERCENT = 5,
-    LOOKS = 6, /* they span more than a second, by which utilisation may lag */
+    SAMPLES = 6, /* they span more than a second, by which utilisation may lag */
 };
 
 /* The compute processes that are neither ours nor MPS's. */
@@ -124,7 +124,7 @@ void other_job_describe(const struct nvml *nvml, struct nvml_device *device, cJS
 {
     struct buf job = {0};
     look_for_job(nvml, device, &job);
-    for (int look = 1; look < LOOKS && job.length; look++) {
+    for (int sample = 1; sample < SAMPLES && job.length; sample++) {
         clock_sleep(MILLISECONDS(250));
         buf_free(&job);
         look_for_job(nvml, device, &job);

@@ -93,13 +93,13 @@ void rdma_describe(const struct rdma_ports *ports, const cJSON *settings, cJSON 
     describe_selected(ports, settings, row);
 }
 
-static void add_pcie_figure(const struct rdma_port *port, const char *file, cJSON *row,
-                            const char *column)
+static void add_pcie_attribute(const struct rdma_port *port, const char *file, cJSON *row,
+                               const char *column)
 {
     char text[ATTRIBUTE_SIZE];
-    double figure = strtod(attribute_read(text, "%s/../../device/%s", port->folder, file), NULL);
-    if (figure > 0)
-        json_add_number(row, column, figure);
+    double value = strtod(attribute_read(text, "%s/../../device/%s", port->folder, file), NULL);
+    if (value > 0)
+        json_add_number(row, column, value);
 }
 
 void rdma_describe_port(const struct rdma_port *port, cJSON *row)
@@ -112,7 +112,7 @@ void rdma_describe_port(const struct rdma_port *port, cJSON *row)
     json_add_number(row, "rate", port->rate);
     json_add_text(row, "netdev", port->netdev);
     network_describe_mtu(port->netdev, row);
-    add_pcie_figure(port, "current_link_width", row, "pcie_width");
-    add_pcie_figure(port, "max_link_width", row, "pcie_max_width");
-    add_pcie_figure(port, "current_link_speed", row, "pcie_speed");
+    add_pcie_attribute(port, "current_link_width", row, "pcie_width");
+    add_pcie_attribute(port, "max_link_width", row, "pcie_max_width");
+    add_pcie_attribute(port, "current_link_speed", row, "pcie_speed");
 }

@@ -90,7 +90,7 @@ static bool read_contact(const cJSON *contact, union socket_address *target)
 }
 
 /* Such a call would never leave this host, and might be answered by some other program on it. */
-static bool leads_back_here(const cJSON *contact, const char *stack)
+static bool is_own_address(const cJSON *contact, const char *stack)
 {
     struct interface own;
     struct error ignored;
@@ -98,7 +98,7 @@ static bool leads_back_here(const cJSON *contact, const char *stack)
            interface_of_address(json_text(contact, "address", ""), &own, &ignored) == 0;
 }
 
-static bool tie_to(int fd, const struct interface *by)
+static bool bind_to_interface(int fd, const struct interface *by)
 {
     return setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, by->name, sizeof by->name) == 0 &&
            bind(fd, &by->socket_address.any, size_of(&by->socket_address)) == 0;
@@ -108,7 +108,7 @@ static struct trial dial(const struct reach_call *call, int size)
 {
     const union socket_address *target = &call->target;
     int fd = socket(target->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && (!call->by || tie_to(fd, call->by)) &&
+    if (fd >= 0 && (!call->by || bind_to_interface(fd, call->by)) &&
         (connect(fd, &target->any, size_of(target)) == 0 || errno == EINPROGRESS))
         return (struct trial){TRIAL_CONNECTING, fd, ETIMEDOUT, size};
     return (struct trial){TRIAL_FAILED, fd, errno};
@@ -163,7 +163,7 @@ static void begin_call(struct reach_call *call, struct trials *trials, const cha
 {
     if (!read_contact(call->contact, &call->target))
         error_set(&call->why_not, "it has no address");
-    else if (leads_back_here(call->contact, stack))
+    else if (is_own_address(call->contact, stack))
         error_set(&call->why_not, "the caller has the same address");
     else
         trials->at[0] = dial(call, packet_sizes[0]);

@@ -91,7 +91,7 @@ static void take_line(struct nccl_settings *settings, const char *path, int numb
         take(settings, line->name, line->value, path);
 }
 
-/* NCCL passes over a file that it cannot open without a word. */
+/* NCCL silently skips a file that it cannot open. */
 static void take_file(struct nccl_settings *settings, const char *path, bool named, int version)
 {
     struct buf text = {0};

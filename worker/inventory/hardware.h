@@ -1,4 +1,4 @@
-/* The parts of the inventory that a later run is held against. */
+/* The parts of the inventory that a later run is compared with. */
 #pragma once
 
 #include "worker/host/nvml.h"

@@ -1,5 +1,5 @@
-/* A GPU's NICs are those below the lowest point of the PCI tree that has both it and a NIC below.
- * The GPUs that have the same such point divide its NICs among them in order of address. A port
+/* A GPU's NICs are those below the lowest node of the PCI tree that has both it and a NIC below.
+ * The GPUs that have the same such node divide its NICs among them in order of address. A port
  * that is down keeps its place, so that it shifts no GPU to another's NIC.
  *
  * This is worked out twice: among the NICs that NCCL_IB_HCA allows, and among those that the host
@@ -143,7 +143,7 @@ void nics_free(struct nics *nics)
 }
 
 /* NULL if the host has no NIC. */
-static hwloc_obj_t meeting_point(const struct nics *nics, hwloc_obj_t gpu)
+static hwloc_obj_t common_ancestor(const struct nics *nics, hwloc_obj_t gpu)
 {
     for (hwloc_obj_t above = gpu->parent; above; above = above->parent)
         for (size_t i = 0; i < nics->count; i++)
@@ -154,31 +154,31 @@ static hwloc_obj_t meeting_point(const struct nics *nics, hwloc_obj_t gpu)
 
 /* Those of the fastest one's model: any other is there for storage or management. Returns how many
  * it put in `near`, as copies that borrow. */
-static size_t list_below(const struct nics *nics, hwloc_obj_t point, struct nic *near)
+static size_t list_below(const struct nics *nics, hwloc_obj_t ancestor, struct nic *near)
 {
     const struct nic *fastest = NULL, *end = nics->at + nics->count;
     size_t count = 0;
     for (const struct nic *nic = nics->at; nic < end; nic++)
-        if (pci_is_below(nic->device, point) && (!fastest || nic->rate > fastest->rate))
+        if (pci_is_below(nic->device, ancestor) && (!fastest || nic->rate > fastest->rate))
             fastest = nic;
     for (const struct nic *nic = nics->at; fastest && nic < end; nic++)
-        if (pci_is_below(nic->device, point) && have_one_model(nic->device, fastest->device))
+        if (pci_is_below(nic->device, ancestor) && have_one_model(nic->device, fastest->device))
             near[count++] = *nic;
     return count;
 }
 
-static bool serves_nearer_gpu(const struct nics *nics, const struct nic *nic, hwloc_obj_t point)
+static bool serves_nearer_gpu(const struct nics *nics, const struct nic *nic, hwloc_obj_t ancestor)
 {
     for (size_t i = 0; i < nics->tree->gpu_count; i++) {
-        hwloc_obj_t other = meeting_point(nics, nics->tree->gpus[i]);
-        if (other != point && pci_is_below(other, point) && pci_is_below(nic->device, other))
+        hwloc_obj_t other = common_ancestor(nics, nics->tree->gpus[i]);
+        if (other != ancestor && pci_is_below(other, ancestor) && pci_is_below(nic->device, other))
             return true;
     }
     return false;
 }
 
-/* No NIC counts for two points, and the ports of one card share its PCIe link. */
-static double total_rate(const struct nics *nics, hwloc_obj_t point, const struct nic *share,
+/* No NIC counts for two ancestors, and the ports of one card share its PCIe link. */
+static double total_rate(const struct nics *nics, hwloc_obj_t ancestor, const struct nic *share,
                          size_t count)
 {
     double total = 0, card = 0;
@@ -186,7 +186,7 @@ static double total_rate(const struct nics *nics, hwloc_obj_t point, const struc
         double link = nic->device->attr->pcidev.linkspeed;
         if (nic > share && nic->device->parent != nic[-1].device->parent)
             card = 0;
-        if (serves_nearer_gpu(nics, nic, point))
+        if (serves_nearer_gpu(nics, nic, ancestor))
             continue;
         double added = link > 0 ? fmin(nic->rate, fmax(link - card, 0)) : nic->rate;
         card += added;
@@ -212,21 +212,21 @@ void nics_describe_nearest(const struct nics *nics, const char *address, struct 
 {
     const struct pci_tree *tree = nics->tree;
     size_t slot = (size_t)pci_tree_slot(tree, address), before = 0, gpus = 1;
-    hwloc_obj_t point = slot ? meeting_point(nics, tree->gpus[slot - 1]) : NULL;
-    if (!point)
+    hwloc_obj_t ancestor = slot ? common_ancestor(nics, tree->gpus[slot - 1]) : NULL;
+    if (!ancestor)
         return;
     for (size_t other = 1; other <= tree->gpu_count; other++) {
-        bool shares = other != slot && meeting_point(nics, tree->gpus[other - 1]) == point;
+        bool shares = other != slot && common_ancestor(nics, tree->gpus[other - 1]) == ancestor;
         gpus += shares;
         before += shares && other < slot;
     }
     struct nic *near = xcalloc(nics->count, sizeof *near);
-    size_t count = list_below(nics, point, near);
+    size_t count = list_below(nics, ancestor, near);
     const struct nic *share = near + before * count / gpus;
     size_t share_count = MAX_OF(count / gpus, 1);
     name_nic(share, share_count, tree->gpus[slot - 1], wiring);
     wiring->nic_rate =
-        total_rate(nics, point, share, share_count) * fmin((double)count / (double)gpus, 1);
+        total_rate(nics, ancestor, share, share_count) * fmin((double)count / (double)gpus, 1);
     free(near);
 }
 
@@ -236,10 +236,10 @@ void nics_describe_built(const struct nics *nics, const char *address, struct wi
     nics_describe_nearest(nics, address, &built);
     if (!built.nic)
         return;
-    hwloc_obj_t point = meeting_point(nics, pci_tree_find(nics->tree, address));
+    hwloc_obj_t ancestor = common_ancestor(nics, pci_tree_find(nics->tree, address));
     struct buf names = {0};
     for (size_t i = 0; i < nics->count; i++)
-        if (pci_is_below(nics->at[i].device, point))
+        if (pci_is_below(nics->at[i].device, ancestor))
             buf_printf(&names, "%s%s", names.length ? "," : "", nics->at[i].name);
     wiring->near_nics = names.data;
     wiring->built_nic_rate = built.nic_rate;

@@ -11,7 +11,7 @@ struct nics {
 
 enum nics_choice {
     NICS_ALLOWED, /* by NCCL_IB_HCA */
-    NICS_BUILT,   /* those and their like, with the rates that they would have if all were well */
+    NICS_BUILT,   /* those and others of their model, at their rates when healthy */
 };
 
 /* `settings` are NCCL's. */

@@ -83,7 +83,7 @@ static const char *message_of_line(const char *line)
     return line;
 }
 
-/* "Xid (PCI:0000:19:00): 94, pid=1248, name=python3, Ch 00000008". Which program it struck is
+/* "Xid (PCI:0000:19:00): 94, pid=1248, name=python3, Ch 00000008". Which program had it is
  * another user's business. */
 static bool parse_xid(const char *text, struct xid *xid)
 {
@@ -182,7 +182,7 @@ static void take_bytes(struct kernel_log *log, const char *bytes, size_t length)
 }
 
 /* /dev/kmsg gives a record at a time, and EPIPE where some were overwritten. It has no end. */
-static void read_on(struct kernel_log *log)
+static void read_available(struct kernel_log *log)
 {
     char bytes[LONGEST_LINE];
     for (int reads = 0;
@@ -231,7 +231,7 @@ struct kernel_log kernel_log_open(const char *path)
     log.is_file = log.fd >= 0 && fstat(log.fd, &file) == 0 && S_ISREG(file.st_mode);
     if (log.is_file && file.st_size > MOST_HISTORY)
         lseek(log.fd, -MOST_HISTORY, SEEK_END);
-    read_on(&log);
+    read_available(&log);
     take_bytes(&log, "\n", 1); /* a saved log may lack its last one */
     log.in_history = false;
     return log;
@@ -240,7 +240,7 @@ struct kernel_log kernel_log_open(const char *path)
 void kernel_log_follow(struct kernel_log *log)
 {
     struct stat named, opened;
-    read_on(log);
+    read_available(log);
     if (!log->is_file || stat(log->path, &named) < 0 || fstat(log->fd, &opened) < 0 ||
         (named.st_ino == opened.st_ino && opened.st_size >= lseek(log->fd, 0, SEEK_CUR)))
         return;
@@ -251,7 +251,7 @@ void kernel_log_follow(struct kernel_log *log)
     close(log->fd);
     log->fd = fd;
     buf_free(&log->line);
-    read_on(log);
+    read_available(log);
 }
 
 void kernel_log_close(struct kernel_log *log)

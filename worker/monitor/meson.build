@@ -1,1 +1,1 @@
-worker_sources += files('kernel_log.c', 'monitor.c', 'watch.c')
+worker_sources += files('gpu_set.c', 'kernel_log.c', 'monitor.c')

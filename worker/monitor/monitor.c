@@ -11,7 +11,7 @@
 
 #include "proto/util/clock.h"
 #include "worker/host/gpu_sample.h"
-#include "worker/monitor/watch.h"
+#include "worker/monitor/gpu_set.h"
 #include "worker/rank/setup.h"
 
 #define SAMPLE_PERIOD MILLISECONDS(200)
@@ -19,7 +19,7 @@
 #define READING_PERIOD SECONDS(1)
 
 enum {
-    LOOKS_PER_READING = 5,    /* in the midst of a task */
+    CHECKS_PER_READING = 5,   /* in the midst of a task */
     REST_PER_READING = 50,    /* times as long as it took */
     LOAD_GROWTH_TO_RESEND = 8 /* times as many samples */
 };
@@ -32,10 +32,10 @@ struct monitor {
     struct kernel_log log;
     bool logged_xid, closing;
 
-    struct watch watch;
+    struct gpu_set set;
     cJSON *own, *work; /* the latest of those messages, or NULL */
     bool working;
-    int64_t next_reading, next_sample, next_look, looks;
+    int64_t next_reading, next_sample, next_check, checks;
     size_t sampled; /* how many of the GPUs have had their turn in this period */
 };
 
@@ -90,7 +90,7 @@ static void *keep_following_log(void *arg)
 static void mark_gpus_with_xids(struct monitor *monitor, const struct xid_tally *tally)
 {
     for (size_t i = 0; i < tally->count; i++) {
-        struct watched_gpu *gpu = watch_find(&monitor->watch, tally->at[i].xid.pci);
+        struct monitored_gpu *gpu = gpu_set_find(&monitor->set, tally->at[i].xid.pci);
         if (gpu)
             gpu->has_xid = true;
     }
@@ -99,19 +99,19 @@ static void mark_gpus_with_xids(struct monitor *monitor, const struct xid_tally 
 /* Returns whether any was new. */
 static bool report_xids(struct monitor *monitor)
 {
-    bool any = watch_take_events(&monitor->watch);
+    bool any = gpu_set_take_events(&monitor->set);
     pthread_mutex_lock(&monitor->lock);
     follow_log(monitor);
-    send_xids(monitor, &monitor->watch.xids, MOST_XID_ENTRIES);
+    send_xids(monitor, &monitor->set.xids, MOST_XID_ENTRIES);
     mark_gpus_with_xids(monitor, &monitor->log.xids);
-    mark_gpus_with_xids(monitor, &monitor->watch.xids);
+    mark_gpus_with_xids(monitor, &monitor->set.xids);
     any |= monitor->logged_xid;
     monitor->logged_xid = false;
     pthread_mutex_unlock(&monitor->lock);
     return any;
 }
 
-static void report_state(struct monitor *monitor, struct watched_gpu *gpu)
+static void report_state(struct monitor *monitor, struct monitored_gpu *gpu)
 {
     if (!gpu->own && !gpu->has_xid && !gpu_state_is_faulty(&gpu->state))
         return;
@@ -123,7 +123,7 @@ static void report_state(struct monitor *monitor, struct watched_gpu *gpu)
     if (streq(gpu->sent, text.data))
         cJSON_Delete(row);
     else
-        send_row(monitor, GPU_STATES_TABLE, (size_t)(gpu - monitor->watch.gpus), row);
+        send_row(monitor, GPU_STATES_TABLE, (size_t)(gpu - monitor->set.gpus), row);
     pthread_mutex_unlock(&monitor->lock);
     free(gpu->sent);
     gpu->sent = buf_take(&text);
@@ -131,12 +131,12 @@ static void report_state(struct monitor *monitor, struct watched_gpu *gpu)
 
 static void report_states(struct monitor *monitor, bool of_all)
 {
-    struct watch *watch = &monitor->watch;
+    struct gpu_set *set = &monitor->set;
     int64_t start = clock_now();
-    for (struct watched_gpu *gpu = watch->gpus; gpu < watch->gpus + watch->count; gpu++) {
+    for (struct monitored_gpu *gpu = set->gpus; gpu < set->gpus + set->count; gpu++) {
         if (!of_all && !gpu->own)
             continue;
-        watch_read(watch, gpu);
+        gpu_set_read(set, gpu);
         report_state(monitor, gpu);
     }
     int64_t now = clock_now();
@@ -144,7 +144,7 @@ static void report_states(struct monitor *monitor, bool of_all)
 }
 
 /* A step of thousands of rounds sends a few rows. */
-static bool is_news(const struct gpu_load *load, const struct gpu_load *sent)
+static bool is_worth_sending(const struct gpu_load *load, const struct gpu_load *sent)
 {
     return load->samples > 0 && (load->samples >= LOAD_GROWTH_TO_RESEND * sent->samples ||
                                  gpu_load_fault(load) != gpu_load_fault(sent));
@@ -152,16 +152,16 @@ static bool is_news(const struct gpu_load *load, const struct gpu_load *sent)
 
 static void on_read(struct monitor *monitor, const cJSON *message)
 {
-    struct watch *watch = &monitor->watch;
+    struct gpu_set *set = &monitor->set;
     bool trouble = report_xids(monitor) || json_flag(message, "trouble");
     if (trouble || clock_now() >= monitor->next_reading)
         report_states(monitor, trouble);
     monitor->working &= !json_flag(message, "idle");
     pthread_mutex_lock(&monitor->lock);
-    for (size_t i = 0; i < watch->count; i++) {
-        struct watched_gpu *gpu = &watch->gpus[i];
+    for (size_t i = 0; i < set->count; i++) {
+        struct monitored_gpu *gpu = &set->gpus[i];
         gpu->busy &= monitor->working;
-        if (!is_news(&gpu->load, &gpu->sent_load))
+        if (!is_worth_sending(&gpu->load, &gpu->sent_load))
             continue;
         send_row(monitor, GPU_LOADS_TABLE, i, gpu_state_load_row(&gpu->state, &gpu->load));
         gpu->sent_load = gpu->load;
@@ -171,17 +171,17 @@ static void on_read(struct monitor *monitor, const cJSON *message)
 }
 
 /* NULL while the rank's GPU is not known. */
-static struct watched_gpu *gpu_of_rank(const struct monitor *monitor, int local)
+static struct monitored_gpu *gpu_of_rank(const struct monitor *monitor, int local)
 {
     const cJSON *address = cJSON_GetArrayItem(json_get(monitor->own, "gpus"), local);
-    return watch_find(&monitor->watch, cJSON_GetStringValue(address));
+    return gpu_set_find(&monitor->set, cJSON_GetStringValue(address));
 }
 
 static void mark_busy(struct monitor *monitor)
 {
     const cJSON *local;
     cJSON_ArrayForEach(local, json_get(monitor->work, "local")) {
-        struct watched_gpu *gpu = gpu_of_rank(monitor, local->valueint);
+        struct monitored_gpu *gpu = gpu_of_rank(monitor, local->valueint);
         if (gpu && gpu->device && monitor->working)
             gpu->busy = true;
     }
@@ -192,7 +192,7 @@ static void on_own(struct monitor *monitor, const cJSON *message)
     cJSON_Delete(monitor->own);
     monitor->own = json_copy(message);
     for (int local = cJSON_GetArraySize(json_get(message, "gpus")); local-- > 0;) {
-        struct watched_gpu *gpu = gpu_of_rank(monitor, local);
+        struct monitored_gpu *gpu = gpu_of_rank(monitor, local);
         if (gpu)
             gpu->own = true;
     }
@@ -204,46 +204,46 @@ static void on_own(struct monitor *monitor, const cJSON *message)
 
 static void on_work(struct monitor *monitor, const cJSON *message)
 {
-    struct watch *watch = &monitor->watch;
+    struct gpu_set *set = &monitor->set;
     if (!streq(json_text(message, "step", ""), json_text(monitor->work, "step", NULL))) {
-        for (size_t i = 0; i < watch->count; i++)
-            watch->gpus[i].load = watch->gpus[i].sent_load = (struct gpu_load){0};
+        for (size_t i = 0; i < set->count; i++)
+            set->gpus[i].load = set->gpus[i].sent_load = (struct gpu_load){0};
         monitor->next_reading = 0;
     }
     cJSON_Delete(monitor->work);
     monitor->work = json_copy(message);
     monitor->working = true;
-    monitor->next_look = clock_now() + READING_PERIOD;
+    monitor->next_check = clock_now() + READING_PERIOD;
     mark_busy(monitor);
 }
 
 /* A task may last for hours, and be cancelled. */
-static void look_unasked(struct monitor *monitor)
+static void check_during_task(struct monitor *monitor)
 {
-    if (!monitor->own || clock_now() < monitor->next_look)
+    if (!monitor->own || clock_now() < monitor->next_check)
         return;
     bool trouble = report_xids(monitor);
-    if (trouble || ++monitor->looks % LOOKS_PER_READING == 0) {
-        int64_t owed = monitor->next_reading; /* the task's end gets its own */
+    if (trouble || ++monitor->checks % CHECKS_PER_READING == 0) {
+        int64_t due = monitor->next_reading; /* the task's end gets its own */
         report_states(monitor, trouble);
-        monitor->next_reading = owed;
+        monitor->next_reading = due;
     }
-    monitor->next_look = clock_now() + READING_PERIOD;
+    monitor->next_check = clock_now() + READING_PERIOD;
 }
 
 /* One GPU at a time, so that a request waits for no more than one. */
 static void sample_next(struct monitor *monitor)
 {
-    struct watch *watch = &monitor->watch;
-    if (monitor->sampled >= watch->count) {
+    struct gpu_set *set = &monitor->set;
+    if (monitor->sampled >= set->count) {
         monitor->sampled = 0;
         monitor->next_sample = clock_now() + SAMPLE_PERIOD;
-        look_unasked(monitor);
+        check_during_task(monitor);
         return;
     }
-    struct watched_gpu *gpu = &watch->gpus[monitor->sampled++];
+    struct monitored_gpu *gpu = &set->gpus[monitor->sampled++];
     if (gpu->busy && gpu->state.presence == GPU_PRESENT)
-        gpu_sample(watch->nvml, gpu->device, &gpu->load);
+        gpu_sample(set->nvml, gpu->device, &gpu->load);
 }
 
 static void serve(struct monitor *monitor)
@@ -271,14 +271,14 @@ static void serve(struct monitor *monitor)
 }
 
 /* `nvml` is NULL where there is none. */
-static void watch_host(struct monitor *monitor, const struct nvml *nvml)
+static void monitor_host(struct monitor *monitor, const struct nvml *nvml)
 {
     pthread_t follower;
     bool following =
         monitor->log.fd >= 0 && pthread_create(&follower, NULL, keep_following_log, monitor) == 0;
     bool started = nvml && nvml->init() == NVML_OK;
     if (started)
-        watch_open(&monitor->watch, nvml);
+        gpu_set_open(&monitor->set, nvml);
     if (started || following)
         serve(monitor);
     pthread_mutex_lock(&monitor->lock);
@@ -286,7 +286,7 @@ static void watch_host(struct monitor *monitor, const struct nvml *nvml)
     pthread_mutex_unlock(&monitor->lock);
     if (following)
         pthread_join(follower, NULL);
-    watch_close(&monitor->watch);
+    gpu_set_close(&monitor->set);
     if (started)
         nvml->shutdown();
 }
@@ -304,7 +304,7 @@ int monitor_main(void)
     if (out >= 0) {
         monitor.out = link_adopt(out);
         monitor.log = kernel_log_open(setup.kernel_log ? setup.kernel_log : "/dev/kmsg");
-        watch_host(&monitor, has_nvml ? &nvml : NULL);
+        monitor_host(&monitor, has_nvml ? &nvml : NULL);
         kernel_log_close(&monitor.log);
         link_close(monitor.out);
     }

@@ -1,7 +1,6 @@
 /* The process that watches a host's GPUs for as long as a run lasts. Its agent sends
  *
- *     {"type": "own", "gpus": [ADDRESS...]}           the GPUs of the worker's ranks, in their
- * order
+ *     {"type": "own", "gpus": [ADDRESS...]}           the GPU of each of the worker's ranks
  *     {"type": "work", "step": NAME, "local": [N...]} these ranks are putting a load on theirs
  *     {"type": "read", "trouble": B, "idle": B}       something has failed; the load is over
  *

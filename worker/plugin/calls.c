@@ -3,7 +3,7 @@
  *
  * - Kernel events are no longer believed, if they have slipped (release.h) or if NCCL ran a call
  *   without events. A rank that waits in such a call would look as if its GPU were stuck.
- * - They are no longer asked for, if that could harm the job. It is for good: asking again would
+ * - They are no longer asked for, if that could harm the job. That is permanent: asking again would
  *   leave gaps in the GPU's count.
  * - A communicator is uncounted, if its graphs replay without them. NCCL then reports a replay only
  *   on the members that use the network. */
@@ -53,7 +53,7 @@ static struct plugin_communicator *communicator_of(int group)
     return group >= 0 && group < BOARD_GROUPS ? &communicators[group] : NULL;
 }
 
-static void disbelieve_kernel_events(void)
+static void distrust_kernel_events(void)
 {
     board_limit_sight(process_board, BOARD_SEES_CALLS);
 }
@@ -61,7 +61,7 @@ static void disbelieve_kernel_events(void)
 static void give_up_kernel_events(void)
 {
     without_kernel_events = true;
-    disbelieve_kernel_events();
+    distrust_kernel_events();
 }
 
 static void write_mask(int *mask, int interface)
@@ -147,7 +147,7 @@ static void note_graph(int group)
 static void check_for_hidden_calls(struct plugin_communicator *communicator)
 {
     if (GET(communicator->called) > GET(communicator->launched) && !GET(communicator->has_graphs))
-        disbelieve_kernel_events();
+        distrust_kernel_events();
 }
 
 static void enter(int group, int first_group, enum board_calling calling, bool captured)
@@ -253,12 +253,12 @@ static bool note_replay(int group)
     note_graph(group);
     if (capturer == pthread_self()) {
         board_set_uncounted(process_board, group);
-        disbelieve_kernel_events();
+        distrust_kernel_events();
         return false;
     }
     /* Before version 5 no capture is seen, so any replay may follow a call outside one. */
     if (!capturer && communicator->traits.miscounts_mixing)
-        disbelieve_kernel_events();
+        distrust_kernel_events();
     return true;
 }
 
@@ -301,7 +301,7 @@ uint64_t calls_launch_transfer(int group, const struct p2p_event *event, bool of
     /* A copy within the GPU, which has no kernel events. */
     if (event->peer == GET(communicator->rank)) {
         if (communicator->traits.miscounts_self && GET(communicator->size) != 1)
-            disbelieve_kernel_events();
+            distrust_kernel_events();
         return 0;
     }
     struct board_call call = {streq(event->function, "Send") ? OP_SEND : OP_RECV,

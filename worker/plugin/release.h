@@ -20,5 +20,5 @@ struct release_traits {
 /* `version` is as ncclGetVersion gives it. If it is 0, this assumes the worst of the interface. */
 struct release_traits release_traits(int interface, int version);
 /* Whether to ask for kernel events, with so many communicators that NCCL has yet to take pools
- * for. The user's variable has the last word. */
+ * for. The user's variable overrides this. */
 bool release_allows_kernel_events(const struct release_traits *traits, int unused_communicators);

@@ -38,8 +38,8 @@ static size_t shape_count(const struct decode *decode, int shape, int length)
 }
 
 /* As torch.distributed's barrier is, ours is a tiny all-reduce by the library and a wait. */
-static int reduce_and_meet(struct bench_state *bench, const struct bench_call *call,
-                           const char *label, struct error *err)
+static int reduce_and_barrier(struct bench_state *bench, const struct bench_call *call,
+                              const char *label, struct error *err)
 {
     static const struct bench_call barrier = {.op = OP_ALL_REDUCE, .kernel = KERNEL_LIBRARY};
     bench->backend->range_push(label);
@@ -68,7 +68,7 @@ static int time_on_host(struct decode *decode, const struct bench_call *call, co
             return -1;
         bool timed = run >= 0 && !decode->tracing;
         int64_t start = timed ? clock_now() : 0;
-        if (reduce_and_meet(bench, call, label, err) < 0)
+        if (reduce_and_barrier(bench, call, label, err) < 0)
             return -1;
         if (timed)
             samples_add(&outcome->host, to_microseconds(clock_now() - start));
@@ -87,8 +87,7 @@ static int time_batches(struct decode *decode, struct bench_call call, struct de
     double estimate = samples_median(&outcome->host);
     if (time_agree(bench, &estimate, err) < 0)
         return -1;
-    int calls =
-        (int)fmin(MIN_OF(decode->runs, BATCH_CALLS), 1 + TIME_LONGEST_UNATTENDED / estimate);
+    int calls = (int)fmin(MIN_OF(decode->runs, BATCH_CALLS), 1 + TIME_MOST_IN_FLIGHT / estimate);
     for (int batch = 0; batch < MIN_OF(decode->runs / calls, MOST_BATCHES); batch++) {
         double time;
         if (verify_prepare(bench, &call, ++decode->iteration, err) < 0 ||

@@ -53,7 +53,7 @@ static int check_limit(const struct preflight *preflight, struct error *err)
     return -1;
 }
 
-/* Barriers go on the board as calls do, so that a rank that a sick driver holds up is named. */
+/* Barriers go on the board as calls do, so that a rank that a faulty driver holds up is named. */
 static void begin_barrier(struct preflight *preflight)
 {
     static const struct board_call no_data = {.op = OP_ALL_REDUCE, .type = TYPE_UINT8};

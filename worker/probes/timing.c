@@ -29,10 +29,11 @@ static int launch_iteration(struct bench_state *bench, const struct bench_call *
 }
 
 /* Adds `work` to what is in flight, and waits if that has become too much. */
-static int keep_up(struct bench_state *bench, double *in_flight, double work, struct error *err)
+static int limit_in_flight(struct bench_state *bench, double *in_flight, double work,
+                           struct error *err)
 {
     *in_flight += work;
-    if (*in_flight < TIME_LONGEST_UNATTENDED)
+    if (*in_flight < TIME_MOST_IN_FLIGHT)
         return 0;
     *in_flight = 0;
     if (bench_drain(bench, err) < 0)
@@ -80,7 +81,7 @@ static int time_launches(struct bench_state *bench, const struct bench_call *cal
         if (launch_iteration(bench, call, loop, i, err) < 0)
             return -1;
         int status = loop->blocking == BLOCKING_NONE
-                         ? keep_up(bench, &in_flight, loop->estimate * loop->agg_iters, err)
+                         ? limit_in_flight(bench, &in_flight, loop->estimate * loop->agg_iters, err)
                          : block(bench, call, loop->blocking, &untimed, err);
         if (status < 0)
             return -1;
@@ -111,7 +112,7 @@ static int replay(struct bench_state *bench, struct graph *graph, const struct t
     int64_t start = clock_now();
     for (int i = 0; i < loop->graph_launches; i++)
         if (bench->backend->graphs->launch(graph, bench->stream, err) < 0 ||
-            keep_up(bench, &in_flight, work, err) < 0)
+            limit_in_flight(bench, &in_flight, work, err) < 0)
             return -1;
     if (bench_drain(bench, err) < 0)
         return -1;

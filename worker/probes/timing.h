@@ -5,7 +5,7 @@
 #include "worker/probes/bench.h"
 
 /* Only finished calls count as progress, so no more work than this is launched without a wait. */
-#define TIME_LONGEST_UNATTENDED 500e3
+#define TIME_MOST_IN_FLIGHT 500e3
 
 /* How a run of calls is launched. */
 struct timing_loop {

@@ -2,7 +2,7 @@
 
 enum {
     MOST_REPORTS = 8, /* from one rank in one task; the counts in its rows are complete */
-    SPOILT_BYTE = 0xa5,
+    POISON_BYTE = 0xa5,
 };
 
 bool verify_applies(const struct bench_call *call)
@@ -47,7 +47,7 @@ int verify_prepare(struct bench_state *bench, const struct bench_call *call, uin
         pattern.offset = (size_t)bench->rank * collective.count;
     }
     char *output = bench_buffers(bench, call)->recv;
-    if (bench->backend->set(output, SPOILT_BYTE, bytes, bench->stream, err) < 0)
+    if (bench->backend->set(output, POISON_BYTE, bytes, bench->stream, err) < 0)
         return -1;
     return bench->backend->fill((void *)collective.send, count, &pattern, bench->stream, err);
 }

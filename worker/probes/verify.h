@@ -6,7 +6,7 @@
 
 /* False where the library promises nothing: alltoall and sendrecv in place. */
 bool verify_applies(const struct bench_call *call);
-/* Enqueues the filling of the input, and the spoiling of what an earlier call left as output. */
+/* Enqueues the filling of the input, and the overwriting of what an earlier call left as output. */
 int verify_prepare(struct bench_state *bench, const struct bench_call *call, uint64_t iteration,
                    struct error *err);
 /* Waits for the stream, counts the wrong elements, and reports the first few bad calls. */

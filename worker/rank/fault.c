@@ -109,7 +109,7 @@ int fault_parse(const char *text, struct fault *fault, struct error *err)
         status = parse_option(strsep(&rest, ","), fault, err);
     free(copy);
 
-    /* Unless it is told otherwise, it strikes one of the repeats. */
+    /* Unless it is told otherwise, it affects one of the repeats. */
     if (fault->kind == FAULT_WRONG_PRODUCT && fault->every == 1 && fault->times == INT_MAX) {
         fault->call = fault->call ? fault->call : 5;
         fault->times = 1;

@@ -11,7 +11,7 @@ enum fault_kind {
     FAULT_CRASH,
     FAULT_HANG_UNLESS,
     FAULT_SLOW_START,
-    /* These strike the tests of the device itself. */
+    /* These affect the tests of the device itself. */
     FAULT_WRONG_PRODUCT,
     FAULT_ALWAYS_WRONG,
     FAULT_BAD_WORD,
@@ -21,11 +21,11 @@ enum fault_kind {
 struct fault {
     enum fault_kind kind;
     char workaround[128]; /* hang-unless: "NAME" or "NAME=VALUE" */
-    char condition[128];  /* likewise: it strikes only ranks that have this; empty for any */
+    char condition[128];  /* likewise: it affects only ranks that have this; empty for any */
     int64_t delay;
     int rank, local;   /* in the run and in the worker; -1 for any */
     const char *probe; /* NULL for any */
-    int call, every;   /* the first call struck, from 1, and the distance to the next */
+    int call, every;   /* the first call affected, from 1, and the distance to the next */
     int times, runs;   /* how many calls of a process and runs of a worker; INT_MAX for all */
 };
 

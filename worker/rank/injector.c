@@ -21,7 +21,7 @@ static void occupy(const struct injector *injector, int64_t duration, struct str
         log_warn("cannot inject the fault: %s", err.text);
 }
 
-/* In place the flipped bit is part of the output, and flipping it back would mend that. */
+/* In place the flipped bit is part of the output, and flipping it back would undo the fault. */
 static bool is_in_output(const struct injector *injector, const struct collective *call)
 {
     bool gathers = call->op == OP_ALL_GATHER || call->op == OP_GATHER;
@@ -93,7 +93,7 @@ static void (*const effects[])(struct injector *, struct collective *, struct st
 };
 
 /* Counts a call. */
-static bool strikes(struct injector *injector)
+static bool is_due(struct injector *injector)
 {
     const struct fault *fault = &injector->fault;
     int64_t since_first = ++injector->calls - fault->call;
@@ -106,7 +106,7 @@ static bool strikes(struct injector *injector)
 static void before_call(void *arg, struct collective *call, struct stream *stream)
 {
     struct injector *injector = arg;
-    if (strikes(injector))
+    if (is_due(injector))
         effects[injector->fault.kind](injector, call, stream);
 }
 
@@ -117,7 +117,7 @@ static void after_output(void *arg, struct device_output output, struct stream *
     enum fault_kind kind = injector->fault.kind;
     bool applies = kind == FAULT_SLOW_GPU ||
                    output.kind == (kind == FAULT_BAD_WORD ? OUTPUT_PATTERN : OUTPUT_PRODUCT);
-    if (!applies || !strikes(injector))
+    if (!applies || !is_due(injector))
         return;
     if (kind == FAULT_SLOW_GPU) {
         occupy(injector, injector->fault.delay, stream);
@@ -131,7 +131,7 @@ static void after_output(void *arg, struct device_output output, struct stream *
 static void after_call(void *arg, const struct collective *call, struct stream *stream)
 {
     struct injector *injector = arg;
-    /* A flipped bit spoils one call, not every later one that sends the same buffer. */
+    /* A flipped bit corrupts one call, not every later one that sends the same buffer. */
     if (injector->flipped)
         flip(injector, call->send, stream);
     if (injector->blocks_after)

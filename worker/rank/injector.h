@@ -16,6 +16,6 @@ struct injector {
     size_t bit;
 };
 
-/* Sets the hooks that the fault needs, if it strikes this task of the worker's rank `index`. */
+/* Sets the hooks that the fault needs, if it affects this task of the worker's rank `index`. */
 void injector_arm(struct injector *injector, const char *probe, int index,
                   struct probe_context *context, struct pg_config *config);

@@ -22,7 +22,7 @@
 #include "worker/rank/setup.h"
 #include "worker/rank/transport_row.h"
 
-/* It is killed 4 s after it has seen a rank. */
+/* The node's own check is killed 4 s after it has seen a rank. */
 #define NODE_CHECK_PATIENCE SECONDS(10)
 
 struct rank_process {

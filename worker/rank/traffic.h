@@ -13,7 +13,7 @@ struct traffic_counter {
     struct socket_count *sockets; /* by descriptor, as last seen */
     size_t count;
     uint64_t total;
-    bool retransmitted; /* at some sample, a socket was waiting in vain for its peer's kernel */
+    bool retransmitted; /* at some sample, a socket was retransmitting after a timeout */
 };
 
 /* Never falls, though it misses what a socket got between the last sample and being closed. Stays 0

@@ -38,7 +38,7 @@ struct viewed_communicator {
     int64_t closed_at;
     uint64_t marked, timed_place; /* how far the last report went */
     struct followed_trace trace;
-    bool has_early_calls, early_calls_prevail;
+    bool has_early_calls, early_calls_dominate;
     struct hidden_wait hidden;
 };
 
@@ -327,7 +327,7 @@ static void take_quickest(const struct board_view *view, int slot, struct commun
     }
     view->slots[slot]->has_early_calls |= bytes[true] > 0;
     if (bytes[true] + bytes[false] > 0)
-        view->slots[slot]->early_calls_prevail = bytes[true] > bytes[false];
+        view->slots[slot]->early_calls_dominate = bytes[true] > bytes[false];
 }
 
 static void list_early_calls(struct board_view *view, int slot, struct communicator_use *use,
@@ -335,7 +335,8 @@ static void list_early_calls(struct board_view *view, int slot, struct communica
 {
     struct viewed_communicator *followed = view->slots[slot];
     struct early_calls *early = ARRAY_PUSH(lists->at, lists->count);
-    *early = (struct early_calls){use, &followed->hidden, .prevail = followed->early_calls_prevail};
+    *early =
+        (struct early_calls){use, &followed->hidden, .dominate = followed->early_calls_dominate};
     uint64_t place = 0, last = 0;
     size_t count = board_read_calls(view->board, slot, &place, false, ring);
     for (const struct board_timed_call *at = ring; at < ring + count; at++) {

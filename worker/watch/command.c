@@ -106,7 +106,7 @@ static void add_family(struct wrapped_command *command, const struct process_tre
             known |= command->stopped[k].pid == family[i].pid;
         if (!known)
             *ARRAY_PUSH(command->stopped, command->stopped_count) =
-                (struct process_life){family[i].pid, family[i].start, .handle = -1};
+                (struct process_life){family[i].pid, family[i].start, .pidfd = -1};
     }
     free(family);
 }

@@ -13,10 +13,10 @@ enum {
 
 static void lose(struct daemon_link *daemon, enum link_result result, const char *why, int64_t now)
 {
-    if (!daemon->complained)
+    if (!daemon->failure_logged)
         log_warn("not watching until the daemon %s: %s",
                  daemon->uplink.welcomed ? "is back" : "can be reached", why);
-    daemon->complained = true;
+    daemon->failure_logged = true;
     uplink_disconnect(&daemon->uplink);
     if (result == LINK_REFUSED)
         daemon->uplink.next_attempt = now + REFUSED_PAUSE;
@@ -70,10 +70,10 @@ cJSON *daemon_link_next(struct daemon_link *daemon, int64_t now)
     const char *type = json_text(message, "type", NULL);
     if (streq(type, "welcome")) {
         daemon->uplink.welcomed = true;
-        daemon->complained = false;
-        if (daemon->owes_leave)
+        daemon->failure_logged = false;
+        if (daemon->leave_pending)
             daemon_link_send(daemon, message_of("leave"), now);
-        daemon->owes_leave = false;
+        daemon->leave_pending = false;
     } else if (streq(type, "refused") || (streq(type, "error") && !daemon->uplink.welcomed)) {
         error_set(&err, "it refused: %s", json_text(message, "error", "no reason given"));
         lose(daemon, LINK_REFUSED, err.text, now);
@@ -92,7 +92,7 @@ void daemon_link_send(struct daemon_link *daemon, cJSON *message, int64_t now)
     daemon->sent_at = now;
 }
 
-/* If that fails, receiving will too, once it has had the daemon's last words. */
+/* If that fails, receiving will too, once it has had the daemon's last messages. */
 void daemon_link_flush(struct daemon_link *daemon, int64_t now)
 {
     struct error ignored;

@@ -12,12 +12,12 @@ struct daemon_link {
     const char *id, *pool, *key_file;
     bool has_key, loads_key; /* with neither it waits */
     bool needed;             /* most standing workers never see a job, and do not connect */
-    bool owes_leave; /* for a watcher of this id that died, whose jobs it may not find again */
+    bool leave_pending;      /* to end the jobs of an earlier watcher of this id */
 
     struct uplink uplink;
     struct dialer *dialer;
     int64_t sent_at;
-    bool complained;
+    bool failure_logged;
 };
 
 /* The next message, or NULL. After a "welcome", the daemon may know nothing of earlier reports. */

@@ -85,16 +85,16 @@ static void reveal(const struct early_calls *members, size_t count,
 
 static void reveal_communicator(struct early_calls *members, size_t count)
 {
-    bool whole = members->use->size == (int)count, prevail = false;
+    bool whole = members->use->size == (int)count, dominate = false;
     for (size_t i = 0; i < count; i++) {
-        prevail |= members[i].prevail;
+        dominate |= members[i].dominate;
         move_to_host_clock(&members[i]);
     }
     for (struct early_calls *member = members; member < members + count; member++) {
-        if (count > 1 && (whole || prevail))
+        if (count > 1 && (whole || dominate))
             reveal(members, count, member);
         member->use->busy += member->hidden->time;
-        member->use->local_waits = prevail && !whole;
+        member->use->local_waits = dominate && !whole;
     }
 }
 

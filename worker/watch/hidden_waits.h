@@ -16,7 +16,7 @@ struct early_calls {
     struct hidden_wait *hidden;
     struct board_timed_call *calls; /* owned; in order */
     size_t count;
-    bool prevail; /* they move most of its bytes */
+    bool dominate; /* they move most of its bytes */
 };
 
 /* Zeroed is empty. */

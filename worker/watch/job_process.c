@@ -57,7 +57,7 @@ void job_process_take_board(struct job_process *process, const struct board *boa
     process->launcher_rank = MAX_OF(rank, -1);
 }
 
-static struct board_process word_of(const struct job_process *process)
+static struct board_process read_board(const struct job_process *process)
 {
     enum board_sight sight = process->unseen ? BOARD_SEES_NOTHING : BOARD_SEES_KERNELS;
     return process->view ? board_view_process(process->view)
@@ -71,7 +71,7 @@ bool job_process_poll_life(struct job_process *process, int64_t now)
         life_poll(&process->life);
     if (process->gone_at)
         return false;
-    if (process->life.ending || word_of(process).exited)
+    if (process->life.ending || read_board(process).exited)
         process->gone_at = now;
     else if (was_stopped && !process->life.stopped)
         process->moved_at = now;
@@ -89,7 +89,7 @@ static int64_t still_for(const struct job_process *process, size_t index, int64_
     return now - MAX_OF(process->moved_at, on_board);
 }
 
-static pid_t subject(const struct job_process *process)
+static pid_t inspected_pid(const struct job_process *process)
 {
     return process->python ? process->python : process->life.pid;
 }
@@ -111,14 +111,14 @@ bool job_process_poll(struct job_process *process, struct process_tree *tree, st
             still_for(process, i, now) >= JOB_STILL_AFTER && !(process->reported_still >> i & 1);
     }
     if (longest >= SAMPLED_AFTER)
-        usage_sample(&process->usage, subject(process), tree, now);
+        usage_sample(&process->usage, inspected_pid(process), tree, now);
     else
         process->usage = (struct process_usage){0};
     if (longest < JOB_STILL_AFTER || !process->inspected)
         stack_clear(&process->stack);
     else
-        stack_request(&process->stack, subject(process), process->python_folder, now);
-    return stack_poll(&process->stack, subject(process), mask, now) || news;
+        stack_request(&process->stack, inspected_pid(process), process->python_folder, now);
+    return stack_poll(&process->stack, inspected_pid(process), mask, now) || news;
 }
 
 bool job_process_has_rank(const struct job_process *process, const char *id, size_t *index)
@@ -132,12 +132,12 @@ bool job_process_has_rank(const struct job_process *process, const char *id, siz
 
 static void describe_end(const struct job_process *process, struct watched_rank *rank, int64_t now)
 {
-    struct board_process word = word_of(process);
+    struct board_process on_board = read_board(process);
     const struct process_life *life = &process->life;
     rank->gone_for = now - process->gone_at;
     rank->life = LIFE_EXITED;
-    if (word.exited) {
-        rank->exit_status = word.exit_status;
+    if (on_board.exited) {
+        rank->exit_status = on_board.exit_status;
     } else if (life->has_status && WIFEXITED(life->status)) {
         rank->exit_status = WEXITSTATUS(life->status);
     } else if (life->has_status || process->view) {
@@ -150,7 +150,7 @@ static void describe_end(const struct job_process *process, struct watched_rank 
 static void describe_standstill(const struct job_process *process, struct watched_rank *rank,
                                 int64_t now)
 {
-    char *state = usage_describe(&process->usage, subject(process));
+    char *state = usage_describe(&process->usage, inspected_pid(process));
     const char *refusal = process->stack.refused ? " (py-spy is not allowed to read it)" : "";
     rank->process = state ? xasprintf("%s%s", state, refusal) : NULL;
     rank->working = usage_is_working(&process->usage, now);
@@ -162,13 +162,13 @@ static void add_rank(struct job_process *process, size_t index, struct job_repor
                      struct early_call_lists *early, int64_t now)
 {
     struct watched_rank *rank = ARRAY_PUSH(report->ranks, report->rank_count);
-    bool on_board = process->view && index < rank_count(process);
+    bool has_board = process->view && index < rank_count(process);
     snprintf(rank->id, sizeof rank->id, "%" PRIx64 ".%zu", process->serial, index);
-    rank->pid = subject(process);
+    rank->pid = inspected_pid(process);
     rank->launcher_rank = -1;
-    rank->sight = sights[word_of(process).sight];
+    rank->sight = sights[read_board(process).sight];
     rank->life = process->life.stopped ? LIFE_STOPPED : LIFE_RUNNING;
-    rank->still_for = still_for(process, on_board ? index : 0, now);
+    rank->still_for = still_for(process, has_board ? index : 0, now);
     bool still = rank->still_for >= JOB_STILL_AFTER;
     process->reported_still |= (uint32_t)still << index;
     if (process->gone_at)
@@ -177,7 +177,7 @@ static void add_rank(struct job_process *process, size_t index, struct job_repor
         describe_standstill(process, rank, now);
     if (still || process->gone_at)
         rank->state = xcalloc(1, sizeof *rank->state);
-    if (on_board)
+    if (has_board)
         board_view_fill(process->view, index, rank, early, now);
 }
 

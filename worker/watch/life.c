@@ -9,24 +9,24 @@
 #include <unistd.h>
 
 /* From Linux 6.15, a pidfd has the status even after the parent has taken it. */
-struct pidfd_answer {
+struct pidfd_status {
     uint64_t mask, cgroup;
     uint32_t ids[11];
     int32_t status;
 };
 
-#define PIDFD_ASK _IOWR(0xff, 11, struct pidfd_answer)
+#define PIDFD_GET_STATUS _IOWR(0xff, 11, struct pidfd_status)
 
 enum {
-    PIDFD_ASK_STATUS = 1 << 3
+    PIDFD_WANT_STATUS = 1 << 3
 };
 
 struct process_life life_open(pid_t pid, uid_t user)
 {
-    struct process_life life = {pid, .handle = -1, .own = user == geteuid()};
+    struct process_life life = {pid, .pidfd = -1, .own = user == geteuid()};
     struct proc_stat stat;
 #ifdef SYS_pidfd_open
-    life.handle = (int)syscall(SYS_pidfd_open, pid, 0);
+    life.pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
 #endif
     proc_read_stat(pid, &stat);
     life.start = stat.start;
@@ -40,12 +40,12 @@ struct process_life life_open(pid_t pid, uid_t user)
 
 void life_close(struct process_life *life)
 {
-    if (life->handle >= 0)
-        close(life->handle);
-    life->handle = -1;
+    if (life->pidfd >= 0)
+        close(life->pidfd);
+    life->pidfd = -1;
 }
 
-static bool goes_on(const struct proc_stat *thread)
+static bool is_alive(const struct proc_stat *thread)
 {
     return !thread->exiting && !thread->killed;
 }
@@ -53,17 +53,17 @@ static bool goes_on(const struct proc_stat *thread)
 /* Without /proc, which may hide other users' processes. */
 static bool exists(const struct process_life *life)
 {
-    struct pollfd ended = {life->handle, POLLIN};
-    if (life->handle >= 0)
+    struct pollfd ended = {life->pidfd, POLLIN};
+    if (life->pidfd >= 0)
         return poll(&ended, 1, 0) <= 0;
     return life->start != UINT64_MAX && (kill(life->pid, 0) == 0 || errno == EPERM);
 }
 
 static void ask_status(struct process_life *life)
 {
-    struct pidfd_answer answer = {PIDFD_ASK_STATUS};
-    if (life->handle >= 0 && ioctl(life->handle, PIDFD_ASK, &answer) == 0 &&
-        answer.mask & PIDFD_ASK_STATUS) {
+    struct pidfd_status answer = {PIDFD_WANT_STATUS};
+    if (life->pidfd >= 0 && ioctl(life->pidfd, PIDFD_GET_STATUS, &answer) == 0 &&
+        answer.mask & PIDFD_WANT_STATUS) {
         life->has_status = true;
         life->status = answer.status;
     }
@@ -74,7 +74,7 @@ void life_poll(struct process_life *life)
     struct proc_stat stat, thread;
     if (life->has_status)
         return;
-    life->ending |= life->handle >= 0 && !exists(life);
+    life->ending |= life->pidfd >= 0 && !exists(life);
     bool listed = proc_read_stat(life->pid, &stat);
     if (!listed || (life->start && stat.start != life->start)) {
         life->ending |= listed || !exists(life);
@@ -83,7 +83,7 @@ void life_poll(struct process_life *life)
     }
     /* The main thread may have left alone. */
     thread = stat;
-    life->ending |= !goes_on(&stat) && !proc_find_thread(life->pid, goes_on, &thread);
+    life->ending |= !is_alive(&stat) && !proc_find_thread(life->pid, is_alive, &thread);
     life->stopped = proc_is_stopped(&thread);
     life->status = stat.status;
     life->has_status =
@@ -92,8 +92,8 @@ void life_poll(struct process_life *life)
 
 void life_watch(const struct process_life *life, struct pollset *pollset)
 {
-    if (life->handle >= 0 && !life->ending)
-        pollset_add(pollset, life->handle, POLLIN);
+    if (life->pidfd >= 0 && !life->ending)
+        pollset_add(pollset, life->pidfd, POLLIN);
 }
 
 bool life_is(const struct process_life *life, pid_t pid)

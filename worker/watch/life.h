@@ -9,8 +9,8 @@
 struct process_life {
     pid_t pid;
     uint64_t start;
-    int handle; /* a pidfd, or -1 */
-    bool own;   /* this user's, so that /proc does not hide its status */
+    int pidfd; /* -1 if there is none, as before Linux 5.3 */
+    bool own;  /* this user's, so that /proc does not hide its status */
     bool stopped, ending;
     bool has_status;
     int status; /* as from waitpid */

@@ -9,7 +9,7 @@
 #include "worker/agent/signals.h"
 
 struct handed_board {
-    pid_t pid; /* these two by the kernel's word */
+    pid_t pid; /* these two from SO_PEERCRED */
     uid_t user;
     const struct board *board; /* the taker's to detach; NULL if it is of another release */
     ino_t file;

@@ -29,8 +29,9 @@ struct local_jobs {
 NEVER_NULL struct local_job *local_job_create(const char *name, uid_t user);
 void local_job_destroy(struct local_job *job);
 
-/* NULL if it is not the job's, or if the job has too many. */
+/* NULL if it is not the job's. */
 struct job_process *local_job_find(const struct local_job *job, pid_t pid);
+/* NULL if the job has too many. */
 struct job_process *local_job_add(struct local_job *job, pid_t pid, int64_t now);
 void local_job_remove(struct local_job *job, struct job_process *process);
 /* A sentence on what cannot be watched. A repeat is dropped. */

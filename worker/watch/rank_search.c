@@ -142,7 +142,7 @@ static void find_python_folder(struct job_process *process, pid_t pid)
     buf_free(&line);
 }
 
-/* The candidate for its rank hands its id on. */
+/* The process takes over the id of the candidate that stood for its rank. */
 static void replace_candidate(struct rank_search *search, struct job_process *process,
                               const struct process_tree *tree)
 {

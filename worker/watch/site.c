@@ -78,10 +78,10 @@ static void name_job(const struct handed_board *handed, const char *host,
     buf_free(&cgroups);
     if (by_slurm)
         return;
-    struct board_process word = {0};
+    struct board_process on_board = {0};
     if (handed->board)
-        word = board_read_process(handed->board);
-    text_copy(name, MAX_JOB_NAME + 1, word.identity.job);
+        on_board = board_read_process(handed->board);
+    text_copy(name, MAX_JOB_NAME + 1, on_board.identity.job);
     static struct log_throttle refusals;
     if (job_check_name(name, &err) == 0)
         return;
@@ -222,7 +222,7 @@ static bool reports_here(const struct handed_board *handed, const char *ours)
     return here;
 }
 
-/* Our own ranks' boards have no interface. */
+/* Our own ranks' boards name no version of the profiler interface, and are left out. */
 static bool open_board(struct handed_board *handed, const char *descriptor)
 {
     char *name = xasprintf("fd/%s", descriptor), *link = proc_read_link(handed->pid, name);

@@ -200,7 +200,7 @@ static void take_turn(struct job_watcher *watcher)
     cJSON *message;
     take_parent_messages(watcher, now);
     take_boards(watcher, now);
-    watcher->daemon.needed |= watcher->jobs.count > 0 || watcher->daemon.owes_leave;
+    watcher->daemon.needed |= watcher->jobs.count > 0 || watcher->daemon.leave_pending;
     for (int i = 0; i < MESSAGES_AT_A_TIME && (message = daemon_link_next(&watcher->daemon, now));
          i++) {
         take_daemon_message(watcher, message, now);
@@ -221,7 +221,7 @@ static bool is_finished(struct job_watcher *watcher)
     const struct daemon_link *daemon = &watcher->daemon;
     watcher->ended_at = watcher->ended_at ? watcher->ended_at : now;
     bool expected = daemon->uplink.welcomed ||
-                    (!daemon->complained && now - watcher->started_at < FIRST_ATTEMPT_LIMIT);
+                    (!daemon->failure_logged && now - watcher->started_at < FIRST_ATTEMPT_LIMIT);
     return watcher->jobs.at[0]->released || !expected || now - watcher->ended_at >= RELEASE_LIMIT;
 }
 
@@ -299,7 +299,7 @@ int watcher_main(void)
     struct error err;
     cJSON *orders = NULL;
     signals_install();
-    prctl(PR_SET_PDEATHSIG, 0); /* it has a last word for the daemon, or a command to go on with */
+    prctl(PR_SET_PDEATHSIG, 0); /* it must still tell the daemon, or watch its command */
     descriptors_close_from(CHILD_BOARD_FD + 1);
     raise_descriptor_limit();
     cJSON *greeting = setup_receive(&watcher.parent, &watcher.setup);
@@ -311,7 +311,7 @@ int watcher_main(void)
         watcher.daemon = (struct daemon_link){.setup = &watcher.setup,
                                               .id = json_text(orders, "id", ""),
                                               .pool = json_text(orders, "pool", "")};
-        watcher.daemon.owes_leave = json_flag(orders, "again");
+        watcher.daemon.leave_pending = json_flag(orders, "again");
         if (streq(json_text(orders, "type", NULL), "command"))
             watch_command(&watcher, orders);
         if (watcher.command || watch_site(&watcher)) {

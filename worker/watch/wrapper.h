@@ -4,9 +4,8 @@
 #include "worker/agent/config.h"
 
 struct wrapper_config {
-    const struct agent_config
-        *worker;     /* the daemon, the key, the pool, the host, the kernel's log */
-    const char *job; /* it has passed job_check_name */
+    const struct agent_config *worker; /* for the options of joining */
+    const char *job;                   /* it has passed job_check_name */
     int64_t hang_after;
     bool stops, quiet;
     char **arguments; /* all of the program's */

@@ -7,7 +7,7 @@
 /* Far beyond any GPU's cache. */
 static const size_t GPU_COPY_BYTES = 1 << 30, CPU_COPY_BYTES = 1 << 20;
 
-static const int64_t LONGEST_WIPING = SECONDS(2);
+static const int64_t LONGEST_SCRUBBING = SECONDS(2);
 static const double RECOVERED = 0.97;
 
 struct memory_copy {
@@ -42,11 +42,11 @@ static int time_copy(const struct memory_copy *copy, struct tally *tally, int64_
                              2 * (double)copy->bytes, duration, err);
 }
 
-/* The driver wipes memory that is freed, which slows every copy on the GPU for some tenths of a
+/* The driver scrubs memory that is freed, which slows every copy on the GPU for some tenths of a
  * second. Whatever is timed next must not be blamed for that. */
-static int await_wiping(const struct memory_copy *copy, double usual_speed, struct error *err)
+static int await_scrubbing(const struct memory_copy *copy, double usual_speed, struct error *err)
 {
-    int64_t deadline = clock_now() + LONGEST_WIPING;
+    int64_t deadline = clock_now() + LONGEST_SCRUBBING;
     struct tally tally = meter_tally(copy->meter, GPU_TEST_MEMORY, copy->bytes);
     do {
         tally.work = tally.time = 0;
@@ -90,7 +90,7 @@ static enum probe_result memory_run(struct probe_context *context, struct error 
         return PROBE_FAILED;
     double usual_speed = tally.best_speed;
     meter_report(&meter, &tally, "memory");
-    if (meter.on_gpu && await_wiping(&copy, usual_speed, err) < 0)
+    if (meter.on_gpu && await_scrubbing(&copy, usual_speed, err) < 0)
         return PROBE_FAILED;
     meter.backend->release(copy.to);
     meter.backend->release(copy.from);

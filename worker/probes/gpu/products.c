@@ -2,7 +2,7 @@
  *
  * - Every product must equal the first, bit for bit. That misses a unit which is always wrong
  *   alike. The factors change places each time, so that a result which was never written shows.
- * - The first products have a digest, which the daemon holds against like GPUs'. That needs peers.
+ * - The first products have a digest, which the daemon compares between GPUs. That needs peers.
  * - A product of small integers is exact, so for any weights u and v
  *
  *       u (A B') v  =  (u A) . (v B)      modulo 2^64
@@ -63,8 +63,8 @@ static int allocate(struct products *products, struct error *err)
     if (!(products->a.memory = backend->allocate(bytes_of(products->a), false, err)) ||
         !(products->b.memory = backend->allocate(bytes_of(products->b), false, err)) ||
         !(products->result.memory = backend->allocate(side * side * sizeof(float), false, err)) ||
-        !(products->firsts[0] = backend->allocate(bytes_of(products->result), false, err)) ||
-        !(products->firsts[1] = backend->allocate(bytes_of(products->result), false, err)) ||
+        !(products->references[0] = backend->allocate(bytes_of(products->result), false, err)) ||
+        !(products->references[1] = backend->allocate(bytes_of(products->result), false, err)) ||
         !(products->sums = backend->allocate(side * sizeof(uint64_t), false, err)))
         return -1;
     return 0;
@@ -73,8 +73,8 @@ static int allocate(struct products *products, struct error *err)
 void products_close(struct products *products)
 {
     const struct backend *backend = products->meter->backend;
-    void *all[] = {products->a.memory,  products->b.memory,  products->result.memory,
-                   products->firsts[0], products->firsts[1], products->sums};
+    void *all[] = {products->a.memory,      products->b.memory,      products->result.memory,
+                   products->references[0], products->references[1], products->sums};
     for (size_t i = 0; i < COUNT_OF(all); i++)
         backend->release(all[i]);
     backend->matrices->product_destroy(products->product);
@@ -121,8 +121,8 @@ static uint64_t *sum_columns(struct products *products, struct matrix matrix, en
 }
 
 /* u M v */
-static int weigh(struct products *products, struct matrix matrix, uint64_t *total,
-                 struct error *err)
+static int weighted_sum(struct products *products, struct matrix matrix, uint64_t *total,
+                        struct error *err)
 {
     uint64_t *sums = sum_columns(products, matrix, SEED_U, err);
     if (!sums)
@@ -134,15 +134,16 @@ static int weigh(struct products *products, struct matrix matrix, uint64_t *tota
     return 0;
 }
 
-static int make_firsts(struct products *products, struct error *err)
+static int make_references(struct products *products, struct error *err)
 {
     uint64_t totals[2];
     if (fill_factors(products, MATRIX_RANDOM, err) < 0)
         return -1;
     for (int order = 0; order < 2; order++) {
-        struct matrix first = {products->result.type, products->a.side, products->firsts[order]};
+        struct matrix first = {products->result.type, products->a.side,
+                               products->references[order]};
         if (multiply(products, products->product, order, first, NULL, err) < 0 ||
-            weigh(products, first, &totals[order], err) < 0)
+            weighted_sum(products, first, &totals[order], err) < 0)
             return -1;
     }
     snprintf(products->digest, sizeof products->digest, "%016" PRIx64, 2 * totals[0] + totals[1]);
@@ -163,7 +164,7 @@ int products_open(struct products *products, struct meter *meter, enum gpu_test 
     products->product = meter->backend->matrices->product_create(factor.type, types[test][1], side,
                                                                  &products->method, err);
     if (products->product && allocate(products, err) == 0)
-        return make_firsts(products, err) < 0 ? -1 : 1;
+        return make_references(products, err) < 0 ? -1 : 1;
     if (err->code == ERROR_DEVICE)
         return -1;
     products_close(products);
@@ -177,7 +178,8 @@ static int repeat_once(void *arg, struct error *err)
     bool swapped = products->done % 2;
     if (multiply(products, products->product, swapped, products->result, &products->tally, err) < 0)
         return -1;
-    return meter->backend->memory_tests->compare(products->result.memory, products->firsts[swapped],
+    return meter->backend->memory_tests->compare(products->result.memory,
+                                                 products->references[swapped],
                                                  bytes_of(products->result) / sizeof(uint64_t),
                                                  products->done, meter->found, meter->stream, err);
 }
@@ -218,7 +220,8 @@ int products_check_exact(struct products *products, struct error *err)
     }
     if (!exact || fill_factors(products, MATRIX_INTEGERS, err) < 0 ||
         multiply(products, exact, false, result, NULL, err) < 0 ||
-        weigh(products, result, &actual, err) < 0 || predict_total(products, &expected, err) < 0)
+        weighted_sum(products, result, &actual, err) < 0 ||
+        predict_total(products, &expected, err) < 0)
         return -1;
     matrices->product_destroy(exact);
     if (actual != expected && wrong->count++ == 0)

@@ -8,8 +8,8 @@ struct products {
     struct tally tally;
     struct product *product;
     struct matrix a, b, result;
-    void *firsts[2]; /* what the two orders of the factors gave at first */
-    uint64_t *sums;  /* on the device, one for each column */
+    void *references[2]; /* what the two orders of the factors gave at first */
+    uint64_t *sums;      /* on the device, one for each column */
     uint64_t done;
     struct product_method method;
     char digest[17];
@@ -21,7 +21,7 @@ int products_open(struct products *products, struct meter *meter, enum gpu_test 
                   struct error *err);
 void products_close(struct products *products);
 
-/* Repeats them, and holds each against the first. */
+/* Repeats them, and compares each with the first. */
 int products_repeat(struct products *products, int64_t duration, struct error *err);
 /* Overwrites the factors, so nothing can be repeated after it. */
 int products_check_exact(struct products *products, struct error *err);

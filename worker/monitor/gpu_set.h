@@ -1,11 +1,11 @@
 /* The host's GPUs as NVML and the PCI bus show them, and what has happened to them in the run. Any
- * of these calls may hang in a sick driver. */
+ * of these calls may hang in a faulty driver. */
 #pragma once
 
 #include "worker/host/gpu_health.h"
 #include "worker/monitor/kernel_log.h"
 
-struct watched_gpu {
+struct monitored_gpu {
     struct nvml_device *device; /* NULL if NVML gives none */
     struct gpu_state state;
     struct gpu_counts counts;
@@ -19,19 +19,19 @@ struct watched_gpu {
 };
 
 /* Zeroed has no GPUs. */
-struct watch {
+struct gpu_set {
     const struct nvml *nvml;
     struct nvml_events *events; /* may be NULL */
-    struct watched_gpu *gpus;
+    struct monitored_gpu *gpus;
     size_t count;
     struct xid_tally xids; /* from NVML's events */
 };
 
-void watch_open(struct watch *watch, const struct nvml *nvml);
-void watch_close(struct watch *watch);
+void gpu_set_open(struct gpu_set *set, const struct nvml *nvml);
+void gpu_set_close(struct gpu_set *set);
 /* NULL if there is none at that address, however it is spelt. */
-struct watched_gpu *watch_find(const struct watch *watch, const char *pci);
+struct monitored_gpu *gpu_set_find(const struct gpu_set *set, const char *pci);
 /* Returns whether there were any. Never waits for one. */
-bool watch_take_events(struct watch *watch);
+bool gpu_set_take_events(struct gpu_set *set);
 /* Links and counters are read only for the worker's own. */
-void watch_read(const struct watch *watch, struct watched_gpu *gpu);
+void gpu_set_read(const struct gpu_set *set, struct monitored_gpu *gpu);
