@@ -8,6 +8,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <limits.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -53,11 +54,12 @@ static socklen_t size_of(const union socket_address *address)
     return address->any.sa_family == AF_INET ? sizeof address->v4 : sizeof address->v6;
 }
 
+/* Nothing is accepted, so the backlog must hold every call. SOMAXCONN is 128 in old headers. */
 int reach_listen(const struct interface *interface, cJSON *contact, struct error *err)
 {
     const union socket_address *local = &interface->socket_address;
     int fd = socket(local->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || bind(fd, &local->any, size_of(local)) < 0 || listen(fd, SOMAXCONN) < 0) {
+    if (fd < 0 || bind(fd, &local->any, size_of(local)) < 0 || listen(fd, INT_MAX) < 0) {
         error_errno(err, "cannot listen on %s (%s)", interface->name, interface->address);
         if (fd >= 0)
             close(fd);

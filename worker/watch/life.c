@@ -8,6 +8,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* A build for an old system has headers without it, and may still run on a new kernel. x86-64 and
+ * aarch64 share the number. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+
 /* From Linux 6.15, a pidfd has the status even after the parent has taken it. */
 struct pidfd_status {
     uint64_t mask, cgroup;
@@ -25,9 +31,7 @@ struct process_life life_open(pid_t pid, uid_t user)
 {
     struct process_life life = {pid, .pidfd = -1, .own = user == geteuid()};
     struct proc_stat stat;
-#ifdef SYS_pidfd_open
     life.pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
-#endif
     proc_read_stat(pid, &stat);
     life.start = stat.start;
     int64_t found = proc_user(pid);

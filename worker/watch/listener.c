@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -90,7 +91,7 @@ int listener_bind(const char *name, struct error *err)
     mode_t mask = umask(0111);
     bool bound = fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0;
     umask(mask);
-    if (bound && listen(fd, SOMAXCONN) == 0)
+    if (bound && listen(fd, INT_MAX) == 0)
         return fd;
     error_errno(err, "cannot listen at %s", name);
     if (fd >= 0)
