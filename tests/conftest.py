@@ -1,7 +1,9 @@
+import contextlib
 import signal
 
 import pytest
 from harness import Cluster, Network, has_gpu, mps
+from harness.recorder import Recorder
 
 
 def pytest_configure():
@@ -41,6 +43,13 @@ def net_cluster(cluster):
     if not Network.available():
         pytest.skip("namespaces need root and iproute2")
     return cluster
+
+
+@pytest.fixture
+def recorder(cluster):
+    """In place of the daemon, for what a watcher reports."""
+    with contextlib.closing(Recorder(cluster)) as made:
+        yield made
 
 
 @pytest.fixture

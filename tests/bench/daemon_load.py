@@ -8,7 +8,6 @@ The daemon, the load and pgctl share the machine, and the database is on the dis
 import argparse
 import json
 import os
-import re
 import resource
 import sqlite3
 import statistics
@@ -22,6 +21,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from harness import BUILD, Cluster, wait_until
+from harness.process import memory_of
 from harness.wire import Control
 
 STEP = {"probe": "collective"}
@@ -37,8 +37,7 @@ def fresh_daemon():
 
 
 def megabytes(cluster, field):
-    status = Path(f"/proc/{cluster.daemon.pid}/status").read_text()
-    return int(re.search(rf"{field}:\s*(\d+)", status)[1]) * 1024 / 1e6
+    return memory_of(cluster.daemon.pid, field) / 1e6
 
 
 def cpu_seconds(cluster):

@@ -8,7 +8,6 @@ another. 16,000 clients need `ulimit -Hn` of 18,500 or more.
 import argparse
 import json
 import os
-import re
 import signal
 import statistics
 import subprocess
@@ -19,6 +18,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from harness import BUILD, Cluster
+from harness.process import memory_of
 from harness.pytorch import TORCH_PYTHON, start_pytorch_server
 from harness.wire import start_torch_daemon
 
@@ -63,8 +63,7 @@ def compare(servers, load, options, cpu):
 
 
 def compare_memory(servers):
-    statuses = (Path(f"/proc/{pid}/status").read_text() for pid, _ in servers)
-    ours, theirs = (int(re.search(r"VmHWM:\s*(\d+)", text)[1]) * 1024 / 1e6 for text in statuses)
+    ours, theirs = (memory_of(pid, "VmHWM") / 1e6 for pid, _ in servers)
     print(f"| Its peak, MB resident in all | {ours:.1f} | {theirs:.0f} | {ours / theirs:.3f} | |")
 
 

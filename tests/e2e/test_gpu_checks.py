@@ -1,6 +1,5 @@
 """The tests of a GPU itself, on the cpu backend and a stand-in for NVML."""
 
-import os
 import signal
 
 import pytest
@@ -8,9 +7,9 @@ from harness import findings, step
 from harness.benchmarks import figures, rows
 from harness.faults import outcome_of, rank_processes
 from harness.gpu_checks import WRONG, assert_traced
+from harness.machines import use_standin_nvml
 from harness.preflight import start
 from harness.process import wait_until
-from harness.standins import build_nvml
 
 # Far beyond what a busy machine does to a product.
 SLOW = "slow-gpu=50ms"
@@ -19,9 +18,7 @@ BF16 = {"probe": "compute", "types": "bf16"}
 
 @pytest.fixture
 def stand_in(cluster):
-    folder = build_nvml(cluster.folder / "nvml").parent
-    cluster.env["LD_LIBRARY_PATH"] = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', folder)}"
-    cluster.env.pop("CUDA_VISIBLE_DEVICES", None)
+    use_standin_nvml(cluster)
 
 
 def test_node_tests_every_gpu_and_pair(cluster):

@@ -3,30 +3,24 @@
 import csv
 import gzip
 import json
-import os
 from pathlib import Path
 
 import pytest
 from harness import findings
 from harness.faults import await_soak, outcome_of, rank_processes
+from harness.machines import use_standin_nvml
 from harness.preflight import only_finding, start
 from harness.process import BUILD, kill, wait_until
-from harness.standins import after, build_nvml, bus_script
+from harness.standins import after, bus_script
 
 MAPPING = [{"probe": "mapping"}]
 SOAK = [{"probe": "soak", "duration": "2s"}]
 SECOND_GPU = "0000:1b:00"
 
 
-@pytest.fixture(scope="module")
-def nvml(tmp_path_factory):
-    return build_nvml(tmp_path_factory.mktemp("nvml")).parent
-
-
 @pytest.fixture(autouse=True)
-def stand_in(cluster, nvml):
-    cluster.env["LD_LIBRARY_PATH"] = f"{nvml}:{os.environ.get('LD_LIBRARY_PATH', nvml)}"
-    cluster.env.pop("CUDA_VISIBLE_DEVICES", None)
+def stand_in(cluster):
+    use_standin_nvml(cluster)
     cluster.env.pop("NVIDIA_VISIBLE_DEVICES", None)
 
 

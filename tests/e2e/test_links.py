@@ -7,10 +7,9 @@ import signal
 
 import pytest
 from harness import findings
+from harness.faults import ENDLESS_SOAK
 from harness.process import wait_until
 from harness.standins import after
-
-ENDLESS = {"probe": "soak", "bytes": "4K", "duration": "1h"}
 
 
 def link_errors(result):
@@ -84,7 +83,7 @@ def test_rdma_counters_are_read_as_differences_even_when_the_task_is_given_up(ne
     net_cluster.start_worker("node1", prefix=after(mount))
     net_cluster.start_worker("node2")
     out = net_cluster.folder / "out"
-    plan = net_cluster.plan([ENDLESS])
+    plan = net_cluster.plan([ENDLESS_SOAK])
     pgctl = net_cluster.start_pgctl("run", plan, "--json", "--expect", "2", "--out", out)
     wait_until(lambda: net_cluster.status().get("progress", {}).get("fraction"), "the soak")
     write("mlx5_0", port_xmit_data=10**9, link_downed=9, symbol_error=400, port_xmit_wait=10**6)
@@ -145,7 +144,7 @@ def test_a_link_under_the_data_s_interface_is_named_and_a_container_bridge_is_no
     other.run("ip", "-batch", "-", stdin=docker.strip() + "\n")
     net_cluster.start(2)
     out = net_cluster.folder / "out"
-    steps = [{"probe": "preflight"}, {**ENDLESS, "duration": "5s"}]
+    steps = [{"probe": "preflight"}, {**ENDLESS_SOAK, "duration": "5s"}]
     plan = net_cluster.plan([{**step, "env": {"NCCL_SOCKET_IFNAME": "eth0"}} for step in steps])
     pgctl = net_cluster.start_pgctl("run", plan, "--json", "--verbose", "--out", out)
     pgctl.expect("soak")

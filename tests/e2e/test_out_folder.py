@@ -1,7 +1,8 @@
 """What --out holds."""
 
-import csv
 import json
+
+from harness import read_csv
 
 SMALL = {"probe": "collective", "min_bytes": "1K", "max_bytes": "4K", "iters": 3, "samples": 3}
 ALWAYS = {"result.json", "rows.jsonl", "manifest.txt", "summary.md", "report.html", "logs"}
@@ -12,10 +13,6 @@ def names(folder):
     return {path.name for path in folder.glob("[!.]*")} - {"counters.csv"}
 
 
-def table(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
-
-
 def test_a_folder_has_the_whole_run_and_needs_no_daemon(cluster):
     out = cluster.folder / "deep/out"
     outcome = cluster.run_local("mapping", "--out", out)
@@ -23,7 +20,7 @@ def test_a_folder_has_the_whole_run_and_needs_no_daemon(cluster):
     assert names(out) == ALWAYS | {"mapping.csv", "mapping_summary.csv"}
     assert names(out / "logs") == {"launch.log", *(f"rank-{rank}.log" for rank in range(4))}
     assert json.loads((out / "result.json").read_text()) == outcome.json
-    assert [(row["rank"], row["pair_sum"]) for row in table(out / "mapping.csv")] == list(
+    assert [(row["rank"], row["pair_sum"]) for row in read_csv(out / "mapping.csv")] == list(
         zip("0123", "3377", strict=True)
     )
     manifest = (out / "manifest.txt").read_text()
@@ -42,11 +39,14 @@ def test_the_brief_collectives_of_check_leave_the_plain_names_to_all_reduce(clus
     out = cluster.folder / "out"
     outcome = cluster.run_local("check", "--out", out, "--set", "alltoall.split=DIV 2", ranks=3)
     assert outcome.status == 0, outcome
-    assert {row["op"] for row in table(out / "collective.csv")} == {"all_reduce"}
+    assert {row["op"] for row in read_csv(out / "collective.csv")} == {"all_reduce"}
     for op in ("all_gather", "reduce_scatter", "alltoall", "sendrecv"):
-        lines = table(out / f"{op}.collective_summary.csv")
+        lines = read_csv(out / f"{op}.collective_summary.csv")
         assert {(line["op"], line["wrong"]) for line in lines} == {(op, "0")}
-    assert [row["ranks"] for row in table(out / "alltoall.collective_groups.csv")] == ["0-1", "2"]
+    assert [row["ranks"] for row in read_csv(out / "alltoall.collective_groups.csv")] == [
+        "0-1",
+        "2",
+    ]
 
 
 def test_a_launched_run_is_saved_without_being_asked(cluster):
@@ -72,7 +72,7 @@ def test_steps_that_share_a_table_get_a_file_each(cluster):
     assert cluster.run_local(plan, "--out", "out", ranks=2).status == 0
     out = cluster.folder / "out"
     for name, op in (("sum", "all_reduce"), ("gather", "all_gather")):
-        rows = table(out / f"{name}.collective_summary.csv")
+        rows = read_csv(out / f"{name}.collective_summary.csv")
         assert [(row["op"], row["bytes"]) for row in rows] == [
             (op, str(2**n)) for n in (10, 11, 12)
         ]
@@ -87,7 +87,7 @@ def test_a_failed_run_replaces_the_last_one_and_spares_other_files(cluster):
     assert outcome.status == 1, outcome
     assert ALWAYS | {"notes.csv", "wrong.csv"} <= names(out)
     assert not {"mapping.csv", "rank-3.log"} & (names(out) | names(out / "logs"))
-    assert all(int(row["wrong"]) > 0 for row in table(out / "wrong.csv"))
+    assert all(int(row["wrong"]) > 0 for row in read_csv(out / "wrong.csv"))
     assert "fail: corrupt" in (out / "summary.md").read_text()
     assert "corrupt:rank=1" in (out / "manifest.txt").read_text()
 

@@ -8,9 +8,9 @@ import signal
 
 import pytest
 from harness import BUILD, findings, step, wait_until
+from harness.faults import ENDLESS_SOAK
 
 SWEEP = [{"probe": "collective", "min_bytes": "1K", "max_bytes": "8K", "iters": 3, "samples": 3}]
-ENDLESS = [{"probe": "soak", "duration": "1h", "bytes": "4K"}]
 
 
 def start_run(cluster, plan, *flags):
@@ -96,7 +96,7 @@ def test_history_of_a_host_and_pruning(cluster):
 @pytest.mark.parametrize("how", ["cancel", signal.SIGINT, signal.SIGTERM])
 def test_a_cancelled_run_is_inconclusive_and_frees_its_workers(cluster, how):
     cluster.start(2)
-    pgctl, run = start_run(cluster, ENDLESS)
+    pgctl, run = start_run(cluster, [ENDLESS_SOAK])
     watcher = cluster.start_pgctl("status", "--watch", "--check")
     watcher.expect(r"soak \(step 1 of 1\)\n")
     if how == "cancel":

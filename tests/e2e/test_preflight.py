@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from harness import findings, step
 from harness.faults import beyond_noise
+from harness.machines import use_standin_nvml
 from harness.preflight import AS_CUDA, THEN_MAPPING, add_interface, only_finding, start
 from harness.process import BUILD
 from harness.standins import after, build_nccl, build_nvml, rdma_script
@@ -24,8 +25,7 @@ def libraries(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def stand_in(cluster, libraries):
-    cluster.env["LD_LIBRARY_PATH"] = f"{libraries}:{os.environ.get('LD_LIBRARY_PATH', libraries)}"
-    cluster.env.pop("CUDA_VISIBLE_DEVICES", None)
+    use_standin_nvml(cluster, libraries)
 
 
 def test_what_may_rightly_differ_is_no_finding(net_cluster, libraries, tmp_path):

@@ -5,9 +5,8 @@ import signal
 
 import pytest
 from harness import wait_until
+from harness.faults import ENDLESS_SOAK
 from harness.process import kill
-
-ENDLESS = [{"probe": "soak", "duration": "1h", "bytes": "4K"}]
 
 
 def leftovers(cluster):
@@ -31,7 +30,7 @@ def test_a_run_of_no_save_leaves_nothing(cluster):
 @pytest.mark.parametrize("keeper_too", [False, True])
 def test_nor_does_it_when_pgctl_is_killed(cluster, keeper_too):
     flags = ["--local", "--no-save", *cluster.worker_flags(2)]
-    pgctl = cluster.start_pgctl("run", cluster.plan(ENDLESS), *flags)
+    pgctl = cluster.start_pgctl("run", cluster.plan([ENDLESS_SOAK]), *flags)
     pgctl.expect(r"soak \(step")
     if keeper_too:
         [keeper] = pgctl.descendants("sh")

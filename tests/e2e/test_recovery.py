@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, alive, step, wait_until
+from harness.process import proc_file
 
 
 def plan(duration):
@@ -18,10 +19,7 @@ def plan(duration):
 
 
 def command_of(pid):
-    try:
-        return Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ")
-    except OSError:
-        return ""
+    return proc_file(pid, "cmdline").replace("\0", " ")
 
 
 def child(pgctl, word, other_than=None):

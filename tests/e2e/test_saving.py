@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, ROOT, wait_until
+from harness.faults import ENDLESS_SOAK
 from harness.standins import crashing_in
 
 SWEEP = [{"probe": "collective", "min_bytes": "1K", "max_bytes": "2K", "iters": 2, "samples": 2}]
-ENDLESS = [{"probe": "soak", "duration": "1h", "bytes": "4K"}]
 TRACED = [{"probe": "mapping"}, {"probe": "stream-trace"}]
 NAMES = ["result.json", "rows.jsonl", "manifest.txt", "summary.md", "report.html", "mapping.csv"]
 NAMES += ["wrong.csv", "trace.json", "logs", "logs/launch.log", "logs/rank-0.log"]
@@ -186,7 +186,7 @@ def test_a_mistake_changes_nothing(cluster, out, flags):
 
 def test_a_cancelled_run_is_saved_beside_a_complete_one(cluster, out):
     before = contents(out)
-    pgctl = cluster.start_pgctl("run", cluster.plan(ENDLESS), "--out", out)
+    pgctl = cluster.start_pgctl("run", cluster.plan([ENDLESS_SOAK]), "--out", out)
     wait_until(lambda: cluster.status()["state"] == "running")
     pgctl.signal(signal.SIGINT)
     assert pgctl.wait() == 3 and contents(out) == before

@@ -1,13 +1,12 @@
 """--launcher srun, the batch script and standing workers, on a real Slurm."""
 
-import contextlib
 import json
 import re
 import signal
-from pathlib import Path
 
 import pytest
 from harness import ROOT, descendants, findings, wait_until
+from harness.process import name_of
 from harness.slurm import has_slurm, start_slurm, submit, wait_for_jobs, wait_for_log
 from harness.standins import after
 
@@ -65,12 +64,6 @@ def test_the_batch_script_requeues_a_job_without_its_bad_node(net_cluster):
     assert log.read_text().count("requeueing without node2") == 1
     kept = sorted(path.name for path in (net_cluster.folder / "pgstore-results").iterdir())
     assert kept == [f"job-{submitted.stdout.strip()}.{start}" for start in (0, 1)]
-
-
-def name_of(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/comm").read_text().strip()
-    return None
 
 
 def test_standing_workers_give_way_to_jobs(net_cluster):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, ROOT, wait_until
 from harness.ledger import LedgerWorker, read_rows, submit, survive_kills, wait_for_result
-from harness.standins import after, build_nfs
+from harness.standins import after, with_nfs_at
 from harness.wire import Control
 
 FORMAT_1 = ROOT / "tests/e2e/fixtures/format1.sql"
@@ -115,11 +115,7 @@ def test_what_cannot_be_written_is_named(net_cluster, part):
 
 def test_nfs_is_refused_and_is_never_the_default(net_cluster):
     cluster = net_cluster
-    on_nfs = {
-        "LD_PRELOAD": build_nfs(cluster.folder / "lib"),
-        "NFS_FOLDER": cluster.folder,
-        "ASAN_OPTIONS": cluster.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-    }
+    on_nfs = with_nfs_at(cluster, cluster.folder)
     assert "is on NFS" in refusal(cluster, env=on_nfs)
     assert not cluster.state.exists()
 

@@ -14,16 +14,9 @@ from pathlib import Path
 import pytest
 from harness import BUILD, alive, wait_until
 from harness.jobs import PLUGIN, PLUGIN_VARIABLES, Fault, Job
-from harness.recorder import Recorder
 
 PGWORKER = BUILD / "pgworker"
 IDLE = "while :; do sleep 0.1; done"
-
-
-@pytest.fixture
-def recorder(cluster):
-    with contextlib.closing(Recorder(cluster)) as made:
-        yield made
 
 
 def wrap(cluster, *command, **options):

@@ -1,12 +1,11 @@
 """What a worker learns of its GPUs' wiring, from a stand-in NVML and a made-up PCI tree."""
 
-import os
-
 import pytest
 from harness import findings
+from harness.machines import use_standin_nvml
 from harness.preflight import only_finding
 from harness.rdma import GRANTED
-from harness.standins import after, build_nvml
+from harness.standins import after
 
 CONNECTX_7, CONNECTX_6 = "15b3:1021", "15b3:101b"
 
@@ -78,23 +77,17 @@ def sysfs(folder, rates, virtual, ethernet):
     return f"mount --bind {folder / 'class'} /sys/class"
 
 
-@pytest.fixture(scope="module")
-def nvml(tmp_path_factory):
-    return build_nvml(tmp_path_factory.mktemp("nvml")).parent
-
-
 @pytest.fixture
-def start(net_cluster, nvml):
+def start(net_cluster):
     """Starts a worker with four GPUs."""
+    use_standin_nvml(net_cluster)
 
     def start_host(name, tree, rates=(), virtual=(), ethernet=(), ranks=4, **variables):
         folder = net_cluster.folder / name
         (folder / "class").mkdir(parents=True)
         (folder / "tree.xml").write_text(tree)
         env = {
-            "LD_LIBRARY_PATH": f"{nvml}:{os.environ.get('LD_LIBRARY_PATH', nvml)}",
             "HWLOC_XMLFILE": folder / "tree.xml",
-            "CUDA_VISIBLE_DEVICES": None,
             "STANDIN_GPUS": 4,
             "STANDIN_HOST": len(net_cluster.workers),
         }

@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from harness import BUILD, findings, step, wait_until
+from harness import BUILD, findings, read_csv, step, wait_until
 from harness.pytorch import TORCH_PYTHON
 from harness.standins import build_unready_driver, counting_from
 
@@ -13,8 +13,7 @@ SWEEP = {"probe": "collective", "min_bytes": "4K", "max_bytes": "4K"}
 
 
 def table(cluster, name):
-    with (cluster.folder / "out" / f"{name}.csv").open() as file:
-        return list(csv.DictReader(file))
+    return read_csv(cluster.folder / "out" / f"{name}.csv")
 
 
 def test_a_worker_may_start_before_the_daemon_and_its_key(cluster):

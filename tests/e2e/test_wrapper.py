@@ -31,12 +31,6 @@ while signal.sigtimedwait(wanted, 0.3):
 """
 
 
-@pytest.fixture
-def recorder(cluster):
-    with contextlib.closing(Recorder(cluster)) as made:
-        yield made
-
-
 def shell(script, *flags):
     return [PGWORKER, *flags, "--", "sh", "-c", script]
 

@@ -1,6 +1,6 @@
 """Real pgstore processes for tests and benchmarks, on loopback or in network namespaces."""
 
-from harness.cluster import Cluster, Daemon, Outcome, findings, step
+from harness.cluster import Cluster, Daemon, Outcome, findings, read_csv, step
 from harness.gpu import has_gpu, mps
 from harness.network import Host, Network
 from harness.process import BUILD, ROOT, SANITIZED, Process, alive, descendants, wait_until
@@ -20,6 +20,7 @@ __all__ = [
     "findings",
     "has_gpu",
     "mps",
+    "read_csv",
     "step",
     "wait_until",
 ]

@@ -1,15 +1,15 @@
 """A daemon, its workers and pgctl, with a folder, a home and a key of their own."""
 
+import csv
 import json
 import os
-import re
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.fabric import Fabric
 from harness.network import Network
-from harness.process import BUILD, Process, wait_until
+from harness.process import BUILD, Process, memory_of, wait_until
 
 _NOT_INHERITED = ("PGSTORE_", "SLURM_", "OMPI_", "PMI", "XDG_", "TORCHELASTIC_", "KUBERNETES_")
 
@@ -34,8 +34,7 @@ class Daemon(Process):
 
     @property
     def peak_memory(self):
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
+        return memory_of(self.pid, "VmHWM")
 
 
 def step(result, name):
@@ -47,6 +46,11 @@ def findings(result, kind=None):
     if kind:
         return [finding for finding in result["findings"] if finding["kind"] == kind]
     return [finding for finding in result["findings"] if finding["severity"] != "note"]
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
 
 
 class Cluster:

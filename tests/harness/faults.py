@@ -3,9 +3,10 @@
 from harness.cluster import Outcome, findings
 from harness.process import wait_until
 
-# Long enough to be struck while it runs. It runs again, on the healthy hosts, afterwards.
+# Long enough to cause a fault while it runs. It runs again, on the healthy hosts, afterwards.
 LONG_SOAK = {"probe": "soak", "bytes": "16K", "duration": "4s"}
 SHORT_SOAK = {"probe": "soak", "bytes": "16K", "iterations": 5}
+ENDLESS_SOAK = {"probe": "soak", "bytes": "4K", "duration": "1h"}
 
 
 def beyond_noise(result):

@@ -15,8 +15,9 @@ PREFLIGHT = [AS_CUDA | {"peers": 0}]
 PORTS = (Port(), Port(), Port(rate=100))
 
 
-def use_standin_nvml(cluster):
-    folder = build_nvml(cluster.folder / "lib").parent
+def use_standin_nvml(cluster, folder=None):
+    """For all that the cluster starts from now on. `folder` has it already, and maybe more."""
+    folder = folder or build_nvml(cluster.folder / "lib").parent
     cluster.env["LD_LIBRARY_PATH"] = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', folder)}"
     for name in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
         cluster.env.pop(name, None)

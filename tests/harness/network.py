@@ -109,9 +109,6 @@ class Network:
         allowed = f"iif lo accept; tcp dport {{ {', '.join(map(str, ports))} }} accept"
         _filter(host, f"{allowed}; tcp flags & (syn | ack) == syn drop")
 
-    def heal(self, host):
-        host.run("nft", "flush", "ruleset")
-
     def throttle(self, host, rate, towards=None):
         """Limits what a host sends, such as to "200mbit": to every other host, or to one."""
         match = f"{towards.address}/32" if towards else HOSTS

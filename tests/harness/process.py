@@ -26,22 +26,30 @@ def wait_until(condition, what="the condition", timeout=PATIENCE, interval=0.05)
     return value
 
 
-def _state_and_parent(pid):
+def proc_file(pid, name):
+    """The text of /proc/PID/NAME, which is empty once the process has gone."""
     try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
     except OSError:
-        return "X", 0
+        return ""
+
+
+def name_of(pid):
+    return proc_file(pid, "comm").strip()
+
+
+def memory_of(pid, field):
+    """In bytes. `field` is one of /proc/PID/status, such as VmHWM."""
+    return int(re.search(rf"{field}:\s*(\d+)", proc_file(pid, "status"))[1]) * 1024
+
+
+def _state_and_parent(pid):
+    fields = proc_file(pid, "stat").rpartition(")")[2].split()
     return (fields[0], int(fields[1])) if fields else ("X", 0)
 
 
 def alive(pid):
     return _state_and_parent(pid)[0] not in "XZ"
-
-
-def _name_of(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/comm").read_text().strip()
-    return ""
 
 
 def descendants(pid):
@@ -112,7 +120,7 @@ class Process:
         self.popen.send_signal(number)
 
     def descendants(self, name=None):
-        return [pid for pid in descendants(self.pid) if name in (None, _name_of(pid))]
+        return [pid for pid in descendants(self.pid) if name in (None, name_of(pid))]
 
     def stop(self):
         """Asks first, so that a sanitized build gets to report its leaks."""

@@ -1,9 +1,8 @@
 """What the process-group probes owe on either backend, and the breaks that they must catch."""
 
-import csv
 import statistics
 
-from harness.cluster import findings, step
+from harness.cluster import findings, read_csv, step
 from harness.process import BUILD
 
 BROKEN_WORKER = BUILD / "tests" / "broken" / "pgworker-broken"
@@ -29,8 +28,7 @@ _QUICK = {"work-wait": {"cycles": 1, "bytes": "4K", "sleep_cycles": 200_000_000}
 
 
 def table(folder, name):
-    with (folder / f"{name}.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
+    return read_csv(folder / f"{name}.csv")
 
 
 def check_mapping(folder, size):

@@ -1,17 +1,37 @@
 """Stand-ins for NVML, NCCL and sysfs, for hosts with faults that this machine lacks."""
 
+import functools
 import os
 import shlex
 import subprocess
+import tempfile
+from pathlib import Path
 
 from harness.process import ROOT
 
 
-def _build(source, library, *flags):
-    library.parent.mkdir(parents=True, exist_ok=True)
+@functools.cache
+def _compile(source, *flags):
     command = [*shlex.split(os.environ.get("CC", "cc")), "-shared", "-fPIC", f"-I{ROOT}", *flags]
-    subprocess.run([*command, "-o", library, ROOT / "tests/e2e/standins" / source], check=True)
-    return library
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder) / "library.so"
+        subprocess.run([*command, "-o", library, ROOT / "tests/e2e/standins" / source], check=True)
+        return library.read_bytes()
+
+
+def _build(source, library, *flags):
+    """Replaces the file rather than write to it, since a process may have it loaded."""
+    library.parent.mkdir(parents=True, exist_ok=True)
+    draft = library.with_suffix(".new")
+    draft.write_bytes(_compile(source, *flags))
+    return draft.replace(library)
+
+
+def _preloading(cluster, name, *flags):
+    return {
+        "LD_PRELOAD": _build(f"{name}.c", cluster.folder / "preloaded" / f"lib{name}.so", *flags),
+        "ASAN_OPTIONS": cluster.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
+    }
 
 
 def build_nvml(folder):
@@ -28,24 +48,17 @@ def build_unready_driver(folder):
 
 def counting_from(cluster, path):
     """Variables for a worker whose count of GPUs is the line in that file, once there is one."""
-    return {
-        "LD_PRELOAD": _build("count.c", path.parent / "libcount.so"),
-        "ASAN_OPTIONS": cluster.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-        "STANDIN_COUNT": path,
-    }
+    return _preloading(cluster, "count") | {"STANDIN_COUNT": path}
 
 
 def crashing_in(cluster, name):
     """Variables for a program that dies before its CRASH_AT-th change to a path with that name."""
-    return {
-        "LD_PRELOAD": _build("crash.c", cluster.folder / "libcrash.so", "-D_GNU_SOURCE"),
-        "ASAN_OPTIONS": cluster.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-        "CRASH_IN": name,
-    }
+    return _preloading(cluster, "crash", "-D_GNU_SOURCE") | {"CRASH_IN": name}
 
 
-def build_nfs(folder):
-    return _build("nfs.c", folder / "libnfs.so", "-D_FILE_OFFSET_BITS=64")
+def with_nfs_at(cluster, folder):
+    """Variables for a program to which that folder is on NFS."""
+    return _preloading(cluster, "nfs", "-D_FILE_OFFSET_BITS=64") | {"NFS_FOLDER": folder}
 
 
 def after(script):
