@@ -5,7 +5,7 @@ from harness import findings, step
 from harness.fabric import DEAD, Fabric
 from harness.preflight import add_interface, only_finding, start
 from harness.rdma import Port, with_ports
-from harness.standins import after
+from harness.standins import after, on_old_kernel
 
 PREFLIGHT = {"probe": "preflight", "connect_timeout": "1s"}
 THEN_DATA = [
@@ -97,14 +97,18 @@ def test_an_uplink_has_a_smaller_mtu(net_cluster):
     assert step(result, "collective")["verdict"] == "pass"
 
 
-@pytest.mark.parametrize(("rate", "mtu"), [(400, 1500), (400, 4200), (100, 1500)])
-def test_the_switch_of_a_roce_rail_has_a_smaller_mtu(net_cluster, rate, mtu):
+@pytest.mark.parametrize(
+    ("rate", "mtu", "old_kernel"),
+    [(400, 1500, False), (400, 1500, True), (400, 4200, False), (100, 1500, False)],
+)
+def test_the_switch_of_a_roce_rail_has_a_smaller_mtu(net_cluster, rate, mtu, old_kernel):
     hosts = data_network(net_cluster, 4)
     for host in hosts:
         ip(host, "link set data0 mtu 9000 gso_max_segs 1\n")
         ip(net_cluster.network.head, f"link set data0-{host.port} mtu {mtu}\n")
     ports = with_ports(Port(layer="Ethernet"), Port(rate, layer="Ethernet", netdev="data0"))
-    start(net_cluster, 4, every=ports | {"env": {"NCCL_SOCKET_IFNAME": "eth0"}})
+    env = {"NCCL_SOCKET_IFNAME": "eth0"} | (on_old_kernel(net_cluster) if old_kernel else {})
+    start(net_cluster, 4, every=ports | {"env": env})
     result = net_cluster.run([PREFLIGHT]).json
     if (rate, mtu) != (400, 1500):  # RoCE's packets fit, or the port is for storage
         assert result["findings"] == []

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, alive, wait_until
 from harness.jobs import PLUGIN, PLUGIN_VARIABLES, Fault, Job
+from harness.standins import on_old_kernel
 
 PGWORKER = BUILD / "pgworker"
 IDLE = "while :; do sleep 0.1; done"
@@ -59,9 +60,11 @@ def test_orders_are_followed_until_the_daemon_is_lost(cluster, recorder):
     assert len({greeting["watcher"] for greeting in recorder.of_type("watcher")}) == 1
 
 
-def test_stops_and_deaths_are_seen_in_order(cluster, recorder):
+@pytest.mark.parametrize("old_kernel", [False, True])
+def test_stops_and_deaths_are_seen_in_order(cluster, recorder, old_kernel):
     job = Job(cluster, ranks=2)
-    pids = job.wait_until_running(wrap(cluster, *job.command()))
+    env = on_old_kernel(cluster) if old_kernel else {}
+    pids = job.wait_until_running(wrap(cluster, *job.command(), env=env))
     os.kill(pids[1], signal.SIGSTOP)
     ranks = recorder.ranks(
         lambda r: r[1]["life"] == "stopped" and r[0]["groups"] and r[1]["groups"]

@@ -61,6 +61,11 @@ def with_nfs_at(cluster, folder):
     return _preloading(cluster, "nfs", "-D_FILE_OFFSET_BITS=64") | {"NFS_FOLDER": folder}
 
 
+def on_old_kernel(cluster):
+    """Variables for a program that gets no more from the kernel than from RHEL 8's."""
+    return _preloading(cluster, "old_kernel", "-D_GNU_SOURCE")
+
+
 def after(script):
     """A prefix that runs a shell script in new mount and UTS namespaces, and then the command."""
     return ["unshare", "--mount", "--uts", "sh", "-ec", f'{script}\nexec "$@"', "sh"]

@@ -19,6 +19,7 @@
 #include "proto/util/clock.h"
 #include "proto/wire/address.h"
 #include "worker/host/machine.h"
+#include "worker/host/route.h"
 
 enum {
     FULL_SIZE = 65535,
@@ -100,17 +101,26 @@ static bool is_own_address(const cJSON *contact, const char *stack)
            interface_of_address(json_text(contact, "address", ""), &own, &ignored) == 0;
 }
 
-static bool bind_to_interface(int fd, const struct interface *by)
+/* Before Linux 5.7 only a privileged process can bind to a device. The source address then does,
+ * provided that the routes send it that way. */
+static bool bind_to_interface(int fd, const struct interface *by,
+                              const union socket_address *target)
 {
-    return setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, by->name, sizeof by->name) == 0 &&
-           bind(fd, &by->socket_address.any, size_of(&by->socket_address)) == 0;
+    if (setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, by->name, sizeof by->name) < 0) {
+        int refusal = errno;
+        if (refusal != EPERM || !route_leaves_by(by, target)) {
+            errno = refusal;
+            return false;
+        }
+    }
+    return bind(fd, &by->socket_address.any, size_of(&by->socket_address)) == 0;
 }
 
 static struct trial dial(const struct reach_call *call, int size)
 {
     const union socket_address *target = &call->target;
     int fd = socket(target->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && (!call->by || bind_to_interface(fd, call->by)) &&
+    if (fd >= 0 && (!call->by || bind_to_interface(fd, call->by, target)) &&
         (connect(fd, &target->any, size_of(target)) == 0 || errno == EINPROGRESS))
         return (struct trial){TRIAL_CONNECTING, fd, ETIMEDOUT, size};
     return (struct trial){TRIAL_FAILED, fd, errno};

@@ -78,3 +78,11 @@ void route_describe(const struct interface *own, const union socket_address *tar
     else if (found != expected && !(own->flags & (IFF_LOOPBACK | IFF_NOARP)))
         json_add_known_text(row, "route", if_indextoname((unsigned)found, name));
 }
+
+bool route_leaves_by(const struct interface *own, const union socket_address *target)
+{
+    if (target->any.sa_family != own->socket_address.any.sa_family)
+        return false;
+    int found = look_up(target, &own->socket_address);
+    return found > 0 && found == (int)if_nametoindex(own->name);
+}
