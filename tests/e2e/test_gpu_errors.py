@@ -14,14 +14,13 @@ from harness.process import BUILD, kill, wait_until
 from harness.standins import after, bus_script
 
 MAPPING = [{"probe": "mapping"}]
-SOAK = [{"probe": "soak", "duration": "2s"}]
+SOAK = [{"probe": "soak", "bytes": "16K", "duration": "2s"}]
 SECOND_GPU = "0000:1b:00"
 
 
 @pytest.fixture(autouse=True)
 def stand_in(cluster):
     use_standin_nvml(cluster)
-    cluster.env.pop("NVIDIA_VISIBLE_DEVICES", None)
 
 
 def xid(number, text="Ch 00000010", pci=SECOND_GPU):
