@@ -74,7 +74,7 @@ enum count_result device_count_poll(struct device_count *count, const struct set
 
     bool changed = keep_outcome(count, found);
     cJSON_Delete(found);
-    count->pause = MIN_OF(MAX_OF(2 * count->pause, FIRST_PAUSE), LONGEST_PAUSE);
+    count->pause = CLAMP(2 * count->pause, FIRST_PAUSE, LONGEST_PAUSE);
     count->next_start = clock_now() + count->pause;
     return changed ? COUNT_CHANGED : COUNT_UNCHANGED;
 }

@@ -41,7 +41,7 @@ static enum link_result load_key(struct uplink *uplink, int64_t deadline, struct
 /* At random, so that the workers of a restarted daemon do not all call at once. */
 static void back_off(struct uplink *uplink)
 {
-    uplink->pause = MIN_OF(MAX_OF(2 * uplink->pause, FIRST_PAUSE), LONGEST_PAUSE);
+    uplink->pause = CLAMP(2 * uplink->pause, FIRST_PAUSE, LONGEST_PAUSE);
     uplink->next_attempt =
         clock_now() + uplink->pause / 2 + randombytes_uniform((uint32_t)(uplink->pause / 2));
 }

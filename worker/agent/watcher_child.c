@@ -22,7 +22,7 @@ static void back_off(struct watcher_child *watcher, const char *what, const char
     int64_t now = clock_now();
     if (now - watcher->started_at > LONGEST_PAUSE)
         watcher->pause = 0;
-    watcher->pause = MIN_OF(MAX_OF(2 * watcher->pause, FIRST_PAUSE), LONGEST_PAUSE);
+    watcher->pause = CLAMP(2 * watcher->pause, FIRST_PAUSE, LONGEST_PAUSE);
     watcher->next_start = now + watcher->pause;
     log_warn("jobs go unwatched for %.0f s: %s%s", to_seconds(watcher->pause), what, why);
 }

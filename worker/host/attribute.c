@@ -1,14 +1,15 @@
 #include "worker/host/attribute.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "proto/util/file.h"
+#include "proto/util/processes.h"
 #include "proto/util/text.h"
+
+_Static_assert((int)ATTRIBUTE_SIZE == PROCESS_TEXT_SIZE, "one is read as the other");
 
 const char *attribute_read(char text[ATTRIBUTE_SIZE], const char *path_format, ...)
 {
@@ -19,11 +20,7 @@ const char *attribute_read(char text[ATTRIBUTE_SIZE], const char *path_format, .
     va_end(arguments);
 
     /* Not stdio: a thread that is stuck in a driver would hold a lock that exit(3) waits for. */
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t length = fd < 0 ? 0 : read(fd, text, ATTRIBUTE_SIZE - 1);
-    text[MAX_OF(length, 0)] = '\0';
-    if (fd >= 0)
-        close(fd);
+    process_read_path(path, text);
     text[strcspn(text, "\n")] = '\0';
     return text;
 }

@@ -169,7 +169,7 @@ static void look_at_slot(struct board_view *view, int slot, int64_t now)
 
 static int64_t clamp(int64_t value, int64_t most)
 {
-    return MIN_OF(MAX_OF(value, 0), most);
+    return CLAMP(value, 0, most);
 }
 
 static bool is_kept(const struct followed_trace *trace, const struct timed_call *call)

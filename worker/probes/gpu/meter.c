@@ -200,7 +200,7 @@ int meter_repeat(struct meter *meter, int64_t duration, int (*once)(void *arg, s
         if (elapsed >= duration && done >= LEAST_REPEATS)
             return 0;
         batch = MIN_OF(duration - elapsed, BATCH_TIME) / (elapsed / done + 1) + 1;
-        batch = MIN_OF(MAX_OF(batch, FIRST_BATCH), METER_MAX_LAPS / 2);
+        batch = CLAMP(batch, FIRST_BATCH, METER_MAX_LAPS / 2);
     }
 }
 
