@@ -9,11 +9,12 @@ import os
 import re
 import shlex
 import signal
+import tarfile
 from collections import defaultdict
 from dataclasses import dataclass
 
 import pytest
-from harness import ROOT, Outcome, findings, markdown, wait_until
+from harness import BUILD, ROOT, Outcome, findings, markdown, wait_until
 from harness.example_site import ALL_HOSTS, FULL_RATE, LOW_RATE, ExampleSite
 from harness.jobs import Fault
 from harness.slurm import has_slurm, submit, wait_for_jobs
@@ -26,6 +27,11 @@ OTHER_PAGES = {"docs/accuracy.md", "docs/architecture.md", "docs/performance.md"
 NOT_TYPED = {
     "tools/check": "it runs this test",
     "tools/quickstart": "test_install.py runs it in a clone",
+    "tools/package": "test_packages.py tests what it builds",
+    "sudo apt install": "it would change this machine; test_packages.py gives dpkg another root",
+    "sudo dnf install": "there is no dnf; test_packages.py runs the RPM's files",
+    "sudo meson install": "it would change this machine; test_install.py gives it another root",
+    "docker run": "there is no container engine or GPU; test_packages.py uses a bare root",
     "sudo systemctl enable": "test_systemd.py runs the units; here a case starts the program",
 }
 
@@ -162,6 +168,41 @@ def check_this_host(site, command):
 
 
 case(README, "pgctl watch")(watch_on_one_host)
+
+
+INSTALL = "docs/install.md"
+elsewhere(INSTALL, "tools/package")
+
+
+@case(INSTALL, "tar -xf")
+def unpack_the_tarball(site, command):
+    """It holds the programs under test, and has the name that tools/package would give it."""
+    top = f"pgstore-{site.output('pgctl', '--version').split()[1]}"
+    with tarfile.open(site.folder / f"{top}-linux-x86_64.tar.gz", "w:gz", compresslevel=0) as tar:
+        for program in ("pgctl", "pgstored", "pgworker"):
+            tar.add(BUILD / program, f"{top}/bin/{program}")
+    command.run()
+    assert (site.folder / top / "bin/pgctl").exists()
+
+
+@case(INSTALL, "export PATH=")
+def put_it_on_the_path(site, command):
+    command.run()
+    found = Command(site, INSTALL, "command -v pgctl").run().stdout
+    assert found.startswith(f"{site.folder}/pgstore-")
+
+
+@case(INSTALL, "pgctl --version")
+def see_the_version(site, command):
+    assert command.run().stdout == site.output(BUILD / "pgctl", "--version")
+
+
+@case(INSTALL, "pgctl run --local --backend cpu")
+def check_without_a_gpu(site, command):
+    assert check_passes(site, command, None)["world_size"] == 2
+
+
+elsewhere(INSTALL, "sudo apt install", "sudo dnf install", "docker run", "sudo meson install")
 
 
 ACCEPTANCE = "docs/acceptance.md"
