@@ -9,21 +9,22 @@ from pathlib import Path
 
 from harness.process import kill, wait_until
 
-# To try another version, name a folder into which that was installed with DESTDIR.
+# To try another version, name a folder that holds its usr/.
 _OTHER_VERSION = os.environ.get("PGSTORE_SYSTEMD_TREE", "")
 
 _BOOT = r"""
 set -e
 mkdir layers && mount -t tmpfs tmpfs layers && cd layers && mkdir upper work root
-mount -t overlay overlay root -o lowerdir=${1:+$1:}/,upperdir=upper,workdir=work
+mount -t overlay overlay root -o lowerdir=/,upperdir=upper,workdir=work
 cd root
+[ -z "$1" ] || cp -a "$1/usr" .
 for folder in dev run tmp etc/systemd/system; do mount -t tmpfs -o mode=755 tmpfs $folder; done
 mkdir dev/shm dev/pts && chmod 1777 tmp dev/shm
 cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/ptmx dev
 mount -t proc proc proc && mount --bind -o ro proc/sys proc/sys
 mount -t sysfs -o ro sysfs sys && mount -t cgroup2 cgroup2 sys/fs/cgroup
 rm -rf etc/pgstore etc/default/pgstored etc/default/pgworker etc/default/pgstore-* \
-    var/lib/pgstore var/lib/private/pgstore usr/local/lib/systemd
+    var/lib/pgstore var/lib/private/pgstore usr/local/lib/systemd ./lib/systemd/*-generators
 mkdir -p run/systemd/system && cd run/systemd/system
 for target in default sysinit basic multi-user timers; do
     printf '[Unit]\nDefaultDependencies=no\n' >$target.target
@@ -37,7 +38,7 @@ mkdir old && pivot_root . old && umount -l old && mount --make-rshared /
 hostname localhost
 exec setpriv --bounding-set=-sys_module,-sys_time,-sys_boot,-sys_rawio env -i container=test \
     SYSTEMD_UNIT_PATH=/etc/systemd/system:/run/systemd/system:/usr/local/lib/systemd/system \
-    SYSTEMD_GENERATOR_PATH=/nonexistent /lib/systemd/systemd --log-target=console
+    /lib/systemd/systemd --log-target=console
 """
 
 
