@@ -15,7 +15,7 @@ INSTALLER = CONFIGS / "pgstore-install-units"
 UNITS = sorted(path.name for path in (*CONFIGS.glob("*.service"), *CONFIGS.glob("*.timer")))
 OLDEST_SYSTEMD = 239  # RHEL 8's
 
-# The version that brought each. Those of the first row are older still: RHEL 7 has them.
+# The first version whose source knows each. Most of the first row are older still.
 SINCE = {
     219: """After CapabilityBoundingSet Description Documentation Environment EnvironmentFile
         ExecStart ExecStartPre Group LimitMEMLOCK LimitNOFILE NoNewPrivileges OnCalendar
@@ -26,9 +26,10 @@ SINCE = {
     229: "RandomizedDelaySec",
     230: "StartLimitIntervalSec",
     231: "MemoryDenyWriteExecute ReadWritePaths RestrictRealtime @privileged",
-    232: "ProtectControlGroups ProtectKernelModules ProtectKernelTunables RemoveIPC",
+    232: "ProtectControlGroups ProtectKernelModules ProtectKernelTunables",
     233: "RestrictNamespaces",
     235: "LockPersonality RuntimeDirectoryPreserve StateDirectory StateDirectoryMode",
+    236: "RemoveIPC",
     239: "@system-service",
     240: "STATE_DIRECTORY RUNTIME_DIRECTORY",
     242: "ProtectHostname RestrictSUIDSGID",

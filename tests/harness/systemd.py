@@ -35,7 +35,6 @@ for service in pgstored pgworker pgstore-nightly pgstore-prepare; do
 done
 cd ../../..
 mkdir old && pivot_root . old && umount -l old && mount --make-rshared /
-hostname localhost
 exec setpriv --bounding-set=-sys_module,-sys_time,-sys_boot,-sys_rawio env -i container=test \
     SYSTEMD_UNIT_PATH=/etc/systemd/system:/run/systemd/system:/usr/local/lib/systemd/system \
     /lib/systemd/systemd --log-target=console
