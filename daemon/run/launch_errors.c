@@ -1,5 +1,7 @@
 #include "daemon/run/launch_errors.h"
 
+#include "proto/plan/launch_status.h"
+
 static const struct launch_cause login_refused = {
     "login", false,
     "Let this account log in there without a password, and have the host's key in known_hosts. "
@@ -14,6 +16,18 @@ static const struct launch_cause not_installed = {
     "not_installed", false,
     "Install pgworker and its libraries there: at the path that it has beside pgctl, or on the "
     "PATH of a shell that is not interactive."};
+static const struct launch_cause other_architecture = {
+    "architecture", false,
+    "Install a pgworker built for that architecture there, on the PATH of a shell that is not "
+    "interactive, or run pgctl on a machine of that architecture."};
+static const struct launch_cause not_copied = {
+    "copy", false,
+    "Install this build of pgworker there, or name a folder that has room and lets programs run: "
+    "--env TMPDIR=FOLDER. If the copy is only slow, give a longer --wait."};
+static const struct launch_cause incompatible = {
+    "incompatible", false,
+    "Run pgctl from the tarball that tools/package builds, whose pgworker needs only glibc 2.28, "
+    "or install a pgworker that was built for that system there."};
 static const struct launch_cause exited = {
     "exited", false, "Read what was printed for that host in logs/launch.log."};
 static const struct launch_cause setup_failed = {
@@ -37,6 +51,9 @@ static const struct {
     const struct launch_cause *cause;
 } endings[] = {
     {-1, NULL, &no_join},
+    {LAUNCH_OTHER_ARCHITECTURE, NULL, &other_architecture},
+    {LAUNCH_NOT_COPIED, NULL, &not_copied},
+    {LAUNCH_INCOMPATIBLE, NULL, &incompatible},
     {126, NULL, &not_installed},
     {127, NULL, &not_installed},
     {1, "account is currently not available", &login_refused}, /* from nologin */

@@ -6,6 +6,7 @@ proto_sources += files(
   'descriptors.c',
   'error.c',
   'file.c',
+  'installation.c',
   'json.c',
   'json_parse.c',
   'log.c',
@@ -26,6 +27,20 @@ proto_sources += files(
   'units.c',
   'variables.c',
   'version.c',
+)
+
+# So that an installed tree finds its plug-in wherever it is moved.
+proto_sources += configure_file(
+  output: 'libdir.c',
+  capture: true,
+  command: [
+    'sh',
+    '-c',
+    'printf \'const char libdir_from_bindir[] = "%s";\\n\' "$(realpath -ms --relative-to="$1" "$2")"',
+    'sh',
+    get_option('prefix') / get_option('bindir'),
+    get_option('prefix') / get_option('libdir'),
+  ],
 )
 
 # Naming .git keeps an unpacked release from taking the commit of a repository around it.

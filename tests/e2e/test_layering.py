@@ -62,7 +62,7 @@ LAYERS = {
         "save": "lookup output launch",
         "run": "cli interrupt lookup output launch slurm save",
         "cmd": "cli client interrupt lookup output launch slurm save run",
-        "main": "cli cmd",
+        "main": "cli launch cmd",
     },
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
-def start_sshd(cluster, hosts, aliases=None, ipv6=False):
+def start_sshd(cluster, hosts, aliases=None, ipv6=False, force_command="none"):
     """Starts one on each of `hosts`, and returns the ssh command that reaches them by name.
     `aliases` maps further names, or patterns, to addresses."""
     folder = cluster.folder / "ssh"
@@ -21,7 +21,7 @@ def start_sshd(cluster, hosts, aliases=None, ipv6=False):
         f"AuthorizedKeysFile {folder}/user_key.pub\n"
         f"SetEnv HOME={cluster.env['HOME']} {passed}\n"
         "PidFile none\nStrictModes no\nUsePAM no\nUseDNS no\nPasswordAuthentication no\n"
-        "MaxStartups 200\nPermitUserRC no\n"
+        f"MaxStartups 200\nPermitUserRC no\nForceCommand {force_command}\n"
     )
     addresses = {host.name: host.address6 if ipv6 else host.address for host in hosts}
     entries = (addresses | (aliases or {})).items()

@@ -7,6 +7,7 @@
 #include "proto/util/version.h"
 #include "tools/pgctl/cli.h"
 #include "tools/pgctl/cmd/commands.h"
+#include "tools/pgctl/launch/relay.h"
 
 static const struct command {
     const char *name;
@@ -64,6 +65,8 @@ static int answer(int argc, char **argv)
         print_help(stderr);
         return EXIT_USAGE;
     }
+    if (argc == 2 && (streq(argv[0], RELAY_FOR_RUN) || streq(argv[0], RELAY_FOR_JOB)))
+        return relay_main(streq(argv[0], RELAY_FOR_JOB), argv[1]);
     if (streq(argv[0], "--version")) {
         version_print("pgctl");
         return EXIT_PASS;

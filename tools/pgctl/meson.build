@@ -31,10 +31,13 @@ pgctl_sources = files(
   'launch/local.c',
   'launch/log.c',
   'launch/options.c',
+  'launch/relay.c',
+  'launch/remote.c',
   'launch/settings.c',
   'launch/shared_daemon.c',
   'launch/state.c',
   'launch/worker_command.c',
+  'launch/worker_files.c',
   'lookup/cache_link.c',
   'lookup/history.c',
   'lookup/last_launch.c',
@@ -82,7 +85,7 @@ pgctl_sources = files(
   'slurm/spare_nodes.c',
   'slurm/srun.c',
 )
-pgctl_sources += embed.process('launch/setup.bash')
+pgctl_sources += embed.process('launch/remote.sh', 'launch/setup.bash')
 pgctl_needs = [proto]
 
 pgctl = declare_dependency(

@@ -9,6 +9,7 @@
 #include "proto/board/handover.h"
 #include "proto/plan/env.h"
 #include "proto/util/file.h"
+#include "proto/util/installation.h"
 #include "worker/host/proc.h"
 #include "worker/host/settings.h"
 
@@ -20,9 +21,6 @@ enum {
     MAX_CACHE_SIZE = 16 << 20,
     MAX_LIBRARY_SIZE = 256 << 20,
 };
-
-/* The build writes it. */
-extern const char libdir_from_bindir[];
 
 /* These return a path for the caller to free, or NULL. */
 
@@ -38,12 +36,11 @@ static char *find_own_plugin(void)
     char *program = proc_read_link(getpid(), "exe");
     if (!program)
         return NULL;
-    const char *folder = dirname(program);
-    char *path = file_in(folder, PLUGIN_FILE);
-    char *installed = xasprintf("%s/%s", folder, libdir_from_bindir);
-    if (!path)
-        path = file_in(installed, PLUGIN_FILE);
-    free(installed);
+    const char *programs = dirname(program);
+    const char *relative = installation_find_library(programs, PLUGIN_FILE);
+    char *folder = relative ? xasprintf("%s/%s", programs, relative) : NULL;
+    char *path = folder ? file_in(folder, PLUGIN_FILE) : NULL;
+    free(folder);
     free(program);
     return path;
 }

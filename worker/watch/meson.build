@@ -22,17 +22,3 @@ worker_sources += files(
   'watcher.c',
   'wrapper.c',
 )
-
-# So that an installed tree finds its plug-in wherever it is moved.
-worker_sources += configure_file(
-  output: 'libdir.c',
-  capture: true,
-  command: [
-    'sh',
-    '-c',
-    'printf \'const char libdir_from_bindir[] = "%s";\\n\' "$(realpath -ms --relative-to="$1" "$2")"',
-    'sh',
-    get_option('prefix') / get_option('bindir'),
-    get_option('prefix') / get_option('libdir'),
-  ],
-)

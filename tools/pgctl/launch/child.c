@@ -166,17 +166,31 @@ char *child_find_sibling(const char *name)
     return xstrdup(name);
 }
 
-bool child_is_on_path(const char *name)
+char *child_find_self(void)
 {
-    bool found = false;
-    for (const char *rest = getenv("PATH"); rest && *rest && !found;) {
+    char *self = realpath("/proc/self/exe", NULL);
+    return self ? self : xstrdup(program_invocation_name);
+}
+
+char *child_find_on_path(const char *name)
+{
+    for (const char *rest = getenv("PATH"); rest && *rest;) {
         int length = (int)strcspn(rest, ":");
         char *path = xasprintf("%.*s/%s", length, rest, name);
-        found = access(path, X_OK) == 0;
+        if (access(path, X_OK) == 0)
+            return path;
         free(path);
         rest += length + (rest[length] == ':');
     }
-    return found;
+    return NULL;
+}
+
+void child_add_shell(struct strings *argv, const char *script, const char *name)
+{
+    strings_add(argv, "/bin/sh");
+    strings_add(argv, "-c");
+    strings_add(argv, script);
+    strings_add(argv, name);
 }
 
 int child_pipe_line(const char *line, struct error *err)

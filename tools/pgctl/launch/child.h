@@ -65,6 +65,10 @@ int child_exit_status(const struct launched_process *child);
 void child_describe_end(struct buf *out, const struct launched_process *child);
 /* The program of that name beside pgctl, or else the bare name, for PATH. The caller frees it. */
 char *child_find_sibling(const char *name);
-bool child_is_on_path(const char *name);
+/* pgctl's own path, under whatever name; and that of a program on PATH, or NULL. Likewise. */
+char *child_find_self(void);
+char *child_find_on_path(const char *name);
+/* Adds the words that run a script in sh, which has `name` as $0. */
+void child_add_shell(struct strings *argv, const char *script, const char *name);
 /* A pipe that already holds one line, and then ends; returns its reading end. */
 int child_pipe_line(const char *line, struct error *err);

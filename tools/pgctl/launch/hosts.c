@@ -1,119 +1,20 @@
 /* --hosts: a worker on each host, over ssh.
  *
  * pdsh passes nothing to a remote command's standard input, which is where the key must go. So its
- * exec module runs the relay below once for each host; without pdsh, we do. After the key and any
- * settings, that input stays open as a lifeline: when it ends, the remote shell ends its worker. */
-#include <ctype.h>
+ * exec module runs a relay (relay.h) once for each host; without pdsh, we do. The relay's input is
+ * a lifeline: when that ends, the host ends its worker. */
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "tools/pgctl/launch/settings.h"
-
-#define SSH_VARIABLE "PGSTORE_LAUNCH_SSH"
-#define REMOTE_VARIABLE "PGSTORE_LAUNCH_REMOTE"
-#define ENDED "ssh ended with status "
-
-/* Takes the host as $1, and labels its output. Runs in a session of its own, also under pdsh, so
- * `kill 0` reaches only this relay. pdsh reads %% as %. */
-#define RELAY(percent)                                                                         \
-    "key=$" KEY_VARIABLE "; settings=$" SETTINGS_VARIABLE "\n"                                 \
-    "unset " KEY_VARIABLE " " SETTINGS_VARIABLE "\n"                                           \
-    "{ printf '" percent "s\\n' \"$key\" ${settings:+\"$settings\"}; read -r _; kill 0; } |\n" \
-    "{ eval \"$" SSH_VARIABLE "\" '\"$1\" \"$" REMOTE_VARIABLE " $1\"' 2>&1; echo \"" ENDED    \
-    "$?\"; } |\n"                                                                              \
-    "while IFS= read -r line; do printf '" percent "s: " percent "s\\n' \"$1\" \"$line\"; done"
-
-/* pgworker is looked for after the settings, which may be what puts it on PATH. */
-static void append_worker_command(struct buf *script, const struct launch *launch, int ranks)
-{
-    struct buf finder = {0};
-    launch_script_find_worker(&finder, "worker");
-    buf_puts(&finder, "exec \"$worker\" \"$@\"");
-    buf_puts(script, "/bin/sh -c ");
-    text_append_shell_word(script, buf_text(&finder));
-    buf_free(&finder);
-    buf_puts(script, " pgworker --name=\"$1\" ");
-    launch_script_server_flag(script, launch);
-    struct strings flags = {0};
-    launch_add_worker_flags(launch, ranks, &flags);
-    for (size_t i = 0; i < flags.count; i++) {
-        buf_puts(script, " ");
-        text_append_shell_word(script, flags.at[i]);
-    }
-    strings_free(&flags);
-}
-
-/* One line, for a login shell of any kind. The relay adds the host's name. */
-static char *remote_command(const struct launch *launch, int ranks)
-{
-    struct buf script = {0}, command = {0};
-    buf_puts(&script, "IFS= read -r key; pgstore_host=$1; set -- ");
-    append_worker_command(&script, launch, ranks);
-    if (launch->settings)
-        buf_puts(&script, "; IFS= read -r pgstore_settings");
-    buf_printf(&script, "; exec 3<&0; printf \"%%s\\n\" \"$key\" | %s",
-               launch->settings ? APPLY_SETTINGS : "\"$@\"");
-    buf_puts(&script, " 3<&- & pid=$! ; { read -r _ <&3; kill $pid; } >/dev/null 2>&1 & "
-                      "wait $pid; status=$?; kill $! 2>/dev/null; exit $status");
-    buf_puts(&command, "exec /bin/sh -c ");
-    text_append_shell_word(&command, buf_text(&script));
-    buf_puts(&command, " pgworker");
-    buf_free(&script);
-    return buf_take(&command);
-}
+#include "proto/plan/launch_status.h"
+#include "tools/pgctl/launch/relay.h"
+#include "tools/pgctl/launch/remote.h"
 
 /* Hosts that are started with the same commands. */
 struct login_group {
     int ranks;
-    char *ssh;
+    char *ssh_variable;
     struct strings hosts;
 };
-
-/* Where ssh's own options begin in a command such as "env X=1 /usr/bin/ssh -l root". A wrapper of
- * another name gets options at its end. */
-static size_t find_ssh_options(const char *command)
-{
-    char quote = '\0';
-    for (const char *word = command, *at = command;; at++) {
-        if (*at && (quote ? *at == quote : *at == '\'' || *at == '"'))
-            quote = quote ? '\0' : *at;
-        if (*at && (quote || !isblank((unsigned char)*at)))
-            continue;
-        bool is_ssh = at - word >= 3 && starts_with(at - 3, "ssh") &&
-                      (at - 3 == word || at[-4] == '/') && !memchr(word, '=', (size_t)(at - word));
-        if (is_ssh || !*at)
-            return (size_t)(at - command);
-        word = at + 1;
-    }
-}
-
-/* Of two values ssh takes the first. So the host's come first, then the user's, and then ours. */
-char *launch_ssh_command(const struct launch *launch, const struct hostlist_entry *host)
-{
-    const char *given = launch->options->ssh ? launch->options->ssh : "ssh";
-    const char *extra = getenv("PDSH_SSH_ARGS_APPEND");
-    size_t program = find_ssh_options(given);
-    struct buf command = {0};
-    buf_append(&command, given, program);
-    if (host->user)
-        buf_printf(&command, " -l %s", host->user);
-    if (host->port)
-        buf_printf(&command, " -p %d", host->port);
-    buf_printf(&command, "%s %s -T -x -o BatchMode=yes -o ConnectTimeout=20", given + program,
-               extra ? extra : "");
-    return buf_take(&command);
-}
-
-static void add_variables(struct strings *variables, const struct launch *launch,
-                          const struct login_group *group)
-{
-    char *remote = remote_command(launch, group->ranks);
-    strings_addf(variables, KEY_VARIABLE "=%s", launch->key);
-    strings_addf(variables, SETTINGS_VARIABLE "=%s", launch->settings ? launch->settings : "");
-    strings_addf(variables, REMOTE_VARIABLE "=%s", remote);
-    strings_addf(variables, SSH_VARIABLE "=%s", group->ssh);
-    free(remote);
-}
 
 static int spawn(struct launch *launch, struct strings *argv, const struct strings *variables,
                  struct error *err)
@@ -122,15 +23,6 @@ static int spawn(struct launch *launch, struct strings *argv, const struct strin
     int status = children_spawn(&launch->children, &setup, err);
     strings_free(argv);
     return status;
-}
-
-static void add_relay(struct strings *argv, const char *script, const char *host)
-{
-    strings_add(argv, "/bin/sh");
-    strings_add(argv, "-c");
-    strings_add(argv, script);
-    strings_add(argv, "relay");
-    strings_add(argv, host);
 }
 
 static int start_with_pdsh(struct launch *launch, const struct strings *hosts,
@@ -144,33 +36,57 @@ static int start_with_pdsh(struct launch *launch, const struct strings *hosts,
     strings_addf(&argv, "-f%zu", hosts->count);
     for (size_t i = 0; i < hosts->count; i++)
         strings_addf(&argv, "-w%s", hosts->at[i]);
-    add_relay(&argv, RELAY("%%"), "%h");
+    char *pgctl = child_find_self();
+    struct buf escaped = {0};
+    for (const char *at = pgctl; *at; at++)
+        buf_printf(&escaped, *at == '%' ? "%%%c" : "%c", *at);
+    strings_add(&argv, buf_text(&escaped));
+    strings_add(&argv, RELAY_FOR_RUN);
+    strings_add(&argv, "%h");
+    buf_free(&escaped);
+    free(pgctl);
     return spawn(launch, &argv, variables, err);
 }
 
 static int start_without_pdsh(struct launch *launch, const struct strings *hosts,
                               const struct strings *variables, struct error *err)
 {
-    for (size_t i = 0; i < hosts->count; i++) {
+    char *pgctl = child_find_self();
+    int status = 0;
+    for (size_t i = 0; i < hosts->count && status == 0; i++) {
         struct strings argv = {0};
-        add_relay(&argv, RELAY("%"), hosts->at[i]);
-        if (spawn(launch, &argv, variables, err) < 0)
-            return -1;
+        strings_add(&argv, pgctl);
+        strings_add(&argv, RELAY_FOR_RUN);
+        strings_add(&argv, hosts->at[i]);
+        status = spawn(launch, &argv, variables, err);
     }
-    return 0;
+    free(pgctl);
+    return status;
+}
+
+/* pdsh takes a colon for the end of a module's name, even in an IPv6 address. */
+static bool can_use_pdsh(const struct strings *hosts)
+{
+    char *pdsh = child_find_on_path("pdsh");
+    bool can = pdsh != NULL;
+    for (size_t i = 0; i < hosts->count; i++)
+        can &= !strchr(hosts->at[i], ':');
+    free(pdsh);
+    return can;
 }
 
 static int start_group(struct launch *launch, const struct login_group *group, struct error *err)
 {
     const struct strings *hosts = &group->hosts;
-    struct strings variables = {0};
-    bool use_pdsh = child_is_on_path("pdsh");
-    /* pdsh takes a colon for the end of a module's name, even in an IPv6 address. */
-    for (size_t i = 0; i < hosts->count; i++)
-        use_pdsh &= !strchr(hosts->at[i], ':');
-    add_variables(&variables, launch, group);
-    int status = (use_pdsh ? start_with_pdsh : start_without_pdsh)(launch, hosts, &variables, err);
+    struct strings flags = {0}, variables = {0};
+    launch_add_worker_flags(launch, group->ranks, &flags);
+    strings_add(&variables, group->ssh_variable);
+    int status = remote_add_variables(launch, &(struct remote_order){&flags}, &variables, err);
+    if (status == 0)
+        status = (can_use_pdsh(hosts) ? start_with_pdsh : start_without_pdsh)(launch, hosts,
+                                                                              &variables, err);
     strings_free(&variables);
+    strings_free(&flags);
     return status;
 }
 
@@ -182,7 +98,7 @@ static void add_to_group(struct map *groups, const struct launch *launch,
     struct login_group *group = map_get_text(groups, key);
     if (!group) {
         group = xcalloc(1, sizeof *group);
-        *group = (struct login_group){ranks, launch_ssh_command(launch, host)};
+        *group = (struct login_group){ranks, remote_ssh_variable(launch, host)};
         map_put_text(groups, key, group);
     }
     strings_add(&group->hosts, host->name);
@@ -199,7 +115,7 @@ static int start(struct launch *launch, struct error *err)
         struct login_group *group = map_value(entry);
         if (status == 0)
             status = start_group(launch, group, err);
-        free(group->ssh);
+        free(group->ssh_variable);
         strings_free(&group->hosts);
     }
     map_clear(&groups, free);
@@ -207,7 +123,7 @@ static int start(struct launch *launch, struct error *err)
 }
 
 /* Why a relay ended is the last thing that it said before. */
-static void note_failures(struct launch *launch)
+static void read_relays(struct launch *launch)
 {
     struct buf log = {0};
     struct map last_words = {0};
@@ -220,10 +136,10 @@ static void note_failures(struct launch *launch)
         *text = '\0';
         text = text_trim(text + 1);
         const char *earlier = map_get_text(&last_words, line);
-        if (starts_with(text, ENDED))
-            launch_note_failure(launch, line, (int)strtol(text + strlen(ENDED), NULL, 10),
+        if (starts_with(text, NEWS_ENDED))
+            launch_note_failure(launch, line, (int)strtol(text + strlen(NEWS_ENDED), NULL, 10),
                                 earlier ? earlier : text);
-        else if (*text)
+        else if (*text && !remote_note_news(launch, line, text))
             map_put_text(&last_words, line, text);
     }
     map_clear(&last_words, NULL);
@@ -237,12 +153,17 @@ static bool all_ended(const struct launch *launch)
 
 static bool is_complete(struct launch *launch, const cJSON *workers)
 {
-    note_failures(launch);
+    read_relays(launch);
     struct map joined = launch_index_by_host(workers);
     size_t settled = 0;
     for (size_t i = 0; i < launch->hosts.count; i++) {
         const char *name = launch->hosts.at[i].name;
-        settled += map_get_text(&joined, name) || map_get_text(&launch->failures, name);
+        bool failed = map_get_text(&launch->failures, name);
+        /* The worker can be faster than the news of its copy. */
+        settled += failed || (map_get_text(&joined, name) && !remote_is_copying(launch, name));
+        /* A copy is an arrival under way, and its relay ends it if it stalls. */
+        if (!failed && remote_is_copying(launch, name))
+            launch->last_join = clock_now();
     }
     map_clear(&joined, NULL);
     return settled == launch->hosts.count || all_ended(launch);
@@ -250,7 +171,8 @@ static bool is_complete(struct launch *launch, const cJSON *workers)
 
 static cJSON *expectation(struct launch *launch, const cJSON *workers, struct error *err)
 {
-    if (cJSON_GetArraySize(workers) == 0 && all_ended(launch)) {
+    if (cJSON_GetArraySize(workers) == 0 && map_count(&launch->failures) == 0 &&
+        all_ended(launch)) {
         launch_blame(launch, "pdsh", &launch->children.at[launch->first_worker], err);
         return NULL;
     }
@@ -259,9 +181,15 @@ static cJSON *expectation(struct launch *launch, const cJSON *workers, struct er
     for (size_t i = 0; i < launch->hosts.count; i++) {
         const char *name = launch->hosts.at[i].name;
         json_add_text(hosts, NULL, name);
-        if (!map_get_text(&joined, name))
+        if (map_get_text(&joined, name))
+            continue;
+        if (remote_is_copying(launch, name))
+            launch_note_failure(launch, name, LAUNCH_NOT_COPIED,
+                                "the copy of pgworker did not arrive in time");
+        else
             launch_note_failure(launch, name, -1, "its worker did not join in time");
     }
+    remote_tell_news(launch);
     map_clear(&joined, NULL);
     return hosts;
 }

@@ -7,11 +7,14 @@
 #include "tools/pgctl/launch/child.h"
 #include "tools/pgctl/launch/launch.h"
 
-/* The key reaches a launcher, or the shell that runs ssh, in this variable: unlike a command
+/* The key reaches a launcher, or a job's wrapper, in this variable: unlike a command
  * line, an environment is closed to other users. */
 #define KEY_VARIABLE "PGSTORE_LAUNCH_KEY"
 /* Open MPI forwards only the variables that begin with its name. */
 #define MPI_KEY_VARIABLE "OMPI_" KEY_VARIABLE
+
+/* Shell code for the name of the host that a launcher's task is on. */
+#define TASK_HOST "${SLURMD_NODENAME:-$(uname -n)}"
 
 /* A host's word that --setup failed or hung. "HOST: REASON" follows. */
 #define SETUP_FAILED "pgctl: cannot set up "
@@ -40,11 +43,12 @@ struct launch {
     const struct launch_options *options;
     const struct launch_method *method;
     int64_t began, wait; /* the latter at the most */
-    bool wait_given;
+    bool wait_given, quiet;
     struct mask *mask;
     char *key; /* the workers' */
     char *pool;
     char *settings;        /* see settings.h; NULL if there are none */
+    char *worker_version;  /* NULL until it is known */
     struct address server; /* no host: wherever each worker sees this machine */
 
     /* Of the private daemon, if there is one. */
@@ -67,11 +71,12 @@ struct launch {
 
     struct hostlist hosts;
     struct map failures; /* from a host's name to its entry in a request's `launch_errors` */
+    struct map news;     /* from a host's name to its relay's latest line about the worker */
 
     /* Of the user's own job, which takes the workers' place. */
-    bool has_job;
+    bool has_job, told_news;
     size_t first_command; /* among the children; with --hosts, one follows for each further host */
-    int *channels;        /* to each host's shell */
+    int *channels;        /* to each host's relay */
     size_t channel_count;
     int stream_flags[3]; /* of our standard output and error, by descriptor, before it began */
 };
@@ -86,16 +91,17 @@ int launch_daemon(struct launch *launch, int64_t patience, struct client *client
 
 /* pgworker's flags, except --server and --name. `ranks` may be 0. */
 void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv);
+/* What this machine's pgworker says to --version, borrowed; NULL if it does not run here. */
+const char *launch_worker_version(struct launch *launch, struct error *err);
+/* These append shell code: each word after a space, and "NAME=VALUE; ". */
+void launch_append_words(struct buf *script, const struct strings *words);
+void launch_append_assignment(struct buf *script, const char *name, const char *value);
 /* Appends shell code that sets that variable to pgworker: where it is here, or else on PATH. */
 void launch_script_find_worker(struct buf *script, const char *variable);
 /* Adds --server for a pgworker on this machine or under --launcher. */
 int launch_add_server_flag(const struct launch *launch, struct strings *argv, struct error *err);
-/* Appends it as a word for the shell that ssh has started. */
-void launch_script_server_flag(struct buf *script, const struct launch *launch);
 /* Adds the NAME=VALUE entries in which a launcher passes on the key. */
 void launch_add_key_variables(const struct launch *launch, struct strings *variables);
-/* Shell code that logs in to that host, if its name and a command follow. The caller frees it. */
-char *launch_ssh_command(const struct launch *launch, const struct hostlist_entry *host);
 /* Notes why a host could not be started, unless that is known. `status` is -1 if it has
  * not ended. */
 void launch_note_failure(struct launch *launch, const char *host, int status, const char *reason);

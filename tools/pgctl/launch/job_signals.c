@@ -116,6 +116,14 @@ void job_signals_forward(pid_t child, const int *sockets, size_t count)
     sigprocmask(SIG_UNBLOCK, &state.all, NULL);
 }
 
+int job_signals_number(const char *line)
+{
+    for (size_t i = 0; i < COUNT_OF(forwarded); i++)
+        if (starts_with(line, forwarded[i].line))
+            return forwarded[i].number;
+    return 0;
+}
+
 void job_signals_end(void)
 {
     job_signals_forward(0, NULL, 0);

@@ -14,5 +14,7 @@ void job_signals_restore(void);
 /* From now on they go to that child, if it is not 0, and by name to each of the sockets, which
  * are borrowed until the next call. */
 void job_signals_forward(pid_t child, const int *sockets, size_t count);
+/* The signal that a line on such a socket names, or 0. */
+int job_signals_number(const char *line);
 /* From now on they go nowhere. */
 void job_signals_end(void);

@@ -54,6 +54,7 @@ struct launch *launch_create(const struct launch_order *order, struct error *err
         .mask = order->mask,
         .wait = order->wait == LAUNCH_NO_WAIT_GIVEN ? LONGEST_DEFAULT_WAIT : order->wait,
         .wait_given = order->wait != LAUNCH_NO_WAIT_GIVEN,
+        .quiet = order->quiet,
         .topology = order->topology,
         .disposable = order->disposable,
         .log = -1,
@@ -259,7 +260,7 @@ void launch_stop(struct launch *launch, enum launch_outcome outcome)
     /* A run that is still going on must not see its workers end. */
     if (outcome == LAUNCH_UNSAVED && launch->first_worker > 0)
         children_kill(&launch->children, 0, GRACE);
-    /* A relay stays until its lifeline ends, so it is not waited for. */
+    /* The ssh of a host that never joined would not end by itself, so relays are not waited for. */
     if (outcome == LAUNCH_SAVED && !launch->options->hosts)
         children_wait(&launch->children, launch->first_worker, clock_now() + GRACE);
     close_if_open(launch->lifeline[1]);
@@ -277,6 +278,8 @@ void launch_stop(struct launch *launch, enum launch_outcome outcome)
     close_if_open(launch->log);
     hostlist_free(&launch->hosts);
     map_clear(&launch->failures, delete_json);
+    map_clear(&launch->news, free);
+    free(launch->worker_version);
     free(launch->key);
     free(launch->pool);
     free(launch->settings);

@@ -25,29 +25,25 @@ static void add_worker_shell(struct strings *argv)
                       ":?the launcher must pass on the environment}}\n"
                       "unset " KEY_VARIABLE " " MPI_KEY_VARIABLE "\n"
                       "said=$(\"$worker\" --version 2>&1) || { status=$?\n"
-                      "echo \"" CANNOT_RUN "$status ${SLURMD_NODENAME:-$(uname -n)} $said\" >&2\n"
+                      "echo \"" CANNOT_RUN "$status " TASK_HOST " $said\" >&2\n"
                       "exit $status; }\n"
                       "exec \"$worker\" \"$@\" <<END\n$key\nEND\n");
-    strings_add(argv, "/bin/sh");
-    strings_add(argv, "-c");
-    strings_add(argv, buf_text(&script));
-    strings_add(argv, "pgworker");
+    child_add_shell(argv, buf_text(&script), "pgworker");
     buf_free(&script);
 }
 
 static int start(struct launch *launch, struct error *err)
 {
     struct strings argv = {0}, variables = {0};
-    strings_add(&argv, "/bin/sh");
-    strings_add(&argv, "-c");
     /* When the lifeline ends, so does the whole process group: a launcher may be a script that
      * passes no signal on. Through env, the prefix may begin with NAME=VALUE. srun would give
      * every host this one's identity. */
-    strings_addf(&argv,
-                 "unset NCCL_HOSTID; exec 3<&0 </dev/null; ({ read -r _ <&3; kill 0; } &)\nexec "
-                 "env %s \"$@\" 3<&-",
-                 launch->options->launcher);
-    strings_add(&argv, "--launcher");
+    char *script =
+        xasprintf("unset NCCL_HOSTID; exec 3<&0 </dev/null; ({ read -r _ <&3; kill 0; } &)\nexec "
+                  "env %s \"$@\" 3<&-",
+                  launch->options->launcher);
+    child_add_shell(&argv, script, "--launcher");
+    free(script);
     launch_add_settings(launch, &argv, &variables);
     add_worker_shell(&argv);
     int status = launch_add_server_flag(launch, &argv, err);

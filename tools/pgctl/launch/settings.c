@@ -64,13 +64,6 @@ static cJSON *collect_from_shell(const cJSON *given)
     return variables;
 }
 
-static void append_assignment(struct buf *script, const char *name, const char *value)
-{
-    buf_printf(script, "%s=", name);
-    text_append_shell_word(script, value);
-    buf_puts(script, "; ");
-}
-
 static void append_exports(struct buf *script, const cJSON *variables, bool only_if_unset,
                            struct mask *mask)
 {
@@ -82,7 +75,7 @@ static void append_exports(struct buf *script, const cJSON *variables, bool only
         if (only_if_unset)
             buf_printf(script, "[ \"${%s+set}\" ] || ", variable->string);
         buf_puts(script, "export ");
-        append_assignment(script, variable->string, variable->valuestring);
+        launch_append_assignment(script, variable->string, variable->valuestring);
     }
 }
 
@@ -120,22 +113,21 @@ static void append_setup(struct buf *script, const struct launch *launch, const 
     struct buf bash = {0};
     buf_printf(&bash, "unset " SETUP_VARIABLE "; pgstore_host=$1; shift; pgstore_limit=%.0f; ",
                to_seconds(setup_timeout(launch, order)));
-    append_assignment(&bash, "pgstore_failed", SETUP_FAILED);
-    append_assignment(&bash, "pgstore_folder", folder ? folder : ".");
-    append_assignment(&bash, "pgstore_setup", launch->options->setup);
+    launch_append_assignment(&bash, "pgstore_failed", SETUP_FAILED);
+    launch_append_assignment(&bash, "pgstore_folder", folder ? folder : ".");
+    launch_append_assignment(&bash, "pgstore_setup", launch->options->setup);
     buf_printf(&bash, "\n%s", embedded_setup_bash);
     append_given(&bash, given, order);
 
     buf_puts(script, "command -v bash >/dev/null || { echo \"" SETUP_FAILED "$pgstore_host: "
                      "--setup needs bash, which is not on PATH\" >&2; exit 1; }; export ");
-    append_assignment(script, SETUP_VARIABLE, buf_text(&bash));
+    launch_append_assignment(script, SETUP_VARIABLE, buf_text(&bash));
     buf_puts(script, "exec bash -c 'eval \"$" SETUP_VARIABLE "\"' bash \"$pgstore_host\" \"$@\"");
     buf_free(&bash);
     free(folder);
 }
 
-/* For printf's %b. */
-static char *encode(const char *script)
+char *settings_encode(const char *script)
 {
     struct buf line = {0};
     for (const unsigned char *at = (const unsigned char *)script; *at; at++)
@@ -175,7 +167,7 @@ int launch_prepare_settings(struct launch *launch, const struct launch_order *or
         append_setup(&script, launch, given, order);
     else if (script.length > 0 || given->child)
         append_given(&script, given, order);
-    launch->settings = script.length > 0 ? encode(buf_text(&script)) : NULL;
+    launch->settings = script.length > 0 ? settings_encode(buf_text(&script)) : NULL;
     buf_free(&script);
     cJSON_Delete(given);
     if (launch->settings && strlen(launch->settings) > LONGEST_SETTINGS)
@@ -193,11 +185,10 @@ void launch_add_settings(const struct launch *launch, struct strings *argv,
         return;
     strings_addf(variables, SETTINGS_VARIABLE "=%s", launch->settings);
     strings_addf(variables, MPI_SETTINGS_VARIABLE "=%s", launch->settings);
-    strings_add(argv, "/bin/sh");
-    strings_add(argv, "-c");
-    strings_add(argv, "pgstore_settings=${" SETTINGS_VARIABLE ":-${" MPI_SETTINGS_VARIABLE
-                      ":?the launcher must pass on the environment}}; "
-                      "unset " SETTINGS_VARIABLE " " MPI_SETTINGS_VARIABLE "; "
-                      "pgstore_host=${SLURMD_NODENAME:-$(uname -n)}; " APPLY_SETTINGS);
-    strings_add(argv, "pgworker");
+    child_add_shell(argv,
+                    "pgstore_settings=${" SETTINGS_VARIABLE ":-${" MPI_SETTINGS_VARIABLE
+                    ":?the launcher must pass on the environment}}; "
+                    "unset " SETTINGS_VARIABLE " " MPI_SETTINGS_VARIABLE "; "
+                    "pgstore_host=" TASK_HOST "; eval \"$(printf %b \"$pgstore_settings\")\"",
+                    "pgworker");
 }

@@ -4,13 +4,12 @@
 
 #include "tools/pgctl/launch/internal.h"
 
-/* Where `launch->settings` travels, on its way to a launcher's task or to ssh. */
+/* Where `launch->settings` travels. It is an encoded script that needs the host's name in
+ * $pgstore_host, and ends by becoming "$@". */
 #define SETTINGS_VARIABLE "PGSTORE_LAUNCH_SETTINGS"
 
-/* Shell code that applies them, from $pgstore_settings, and then becomes "$@". It needs the host's
- * name in $pgstore_host. */
-#define APPLY_SETTINGS "eval \"$(printf %b \"$pgstore_settings\")\""
-
+/* A script as one line of ASCII, for printf's %b. The caller frees it. */
+char *settings_encode(const char *script);
 /* Sets `launch->settings`, unless there are none, and has the mask learn their secrets. */
 int launch_prepare_settings(struct launch *launch, const struct launch_order *order,
                             struct error *err);

@@ -80,7 +80,8 @@ exec {pgstore_pipe}> >(pgstore_watchdog <&0 >&2 &)
 trap '{ pgstore_status=$?; set +eux; } 2>/dev/null
 pgstore_end "${pgstore_status/#0/0 instead of returning}"' EXIT
 cd "$pgstore_folder" 2>/dev/null || :
-eval "$pgstore_setup" </dev/null 1>&"$pgstore_pipe" 2>&1
+# Descriptor 7 is remote.sh's. bash puts it back, whatever the command does with that number.
+eval "$pgstore_setup" </dev/null 1>&"$pgstore_pipe" 2>&1 7<&-
 {
     pgstore_status=$?
     set +aeuvx

@@ -42,7 +42,7 @@ static int start_keeper(struct daemon_state *state, struct error *err)
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return error_errno(err, "cannot make a pipe");
-    char *pgctl = child_find_sibling("pgctl");
+    char *pgctl = child_find_self();
     char *words[] = {"/bin/sh", "-c",        "read -r _ || exec \"$0\" recover -- \"$1\"",
                      pgctl,     state->path, NULL};
     const struct strings argv = {words, COUNT_OF(words) - 1};

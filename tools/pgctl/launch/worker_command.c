@@ -1,9 +1,13 @@
 /* The parts of pgworker's command line that several ways of starting it share. */
+#include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "proto/util/clock.h"
 #include "tools/pgctl/launch/internal.h"
+
+static const int64_t VERSION_TIMEOUT = SECONDS(5);
 
 void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv)
 {
@@ -24,12 +28,65 @@ void launch_add_worker_flags(const struct launch *launch, int ranks, struct stri
         strings_addf(argv, "--inject=%s", options->inject);
 }
 
+/* A pgworker of the first release refuses --job before it comes to --version. */
+static int ask_version(struct launch *launch, int output, struct error *err)
+{
+    char *words[] = {child_find_sibling("pgworker"), "--job=x", "--version", NULL};
+    const struct strings argv = {words, COUNT_OF(words) - 1};
+    const struct child_setup setup = {&argv, NULL, launch->lifeline[0], output, launch->log};
+    struct children *children = &launch->children;
+    size_t position = children->count;
+    int status = children_spawn(children, &setup, err);
+    free(words[0]);
+    if (status < 0)
+        return -1;
+    children_wait(children, position, clock_now() + VERSION_TIMEOUT);
+    if (!children->at[position].ended || children->at[position].status != 0)
+        status = launch_blame(launch, "pgworker", &children->at[position], err);
+    children_end(children, position, 0);
+    children->count = position;
+    return status;
+}
+
+const char *launch_worker_version(struct launch *launch, struct error *err)
+{
+    int ends[2];
+    if (launch->worker_version)
+        return launch->worker_version;
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0) {
+        error_errno(err, "cannot make a pipe");
+        return NULL;
+    }
+    char text[PIPE_BUF] = "";
+    if (ask_version(launch, ends[1], err) == 0 && read(ends[0], text, sizeof text - 1) <= 0)
+        error_set(err, "pgworker --version printed nothing");
+    if (*text)
+        launch->worker_version = xstrdup(text_trim(text));
+    close(ends[0]);
+    close(ends[1]);
+    return launch->worker_version;
+}
+
+void launch_append_words(struct buf *script, const struct strings *words)
+{
+    for (size_t i = 0; i < words->count; i++) {
+        buf_puts(script, " ");
+        text_append_shell_word(script, words->at[i]);
+    }
+}
+
+void launch_append_assignment(struct buf *script, const char *name, const char *value)
+{
+    buf_printf(script, "%s=", name);
+    text_append_shell_word(script, value);
+    buf_puts(script, "; ");
+}
+
 void launch_script_find_worker(struct buf *script, const char *variable)
 {
     char *program = child_find_sibling("pgworker");
-    buf_printf(script, "%s=", variable);
-    text_append_shell_word(script, program);
-    buf_printf(script, "; [ -x \"$%s\" ] || %s=pgworker; ", variable, variable);
+    launch_append_assignment(script, variable, program);
+    buf_printf(script, "[ -x \"$%s\" ] || %s=pgworker; ", variable, variable);
     free(program);
 }
 
@@ -43,16 +100,6 @@ int launch_add_server_flag(const struct launch *launch, struct strings *argv, st
     char address[ADDRESS_TEXT_SIZE];
     strings_addf(argv, "--server=%s", address_format(&server, address));
     return 0;
-}
-
-void launch_script_server_flag(struct buf *script, const struct launch *launch)
-{
-    char address[ADDRESS_TEXT_SIZE];
-    buf_puts(script, "--server=");
-    if (launch->server.host[0])
-        text_append_shell_word(script, address_format(&launch->server, address));
-    else
-        buf_printf(script, "\"[${SSH_CONNECTION%%%% *}]:%d\"", launch->server.port);
 }
 
 void launch_add_key_variables(const struct launch *launch, struct strings *variables)
