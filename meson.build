@@ -57,8 +57,15 @@ foreach name, program : {
   'pgworker': {'main': 'worker/main.c', 'needs': worker},
   'pgctl': {'main': 'tools/pgctl/main.c', 'needs': pgctl},
 }
-  sources = [program['main'], commit_source]
-  programs += {name: executable(name, sources, dependencies: program['needs'], install: true)}
+  programs += {
+    name: executable(
+      name,
+      [program['main'], commit_source],
+      c_args: '-DBACKENDS="@0@"'.format(have_cuda ? 'cuda cpu' : 'cpu'),
+      dependencies: program['needs'],
+      install: true,
+    ),
+  }
 endforeach
 
 # NCCL closes it with its last communicator, and the board must outlast that.

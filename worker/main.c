@@ -205,16 +205,6 @@ static void announce(const struct agent_config *config)
         log_warn("rehearsing a fault: %s", config->inject);
 }
 
-static void print_backends(void)
-{
-    fputs("backends:", stdout);
-    struct error not_built;
-    for (const char *const *name = backend_names; *name; name++)
-        if (backend_find(*name, &not_built))
-            printf(" %s", *name);
-    puts("");
-}
-
 static int agent_main(int argc, char **argv)
 {
     struct arguments arguments = {
@@ -233,7 +223,6 @@ static int agent_main(int argc, char **argv)
             "Offer this host's GPUs to a pgstored, and run the probes that it assigns. With a "
             "command, run that instead, and have its NCCL calls watched.",
         .groups = groups,
-        .print_features = print_backends,
     };
     struct error err;
     log_init("pgworker", false);

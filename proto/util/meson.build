@@ -46,12 +46,9 @@ proto_sources += configure_file(
 # Naming .git keeps an unpacked release from taking the commit of a repository around it.
 git = find_program('git', required: false)
 git_dir = meson.project_source_root() / '.git'
-commit_source = []
-if git.found() and fs.exists(git_dir)
-  commit_source = vcs_tag(
-    command: [git.full_path(), '--git-dir=' + git_dir, 'rev-parse', '--short', 'HEAD'],
-    fallback: '',
-    input: 'commit.c.in',
-    output: 'commit.c',
-  )
-endif
+commit_source = vcs_tag(
+  command: git.found() ? [git.full_path(), '--git-dir=' + git_dir, 'rev-parse', '--short=7', 'HEAD'] : ['false'],
+  fallback: '',
+  input: 'commit.c.in',
+  output: 'commit.c',
+)

@@ -226,8 +226,6 @@ static enum options_result parse_arguments(const struct command_line *line,
             return OPTIONS_ANSWERED;
         } else if (streq(argument, "--version")) {
             version_print(line->usage);
-            if (line->print_features)
-                line->print_features();
             return OPTIONS_ANSWERED;
         } else if (parse_option(parser, argument, err) < 0) {
             return OPTIONS_BAD;

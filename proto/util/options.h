@@ -45,7 +45,6 @@ struct command_line {
     const struct option_group *groups;
     size_t min_operands, max_operands;
     const char *epilogue;
-    void (*print_features)(void); /* further lines for --version; may be NULL */
 };
 
 enum options_result {

@@ -21,8 +21,8 @@ def test_the_version_comes_first_and_then_the_commit(cluster, command):
         assert commit is None
 
 
-def test_the_worker_lists_the_backends_built_in(cluster):
-    worker = BUILD / "pgworker"
-    has_cuda = b"ncclCommInitRank" in worker.read_bytes()
-    last = cluster.call(worker, "--version").stdout.splitlines()[-1]
+@pytest.mark.parametrize("program", ["pgstored", "pgworker", "pgctl"])
+def test_the_backends_of_the_worker_come_last(cluster, program):
+    has_cuda = b"ncclCommInitRank" in (BUILD / "pgworker").read_bytes()
+    last = cluster.call(BUILD / program, "--version").stdout.splitlines()[-1]
     assert last == ("backends: cuda cpu" if has_cuda else "backends: cpu")
