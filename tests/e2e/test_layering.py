@@ -48,7 +48,7 @@ LAYERS = {
         "inventory": "backend host rank",
         "monitor": "backend host rank",
         "agent": "host rank",  # it must answer when a GPU hangs
-        "watch": "host rank agent",
+        "watch": "backend host rank agent",
         ".": "backend rank inventory monitor agent watch",
     },
     "tools/pgctl": {
@@ -108,7 +108,7 @@ FROM_THE_COMPILER = re.compile(r"__(a|ub|t)san_|__(sanitizer|gcov|stack_chk)_|_G
 def sources():
     return {
         str(path.relative_to(ROOT)): path.read_text()
-        for top in ("proto", "daemon", "worker", "tools")
+        for top in TREES
         for path in sorted((ROOT / top).rglob("*"))
         if path.suffix in (".c", ".h", ".cu", ".cuh")
     }

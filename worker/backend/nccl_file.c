@@ -4,7 +4,9 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "proto/util/buf.h"
 #include "proto/util/text.h"
 #include "worker/backend/symbols.h"
 
@@ -36,4 +38,22 @@ bool nccl_file_describe(void *handle, struct library_info *info)
     if (!realpath(origin.dli_fname, info->path))
         text_copy(info->path, sizeof info->path, origin.dli_fname);
     return true;
+}
+
+char *nccl_log_path(const char *pattern, pid_t pid)
+{
+    struct buf path = {0};
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    for (const char *at = pattern; *at; at++) {
+        bool expands = *at == '%' && at[1] && strchr("hp%", at[1]);
+        at += expands;
+        if (expands && *at == 'h')
+            buf_append(&path, host, strcspn(host, "."));
+        else if (expands && *at == 'p')
+            buf_printf(&path, "%d", (int)pid);
+        else
+            buf_append(&path, at, 1);
+    }
+    return buf_take(&path);
 }

@@ -1,5 +1,7 @@
-/* A file of NCCL: loading it, and asking which it is. This needs neither CUDA nor nccl.h. */
+/* NCCL's files: its library and its log. This needs neither CUDA nor nccl.h. */
 #pragma once
+
+#include <sys/types.h>
 
 #include "worker/backend/backend.h"
 
@@ -10,3 +12,6 @@
 void *nccl_file_open(const char *path, struct error *err);
 /* Fills in the path and the version. False for a library that tells no version. */
 bool nccl_file_describe(void *handle, struct library_info *info);
+
+/* NCCL_DEBUG_FILE as NCCL expands it for that process, for the caller to free. */
+NEVER_NULL char *nccl_log_path(const char *pattern, pid_t pid);

@@ -85,21 +85,3 @@ void log_file_trim(struct log_file *file)
     fallocate(writable, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, file->freed);
     close(writable);
 }
-
-char *log_file_path(const char *pattern, pid_t pid)
-{
-    struct buf path = {0};
-    char host[256] = "";
-    gethostname(host, sizeof host - 1);
-    for (const char *at = pattern; *at; at++) {
-        bool expands = *at == '%' && at[1] && strchr("hp%", at[1]);
-        at += expands;
-        if (expands && *at == 'h')
-            buf_append(&path, host, strcspn(host, "."));
-        else if (expands && *at == 'p')
-            buf_printf(&path, "%d", (int)pid);
-        else
-            buf_append(&path, at, 1);
-    }
-    return buf_take(&path);
-}

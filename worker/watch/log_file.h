@@ -21,6 +21,3 @@ void log_file_rewind(struct log_file *file);
 const char *log_file_next(struct log_file *file);
 /* Gives back the space of what lies far enough behind for any other reader to have seen it. */
 void log_file_trim(struct log_file *file);
-
-/* NCCL_DEBUG_FILE as NCCL expands it for that process, for the caller to free. */
-NEVER_NULL char *log_file_path(const char *pattern, pid_t pid);

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 
 #include "proto/util/units.h"
+#include "worker/backend/nccl_file.h"
 #include "worker/watch/log_file.h"
 
 #define SEARCH_PERIOD MILLISECONDS(500)
@@ -198,7 +199,7 @@ static void open_log(struct rank_search *search, const struct tree_entry *entry)
     if (!search->log_pattern || search->log_count == MAX_LOGS)
         return;
     struct followed_log log = {*entry};
-    char *path = log_file_path(search->log_pattern, entry->pid);
+    char *path = nccl_log_path(search->log_pattern, entry->pid);
     if (log_file_open(&log.file, path, search->started)) {
         struct followed_log *kept = xcalloc(1, sizeof *kept);
         *kept = log;

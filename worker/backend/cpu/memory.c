@@ -83,7 +83,7 @@ static bool is_device_memory(const void *memory)
     return found;
 }
 
-/* The first `snapshot_bytes` at `from` are read now rather than when the chore runs. */
+/* The first `snapshot_bytes` at `from` are read now rather than when the job runs. */
 static int submit(struct stream *stream, const struct memory_job *arguments, size_t snapshot_bytes)
 {
     struct memory_job *own = xcalloc(1, sizeof *own + snapshot_bytes);

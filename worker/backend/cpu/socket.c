@@ -1,6 +1,7 @@
 #include "worker/backend/cpu/socket.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -43,7 +44,7 @@ int acceptor_open(struct acceptor *acceptor, const struct interface *interface, 
     socklen_t length = sizeof acceptor->address;
     acceptor->fd = socket(acceptor->address.any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
     if (acceptor->fd < 0 || bind(acceptor->fd, &acceptor->address.any, length) < 0 ||
-        listen(acceptor->fd, SOMAXCONN) < 0 ||
+        listen(acceptor->fd, INT_MAX) < 0 ||
         getsockname(acceptor->fd, &acceptor->address.any, &length) < 0)
         return error_errno(err, "cannot listen on %s (%s)", interface->address, interface->name);
     return 0;

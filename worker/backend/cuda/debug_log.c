@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -13,6 +12,7 @@
 
 #include "proto/util/log.h"
 #include "worker/backend/cuda/transports.h"
+#include "worker/backend/nccl_file.h"
 #include "worker/backend/thread.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -92,22 +92,11 @@ static void *follow(void *unused)
 /* As NCCL would: %h is the host's short name, and %p the process. */
 static FILE *open_user_file(const char *pattern)
 {
-    char host[HOST_NAME_MAX + 1] = "";
-    gethostname(host, sizeof host - 1);
-    struct buf path = {0};
-    for (const char *at = pattern; *at; at++) {
-        if (starts_with(at, "%h"))
-            buf_append(&path, host, strcspn(host, "."));
-        else if (starts_with(at, "%p"))
-            buf_printf(&path, "%d", getpid());
-        else
-            buf_append(&path, at, 1);
-        at += at[0] == '%' && at[1] && strchr("hp%", at[1]);
-    }
-    FILE *file = fopen(buf_text(&path), "we");
+    char *path = nccl_log_path(pattern, getpid());
+    FILE *file = fopen(path, "we");
     if (!file)
-        log_warn("cannot write NCCL_DEBUG_FILE %s: %s", buf_text(&path), strerror(errno));
-    buf_free(&path);
+        log_warn("cannot write NCCL_DEBUG_FILE %s: %s", path, strerror(errno));
+    free(path);
     return file ? file : stderr;
 }
 
