@@ -77,12 +77,15 @@ EOF
 # Usage: unpack_debian FOLDER ARCHITECTURE PACKAGE...
 # Debian 12's packages, whatever this machine runs. Nothing is installed.
 unpack_debian() {
-    local folder=$1 architecture=$2
+    local folder=$1 architecture=$2 link
     shift 2
     install_packages mmdebstrap debian-archive-keyring
-    rm -rf "$folder"
+    rm -rf "$folder" && mkdir -p "$folder"
     quietly mmdebstrap --mode=chrootless --variant=extract "--architectures=$architecture" \
-        "--include=$*" bookworm "$folder"
+        "--include=$*" bookworm "$folder" || return
+    find "$folder" -type l -lname '/*' | while read -r link; do
+        ln -sfnr "$folder$(readlink "$link")" "$link"
+    done
 }
 
 gpu_count() {

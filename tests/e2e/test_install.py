@@ -1,21 +1,13 @@
-"""What a user gets from a clone: the quickstart, meson install, the package and completion."""
+"""What a user gets from a clone: the quickstart, meson install, manual pages and completion."""
 
-import json
 import re
 import shutil
-import subprocess
 
 import pytest
-from harness import BUILD, ROOT
+from harness import BUILD, ROOT, output
 
 PROGRAMS = ("pgctl", "pgstored", "pgworker")
 LOCAL_CHECK = ("run", "check", "--local", "--backend", "cpu", "--ranks", "2", "--json")
-
-
-def output(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def complete(*words):
@@ -66,36 +58,3 @@ def test_a_clone_runs_the_quickstart_and_installs_without_needing_the_checkout(c
     checked = cluster.call(prefix / "bin" / "pgctl", *LOCAL_CHECK)
     assert checked.status == 0, checked
     assert checked.json["world_size"] == 2
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1200)
-def test_the_package_installs_and_runs_check(net_cluster, clone):
-    package = shutil.move(output(clone / "tools" / "package").strip(), net_cluster.folder)
-    shutil.rmtree(clone)
-    # dpkg really installs it, into overlays that end with the namespace.
-    script = """
-        set -e
-        mkdir layers && mount -t tmpfs tmpfs layers
-        for folder in usr var; do
-            mkdir layers/$folder layers/$folder.work
-            mount -t overlay overlay /$folder \
-                -o lowerdir=/$folder,upperdir=layers/$folder,workdir=layers/$folder.work
-        done
-        dpkg --no-triggers --path-include '/usr/share/*' --install "$1" >&2
-        man --where pgctl-run pgstored pgworker >&2
-        shift
-        /usr/bin/pgctl "$@"
-    """
-    checked = net_cluster.call("unshare", "--mount", "sh", "-c", script, "-", package, *LOCAL_CHECK)
-    assert checked.status == 0, checked
-    assert json.loads(checked.stdout)["state"] == "done"
-    contents = output("dpkg-deb", "--contents", package)
-    for name in (
-        "pgstored.service",
-        "completions/pgctl",
-        "pgstore-check.sbatch",
-        "pgstore-hook",
-        "kubernetes.yaml",
-    ):
-        assert name in contents

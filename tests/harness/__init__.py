@@ -3,7 +3,7 @@
 from harness.cluster import Cluster, Daemon, Outcome, findings, read_csv, step
 from harness.gpu import has_gpu, mps
 from harness.network import Host, Network
-from harness.process import BUILD, ROOT, SANITIZED, Process, alive, descendants, wait_until
+from harness.process import BUILD, ROOT, SANITIZED, Process, alive, descendants, output, wait_until
 
 __all__ = [
     "BUILD",
@@ -21,6 +21,7 @@ __all__ = [
     "has_gpu",
     "mps",
     "read_csv",
+    "output",
     "step",
     "wait_until",
 ]

@@ -16,6 +16,13 @@ SANITIZED = bool(os.environ.get("PGSTORE_SANITIZED"))
 PATIENCE = 90
 
 
+def output(*command, timeout=PATIENCE, **options):
+    """Of a command that must succeed."""
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def wait_until(condition, what="the condition", timeout=PATIENCE, interval=0.05):
     """Returns the first true value of condition()."""
     deadline = time.monotonic() + timeout

@@ -7,6 +7,9 @@
 # and must get the site's own hwloc and OpenSSL. Two are bundled: Debian has no static cJSON, and
 # its libevent needs glibc 2.36.
 
+# shellcheck source=tools/setup.sh
+source tools/setup.sh
+
 machine=$(uname -m)
 case $machine in
 x86_64) conda_platform=linux-64 debian_architecture=amd64 ;;
