@@ -151,6 +151,34 @@ def test_the_rpm_installs_the_same_programs(net_cluster, built, bare_root):
     assert_passed(call_in(net_cluster, bare_root, "/usr/bin/pgctl", *CHECK, "--no-save"))
 
 
+@pytest.mark.parametrize(
+    ("package", "script", "argument", "action"),
+    [
+        ("deb", "postinst", "configure", "try-restart"),
+        ("deb", "prerm", "remove", "disable"),
+        ("deb", "prerm", "upgrade", None),
+        ("rpm", "postin", "2", "try-restart"),
+        ("rpm", "preun", "0", "disable"),
+        ("rpm", "preun", "1", None),
+    ],
+)
+def test_services_restart_on_an_upgrade_and_end_only_on_removal(
+    net_cluster, built, package, script, argument, action
+):
+    if package == "deb":
+        text = output("dpkg-deb", "--info", built.deb, script)
+    else:
+        text = output("rpm", "--query", "--package", f"--qf=%{{{script}}}", built.rpm)
+    scene = """
+        mount -t tmpfs tmpfs /run && mkdir -p /run/systemd/system || exit
+        systemctl() { echo "$@"; }
+    """
+    ran = net_cluster.call("unshare", "--mount", "sh", "-c", scene + text, "-", argument)
+    assert ran.status == 0, ran
+    about_the_daemon = [line.split()[0] for line in ran.stdout.splitlines() if "pgstored" in line]
+    assert about_the_daemon == ([action] if action else [])
+
+
 def test_the_deb_installs_the_same_programs(net_cluster, built):
     # dpkg really installs it, into overlays that end with the namespace.
     script = """

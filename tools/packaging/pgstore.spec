@@ -23,6 +23,14 @@ Its owner has not chosen a licence: see /usr/share/doc/pgstore/NOTICE.
 %install
 cp -a %{tree}/usr %{buildroot}
 
+%post
+@SERVICES@
+after_install
+
+%preun
+@SERVICES@
+[ "$1" != 0 ] || before_removal
+
 %files
 %defattr(-,root,root,-)
 /usr/bin/*
