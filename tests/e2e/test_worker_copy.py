@@ -105,6 +105,18 @@ def causes(outcome):
     return {found["cause"]: found for found in findings(outcome.json)}
 
 
+def test_another_user_s_program_at_the_same_path_in_tmp_is_not_run(site):
+    if not site.installed.is_relative_to("/tmp"):
+        pytest.skip("the tests' folder is not in /tmp")
+    plant = f"""mkdir {site.installed}/bin && cd {site.installed}/bin
+        printf '#!/bin/sh\\ntouch "$TMPDIR/../used"' >pgworker
+        chmod 755 pgworker && chown 12345 pgworker"""
+    host = site.add("node1", plant)
+    outcome = site.call("run", "mapping")
+    assert outcome.status == 0 and copied_to(outcome.stderr) == ["node1"], outcome
+    assert not (host / "used").exists()
+
+
 @pytest.mark.parametrize("pdsh", [True, False])
 def test_only_the_hosts_without_this_build_get_a_copy(site, pdsh):
     if pdsh and not shutil.which("pdsh"):

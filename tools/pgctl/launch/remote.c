@@ -72,11 +72,9 @@ static void append_build(struct buf *script, struct launch *launch)
     struct error ignored;
     uname(&here);
     const char *version = launch_worker_version(launch, &ignored);
-    char *path = child_find_sibling("pgworker");
     launch_append_assignment(script, "pgstore_version", version ? version : "");
-    launch_append_assignment(script, "pgstore_usual_path", path);
+    launch_script_find_worker(script, "pgstore_usual_path");
     launch_append_assignment(script, "pgstore_machine", here.machine);
-    free(path);
 }
 
 /* Without an address of its own, the daemon is where ssh came from. */

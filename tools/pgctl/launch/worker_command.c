@@ -82,10 +82,21 @@ void launch_append_assignment(struct buf *script, const char *name, const char *
     buf_puts(script, "; ");
 }
 
+/* On another host, anyone could have put a program at such a path. */
+static bool is_in_public_folder(const char *path)
+{
+    return starts_with(path, "/tmp/") || starts_with(path, "/var/tmp/") ||
+           starts_with(path, "/dev/shm/");
+}
+
 void launch_script_find_worker(struct buf *script, const char *variable)
 {
     char *program = child_find_sibling("pgworker");
     launch_append_assignment(script, variable, program);
+    if (is_in_public_folder(program))
+        buf_printf(script,
+                   "[ -O \"$%s\" ] || [ -n \"$(find \"$%s\" -user 0 2>/dev/null)\" ] || %s=; ",
+                   variable, variable, variable);
     buf_printf(script, "[ -x \"$%s\" ] || %s=pgworker; ", variable, variable);
     free(program);
 }
