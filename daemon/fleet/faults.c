@@ -352,8 +352,10 @@ void faults_update_shared(struct fleet *fleet, const struct run_facts *run)
                 (finding_is_of_one_path(finding) || verdict_finding_avoids(finding, facts->name)))
                 strings_add(&fault.avoid, facts->name);
         }
+        /* It may have left every host untested. Without hosts, no run could ever close it. */
         if (involved->count == 0)
-            strings_add_all(&fault.finding.affected, &run->result->tested);
+            strings_add_all(&fault.finding.affected,
+                            run->tested_count > 0 ? &run->result->tested : &run->result->untested);
         add_fault(&fleet->shared, MAX_SHARED_FAULTS, fault, run);
         fleet->shared_unsaved = true;
     }

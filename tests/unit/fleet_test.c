@@ -346,6 +346,19 @@ static void a_switch_accuses_no_host_and_needs_load_across_it_to_clear(void **st
     EXPECT("hhhhhhhh");
 }
 
+/* As when no large packet passes between any two hosts, so that all are left out. */
+static void a_fault_of_the_fabric_that_left_no_host_tested_is_cleared_by_those_hosts(void **state)
+{
+    RECORD("n[1-3]", PAIRS);
+    RECORD("", "'probe':'preflight'", "{" FAULT("config", "fabric", "") ",'cause':'mtu'}",
+           "'untested':'n[1-2]'");
+    EXPECT("hhh#");
+    assert_int_equal(clear("n3", false), 0);
+    EXPECT("hhh#");
+    RECORD("n[1-2]", "'probe':'preflight'");
+    EXPECT("hhh");
+}
+
 static void jobs_add_suspicion_that_a_check_answers_unless_it_keeps_coming(void **state)
 {
     static const char straggler[] = "{'kind':'straggler','severity':'warn','hosts':['n2']}";
@@ -430,6 +443,7 @@ int main(void)
         TEST(only_a_confirmed_fault_fails_a_host_and_no_drill_does),
         TEST(a_path_makes_both_ends_suspect_until_they_are_paired),
         TEST(a_switch_accuses_no_host_and_needs_load_across_it_to_clear),
+        TEST(a_fault_of_the_fabric_that_left_no_host_tested_is_cleared_by_those_hosts),
         TEST(jobs_add_suspicion_that_a_check_answers_unless_it_keeps_coming),
         TEST(an_operator_clears_a_host_but_only_a_run_makes_it_healthy),
         TEST(a_host_is_one_under_its_short_and_long_names_but_not_across_domains),
