@@ -25,6 +25,8 @@ static bool report_table(const struct pair_table *table, const struct transport_
     ranks_add_all(&ranks, &table->units[table->record.paths[fastest->path].b]);
     struct ring_speed speed = {"the fastest pair",  &ranks, table->bytes,
                                exp(fastest->speed), env,    .by_nics = table->rail != NO_RAIL};
+    /* A whole host's other NICs may be on other leaves. */
+    speed.inside_leaf = table->record.wired && ranks.count == 2;
     for (size_t i = 0; i < ranks.count; i++)
         speed.by_tcp |= transport_log_uses_tcp(transports, ranks.at[i]);
     bool judged = underspeed_report(&speed, findings);

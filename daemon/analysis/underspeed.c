@@ -95,6 +95,10 @@ bool underspeed_report(const struct ring_speed *speed, struct findings *findings
     speed_add_rounded(details, "predicted_busbw", prediction.busbw);
     speed_add_rounded(details, "fraction", fraction);
     speed_add_rounded(details, "fraction_in_use", fraction_in_use);
+    if (cluster_count_hosts(findings->cluster, speed->ranks) == 1)
+        json_add_text(details, "within", "host");
+    else if (speed->inside_leaf)
+        json_add_text(details, "within", "leaf");
     const struct finding_draft draft = {
         FINDING_UNDERSPEED,
         fraction_in_use < FAIL_BELOW && prediction.firm ? SEVERITY_FAIL : SEVERITY_WARN,
@@ -144,10 +148,22 @@ static bool names_idle_nics(const struct finding *finding)
             streq(finding->cause, CAUSE_RDMA_RAIL));
 }
 
+/* A ring inside one host uses no network, so it is not slow for using sockets. */
+static bool explains(const struct finding *other, const struct finding *underspeed)
+{
+    if (streq(other->cause, CAUSE_SOCKETS) &&
+        streq(json_text(underspeed->details, "within", NULL), "host"))
+        return false;
+    return underspeed_is_explained_by(other) ||
+           (names_idle_nics(other) &&
+            json_number(underspeed->details, "fraction_in_use", 0) >= WARN_BELOW);
+}
+
+/* Only for a ring that may have crossed the tier. */
 static void allow_for_design(struct finding *underspeed, const struct finding *uneven)
 {
     double tier = json_number(uneven->details, "relative_speed", 1);
-    if (underspeed->severity == SEVERITY_NOTE ||
+    if (underspeed->severity == SEVERITY_NOTE || json_get(underspeed->details, "within") ||
         json_number(underspeed->details, "fraction", 0) < WARN_BELOW * tier)
         return;
     underspeed->severity = SEVERITY_NOTE;
@@ -167,17 +183,15 @@ void underspeed_review(struct findings *findings)
     for (struct finding *finding = findings->at; finding < end; finding++) {
         if (!is_about_a_ring(finding))
             continue;
-        for (const struct finding *other = findings->at; other < end; other++)
+        bool explained = false;
+        for (const struct finding *other = findings->at; other < end; other++) {
             if (other->kind == FINDING_UNEVEN)
                 allow_for_design(finding, other);
-        if (!kept || finding->severity > kept->severity)
+            explained |= explains(other, finding);
+        }
+        if (!explained && (!kept || finding->severity > kept->severity))
             kept = finding;
     }
-    for (const struct finding *other = findings->at; kept && other < end; other++)
-        if (underspeed_is_explained_by(other) ||
-            (names_idle_nics(other) &&
-             json_number(kept->details, "fraction_in_use", 0) >= WARN_BELOW))
-            kept = NULL;
     for (size_t i = findings->count; i-- > 0;)
         if (is_about_a_ring(&findings->at[i]) && &findings->at[i] != kept)
             findings_remove(findings, i);

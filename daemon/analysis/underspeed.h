@@ -6,14 +6,15 @@
 
 /* A collective that runs as a ring, or no slower. All is borrowed. */
 struct ring_speed {
-    const char *subject; /* "all_reduce", or "a typical pair" */
+    const char *subject; /* "all_reduce", or "the fastest pair" */
     const struct ranks *ranks;
     double bytes, busbw;
     const cJSON *env;     /* what the step or round set; may be NULL */
     bool by_nics, by_tcp; /* some of its data is known to have gone that way */
+    bool inside_leaf;     /* it is known to have crossed no uplink */
 };
 
-/* Sets the last two from what NCCL's log says: "P2P/CUMEM,NET/IB". It may be NULL. */
+/* Sets `by_nics` and `by_tcp` from what NCCL's log says: "P2P/CUMEM,NET/IB". It may be NULL. */
 void ring_speed_add_transport(struct ring_speed *speed, const char *transport);
 
 /* What the hardware should give it: none if it crossed TCP. */

@@ -2,9 +2,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "daemon/analysis/pair_evidence.h"
 #include "daemon/analysis/reconcile.h"
 #include "daemon/analysis/underspeed.h"
 #include "daemon/rules/rules.h"
+#include "daemon/strategy/pair_units.h"
 #include "tests/unit/unit.h"
 
 #define MIB (1024.0 * 1024)
@@ -281,6 +283,51 @@ static void a_slower_tier_explains_as_much_as_it_is_slower(void **unused)
     assert_int_equal(beside_a_tier_at(0.8, 80), SEVERITY_FAIL);
 }
 
+static void the_network_does_not_explain_a_ring_inside_one_host(void **unused)
+{
+    cJSON *details = json_object();
+    json_add_number(details, "relative_speed", 0.5);
+    const struct finding_draft of_the_network[] = {
+        {FINDING_UNEVEN, SEVERITY_NOTE, SCOPE_FABRIC, .details = details},
+        {FINDING_CONFIG, SEVERITY_WARN, .cause = CAUSE_SOCKETS},
+    };
+    build(&two_h100_hosts);
+    for (size_t i = 0; i < COUNT_OF(of_the_network); i++) {
+        assert_string_equal(judge((struct ring_speed){"", &cluster.parts->ranks, GIB, 140}),
+                            "fail");
+        add(of_the_network[i]);
+        assert_true(findings_have(&findings, FINDING_UNDERSPEED, SEVERITY_FAIL));
+    }
+    cJSON_Delete(details);
+}
+
+static enum severity fastest_pair_beside_a_tier(bool wired)
+{
+    struct pair_evidence evidence = {&cluster, .timed = true, .whole.rail = NO_RAIL};
+    pair_units_from_hosts(&cluster, &everyone, &evidence.whole);
+    evidence.whole.bytes = GIB;
+    evidence.whole.record.wired = wired;
+    evidence.whole.record.round = 1;
+    pair_log_record(&evidence.whole.record, &(struct pair){0, 1, .link = LINK_INSIDE}, true, 20);
+    findings_free(&findings);
+    pair_underspeed_report(&evidence, &(struct transport_log){&cluster}, NULL, &findings);
+    pair_evidence_free(&evidence);
+
+    cJSON *details = json_object();
+    json_add_number(details, "relative_speed", 0.5);
+    add((struct finding_draft){FINDING_UNEVEN, SEVERITY_NOTE, SCOPE_FABRIC, .details = details});
+    cJSON_Delete(details);
+    assert_int_equal(findings.at->kind, FINDING_UNDERSPEED);
+    return findings.at->severity;
+}
+
+static void a_slower_tier_does_not_explain_a_pair_inside_a_leaf(void **unused)
+{
+    build(&(struct system){"", 2, 1, 450, 63, 50});
+    assert_int_equal(fastest_pair_beside_a_tier(false), SEVERITY_NOTE);
+    assert_int_equal(fastest_pair_beside_a_tier(true), SEVERITY_FAIL);
+}
+
 static void send_row(void *state, const struct rule_context *context, int rank, const char *table,
                      const char *text)
 {
@@ -345,6 +392,8 @@ int main(void)
         cmocka_unit_test(one_cause_gives_one_finding),
         cmocka_unit_test(a_fault_of_the_transport_explains_it),
         cmocka_unit_test(a_slower_tier_explains_as_much_as_it_is_slower),
+        cmocka_unit_test(the_network_does_not_explain_a_ring_inside_one_host),
+        cmocka_unit_test(a_slower_tier_does_not_explain_a_pair_inside_a_leaf),
         cmocka_unit_test(a_sweep_is_held_against_it),
     };
     return cmocka_run_group_tests(tests, NULL, clear);
