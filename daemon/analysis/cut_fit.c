@@ -70,7 +70,7 @@ static void label_hosts(struct pair_tables tables, struct cut *cut)
     free(edges.at);
 }
 
-/* One host against the rest, or against all of its like, is that host's matter. */
+/* One host against the rest, or against all of its model, is that host's matter. */
 static bool has_two_sides(const struct cut *cut)
 {
     return cut->sides.inside > 1 && cut->sides.facing > 1;

@@ -16,7 +16,7 @@ static const char UPLINK_ADVICE[] =
     "No host is at fault. Check the rates and error counters of the cables between the switches.";
 static const char CAPACITY_ADVICE[] =
     "No host is at fault. Look for uplinks that are down, or for other traffic on them.";
-static const char DESIGN_ADVICE[] = "Hold the ratio against the fabric's design.";
+static const char DESIGN_ADVICE[] = "Compare the ratio with the fabric's design.";
 static const char TOPOLOGY_ADVICE[] = " Give --topology to have the switch named.";
 
 static double least_noted(const struct pair_evidence *evidence)
@@ -93,7 +93,7 @@ static void report_suspect(const struct pair_evidence *evidence,
         ranks_add(&parts, (int)cluster->host_count + suspect->rail);
         buf_printf(&text, " on rail %d", suspect->rail);
     }
-    /* The fit's own figure errs on the switch's side, and may have another suspect in the rest. */
+    /* The fit's estimate errs on the switch's side, and may have another suspect in the rest. */
     double deficit =
         fmax(suspect->deficit, suspect->loaded.deficit -
                                    fmax(evidence->fabric.tiers[suspect->tier].loaded.deficit, 0));

@@ -143,7 +143,7 @@ void gpu_baseline_review(struct gpu_log *log)
         accepted->expected = accepted->speed * (1 - common);
         accepted->regressed = fmin(common, whole_loss(entry)) >=
                               fmax(LEAST_COMMON_LOSS, gpu_entry_tolerance(log, entry));
-        /* What its like show in this very run is the better proof. */
+        /* What comparable GPUs show in this run is the better proof. */
         accepted->fell =
             entry->measurement.speed <= accepted->expected * (1 - accepted->tolerance) &&
             gpu_entry_peer_loss(entry) < gpu_entry_failing_loss(log, entry);
@@ -180,8 +180,9 @@ void gpu_baseline_report(const struct gpu_log *log, const struct gpu_conditions 
             ranks_add(&hosts, log->cluster->ranks[entry->measurement.rank].host);
     double loss = whole_loss(typical);
     struct buf evidence = {0};
-    buf_printf(&evidence, "%zu of %zu hosts are slower alike than in run %s, typically by %.0f%%: ",
-               hosts.count, log->cluster->host_count, log->baseline, 100 * loss);
+    buf_printf(&evidence,
+               "%zu of %zu hosts are slower than in run %s, typically by %.0f%%: ", hosts.count,
+               log->cluster->host_count, log->baseline, 100 * loss);
     gpu_speeds_state(&evidence, measurement);
     buf_printf(&evidence, ", against %.4g%s", typical->accepted.speed,
                typical->accepted.retests > 0 ? ", again in fresh processes" : "");

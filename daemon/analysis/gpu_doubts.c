@@ -59,7 +59,7 @@ static void report_unjudged(const struct ranks *ranks, const char *work, struct 
                   "the same model and power limit."};
     struct finding *finding = findings_add(
         findings, &draft,
-        "nothing else is like %s, and no figure of the hardware would show its %s at half "
+        "there is nothing comparable to %s, and no known hardware peak would reveal its %s at half "
         "the speed",
         buf_text(&who), work);
     finding_set_unjudged_ranks(finding, findings->cluster, ranks);
@@ -92,7 +92,7 @@ double gpu_doubts_report(const struct gpu_log *log, const char *work, struct fin
     if (log->disturbed && gpus.count > 0)
         findings_add(findings,
                      &(struct finding_draft){FINDING_UNJUDGED, .cause = "shared_gpu",
-                                             .advice = "The plan node judges it."},
+                                             .advice = "Use pgctl run node to judge it."},
                      "ranks share a GPU or their cores throughout, so their speed is not judged");
     else
         report_unjudged(&gpus, work, findings);

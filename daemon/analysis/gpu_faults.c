@@ -2,8 +2,8 @@
  * counters, so all that is known of a GPU goes into one finding, whose cause is the gravest. A GPU
  * that the run was not given fails its host only by being gone.
  *
- * A GPU that vanished before the host booted has left no word, so hosts of one make and model are
- * counted against each other. Half or a quarter of a board is how machines are sold. Any other
+ * A GPU that vanished before the host booted has left no message, so hosts of one make and model
+ * are counted against each other. Half or a quarter of a board is how machines are sold. Any other
  * shortfall fails, and an odd number on the PCI bus, one short of the usual, is proof. */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -20,8 +20,9 @@ static const struct {
     [GPU_FAULT_LOST] = {CAUSE_LOST_GPU,
                         "Drain and reboot the host; if it happens again, reseat or replace "
                         "the GPU."},
-    [GPU_FAULT_MISSING] = {CAUSE_MISSING_GPU, "Compare lspci with nvidia-smi there, and reboot the "
-                                              "host; if the GPU stays away, reseat or replace it."},
+    [GPU_FAULT_MISSING] = {CAUSE_MISSING_GPU,
+                           "Compare lspci with nvidia-smi there, and reboot the "
+                           "host; if the GPU is still missing, reseat or replace it."},
     [GPU_FAULT_POWER] = {"power_cable", "Check the GPU's power cables."},
     [GPU_FAULT_REMAP_FAILED] = {"remap_failed", "Replace the GPU."},
     [GPU_FAULT_ECC] = {CAUSE_ECC,
@@ -146,7 +147,7 @@ static struct gpu_census *census_of(struct map *all, const struct gpu_state *lik
     return census;
 }
 
-/* Zeroed if the host has no fewer than most of its like. */
+/* Zeroed if the host has no fewer than most of its make and model. */
 struct shortfall {
     int count, usual;
     size_t usual_hosts;

@@ -51,12 +51,9 @@ static void summarise(const struct gpu_log *log, const struct gpu_entry *entry, 
 {
     const struct gpu_measurement *measurement = &entry->measurement;
     char *key = xasprintf("%d %s", measurement->test, measurement->model ? measurement->model : "");
-    struct gpu_summary *summary = map_get_text(all, key);
-    if (!summary) {
-        summary = xcalloc(1, sizeof *summary);
+    struct gpu_summary *summary = map_ensure_text(all, key, sizeof *summary);
+    if (!summary->first)
         summary->first = entry;
-        map_put_text(all, key, summary);
-    }
     free(key);
     double peak = gpu_entry_peak(log, entry).peak;
     samples_add(&summary->speeds, measurement->speed);

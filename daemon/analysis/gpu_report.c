@@ -68,7 +68,7 @@ static const struct xid_note {
     const char *cause, *opening, *advice;
 } notes[] = {
     {is_an_applications, FINDING_CONFIG, "application_xid",
-     "a program erred, which is no fault of the host",
+     "a program caused GPU errors, which is no fault of the host",
      "If one GPU alone does this under programs that work on others, test it with pgctl run node."},
     {is_unknown, FINDING_UNJUDGED, "unknown_xid", "some Xids were not judged",
      "Look them up in NVIDIA's catalogue of Xid errors."},

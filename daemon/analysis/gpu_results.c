@@ -70,10 +70,11 @@ static void close_vote(struct digest_vote *digests, const char *step, struct fin
             .cause = "products_differ",
             .advice = "Run again with more GPUs of this model, and look for a driver or a setting "
                       "that differs."};
-        findings_add(findings, &draft,
-                     "like GPUs got different products of the same matrices, and no one of them "
-                     "stands alone against a majority: see %s",
-                     buf_text(&who));
+        findings_add(
+            findings, &draft,
+            "GPUs of one model got different products of the same matrices, and none of them "
+            "stands alone against a majority: see %s",
+            buf_text(&who));
         buf_free(&who);
     }
     ranks_free(&unexplained);
@@ -83,7 +84,7 @@ static void blame_the_library(struct gpu_class *class, const char *step, struct 
 {
     const struct gpu_measurement *example = &class->entries[0]->measurement;
     struct ranks ranks = {0};
-    for (size_t i = 0; i<class->count &&class->entries[i]->measurement.wrong.count> 0; i++)
+    for (size_t i = 0; i < class->count && class->entries[i]->measurement.wrong.count != 0; i++)
         ranks_add(&ranks, class->entries[i]->measurement.rank);
     class->all_wrong =
         gpu_test_multiplies(example->test) && ranks.count == class->count && class->count > 1;
@@ -102,8 +103,9 @@ static void blame_the_library(struct gpu_class *class, const char *step, struct 
             .step = step,
             .cause = CAUSE_LIBRARY,
             .advice = "Suspect what they share: try another cuBLAS, and then another driver."};
-        findings_add(findings, &draft, "all %zu like GPUs computed wrongly, such as rank %d: %s",
-                     class->count, example->rank, buf_text(&symptom));
+        findings_add(findings, &draft,
+                     "all %zu comparable GPUs computed wrongly, such as rank %d: %s", class->count,
+                     example->rank, buf_text(&symptom));
         buf_free(&symptom);
     }
     ranks_free(&ranks);
@@ -144,7 +146,7 @@ void gpu_results_describe(struct buf *out, const struct gpu_measurement *measure
     if (wrong->check == GPU_CHECK_CHECKSUM) {
         buf_printf(out, "an exact %s product had the checksum", type);
     } else if (wrong->check == GPU_CHECK_PEERS) {
-        buf_printf(out, "its %s products differ from those of all like GPUs, with the digest",
+        buf_printf(out, "its %s products differ from those of all comparable GPUs, with the digest",
                    type);
     } else {
         buf_printf(out, "%" PRId64 " read%s wrong: ", wrong->count,

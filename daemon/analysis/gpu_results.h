@@ -13,5 +13,5 @@ void gpu_results_compare(struct gpu_log *log, const char *step, struct findings 
  * says how; it may be NULL. */
 void gpu_results_report(const struct gpu_measurement *measurement, const char *recurred,
                         const char *step, struct findings *findings);
-/* Appends "1 word was wrong: ...". */
+/* Appends "1 read was wrong: ...". */
 void gpu_results_describe(struct buf *out, const struct gpu_measurement *measurement);

@@ -109,7 +109,8 @@ void gpu_review_add(struct gpu_review *review, struct finding_draft draft,
     cJSON *details = draft.details ? json_copy(draft.details) : json_object();
     json_add_text(details, "source", SOURCE);
     if (host && review->found.count >= MOST_FINDINGS_APART) {
-        buf_printf(&text, "further GPUs have the fault \"%s\"; the rows tell of each", draft.cause);
+        buf_printf(&text, "further GPUs have the fault \"%s\"; the rows list each one",
+                   draft.cause);
     } else {
         if (host && gpu) {
             add_gpu_details(details, gpu);

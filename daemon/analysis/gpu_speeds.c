@@ -1,6 +1,6 @@
-/* A GPU that lags behind its like is at fault, unless a setting or another process explains it. One
- * that is as slow as its like, and far below its hardware, is at fault only if the driver says that
- * it was throttled: otherwise the cause is something that all of them share. */
+/* A GPU that lags behind its peers is at fault, unless a setting or another process explains it.
+ * One that is as slow as its peers, and far below its hardware, is at fault only if the driver says
+ * that it was throttled: otherwise the cause is something that all of them share. */
 #include "daemon/analysis/gpu_speeds.h"
 
 #include <stdlib.h>
@@ -36,8 +36,8 @@ static struct slowness explain(const struct gpu_conditions *conditions,
         return (struct slowness){
             "multiprocessors", "Look for a limit on it, such as CUDA_MPS_ACTIVE_THREAD_PERCENTAGE.",
             SLOW_BY_SETTING,
-            xasprintf("It may use %d multiprocessors, and they %d", measurement->multiprocessors,
-                      entry->class->multiprocessors)};
+            xasprintf("It may use %d multiprocessors, and its peers %d",
+                      measurement->multiprocessors, entry->class->multiprocessors)};
     if (load->processes > (conditions->sharers ? conditions->sharers[measurement->rank] : 1))
         return (struct slowness){"other_process", "See what nvidia-smi lists, and test it idle.",
                                  SLOW_BY_SETTING, xstrdup("Another process was on it")};
@@ -285,7 +285,7 @@ static void report_link(const struct gpu_log *log, const struct gpu_entry *entry
     findings_add(findings, &draft,
                  "the GPU's PCIe link runs at Gen%d x%d under load, and could run at Gen%d x%d%s",
                  link.generation, link.width, best.generation, best.width,
-                 own ? ", as those of like GPUs do" : "");
+                 own ? ", as those of comparable GPUs do" : "");
 }
 
 static double highest_limit(struct map *highest, const char *model, int host, const double *limit)

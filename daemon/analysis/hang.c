@@ -248,7 +248,7 @@ static struct finding_draft draft_for_error(const struct known_error *known)
 {
     if (!known)
         return (struct finding_draft){FINDING_CONFIG,
-                                      .advice = "Put right what the message names, and run again."};
+                                      .advice = "Fix what the message names, and run again."};
     struct finding_draft draft = {FINDING_CONFIG, .cause = known->cause, .advice = known->advice};
     if (known->blame == BLAME_HARDWARE || known->blame == BLAME_NVLINK ||
         known->blame == BLAME_GPU_WORK) {

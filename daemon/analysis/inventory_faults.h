@@ -37,7 +37,7 @@ struct inventory_fault {
 struct inventory_faults {
     const char *host;
     const struct host_spec *now, *before;
-    bool replaces;                   /* `before` is that of its like, and not its own */
+    bool replaces;                   /* `before` is that of similar hosts, and not its own */
     const struct map *loaded_widths; /* of PCIe links, as int *, by "HOST/ADDRESS"; may be NULL */
     struct inventory_fault of[ASPECT_COUNT];
 };

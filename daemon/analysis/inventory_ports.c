@@ -22,16 +22,16 @@ static size_t count_as_good(const struct host_spec *spec, const struct port_spec
 {
     size_t count = 0;
     FOREACH_PORT(port, spec)
-    count +=
-        port->up && !differ_in_layer(port, like) && (port->rate >= like->rate || port->rate <= 0);
+        count += port->up && !differ_in_layer(port, like) &&
+                 (port->rate >= like->rate || port->rate <= 0);
     return count;
 }
 
 static bool has_as_many(const struct inventory_faults *faults)
 {
     FOREACH_PORT(old, faults->before)
-    if (old->up && count_as_good(faults->now, old) < count_as_good(faults->before, old))
-        return false;
+        if (old->up && count_as_good(faults->now, old) < count_as_good(faults->before, old))
+            return false;
     return true;
 }
 
@@ -39,12 +39,12 @@ static bool has_as_many(const struct inventory_faults *faults)
 static double main_rate(const struct host_spec *spec)
 {
     double rate = 0, most = 0;
-    FOREACH_PORT(port, spec)
-    {
+    FOREACH_PORT(port, spec) {
         double total = 0;
         FOREACH_PORT(other, spec)
-        if (other->up && !other->left_out && other->rate >= port->rate && other->rate <= port->rate)
-            total += other->rate;
+            if (other->up && !other->left_out && other->rate >= port->rate &&
+                other->rate <= port->rate)
+                total += other->rate;
         if (total > most || (total >= most && port->rate > rate)) {
             most = total;
             rate = port->rate;
@@ -57,9 +57,9 @@ static const struct port_spec *find_by_address(const struct host_spec *spec,
                                                const struct port_spec *old)
 {
     FOREACH_PORT(port, spec)
-    if (streq(port->pci, old->pci) &&
-        streq(port->name + strcspn(port->name, ":"), old->name + strcspn(old->name, ":")))
-        return port;
+        if (streq(port->pci, old->pci) &&
+            streq(port->name + strcspn(port->name, ":"), old->name + strcspn(old->name, ":")))
+            return port;
     return NULL;
 }
 
@@ -68,16 +68,16 @@ static const struct port_spec *find_by_address(const struct host_spec *spec,
 static bool goes_by_name(const struct inventory_faults *faults)
 {
     FOREACH_PORT(old, faults->before)
-    if (find_by_address(faults->now, old))
-        return false;
+        if (find_by_address(faults->now, old))
+            return false;
     return faults->now->port_count == faults->before->port_count;
 }
 
 static const struct port_spec *find_by_name(const struct host_spec *spec, const char *name)
 {
     FOREACH_PORT(port, spec)
-    if (streq(port->name, name))
-        return port;
+        if (streq(port->name, name))
+            return port;
     return NULL;
 }
 
@@ -102,7 +102,7 @@ static void judge_absent(struct inventory_faults *faults, const struct port_spec
     else
         inventory_fault_add(&faults->of[ASPECT_HIDDEN_PORTS],
                             old->virtual || weight < WEIGHT_PROOF ? WEIGHT_NOTE : WEIGHT_WARNING,
-                            NULL, "%s is not to be seen", old->name);
+                            NULL, "%s is not visible", old->name);
 }
 
 /* A port with a link and no subnet manager stays in INIT or ARMED, which is not the host's doing.
@@ -139,12 +139,12 @@ static void judge_pcie(struct inventory_faults *faults, const struct port_spec *
                             port->pcie_width, port->pcie_speed, old->pcie_width, old->pcie_speed);
 }
 
-/* A new host with no port as fast as its like's is of another build. */
+/* A new host with no port as fast as those of similar hosts is of another build. */
 static bool is_built_slower(const struct inventory_faults *faults, double rate)
 {
     FOREACH_PORT(port, faults->now)
-    if (port->up && port->rate >= rate)
-        return false;
+        if (port->up && port->rate >= rate)
+            return false;
     return faults->replaces && host_spec_port_rate(faults->now) > 0;
 }
 
@@ -172,8 +172,7 @@ void inventory_judge_ports(struct inventory_faults *faults)
     double rate = main_rate(faults->before);
     bool enough = has_as_many(faults), by_name = goes_by_name(faults);
     bool other_build = is_built_slower(faults, rate);
-    FOREACH_PORT(old, faults->before)
-    {
+    FOREACH_PORT(old, faults->before) {
         if (!old->up)
             continue;
         const struct port_spec *port =

@@ -29,7 +29,7 @@ static const struct aspect_spec {
     [ASPECT_GPU_COUNT] = {FINDING_HARDWARE,
                           PART_GPU,
                           {CAUSE_MISSING_GPU, CAUSE_LOST_GPU, CAUSE_GPU_COUNT},
-                          "Reboot the host; if the GPU stays away, reseat or replace it."},
+                          "Reboot the host; if the GPU is still missing, reseat or replace it."},
     [ASPECT_GPU_MODEL] = {FINDING_CONFIG, PART_HOST, {"gpu_model"}, REACCEPT},
     [ASPECT_GPU_MEMORY] = {FINDING_HARDWARE,
                            PART_GPU,
@@ -203,7 +203,7 @@ static struct finding *add_finding(struct review *review, struct finding_draft d
 
 static void describe_reference(struct buf *out, const struct review *review, size_t host)
 {
-    buf_printf(out, "against %srun %s, %s", review->hosts[host].replaces ? "its like in " : "",
+    buf_printf(out, "against %srun %s, %s", review->hosts[host].replaces ? "similar hosts in " : "",
                review->baseline, buf_text(&fault_of(review, host)->clauses));
 }
 
@@ -274,7 +274,7 @@ static void report_together(struct review *review, const struct ranks *hosts, bo
     buf_puts(&evidence, "on ");
     hostlist_mention(&evidence, &names);
     if (hosts->count > 1)
-        buf_printf(&evidence, " alike, as on %s", review->hosts[worst].host);
+        buf_printf(&evidence, " (for example %s)", review->hosts[worst].host);
     buf_puts(&evidence, " ");
     describe_reference(&evidence, review, worst);
     const struct finding_draft draft = {

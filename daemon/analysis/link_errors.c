@@ -291,7 +291,8 @@ static void report_together(const struct host_trouble *found, size_t count,
     draft.ranks = &ranks;
     struct buf example = {0};
     describe_host(&example, cluster, found);
-    findings_add(findings, &draft, "%zu hosts' ports counted alike, such as: %s", count,
+    findings_add(findings, &draft,
+                 "the ports of %zu hosts show the same kind of fault, such as: %s", count,
                  buf_text(&example));
     buf_free(&example);
     ranks_free(&ranks);

@@ -165,8 +165,8 @@ void pair_baseline_start(struct pair_baseline *baseline, struct pair_evidence *e
         if (!class->accepted || class->health != HEALTH_CLEAR)
             continue;
         PAIR_CLASS_FOREACH_TIMING(timing, class)
-        if (log(class->accepted->speed) - timing->speed <= class->tolerance)
-            mark_judged(class, path_of(class, timing));
+            if (log(class->accepted->speed) - timing->speed <= class->tolerance)
+                mark_judged(class, path_of(class, timing));
     }
 }
 
@@ -189,8 +189,8 @@ static const struct path *choose_path(const struct pair_class *class)
     for (int turn = 0; turn <= class->retests; turn++) {
         const struct timing *best = NULL;
         PAIR_CLASS_FOREACH_TIMING(timing, class)
-        if (!ranks_contain(&used, timing->path) && (!best || timing->speed > best->speed))
-            best = timing;
+            if (!ranks_contain(&used, timing->path) && (!best || timing->speed > best->speed))
+                best = timing;
         if (!best)
             break;
         ranks_add(&used, best->path);
@@ -233,7 +233,7 @@ void pair_baseline_take_retest(struct pair_class *class, const struct path *path
     } else if (class->timed_retests == retests_needed(class)) {
         class->health = HEALTH_SLOW;
         PAIR_CLASS_FOREACH_TIMING(timing, class)
-        mark_judged(class, path_of(class, timing));
+            mark_judged(class, path_of(class, timing));
     }
 }
 
@@ -258,8 +258,7 @@ static void report_class(const struct pair_baseline *baseline, const struct pair
 {
     const struct cluster *cluster = evidence->cluster;
     struct ranks hosts = {0}, ends = {0};
-    PAIR_CLASS_FOREACH_TIMING(timing, class)
-    {
+    PAIR_CLASS_FOREACH_TIMING(timing, class) {
         ranks_add(&hosts, pair_table_host(cluster, class->table, path_of(class, timing)->a));
         ranks_add(&hosts, pair_table_host(cluster, class->table, path_of(class, timing)->b));
     }
@@ -271,7 +270,7 @@ static void report_class(const struct pair_baseline *baseline, const struct pair
         buf_printf(&text, "%s with %s", cluster->parts[hosts.at[0]].name,
                    cluster->parts[hosts.at[1]].name);
     } else if (evidence->by_host) {
-        buf_printf(&text, "even the fastest pairs of %zu like hosts", hosts.count);
+        buf_printf(&text, "even the fastest pairs of %zu comparable hosts", hosts.count);
     } else {
         buf_puts(&text, "even the fastest pairs of GPUs");
     }
@@ -279,7 +278,7 @@ static void report_class(const struct pair_baseline *baseline, const struct pair
         buf_printf(&text, ", on rail %d,", class->table->rail);
     double ratio = exp(-class->deficit), accepted = class->accepted->speed;
     buf_printf(&text,
-               " ran at %.2g%% of what their like reached in run %s (%.3g against %.3g GB/s)",
+               " ran at %.2g%% of what comparable pairs reached in run %s (%.3g against %.3g GB/s)",
                100 * ratio, baseline->run, accepted * ratio, accepted);
     buf_printf(&text,
                class->health == HEALTH_SLOW
@@ -297,8 +296,8 @@ static void report_class(const struct pair_baseline *baseline, const struct pair
         doubted ? SEVERITY_WARN : SEVERITY_FAIL,
         one_pair ? SCOPE_PATH : SCOPE_JOB,
         &ends,
-        .advice = one_pair ? "Two hosts cannot tell which end it is. Run again with a third like "
-                             "them, which names the slow host or the path."
+        .advice = one_pair ? "Two hosts cannot tell which end it is. Run again with a third "
+                             "comparable host, which names the slow host or the path."
                            : "Look for what the hosts share: NCCL and its settings, the drivers or "
                              "the switches. If it is as it should be, accept a new run.",
         .details = details,
@@ -351,7 +350,7 @@ static double crossing_deficit(const struct fabric_fit *fabric)
     return deficit;
 }
 
-/* Rails differ a little by design, so the slowest speaks for its like. */
+/* Rails differ a little by design, so the slowest stands for all that are built alike. */
 static void keep_slowest(struct map *slowest, const struct pair_evidence *evidence,
                          const struct pair_class *class, const char *place, double normal)
 {

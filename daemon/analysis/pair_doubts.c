@@ -10,7 +10,7 @@ static bool is_judged(const struct unit *unit)
     return unit->speed.judged || unit->accepted_within > 0;
 }
 
-/* Adds the ranks of hosts that were timed, and never held against their like. */
+/* Adds the ranks of hosts that were timed, and never compared with similar ones. */
 static void list_unjudged(const struct pair_evidence *evidence, struct ranks *ranks)
 {
     const struct pair_table *whole = &evidence->whole;
@@ -121,7 +121,7 @@ static void describe_lack_of_peers(struct buf *out, const struct pair_evidence *
 {
     const struct pair_log *record = &evidence->whole.record;
     size_t described = 0;
-    buf_puts(out, "too few pairs could be timed to hold each end against others");
+    buf_puts(out, "too few pairs could be timed to compare each end with others");
     for (const struct path *path = record->paths; path < record->paths + record->path_count;
          path++) {
         if (!path_is_timed(record, path) || described == 2)
@@ -161,14 +161,13 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
     } else if (!predicted && (sensitivity == 0 ||
                               (unjudged.count > 0 && evidence->whole.record.unit_count <= 3))) {
         draft.cause = CAUSE_NO_PEERS;
-        draft.advice =
-            "Run again with a --baseline that has like pairs, or with more to compare: it takes "
-            "at least three.";
+        draft.advice = "Run again with a --baseline that has comparable pairs, or with more to "
+                       "compare: it takes at least three.";
         describe_lack_of_peers(&text, evidence);
     } else if (unproved.count > 0 && !any_fails_or_warns(findings)) {
         draft.cause = "unproved";
         about = &unproved;
-        draft.advice = "Run again with a like host on the same switch.";
+        draft.advice = "Run again with a comparable host on the same switch.";
         cluster_name_briefly(&text, evidence->cluster, &unproved);
         buf_printf(&text,
                    " never ran at over %.0f%% of full speed, and it is undecidable whether a host "
@@ -185,7 +184,7 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
     } else if (sensitivity > 0 && unjudged.count > 0) {
         draft.cause = CAUSE_NO_PEERS;
         draft.advice =
-            "Run again with a --baseline that has like pairs, or with three of each kind.";
+            "Run again with a --baseline that has comparable pairs, or with three of each kind.";
         about = &unjudged;
         buf_puts(&text, "too few others are built like ");
         cluster_name_briefly(&text, evidence->cluster, &unjudged);

@@ -162,7 +162,7 @@ bool pair_failures_only_on_rails(const struct pair_evidence *evidence)
     return others_work && !has_failing_unit(&evidence->whole) && pair_failures_go_on(evidence);
 }
 
-/* With several faults, the evidence's first failed_pair may be somebody else's. */
+/* With several faults, the first pair that failed may have met another of them. */
 static const struct failed_pair *first_failed_pair(const struct pair_evidence *evidence,
                                                    const struct ranks *ranks)
 {

@@ -50,9 +50,9 @@ static void blame_the_job(struct findings *findings, size_t first, const struct 
         example.kind,         SEVERITY_FAIL,          SCOPE_JOB,        accused,
         .step = example.step, .cause = example.cause, .advice = advice, .details = example.details};
     size_t hosts = cluster_count_hosts(findings->cluster, accused);
-    findings_add(findings, &draft, "%s%zu hosts failed alike%s, such as: %s",
+    findings_add(findings, &draft, "%s%zu hosts failed in the same way%s, such as: %s",
                  hosts == findings->cluster->host_count ? "all " : "", hosts,
-                 hosts == findings->cluster->host_count ? "" : ", and none was shown to be spared",
+                 hosts == findings->cluster->host_count ? "" : ", and no other was shown to work",
                  example.evidence);
     free(advice);
     finding_free(&example);
@@ -255,7 +255,7 @@ static bool is_about_speed(const struct finding *finding)
 /* Ranks that share a CPU core measure the kernel's scheduler, and no part of the cluster. */
 static bool absorb_into_cpu_binding(struct findings *findings, const struct finding *slow)
 {
-    static const char unjudged[] = "Some were slow, which is therefore held against nobody.";
+    static const char unjudged[] = "Some were slow, and no host is blamed for that.";
     for (struct finding *cause = findings->at; cause < findings->at + findings->count; cause++) {
         if (!streq(cause->cause, CAUSE_CPU_BINDING) || cause->kind != FINDING_CONFIG ||
             !(ranks_overlap(&cause->ranks, &slow->ranks) ||

@@ -1,4 +1,4 @@
-/* What an operator's word changes in the fleet. */
+/* What changes in the fleet when an operator clears or forgets hosts. */
 #include <stdlib.h>
 
 #include "daemon/fleet/state.h"

@@ -1,10 +1,10 @@
-/* A line is fitted to a part's daily speeds, and another to those speeds over its like's. It drifts
+/* A line is fitted to a part's daily speeds, and another to those speeds over its peers'. It drifts
  * only if both fall: what all parts lose together is no part's fault, and neither is what the
  * others gain.
  *
  * A large fleet has tens of thousands of such series, and each is judged every night. So a fall
  * must be both large and far beyond the noise, and a few days' noise, which may be low by luck,
- * counts as no less than that of its like. The line is fitted by least squares after outliers have
+ * counts as no less than that of its peers. The line is fitted by least squares after outliers have
  * been pulled in towards a line through medians, so a bad night is no trend. */
 #include "daemon/fleet/drift.h"
 

@@ -35,7 +35,7 @@ double day_speed_value(int16_t kept);
 double speed_history_noise(const struct speed_history *history);
 
 struct drift_context {
-    double like_noise; /* the median noise of its like, or NaN */
+    double like_noise; /* the median noise of its peers, or NaN */
     bool network;      /* whose speed, by itself, may be its partners' doing */
     bool was_drifting;
 };

@@ -9,8 +9,7 @@
 #include "proto/plan/backends.h"
 #include "proto/util/speed.h"
 
-/* Of its like's speed. Above this, a figure does not show the fault, as with one slow rail of many.
- */
+/* Of its peers' speed. Above this, the fault does not show, as with one slow rail of many. */
 static const double VISIBLY_SLOW = 0.9;
 
 /* A run that is held against one fault, on one host. */
@@ -135,7 +134,7 @@ static bool is_accused(const struct retest *retest, const struct part_speed *spe
     return !gpu_address_parse(speed->pci, address) || strings_contain(&retest->gpus, address);
 }
 
-/* Halfway back to its like: others that have become as slow as it are no repair. */
+/* Halfway back to its peers' speed: others that have become as slow as it are no repair. */
 static void add_least_speed(struct retest *retest, const struct host_facts *host, size_t step)
 {
     double worst = VISIBLY_SLOW;
@@ -183,7 +182,7 @@ struct retest retest_for(const struct run_facts *run, const struct finding *find
     return retest;
 }
 
-/* A GPU need not have a rank for its driver to be heard. */
+/* A GPU need not have a rank for its driver to report on it. */
 static bool had_hardware(const struct retrial *trial, bool at_rest)
 {
     const struct retest *retest = trial->retest;
@@ -281,7 +280,7 @@ static bool covers(const struct step_terms *later, const struct retest *retest, 
 {
     const struct step_terms ran = {catalog_find(retest->probe), retest->params, retest->env};
     const struct step_terms planned = {ran.probe, ran.params, json_get(ran.params, "env")};
-    /* What the hardware says at rest takes no effort to hear, and depends on no variable. */
+    /* What the hardware says at rest depends on no size, duration or variable. */
     if (at_rest)
         return steps_alike(&(struct step_terms){ran.probe, ran.params, later->env}, later, NULL);
     return step_covers(later, &planned) || step_covers(later, &ran);

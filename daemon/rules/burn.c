@@ -1,5 +1,5 @@
 /* A GPU's speed in a burn is its mean over the second half, when it has warmed up. Nothing is
- * retested, since that would find it cold, so a slow GPU is drained only on the driver's word. */
+ * retested, since that would find it cold, so a slow GPU is drained only if the driver says why. */
 #include <stdlib.h>
 
 #include "daemon/analysis/gpu_baseline.h"

@@ -326,9 +326,9 @@ static void add_regression(struct findings *findings, const char *evidence)
                      .kind = FINDING_REGRESSION,
                      .severity = SEVERITY_FAIL,
                      .scope = SCOPE_JOB,
-                     .advice = "Check the transport in this step's figures, and that its "
-                               "sizes are large enough. Plan locate finds a slow host or "
-                               "path.",
+                     .advice = "Check the transport in this step's results, and that its "
+                               "sizes are large enough. Use pgctl run locate to find a slow "
+                               "host or path.",
                  },
                  "%s", evidence);
 }

@@ -47,8 +47,8 @@ void row_counts_check(const struct row_counts *counts, const struct rule_context
             ranks_add(&odd, rank);
     }
     contract_finding_add(findings, &odd,
-                         "each rank owes %" PRId64 " row%s, and another number came", expected,
-                         expected == 1 ? "" : "s");
+                         "each rank should send %" PRId64 " row%s, but the number differs",
+                         expected, expected == 1 ? "" : "s");
     ranks_free(&odd);
 }
 

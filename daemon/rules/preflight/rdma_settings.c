@@ -121,15 +121,16 @@ static void check_odd_ports(struct facts *facts, size_t host, const cJSON *usual
         char *advice = xasprintf("NCCL_IB_HCA==%s keeps NCCL to the others.", buf_text(&others));
         buf_puts(&odd, ", beside ");
         describe_port(&odd, usual);
-        facts_report(facts, -1,
-                     (struct fault_report){{FINDING_CONFIG, unused ? SEVERITY_NOTE : SEVERITY_WARN,
-                                            SCOPE_JOB, &facts->cluster->parts[host].ranks,
-                                            .cause = "odd_port", .advice = advice}},
-                     "%s: %s",
-                     unused
-                         ? "NCCL is allowed unlike ports, but every GPU has a nearer or faster one"
-                         : "NCCL may use unlike ports, and then be slow or fail to connect them",
-                     odd.data);
+        facts_report(
+            facts, -1,
+            (struct fault_report){{FINDING_CONFIG, unused ? SEVERITY_NOTE : SEVERITY_WARN,
+                                   SCOPE_JOB, &facts->cluster->parts[host].ranks,
+                                   .cause = "odd_port", .advice = advice}},
+            "%s: %s",
+            unused
+                ? "NCCL is allowed mixed ports, but every GPU has a nearer or faster one"
+                : "NCCL may use ports of different kinds, and then be slow or fail to connect them",
+            odd.data);
         free(advice);
     }
     buf_free(&odd);
@@ -228,7 +229,7 @@ static void check_gids(struct facts *facts)
         (struct fault_report){
             {FINDING_CONFIG, chosen ? SEVERITY_FAIL : SEVERITY_WARN, SCOPE_JOB, .cause = "gid",
              .advice = "Both ends need one version of RoCE and one family. Give the ports' "
-                       "interfaces like addresses, and leave NCCL_IB_GID_INDEX unset."},
+                       "interfaces addresses of one kind, and leave NCCL_IB_GID_INDEX unset."},
             .set_aside = chosen && facts->on_gpus});
     vote_free(&kinds);
 }

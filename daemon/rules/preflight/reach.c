@@ -198,7 +198,7 @@ void check_failed_calls(struct host_calls *calls)
         return;
     struct fault_report report = {{FINDING_CONFIG, SEVERITY_NOTE, SCOPE_PATH,
                                    .cause = CAUSE_FAILED_CALLS,
-                                   .advice = "Plan locate tests every pair of hosts."}};
+                                   .advice = "Use pgctl run locate to test every pair of hosts."}};
     if (failed == calls->count)
         report.draft = blame_all_calls(calls, example->to_rank);
     facts_report(facts, -1, report,
