@@ -201,7 +201,7 @@ static void compare_step(struct comparison *comparison, const struct step_pair *
     }
     if (figures == comparison->figures)
         step_matching_leave_out(&comparison->steps, steps->after, "%s",
-                                known_or(obstacle, "the runs share none of its figures"));
+                                known_or(obstacle, "the runs share none of its metrics"));
     else if (obstacle)
         step_matching_leave_out(&comparison->steps, steps->after, "its tests between GPUs: %s",
                                 obstacle);

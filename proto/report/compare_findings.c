@@ -41,7 +41,7 @@ static void describe_regression(struct buf *out, const struct series *series, co
         samples_add(&slowdowns, change->slowdown);
     }
     const char *unit = worst->unit;
-    buf_printf(out, "slower than run %s in %zu of %zu figures, typically %.2f times; ", baseline,
+    buf_printf(out, "slower than run %s in %zu of %zu metrics, typically %.2f times; ", baseline,
                slowdowns.count, series->count, samples_median(&slowdowns));
     buf_printf(out, "at worst, %s of %s went from %.4g to %.4g", series->column->name, worst->label,
                worst->before, worst->after);
@@ -170,7 +170,7 @@ static char *find_doubt(const struct comparison *comparison, const struct slower
                verdict_exit_status(result, false) != EXIT_PASS) {
         /* What a failed or cancelled run never got to measure may be just what is slow. */
         buf_printf(&text,
-                   "run %s did not pass, and has only %zu of the other's %zu figures; those are no "
+                   "run %s did not pass, and has only %zu of the other's %zu metrics; those are no "
                    "slower",
                    known_or(result->run, "?"), comparison->figures, comparison->earlier_figures);
     }

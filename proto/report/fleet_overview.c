@@ -200,7 +200,7 @@ void fleet_describe_clearance(struct buf *out, const struct clearance *cleared)
 
 void fleet_trends_grid(struct grid *grid, const struct host_status *host)
 {
-    static const char *const columns[] = {"part",   "test", "speed", "of its like",
+    static const char *const columns[] = {"part",   "test", "speed", "of peers",
                                           "a week", "days", ""};
     for (size_t i = 0; i < COUNT_OF(columns); i++)
         grid_add_column(grid, columns[i], NULL, i >= 2 && *columns[i]);

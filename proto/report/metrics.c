@@ -111,7 +111,7 @@ static void add_figure(struct map *families, const struct step_result *step,
         gauge_append_label(&labels, column->name, buf_text(&value));
         buf_free(&value);
     }
-    *gauge_with_labels(families, buf_text(&name), "A figure of the run.", buf_text(&labels)) =
+    *gauge_with_labels(families, buf_text(&name), "A measurement of the run.", buf_text(&labels)) =
         json_number(figure, measured->name, 0) * unit->factor;
     buf_free(&name);
     buf_free(&labels);

@@ -36,7 +36,7 @@ static const char *judgement(const struct change *change)
 static void draw_series(struct terminal *terminal, const struct series *series)
 {
     struct grid grid = {0};
-    grid_add_column(&grid, "figure", NULL, false);
+    grid_add_column(&grid, "metric", NULL, false);
     grid_add_column(&grid, "A", series->column->unit, true);
     grid_add_column(&grid, "B", series->column->unit, true);
     grid_add_column(&grid, "unit", NULL, false);
@@ -140,7 +140,7 @@ static void draw_verdict(struct terminal *terminal, const struct comparison *com
     } else {
         terminal_write(terminal, STYLE_GOOD, "PASS  ");
         buf_printf(&line,
-                   "B (%s) is no slower than A (%s) in %zu figure%s of the %s backend. A loss of "
+                   "B (%s) is no slower than A (%s) in %zu metric%s of the %s backend. A loss of "
                    "%.0f%% would have been seen",
                    b, a, conclusion->figures, conclusion->figures == 1 ? "" : "s",
                    known_or(comparison->after.result->backend, "?"), 100 * conclusion->sensitivity);

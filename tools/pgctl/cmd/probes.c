@@ -27,7 +27,7 @@ static void describe_param(struct buf *out, const struct param_spec *param)
 
 static void describe_table(struct buf *out, const struct table_spec *table)
 {
-    buf_puts(out, table->source == TABLE_ROWS ? "from ranks: " : "figures: ");
+    buf_puts(out, table->source == TABLE_ROWS ? "from ranks: " : "computed: ");
     for (const struct column_spec *column = table->columns; column->name; column++) {
         buf_printf(out, "%s%s", column == table->columns ? "" : ", ", column->name);
         if (column->unit)
