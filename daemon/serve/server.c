@@ -1,9 +1,9 @@
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "daemon/serve/loop.h"
 #include "proto/util/clock.h"
+#include "proto/util/descriptors.h"
 
 enum {
     /* Kept from clients, so that the database can always open its files. */
@@ -79,18 +79,9 @@ static void store_evict(void *conn, const char *why)
         conn_close(conn, "its key space was dropped");
 }
 
-static size_t raise_descriptor_limit(void)
-{
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
-        return files.rlim_max;
-    return files.rlim_cur;
-}
-
 void server_set_limits(struct server *server, const struct server_limits *limits)
 {
-    size_t descriptors = raise_descriptor_limit();
+    size_t descriptors = descriptors_raise_limit();
     size_t usable = descriptors - MIN_OF(descriptors / 2, SPARE_DESCRIPTORS);
     server->limits = *limits;
     server->limits.connections = MIN_OF(limits->connections, usable);

@@ -2,9 +2,20 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "proto/util/file.h"
+
+size_t descriptors_raise_limit(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0)
+        return 0;
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
+        return files.rlim_max;
+    return files.rlim_cur;
+}
 
 void descriptors_close_from(int first)
 {

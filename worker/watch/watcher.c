@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "proto/util/descriptors.h"
@@ -286,13 +285,6 @@ static void serve(struct job_watcher *watcher)
         clock_sleep(MILLISECONDS(1));
 }
 
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-}
-
 int watcher_main(void)
 {
     struct job_watcher watcher = {0};
@@ -301,7 +293,7 @@ int watcher_main(void)
     signals_install();
     prctl(PR_SET_PDEATHSIG, 0); /* it must still tell the daemon, or watch its command */
     descriptors_close_from(CHILD_BOARD_FD + 1);
-    raise_descriptor_limit();
+    descriptors_raise_limit();
     cJSON *greeting = setup_receive(&watcher.parent, &watcher.setup);
     if (!greeting)
         return EXIT_USAGE;

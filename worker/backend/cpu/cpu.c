@@ -1,9 +1,9 @@
 #include "worker/backend/cpu/cpu.h"
 
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/sysinfo.h>
 
+#include "proto/util/descriptors.h"
 #include "proto/util/file.h"
 #include "worker/backend/cpu/comm.h"
 #include "worker/backend/cpu/device_tests.h"
@@ -14,11 +14,7 @@ static int load(const struct backend_config *config, struct error *err)
 {
     cpu_comm_configure(config->local_address);
     /* An all-to-all needs two sockets for each peer. */
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
+    descriptors_raise_limit();
     return 0;
 }
 
