@@ -219,9 +219,7 @@ int64_t step_flat_timeout(const struct step *step)
 cJSON *step_whole_env(const struct step *step, const cJSON *own)
 {
     cJSON *env = step->plan_env ? json_copy(step->plan_env) : json_object();
-    const cJSON *variable;
-    cJSON_ArrayForEach(variable, own)
-        json_set(env, variable->string, json_copy(variable));
+    json_set_all(env, own);
     return env;
 }
 

@@ -42,7 +42,7 @@ void html_gpu_title(struct buf *out, const struct gpu_figure *gpu);
 void html_gpu_map(struct buf *out, const struct peer_group *group);
 
 /* Each appends a figure for the step, or nothing if it has no such measurements. */
-void html_size_charts(struct buf *out, const struct step_result *step, const cJSON *plan);
+void html_size_charts(struct buf *out, const struct step_result *step, const cJSON *params);
 void html_heat_map(struct buf *out, const struct step_result *step,
                    const struct switch_layout *layout);
 void html_tiers(struct buf *out, const struct step_result *step,

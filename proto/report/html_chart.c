@@ -181,16 +181,7 @@ static void name_sweep(struct buf *name, const cJSON *figure)
         buf_printf(name, ", cycle %d", json_int(figure, "cycle", 0));
 }
 
-static const cJSON *params_of(const struct step_result *step, const cJSON *plan)
-{
-    const cJSON *planned;
-    cJSON_ArrayForEach(planned, json_get(plan, "steps"))
-        if (streq(json_text(planned, "name", ""), step->name))
-            return planned;
-    return NULL;
-}
-
-void html_size_charts(struct buf *out, const struct step_result *step, const cJSON *plan)
+void html_size_charts(struct buf *out, const struct step_result *step, const cJSON *params)
 {
     struct sweep_points sweeps[MOST_SWEEPS] = {0};
     struct map by_name = {0};
@@ -214,7 +205,7 @@ void html_size_charts(struct buf *out, const struct step_result *step, const cJS
     }
     MAP_FOREACH(entry, &by_name) {
         struct sweep_points *points = map_value(entry);
-        points->params = params_of(step, plan);
+        points->params = params;
         buf_puts(out, "<div class=charts>\n");
         for (size_t i = 0; i < COUNT_OF(charts); i++)
             draw_chart(out, &charts[i], map_key(entry, NULL), points);

@@ -189,7 +189,7 @@ static void sort_steps(struct buf *pictured, struct buf *plain, const struct res
             continue;
         }
         struct switch_layout switches = switch_layout_of(step, &result->findings);
-        html_size_charts(&body, step, result->plan);
+        html_size_charts(&body, step, result_step_terms(result, step).params);
         html_tiers(&body, step, &switches);
         html_heat_map(&body, step, &switches);
         switch_layout_free(&switches);

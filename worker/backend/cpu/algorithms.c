@@ -32,7 +32,7 @@ static struct transfer receiving(const struct collective *call, int peer, void *
         .op = (uint8_t)(call->op == OP_RECV ? OP_SEND : call->op),
         .type = (uint8_t)call->type,
         .reduction = (uint8_t)(collective_reduces(call->op) ? call->reduction : 0),
-        .root = collective_has_root(call->op) && call->op < OP_SEND ? call->root : 0,
+        .root = collective_has_root(call->op) ? call->root : 0,
     };
     return (struct transfer){.peer = peer, .data = data, .length = length, .header = header};
 }

@@ -178,7 +178,7 @@ int cpu_comm_enqueue(struct comm *opaque, const struct collective *call, struct 
                      struct error *err)
 {
     struct cpu_comm *comm = (struct cpu_comm *)opaque;
-    bool names_rank = collective_has_root(call->op) || call->op == OP_SEND || call->op == OP_RECV;
+    bool names_rank = collective_has_root(call->op) || collective_is_transfer(call->op);
     if (names_rank && (call->root < 0 || call->root >= comm->group.size))
         return error_set(err, "%s: there is no rank %d among %d", collective_op_names[call->op],
                          call->root, comm->group.size);
