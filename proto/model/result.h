@@ -94,7 +94,7 @@ struct result {
     /* Only for a watched job: its name, and its figures. */
     char *job;
     struct job_figures *watch;
-    /* Passed on for people to read. */
+    /* In the daemon, `inventory` holds printed text: read it with json_visit_items there. */
     cJSON *plan, *inventory, *workers;
 };
 

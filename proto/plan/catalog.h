@@ -41,10 +41,9 @@ enum column_flags {
     COLUMN_KEY = 1 << 1,           /* identifies a figure when runs are compared */
     COLUMN_HIGHER_BETTER = 1 << 2, /* compared between runs */
     COLUMN_LOWER_BETTER = 1 << 3,
-    COLUMN_SPREAD = 1 << 4, /* the figure's own noise, as a fraction of its value */
-    COLUMN_HEADLINE =
-        1 << 5,              /* a pass gives its best, under the name in the table's first column */
-    COLUMN_SAMPLES = 1 << 6, /* the spread is that of one among so many measurements */
+    COLUMN_SPREAD = 1 << 4,    /* the figure's own noise, as a fraction of its value */
+    COLUMN_HEADLINE = 1 << 5,  /* a passed run's summary shows its highest value */
+    COLUMN_SAMPLES = 1 << 6,   /* the spread is that of one among so many measurements */
     COLUMN_CONDITION = 1 << 7, /* not compared, but a comparison must know it */
 };
 

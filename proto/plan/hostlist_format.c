@@ -69,7 +69,7 @@ static int by_name(const void *a, const void *b)
     return text_compare_natural(x->name, y->name);
 }
 
-/* A result's lists are, and each is folded several times. */
+/* A result's lists are sorted already, and each is folded several times. */
 static bool is_sorted(const struct split_name *splits, size_t count)
 {
     for (size_t i = 1; i < count; i++)

@@ -14,7 +14,7 @@
 /* Where pairs that cross the fabric get less than this, their median depends on how many do. */
 static const double EVEN_FABRIC = 0.9, LIKE_SIZE = 0.75;
 
-/* A baseline comes from a peer. */
+/* Limits, since a baseline comes from a client and may hold anything. */
 enum {
     MOST_STEPS = 1024,
     MOST_VARIABLES = 256,
@@ -94,7 +94,8 @@ static void free_timed_steps(struct timed_steps *list)
     free(list->at);
 }
 
-/* From the best. The last two only say what an unlike step is told apart from. */
+/* From the best. NAMESAKE and SAME_PROBE are not compared: they only choose the step whose
+ * differences are reported. */
 enum kinship {
     ALIKE_AND_NAMESAKE,
     ALIKE,
@@ -156,7 +157,7 @@ static bool has_like_ports(const struct host_spec *a, const struct host_spec *b)
            fabs(host_spec_port_rate(a) - host_spec_port_rate(b)) < 1;
 }
 
-/* A median is that of the hosts that most are like, or NULL if there are none such. */
+/* The kind of host that more than half are, and so the one that medians describe; else NULL. */
 static const struct host_spec *typical_host(const struct host_specs *specs)
 {
     size_t like = 0;

@@ -4,7 +4,7 @@
 #include "proto/plan/probes/specs.h"
 #include "proto/plan/sweep.h"
 
-/* Those after the first two are the collective's, which checks their ranges. */
+/* Those after the first two go to the collective probe, which checks their ranges. */
 static const struct param_spec params[] = {
     {"variables", PARAM_VARIATIONS, "NCCL_ALGO=Ring,Tree NCCL_PROTO=LL,Simple",
      .help = "each variable's values; every combination is run, and the default"},

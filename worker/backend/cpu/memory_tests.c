@@ -9,7 +9,7 @@
 #include "worker/backend/cpu/stream.h"
 #include "worker/backend/test_data.h"
 
-/* The arguments of either job below. Without `expected`, the pattern is. */
+/* The arguments of either job below. A check expects the pattern unless `expected` is given. */
 struct words_job {
     struct stream_job job;
     uint64_t *words;
