@@ -276,6 +276,25 @@ void job_stopped(struct job *job)
     job->deaths.stopped = true;
 }
 
+/* Where no launcher says how many it starts, the communicators show that some are missing. A
+ * standing worker has waited already when it reports an end. */
+static bool lacks_wrappers(const struct job *job)
+{
+    if (job->wrappers > 0)
+        return map_count(&job->roster.parts) < (size_t)job->wrappers;
+    size_t ranks = 0;
+    MAP_FOREACH(entry, &job->roster.parts) {
+        const struct job_part *part = map_value(entry);
+        if (*part->report.user)
+            return false;
+        ranks += part->rank_count;
+    }
+    MAP_FOREACH(entry, &job->roster.communicators)
+        if ((size_t)((const struct job_communicator *)map_value(entry))->size > ranks)
+            return true;
+    return false;
+}
+
 bool job_is_over(const struct job *job, int64_t now)
 {
     size_t parts = map_count(&job->roster.parts), ended = 0;
@@ -290,7 +309,7 @@ bool job_is_over(const struct job *job, int64_t now)
     }
     if (ended > 0 && ended == parts)
         return job->restored ? now - job->began >= PART_SILENT_AFTER
-                             : parts >= (size_t)job->wrappers || now - last_end >= LATE_WRAPPERS;
+                             : !lacks_wrappers(job) || now - last_end >= LATE_WRAPPERS;
     return now - last_heard >= (ended > 0 ? LAST_REPORTS_WITHIN : LOST_AFTER);
 }
 

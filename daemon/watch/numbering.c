@@ -3,7 +3,10 @@
  *
  * After a restart, new processes stand for those that have gone, and a job may have come back
  * smaller. But the newcomers are held back for a moment while a death is yet to be judged, which
- * needs the ranks as they were. */
+ * needs the ranks as they were.
+ *
+ * The order in which ranks are first reported does not prove a restart: a short job may be over on
+ * one host before another has reported it. So ranks that communicators connect are never parted. */
 #include "daemon/watch/numbering.h"
 
 #include <stdlib.h>
@@ -29,10 +32,12 @@ static void sort(struct roster *roster)
         qsort(roster->ranks, roster->size, sizeof(struct job_rank *), by_number_then_age);
 }
 
+/* A rank that is gone when first reported must stay. A process without a communicator need not. */
 static bool has_successor_on_host(const struct job_rank *rank)
 {
+    int64_t since = MAX_OF(rank->gone_at, rank->membership_count > 0 ? rank->first_seen : 0);
     for (size_t i = 0; i < rank->part->rank_count; i++)
-        if (rank->part->ranks[i]->first_seen > rank->gone_at)
+        if (rank->part->ranks[i]->first_seen > since)
             return true;
     return false;
 }
@@ -63,6 +68,34 @@ static void list_all(struct roster *roster)
     }
 }
 
+/* Spreads `chosen` to all that communicators connect with those that have it. A communicator with
+ * more members than its size has had its id used again, and connects nobody. */
+static void choose_peers(struct roster *roster)
+{
+    struct job_rank **pending = NULL;
+    size_t count = 0;
+    MAP_FOREACH(entry, &roster->communicators)
+        ((struct job_communicator *)map_value(entry))->chosen = false;
+    for (size_t i = 0; i < roster->size; i++)
+        if (roster->ranks[i]->chosen)
+            *ARRAY_PUSH(pending, count) = roster->ranks[i];
+    for (size_t i = 0; i < count; i++) {
+        for (size_t j = 0; j < pending[i]->membership_count; j++) {
+            struct job_communicator *shared = pending[i]->memberships[j]->communicator;
+            if (shared->chosen || shared->count > (size_t)shared->size)
+                continue;
+            shared->chosen = true;
+            for (size_t k = 0; k < shared->count; k++) {
+                struct job_rank *peer = shared->members[k]->rank;
+                if (!peer->chosen)
+                    *ARRAY_PUSH(pending, count) = peer;
+                peer->chosen = true;
+            }
+        }
+    }
+    free(pending);
+}
+
 static void hold_back_newcomers(struct roster *roster, int64_t now)
 {
     int64_t death = INT64_MAX;
@@ -72,15 +105,22 @@ static void hold_back_newcomers(struct roster *roster, int64_t now)
             now - rank->gone_at < JUDGED_WITHIN)
             death = MIN_OF(death, MAX_OF(rank->gone_at, rank->first_seen));
     }
+    if (death == INT64_MAX)
+        return;
+    for (size_t i = 0; i < roster->size; i++)
+        roster->ranks[i]->chosen =
+            roster->ranks[i]->first_seen <= death || !came_later(roster->ranks[i]);
+    choose_peers(roster);
     size_t kept = 0;
     for (size_t i = 0; i < roster->size; i++)
-        if (roster->ranks[i]->first_seen <= death || !came_later(roster->ranks[i]))
+        if (roster->ranks[i]->chosen)
             roster->ranks[kept++] = roster->ranks[i];
     roster->changed |= kept < roster->size;
     roster->size = kept;
 }
 
-/* Those that were lost before the newest ranks came, and have no living peer. */
+/* Those that were lost before the newest ranks came, are not connected with them, and have no
+ * living peer. */
 static void retire_lost(struct roster *roster, int64_t now)
 {
     int64_t newest = 0;
@@ -93,11 +133,14 @@ static void retire_lost(struct roster *roster, int64_t now)
         if (rank->membership_count > 0 && came_later(rank))
             newest = MAX_OF(newest, rank->first_seen);
     }
+    for (size_t i = 0; i < roster->size; i++)
+        roster->ranks[i]->chosen = roster->ranks[i]->first_seen >= newest;
+    choose_peers(roster);
     size_t kept = 0;
     for (size_t i = 0; i < roster->size; i++) {
         struct job_rank *rank = roster->ranks[i];
-        bool retired = rank->membership_count > 0 && lost_at(rank, now) &&
-                       MAX_OF(lost_at(rank, now), rank->first_seen) < newest;
+        bool retired = !rank->chosen && rank->membership_count > 0 && lost_at(rank, now) &&
+                       lost_at(rank, now) < newest;
         for (size_t j = 0; retired && j < rank->membership_count; j++)
             retired = !rank->memberships[j]->communicator->has_live_member;
         if (!retired)

@@ -61,6 +61,7 @@ struct job_communicator {
     size_t count;
     bool ending;          /* it has lost a member */
     bool has_live_member; /* numbering.c's: it has a member that is alive */
+    bool chosen;          /* numbering.c's: so are all its members */
     bool ambiguous;       /* several have one id, as with NCCL_COMM_ID */
 
     struct quickest_call quickest;     /* the latest over all members */
@@ -85,6 +86,7 @@ struct job_rank {
 
     uint64_t stage; /* late_ranks.c's: equal within a stage of a pipeline, and 0 outside one */
     bool inspected; /* its stack is to be asked for */
+    bool chosen;    /* numbering.c's: it stays in the roster */
     bool death_judged;
     int8_t history[MAX_HISTORY];
     float history_sum, history_weight;

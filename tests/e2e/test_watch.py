@@ -295,6 +295,13 @@ def test_a_death_is_kept_through_an_instant_restart_and_leaves_the_status_alone(
     assert [(f["kind"], f["ranks"]) for f in findings(done(cluster))] == [("dead", [2])]
 
 
+def test_a_job_that_ends_between_two_reports_is_watched_on_every_host(cluster):
+    wrappers = wrap(cluster, Job(cluster, hosts=4, steps=15))
+    assert [wrapper.wait() for wrapper in wrappers] == [0] * 4
+    result = done(cluster)
+    assert (result["verdict"], len(result["watch"]["ranks"])) == ("pass", 4), result["reason"]
+
+
 def test_a_job_that_passed_satisfies_no_gate(cluster):
     (wrapper,) = wrap(cluster, Job(cluster, steps=30))
     assert wrapper.wait() == 0

@@ -19,13 +19,14 @@ struct story_rank {
     enum rank_life life;
     int exit_status, signal, xid;
     bool working, silent, signalled;
+    bool unstarted; /* its watcher has no rank to report yet */
 };
 
 struct story {
     struct job *job;
     struct story_rank ranks[SIZE];
     int64_t now, hang_after;
-    bool ended;
+    bool ended, unnumbered;
     int size, exit_status;
     struct result result;
 };
@@ -58,7 +59,7 @@ static void report(struct story *story, int rank)
                                 .exit_status = story->exit_status};
     struct watched_rank *seen = ARRAY_PUSH(report.ranks, report.rank_count);
     *seen = (struct watched_rank){.pid = 100,
-                                  .launcher_rank = rank,
+                                  .launcher_rank = story->unnumbered ? -1 : rank,
                                   .pci = "0000:1A:00.0",
                                   .life = own->life,
                                   .exit_status = own->exit_status,
@@ -75,6 +76,8 @@ static void report(struct story *story, int rank)
         seen->state = state_of(own, rank, story->size);
     if (own->xid)
         *ARRAY_PUSH(report.xids, report.xid_count) = (struct xid){"0000:1a:00", own->xid, 1};
+    if (own->unstarted)
+        watched_rank_free(&report.ranks[--report.rank_count]);
     char host[16];
     snprintf(host, sizeof host, "gpu%d", rank);
     job_take_report(story->job, job_part(story->job, host, host, story->now), &report, story->now);
@@ -469,6 +472,75 @@ static void a_restarted_daemon_keeps_the_limit_and_drops_a_hang_that_it_cannot_c
     assert_contains(story->result.reason, "while the daemon was away");
 }
 
+/* The job starts and ends between two of its watchers' reports. */
+static void run_unseen(struct story *story)
+{
+    for (int rank = 0; rank < SIZE; rank++)
+        story->ranks[rank].unstarted = true;
+    stand_still(story, 1);
+    story->now += MILLISECONDS(500);
+    for (int rank = 0; rank < SIZE; rank++) {
+        story->ranks[rank] = (struct story_rank){.calls = WARM};
+        end(story, rank, LIFE_EXITED, 0);
+    }
+}
+
+static void report_ends_in_turn(struct story *story, int exit_status)
+{
+    story->ended = true;
+    story->exit_status = exit_status;
+    for (int rank = 0; rank < SIZE; rank++) {
+        story->now += MILLISECONDS(10);
+        report(story, rank);
+    }
+    job_conclude(story->job, -1, story->now);
+    describe(story, RESULT_DONE);
+}
+
+static void hosts_that_report_a_short_job_in_turn_are_no_restart(void **state)
+{
+    struct story *story = *state;
+    run_unseen(story);
+    report_ends_in_turn(story, 0);
+    assert_int_equal(story->result.watch->rank_count, SIZE);
+    assert_int_equal(story->result.verdict, VERDICT_PASS);
+}
+
+static void a_short_job_needs_no_numbers_from_its_launcher(void **state)
+{
+    struct story *story = *state;
+    story->unnumbered = true;
+    run_unseen(story);
+    report_ends_in_turn(story, 0);
+    assert_int_equal(story->result.watch->rank_count, SIZE);
+    assert_int_equal(story->result.verdict, VERDICT_PASS);
+}
+
+static void the_first_to_die_in_a_short_job_is_named_though_it_is_reported_last(void **state)
+{
+    struct story *story = *state;
+    run_unseen(story);
+    end(story, 3, LIFE_KILLED, 11);
+    story->now += MILLISECONDS(400);
+    for (int rank = 0; rank < 3; rank++)
+        end(story, rank, LIFE_EXITED, 1);
+    report_ends_in_turn(story, 1);
+    expect_only(story, FINDING_DEAD, 3);
+}
+
+static void wrappers_that_a_communicator_lacks_are_awaited_for_a_while(void **state)
+{
+    struct story *story = *state;
+    story->ended = true;
+    for (int rank = 0; rank < SIZE; rank++) {
+        story->ranks[rank].calls = WARM;
+        end(story, rank, LIFE_EXITED, 0);
+        report(story, rank);
+        assert_int_equal(job_is_over(story->job, story->now), rank == SIZE - 1);
+        assert_true(job_is_over(story->job, story->now + SECONDS(10)));
+    }
+}
+
 static void the_history_covers_a_long_job_in_few_entries(void **state)
 {
     struct story *story = *state;
@@ -506,6 +578,10 @@ int main(void)
         STORY(a_host_that_alone_is_cancelled_is_dead_at_the_limit),
         STORY(a_host_whose_peers_went_on_after_its_watcher_is_not_silent),
         STORY(a_restarted_daemon_keeps_the_limit_and_drops_a_hang_that_it_cannot_confirm),
+        STORY(hosts_that_report_a_short_job_in_turn_are_no_restart),
+        STORY(a_short_job_needs_no_numbers_from_its_launcher),
+        STORY(the_first_to_die_in_a_short_job_is_named_though_it_is_reported_last),
+        STORY(wrappers_that_a_communicator_lacks_are_awaited_for_a_while),
         STORY(the_history_covers_a_long_job_in_few_entries),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
