@@ -5,6 +5,6 @@
 
 #include "proto/util/error.h"
 
-/* The connection's last error. `action` is "read" or "write". */
+/* The connection's last error. `action` is a verb, such as "read". */
 int db_error_explain(sqlite3 *connection, const char *action, struct error *err);
 int db_error_damaged(const char *path, const char *detail, struct error *err);

@@ -2,9 +2,9 @@
  * submit, and gives it to the workers that it starts, where a launcher may well print it.
  *
  * With it, a worker may join that run's pool, serve that run, and use that run's key spaces, or a
- * wrapper report on that job. It is
- * good from pgctl's `launch` request until the run is over, or until pgctl goes away without
- * having submitted it. Nothing is stored: after a restart, the run itself vouches for its token. */
+ * wrapper report on that job. It is good from pgctl's `launch` request until the run is over, or
+ * until pgctl goes away without having submitted it. Nothing is stored: after a restart, the run
+ * itself vouches for its token. */
 #pragma once
 
 #include "daemon/run/queue.h"

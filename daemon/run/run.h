@@ -69,8 +69,8 @@ void run_advance(struct run *run);
 /* The daemon has not listened for this long. If workers or ranks may have given up on it, the step
  * starts again as after a restart, so that none of them is blamed. */
 void run_stalled(struct run *run, int64_t stall);
-/* The network between a worker and the daemon is not what a run tests. So the step starts again
- * here too, a few times at most; after that, a closed connection counts as any other. */
+/* A connection to the daemon was damaged. That network is not what a run tests, so the step starts
+ * again, a few times at most; after that, a closed connection counts as any other. */
 void run_connection_damaged(struct run *run);
 /* It is connected again. If its task has yet to report it lost, only its connection was. */
 void run_member_back(struct run *run, struct member *member);

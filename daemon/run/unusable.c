@@ -130,12 +130,9 @@ static void report_errors(const struct candidates *candidates, struct findings *
         const struct worker *worker = candidates->present[i];
         if (!worker->error || (!shared && worker->gpu_rows && report_hardware(worker, findings)))
             continue;
-        struct same_error *same = map_get_text(&by_error, worker->error);
-        if (!same) {
-            same = xcalloc(1, sizeof *same);
+        struct same_error *same = map_ensure_text(&by_error, worker->error, sizeof *same);
+        if (!same->first)
             same->first = worker;
-            map_put_text(&by_error, worker->error, same);
-        }
         strings_add(&same->hosts, worker->host);
     }
     bool everywhere = share_one_cause(candidates);

@@ -20,5 +20,5 @@ char *hang_findings_fact(const struct hang_context *context, const struct ranks 
                          int64_t waited);
 /* One for each kind of end. */
 void hang_findings_add(const struct hang_context *context, struct findings *findings);
-/* Appends "was killed by SIGKILL" or "exited with status 1". */
+/* Appends "was ended by signal 9 (Killed)" or "exited with status 1". */
 void hang_findings_describe_end(struct buf *out, const struct watched_rank *rank);

@@ -126,7 +126,7 @@ static struct hang_context look(struct roster *roster, int64_t now)
     return context;
 }
 
-static void free_scene(struct hang_context *context)
+static void free_context(struct hang_context *context)
 {
     for (size_t i = 0; context->states && i < context->roster->size; i++)
         free(context->states[i].groups);
@@ -342,7 +342,7 @@ void standstill_review(struct standstill *standstill, struct roster *roster, boo
         state_fact(standstill, &context);
         judge(standstill, &context, explained);
     }
-    free_scene(&context);
+    free_context(&context);
 }
 
 void standstill_free(struct standstill *standstill)

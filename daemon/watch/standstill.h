@@ -34,7 +34,7 @@ struct standstill {
     bool failed;         /* they are findings */
 };
 
-/* Withdraws the account if one of its ranks has moved. Call it before the next. */
+/* Withdraws the account if one of its ranks has moved. Call it before standstill_review. */
 void standstill_check_movement(struct standstill *standstill);
 /* `explained` if the job's end has a cause already, which leaves nothing to accuse. */
 void standstill_review(struct standstill *standstill, struct roster *roster, bool explained,

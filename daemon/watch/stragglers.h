@@ -10,7 +10,7 @@ struct stragglers {
     int64_t next_survey;
 
     struct findings findings; /* as of the last review */
-    struct findings past;     /* notes on those that have recovered */
+    struct findings past;     /* on those that have recovered, or whose communicator has ended */
     double wandering;         /* the share of time lost to lateness that is nobody's */
     char *imbalance;          /* a remark on a whole late stage or group, or NULL */
 };
