@@ -95,6 +95,8 @@ static void blame_the_library(struct gpu_class *class, const char *step, struct 
     if (class->all_wrong && !told) {
         struct buf symptom = {0};
         gpu_results_describe(&symptom, example);
+        cJSON *details = json_object();
+        json_add_text(details, "test", gpu_test_names[example->test]);
         const struct finding_draft draft = {
             FINDING_CORRUPT,
             SEVERITY_FAIL,
@@ -102,10 +104,12 @@ static void blame_the_library(struct gpu_class *class, const char *step, struct 
             &ranks,
             .step = step,
             .cause = CAUSE_LIBRARY,
-            .advice = "Suspect what they share: try another cuBLAS, and then another driver."};
+            .advice = "Suspect what they share: try another cuBLAS, and then another driver.",
+            .details = details};
         findings_add(findings, &draft,
                      "all %zu comparable GPUs computed wrongly, such as rank %d: %s", class->count,
                      example->rank, buf_text(&symptom));
+        cJSON_Delete(details);
         buf_free(&symptom);
     }
     ranks_free(&ranks);

@@ -1,7 +1,7 @@
 /* Each analysis sees only its own evidence, so one cause can yield several findings, or accuse a
  * host wrongly. These passes go over all of a run's findings, in this order:
  *
- *  1. Drop what a faulty fabric explains, and keep at most one `underspeed`.
+ *  1. Drop what a faulty fabric or cuBLAS explains, and keep at most one `underspeed`.
  *  2. Join what the driver says of a GPU with the symptoms that the tests saw.
  *  3. Make a slow host or pair the evidence of the setting or link that slows it.
  *  4. Blame the job, and no host, for one cause that spared none of several hosts.
@@ -327,9 +327,25 @@ static void drop_symptoms_of_the_fabric(struct findings *findings)
             findings_remove(findings, i);
 }
 
+/* A burn reports each wrong GPU at once, before it knows that all are wrong. */
+static bool is_the_librarys_fault(const struct findings *findings, const struct finding *wrong)
+{
+    for (const struct finding *cause = findings->at; cause < findings->at + findings->count;
+         cause++)
+        if (streq(cause->cause, CAUSE_LIBRARY) && streq(cause->step, wrong->step) &&
+            streq(json_text(cause->details, "test", ""), json_text(wrong->details, "test", NULL)) &&
+            ranks_contain_all(&cause->ranks, &wrong->ranks))
+            return true;
+    return false;
+}
+
 void reconcile_findings(struct findings *findings)
 {
     drop_symptoms_of_the_fabric(findings);
+    for (size_t i = findings->count; i-- > 0;)
+        if (findings->at[i].kind == FINDING_CORRUPT && findings->at[i].scope == SCOPE_HOST &&
+            is_the_librarys_fault(findings, &findings->at[i]))
+            findings_remove(findings, i);
     underspeed_review(findings);
     gpu_merge_review(findings);
     for (size_t i = findings->count; i-- > 0;)

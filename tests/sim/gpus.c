@@ -112,6 +112,7 @@ static void burn(const struct sim_task *task)
             double factor = point > 2 ? task->gpus->at[*rank].speeds[GPU_TEST_BF16] : 1;
             struct gpu_measurement measurement = measure(task, *rank, GPU_TEST_BF16, factor);
             measurement.elapsed = measurement.duration * point / 6;
+            measurement.wrong.count = task->gpus->at[*rank].products == SIM_WRONG_ALWAYS;
             send(task, measurement);
         }
 }

@@ -263,6 +263,13 @@ static void a_library_that_fails_everywhere_is_no_gpus_fault(void **unused)
         gpus.at[rank].products = SIM_WRONG_ALWAYS;
     }
     expect_of(COMPUTE, "corrupt fail job 2,3", "");
+
+    hosts_of(1, 4);
+    gpus.at[0].products = SIM_WRONG_ALWAYS;
+    expect_of(PLAN(STEP("burn")), "corrupt fail host 0", "n0");
+    for (int rank = 0; rank < 4; rank++)
+        gpus.at[rank].products = SIM_WRONG_ALWAYS;
+    expect_of(PLAN(STEP("burn")), "corrupt fail job 0,1,2,3", "");
 }
 
 static void what_another_job_may_have_slowed_only_warns(void **unused)
