@@ -178,3 +178,9 @@ def test_a_real_slurm_gives_the_same_tree_every_way(net_cluster):
     assert saved_groups(cluster.folder / "tmp") == tree
     cluster.call("scancel", job.stdout.strip())
     wait_until(lambda: not cluster.call("squeue", "-h").stdout, "an empty queue", timeout=60)
+
+
+def test_an_included_pipe_is_refused_and_not_waited_for(cluster):
+    os.mkfifo(cluster.folder / "racks.conf")
+    outcome = cluster.pgctl("topology", write(cluster, "topology.conf", "Include racks.conf\n"))
+    assert outcome.status == 2 and "racks.conf is not a regular file" in outcome.stderr, outcome

@@ -3,6 +3,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "proto/plan/topology/formats.h"
 #include "proto/util/file.h"
@@ -139,7 +140,11 @@ static int read_included(struct conf_reader *reader, const char *name, struct er
         return error_set(err, "more than %d files", MOST_FILES);
     char *path = *name == '/' ? xstrdup(name) : xasprintf("%s/%s", reader->folder, name);
     struct buf text = {0};
-    int status = file_read_text(path, reader->bytes_left, &text, err);
+    struct stat file;
+    /* The command line may name a pipe, but a file must not make us wait on one. */
+    int status = stat(path, &file) == 0 && !S_ISREG(file.st_mode)
+                     ? error_set(err, "%s is not a regular file", path)
+                     : file_read_text(path, reader->bytes_left, &text, err);
     if (status == 0) {
         reader->bytes_left -= MIN_OF(text.length, reader->bytes_left);
         reader->depth++;
