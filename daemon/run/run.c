@@ -220,7 +220,8 @@ static bool awaits_inventories(struct run *run, int64_t since)
     for (size_t i = 0; i < run->members->count; i++) {
         struct member *member = &run->members->at[i];
         if (member->inventory || member->rank_count == 0 || member->slurm_job[0] ||
-            !member->worker->begins || member->worker->presence != WORKER_PRESENT)
+            member->yielded || !member->worker->begins ||
+            member->worker->presence != WORKER_PRESENT)
             continue;
         if (!member->begun)
             send_begin(run, member);
