@@ -57,7 +57,7 @@ groups:
           severity: info
         annotations:
           summary: "{{ $labels.host }} has not been tested for two weeks"
-          description: "If it is gone for good: `pgctl hosts {{ $labels.host }} --forget REASON`."
+          description: "If it has left the cluster: `pgctl hosts {{ $labels.host }} --forget REASON`."
 
       # Hosts' own health checks must not hide that the nightly check has stopped.
       - alert: PgstoreNothingTested

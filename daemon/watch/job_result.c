@@ -217,7 +217,7 @@ static void add_own_remarks(const struct job *job, struct strings *remarks)
 {
     if (job->restored)
         strings_add(remarks, "The daemon was restarted. What happened while it was away is "
-                             "unknown, and the figures cover only the time since.");
+                             "unknown, and the measurements cover only the time since.");
     if (job->roster.shared_numbers)
         strings_add(remarks, "Several processes have one RANK, so the ranks are numbered "
                              "otherwise. If they are separate jobs, give each a name of its own.");

@@ -46,14 +46,14 @@ static void a_finding_of_a_later_release_is_kept_whole(void **state)
 
 static void a_rank_state_is_read_as_it_is_written(void **state)
 {
-    cJSON *json = parse(
-        "{'rank':17,'task':3,'pid':42,'frozen':false,'beating':true,'activity':'connecting',"
-        "'phase':'p','connected':true,'progress':812,'done':5,'total':12,'traffic':9000,"
-        "'setup_time':1.5,'call_time':0.25,'call_bytes':64,'warnings':['w','x'],"
-        "'groups':[{'name':'g','size':2,'completed':4,'in_call':true,"
-        "'enqueued':{'number':6,'op':'reduce','count':8,'type':'half'},"
-        "'pending':[{'number':5,'through':6,'op':'reduce','count':8,'type':'half'}],"
-        "'finished':[{'number':1,'through':4,'op':'gather','count':2,'type':'int8'}]}]}");
+    cJSON *json =
+        parse("{'rank':17,'task':3,'pid':42,'frozen':false,'beating':true,'activity':'connecting',"
+              "'phase':'p','connected':true,'progress':812,'done':5,'total':12,'traffic':9000,"
+              "'setup_time':1.5,'call_time':0.25,'call_bytes':64,'warnings':['w','x'],"
+              "'groups':[{'name':'g','size':2,'completed':4,'in_call':true,"
+              "'enqueued':{'number':6,'op':'reduce','count':8,'type':'half'},"
+              "'pending':[{'number':5,'through':6,'op':'reduce','count':8,'type':'half'}],"
+              "'finished':[{'number':1,'through':4,'op':'gather','count':2,'type':'int8'}]}]}");
     struct rank_state read = rank_state_from_json(json);
     assert_true(call_bytes(rank_state_pending(&read)) == 16);
     assert_has_all(rank_state_to_json(&read), json);

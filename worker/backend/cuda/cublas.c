@@ -37,7 +37,8 @@ static int start(void *handle, struct error *err)
 
 int cublas_load(struct error *err)
 {
-    static const struct toolkit_library library = {"cuBLAS", "libcublasLt.so", "PGSTORE_CUBLAS", start};
+    static const struct toolkit_library library = {"cuBLAS", "libcublasLt.so", "PGSTORE_CUBLAS",
+                                                   start};
     return cublas.handle ? 0 : toolkit_load(&library, err);
 }
 
