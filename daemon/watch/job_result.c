@@ -213,6 +213,15 @@ static int world_size_of(const struct job *job)
     return size;
 }
 
+static bool has_uncounted_calls(const struct roster *roster)
+{
+    for (size_t i = 0; i < roster->size; i++)
+        for (size_t j = 0; j < roster->ranks[i]->membership_count; j++)
+            if (roster->ranks[i]->memberships[j]->use.uncounted)
+                return true;
+    return false;
+}
+
 static void add_own_remarks(const struct job *job, struct strings *remarks)
 {
     if (job->restored)
@@ -221,6 +230,10 @@ static void add_own_remarks(const struct job *job, struct strings *remarks)
     if (job->roster.shared_numbers)
         strings_add(remarks, "Several processes have one RANK, so the ranks are numbered "
                              "otherwise. If they are separate jobs, give each a name of its own.");
+    if (has_uncounted_calls(&job->roster))
+        strings_add(remarks, "A communicator is used in CUDA graphs whose replays NCCL does not "
+                             "report on every rank. A rank that is behind or makes a different "
+                             "call in that communicator cannot be named.");
     /* A rank that hangs would seem to be a slow stage. */
     if (job->stages && !job->standstill.fact &&
         (job->findings.count == 0 || job->findings.at->severity != SEVERITY_FAIL))

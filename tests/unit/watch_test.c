@@ -26,7 +26,7 @@ struct story {
     struct job *job;
     struct story_rank ranks[SIZE];
     int64_t now, hang_after;
-    bool ended, unnumbered;
+    bool ended, unnumbered, calls_only, uncounted;
     int size, exit_status;
     struct result result;
 };
@@ -70,6 +70,9 @@ static void report(struct story *story, int rank)
     seen->gone_for = watched_rank_is_gone(seen) ? seen->still_for : 0;
     *ARRAY_PUSH(seen->communicators, seen->communicator_count) = (struct communicator_use){
         "world", story->size, rank, .collectives = own->calls, .started = own->calls - own->queued};
+    seen->communicators->uncounted = story->uncounted;
+    if (story->calls_only)
+        seen->sight = SIGHT_CALLS;
     if (own->generation)
         strcpy(seen->communicators->name, "again");
     if (seen->still_for >= JOB_STILL_AFTER || watched_rank_is_gone(seen))
@@ -553,6 +556,25 @@ static void the_history_covers_a_long_job_in_few_entries(void **state)
 
 #define STORY(name) cmocka_unit_test_setup_teardown(name, begin, finish)
 
+static void calls_alone_name_a_rank_unless_graphs_spoil_the_count_which_is_said(void **state)
+{
+    struct story *story = *state;
+    story->calls_only = story->uncounted = true;
+    run(story, 3);
+    story->ranks[2].calls--;
+    stand_still(story, 70);
+    assert_int_equal(story->result.findings.count, 0);
+    assert_int_equal(story->result.watch->remarks.count, 1);
+    assert_contains(story->result.watch->remarks.at[0], "CUDA graphs");
+
+    story->uncounted = false;
+    stand_still(story, 3);
+    assert_int_equal(story->result.findings.count, 1);
+    assert_int_equal(story->result.findings.at->kind, FINDING_BEHIND);
+    assert_true(ranks_contain(&story->result.findings.at->ranks, 2));
+    assert_int_equal(story->result.watch->remarks.count, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -560,6 +582,7 @@ int main(void)
         STORY(the_limit_is_learnt_from_the_waits_that_ended),
         STORY(a_rank_that_writes_gets_longer_unless_the_user_set_the_limit),
         STORY(a_job_that_is_starting_gets_longer),
+        STORY(calls_alone_name_a_rank_unless_graphs_spoil_the_count_which_is_said),
         STORY(a_victim_that_times_out_is_not_the_cause),
         STORY(a_rank_that_is_killed_during_anothers_checkpoint_is_the_cause),
         STORY(a_death_stays_a_finding_after_a_restart_and_stops_nothing),
