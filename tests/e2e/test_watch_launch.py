@@ -153,6 +153,19 @@ def test_the_first_host_to_fail_gives_the_status(cluster):
 
 
 @pytest.mark.parametrize(
+    ("name", "trap", "status"),
+    [("SIGINT", ":", 130), ("SIGTERM", "trap 'exit 3' TERM", 3), ("SIGUSR1", ":", 138)],
+)
+def test_no_host_is_named_for_a_signal_that_pgctl_passed_on(cluster, name, trap, status):
+    script = f"{trap}; echo ready; while :; do sleep 0.05; done"
+    flags = way_flags(cluster, "hosts", "a,b")
+    pgctl = cluster.start_pgctl("watch", *flags, "--", "sh", "-c", script)
+    wait_until(lambda: pgctl.stdout.count("ready") == 2, "both hosts")
+    pgctl.signal(signal.Signals[name])
+    assert pgctl.wait() == status and "first to fail" not in pgctl.stderr, pgctl.stderr
+
+
+@pytest.mark.parametrize(
     ("flags", "complaint"),
     [
         (["--on-hang", "explode"], "--on-hang"),

@@ -10,12 +10,15 @@
 #include <unistd.h>
 
 #include "proto/util/base.h"
+#include "proto/util/clock.h"
 #include "proto/util/signal_observer.h"
+#include "tools/pgctl/launch/child.h"
 
 static struct {
     int number;
     const char *line;
     bool was_ignored;
+    int64_t first_sent_at; /* to the sockets; or 0 */
 } forwarded[] = {
     {SIGINT, "INT\n"},   {SIGTERM, "TERM\n"}, {SIGHUP, "HUP\n"},
     {SIGQUIT, "QUIT\n"}, {SIGUSR1, "USR1\n"}, {SIGUSR2, "USR2\n"},
@@ -56,10 +59,13 @@ static void forward(int number, siginfo_t *info, void *context)
     if (is_owner && state.child)
         signal_child(info);
     /* Under nohup a job on another host ignores a hang-up too, though it inherits nothing. */
-    if (is_owner && !(number == SIGHUP && forwarded[row].was_ignored))
+    if (is_owner && !(number == SIGHUP && forwarded[row].was_ignored)) {
+        if (state.socket_count > 0 && !forwarded[row].first_sent_at)
+            forwarded[row].first_sent_at = clock_now();
         for (size_t i = 0; i < state.socket_count; i++)
             send(state.sockets[i], forwarded[row].line, strlen(forwarded[row].line),
                  MSG_DONTWAIT | MSG_NOSIGNAL);
+    }
     errno = saved_errno;
 }
 
@@ -128,4 +134,17 @@ void job_signals_end(void)
 {
     job_signals_forward(0, NULL, 0);
     signal_observer_end(&state.observer);
+}
+
+/* A job may answer a request to end with any status, but often runs on after SIGUSR1 or SIGUSR2. */
+bool job_signals_explain(int status, int64_t ended_at)
+{
+    for (size_t i = 0; i < COUNT_OF(forwarded); i++) {
+        int number = forwarded[i].number;
+        bool asks_to_end = number != SIGUSR1 && number != SIGUSR2;
+        if (forwarded[i].first_sent_at && forwarded[i].first_sent_at <= ended_at &&
+            (asks_to_end || status == EXIT_SIGNALLED + number))
+            return true;
+    }
+    return false;
 }

@@ -2,7 +2,9 @@
  * is waiting for. None of them ends pgctl. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* To be called before any process is started. `argv` is pgctl's own. */
@@ -18,3 +20,5 @@ void job_signals_forward(pid_t child, const int *sockets, size_t count);
 int job_signals_number(const char *line);
 /* From now on they go nowhere. */
 void job_signals_end(void);
+/* After that: whether a signal that went to the sockets accounts for a host's exit status. */
+bool job_signals_explain(int status, int64_t ended_at);
