@@ -29,11 +29,12 @@ static const struct launch_cause incompatible = {
     "Run pgctl from the tarball that tools/package builds, whose pgworker needs only glibc 2.28, "
     "or install a pgworker that was built for that system there."};
 static const struct launch_cause exited = {
-    "exited", false, "Read what was printed for that host in logs/launch.log."};
+    "exited", false,
+    "Read what was printed for that host: if the run is saved, that is in logs/launch.log."};
 static const struct launch_cause setup_failed = {
     "setup", false,
-    "Make the command of --setup succeed there, in bash and without input. Its output is in "
-    "logs/launch.log. If it is only slow, give a longer --wait."};
+    "Make the command of --setup succeed there, in bash and without input. If it is only slow, "
+    "give a longer --wait. If the run is saved, the command's output is in logs/launch.log."};
 static const struct launch_cause no_join = {
     "no_join", true,
     "Check that the host can reach the daemon's address, which --listen sets. If it is only slow "

@@ -127,26 +127,25 @@ static void describe_retest(struct buf *out, const struct open_fault *fault)
     const struct retest *retest = &fault->retests[fault->retest_count - 1];
     const struct finding *finding = &fault->finding;
     if (fault->retested) {
-        buf_puts(out, "two weeks without trouble in a job; checks have passed meanwhile");
+        buf_puts(out,
+                 "Checks have passed since. It clears after two weeks without trouble in a job.");
         return;
     }
     if (!retest->probe) {
-        buf_puts(out, fault->job ? "a check that passes" : "a run that passes on it");
-        buf_puts(out, retest->baseline ? ", with --baseline" : "");
+        buf_puts(out, fault->job ? "Pass any check on this host" : "Pass any run on this host");
+        buf_puts(out, retest->baseline ? ", with --baseline." : ".");
         return;
     }
     const char *step = json_text(retest->params, "name", retest->probe);
-    buf_printf(out, "a pass of `pgctl run %s` on %s", known_or(fault->plan, step),
+    buf_printf(out, "Pass `pgctl run %s` with the %s backend", known_or(fault->plan, step),
                known_or(retest->backend, "?"));
-    if (fault->plan && !streq(fault->plan, step))
-        buf_printf(out, ", or of a step like its %s", step);
     if (finding->scope == SCOPE_PATH && finding->hosts.count == 2)
         buf_puts(out, ", with these two hosts paired");
     else if (finding->hosts.count != 1)
         buf_printf(out, ", with most of the affected hosts%s",
                    retest->other_hosts ? " and as many others" : "");
     else if (retest->other_hosts > 0)
-        buf_puts(out, ", beside a healthy host");
+        buf_puts(out, ", together with at least one healthy host");
     const cJSON *variable;
     cJSON_ArrayForEach(variable, json_get(retest->params, "env"))
         if (cJSON_IsString(variable))
@@ -155,6 +154,9 @@ static void describe_retest(struct buf *out, const struct open_fault *fault)
         buf_printf(out, ", with%s", retest->network);
     if (retest->baseline)
         buf_puts(out, ", with --baseline");
+    buf_puts(out, ".");
+    if (fault->plan && !streq(fault->plan, step))
+        buf_printf(out, " Another plan also counts if it repeats the step \"%s\".", step);
 }
 
 void open_fault_facts(struct grid *grid, const struct open_fault *fault)

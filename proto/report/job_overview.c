@@ -231,7 +231,8 @@ void job_explain_ranks(struct strings *notes, const struct result *result, size_
     buf_puts(&text, ":");
     for (size_t level = 1; level < WAITING_LEVELS; level++)
         buf_printf(&text, "  %c <%d%%", STRIP_MARKS[level - 1], job_waiting_levels[level]);
-    strings_addf(notes, "%s  %c more", buf_text(&text), STRIP_MARKS[WAITING_LEVELS - 1]);
+    strings_addf(notes, "%s  %c more  %c unknown", buf_text(&text), STRIP_MARKS[WAITING_LEVELS - 1],
+                 STRIP_UNKNOWN);
     buf_free(&text);
 }
 

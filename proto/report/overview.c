@@ -126,7 +126,8 @@ void overview_consequences(struct grid *grid, const struct finding *finding)
     add_hosts_fact(grid, "Hosts affected", &finding->affected);
     struct buf waiting = {0};
     ranks_format(&waiting, &finding->waiting);
-    grid_take_fact(grid, "Ranks kept waiting", &waiting);
+    bool corrupt = finding->kind == FINDING_CORRUPT;
+    grid_take_fact(grid, corrupt ? "Ranks that got wrong data" : "Ranks kept waiting", &waiting);
     grid_add_fact(grid, "Advice", finding->advice);
 }
 

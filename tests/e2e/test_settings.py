@@ -146,6 +146,7 @@ def test_so_it_is_where_no_worker_comes(cluster, way):
     [absent] = findings(outcome.json)
     assert absent["cause"] == "setup" and "status 1: no such module" in absent["evidence"], outcome
     assert (outcome.status, outcome.json["avoid"]) == (1, "")
+    assert "If the run is saved" in absent["advice"]  # which it is not with --no-save
 
 
 @pytest.mark.slow

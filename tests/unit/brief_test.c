@@ -99,6 +99,26 @@ static void many_findings_of_one_kind_hide_no_other(void **state)
     buf_free(&json);
 }
 
+static void a_note_without_a_step_seems_to_name_none(void **state)
+{
+    char *text = draw("{" RUN "'verdict': 'pass', 'findings': [{'kind': 'unjudged',"
+                      " 'severity': 'note', 'cause': 'not_compared'}]}",
+                      "out", NULL, BRIEF_USUAL);
+    assert_contains(text, "  some results are unjudged (not_compared)\n");
+    free(text);
+}
+
+static void those_who_got_wrong_data_did_not_wait(void **state)
+{
+    char *text = draw("{" RUN "'verdict': 'fail', 'findings': ["
+                      "{'kind': 'corrupt', 'severity': 'fail', 'ranks': [1], 'waiting': '0,2-3'},"
+                      "{'kind': 'dead', 'severity': 'fail', 'ranks': [4], 'waiting': '5-7'}]}",
+                      "out", NULL, BRIEF_VERBOSE);
+    assert_contains(text, "Ranks that got wrong data: 0,2-3\n");
+    assert_contains(text, "Ranks kept waiting: 5-7\n");
+    free(text);
+}
+
 static void what_went_untested_is_said(void **state)
 {
     expect_drawn("{" RUN "'verdict': 'inconclusive', 'reason': 'cancelled', 'untested': 'gpu3',"
@@ -165,6 +185,8 @@ int main(void)
         cmocka_unit_test(a_pass_is_five_lines),
         cmocka_unit_test(tables_come_with_verbose_or_a_single_step),
         cmocka_unit_test(many_findings_of_one_kind_hide_no_other),
+        cmocka_unit_test(a_note_without_a_step_seems_to_name_none),
+        cmocka_unit_test(those_who_got_wrong_data_did_not_wait),
         cmocka_unit_test(what_went_untested_is_said),
         cmocka_unit_test(a_drill_tells_nobody_to_drain),
         cmocka_unit_test(the_last_line_can_be_pasted_into_a_shell),

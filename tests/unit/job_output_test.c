@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "proto/report/job_overview.h"
 #include "proto/report/metrics.h"
 #include "proto/report/page.h"
 #include "proto/util/file.h"
@@ -124,6 +125,21 @@ static void a_job_is_never_the_latest_check(void **state)
     result_free(&job);
 }
 
+static void the_legend_has_every_mark_of_a_rank_s_history(void **state)
+{
+    struct result job = make_job("train", 2);
+    struct grid ranks = {0};
+    struct strings notes = {0};
+    job_overview_ranks(&ranks, &job, 2);
+    job_explain_ranks(&notes, &job, 2);
+    assert_string_equal(ranks.cells.at[ranks.cells.count - 1], "?_");
+    assert_contains(notes.at[0], "  _ <2%");
+    assert_contains(notes.at[0], "  ? unknown");
+    strings_free(&notes);
+    grid_free(&ranks);
+    result_free(&job);
+}
+
 static void a_log_gets_a_line_for_each_change(void **state)
 {
     struct result job = make_job("train", 4);
@@ -240,6 +256,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(jobs_add_bounded_series_and_leave_a_check_s_alone),
         cmocka_unit_test(a_job_is_never_the_latest_check),
+        cmocka_unit_test(the_legend_has_every_mark_of_a_rank_s_history),
         cmocka_unit_test(a_log_gets_a_line_for_each_change),
         cmocka_unit_test(a_folder_has_the_job_s_tables_and_no_logs),
         cmocka_unit_test(odd_times_and_missing_figures_are_still_shown),

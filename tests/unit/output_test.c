@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "proto/report/describe.h"
+#include "proto/report/fleet_overview.h"
 #include "proto/report/metrics.h"
 #include "proto/report/page.h"
 #include "proto/util/log.h"
@@ -311,6 +312,24 @@ static void metrics_of_gpus_have_each_figure_s_unit_and_each_host_s_slowest(void
                  "host_gpu_speed_ratio{step=\"b\",test=\"bf16\",host=\"a\"} 0.7\n");
 }
 
+static void what_clears_a_fault_is_said_in_sentences(void **state)
+{
+    struct retest retest = {.probe = "pairs", .backend = "cpu", .other_hosts = 1};
+    struct open_fault fault = {
+        .finding = {.evidence = "", .advice = "", .hosts = {(char *[]){"gpu03"}, 1}},
+        .run = "r",
+        .plan = "check",
+        .retests = &retest,
+        .retest_count = 1,
+    };
+    struct grid facts = {0};
+    open_fault_facts(&facts, &fault);
+    assert_string_equal(facts.cells.at[facts.cells.count - 1],
+                        "Pass `pgctl run check` with the cpu backend, together with at least one "
+                        "healthy host. Another plan also counts if it repeats the step \"pairs\".");
+    grid_free(&facts);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -327,6 +346,7 @@ int main(void)
         cmocka_unit_test(a_log_gets_each_step_only_when_asked),
         cmocka_unit_test(the_manifest_has_a_fault_where_it_can_strike),
         cmocka_unit_test(a_narrow_terminal_wraps_text_and_never_a_number),
+        cmocka_unit_test(what_clears_a_fault_is_said_in_sentences),
         cmocka_unit_test(a_trace_gives_each_rank_and_lane_a_track),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

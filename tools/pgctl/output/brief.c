@@ -78,11 +78,12 @@ static void describe_kind(struct buf *out, const struct finding **findings, size
     }
     if (alike > 1)
         buf_printf(out, "%zu ", alike);
-    buf_puts(out, finding_kind_name(findings[0]));
     /* Alone, the word would seem to be said of the whole run. */
     if (findings[0]->kind == FINDING_UNJUDGED && alike == 1 && findings[0]->cause &&
         steps.count == 0)
-        buf_printf(out, " in part (%s)", findings[0]->cause);
+        buf_printf(out, "some results are unjudged (%s)", findings[0]->cause);
+    else
+        buf_puts(out, finding_kind_name(findings[0]));
     if (hosts.count > 0)
         buf_puts(out, " on ");
     describe_few_hosts(out, &hosts);
