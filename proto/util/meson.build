@@ -45,9 +45,10 @@ proto_sources += configure_file(
 
 # Naming .git keeps an unpacked release from taking the commit of a repository around it.
 git = find_program('git', required: false)
-git_dir = meson.project_source_root() / '.git'
+checkout = ['--git-dir=' + meson.project_source_root() / '.git', '--work-tree=' + meson.project_source_root()]
+describe = ['describe', '--always', '--dirty', '--abbrev=7', '--exclude=*']
 commit_source = vcs_tag(
-  command: git.found() ? [git.full_path(), '--git-dir=' + git_dir, 'rev-parse', '--short=7', 'HEAD'] : ['false'],
+  command: git.found() ? [git.full_path(), checkout, describe] : ['false'],
   fallback: '',
   input: 'commit.c.in',
   output: 'commit.c',

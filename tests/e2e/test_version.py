@@ -15,7 +15,8 @@ def test_the_version_comes_first_and_then_the_commit(cluster, command):
     commit = dict(line.split(": ") for line in rest).get("commit")
     if shutil.which("git") and (ROOT / ".git").exists():
         # HEAD may have moved on since the build.
-        kind = cluster.call("git", f"--git-dir={ROOT / '.git'}", "cat-file", "-t", str(commit))
+        commit = commit.removesuffix("-dirty")
+        kind = cluster.call("git", f"--git-dir={ROOT / '.git'}", "cat-file", "-t", commit)
         assert kind.stdout == "commit\n", kind
     else:
         assert commit is None

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -105,16 +106,32 @@ def causes(outcome):
     return {found["cause"]: found for found in findings(outcome.json)}
 
 
-def test_another_user_s_program_at_the_same_path_in_tmp_is_not_run(site):
-    if not site.installed.is_relative_to("/tmp"):
-        pytest.skip("the tests' folder is not in /tmp")
-    plant = f"""mkdir {site.installed}/bin && cd {site.installed}/bin
-        printf '#!/bin/sh\\ntouch "$TMPDIR/../used"' >pgworker
-        chmod 755 pgworker && chown 12345 pgworker"""
-    host = site.add("node1", plant)
+@pytest.mark.parametrize("owner", [0, 12345])
+def test_a_worker_in_tmp_is_not_run_if_another_user_made_its_folder(site, owner):
+    site.add("node1")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        site.installed = shutil.copytree(site.installed, Path(folder) / "pgstore", symlinks=True)
+        os.chown(folder, owner, owner)
+        outcome = site.call("run", "mapping")
+    assert outcome.status == 0, outcome
+    assert copied_to(outcome.stderr) == (["node1"] if owner else [])
+
+
+def test_a_worker_that_lacks_the_backend_does_not_replace_a_host_s(site):
+    ours = site.installed / "bin/pgworker"
+    ours.write_text("#!/bin/sh\nprintf 'pgworker 0.2.0\\ncommit: 1\\nbackends: cuda\\n'")
+    host = site.add("node1", pgworker=OTHER_BUILD.format(worker=BUILD / "pgworker"))
     outcome = site.call("run", "mapping")
-    assert outcome.status == 0 and copied_to(outcome.stderr) == ["node1"], outcome
-    assert not (host / "used").exists()
+    assert outcome.status == 0 and (host / "used").exists(), outcome
+
+
+@pytest.mark.slow
+@needs_sshd
+def test_a_job_that_signals_its_own_group_leaves_no_copy(site):
+    site.use_sshd(1)
+    site.add("node1")
+    outcome = site.call("watch", "--", "sh", "-c", "trap '' USR1; kill -USR1 0; exit 7")
+    assert outcome.status == 7 and not site.copies(), outcome
 
 
 @pytest.mark.parametrize("pdsh", [True, False])

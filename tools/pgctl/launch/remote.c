@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "proto/plan/backends.h"
 #include "proto/plan/launch_status.h"
 #include "proto/util/log.h"
 #include "tools/pgctl/launch/relay.h"
@@ -65,14 +66,26 @@ static void append_fetching(struct buf *script, const struct worker_files *files
     buf_puts(script, "; }; ");
 }
 
-/* If this machine cannot run its pgworker, any that starts on a host will do. */
-static void append_build(struct buf *script, struct launch *launch)
+/* What a host's pgworker must say to --version. With "" any that starts will do, as it must if ours
+ * cannot do the work: a build on a login node may lack the backend. */
+static const char *version_wanted(struct launch *launch, bool for_job)
+{
+    struct error err;
+    const char *version = launch_worker_version(launch, &err);
+    if (!version) {
+        log_warn("taking any build of pgworker that the hosts have: %s", err.text);
+        return "";
+    }
+    const char *backend = launch->options->backend ? launch->options->backend : backend_names[0];
+    const char *built = strstr(version, "backends:");
+    return for_job || (built && strstr(built, backend)) ? version : "";
+}
+
+static void append_build(struct buf *script, struct launch *launch, bool for_job)
 {
     struct utsname here;
-    struct error ignored;
     uname(&here);
-    const char *version = launch_worker_version(launch, &ignored);
-    launch_append_assignment(script, "pgstore_version", version ? version : "");
+    launch_append_assignment(script, "pgstore_version", version_wanted(launch, for_job));
     launch_script_find_worker(script, "pgstore_usual_path");
     launch_append_assignment(script, "pgstore_machine", here.machine);
 }
@@ -109,7 +122,7 @@ static char *make_stages(struct launch *launch, const struct remote_order *order
                "pgstore_other_architecture=%d pgstore_not_copied=%d pgstore_incompatible=%d; ",
                LAUNCH_OTHER_ARCHITECTURE, LAUNCH_NOT_COPIED, LAUNCH_INCOMPATIBLE);
     if (launch->key) {
-        append_build(&script, launch);
+        append_build(&script, launch, order->command != NULL);
         append_fetching(&script, files);
         append_arguments(&script, launch, order);
     }

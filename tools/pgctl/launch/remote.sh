@@ -21,14 +21,14 @@ pgstore_become() {
 
 # The next stage runs in the foreground, since a shell has one in the background ignore SIGINT.
 pgstore_stay() {
-    trap : INT QUIT HUP TERM
+    trap : INT QUIT HUP TERM USR1 USR2
     exec 9>&2 2>/dev/null
 }
 
 # A signal to end goes to the session's whole group, as a terminal's does: a script would not pass
 # it on, and ssh would wait for the script's children. A job outlives pgctl, and a worker does not.
 pgstore_pass_signals() {
-    trap '' INT QUIT HUP TERM
+    trap '' INT QUIT HUP TERM USR1 USR2
     while read -r pgstore_name; do
         case $pgstore_name in
         INT | QUIT | HUP | TERM) kill -s "$pgstore_name" -- "-$pgstore_session" ;;

@@ -39,6 +39,9 @@ static int lock(const char *path, int64_t patience, struct error *err)
 
 static int start_keeper(struct daemon_state *state, struct error *err)
 {
+    /* A container may have no shell. Its end takes the keeper with it in any case. */
+    if (access("/bin/sh", X_OK) < 0)
+        return 0;
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return error_errno(err, "cannot make a pipe");

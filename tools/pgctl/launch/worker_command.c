@@ -7,7 +7,7 @@
 #include "proto/util/clock.h"
 #include "tools/pgctl/launch/internal.h"
 
-static const int64_t VERSION_TIMEOUT = SECONDS(5);
+static const int64_t VERSION_TIMEOUT = SECONDS(30);
 
 void launch_add_worker_flags(const struct launch *launch, int ranks, struct strings *argv)
 {
@@ -82,21 +82,30 @@ void launch_append_assignment(struct buf *script, const char *name, const char *
     buf_puts(script, "; ");
 }
 
-/* On another host, anyone could have put a program at such a path. */
-static bool is_in_public_folder(const char *path)
+/* The folder in /tmp or its like that the path leads through, to be freed; or NULL. On another
+ * host, anyone could have made it. */
+static char *folder_in_public(const char *path)
 {
-    return starts_with(path, "/tmp/") || starts_with(path, "/var/tmp/") ||
-           starts_with(path, "/dev/shm/");
+    static const char *const places[] = {"/tmp/", "/var/tmp/", "/dev/shm/"};
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (starts_with(path, places[i]))
+            return xstrndup(path, strlen(places[i]) + strcspn(path + strlen(places[i]), "/"));
+    return NULL;
 }
 
 void launch_script_find_worker(struct buf *script, const char *variable)
 {
     char *program = child_find_sibling("pgworker");
     launch_append_assignment(script, variable, program);
-    if (is_in_public_folder(program))
+    char *folder = folder_in_public(program);
+    if (folder) {
+        launch_append_assignment(script, "pgstore_folder", folder);
         buf_printf(script,
-                   "[ -O \"$%s\" ] || [ -n \"$(find \"$%s\" -user 0 2>/dev/null)\" ] || %s=; ",
-                   variable, variable, variable);
+                   "{ [ ! -h \"$pgstore_folder\" ] && [ -O \"$pgstore_folder\" ]; } || "
+                   "[ -n \"$(find \"$pgstore_folder\" -prune -user 0 2>/dev/null)\" ] || %s=; ",
+                   variable);
+    }
+    free(folder);
     buf_printf(script, "[ -x \"$%s\" ] || %s=pgworker; ", variable, variable);
     free(program);
 }
