@@ -84,4 +84,4 @@ plugin = shared_module(
 subdir('configs')
 subdir('docs')
 subdir('tests')
-install_data('CHANGELOG.md', install_dir: get_option('datadir') / 'doc/pgstore')
+install_data('CHANGELOG.md', 'README.md', install_dir: get_option('datadir') / 'doc/pgstore')

@@ -49,8 +49,9 @@ else
   warning('manual pages need help2man')
 endif
 
+# Beside the README, as in the checkout, so that the links hold.
 install_subdir(
   '.',
   exclude_files: ['meson.build', 'see-also.man'],
-  install_dir: get_option('datadir') / 'doc/pgstore',
+  install_dir: get_option('datadir') / 'doc/pgstore/docs',
 )

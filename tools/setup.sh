@@ -75,13 +75,14 @@ EOF
 }
 
 # Usage: unpack_debian FOLDER ARCHITECTURE PACKAGE...
-# Debian 12's packages, whatever this machine runs. Nothing is installed.
+# Debian 12's packages, whatever this machine runs. Nothing is installed, and none of their scripts runs.
 unpack_debian() {
     local folder=$1 architecture=$2 link
     shift 2
     install_packages mmdebstrap debian-archive-keyring
     rm -rf "$folder" && mkdir -p "$folder"
-    quietly mmdebstrap --mode=chrootless --variant=extract "--architectures=$architecture" \
+    quietly mmdebstrap --mode=chrootless --skip=check/chrootless --variant=extract \
+        --keyring=/usr/share/keyrings/debian-archive-keyring.gpg "--architectures=$architecture" \
         "--include=$*" bookworm "$folder" || return
     find "$folder" -type l -lname '/*' | while read -r link; do
         ln -sfnr "$folder$(readlink "$link")" "$link"

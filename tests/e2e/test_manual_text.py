@@ -33,15 +33,7 @@ def flags_used(block):
 
 @PAGES
 def test_links_and_anchors_resolve(page):
-    broken = []
-    for link in markdown.links(page):
-        if re.match("https?://", link):
-            continue
-        path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        if not target.exists() or (anchor and anchor not in markdown.anchors(target)):
-            broken.append(link)
-    assert not broken
+    assert not markdown.broken_links(page)
 
 
 def test_the_readme_links_to_every_page():

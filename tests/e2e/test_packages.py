@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from harness import ROOT, output
+from harness import ROOT, markdown, output
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -81,6 +81,7 @@ def call_in(cluster, root, *command):
 def assert_passed(checked):
     assert checked.status == 0, checked
     assert (checked.json["state"], checked.json["world_size"]) == ("done", 2)
+    assert "cannot run" not in checked.stderr
 
 
 def test_nothing_needs_more_than_glibc_2_28(built):
@@ -124,8 +125,15 @@ def test_each_library_has_its_notice_and_pgstore_has_no_licence(built):
     assert {"cJSON", "libevent", "OpenSSL", "CUDA"} < {text.stem for text in texts}
     for text in texts:
         assert text.stem in notice and re.search("copyright", text.read_text(), re.IGNORECASE)
+    assert "LESSER GENERAL PUBLIC" in texts[0].with_name("glibc.txt").read_text()
     assert "not chosen a licence" in output("dpkg-deb", "--field", built.deb, "Description")
     assert "None chosen" in output("rpm", "--query", "--package", "--qf=%{license}", built.rpm)
+
+
+def test_the_manual_comes_whole(built):
+    folder = built.tree / "share/doc/pgstore"
+    for page in markdown.all_pages():
+        assert not markdown.broken_links(folder / page.relative_to(ROOT)), page
 
 
 def test_the_tarball_runs_in_a_root_that_holds_only_glibc(net_cluster, built, bare_root):

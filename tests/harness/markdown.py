@@ -61,6 +61,18 @@ def anchors(page):
     return found
 
 
+def broken_links(page):
+    broken = []
+    for link in links(page):
+        if re.match("https?://", link):
+            continue
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    return broken
+
+
 def table_rows(page):
     lines = (line for line in _prose(page).splitlines() if line.startswith("| "))
     return [[cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]] for line in lines]

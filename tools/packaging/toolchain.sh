@@ -64,13 +64,13 @@ collect_notices() {
         libssl3:OpenSSL libyaml-0-2:libyaml uthash-dev:uthash; do
         cp "$debian/share/doc/${pair%:*}/copyright" "$toolchain/notices/${pair#*:}.txt"
     done
-    # Debian's notice only points to this text.
-    cat /usr/share/common-licenses/Apache-2.0 >>"$toolchain/notices/OpenSSL.txt"
+    sed '/\*\//q' "$conda"/targets/*/include/nvtx3/nvToolsExt.h >"$toolchain/notices/NVTX.txt"
+    # These two only point to their licence's text.
+    tee -a "$toolchain"/notices/{NVTX,OpenSSL}.txt </usr/share/common-licenses/Apache-2.0 >/dev/null
+    cat "$conda"/*-linux-gnu/sysroot/usr/share/licenses/glibc/{LICENSES,COPYING.LIB} >"$toolchain/notices/glibc.txt"
     copy_conda_notice libevent libevent
     copy_conda_notice cuda-cudart-static CUDA
-    copy_conda_notice cuda-nvtx-dev NVTX
     copy_conda_notice nccl NCCL
-    copy_conda_notice "sysroot_$conda_platform" glibc
 }
 
 # About 2 GB, kept for the next build until this file changes.
