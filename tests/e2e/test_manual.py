@@ -343,18 +343,34 @@ def keep_recent_runs(site, command):
 JOBS = "docs/jobs.md"
 
 
-@case(JOBS, "pgctl runs")
-def find_the_hung_job(site, command):
+def submit_a_job_that_hangs(site, *flags):
+    site.write_training(faults=[Fault(2, "sleep", step=5)])
+    watch = f"pgctl watch --launcher srun --hang-after 3s {shlex.join(flags)} -- python train.py"
+    submit(site.cluster, watch, "--nodes=4", "--output=slurm-%j.out")
+
+
+@case(JOBS, "grep")
+def read_the_hung_jobs_log(site, command):
     site.start_daemon()
     site.start_slurm("FirstJobId=4242")
-    site.write_training(faults=[Fault(2, "sleep", step=5)])
-    watch = "pgctl watch --launcher srun --server head --hang-after 3s -- python train.py"
-    submit(site.cluster, watch, "--nodes=4")
+    submit_a_job_that_hangs(site)
+    log = site.folder / "slurm-4242.out"
+    wait_until(lambda: log.exists() and "Advice" in log.read_text(), "the hang", interval=0.3)
+    shown = command.run().stdout
+    assert re.search(r"pgctl status 4242 --watch\n.*FAIL  behind  gpu03 .*Advice", shown, re.DOTALL)
+    assert "4242" not in site.output("pgctl", "runs"), "PGSTORE_SERVER alone is not enough"
+    site.output("scancel", "4242")
+    wait_for_jobs(site.cluster)
+
+
+@case(JOBS, "pgctl runs")
+def find_the_hung_job(site, command):
+    submit_a_job_that_hangs(site, "--server", "head")
     wait_until(lambda: "behind" in site.output("pgctl", "runs"), "the hang", interval=0.3)
-    assert re.search(r"4242 +running .* behind gpu03", command.run().stdout)
+    assert re.search(r"4243 +running .* behind gpu03", command.run().stdout)
 
 
-@case(JOBS, "pgctl status 4242")
+@case(JOBS, "pgctl status 4243")
 def see_who_holds_it_up(site, command):
     assert "FAIL  behind  gpu03 (rank 2)" in command.run().stdout
 
@@ -365,7 +381,7 @@ def look_at_the_hosts_beside_the_job(site, command):
     assert site.output("squeue", "-ho%T") == "RUNNING\n"
 
 
-@case(JOBS, "scancel 4242")
+@case(JOBS, "scancel 4243")
 def end_the_job(site, command):
     command.run()
     wait_for_jobs(site.cluster)
@@ -379,7 +395,7 @@ case(JOBS, "cat > watched.sbatch")(write_script)
 @case(JOBS, "sbatch watched.sbatch")
 def watch_under_slurm(site, command):
     site.write_training(steps=125)  # so that every host has reported before the first one ends
-    assert "PASS  job 4243 on 4 ranks" in log_of_batch_job(site, command)
+    assert "PASS  job 4244 on 4 ranks" in log_of_batch_job(site, command)
 
 
 REPAIR = "docs/repair.md"
