@@ -9,6 +9,7 @@
 
 #include "proto/util/clock.h"
 #include "proto/util/file.h"
+#include "tests/unit/tcp_info.h"
 #include "tests/unit/unit.h"
 #include "worker/agent/child.h"
 #include "worker/agent/counter_reader.h"
@@ -171,6 +172,8 @@ static void traffic_outlasts_its_sockets_and_needs_no_descriptor(void **unused)
     struct traffic_counter traffic = {0};
     struct rlimit usual;
     int ends[2];
+    if (tcp_info_is_cut_short())
+        skip();
     getrlimit(RLIMIT_NOFILE, &usual);
     uint64_t expected = traffic_sample(&traffic);
     for (size_t count = 300; count <= 900; count += 300) {
@@ -198,10 +201,10 @@ static size_t count_entries(const char *folder)
     return count;
 }
 
-static void wait_for_other_threads(void)
+static void wait_for_threads(size_t most)
 {
     int64_t deadline = clock_now() + SECONDS(60);
-    while (count_entries("/proc/self/task") > 1) {
+    while (count_entries("/proc/self/task") > most) {
         assert_true(clock_now() < deadline);
         clock_sleep(MILLISECONDS(1));
     }
@@ -211,13 +214,14 @@ static void wait_for_other_threads(void)
 static void a_counter_reader_is_freed_whether_its_reading_ends_first_or_last(void **unused)
 {
     size_t descriptors = count_entries("/proc/self/fd");
+    size_t threads = count_entries("/proc/self/task"); /* an emulator has one of its own */
     for (int i = 0; i < 100; i++) {
         struct counter_reader *reader = counter_reader_create();
         counter_reader_restart(reader);
         if (i % 2)
-            wait_for_other_threads();
+            wait_for_threads(threads);
         counter_reader_destroy(reader);
-        wait_for_other_threads();
+        wait_for_threads(threads);
         assert_int_equal(count_entries("/proc/self/fd"), descriptors);
     }
 }

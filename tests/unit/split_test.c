@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "tests/unit/loopback_store.h"
+#include "tests/unit/tcp_info.h"
 #include "tests/unit/unit.h"
 #include "worker/pg/pg.h"
 
@@ -129,6 +130,8 @@ static uint64_t bytes_to_split(int size, colouring *colour_of)
 static void each_rank_costs_the_same_in_any_world(colouring *colour_of)
 {
     uint64_t each = bytes_to_split(SMALLEST_WORLD, colour_of) / SMALLEST_WORLD;
+    if (tcp_info_is_cut_short())
+        skip();
     assert_true(each > 0);
     for (int size = SMALLEST_WORLD * 4; size <= largest_world; size *= 4) {
         uint64_t bytes = bytes_to_split(size, colour_of);
