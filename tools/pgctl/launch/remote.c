@@ -70,10 +70,12 @@ static void append_fetching(struct buf *script, const struct worker_files *files
  * cannot do the work: a build on a login node may lack the backend. */
 static const char *version_wanted(struct launch *launch, bool for_job)
 {
-    struct error err;
-    const char *version = launch_worker_version(launch, &err);
+    struct error ignored;
+    const char *version = launch_worker_version(launch, &ignored);
     if (!version) {
-        log_warn("taking any build of pgworker that the hosts have: %s", err.text);
+        if (!for_job)
+            log_warn(
+                "pgworker does not start on this machine, so the hosts may use any build of it");
         return "";
     }
     const char *backend = launch->options->backend ? launch->options->backend : backend_names[0];
