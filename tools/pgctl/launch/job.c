@@ -266,7 +266,7 @@ int launch_job_finish(struct launch *launch)
         }
     }
     int status = first ? child_exit_status(first) : 0;
-    if (host && launch->hosts.count > 1 && !job_signals_explain(status, first->ended_at))
+    if (first && host && launch->hosts.count > 1 && !job_signals_explain(status, first->ended_at))
         log_warn("%s was the first to fail, with status %d", host, status);
     return status;
 }
