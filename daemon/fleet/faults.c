@@ -50,26 +50,21 @@ static bool is_shared(const struct run_facts *run, const struct finding *finding
            (finding->scope == SCOPE_FABRIC || finding->hosts.count != 1);
 }
 
-bool faults_is_hosts_own(const struct run_facts *run, const struct finding *finding,
+bool faults_is_hosts_own(const struct run_facts *run, const struct host_finding *found,
                          const struct host_facts *facts)
 {
+    const struct finding *finding = found->whole;
     if (is_shared(run, finding) || finding->kind == FINDING_BUSY)
         return false;
     /* Another driver or model than its neighbours' is no fault. */
     if (finding->kind == FINDING_CONFIG)
-        return verdict_finding_avoids(finding, facts->name);
+        return verdict_finding_avoids(&found->share, facts->name);
     if (finding->scope != SCOPE_JOB)
-        return strings_contain(&finding->hosts, facts->name);
+        return found->share.hosts.count > 0;
     return run->result->job && may_be_the_hosts(run, finding);
 }
 
-static bool is_part_of(const struct part_name *part, const char *host)
-{
-    size_t length = strlen(host);
-    return starts_with(part->name, host) && (!part->name[length] || part->name[length] == '/');
-}
-
-/* Without ranks and long details and, given a `host`, without what it says of the others. */
+/* Without ranks and long details. Only a `host`'s share of a finding keeps its endpoints. */
 static struct finding trim_finding(const struct finding *finding, const char *host)
 {
     static const char *const kept_details[] = {"baseline", "slowdown"};
@@ -83,13 +78,10 @@ static struct finding trim_finding(const struct finding *finding, const char *ho
     if (host)
         strings_add(&copy.hosts, host);
     for (size_t i = 0; i < finding->part_count; i++)
-        if (!host || is_part_of(&finding->parts[i], host))
-            *ARRAY_PUSH(copy.parts, copy.part_count) =
-                (struct part_name){finding->parts[i].kind, xstrdup(finding->parts[i].name)};
+        *ARRAY_PUSH(copy.parts, copy.part_count) =
+            (struct part_name){finding->parts[i].kind, xstrdup(finding->parts[i].name)};
     for (size_t i = 0; host && i < finding->endpoint_count; i++)
-        if (streq(finding->endpoints[i].host, host))
-            *ARRAY_PUSH(copy.endpoints, copy.endpoint_count) =
-                endpoint_copy(&finding->endpoints[i]);
+        *ARRAY_PUSH(copy.endpoints, copy.endpoint_count) = endpoint_copy(&finding->endpoints[i]);
     copy.details = json_object();
     for (size_t i = 0; i < COUNT_OF(kept_details); i++)
         if (json_get(finding->details, kept_details[i]))
@@ -103,7 +95,8 @@ static struct open_fault begin_fault(const struct run_facts *run, const struct f
 {
     const struct result *result = run->result;
     struct open_fault fault = {
-        .finding = trim_finding(finding, facts ? facts->name : NULL),
+        .finding = facts ? trim_finding(run_facts_share_of(facts, finding), facts->name)
+                         : trim_finding(finding, NULL),
         .since = xstrdup(result->ended),
         .seen = xstrdup(result->ended),
         .run = xstrdup(result->run),
@@ -236,8 +229,9 @@ bool faults_update_host(struct fleet_host *host, const struct run_facts *run,
 {
     bool closed = close_own(host, run, facts);
     for (size_t i = 0; i < facts->finding_count; i++) {
-        const struct finding *finding = facts->findings[i];
-        if (!faults_is_hosts_own(run, finding, facts))
+        const struct finding *finding = facts->findings[i].whole,
+                             *share = &facts->findings[i].share;
+        if (!faults_is_hosts_own(run, &facts->findings[i], facts))
             continue;
         struct open_fault fault = begin_fault(run, finding, facts);
         /* The first release's results have neither `confirmed` nor `tested_ranks`. */
@@ -245,7 +239,7 @@ bool faults_update_host(struct fleet_host *host, const struct run_facts *run,
             facts->excluded && finding->severity == SEVERITY_FAIL && finding->scope == SCOPE_HOST &&
             finding_kinds[finding->kind].may_exclude &&
             (finding->confirmed || (!run->result->job && run->result->tested_ranks < 0));
-        if (facts->avoided && (fault.excludes || verdict_finding_avoids(finding, facts->name)))
+        if (facts->avoided && (fault.excludes || verdict_finding_avoids(share, facts->name)))
             strings_add(&fault.avoid, facts->name);
         add_fault(&host->faults, MAX_FAULTS_OF_HOST, fault, run);
     }
@@ -349,7 +343,8 @@ void faults_update_shared(struct fleet *fleet, const struct run_facts *run)
         for (size_t j = 0; finding->severity == SEVERITY_FAIL && j < involved->count; j++) {
             const struct host_facts *facts = map_get_text(&run->hosts, involved->at[j]);
             if (facts->avoided &&
-                (finding_is_of_one_path(finding) || verdict_finding_avoids(finding, facts->name)))
+                (finding_is_of_one_path(finding) ||
+                 verdict_finding_avoids(run_facts_share_of(facts, finding), facts->name)))
                 strings_add(&fault.avoid, facts->name);
         }
         /* It may have left every host untested. Without hosts, no run could ever close it. */

@@ -5,7 +5,7 @@
 #include "daemon/fleet/state.h"
 
 /* Whether the finding, which names the host, is a fault of that host's own. */
-bool faults_is_hosts_own(const struct run_facts *run, const struct finding *finding,
+bool faults_is_hosts_own(const struct run_facts *run, const struct host_finding *found,
                          const struct host_facts *facts);
 /* Closes the host's faults that the run has retested, and opens those that it found. Returns
  * whether it closed any. */

@@ -112,8 +112,8 @@ static const struct finding *own_fault_of(const struct run_facts *run,
                                           const struct host_facts *facts)
 {
     for (size_t i = 0; i < facts->finding_count; i++)
-        if (faults_is_hosts_own(run, facts->findings[i], facts))
-            return facts->findings[i];
+        if (faults_is_hosts_own(run, &facts->findings[i], facts))
+            return facts->findings[i].whole;
     return NULL;
 }
 

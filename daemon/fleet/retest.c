@@ -56,11 +56,11 @@ static struct strings list_visible_gpus(const struct host_facts *host)
 }
 
 /* A GPU that is gone has no rank, and so no endpoint. */
-static void add_accused_gpus(struct strings *gpus, const struct finding *finding, const char *host)
+static void add_accused_gpus(struct strings *gpus, const struct finding *finding,
+                             const struct finding *share)
 {
-    for (size_t i = 0; i < finding->endpoint_count; i++)
-        if (streq(finding->endpoints[i].host, host))
-            run_facts_add_gpu(gpus, finding->endpoints[i].pci);
+    for (size_t i = 0; i < share->endpoint_count; i++)
+        run_facts_add_gpu(gpus, share->endpoints[i].pci);
     if (finding->hosts.count != 1)
         return;
     run_facts_add_gpu(gpus, json_text(finding->details, "gpu", NULL));
@@ -72,7 +72,8 @@ static void add_accused_gpus(struct strings *gpus, const struct finding *finding
 static void add_hardware(struct retest *retest, const struct finding *finding,
                          const struct host_facts *host)
 {
-    add_accused_gpus(&retest->gpus, finding, host->name);
+    const struct finding *share = run_facts_share_of(host, finding);
+    add_accused_gpus(&retest->gpus, finding, share);
     if (retest->gpus.count == 0) {
         struct strings visible = list_visible_gpus(host);
         if (streq(finding->cause, CAUSE_LOST_GPU) || streq(finding->cause, CAUSE_MISSING_GPU))
@@ -82,7 +83,7 @@ static void add_hardware(struct retest *retest, const struct finding *finding,
         strings_add_all(&retest->gpus, &host->gpus);
     }
     retest->ranks = retest->gpus.count > 0 ? 0 : host->ranks;
-    if (host->spec && finding->kind == FINDING_HARDWARE && count_parts(finding, PART_GPU) == 0)
+    if (host->spec && finding->kind == FINDING_HARDWARE && count_parts(share, PART_GPU) == 0)
         retest->ports = (int)host->spec->port_count;
     for (size_t i = 0; i < host->speed_count; i++)
         retest->shared |= host->speeds[i]->shared;
@@ -175,7 +176,8 @@ struct retest retest_for(const struct run_facts *run, const struct finding *find
     if (host && is_about_speed(finding))
         add_least_speed(&retest, host, (size_t)(step - result->steps));
     if (host)
-        retest.other_hosts = run->tested_count > 1 && took_other_hosts(finding, terms.probe, host);
+        retest.other_hosts = run->tested_count > 1 &&
+                             took_other_hosts(run_facts_share_of(host, finding), terms.probe, host);
     else if (finding->affected.count > 0 && run->tested_count > finding->affected.count)
         retest.other_hosts =
             (int)MIN_OF(run->tested_count - finding->affected.count, finding->affected.count);
@@ -313,7 +315,7 @@ static bool was_seen_again(const struct finding *old, const struct run_facts *ru
                            const struct host_facts *host)
 {
     for (size_t i = 0; i < host->finding_count; i++)
-        if (finding_same_fault(host->findings[i], old))
+        if (finding_same_fault(host->findings[i].whole, old))
             return true;
     for (size_t i = 0; i < run->result->findings.count; i++) {
         const struct finding *finding = &run->result->findings.at[i];

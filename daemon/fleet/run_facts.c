@@ -35,14 +35,59 @@ static void read_worker(void *arg, const cJSON *worker)
         run_facts_add_gpu(&host->gpus, json_text(device, "pci", NULL));
 }
 
-static void add_finding(struct run_facts *run, const struct finding *finding,
-                        const struct strings *names)
+static struct finding *latest_share(const struct host_facts *host, const struct finding *finding)
 {
-    for (size_t i = 0; i < names->count; i++) {
-        struct host_facts *host = host_named(run, names->at[i]);
-        if (host->finding_count == 0 || host->findings[host->finding_count - 1] != finding)
-            *ARRAY_PUSH(host->findings, host->finding_count) = finding;
+    struct host_finding *latest =
+        host && host->finding_count ? &host->findings[host->finding_count - 1] : NULL;
+    return latest && latest->whole == finding ? &latest->share : NULL;
+}
+
+static struct finding *enter_share(struct host_facts *host, const struct finding *finding)
+{
+    if (!latest_share(host, finding)) {
+        struct finding share = *finding;
+        share.hosts = share.affected = (struct strings){0};
+        share.ranks = share.waiting = (struct ranks){0};
+        share.parts = NULL;
+        share.endpoints = NULL;
+        share.part_count = share.endpoint_count = 0;
+        *ARRAY_PUSH(host->findings, host->finding_count) = (struct host_finding){finding, share};
     }
+    return latest_share(host, finding);
+}
+
+static void add_finding(struct run_facts *run, const struct finding *finding)
+{
+    for (size_t i = 0; i < finding->hosts.count; i++)
+        enter_share(host_named(run, finding->hosts.at[i]), finding)->hosts =
+            (struct strings){&finding->hosts.at[i], 1};
+    for (size_t i = 0; i < finding->affected.count; i++)
+        enter_share(host_named(run, finding->affected.at[i]), finding)->affected =
+            (struct strings){&finding->affected.at[i], 1};
+    for (size_t i = 0; i < finding->part_count; i++) {
+        const char *name = finding->parts[i].name;
+        char *host = xstrndup(name, strcspn(name, "/"));
+        struct finding *share = latest_share(map_get_text(&run->hosts, host), finding);
+        if (share)
+            *ARRAY_PUSH(share->parts, share->part_count) = finding->parts[i];
+        free(host);
+    }
+    for (size_t i = 0; i < finding->endpoint_count; i++) {
+        const char *host = finding->endpoints[i].host;
+        struct finding *share =
+            host ? latest_share(map_get_text(&run->hosts, host), finding) : NULL;
+        if (share)
+            *ARRAY_PUSH(share->endpoints, share->endpoint_count) = finding->endpoints[i];
+    }
+}
+
+const struct finding *run_facts_share_of(const struct host_facts *host,
+                                         const struct finding *finding)
+{
+    for (size_t i = 0; i < host->finding_count; i++)
+        if (host->findings[i].whole == finding)
+            return &host->findings[i].share;
+    return NULL;
 }
 
 struct run_facts run_facts_of(const struct result *result)
@@ -57,13 +102,9 @@ struct run_facts run_facts_of(const struct result *result)
         host_named(&run, result->exclude.at[i])->excluded = true;
     for (size_t i = 0; i < result->avoid.count; i++)
         host_named(&run, result->avoid.at[i])->avoided = true;
-    for (size_t i = 0; i < result->findings.count; i++) {
-        const struct finding *finding = &result->findings.at[i];
-        if (finding->severity == SEVERITY_NOTE)
-            continue;
-        add_finding(&run, finding, &finding->hosts);
-        add_finding(&run, finding, &finding->affected);
-    }
+    for (size_t i = 0; i < result->findings.count; i++)
+        if (result->findings.at[i].severity > SEVERITY_NOTE)
+            add_finding(&run, &result->findings.at[i]);
     for (size_t i = 0; i < run.speeds.count; i++) {
         struct host_facts *host = map_get_text(&run.hosts, run.speeds.at[i].host);
         if (host)
@@ -77,7 +118,11 @@ static void free_host(void *value)
 {
     struct host_facts *host = value;
     strings_free(&host->gpus);
-    free((void *)host->findings);
+    for (size_t i = 0; i < host->finding_count; i++) {
+        free(host->findings[i].share.parts);
+        free(host->findings[i].share.endpoints);
+    }
+    free(host->findings);
     free((void *)host->speeds);
     free(host);
 }
@@ -104,7 +149,7 @@ bool run_facts_step_passed(const struct run_facts *run, const struct host_facts 
         return false;
     /* A host that fails is set aside, and misses the steps that follow. */
     for (size_t i = 0; i < host->finding_count; i++)
-        if (host->findings[i]->severity == SEVERITY_FAIL)
+        if (host->findings[i].whole->severity == SEVERITY_FAIL)
             return false;
     if (step->verdict != VERDICT_FAIL)
         return true;

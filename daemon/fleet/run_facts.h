@@ -5,14 +5,20 @@
 #include "proto/model/part_speeds.h"
 #include "proto/util/map.h"
 
+/* One finding may name every host, so each gets its share once, and nothing searches the whole. */
+struct host_finding {
+    const struct finding *whole;
+    struct finding share; /* with only this host's names, parts and endpoints, which it borrows */
+};
+
 /* A host's part in the run. */
 struct host_facts {
     const char *name; /* as the run spells it */
     bool tested, excluded, avoided;
     int ranks;
-    struct strings gpus;             /* their PCI addresses, where known */
-    const struct host_spec *spec;    /* NULL if it sent no inventory */
-    const struct finding **findings; /* the warnings and failures that accuse or affect it */
+    struct strings gpus;           /* their PCI addresses, where known */
+    const struct host_spec *spec;  /* NULL if it sent no inventory */
+    struct host_finding *findings; /* the warnings and failures that accuse or affect it */
     size_t finding_count;
     const struct part_speed **speeds;
     size_t speed_count;
@@ -29,6 +35,9 @@ struct run_facts {
 
 struct run_facts run_facts_of(const struct result *result);
 void run_facts_free(struct run_facts *run);
+/* NULL unless the finding is one of the host's. */
+const struct finding *run_facts_share_of(const struct host_facts *host,
+                                         const struct finding *finding);
 
 /* Adds the address, if it is one, in one spelling: CUDA, NVML and the kernel each have their own.
  */
