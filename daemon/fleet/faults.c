@@ -16,6 +16,8 @@
 enum {
     MAX_FAULTS_OF_HOST = 32,
     MAX_SHARED_FAULTS = 1024,
+    LONGEST_EVIDENCE = 4096,
+    KEPT_AT_EACH_END = 200,
 };
 
 /* Ranks die, disagree and deadlock in programs every day. These may be the host's doing. */
@@ -64,6 +66,20 @@ bool faults_is_hosts_own(const struct run_facts *run, const struct host_finding 
     return run->result->job && may_be_the_hosts(run, finding);
 }
 
+/* Evidence that lists thousands of hosts would be stored with each of them. The run has it whole.
+ */
+static char *shorten_evidence(const char *evidence)
+{
+    size_t length = evidence ? strlen(evidence) : 0;
+    if (length <= LONGEST_EVIDENCE)
+        return text_dup(evidence);
+    struct buf text = {0};
+    text_append_utf8(&text, evidence, KEPT_AT_EACH_END);
+    buf_puts(&text, " ... ");
+    text_append_utf8(&text, evidence + length - KEPT_AT_EACH_END, KEPT_AT_EACH_END);
+    return buf_take(&text);
+}
+
 /* Without ranks and long details. Only a `host`'s share of a finding keeps its endpoints. */
 static struct finding trim_finding(const struct finding *finding, const char *host)
 {
@@ -74,7 +90,9 @@ static struct finding trim_finding(const struct finding *finding, const char *ho
     bare.details = NULL;
     if (host)
         bare.hosts = bare.affected = (struct strings){0};
+    bare.evidence = host ? shorten_evidence(finding->evidence) : text_dup(finding->evidence);
     struct finding copy = finding_copy(&bare);
+    free(bare.evidence);
     if (host)
         strings_add(&copy.hosts, host);
     for (size_t i = 0; i < finding->part_count; i++)

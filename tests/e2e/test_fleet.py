@@ -11,7 +11,7 @@ import urllib.request
 from contextlib import closing
 
 import pytest
-from harness import BUILD, ROOT, wait_until
+from harness import BUILD, ROOT, findings, wait_until
 from harness.hostile import HOSTILE, Page
 from harness.machines import use_standin_nvml
 from harness.preflight import AS_CUDA
@@ -259,3 +259,14 @@ def test_a_migration_that_is_killed_before_any_of_its_writes_is_made_again(clust
         if survived:
             break
     assert upgrading and write > 10
+
+
+def test_a_finding_about_many_hosts_is_stored_briefly_with_each(cluster):
+    cluster.start(1)
+    absent = [f"gpu{number}x.{'d' * 50}" for number in range(200)]
+    expected = ",".join(["node1", *absent])
+    result = cluster.run("mapping", "--expect", expected, "--wait", "1s").json
+    assert len(findings(result, "absent")[0]["evidence"]) > 4096
+    (host,) = cluster.pgctl("hosts", absent[7], "--json").json["hosts"]
+    assert host["state"] == "suspect" and "did not join" in host["reason"]
+    assert len(json.dumps(host)) < 4096
