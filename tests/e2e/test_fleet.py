@@ -263,7 +263,7 @@ def test_a_migration_that_is_killed_before_any_of_its_writes_is_made_again(clust
 
 def test_a_finding_about_many_hosts_is_stored_briefly_with_each(cluster):
     cluster.start(1)
-    absent = [f"gpu{number}x.{'d' * 50}" for number in range(200)]
+    absent = [f"gpu{number}x{number}y.{'d' * 50}" for number in range(200)]
     expected = ",".join(["node1", *absent])
     result = cluster.run("mapping", "--expect", expected, "--wait", "1s").json
     assert len(findings(result, "absent")[0]["evidence"]) > 4096
