@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, alive, wait_until
 from harness.jobs import PLUGIN, PLUGIN_VARIABLES, Fault, Job
+from harness.process import proc_file
 from harness.standins import on_old_kernel
 
 PGWORKER = BUILD / "pgworker"
@@ -218,6 +219,17 @@ def test_a_new_watcher_adopts_the_boards_that_were_meant_for_it(cluster, recorde
     assert {report["job"] for report in recorder.of_type("job")} == {"early"}
     worker.stop()
     wait_until(lambda: len(recorder.of_type("leave")) == 2, "a leave for each watcher")
+
+
+def test_a_stopped_watcher_still_leaves_with_its_worker(cluster, recorder):
+    worker = start_standing(cluster)
+    start_job(cluster, "first")
+    recorder.ranks(at_work)
+    watcher = worker.descendants("pgworker-jobs")[0]
+    os.kill(watcher, signal.SIGSTOP)
+    wait_until(lambda: "(stopped)" in proc_file(watcher, "status"), "it to stop")
+    worker.signal(signal.SIGTERM)
+    wait_until(lambda: recorder.of_type("leave") and not alive(watcher), "it to leave")
 
 
 @pytest.mark.parametrize("flag", ["--no-watch", "--once"])

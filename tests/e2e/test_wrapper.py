@@ -188,6 +188,19 @@ def test_the_job_outlives_its_watcher(cluster, recorder, number):
     wait_until(lambda: not alive(watcher), "the watcher to go")
 
 
+def test_a_watcher_that_is_stopped_for_a_moment_still_reports(cluster, recorder):
+    wrapper = cluster.spawn(*shell(f"{until('go')}; exit 5"))
+    command = int(wrapper.expect(r"ready (\d+)")[1])
+    recorder.report()
+    watcher = watcher_of(wrapper)
+    os.kill(watcher, signal.SIGSTOP)
+    (cluster.folder / "go").touch()
+    wait_until(lambda: not Path(f"/proc/{command}").exists(), "the command to be reaped")
+    os.kill(watcher, signal.SIGCONT)
+    assert wrapper.wait() == 5 and wrapper.stderr == ""
+    assert recorder.report(lambda report: report.get("ended"))["exit_status"] == 5
+
+
 def test_the_job_outlives_its_wrapper_and_is_still_watched(cluster, recorder):
     wrapper = cluster.spawn(*shell(until("go")))
     try:

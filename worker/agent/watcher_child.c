@@ -1,5 +1,6 @@
 #include "worker/agent/watcher_child.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -81,7 +82,7 @@ void watcher_child_watch(const struct watcher_child *watcher, struct pollset *po
 void watcher_child_dismiss(struct watcher_child *watcher)
 {
     watcher->unwanted = true;
-    if (watcher->child.pid && child_inspect(&watcher->child) == CHILD_STOPPED)
-        child_kill(&watcher->child);
     child_hang_up(&watcher->child);
+    if (watcher->child.pid)
+        kill(watcher->child.pid, SIGCONT); /* one that is stopped would hold up the worker's exit */
 }

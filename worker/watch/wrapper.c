@@ -243,18 +243,27 @@ static bool has_more_to_do(const struct command_wrapper *wrapper)
            wrapper->unwritten[STDERR_FILENO].length;
 }
 
+static bool watcher_is_stopped(struct command_wrapper *wrapper)
+{
+    return wrapper->watcher.pid && child_inspect(&wrapper->watcher) == CHILD_STOPPED;
+}
+
+/* A tracer stops a process for moments, so a stopped watcher is waited for like any other. */
 static void finish(struct command_wrapper *wrapper)
 {
     int64_t deadline =
         clock_now() + END_LIMIT + (wrapper->stopped_by_daemon ? COMMAND_STOP_GRACE : 0);
     take_signals(wrapper); /* one to the whole group may have ended the command first */
+    bool was_stopped = watcher_is_stopped(wrapper);
     cJSON *message = json_object();
     json_add_integer(message, "exit_status", shell_status(wrapper->status));
     child_tell(&wrapper->watcher, "ended", message);
-    if (wrapper->watcher.pid && child_inspect(&wrapper->watcher) == CHILD_STOPPED)
-        lose_watcher(wrapper, "was stopped");
     for (take_turn(wrapper); has_more_to_do(wrapper) && clock_now() < deadline; take_turn(wrapper))
         wait_for_work(wrapper);
+    if (was_stopped && watcher_is_stopped(wrapper)) {
+        lose_watcher(wrapper, "was stopped");
+        take_turn(wrapper);
+    }
 }
 
 static void free_wrapper(struct command_wrapper *wrapper)
