@@ -221,6 +221,23 @@ def test_without_kernel_events_a_sleeping_rank_is_still_named(cluster):
     assert (finding["kind"], finding["ranks"]) == ("behind", [1])
 
 
+@pytest.mark.parametrize(
+    ("shape", "interface", "fault", "kind"),
+    [
+        ("pipeline", 3, "sleep", "behind"),
+        ("grid", 4, "stop", "frozen"),
+        ("data", 4, "other-call", "mismatch"),
+    ],
+)
+def test_nccl_before_2_28_is_watched_by_its_calls(cluster, shape, interface, fault, kind):
+    job = Job(cluster, shape=shape, interface=interface, events="", faults=[Fault(2, fault)])
+    (wrapper,) = start(cluster, job, *SOON)
+    wrapper.expect(r"Only calls are seen.*older than 2\.28")
+    job.strike(wrapper)
+    finding = first_finding(cluster)
+    assert (finding["kind"], finding["ranks"]) == (kind, [2])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("cause", "tree"), [("host", False), ("gpu", False), ("gpu", True)])
 def test_a_straggler_is_named_with_its_cause(cluster, cause, tree):

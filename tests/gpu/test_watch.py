@@ -105,6 +105,8 @@ def together(request, started, tmp_path_factory):
 def start(cluster, case, job_flags, watch_flags=()):
     fault = [f"--fault={case.fault}", f"--rank={CULPRIT}"] if case.fault else []
     command = torchrun(case.program, *fault, *job_flags, release=case.release)
+    if case.release and case.expected in ("stuck", "deadlock"):
+        command = ["env", "PGSTORE_WATCH_EVENTS=kernels", *command]  # not the default before 2.28
     return watch(cluster, "job", command, *watch_flags)
 
 

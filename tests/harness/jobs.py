@@ -69,7 +69,7 @@ class Job:
     faults: tuple | list = ()
     end_on_failure: bool = False  # the launcher ends its other ranks, as torchrun does
     run_id: str = "none"  # TORCHELASTIC_RUN_ID
-    events: str = "kernels"  # or "calls"; "" leaves it to the room in /dev/shm
+    events: str = "kernels"  # or "calls"; "" leaves it to the plug-in
 
     def __post_init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="job", dir=self.cluster.folder))

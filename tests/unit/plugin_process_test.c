@@ -267,10 +267,9 @@ static void newer_releases_need_no_room(void)
     assert_true(asks_for_kernels());
 }
 
-static void the_release_whose_graphs_would_hang_gets_only_calls(void)
+static void releases_whose_all_to_all_would_fail_get_only_calls(void)
 {
     leave_to_the_plugin(1 << 20);
-    nccl_release = 22602;
     open_watched();
     assert_true(!asks_for_kernels() && sight() == BOARD_SEES_CALLS);
 }
@@ -290,10 +289,11 @@ int main(void)
         EVERY_INTERFACE(a_limit_on_file_sizes_makes_it_quiet),
         PLUGIN_TEST(having_no_descriptors_makes_it_quiet, 5),
         EVERY_INTERFACE(too_many_communicators_make_it_quiet),
-        EVERY_INTERFACE(kernel_events_need_room_for_every_unused_communicator),
-        EVERY_INTERFACE(a_containers_small_shm_gets_only_calls),
+        PLUGIN_TEST(kernel_events_need_room_for_every_unused_communicator, 5),
+        PLUGIN_TEST(a_containers_small_shm_gets_only_calls, 5),
         PLUGIN_TEST(newer_releases_need_no_room, 5),
-        PLUGIN_TEST(the_release_whose_graphs_would_hang_gets_only_calls, 3),
+        PLUGIN_TEST(releases_whose_all_to_all_would_fail_get_only_calls, 3),
+        PLUGIN_TEST(releases_whose_all_to_all_would_fail_get_only_calls, 4),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

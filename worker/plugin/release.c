@@ -20,7 +20,7 @@ struct release_traits release_traits(int interface, int version)
     bool before_2_31 = version < 23100;
     return (struct release_traits){
         .needs_pool = before_2_31,
-        .graphs_hang = interface == 3 && version < 22603,
+        .transfers_fail = interface < 5,
         .hides_broadcasts = interface == 5 &&
                             (version == 0 || (version >= 22900 && version < 23207)) &&
                             process_variable_number("NCCL_ALLGATHERV_ENABLE") != 0,
@@ -56,7 +56,7 @@ bool release_allows_kernel_events(const struct release_traits *traits, int unuse
     const char *choice = getenv(EVENTS_VARIABLE);
     if (streq(choice, "kernels") || streq(choice, "calls"))
         return streq(choice, "kernels");
-    if (traits->graphs_hang)
+    if (traits->transfers_fail)
         return false;
     return !traits->needs_pool ||
            has_room_for((double)ROOM_FACTOR * POOL_BYTES * local_ranks() * unused_communicators);

@@ -4,14 +4,18 @@
  * count reaches the one that the host expects. Nothing brings the two together again once they
  * differ. If the GPU is ahead, calls are reported early and with other calls' times. If the host
  * is, or the GPU skipped a number, they are never reported, and destroying the communicator waits
- * for them. */
+ * for them.
+ *
+ * Before 2.28, NCCL's proxy also merges the kernel events of a batch's sends on one channel, and
+ * fails if their protocols differ, as in an uneven all-to-all within a host. Those releases tell
+ * the plug-in of a call only after it has been planned, which is too late to stop asking. */
 #pragma once
 
 #include <stdbool.h>
 
 struct release_traits {
     bool needs_pool;       /* kernel events take a pool in /dev/shm for each communicator */
-    bool graphs_hang;      /* each replay puts the host further ahead */
+    bool transfers_fail;   /* a batch of small and large sends breaks the job */
     bool hides_broadcasts; /* they have no events, and the GPU skips their numbers */
     bool miscounts_self;   /* a send to oneself puts the GPU ahead */
     bool miscounts_mixing; /* so does a replay, if the latest call was not captured */

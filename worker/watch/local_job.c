@@ -112,8 +112,8 @@ static void notice_sight(struct local_job *job, const struct job_process *proces
     if (sight == BOARD_SEES_CALLS)
         local_job_notice(
             job, "Only calls are seen and not their kernels, so no stuck GPU or slowdown can be "
-                 "named. Either /dev/shm is too small, PGSTORE_WATCH_EVENTS says so, or this "
-                 "release of NCCL misreports kernels for calls that the job makes.");
+                 "named. Either NCCL is older than 2.28, /dev/shm is too small, "
+                 "PGSTORE_WATCH_EVENTS says so, or NCCL misreports kernels for the job's calls.");
     else if (sight == BOARD_SEES_NOTHING)
         local_job_notice(
             job,
