@@ -184,8 +184,9 @@ def job(bench):
 def fleet(bench, hosts):
     ranks = f"{8 * hosts:,} ranks"
     submit(bench.control, hosts, "first", "timed")
-    load = start_fleet(bench.cluster, hosts, "--rate", 10000, "--duration", 600)
-    load.expect("^timed sweep")
+    with bench.timed(f"{ranks} join, end one step and start another"):
+        load = start_fleet(bench.cluster, hosts, "--rate", 10000, "--duration", 600)
+        load.expect("^timed sweep")
     wait_until(lambda: bench.control.ask("status")["result"]["steps"][1]["rows"] > 16 * hosts)
     bench.ask(f"`status` of a run on {ranks}", "status")
     bench.ask("`cancel` of that run", "cancel")
