@@ -230,6 +230,7 @@ def test_a_stopped_watcher_still_leaves_with_its_worker(cluster, recorder):
     wait_until(lambda: "(stopped)" in proc_file(watcher, "status"), "it to stop")
     worker.signal(signal.SIGTERM)
     wait_until(lambda: recorder.of_type("leave") and not alive(watcher), "it to leave")
+    wait_until(lambda: not worker.running, "the worker to go")
 
 
 @pytest.mark.parametrize("flag", ["--no-watch", "--once"])

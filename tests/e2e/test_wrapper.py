@@ -195,7 +195,7 @@ def test_a_watcher_that_is_stopped_for_a_moment_still_reports(cluster, recorder)
     watcher = watcher_of(wrapper)
     os.kill(watcher, signal.SIGSTOP)
     (cluster.folder / "go").touch()
-    wait_until(lambda: not Path(f"/proc/{command}").exists(), "the command to be reaped")
+    wait_until(lambda: not Path(f"/proc/{command}").exists(), "its end", interval=0.005)
     os.kill(watcher, signal.SIGCONT)
     assert wrapper.wait() == 5 and wrapper.stderr == ""
     assert recorder.report(lambda report: report.get("ended"))["exit_status"] == 5

@@ -84,5 +84,5 @@ void watcher_child_dismiss(struct watcher_child *watcher)
     watcher->unwanted = true;
     child_hang_up(&watcher->child);
     if (watcher->child.pid)
-        kill(watcher->child.pid, SIGCONT); /* one that is stopped would hold up the worker's exit */
+        kill(watcher->child.pid, SIGCONT); /* a signal may have stopped it */
 }

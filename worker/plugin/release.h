@@ -6,16 +6,16 @@
  * is, or the GPU skipped a number, they are never reported, and destroying the communicator waits
  * for them.
  *
- * Before 2.28, NCCL's proxy also merges the kernel events of a batch's sends on one channel, and
- * fails if their protocols differ, as in an uneven all-to-all within a host. Those releases tell
- * the plug-in of a call only after it has been planned, which is too late to stop asking. */
+ * Before 2.28, NCCL's proxy also merges the kernel events of a batch's transfers on one channel,
+ * and fails if their protocols differ: small ones within a host use LL, and all others Simple.
+ * Those releases tell of a call only once it is planned, which is too late to stop asking. */
 #pragma once
 
 #include <stdbool.h>
 
 struct release_traits {
     bool needs_pool;       /* kernel events take a pool in /dev/shm for each communicator */
-    bool transfers_fail;   /* a batch of small and large sends breaks the job */
+    bool transfers_fail;   /* an all-to-all, gather or scatter can break the job */
     bool hides_broadcasts; /* they have no events, and the GPU skips their numbers */
     bool miscounts_self;   /* a send to oneself puts the GPU ahead */
     bool miscounts_mixing; /* so does a replay, if the latest call was not captured */

@@ -111,9 +111,10 @@ static void notice_sight(struct local_job *job, const struct job_process *proces
         process->view ? board_view_process(process->view).sight : BOARD_SEES_KERNELS;
     if (sight == BOARD_SEES_CALLS)
         local_job_notice(
-            job, "Only calls are seen and not their kernels, so no stuck GPU or slowdown can be "
-                 "named. Either NCCL is older than 2.28, /dev/shm is too small, "
-                 "PGSTORE_WATCH_EVENTS says so, or NCCL misreports kernels for the job's calls.");
+            job, "Only calls are seen and not their kernels, so a stuck GPU, deadlock, stall or "
+                 "slowdown can go unnoticed, also by --on-hang. Either NCCL is older than 2.28, "
+                 "/dev/shm is too small, PGSTORE_WATCH_EVENTS says so, or NCCL misreports kernels "
+                 "for the job's calls.");
     else if (sight == BOARD_SEES_NOTHING)
         local_job_notice(
             job,

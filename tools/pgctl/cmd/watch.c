@@ -267,9 +267,10 @@ int watch_command(int argc, char **argv)
     const struct command_line line = {
         .usage = "pgctl watch [OPTION]... -- COMMAND...",
         .summary = "Runs a job that uses NCCL, unmodified, and names the rank behind a hang or a "
-                   "slowdown while it happens. COMMAND runs on this machine, on each of --hosts, "
-                   "or as each task of --launcher. A private daemon is started unless --server is "
-                   "given. Without a daemon the job runs all the same.",
+                   "slowdown while it happens. That takes NCCL 2.28; with 2.26 or 2.27, only some "
+                   "hangs are seen. COMMAND runs on this machine, on each of --hosts, or as each "
+                   "task of --launcher. A private daemon is started unless --server is given. "
+                   "Without a daemon the job runs all the same.",
         .groups =
             (const struct option_group[]){
                 {"The job", specs, &self.options},
