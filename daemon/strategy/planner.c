@@ -255,14 +255,20 @@ void planner_task_ended(struct planner *planner, size_t task, const struct task_
     step_task_ended(planner->step, task, outcome);
 }
 
+/* It can slow a GPU, or take its memory. It cannot change a result, or the hardware's report. */
+static bool another_job_may_explain(const struct finding *finding)
+{
+    return !finding->confirmed && finding->kind != FINDING_HARDWARE &&
+           finding->kind != FINDING_CORRUPT;
+}
+
 void planner_give_up(struct planner *planner, const struct ranks *ranks)
 {
     struct findings *findings = &planner->run.findings;
     participants_leave_out(&planner->run.participants, ranks);
     for (size_t i = findings->count; planner->step && i-- > 0;) {
         const struct finding *finding = &findings->at[i];
-        if (!finding->confirmed && finding->kind != FINDING_HARDWARE &&
-            ranks_overlap(&finding->ranks, ranks) &&
+        if (another_job_may_explain(finding) && ranks_overlap(&finding->ranks, ranks) &&
             streq(finding->step, planner->plan->steps[planner->finished_count].name))
             findings_remove(findings, i);
     }

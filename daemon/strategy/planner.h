@@ -27,7 +27,7 @@ void planner_row(struct planner *planner, size_t task, int rank, const char *tab
 void planner_task_ended(struct planner *planner, size_t task, const struct task_outcome *outcome);
 
 /* Another job has taken these ranks' GPUs. They are left untested, and what the current step holds
- * against them and has not confirmed is withdrawn. The step must then start again. */
+ * against them is withdrawn if that job may explain it. The step must then start again. */
 void planner_give_up(struct planner *planner, const struct ranks *ranks);
 
 /* What is established so far. A planner created from it starts the current step anew. */

@@ -162,6 +162,17 @@ static void play_gpu_task(const struct sim_task *task)
     free(outcomes);
 }
 
+void sim_gpus_play(struct sim_gpus *gpus, struct planner *planner, const struct round *round)
+{
+    size_t busy = 0;
+    sim_check_disjoint(gpus->sim, round);
+    for (size_t i = 0; i < round->task_count; i++) {
+        play_gpu_task(&(struct sim_task){gpus, planner, i, &round->tasks[i]});
+        busy += round->tasks[i].ranks.count;
+    }
+    gpus->most_busy = MAX_OF(gpus->most_busy, busy);
+}
+
 cJSON *sim_gpus_run(struct sim_gpus *gpus, const struct plan *plan)
 {
     struct sim *sim = gpus->sim;
@@ -170,15 +181,8 @@ cJSON *sim_gpus_run(struct sim_gpus *gpus, const struct plan *plan)
     memset(gpus->tasks, 0, sim->cluster.size * sizeof(int));
     gpus->most_busy = 0;
     sim->rounds = 0;
-    for (const struct round *round; (round = planner_next_round(planner)); sim->rounds++) {
-        size_t busy = 0;
-        sim_check_disjoint(sim, round);
-        for (size_t i = 0; i < round->task_count; i++) {
-            play_gpu_task(&(struct sim_task){gpus, planner, i, &round->tasks[i]});
-            busy += round->tasks[i].ranks.count;
-        }
-        gpus->most_busy = MAX_OF(gpus->most_busy, busy);
-    }
+    for (const struct round *round; (round = planner_next_round(planner)); sim->rounds++)
+        sim_gpus_play(gpus, planner, round);
     cJSON *result = sim_result(planner);
     planner_destroy(planner);
     return result;

@@ -35,4 +35,5 @@ struct sim_gpus {
 /* `spread` is the deviation of the chips' own speeds. */
 struct sim_gpus sim_gpus_create(struct sim *sim, double spread);
 void sim_gpus_free(struct sim_gpus *gpus);
+void sim_gpus_play(struct sim_gpus *gpus, struct planner *planner, const struct round *round);
 cJSON *sim_gpus_run(struct sim_gpus *gpus, const struct plan *plan);

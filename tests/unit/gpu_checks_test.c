@@ -192,6 +192,31 @@ static void a_wrong_product_fails_and_drains_once_it_recurs(void **unused)
     assert_string_equal(json_text(result, "avoid", NULL), "n[1-3]");
 }
 
+static void a_wrong_product_outlasts_a_job_that_takes_its_gpu(void **unused)
+{
+    hosts_of(4, 1);
+    gpus.at[1].products = SIM_WRONG_ONCE;
+    struct plan *plan = sim_plan(COMPUTE);
+    struct planner *planner = planner_create(&sim->cluster, plan, false, NULL);
+    sim_gpus_play(&gpus, planner, planner_next_round(planner));
+    assert_non_null(planner_next_round(planner));
+
+    planner_give_up(planner, &sim->cluster.parts[1].ranks);
+    cJSON *checkpoint = planner_checkpoint(planner);
+    planner_destroy(planner);
+    planner = planner_create(&sim->cluster, plan, false, checkpoint);
+    for (const struct round *round; (round = planner_next_round(planner));)
+        sim_gpus_play(&gpus, planner, round);
+
+    result = sim_result(planner);
+    assert_findings(result, "corrupt fail host 1");
+    assert_string_equal(json_text(result, "avoid", NULL), "n1");
+    assert_string_equal(json_text(result, "exclude", NULL), "");
+    planner_destroy(planner);
+    cJSON_Delete(checkpoint);
+    plan_destroy(plan);
+}
+
 static void digests_name_only_one_that_stands_alone(void **unused)
 {
     hosts_of(2, 1);
@@ -413,6 +438,7 @@ int main(void)
         cmocka_unit_test(what_slows_every_host_is_no_hosts_fault),
         cmocka_unit_test(known_gpus_lie_above_their_least_speed_and_half_below),
         cmocka_unit_test(a_wrong_product_fails_and_drains_once_it_recurs),
+        cmocka_unit_test(a_wrong_product_outlasts_a_job_that_takes_its_gpu),
         cmocka_unit_test(digests_name_only_one_that_stands_alone),
         cmocka_unit_test(without_cublas_compute_goes_untested),
         cmocka_unit_test(one_bad_gpu_does_not_restart_the_others),
