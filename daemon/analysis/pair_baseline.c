@@ -140,7 +140,6 @@ static void mark_judged(const struct pair_class *class, const struct path *path)
     record->units[path->a].accepted_within = record->units[path->b].accepted_within =
         class->tolerance + LUCKY_DEVIATIONS * class->noise;
     record->accepted_speed = class->accepted->speed;
-    record->accepted_noise = fmax(record->accepted_noise, class->noise);
 }
 
 void pair_baseline_start(struct pair_baseline *baseline, struct pair_evidence *evidence,

@@ -132,17 +132,6 @@ static void describe_lack_of_peers(struct buf *out, const struct pair_evidence *
     }
 }
 
-static double highest_noise(const struct pair_evidence *evidence)
-{
-    double noise = 0;
-    for (size_t i = 0; i <= evidence->rail_count; i++) {
-        const struct pair_table *table = pair_evidence_table(evidence, i);
-        noise =
-            fmax(noise, fmax(pair_table_loaded_level(table)->noise, table->record.accepted_noise));
-    }
-    return noise;
-}
-
 void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
                         struct findings *findings)
 {
@@ -178,9 +167,9 @@ void pair_doubts_report(const struct pair_evidence *evidence, bool predicted,
         draft.advice = "Run again when the machines and the network are quiet, or measure for "
                        "longer by raising the step's duration.";
         buf_printf(&text,
-                   "timings vary so much (noise %.0f%%) that a part up to %.0f%% slower than the "
-                   "rest could have hidden",
-                   100 * highest_noise(evidence), 100 * sensitivity);
+                   "timings vary so much that a part up to %.0f%% slower than the rest could have "
+                   "hidden",
+                   100 * sensitivity);
     } else if (sensitivity > 0 && unjudged.count > 0) {
         draft.cause = CAUSE_NO_PEERS;
         draft.advice =

@@ -140,8 +140,8 @@ struct pair_log {
     int side_count;    /* after the latest round; 0 while no failure is open */
     int alone_after;  /* unless 0: after this round pairs run one at a time, and only those count */
     bool inside_only; /* its pairs have so many flows that across leaves they collide even alone */
-    double accepted_speed, accepted_noise; /* 0 unless units were held against a baseline */
-    bool fast_alone; /* a pair has reached the accepted speed with no other running */
+    double accepted_speed; /* 0 unless units were held against a baseline */
+    bool fast_alone;       /* a pair has reached the accepted speed with no other running */
 };
 
 struct pair {

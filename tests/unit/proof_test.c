@@ -57,6 +57,21 @@ static void speed_is_unjudged_without_peers_or_in_too_much_noise(void **state)
     assert_string_equal(take_unjudged(), "note shared_gpu");
 }
 
+/* With this seed, the few timings that the fit trusts agree by luck, and it finds no noise. */
+static void erratic_timings_are_not_said_to_be_steady(void **state)
+{
+    clean_up(NULL);
+    sim = sim_create(7, 1, 11);
+    sim->cluster.on_gpus = false;
+    sim->noise = 0.35;
+    sim_set_host_speed(sim, 1, 0.4);
+    run(PAIRS);
+    assert_string_equal(finding_text(result, 1, "evidence"),
+                        "timings vary so much that a part up to 58% slower than the rest could "
+                        "have hidden");
+    assert_string_equal(take_unjudged(), "warn noise");
+}
+
 static void a_host_as_slow_as_the_stated_sensitivity_is_named(void **state)
 {
     enum {
@@ -422,6 +437,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
 
         cmocka_unit_test(speed_is_unjudged_without_peers_or_in_too_much_noise),
+        cmocka_unit_test(erratic_timings_are_not_said_to_be_steady),
         cmocka_unit_test(a_host_as_slow_as_the_stated_sensitivity_is_named),
         cmocka_unit_test(three_hosts_with_two_faults_cost_no_healthy_one),
         cmocka_unit_test(a_step_without_rows_has_not_passed),
