@@ -115,11 +115,16 @@ static void blame_the_library(struct gpu_class *class, const char *step, struct 
     ranks_free(&ranks);
 }
 
+void gpu_results_check_library(struct gpu_log *log, const char *step, struct findings *findings)
+{
+    MAP_FOREACH(at, &log->classes)
+        blame_the_library(map_value(at), step, findings);
+}
+
 void gpu_results_compare(struct gpu_log *log, const char *step, struct findings *findings)
 {
     struct map votes = {0};
-    MAP_FOREACH(at, &log->classes)
-        blame_the_library(map_value(at), step, findings);
+    gpu_results_check_library(log, step, findings);
     GPU_LOG_FOREACH(entry, log) {
         struct digest_vote *digests = vote_of(&votes, &entry->measurement);
         if (!digests)

@@ -327,12 +327,16 @@ static void drop_symptoms_of_the_fabric(struct findings *findings)
             findings_remove(findings, i);
 }
 
-/* A burn reports each wrong GPU at once, before it knows that all are wrong. */
+/* A burn reports each wrong GPU before it knows that all are wrong, and then the library anew at
+ * each point. */
 static bool is_the_librarys_fault(const struct findings *findings, const struct finding *wrong)
 {
+    if (wrong->scope != SCOPE_HOST && !streq(wrong->cause, CAUSE_LIBRARY))
+        return false;
     for (const struct finding *cause = findings->at; cause < findings->at + findings->count;
          cause++)
-        if (streq(cause->cause, CAUSE_LIBRARY) && streq(cause->step, wrong->step) &&
+        if (cause != wrong && streq(cause->cause, CAUSE_LIBRARY) &&
+            streq(cause->step, wrong->step) &&
             streq(json_text(cause->details, "test", ""), json_text(wrong->details, "test", NULL)) &&
             ranks_contain_all(&cause->ranks, &wrong->ranks))
             return true;
@@ -343,7 +347,7 @@ void reconcile_findings(struct findings *findings)
 {
     drop_symptoms_of_the_fabric(findings);
     for (size_t i = findings->count; i-- > 0;)
-        if (findings->at[i].kind == FINDING_CORRUPT && findings->at[i].scope == SCOPE_HOST &&
+        if (findings->at[i].kind == FINDING_CORRUPT &&
             is_the_librarys_fault(findings, &findings->at[i]))
             findings_remove(findings, i);
     underspeed_review(findings);

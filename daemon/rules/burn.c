@@ -7,6 +7,7 @@
 #include "daemon/analysis/gpu_figures.h"
 #include "daemon/analysis/gpu_results.h"
 #include "daemon/analysis/gpu_speeds.h"
+#include "daemon/analysis/reconcile.h"
 #include "daemon/analysis/underspeed.h"
 #include "daemon/rules/burn_series.h"
 #include "daemon/rules/rules.h"
@@ -26,6 +27,7 @@ struct burn_state {
     struct map totals;
     struct burn_series series;
     const struct burn_total *newly_wrong;
+    size_t product_rows; /* since the library was last considered */
     bool concluded;
 };
 
@@ -65,6 +67,7 @@ static void take_row(void *state, const struct rule_context *context, int rank, 
     point.rank = rank;
     double duration = json_number(context->step->params, "duration", 0);
     burn_series_add(&burn->series, context->cluster, &point);
+    burn->product_rows += gpu_test_multiplies(point.test);
     if (point.test <= GPU_TEST_MEMORY ||
         (point.test == GPU_TEST_ALL_REDUCE && rank == context->ranks->at[0])) {
         struct burn_total *total = total_of(burn, &point);
@@ -75,16 +78,6 @@ static void take_row(void *state, const struct rule_context *context, int rank, 
         burn->newly_wrong = point.wrong.count > 0 ? total : NULL;
     }
     gpu_measurement_free(&point);
-}
-
-static void report_wrong(void *state, const struct rule_context *context, struct findings *findings)
-{
-    struct burn_state *burn = state;
-    const struct burn_total *total = burn->newly_wrong;
-    if (total)
-        gpu_results_report(&total->sum, total->wrong_points > 1 ? "It recurred" : NULL,
-                           context->step->name, findings);
-    burn->newly_wrong = NULL;
 }
 
 static struct gpu_log make_log(const struct burn_state *burn, const struct rule_context *context)
@@ -99,6 +92,41 @@ static struct gpu_log make_log(const struct burn_state *burn, const struct rule_
     gpu_log_compare(&log);
     gpu_baseline_attach(&log, context->accepted);
     return log;
+}
+
+/* Until every rank has been heard, the first few to be wrong would look like all. */
+static void check_library(const struct burn_state *burn, const struct rule_context *context,
+                          struct findings *findings)
+{
+    struct gpu_log log = make_log(burn, context);
+    struct findings found = {context->cluster};
+    size_t heard = 0;
+    GPU_LOG_FOREACH(entry, &log)
+        heard += gpu_test_multiplies(entry->measurement.test);
+    if (heard == context->ranks->count)
+        gpu_results_check_library(&log, context->step->name, &found);
+    if (found.count > 0) {
+        findings_merge(findings, &found);
+        reconcile_findings(findings);
+    }
+    gpu_log_free(&log);
+}
+
+static void report_wrong(void *state, const struct rule_context *context, struct findings *findings)
+{
+    struct burn_state *burn = state;
+    const struct burn_total *total = burn->newly_wrong;
+    if (total)
+        gpu_results_report(&total->sum, total->wrong_points > 1 ? "It recurred" : NULL,
+                           context->step->name, findings);
+    burn->newly_wrong = NULL;
+
+    /* About once for each point, since it takes every GPU's totals. */
+    if (burn->product_rows == context->ranks->count) {
+        burn->product_rows = 0;
+        if (findings_have(findings, FINDING_CORRUPT, SEVERITY_FAIL))
+            check_library(burn, context, findings);
+    }
 }
 
 static void describe(void *state, const struct rule_context *context, cJSON *figures)

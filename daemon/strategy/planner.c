@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "daemon/analysis/reconcile.h"
 #include "daemon/strategy/long_tables.h"
 #include "daemon/strategy/strategies.h"
 
@@ -284,6 +285,20 @@ size_t planner_review_meanwhile(struct planner *planner)
     return weight;
 }
 
+/* The step's end, which would have weighed what it reported at once, never came. */
+static void describe_unfinished_findings(const struct planner *planner, struct result *result)
+{
+    struct findings found = {planner->run.cluster};
+    findings_append(&found, &planner->run.findings);
+    reconcile_findings(&found);
+    if (planner_has_untraced_fault(planner))
+        corruption_add_untraced(untraced_wrong_data(planner),
+                                &planner->plan->steps[planner->finished_count],
+                                "the run ended before it was traced", &found);
+    findings_append(&result->findings, &found);
+    findings_free(&found);
+}
+
 void planner_describe(const struct planner *planner, struct result *result)
 {
     bool outline = result->state != RESULT_DONE;
@@ -300,14 +315,9 @@ void planner_describe(const struct planner *planner, struct result *result)
             *step = step_result_pending(&planner->plan->steps[i]);
         }
     }
-    findings_append(&result->findings, &planner->run.findings);
-    if (result->state == RESULT_DONE && planner_has_untraced_fault(planner)) {
-        struct findings found = {planner->run.cluster};
-        corruption_add_untraced(untraced_wrong_data(planner),
-                                &planner->plan->steps[planner->finished_count],
-                                "the run ended before it was traced", &found);
-        findings_append(&result->findings, &found);
-        findings_free(&found);
-    }
+    if (result->state == RESULT_DONE && planner->finished_count < planner->plan->step_count)
+        describe_unfinished_findings(planner, result);
+    else
+        findings_append(&result->findings, &planner->run.findings);
     participants_describe(&planner->run.participants, result);
 }

@@ -57,6 +57,7 @@ static struct gpu_measurement measure(const struct sim_task *task, int rank, enu
         .multiprocessors = gpu->multiprocessors,
         .memory_peak = 3352,
         .load = gpu->load,
+        .wrong = {test == GPU_TEST_MEMORY && gpu->wrong_memory},
     };
 }
 
@@ -114,6 +115,7 @@ static void burn(const struct sim_task *task)
             measurement.elapsed = measurement.duration * point / 6;
             measurement.wrong.count = task->gpus->at[*rank].products == SIM_WRONG_ALWAYS;
             send(task, measurement);
+            send(task, measure(task, *rank, GPU_TEST_MEMORY, 1));
         }
 }
 
@@ -157,8 +159,10 @@ static void play_gpu_task(const struct sim_task *task)
         outcomes[i].fate = FATE_FINISHED;
     if (!hangs && !crashes)
         send_rows(task);
-    planner_task_ended(task->planner, task->number,
-                       &(struct task_outcome){hangs ? task->order->deadline.least : 0, outcomes});
+    if (!task->gpus->cancelled)
+        planner_task_ended(
+            task->planner, task->number,
+            &(struct task_outcome){hangs ? task->order->deadline.least : 0, outcomes});
     free(outcomes);
 }
 
@@ -181,8 +185,11 @@ cJSON *sim_gpus_run(struct sim_gpus *gpus, const struct plan *plan)
     memset(gpus->tasks, 0, sim->cluster.size * sizeof(int));
     gpus->most_busy = 0;
     sim->rounds = 0;
-    for (const struct round *round; (round = planner_next_round(planner)); sim->rounds++)
+    for (const struct round *round; (round = planner_next_round(planner)); sim->rounds++) {
         sim_gpus_play(gpus, planner, round);
+        if (gpus->cancelled)
+            break;
+    }
     cJSON *result = sim_result(planner);
     planner_destroy(planner);
     return result;

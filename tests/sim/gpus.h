@@ -21,13 +21,14 @@ struct sim_gpu {
     struct gpu_load load;
     enum sim_wrongness products;
     int hangs; /* in this many tasks */
-    bool wrong_peer_copies, links_hang, crashes, faults, lacks_cublas;
+    bool wrong_memory, wrong_peer_copies, links_hang, crashes, faults, lacks_cublas;
 };
 
 struct sim_gpus {
     struct sim *sim; /* its noise is that of each measurement */
     struct sim_gpu *at;
     bool allow_busy;
+    bool cancelled;   /* the run ends after its first rows, before any task has */
     int *tasks;       /* by rank, in the last run */
     size_t most_busy; /* ranks in one round of it */
 };

@@ -8,6 +8,7 @@
 #define COMPUTE PLAN(STEP("compute"))
 #define MEMORY PLAN(STEP("memory"))
 #define COPIES PLAN(STEP("copies"))
+#define BURN PLAN(STEP("burn"))
 #define NODE PLAN(STEP("compute") "," STEP("memory") "," STEP("copies"))
 
 static struct sim_gpus gpus;
@@ -291,10 +292,10 @@ static void a_library_that_fails_everywhere_is_no_gpus_fault(void **unused)
 
     hosts_of(1, 4);
     gpus.at[0].products = SIM_WRONG_ALWAYS;
-    expect_of(PLAN(STEP("burn")), "corrupt fail host 0", "n0");
+    expect_of(BURN, "corrupt fail host 0", "n0");
     for (int rank = 0; rank < 4; rank++)
         gpus.at[rank].products = SIM_WRONG_ALWAYS;
-    expect_of(PLAN(STEP("burn")), "corrupt fail job 0,1,2,3", "");
+    expect_of(BURN, "corrupt fail job 0,1,2,3", "");
 }
 
 static void what_another_job_may_have_slowed_only_warns(void **unused)
@@ -418,12 +419,42 @@ static void a_hosts_own_all_reduce_is_held_against_other_hosts(void **unused)
 static void a_burn_drains_a_slow_gpu_only_if_it_was_throttled(void **unused)
 {
     hosts_of(8, 1);
-    expect_of(PLAN(STEP("burn")), "", "");
+    expect_of(BURN, "", "");
     gpus.at[1].speeds[GPU_TEST_BF16] = gpus.at[2].speeds[GPU_TEST_BF16] = 0.85;
     gpus.at[2].load.throttled[THROTTLE_SOFTWARE_THERMAL] = 0.5;
-    expect_of(PLAN(STEP("burn")), "slow_gpu fail host 1; slow_gpu fail host 2", "n2");
+    expect_of(BURN, "slow_gpu fail host 1; slow_gpu fail host 2", "n2");
     sim->cluster.on_gpus = false;
-    expect_of(PLAN(STEP("burn")), "unjudged note job", "");
+    expect_of(BURN, "unjudged note job", "");
+}
+
+static void make_products_wrong(int first, int last)
+{
+    for (int rank = first; rank <= last; rank++)
+        gpus.at[rank].products = SIM_WRONG_ALWAYS;
+}
+
+static void a_cancelled_burn_accuses_no_more_than_a_finished_one(void **unused)
+{
+    for (int cancelled = 0; cancelled <= 1; cancelled++) {
+        hosts_of(3, 2);
+        gpus.cancelled = cancelled;
+        make_products_wrong(0, 1);
+        expect_of(BURN, "corrupt fail host 0; corrupt fail host 1", "n0");
+        make_products_wrong(2, 5);
+        expect_of(BURN, "corrupt fail job 0,1,2,3,4,5", "");
+        assert_string_equal(finding_text(result, 0, "cause"), "library");
+
+        gpus.at[4].model = gpus.at[5].model = "another";
+        gpus.at[4].products = gpus.at[5].products = SIM_RIGHT;
+        expect_of(BURN, "corrupt fail job 0,1,2,3", "");
+
+        hosts_of(3, 1);
+        gpus.cancelled = cancelled;
+        gpus.at[0].wrong_memory = true;
+        expect_of(BURN, "corrupt fail host 0", "n0");
+        gpus.at[1].wrong_memory = gpus.at[2].wrong_memory = true;
+        expect_of(BURN, "corrupt fail job 0,1,2", "");
+    }
 }
 
 int main(void)
@@ -448,6 +479,7 @@ int main(void)
         cmocka_unit_test(lanes_are_lost_only_where_other_hosts_have_them),
         cmocka_unit_test(ranks_on_one_gpu_take_turns),
         cmocka_unit_test(a_burn_drains_a_slow_gpu_only_if_it_was_throttled),
+        cmocka_unit_test(a_cancelled_burn_accuses_no_more_than_a_finished_one),
         cmocka_unit_test(a_link_that_trained_low_is_named),
         cmocka_unit_test(slow_copies_may_be_the_hosts_memory),
         cmocka_unit_test(the_peer_matrix_names_a_gpu_a_path_or_a_host),
