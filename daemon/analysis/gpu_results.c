@@ -218,13 +218,24 @@ static struct finding *add_finding(const struct gpu_measurement *measurement, co
     return finding;
 }
 
+/* Wrong products may turn out to be the library's fault, so they are kept apart from the rest. */
+static bool covers(const struct finding *finding, const struct gpu_measurement *measurement,
+                   const char *step)
+{
+    if (finding->kind != FINDING_CORRUPT || !ranks_contain(&finding->ranks, measurement->rank) ||
+        !streq(finding->step, step))
+        return false;
+    bool of_products = streq(finding->cause, "product") || streq(finding->cause, CAUSE_LIBRARY) ||
+                       streq(finding->cause, "multiprocessors");
+    return of_products == gpu_test_multiplies(measurement->test);
+}
+
 void gpu_results_report(const struct gpu_measurement *measurement, const char *recurred,
                         const char *step, struct findings *findings)
 {
     struct finding *finding = NULL;
     for (size_t i = 0; i < findings->count && !finding; i++)
-        if (findings->at[i].kind == FINDING_CORRUPT && streq(findings->at[i].step, step) &&
-            ranks_contain(&findings->at[i].ranks, measurement->rank))
+        if (covers(&findings->at[i], measurement, step))
             finding = &findings->at[i];
     if (!finding)
         finding = add_finding(measurement, step, findings);

@@ -327,29 +327,36 @@ static void drop_symptoms_of_the_fabric(struct findings *findings)
             findings_remove(findings, i);
 }
 
+static bool library_explains(const struct finding *library, const struct finding *wrong)
+{
+    return wrong->kind == FINDING_CORRUPT &&
+           (wrong->scope == SCOPE_HOST || streq(wrong->cause, CAUSE_LIBRARY)) &&
+           streq(library->step, wrong->step) &&
+           streq(json_text(library->details, "test", ""),
+                 json_text(wrong->details, "test", NULL)) &&
+           ranks_contain_all(&library->ranks, &wrong->ranks);
+}
+
 /* A burn reports each wrong GPU before it knows that all are wrong, and then the library anew at
  * each point. */
-static bool is_the_librarys_fault(const struct findings *findings, const struct finding *wrong)
+static void drop_symptoms_of_the_library(struct findings *findings)
 {
-    if (wrong->scope != SCOPE_HOST && !streq(wrong->cause, CAUSE_LIBRARY))
-        return false;
-    for (const struct finding *cause = findings->at; cause < findings->at + findings->count;
-         cause++)
-        if (cause != wrong && streq(cause->cause, CAUSE_LIBRARY) &&
-            streq(cause->step, wrong->step) &&
-            streq(json_text(cause->details, "test", ""), json_text(wrong->details, "test", NULL)) &&
-            ranks_contain_all(&cause->ranks, &wrong->ranks))
-            return true;
-    return false;
+    for (size_t library = 0; library < findings->count; library++) {
+        if (!streq(findings->at[library].cause, CAUSE_LIBRARY))
+            continue;
+        for (size_t i = findings->count; i-- > 0;) {
+            if (i == library || !library_explains(&findings->at[library], &findings->at[i]))
+                continue;
+            findings_remove(findings, i);
+            library -= i < library;
+        }
+    }
 }
 
 void reconcile_findings(struct findings *findings)
 {
     drop_symptoms_of_the_fabric(findings);
-    for (size_t i = findings->count; i-- > 0;)
-        if (findings->at[i].kind == FINDING_CORRUPT &&
-            is_the_librarys_fault(findings, &findings->at[i]))
-            findings_remove(findings, i);
+    drop_symptoms_of_the_library(findings);
     underspeed_review(findings);
     gpu_merge_review(findings);
     for (size_t i = findings->count; i-- > 0;)

@@ -444,6 +444,10 @@ static void a_cancelled_burn_accuses_no_more_than_a_finished_one(void **unused)
         expect_of(BURN, "corrupt fail job 0,1,2,3,4,5", "");
         assert_string_equal(finding_text(result, 0, "cause"), "library");
 
+        gpus.at[3].wrong_memory = true;
+        expect_of(BURN, "corrupt fail host 3; corrupt fail job 0,1,2,3,4,5", "n1");
+        gpus.at[3].wrong_memory = false;
+
         gpus.at[4].model = gpus.at[5].model = "another";
         gpus.at[4].products = gpus.at[5].products = SIM_RIGHT;
         expect_of(BURN, "corrupt fail job 0,1,2,3", "");
