@@ -9,6 +9,8 @@
 #include "daemon/analysis/majority.h"
 
 #define DISTRUST "Distrust what this GPU has computed. "
+#define CAUSE_PRODUCT "product"
+#define CAUSE_MULTIPROCESSORS "multiprocessors"
 
 /* The number of multiprocessors decides how a product is divided, and so its rounding. */
 static char *method_of(const struct gpu_measurement *measurement)
@@ -175,7 +177,7 @@ static struct finding *add_finding(const struct gpu_measurement *measurement, co
     static const struct wrong_work {
         const char *cause, *verb, *advice;
     } product =
-        {"product", "computed wrongly",
+        {CAUSE_PRODUCT, "computed wrongly",
          DISTRUST
          "A GPU that does so more than once must be replaced; the plan burn tests for longest."},
       memory = {"memory", "did not keep what was written to its memory",
@@ -205,7 +207,7 @@ static struct finding *add_finding(const struct gpu_measurement *measurement, co
      */
     if (work == &product && measurement->limited) {
         draft.scope = SCOPE_JOB;
-        draft.cause = "multiprocessors";
+        draft.cause = CAUSE_MULTIPROCESSORS;
         draft.advice =
             "cuBLAS can compute wrongly under a limit such as CUDA_MPS_ACTIVE_THREAD_PERCENTAGE. "
             "Distrust this job's products, and run again without the limit.";
@@ -225,8 +227,9 @@ static bool covers(const struct finding *finding, const struct gpu_measurement *
     if (finding->kind != FINDING_CORRUPT || !ranks_contain(&finding->ranks, measurement->rank) ||
         !streq(finding->step, step))
         return false;
-    bool of_products = streq(finding->cause, "product") || streq(finding->cause, CAUSE_LIBRARY) ||
-                       streq(finding->cause, "multiprocessors");
+    bool of_products = streq(finding->cause, CAUSE_PRODUCT) ||
+                       streq(finding->cause, CAUSE_LIBRARY) ||
+                       streq(finding->cause, CAUSE_MULTIPROCESSORS);
     return of_products == gpu_test_multiplies(measurement->test);
 }
 
