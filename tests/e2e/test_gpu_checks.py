@@ -141,4 +141,7 @@ def test_a_wrong_word_outlasts_a_burn_that_is_cancelled(cluster):
 def test_a_soak_stops_insisting_on_calls_where_ranks_share_a_gpu(cluster):
     soak = {"probe": "soak", "duration": "10ms", "min_iterations": 1e9, "shared_gpu_limit": "0.5s"}
     result = cluster.run_local([soak | {"bytes": "4K"}], "--share-gpu", ranks=2).json
-    assert figures(result, "soak_summary")[0]["duration"] >= 0.5
+    assert figures(result, "soak_summary")
+    # Rank 0's clock decides. The other may have started later.
+    (first,) = (row for row in rows(cluster, "soak") if row["rank"] == 0)
+    assert first["duration"] >= 0.5
